@@ -1,0 +1,1 @@
+//! Flows of video, audio and data in shared memory.
