@@ -1,0 +1,164 @@
+//! The frame around every entry point: panics and errors become status codes, and the reason is
+//! kept for `mxlGetLastError`.
+
+use std::any::Any;
+use std::cell::RefCell;
+use std::ffi::{CString, c_char};
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use crate::status::*;
+
+pub type Outcome<T = ()> = Result<T, Failure>;
+
+/// A status code and its reason.
+#[derive(Debug)]
+pub struct Failure {
+    status: mxlStatus,
+    reason: Reason,
+}
+
+/// Polling loops fail millions of times a second, so text is made only when someone asks for it.
+#[derive(Debug)]
+enum Reason {
+    Fixed(&'static str),
+    Null(&'static str),
+    Text(String),
+}
+
+impl Failure {
+    pub fn new(status: mxlStatus, reason: impl fmt::Display) -> Self {
+        Self {
+            status,
+            reason: Reason::Text(reason.to_string()),
+        }
+    }
+
+    /// Allocates nothing.
+    pub const fn fixed(status: mxlStatus, reason: &'static str) -> Self {
+        Self {
+            status,
+            reason: Reason::Fixed(reason),
+        }
+    }
+
+    pub const fn null(argument: &'static str) -> Self {
+        Self {
+            status: MXL_ERR_INVALID_ARG,
+            reason: Reason::Null(argument),
+        }
+    }
+
+    #[cold]
+    fn panicked(payload: Box<dyn Any + Send>) -> Self {
+        let message = payload
+            .downcast_ref::<&str>()
+            .copied()
+            .or_else(|| payload.downcast_ref::<String>().map(String::as_str))
+            .unwrap_or("no message");
+        Self::new(
+            MXL_ERR_INTERNAL,
+            format_args!("internal error, please report it: {message}"),
+        )
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.reason {
+            Reason::Fixed(text) => f.write_str(text),
+            Reason::Null(argument) => write!(f, "`{argument}` is NULL"),
+            Reason::Text(text) => f.write_str(text),
+        }
+    }
+}
+
+#[derive(Default)]
+struct LastError {
+    unread: Option<(&'static str, Failure)>,
+    text: CString,
+}
+
+thread_local! {
+    static LAST_ERROR: RefCell<LastError> = RefCell::default();
+}
+
+/// Runs the body of the entry point `function` and returns its status.
+#[inline(always)]
+pub fn guard(function: &'static str, body: impl FnOnce() -> Outcome) -> mxlStatus {
+    match attempt(function, body) {
+        Ok(()) => MXL_STATUS_OK,
+        Err(status) => status,
+    }
+}
+
+/// As [`guard`], for an entry point that returns a value, and `fallback` on failure.
+#[inline(always)]
+pub fn guard_or<T>(function: &'static str, fallback: T, body: impl FnOnce() -> Outcome<T>) -> T {
+    attempt(function, body).unwrap_or(fallback)
+}
+
+#[inline(always)]
+fn attempt<T>(function: &'static str, body: impl FnOnce() -> Outcome<T>) -> Result<T, mxlStatus> {
+    catch_unwind(AssertUnwindSafe(body))
+        .unwrap_or_else(|payload| Err(Failure::panicked(payload)))
+        .map_err(|failure| record(function, failure))
+}
+
+fn record(function: &'static str, failure: Failure) -> mxlStatus {
+    let status = failure.status;
+    // A call from an exit handler can outlive the thread's storage; it still gets its status.
+    let _ = LAST_ERROR.try_with(|last| last.borrow_mut().unread = Some((function, failure)));
+    status
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn mxlGetLastError() -> *const c_char {
+    let render = |last: &RefCell<LastError>| {
+        let mut last = last.borrow_mut();
+        if let Some((function, failure)) = last.unread.take() {
+            let text = format!("{function}: {failure}").replace('\0', "\\0");
+            last.text = CString::new(text).unwrap_or_default();
+        }
+        last.text.as_ptr()
+    };
+    match catch_unwind(|| LAST_ERROR.try_with(render)) {
+        Ok(Ok(text)) => text,
+        _ => c"".as_ptr(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::ffi::CStr;
+
+    use super::*;
+
+    fn last_error() -> String {
+        // SAFETY: the function returns a C string that lasts until this thread calls it again.
+        unsafe { CStr::from_ptr(mxlGetLastError()) }
+            .to_string_lossy()
+            .into_owned()
+    }
+
+    #[test]
+    fn a_panic_becomes_a_status_with_its_message() {
+        let slot = 7;
+        assert_eq!(
+            guard("mxlCall", || panic!("slot {slot} is gone")),
+            MXL_ERR_INTERNAL
+        );
+        assert_eq!(
+            last_error(),
+            "mxlCall: internal error, please report it: slot 7 is gone"
+        );
+        assert_eq!(guard_or("mxlCall", 3, || panic!("plain")), 3);
+        assert!(last_error().ends_with("plain"));
+    }
+
+    #[test]
+    fn a_nul_in_the_reason_does_not_cut_it_short() {
+        guard("mxlCall", || Err(Failure::new(MXL_ERR_UNKNOWN, "a\0b")));
+        assert_eq!(last_error(), "mxlCall: a\\0b");
+    }
+}

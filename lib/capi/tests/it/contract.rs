@@ -1,0 +1,14 @@
+//! The C tests of the core API. Each runs at full speed, then under valgrind.
+
+use crate::c::Program;
+
+macro_rules! c_tests {
+    ($($name:ident),* $(,)?) => {$(
+        #[test]
+        fn $name() {
+            Program::test(stringify!($name)).run().run_under_valgrind();
+        }
+    )*};
+}
+
+c_tests!(abi);

@@ -1,0 +1,9 @@
+//! Tests of the installed C library, made by compiling and running C programs.
+//!
+//! Cargo does not rebuild a shared library for its tests: run `cargo build -p grainline-capi` first.
+
+mod c;
+mod contract;
+mod declarations;
+mod headers;
+mod prefix;
