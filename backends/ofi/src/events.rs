@@ -1,0 +1,169 @@
+//! Event queues: the life of connections.
+
+use std::ffi::c_int;
+use std::ptr::{self, NonNull};
+use std::sync::Arc;
+
+use crate::handle::{Handle, dispatch};
+use crate::library::{check, failure, library};
+use crate::{Fabric, Info, Result, sys};
+
+/// The most private data that any provider carries in a connection event.
+const MAX_PRIVATE_DATA: usize = 256;
+
+/// Tells which endpoint an event is about. An id may be reused once its endpoint is closed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct EndpointId(pub(crate) usize);
+
+/// A step in the life of a connection.
+#[derive(Debug)]
+pub enum Event {
+    /// A peer wants to connect. Make an endpoint from it and accept, or reject it.
+    Request(ConnectionRequest),
+    /// The endpoint can transfer.
+    Connected {
+        /// Which one.
+        endpoint: EndpointId,
+    },
+    /// The peer closed the connection, or it was lost.
+    Shutdown {
+        /// Which one.
+        endpoint: EndpointId,
+    },
+    /// The connection was refused or failed.
+    Failed {
+        /// Which one.
+        endpoint: EndpointId,
+        /// The positive `FI_E*` value.
+        code: i32,
+    },
+}
+
+/// A peer's wish to connect.
+pub struct ConnectionRequest {
+    info: Info,
+    data: Vec<u8>,
+}
+
+impl ConnectionRequest {
+    /// What to open the accepting endpoint with, once.
+    pub fn info(&self) -> &Info {
+        &self.info
+    }
+
+    /// The peer's private data. `verbs` pads it with zeros.
+    pub fn data(&self) -> &[u8] {
+        &self.data
+    }
+}
+
+impl std::fmt::Debug for ConnectionRequest {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        // The private data may be a secret.
+        f.debug_struct("ConnectionRequest")
+            .field("info", &self.info)
+            .finish_non_exhaustive()
+    }
+}
+
+/// Where listeners and connected endpoints report. Reading it also drives connection set-up.
+#[derive(Clone)]
+pub struct EventQueue(pub(crate) Arc<OpenQueue>);
+
+pub(crate) struct OpenQueue {
+    pub handle: Handle<sys::fid_eq>,
+    pub descriptor: Option<c_int>,
+    _fabric: Fabric,
+}
+
+/// `fi_eq_cm_entry` with room for its private data.
+#[repr(C)]
+struct Entry {
+    head: sys::fi_eq_cm_entry,
+    data: [u8; MAX_PRIVATE_DATA],
+}
+
+impl EventQueue {
+    /// Opens a queue that can be slept on.
+    pub fn open(fabric: &Fabric) -> Result<Self> {
+        let raw = fabric.0.get();
+        let mut attributes = sys::fi_eq_attr {
+            size: 256,
+            wait_obj: sys::FI_WAIT_FD,
+            ..Default::default()
+        };
+        // SAFETY: the fabric is open, and the attributes outlive the call.
+        let handle = unsafe {
+            Handle::open("fi_eq_open", |out| {
+                dispatch!(raw, ops.eq_open(raw, &mut attributes, out, ptr::null_mut()))
+            })
+        }?;
+        let descriptor = handle.wait_descriptor();
+        Ok(Self(Arc::new(OpenQueue {
+            handle,
+            descriptor,
+            _fabric: fabric.clone(),
+        })))
+    }
+
+    /// The next event, if there is one. Never blocks.
+    pub fn read(&self) -> Result<Option<Event>> {
+        let raw = self.0.handle.get();
+        loop {
+            let mut kind = 0;
+            let mut entry = Entry {
+                head: Default::default(),
+                data: [0; MAX_PRIVATE_DATA],
+            };
+            // SAFETY: the queue is open, and the entry is as long as we say.
+            let status = unsafe {
+                dispatch!(
+                    raw,
+                    ops.read(
+                        raw,
+                        &mut kind,
+                        (&raw mut entry).cast(),
+                        size_of::<Entry>(),
+                        0
+                    )
+                )
+            };
+            match -status as i32 {
+                sys::FI_EAGAIN | sys::FI_EINTR => return Ok(None),
+                sys::FI_EAVAIL => return self.read_error(),
+                _ => {}
+            }
+            let data_len =
+                check("fi_eq_read", status)?.saturating_sub(size_of::<sys::fi_eq_cm_entry>());
+            let endpoint = EndpointId(entry.head.fid as usize);
+            return Ok(Some(match kind {
+                sys::FI_CONNREQ => {
+                    let info = NonNull::new(entry.head.info)
+                        .ok_or_else(|| failure("fi_eq_read", sys::FI_EOTHER))?;
+                    // SAFETY: the reader of a request owns its `fi_info`.
+                    let info = unsafe { Info::adopt(library()?, info) };
+                    let data = entry.data[..data_len.min(MAX_PRIVATE_DATA)].to_vec();
+                    Event::Request(ConnectionRequest { info, data })
+                }
+                sys::FI_CONNECTED => Event::Connected { endpoint },
+                sys::FI_SHUTDOWN => Event::Shutdown { endpoint },
+                _ => continue,
+            }));
+        }
+    }
+
+    fn read_error(&self) -> Result<Option<Event>> {
+        let raw = self.0.handle.get();
+        let mut entry = sys::fi_eq_err_entry::default();
+        // SAFETY: the queue is open.
+        let status = unsafe { dispatch!(raw, ops.readerr(raw, &mut entry, 0)) };
+        if -status as i32 == sys::FI_EAGAIN {
+            return Ok(None);
+        }
+        check("fi_eq_readerr", status)?;
+        Ok(Some(Event::Failed {
+            endpoint: EndpointId(entry.fid as usize),
+            code: entry.err.saturating_abs(),
+        }))
+    }
+}

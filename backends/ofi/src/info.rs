@@ -1,0 +1,320 @@
+//! Finding interfaces: `fi_getinfo` and its results.
+
+use std::ffi::{CStr, CString, c_char, c_void};
+use std::ptr::{self, NonNull};
+use std::sync::Arc;
+use std::{fmt, slice};
+
+use crate::library::{Library, check, failure, library};
+use crate::{Result, sys};
+
+/// How an endpoint reaches its peers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EndpointType {
+    /// Connected to one peer (`FI_EP_MSG`).
+    Msg,
+    /// Reliable datagrams to any peer in an address vector (`FI_EP_RDM`).
+    Rdm,
+}
+
+/// What an interface must offer.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Query {
+    provider: String,
+    endpoint_type: EndpointType,
+    caps: u64,
+    mode: u64,
+    mr_mode: u32,
+    address_format: u32,
+    message_order: u64,
+    source: Option<(Option<String>, Option<String>)>,
+    destination: Option<Vec<u8>>,
+}
+
+impl Query {
+    /// Asks for the provider of this name itself, not for others layered over it.
+    pub fn new(provider: &str, endpoint_type: EndpointType) -> Self {
+        Self {
+            provider: provider.to_owned(),
+            endpoint_type,
+            caps: 0,
+            mode: 0,
+            mr_mode: sys::FI_MR_LOCAL
+                | sys::FI_MR_VIRT_ADDR
+                | sys::FI_MR_ALLOCATED
+                | sys::FI_MR_PROV_KEY,
+            address_format: sys::FI_FORMAT_UNSPEC,
+            message_order: 0,
+            source: None,
+            destination: None,
+        }
+    }
+
+    /// The capabilities needed.
+    pub fn caps(self, caps: u64) -> Self {
+        Self { caps, ..self }
+    }
+
+    /// The mode bits that the caller can live with.
+    pub fn mode(self, mode: u64) -> Self {
+        Self { mode, ..self }
+    }
+
+    /// The registration rules that the caller can live with. The default is `FI_MR_LOCAL`,
+    /// `FI_MR_VIRT_ADDR`, `FI_MR_ALLOCATED` and `FI_MR_PROV_KEY`.
+    pub fn mr_mode(self, mr_mode: u32) -> Self {
+        Self { mr_mode, ..self }
+    }
+
+    /// The address format needed.
+    pub fn address_format(self, address_format: u32) -> Self {
+        Self {
+            address_format,
+            ..self
+        }
+    }
+
+    /// The `FI_ORDER_*` guarantees needed.
+    pub fn message_order(self, message_order: u64) -> Self {
+        Self {
+            message_order,
+            ..self
+        }
+    }
+
+    /// The local address to bind to.
+    pub fn source(self, node: Option<&str>, service: Option<&str>) -> Self {
+        Self {
+            source: Some((node.map(str::to_owned), service.map(str::to_owned))),
+            ..self
+        }
+    }
+
+    /// The peer that must be reachable.
+    pub fn destination(self, address_format: u32, address: &[u8]) -> Self {
+        Self {
+            address_format,
+            destination: Some(address.to_vec()),
+            ..self
+        }
+    }
+
+    /// The matching interfaces in libfabric's order of preference; none is not an error.
+    pub fn run(&self) -> Result<Vec<Info>> {
+        let library = library()?;
+        let text =
+            |text: &str| CString::new(text).map_err(|_| failure("fi_getinfo", sys::FI_EINVAL));
+        let (node, service) = self.source.clone().unwrap_or_default();
+        let node = node.as_deref().map(text).transpose()?;
+        let service = service.as_deref().map(text).transpose()?;
+        let flags = if node.is_some() || service.is_some() {
+            sys::FI_SOURCE
+        } else {
+            0
+        };
+        let pointer = |text: &Option<CString>| text.as_deref().map_or(ptr::null(), CStr::as_ptr);
+        let hints = self.hints(library, &text(&self.provider)?)?;
+
+        let mut list = ptr::null_mut();
+        // SAFETY: the strings and the hints outlive the call.
+        let status = unsafe {
+            let api = library.version.api();
+            (library.getinfo)(
+                api,
+                pointer(&node),
+                pointer(&service),
+                flags,
+                hints.as_ptr(),
+                &mut list,
+            )
+        };
+        if status == -sys::FI_ENODATA {
+            return Ok(Vec::new());
+        }
+        check("fi_getinfo", status)?;
+
+        let mut found = Vec::new();
+        while let Some(entry) = NonNull::new(list) {
+            // SAFETY: the list is ours. Once unlinked, each entry is freed on its own.
+            unsafe {
+                list = ptr::replace(&raw mut (*entry.as_ptr()).next, ptr::null_mut());
+                found.push(Info::adopt(library, entry));
+            }
+        }
+        found.retain(|info| info.provider().eq_ignore_ascii_case(&self.provider));
+        Ok(found)
+    }
+
+    fn hints(&self, library: &'static Library, provider: &CStr) -> Result<Info> {
+        // SAFETY: `fi_dupinfo(NULL)` gives a zeroed entry with all its attribute structures.
+        // `fi_freeinfo` frees the name and the address, so they come from the C allocator.
+        unsafe {
+            let entry = NonNull::new((library.dupinfo)(ptr::null()));
+            let entry = entry.ok_or_else(|| failure("fi_dupinfo", sys::FI_ENOMEM))?;
+            let hints = &mut *entry.as_ptr();
+            hints.caps = self.caps;
+            hints.mode = self.mode;
+            hints.addr_format = self.address_format;
+            (*hints.ep_attr).type_ = match self.endpoint_type {
+                EndpointType::Msg => sys::FI_EP_MSG,
+                EndpointType::Rdm => sys::FI_EP_RDM,
+            };
+            (*hints.tx_attr).msg_order = self.message_order;
+            (*hints.rx_attr).msg_order = self.message_order;
+            (*hints.domain_attr).mr_mode = self.mr_mode as i32;
+            (*hints.domain_attr).threading = sys::FI_THREAD_SAFE;
+            (*hints.fabric_attr).prov_name = libc::strdup(provider.as_ptr());
+            if let Some(address) = &self.destination {
+                // Providers read a whole address of the format, whatever length they are told.
+                hints.dest_addr =
+                    libc::calloc(1, address.len() + size_of::<libc::sockaddr_storage>());
+                if !hints.dest_addr.is_null() {
+                    ptr::copy_nonoverlapping(
+                        address.as_ptr(),
+                        hints.dest_addr.cast(),
+                        address.len(),
+                    );
+                    hints.dest_addrlen = address.len();
+                }
+            }
+            Ok(Info::adopt(library, entry))
+        }
+    }
+}
+
+/// One interface of one provider.
+#[derive(Clone)]
+pub struct Info(Arc<Entry>);
+
+struct Entry {
+    library: &'static Library,
+    raw: NonNull<sys::fi_info>,
+}
+
+// SAFETY: the entry is plain heap data that we only read.
+unsafe impl Send for Entry {}
+// SAFETY: as above.
+unsafe impl Sync for Entry {}
+
+impl Drop for Entry {
+    fn drop(&mut self) {
+        // SAFETY: libfabric allocated the entry, and this is its only owner.
+        unsafe { (self.library.freeinfo)(self.raw.as_ptr()) }
+    }
+}
+
+/// Defines an accessor for a member of one of the attribute structures.
+macro_rules! attribute {
+    ($(#[$doc:meta])* $name:ident: $type:ty = $structure:ident.$member:ident) => {
+        $(#[$doc])*
+        pub fn $name(&self) -> $type {
+            // SAFETY: libfabric fills in every attribute structure of a result.
+            unsafe { (*self.raw().$structure).$member as $type }
+        }
+    };
+}
+
+impl Info {
+    /// # Safety
+    /// `raw` is a single entry that libfabric allocated and that nobody else frees.
+    pub(crate) unsafe fn adopt(library: &'static Library, raw: NonNull<sys::fi_info>) -> Self {
+        Self(Arc::new(Entry { library, raw }))
+    }
+
+    pub(crate) fn as_ptr(&self) -> *mut sys::fi_info {
+        self.0.raw.as_ptr()
+    }
+
+    /// The C structure, for attributes that have no accessor.
+    pub fn raw(&self) -> &sys::fi_info {
+        // SAFETY: the entry lives as long as `self`.
+        unsafe { self.0.raw.as_ref() }
+    }
+
+    /// The provider's name.
+    pub fn provider(&self) -> &str {
+        // SAFETY: the attributes and their name belong to the entry.
+        unsafe { text((*self.raw().fabric_attr).prov_name) }
+    }
+
+    /// The name of the network interface or device.
+    pub fn domain_name(&self) -> &str {
+        // SAFETY: the attributes and their name belong to the entry.
+        unsafe { text((*self.raw().domain_attr).name) }
+    }
+
+    /// The capabilities.
+    pub fn caps(&self) -> u64 {
+        self.raw().caps
+    }
+
+    /// The mode bits that the caller must honour.
+    pub fn mode(&self) -> u64 {
+        self.raw().mode
+    }
+
+    /// The format of this interface's addresses.
+    pub fn address_format(&self) -> u32 {
+        self.raw().addr_format
+    }
+
+    /// The local address; empty if there is none yet.
+    pub fn source_address(&self) -> &[u8] {
+        // SAFETY: the address belongs to the entry.
+        unsafe { bytes(self.raw().src_addr, self.raw().src_addrlen) }
+    }
+
+    /// The peer's address, as in a connection request; empty if there is none.
+    pub fn destination_address(&self) -> &[u8] {
+        // SAFETY: the address belongs to the entry.
+        unsafe { bytes(self.raw().dest_addr, self.raw().dest_addrlen) }
+    }
+
+    /// The kind of endpoint.
+    pub fn endpoint_type(&self) -> EndpointType {
+        // SAFETY: libfabric fills in every attribute structure of a result.
+        match unsafe { (*self.raw().ep_attr).type_ } {
+            sys::FI_EP_MSG => EndpointType::Msg,
+            _ => EndpointType::Rdm,
+        }
+    }
+
+    /// Whether each write with immediate data uses up a posted receive (`FI_RX_CQ_DATA`).
+    pub fn needs_receive_for_data(&self) -> bool {
+        // SAFETY: libfabric fills in every attribute structure of a result.
+        (self.mode() | unsafe { (*self.raw().rx_attr).mode }) & sys::FI_RX_CQ_DATA != 0
+    }
+
+    attribute!(/** The `FI_MR_*` rules that the caller must honour. */ mr_mode: u32 = domain_attr.mr_mode);
+    attribute!(/** The bytes in a registration key. */ key_size: usize = domain_attr.mr_key_size);
+    attribute!(/** The `FI_PROTO_*` value. */ protocol: u32 = ep_attr.protocol);
+    attribute!(/** The longest single transfer. */ max_message_size: usize = ep_attr.max_msg_size);
+    attribute!(/** The most local segments in a transfer. */ iov_limit: usize = tx_attr.iov_limit);
+    attribute!(/** The depth of the transmit queue. */ tx_size: usize = tx_attr.size);
+    attribute!(/** The depth of the receive queue. */ rx_size: usize = rx_attr.size);
+}
+
+impl fmt::Debug for Info {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Info({} on {})", self.provider(), self.domain_name())
+    }
+}
+
+unsafe fn text<'a>(pointer: *const c_char) -> &'a str {
+    if pointer.is_null() {
+        return "";
+    }
+    // SAFETY: the caller passes a C string that lives for 'a.
+    unsafe { CStr::from_ptr(pointer) }
+        .to_str()
+        .unwrap_or_default()
+}
+
+unsafe fn bytes<'a>(pointer: *const c_void, len: usize) -> &'a [u8] {
+    if pointer.is_null() {
+        return &[];
+    }
+    // SAFETY: the caller passes `len` bytes that live for 'a.
+    unsafe { slice::from_raw_parts(pointer.cast(), len) }
+}

@@ -1,0 +1,84 @@
+//! Loading libfabric, in a process of its own so that nothing has loaded it before.
+
+use std::process::Command;
+use std::{env, fs};
+
+use grainline_ofi::*;
+
+/// Runs the named test again in a child, and says whether this is that child.
+fn is_child(test: &str, environment: &[(&str, &str)]) -> bool {
+    if env::var_os("GRAINLINE_OFI_CHILD").is_some() {
+        return true;
+    }
+    let output = Command::new(env::current_exe().unwrap())
+        .args(["--exact", test])
+        .env("GRAINLINE_OFI_CHILD", "1")
+        .envs(environment.iter().copied())
+        .output()
+        .unwrap();
+    let report = String::from_utf8_lossy(&output.stdout);
+    assert!(
+        output.status.success() && report.contains("1 passed"),
+        "{report}"
+    );
+    false
+}
+
+fn handlers() -> Vec<usize> {
+    let handler = |signal| {
+        // SAFETY: all zeros is a valid `sigaction`, and a null new action only queries.
+        unsafe {
+            let mut action: libc::sigaction = std::mem::zeroed();
+            libc::sigaction(signal, std::ptr::null(), &mut action);
+            action.sa_sigaction
+        }
+    };
+    (1..32).map(handler).collect()
+}
+
+#[test]
+fn signal_handlers_are_left_as_they_were() {
+    if !is_child("guest::signal_handlers_are_left_as_they_were", &[]) {
+        return;
+    }
+    extern "C" fn ours(_: i32) {}
+    // SAFETY: the handler does nothing.
+    unsafe { libc::signal(libc::SIGTERM, ours as *const () as usize) };
+    let before = handlers();
+    assert!(
+        !fs::read_to_string("/proc/self/maps")
+            .unwrap()
+            .contains("libfabric.so")
+    );
+
+    let info = Query::new("shm", EndpointType::Rdm)
+        .caps(sys::FI_MSG)
+        .run()
+        .unwrap()
+        .remove(0);
+    let domain = Domain::open(&Fabric::open(&info).unwrap(), &info).unwrap();
+    let completions = CompletionQueue::open(&domain, 8).unwrap();
+    let _endpoint = Endpoint::datagram(
+        &domain,
+        &info,
+        &completions,
+        &AddressVector::open(&domain).unwrap(),
+    )
+    .unwrap();
+    assert_eq!(handlers(), before);
+}
+
+#[test]
+fn a_missing_library_says_what_to_install() {
+    let environment = [("GRAINLINE_LIBFABRIC", "/nonexistent/libfabric.so.1")];
+    if is_child(
+        "guest::a_missing_library_says_what_to_install",
+        &environment,
+    ) {
+        let message = version().unwrap_err().to_string();
+        assert!(
+            message.contains("/nonexistent") && message.contains("install libfabric1"),
+            "{message}"
+        );
+    }
+}

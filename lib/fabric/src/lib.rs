@@ -1,0 +1,7 @@
+//! Moves flows between hosts with libfabric RMA writes.
+
+mod error;
+mod provider;
+
+pub use error::{Error, Result};
+pub use provider::{Hmem, Provider};
