@@ -288,6 +288,9 @@ impl Info {
 
     attribute!(/** The `FI_MR_*` rules that the caller must honour. */ mr_mode: u32 = domain_attr.mr_mode);
     attribute!(/** The bytes in a registration key. */ key_size: usize = domain_attr.mr_key_size);
+    attribute!(/** How many completion queues the domain handles well. */ queue_count: usize = domain_attr.cq_cnt);
+    attribute!(/** How many endpoints the domain handles well. */ endpoint_count: usize = domain_attr.ep_cnt);
+    attribute!(/** How many registrations the domain handles well. */ region_count: usize = domain_attr.mr_cnt);
     attribute!(/** The `FI_PROTO_*` value. */ protocol: u32 = ep_attr.protocol);
     attribute!(/** The longest single transfer. */ max_message_size: usize = ep_attr.max_msg_size);
     attribute!(/** The most local segments in a transfer. */ iov_limit: usize = tx_attr.iov_limit);
@@ -301,7 +304,7 @@ impl fmt::Debug for Info {
     }
 }
 
-unsafe fn text<'a>(pointer: *const c_char) -> &'a str {
+pub(crate) unsafe fn text<'a>(pointer: *const c_char) -> &'a str {
     if pointer.is_null() {
         return "";
     }
