@@ -1,0 +1,135 @@
+//! A definition that has passed the rules, kept with its original text.
+
+use std::fs::File;
+use std::path::Path;
+
+use serde_json::Value;
+
+use super::rules;
+use crate::error::{Error, Result};
+use crate::id::FlowId;
+use crate::json::{self, Object, required};
+use crate::media::Media;
+use crate::rate::Rate;
+
+/// A valid description of a flow.
+///
+/// Build one with [`video`](Self::video), [`audio`](Self::audio), [`ancillary`](Self::ancillary)
+/// or [`opaque`](Self::opaque), or [`parse`](Self::parse) an NMOS IS-04 Flow object.
+///
+/// ```
+/// use grainline::{Definition, PixelFormat, Rate};
+///
+/// let key_and_fill = Definition::video(1920, 1080, Rate::hz(50))
+///     .pixel_format(PixelFormat::V210a)
+///     .label("Lower third")
+///     .group("Graphics", "Video")
+///     .build()?;
+/// assert_eq!(Definition::parse(key_and_fill.json())?.label(), "Lower third");
+/// # Ok::<(), grainline::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Definition {
+    text: String,
+    object: Object,
+    id: FlowId,
+    group_hints: Vec<String>,
+    media: Media,
+    rate: Rate,
+}
+
+impl Definition {
+    /// Checks JSON text of at most 1 MiB and 64 levels. Keys that Grainline does not know are kept.
+    pub fn parse(json: impl AsRef<[u8]>) -> Result<Self> {
+        json::text(json.as_ref())
+            .and_then(Self::check)
+            .map_err(|reason| Error::Definition { reason })
+    }
+
+    /// Reads and checks a file, as [`parse`](Self::parse) does.
+    pub fn read(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let bytes = File::open(path)
+            .and_then(json::read_bounded)
+            .map_err(|cause| Error::io("read", path, cause))?;
+        json::text(&bytes)
+            .and_then(Self::check)
+            .map_err(|reason| Error::Definition {
+                reason: format!("{path:?}: {reason}"),
+            })
+    }
+
+    fn check(text: &str) -> Result<Self, String> {
+        let object = json::object(text)?;
+        let id = required(&object, "id", "a UUID", |value| {
+            value.as_str()?.parse().ok()
+        })?;
+        required(&object, "label", "a string that is not empty", |value| {
+            value.as_str().filter(|s| !s.is_empty())
+        })?;
+        let group_hints = rules::group_hints(&object)?;
+        let (media, rate) = rules::media(&object)?;
+        Ok(Self {
+            text: text.to_owned(),
+            object,
+            id,
+            group_hints,
+            media,
+            rate,
+        })
+    }
+
+    /// The same definition under another id. Its text is written anew unless the id is unchanged.
+    pub fn with_id(mut self, id: FlowId) -> Self {
+        if id != self.id {
+            self.id = id;
+            self.object.insert("id".into(), id.to_string().into());
+            self.text = Value::Object(self.object.clone()).to_string();
+        }
+        self
+    }
+
+    /// The text as it was given, which is what a writer stores in `flow_def.json`.
+    pub fn json(&self) -> &str {
+        &self.text
+    }
+
+    /// The flow's id.
+    pub fn id(&self) -> FlowId {
+        self.id
+    }
+
+    /// The flow's name for people. Never empty.
+    pub fn label(&self) -> &str {
+        self.string("label").unwrap_or_default()
+    }
+
+    /// The flow's description, empty if it has none.
+    pub fn description(&self) -> &str {
+        self.string("description").unwrap_or_default()
+    }
+
+    /// The NMOS name of a video flow's colour space, such as `BT709`.
+    pub fn colorspace(&self) -> Option<&str> {
+        self.string("colorspace")
+    }
+
+    /// The flow's group hints, each `group:role` or `group:role:scope`. There is at least one.
+    pub fn group_hints(&self) -> &[String] {
+        &self.group_hints
+    }
+
+    /// What the flow carries.
+    pub fn media(&self) -> &Media {
+        &self.media
+    }
+
+    /// The rate of the ring's indices: samples for audio, fields for interlaced video, else grains.
+    pub fn rate(&self) -> Rate {
+        self.rate
+    }
+
+    fn string(&self, key: &str) -> Option<&str> {
+        self.object.get(key)?.as_str()
+    }
+}

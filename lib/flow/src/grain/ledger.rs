@@ -1,0 +1,208 @@
+//! A writer's record of its loans, and the changes to the ring that depend on it.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use crate::error::{Error, Result};
+use crate::shm::slot_state::FLAG_INVALID;
+use crate::store::claim::Claim;
+use crate::store::open::GrainRing;
+
+/// What a writer and its loans share.
+#[derive(Debug)]
+pub(super) struct Sink {
+    // Before the ring, so that the flow leaves the domain before its device memory is freed.
+    pub claim: Claim,
+    pub ring: GrainRing,
+    ledger: Mutex<Ledger>,
+}
+
+#[derive(Debug)]
+struct Ledger {
+    slots: Box<[SlotUse]>,
+    /// The head as this writer last set it.
+    own_head: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct SlotUse {
+    lent: Option<u64>,
+    /// A fabric has put this grain in the slot, and it has not been opened since.
+    landed: Option<u64>,
+}
+
+/// The state of one loan.
+#[derive(Debug)]
+pub(super) struct Entry {
+    pub index: u64,
+    pub slot: u32,
+    /// As last committed.
+    pub valid_slices: u16,
+    pub flags: u32,
+    /// The slot held this grain already, so readers' checks fail until the next commit.
+    pub rewriting: bool,
+    /// The head was past this index at the open, so committing it is meant to move the head back.
+    rewinds: bool,
+}
+
+impl Sink {
+    pub(super) fn new(claim: Claim, ring: GrainRing) -> Self {
+        let slots = vec![SlotUse::default(); ring.slots.len()].into();
+        Self {
+            claim,
+            ring,
+            ledger: Mutex::new(Ledger {
+                slots,
+                own_head: None,
+            }),
+        }
+    }
+
+    #[inline]
+    fn ledger(&self) -> MutexGuard<'_, Ledger> {
+        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    #[inline]
+    pub(super) fn lend(&self, index: u64) -> Result<Entry> {
+        let slot = self.ring.layout.slot_of(index);
+        let mut ledger = self.ledger();
+        let usage = &mut ledger.slots[slot as usize];
+        if let Some(lent) = usage.lent {
+            return Err(Error::Busy {
+                flow: self.claim.flow.info.id,
+                index,
+                lent,
+            });
+        }
+        usage.lent = Some(index);
+        let landed = usage.landed.take() == Some(index);
+        let rewinds = index < self.claim.flow.header.head();
+        let mut entry = Entry {
+            index,
+            slot,
+            valid_slices: 0,
+            flags: 0,
+            rewriting: false,
+            rewinds,
+        };
+
+        let state = self.ring.slot(slot).state();
+        let seen = state.snapshot();
+        if seen.index != index || state.is_marked_skipped(&seen) {
+            state.retire(index);
+        } else {
+            entry.valid_slices = seen.valid_slices.min(self.ring.layout.total_slices);
+            entry.flags = seen.flags;
+            entry.rewriting = !landed;
+            if entry.rewriting {
+                state.reopen(index);
+            }
+        }
+        Ok(entry)
+    }
+
+    /// Publishes the slot's header and then the head. The caller wakes the readers.
+    #[inline]
+    pub(super) fn commit(&self, entry: &mut Entry, flags: u32, valid_slices: u16) -> Result<()> {
+        let (header, index) = (&self.claim.flow.header, entry.index);
+        let state = self.ring.slot(entry.slot).state();
+        let mut ledger = self.ledger();
+        if state.header.index.load(Relaxed) != index {
+            // Another writer has taken the slot, so its bytes are a mixture.
+            return Err(Error::Overwritten {
+                flow: self.claim.flow.info.id,
+                index,
+            });
+        }
+        state.commit(flags, valid_slices);
+        if entry.rewriting || valid_slices < entry.valid_slices {
+            state.end_rewrite();
+        }
+        let mut lost = u64::from(flags & !entry.flags & FLAG_INVALID);
+        (entry.flags, entry.valid_slices, entry.rewriting) = (flags, valid_slices, false);
+
+        let head = match header.committed_head() {
+            Some(head) if index > head && index - head > 1 => {
+                lost += self.mark_jump(&ledger, head, index);
+                index
+            }
+            // Loans that overlap may finish in any order without hiding each other.
+            Some(head) if index < head && !entry.rewinds && ledger.own_head == Some(head) => head,
+            _ => index,
+        };
+        if lost > 0 {
+            header.extension().lost.fetch_add(lost, Relaxed);
+        }
+        ledger.own_head = Some(head);
+        header.publish(head);
+        Ok(())
+    }
+
+    /// Flags the indices between `head` and `index` that the ring could show, and counts all that are lost.
+    #[cold]
+    fn mark_jump(&self, ledger: &Ledger, head: u64, index: u64) -> u64 {
+        let first = (head + 1).max(index.saturating_sub(u64::from(self.ring.layout.slots) - 1));
+        let mut lost = index - head - 1;
+        for skipped in first..index {
+            let slot = self.ring.layout.slot_of(skipped);
+            let (usage, state) = (ledger.slots[slot as usize], self.ring.slot(slot).state());
+            let seen = state.snapshot();
+            if seen.index == skipped
+                && (seen.is_committed() || usage.lent.or(usage.landed) == Some(skipped))
+            {
+                lost -= 1;
+            } else if seen.index <= skipped && usage.lent.is_none() {
+                if seen.index < skipped {
+                    state.retire(skipped);
+                }
+                state.mark_skipped(skipped);
+            }
+        }
+        lost
+    }
+
+    /// Ends a loan. `touched` says whether the payload may have changed since the last commit.
+    #[inline]
+    pub(super) fn take_back(&self, entry: &Entry, touched: bool) {
+        let (header, state) = (&self.claim.flow.header, self.ring.slot(entry.slot).state());
+        let mut ledger = self.ledger();
+        ledger.slots[entry.slot as usize].lent = None;
+        if state.header.index.load(Relaxed) != entry.index {
+            return;
+        }
+        if entry.rewriting && !touched {
+            state.end_rewrite();
+        }
+        // A later commit spared this grain because it was on loan, and readers may be waiting for it.
+        if entry.index < header.head() && !state.snapshot().is_committed() {
+            state.mark_skipped(entry.index);
+            header
+                .extension()
+                .lost
+                .fetch_add((!entry.rewinds).into(), Relaxed);
+            header.count_commit();
+            header.wake();
+        }
+    }
+
+    pub(super) fn land(&self, slot: u32, valid_slices: u16) -> Result<u64> {
+        let (flow, layout) = (self.claim.flow.info.id, &self.ring.layout);
+        if slot >= layout.slots {
+            return Err(Error::argument(format!("flow {flow} has no slot {slot}")));
+        }
+        let file = self.ring.slot(slot);
+        file.write_geometry(layout);
+        let seen = file.state().snapshot();
+        if layout.slot_of(seen.index) != slot || valid_slices > layout.total_slices {
+            file.state().commit(FLAG_INVALID, 0);
+            let index = seen.index;
+            return Err(Error::argument(format!(
+                "flow {flow}: {valid_slices} slices of grain {index} do not fit slot {slot}"
+            )));
+        }
+        file.state().commit(seen.flags, valid_slices);
+        self.ledger().slots[slot as usize].landed = Some(seen.index);
+        Ok(seen.index)
+    }
+}

@@ -1,0 +1,92 @@
+//! The handle that lends a ring's slots.
+
+use std::sync::Arc;
+
+use super::ledger::Sink;
+use super::loan::GrainLoan;
+use super::view::has_opaque_grains;
+use crate::accessors::writer_accessors;
+use crate::error::{Error, Result};
+use crate::info::GrainLayout;
+use crate::payload::DeviceRing;
+use crate::store::claim::Claim;
+use crate::store::open::GrainRing;
+
+/// Writes a video or data flow. When the flow's last writer is dropped, the flow is deleted.
+#[derive(Debug)]
+pub struct GrainWriter(Arc<Sink>);
+
+impl GrainWriter {
+    pub(crate) fn new(claim: Claim, ring: GrainRing) -> Self {
+        Self(Arc::new(Sink::new(claim, ring)))
+    }
+
+    pub(crate) fn claim(&self) -> &Claim {
+        &self.0.claim
+    }
+
+    writer_accessors!();
+
+    /// The ring's geometry.
+    pub fn layout(&self) -> &GrainLayout {
+        &self.0.ring.layout
+    }
+
+    /// The payloads of a device flow.
+    pub fn device_ring(&self) -> Option<&DeviceRing> {
+        self.0.ring.device.as_ref()
+    }
+
+    /// Lends the slot for grain `index`, which retires the grain that it held.
+    ///
+    /// Several slots can be on loan at once, but each only once ([`Error::Busy`]).
+    #[inline]
+    pub fn open(&self, index: u64) -> Result<GrainLoan> {
+        GrainLoan::new(&self.0, index)
+    }
+
+    /// Copies in a whole grain and commits it. Only an opaque grain may be shorter than the grain size.
+    pub fn write(&self, index: u64, bytes: &[u8]) -> Result<()> {
+        let size = self.layout().grain_size;
+        // Checked before the open, which would retire a good grain for nothing.
+        if bytes.len() > size || (bytes.len() < size && !has_opaque_grains(self.info())) {
+            let (flow, len) = (self.id(), bytes.len());
+            return Err(Error::argument(format!(
+                "flow {flow}: {len} bytes do not fit its grains of {size}"
+            )));
+        }
+        let mut loan = self.open(index)?;
+        loan.set_len(bytes.len())?;
+        loan.write_at(0, bytes)?;
+        loan.commit()
+    }
+
+    /// Tells readers that `index` has no media.
+    pub fn write_invalid(&self, index: u64) -> Result<()> {
+        self.open(index)?.commit_invalid()
+    }
+
+    /// A slot's header and any host payload, for registration with a fabric.
+    #[doc(hidden)]
+    pub fn slot_region(&self, slot: u32) -> (*mut u8, usize) {
+        self.0.ring.host_region(slot)
+    }
+
+    /// Accepts what an MXL peer wrote into `slot`, header and all, and gives the grain's index.
+    /// The next open of that index keeps the slices and flags.
+    #[doc(hidden)]
+    pub fn land(&self, slot: u32, valid_slices: u16) -> Result<u64> {
+        self.0.land(slot, valid_slices)
+    }
+
+    /// Copies the header of the slot that `index` maps to, as the C API shows it.
+    ///
+    /// # Safety
+    /// `out` must be valid for writing 4096 bytes.
+    #[doc(hidden)]
+    pub unsafe fn copy_slot_header(&self, index: u64, out: *mut u8) {
+        let slot = self.0.ring.slot(self.layout().slot_of(index));
+        // SAFETY: the caller vouches for `out`.
+        unsafe { slot.copy_info(&slot.state().snapshot(), self.layout(), out) }
+    }
+}

@@ -1,0 +1,67 @@
+//! A reader's choices.
+
+use crate::interrupt::Interrupt;
+
+/// How a reader spends the time until its data is committed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum WaitPolicy {
+    /// Sleeps until the writer wakes it. It costs nothing, and waking takes tens of microseconds.
+    #[default]
+    Sleep,
+    /// Spins. It sees a commit at once, and takes a whole core.
+    Poll,
+    /// Sleeps until just before the next commit is due, then spins briefly. With a punctual writer
+    /// it is nearly as quick as [`Poll`](Self::Poll) for a few percent of a core; a commit that
+    /// comes early or late wakes it as [`Sleep`](Self::Sleep) would.
+    Paced,
+}
+
+impl WaitPolicy {
+    pub(crate) const ALL: [Self; 3] = [Self::Sleep, Self::Poll, Self::Paced];
+}
+
+/// How a reader waits and what it tells the writer.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct ReaderOptions {
+    pub(crate) wait: WaitPolicy,
+    pub(crate) interrupt: Option<Interrupt>,
+    pub(crate) record_reads: bool,
+}
+
+impl Default for ReaderOptions {
+    fn default() -> Self {
+        Self {
+            wait: WaitPolicy::Sleep,
+            interrupt: None,
+            record_reads: true,
+        }
+    }
+}
+
+impl ReaderOptions {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets how the reader waits.
+    pub fn wait(mut self, policy: WaitPolicy) -> Self {
+        self.wait = policy;
+        self
+    }
+
+    /// Lets `interrupt` end the reader's waits. Otherwise it gets a switch of its own.
+    pub fn interrupt(mut self, interrupt: Interrupt) -> Self {
+        self.interrupt = Some(interrupt);
+        self
+    }
+
+    /// Whether grain reads move the flow's last read time, as they do by default. Turn it off for a
+    /// monitor that should not look like an audience.
+    pub fn record_reads(mut self, record: bool) -> Self {
+        self.record_reads = record;
+        self
+    }
+}

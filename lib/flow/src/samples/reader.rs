@@ -1,0 +1,86 @@
+//! Finding a window of samples.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::integrity;
+use super::window::{Source, Window};
+use crate::accessors::reader_accessors;
+use crate::attachment::{Attachment, Miss};
+use crate::error::Result;
+use crate::info::SampleLayout;
+use crate::store::open::SampleRing;
+
+/// Reads an audio flow by sample index. It holds no lock and no descriptor, and clones are cheap.
+///
+/// To take samples in order and outlast the writer, use a [`Follower`](crate::Follower).
+#[derive(Clone, Debug)]
+pub struct SampleReader(Arc<Source>);
+
+impl SampleReader {
+    pub(crate) fn new(attachment: Attachment, ring: SampleRing) -> Self {
+        Self(Arc::new(Source { attachment, ring }))
+    }
+
+    #[inline]
+    pub(crate) fn attachment(&self) -> &Attachment {
+        &self.0.attachment
+    }
+
+    reader_accessors!();
+
+    /// The ring's geometry.
+    pub fn layout(&self) -> &SampleLayout {
+        &self.0.ring.layout
+    }
+
+    /// Waits up to `timeout` for the `count` samples before index `end`.
+    ///
+    /// Fails with [`TooEarly`](crate::Error::TooEarly) when the time is up,
+    /// [`TooLate`](crate::Error::TooLate) if they start more than
+    /// [half a ring](SampleLayout::max_window) before the head, and [`Gone`](crate::Error::Gone)
+    /// if they can never come because the flow was deleted.
+    #[inline]
+    pub fn get(&self, end: u64, count: usize, timeout: Duration) -> Result<Window> {
+        self.attachment()
+            .wait(end, timeout, || self.look_up(end, count))
+    }
+
+    /// [`get`](Self::get) without waiting.
+    #[inline]
+    pub fn try_get(&self, end: u64, count: usize) -> Result<Window> {
+        self.get(end, count, Duration::ZERO)
+    }
+
+    /// The index of the oldest sample that can be read, not counting silence before the first commit.
+    pub fn oldest(&self) -> Option<u64> {
+        let head = self.head()?;
+        let origin = Some(self.flow().header.extension().origin.load(Relaxed))
+            .filter(|&origin| origin <= head);
+        Some(self.readable_from(head).max(origin.unwrap_or(0)))
+    }
+
+    fn readable_from(&self, head: u64) -> u64 {
+        head.saturating_sub(self.layout().max_window() as u64)
+            .max(integrity::intact_from(&self.flow().header, head))
+    }
+
+    #[inline]
+    pub(crate) fn look_up(&self, end: u64, count: usize) -> Result<Window, Miss> {
+        let header = &self.flow().header;
+        let (rewrites, head) = (integrity::rewrites(header), header.head());
+        if end > head {
+            return Err(Miss::Early);
+        }
+        match end.checked_sub(count as u64) {
+            Some(start) if start >= self.readable_from(head) => Ok(Window {
+                source: Arc::clone(&self.0),
+                end,
+                count,
+                rewrites,
+            }),
+            _ => Err(Miss::Late),
+        }
+    }
+}

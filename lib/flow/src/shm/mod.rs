@@ -1,0 +1,7 @@
+//! The structures that processes share, and the rules for touching them.
+
+pub(crate) mod futex;
+pub(crate) mod header;
+pub(crate) mod mapping;
+pub(crate) mod slot;
+pub(crate) mod slot_state;

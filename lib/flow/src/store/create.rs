@@ -1,0 +1,227 @@
+//! Building a flow out of sight and publishing it in one step.
+
+use std::fs::{DirBuilder, File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{CWD, FallocateFlags, RenameFlags};
+use rustix::io::Errno;
+
+use super::directory::{FileIdentity, FlowDirectory, TURN_PATIENCE, is_absent, remove_tree};
+use super::lock::DescriptorLock;
+use super::names;
+use crate::definition::Definition;
+use crate::error::{Error, Result};
+use crate::info::{FlowInfo, GrainLayout, Layout};
+use crate::shm::header::{self, FlowHeader};
+use crate::shm::mapping::{Access, Mapping};
+use crate::shm::slot::{self, Slot};
+
+const SHARED_FILE_MODE: u32 = 0o664;
+const PLAIN_FILE_MODE: u32 = 0o666;
+
+/// A flow under construction. Unless it is published, dropping it leaves nothing behind.
+pub(super) struct Staging<'a> {
+    pub directory: FlowDirectory,
+    domain: &'a Path,
+    info: &'a FlowInfo,
+    needed: u64,
+    unpublished: Option<PathBuf>,
+    /// Tells garbage collection that the builder is alive.
+    _turn: DescriptorLock,
+}
+
+impl<'a> Staging<'a> {
+    /// Makes the directory with everything in it but the ring.
+    pub(super) fn new(
+        domain: &'a Path,
+        definition: &Definition,
+        info: &'a FlowInfo,
+    ) -> Result<Self> {
+        let needed = bytes_needed(definition, info);
+        // Asking first spares the machine from filling its memory only to fail.
+        if free_bytes(domain).is_some_and(|available| available < needed) {
+            return Err(no_space(domain, info, needed));
+        }
+        let (directory, turn) =
+            make_directory(domain).map_err(|error| failure(domain, info, needed, error))?;
+        let unpublished = Some(directory.path().to_owned());
+        let staging = Self {
+            directory,
+            domain,
+            info,
+            needed,
+            unpublished,
+            _turn: turn,
+        };
+        staging
+            .write_header(definition)
+            .map_err(|error| staging.failure(error))?;
+        Ok(staging)
+    }
+
+    pub(super) fn failure(&self, error: io::Error) -> Error {
+        failure(self.domain, self.info, self.needed, error)
+    }
+
+    fn write_header(&self, definition: &Definition) -> io::Result<()> {
+        self.directory
+            .create_file(names::DEFINITION, PLAIN_FILE_MODE)?
+            .write_all(definition.json().as_bytes())?;
+        let file = self.directory.create_file(names::DATA, SHARED_FILE_MODE)?;
+        allocate(&file, 0, header::EXTENDED_LEN)?;
+        let mapping = Mapping::new(&file, header::EXTENDED_LEN, Access::Write)?;
+        FlowHeader::initialize(
+            &mapping,
+            self.info,
+            FileIdentity::of(&file.metadata()?).inode,
+        );
+        Ok(())
+    }
+
+    /// Creates `channels`, or the grain files in `grain_folder`.
+    pub(super) fn write_ring(&self, grain_folder: &str) -> Result<()> {
+        match &self.info.layout {
+            Layout::Grains(layout) => self.write_slots(grain_folder, layout),
+            Layout::Samples(layout) => (self
+                .directory
+                .create_file(names::CHANNELS, SHARED_FILE_MODE))
+            .and_then(|file| allocate(&file, 0, layout.byte_len())),
+        }
+        .map_err(|error| self.failure(error))
+    }
+
+    fn write_slots(&self, folder: &str, layout: &GrainLayout) -> io::Result<()> {
+        self.directory.create_file(names::ACCESS, PLAIN_FILE_MODE)?;
+        std::fs::create_dir(self.directory.path().join(folder))?;
+        for number in 0..layout.slots {
+            let file = self
+                .directory
+                .create_file(&names::slot_file(folder, number), SHARED_FILE_MODE)?;
+            if self.info.device_index.is_some() {
+                // The hole between these costs nothing, and a stock reader finds zeros there, not a fault.
+                allocate(&file, 0, slot::PAYLOAD_OFFSET)?;
+                allocate(&file, slot::trailer_offset(layout), slot::TRAILER_LEN)?;
+            } else {
+                allocate(&file, 0, slot::file_len(layout))?;
+            }
+            Slot::initialize(
+                Mapping::new(&file, slot::file_len(layout), Access::Write)?,
+                layout,
+            );
+        }
+        Ok(())
+    }
+
+    /// Gives the directory its public name. `false` if another writer got there first.
+    pub(super) fn publish(mut self, path: &Path) -> Result<bool> {
+        let staged = self.directory.path();
+        std::fs::set_permissions(staged, Permissions::from_mode(0o755))
+            .map_err(|error| self.failure(error))?;
+        let renamed =
+            match rustix::fs::renameat_with(CWD, staged, CWD, path, RenameFlags::NOREPLACE) {
+                // Without the flag a rename still cannot replace a directory that has files in it.
+                Err(Errno::INVAL | Errno::NOSYS) => rustix::fs::rename(staged, path),
+                other => other,
+            };
+        match renamed {
+            Ok(()) => Ok(self.unpublished.take().is_some()),
+            Err(Errno::EXIST | Errno::NOTEMPTY) => Ok(false),
+            Err(error) => Err(self.failure(error.into())),
+        }
+    }
+}
+
+impl Drop for Staging<'_> {
+    fn drop(&mut self) {
+        if let Some(path) = &self.unpublished
+            && let Err(error) = remove_tree(path)
+        {
+            tracing::warn!("cannot remove the unfinished flow {path:?}: {error}");
+        }
+    }
+}
+
+fn make_directory(domain: &Path) -> io::Result<(FlowDirectory, DescriptorLock)> {
+    // Garbage collection can take the directory in the instant before it is locked.
+    for _ in 0..16 {
+        let path = domain.join(names::new_scratch_name());
+        DirBuilder::new().mode(0o700).create(&path)?;
+        let locked = FlowDirectory::open(&path).and_then(|directory| {
+            let turn = directory.lock_on(".")?;
+            let ours = super::lock::retry(TURN_PATIENCE, || turn.try_exclusive())?
+                && directory.is_current();
+            Ok(ours.then_some((directory, turn)))
+        });
+        match locked {
+            Ok(Some(locked)) => return Ok(locked),
+            Err(error) if !is_absent(&error) => {
+                let _ = std::fs::remove_dir(&path);
+                return Err(error);
+            }
+            _ => {}
+        }
+    }
+    Err(io::Error::other(
+        "something keeps deleting the directory in which the flow is being built",
+    ))
+}
+
+/// Reserves the memory now, so that a full file system is an error here and not SIGBUS later.
+fn allocate(file: &File, offset: usize, len: usize) -> io::Result<()> {
+    // An interrupted call undoes its work, so steps keep frequent signals from starving it.
+    const STEP: usize = 1 << 20;
+    for start in (offset..offset + len).step_by(STEP) {
+        let len = STEP.min(offset + len - start);
+        match rustix::io::retry_on_intr(|| {
+            rustix::fs::fallocate(file, FallocateFlags::empty(), start as u64, len as u64)
+        }) {
+            Err(Errno::OPNOTSUPP) => {
+                std::os::unix::fs::FileExt::write_all_at(file, &vec![0; len], start as u64)?
+            }
+            other => other?,
+        }
+    }
+    Ok(())
+}
+
+fn bytes_needed(definition: &Definition, info: &FlowInfo) -> u64 {
+    let pages = |bytes: usize| bytes.next_multiple_of(rustix::param::page_size()) as u64;
+    let ring = match &info.layout {
+        Layout::Samples(layout) => pages(layout.byte_len()),
+        Layout::Grains(layout) if info.device_index.is_some() => {
+            u64::from(layout.slots) * pages(slot::PAYLOAD_OFFSET + slot::TRAILER_LEN)
+        }
+        Layout::Grains(layout) => u64::from(layout.slots) * pages(slot::file_len(layout)),
+    };
+    ring + pages(header::EXTENDED_LEN) + pages(definition.json().len())
+}
+
+/// `None` where the file system states no size, as ramfs does.
+fn free_bytes(domain: &Path) -> Option<u64> {
+    let space = rustix::fs::statvfs(domain).ok()?;
+    (space.f_blocks > 0).then(|| space.f_bavail.saturating_mul(space.f_frsize))
+}
+
+fn no_space(domain: &Path, info: &FlowInfo, needed: u64) -> Error {
+    Error::NoSpace {
+        flow: info.id,
+        domain: domain.to_owned(),
+        needed,
+        available: free_bytes(domain).unwrap_or(0),
+    }
+}
+
+fn failure(domain: &Path, info: &FlowInfo, needed: u64, cause: io::Error) -> Error {
+    use io::ErrorKind::{PermissionDenied, QuotaExceeded, ReadOnlyFilesystem, StorageFull};
+    match cause.kind() {
+        StorageFull | QuotaExceeded => no_space(domain, info, needed),
+        PermissionDenied | ReadOnlyFilesystem => Error::ReadOnlyDomain {
+            flow: info.id,
+            domain: domain.to_owned(),
+            cause,
+        },
+        _ => Error::io("create", &names::flow_path(domain, info.id), cause),
+    }
+}

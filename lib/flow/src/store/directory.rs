@@ -1,0 +1,203 @@
+//! An open flow directory. Its files are reached through the descriptor, so that they all belong
+//! to one flow even while the name is being given to another.
+
+use std::ffi::{CStr, CString};
+use std::fs::File;
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rustix::fs::{AtFlags, Mode, OFlags};
+
+use super::lock::{DescriptorLock, retry};
+use super::names;
+use crate::json;
+use crate::shm::header::{self, FlowHeader};
+use crate::shm::mapping::{Access, Mapping};
+
+/// How long to wait for a process that has the turn. Past that it is taken to be frozen.
+pub(crate) const TURN_PATIENCE: Duration = Duration::from_millis(500);
+
+/// Tells one file from another that later takes its name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct FileIdentity {
+    device: u64,
+    pub inode: u64,
+}
+
+impl FileIdentity {
+    pub(crate) fn of(metadata: &std::fs::Metadata) -> Self {
+        Self {
+            device: metadata.dev(),
+            inode: metadata.ino(),
+        }
+    }
+
+    /// Goes through libc's `stat`, which preloaded shims hook to fetch a flow on first use.
+    pub(crate) fn at(path: &CStr) -> io::Result<Self> {
+        let mut stat = MaybeUninit::<libc::stat>::uninit();
+        // SAFETY: `path` is NUL-terminated and `stat` has room for the result.
+        if unsafe { libc::stat(path.as_ptr(), stat.as_mut_ptr()) } != 0 {
+            return Err(io::Error::last_os_error());
+        }
+        // SAFETY: the call succeeded, so it filled `stat` in.
+        let stat = unsafe { stat.assume_init() };
+        Ok(Self {
+            device: stat.st_dev,
+            inode: stat.st_ino,
+        })
+    }
+}
+
+/// `path` lies in a domain that the kernel has resolved, so it holds no NUL.
+pub(crate) fn c_path(path: &Path) -> CString {
+    CString::new(path.as_os_str().as_bytes()).unwrap_or_default()
+}
+
+pub(crate) fn is_absent(error: &io::Error) -> bool {
+    matches!(
+        error.kind(),
+        io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
+    )
+}
+
+#[derive(Debug)]
+pub(crate) struct FlowDirectory {
+    descriptor: OwnedFd,
+    path: PathBuf,
+}
+
+impl FlowDirectory {
+    pub(crate) fn open(path: &Path) -> io::Result<Self> {
+        let descriptor = rustix::fs::open(
+            path,
+            OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC,
+            Mode::empty(),
+        )?;
+        Ok(Self {
+            descriptor,
+            path: path.to_owned(),
+        })
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Whether the path still leads to this directory.
+    pub(crate) fn is_current(&self) -> bool {
+        match (
+            rustix::fs::fstat(&self.descriptor),
+            rustix::fs::stat(&self.path),
+        ) {
+            (Ok(held), Ok(named)) => (held.st_dev, held.st_ino) == (named.st_dev, named.st_ino),
+            _ => false,
+        }
+    }
+
+    pub(crate) fn contains(&self, name: &str) -> bool {
+        rustix::fs::statat(&self.descriptor, name, AtFlags::empty()).is_ok()
+    }
+
+    /// Opens a regular file. Anything else in its place, a pipe say, is `InvalidData` and never blocks.
+    pub(crate) fn file(&self, name: &str, access: Access) -> io::Result<(File, std::fs::Metadata)> {
+        // A writer follows no link: whoever made the flow could aim one at the writer's own files.
+        let mode = if access == Access::Write {
+            OFlags::RDWR | OFlags::NOFOLLOW
+        } else {
+            OFlags::RDONLY
+        };
+        let flags = mode | OFlags::CLOEXEC | OFlags::NONBLOCK;
+        let file = File::from(rustix::fs::openat(
+            &self.descriptor,
+            name,
+            flags,
+            Mode::empty(),
+        )?);
+        let metadata = file.metadata()?;
+        if !metadata.is_file() {
+            return Err(io::Error::new(
+                io::ErrorKind::InvalidData,
+                "it is not a regular file",
+            ));
+        }
+        Ok((file, metadata))
+    }
+
+    pub(crate) fn read_json(&self, name: &str) -> io::Result<Vec<u8>> {
+        json::read_bounded(self.file(name, Access::Read)?.0)
+    }
+
+    pub(crate) fn create_file(&self, name: &str, mode: u32) -> io::Result<File> {
+        let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        Ok(rustix::fs::openat(&self.descriptor, name, flags, Mode::from_raw_mode(mode))?.into())
+    }
+
+    pub(crate) fn lock_on(&self, name: &str) -> io::Result<DescriptorLock> {
+        DescriptorLock::open_at(&self.descriptor, name)
+    }
+
+    /// Waits for the right to test or change who holds the flow.
+    ///
+    /// Testing for a writer means locking `data` for a moment, which looks like a writer to anyone
+    /// who tests at the same time. Grainline processes avoid that by taking turns, through a lock
+    /// on the directory. Callers that must not fail go on without the turn, as stock MXL always does.
+    pub(crate) fn take_turn(&self, patience: Duration) -> Option<DescriptorLock> {
+        let turn = self.lock_on(".").ok()?;
+        retry(patience, || turn.try_exclusive())
+            .ok()?
+            .then_some(turn)
+    }
+
+    /// Locks `data` against every writer, or gives `None` if one holds it.
+    pub(crate) fn lock_out_writers(&self) -> io::Result<Option<DescriptorLock>> {
+        let lock = self.lock_on(names::DATA)?;
+        // The second try gets past a stock test, which takes no turn.
+        Ok((lock.try_exclusive()? || lock.try_exclusive()?).then_some(lock))
+    }
+
+    pub(crate) fn has_writer(&self) -> io::Result<bool> {
+        let _turn = self.take_turn(TURN_PATIENCE);
+        Ok(self.lock_out_writers()?.is_none())
+    }
+
+    /// Takes the flow out of the domain in one step, tells its readers, then deletes its files.
+    /// The caller has the turn and has locked out writers.
+    pub(crate) fn remove(&self) -> io::Result<()> {
+        // Renaming needs less permission than deleting, and would only hide what we cannot delete.
+        rustix::fs::accessat(
+            &self.descriptor,
+            ".",
+            rustix::fs::Access::WRITE_OK,
+            AtFlags::EACCESS,
+        )?;
+        let aside = self.path.with_file_name(names::new_scratch_name());
+        std::fs::rename(&self.path, &aside)?;
+        if let Ok((file, metadata)) = self.file(names::DATA, Access::Write)
+            && metadata.len() >= header::STOCK_LEN as u64
+            && let Ok(mapping) = Mapping::new(
+                &file,
+                (metadata.len() as usize).min(header::EXTENDED_LEN),
+                Access::Write,
+            )
+        {
+            FlowHeader::new(mapping).mark_deleted();
+        }
+        remove_tree(&aside)
+    }
+}
+
+/// Someone else finishing the job first is no failure.
+pub(crate) fn remove_tree(path: &Path) -> io::Result<()> {
+    std::fs::remove_dir_all(path).or_else(|error| {
+        if is_absent(&error) {
+            Ok(())
+        } else {
+            Err(error)
+        }
+    })
+}

@@ -1,0 +1,323 @@
+//! Mapping a flow's files. They are input: every size is checked here, once, and kept privately.
+
+use std::ffi::CString;
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::directory::{FileIdentity, FlowDirectory, c_path, is_absent};
+use super::names;
+use crate::error::{Error, Result};
+use crate::id::FlowId;
+use crate::info::{FlowInfo, GrainLayout, Layout, SampleLayout};
+use crate::media::Format;
+use crate::payload::DeviceRing;
+use crate::rate::Rate;
+use crate::shm::header::{self, FlowHeader};
+use crate::shm::mapping::{Access, Mapping};
+use crate::shm::slot::{self, Slot};
+
+/// The most that MXL's wire can number.
+const MOST_SLOTS: u32 = 1 << 16;
+
+/// A flow whose header is mapped. It holds no descriptor.
+#[derive(Debug)]
+pub(crate) struct OpenFlow {
+    pub info: FlowInfo,
+    pub header: Arc<FlowHeader>,
+    pub path: PathBuf,
+    pub identity: FileIdentity,
+    data_path: CString,
+}
+
+#[derive(Debug)]
+pub(crate) struct GrainRing {
+    pub layout: GrainLayout,
+    pub slots: Box<[Slot]>,
+    /// Holds the payloads of a device flow, whose grain files then serve only as headers.
+    pub device: Option<DeviceRing>,
+}
+
+#[derive(Debug)]
+pub(crate) struct SampleRing {
+    pub layout: SampleLayout,
+    pub mapping: Mapping,
+}
+
+#[derive(Debug)]
+pub(crate) enum Ring {
+    Grains(GrainRing),
+    Samples(SampleRing),
+}
+
+pub(crate) fn not_found(id: FlowId, flow_path: &Path) -> Error {
+    Error::NotFound {
+        flow: id,
+        domain: flow_path.parent().unwrap_or(flow_path).to_owned(),
+    }
+}
+
+/// Opens the directory of flow `id`, which must hold a `data` file.
+pub(crate) fn find(domain: &Path, id: FlowId) -> Result<FlowDirectory> {
+    let path = names::flow_path(domain, id);
+    FileIdentity::at(&c_path(&path.join(names::DATA)))
+        .and_then(|_| FlowDirectory::open(&path))
+        .map_err(|error| {
+            if is_absent(&error) {
+                not_found(id, &path)
+            } else {
+                Error::io("open", &path, error)
+            }
+        })
+}
+
+/// The folder that holds the grain files, if there is one.
+pub(crate) fn grain_folder(directory: &FlowDirectory) -> Option<&'static str> {
+    [names::GRAINS, names::HIDDEN_GRAINS]
+        .into_iter()
+        .find(|folder| directory.contains(folder))
+}
+
+struct Files<'a> {
+    directory: &'a FlowDirectory,
+    id: FlowId,
+    access: Access,
+}
+
+impl Files<'_> {
+    fn failure(&self, name: &str, error: io::Error) -> Error {
+        if !self.directory.is_current() || (name == names::DATA && is_absent(&error)) {
+            not_found(self.id, self.directory.path())
+        } else if is_absent(&error) {
+            Error::damaged(self.id, format!("`{name}` is missing"))
+        } else if error.kind() == io::ErrorKind::InvalidData
+            || error.kind() == io::ErrorKind::IsADirectory
+        {
+            Error::damaged(self.id, format!("`{name}` is not a regular file"))
+        } else {
+            Error::io("open", &self.directory.path().join(name), error)
+        }
+    }
+
+    fn open(&self, name: &str, least: usize) -> Result<(File, std::fs::Metadata)> {
+        let (file, metadata) = self
+            .directory
+            .file(name, self.access)
+            .map_err(|error| self.failure(name, error))?;
+        if metadata.len() < least as u64 {
+            let reason = format!(
+                "`{name}` has {} bytes where it needs {least}",
+                metadata.len()
+            );
+            return Err(Error::damaged(self.id, reason));
+        }
+        Ok((file, metadata))
+    }
+
+    /// Maps from `least` to `most` bytes, and never past the end of the file, where a touch is SIGBUS.
+    fn map(&self, name: &str, least: usize, most: usize) -> Result<(Mapping, FileIdentity)> {
+        let (file, metadata) = self.open(name, least)?;
+        let mapping = Mapping::new(&file, most.min(metadata.len() as usize), self.access)
+            .map_err(|error| Error::io("map", &self.directory.path().join(name), error))?;
+        Ok((mapping, FileIdentity::of(&metadata)))
+    }
+
+    fn grain_folder(&self) -> Result<&'static str> {
+        grain_folder(self.directory).ok_or_else(|| match self.access {
+            Access::Read => not_found(self.id, self.directory.path()),
+            Access::Write => Error::damaged(self.id, format!("`{}` is missing", names::GRAINS)),
+        })
+    }
+
+    fn info(&self, header: &FlowHeader) -> Result<FlowInfo> {
+        let damaged = |reason: String| Error::damaged(self.id, reason);
+        let fields = header.fields();
+        let version = fields.version.load(Relaxed);
+        if version != header::VERSION {
+            return Err(damaged(format!(
+                "its header has version {version}, and only version 1 is known"
+            )));
+        }
+        let code = fields.format.load(Relaxed);
+        let format = (Format::ALL
+            .into_iter()
+            .find(|&format| format as u32 == code))
+        .ok_or_else(|| damaged(format!("its header has the unknown format {code}")))?;
+        let [numerator, denominator] = [0, 1].map(|term| fields.rate[term].load(Relaxed));
+        let rate = Rate::reduce(numerator, denominator).ok_or_else(|| {
+            damaged(format!(
+                "its header has the rate {}/{}",
+                numerator as i64, denominator as i64
+            ))
+        })?;
+        let [a, b, c, d, slots] = [0, 1, 2, 3, 4].map(|word| fields.geometry[word].load(Relaxed));
+        let layout = match format {
+            Format::Audio => Layout::Samples(self.sample_layout(a, b)?),
+            Format::Video | Format::Data => Layout::Grains(self.grain_layout([a, b, c, d], slots)?),
+        };
+        let device_index = (fields.device_index.load(Relaxed) as i32).max(0) as u32;
+        Ok(FlowInfo {
+            id: self.id,
+            format,
+            rate,
+            commit_batch: fields.commit_batch.load(Relaxed),
+            sync_batch: fields.sync_batch.load(Relaxed),
+            device_index: (fields.on_device.load(Relaxed) != 0).then_some(device_index),
+            layout,
+        })
+    }
+
+    fn sample_layout(&self, channels: u32, ring_len: u32) -> Result<SampleLayout> {
+        let len = self.open(names::CHANNELS, 0)?.1.len();
+        match len.checked_div(u64::from(channels) * u64::from(ring_len)) {
+            Some(size @ (4 | 8)) if ring_len >= 2 => Ok(SampleLayout {
+                channels,
+                ring_len,
+                sample_size: size as u32,
+            }),
+            _ => Err(Error::damaged(
+                self.id,
+                format!(
+                    "`channels` has {len} bytes, which does not fit {channels} channels of {ring_len} samples"
+                ),
+            )),
+        }
+    }
+
+    fn grain_layout(&self, slice_sizes: [u32; 4], slots: u32) -> Result<GrainLayout> {
+        if !(1..=MOST_SLOTS).contains(&slots) {
+            return Err(Error::damaged(
+                self.id,
+                format!("its header gives it {slots} slots"),
+            ));
+        }
+        // Only the grain files say how many slices there are.
+        let name = names::slot_file(self.grain_folder()?, 0);
+        let mut sizes = [0; 6];
+        let (file, _) = self.open(&name, slot::PAYLOAD_OFFSET)?;
+        file.read_exact_at(&mut sizes, slot::SIZES_OFFSET)
+            .map_err(|error| self.failure(&name, error))?;
+        let [a, b, c, d, e, f] = sizes;
+        let (grain_size, total_slices) =
+            (u32::from_ne_bytes([a, b, c, d]), u16::from_ne_bytes([e, f]));
+        let layout = GrainLayout::new(slots, slice_sizes, total_slices);
+        if grain_size == 0 || layout.grain_size != grain_size as usize {
+            let reason = format!(
+                "{total_slices} slices of {slice_sizes:?} bytes do not make a grain of {grain_size}"
+            );
+            return Err(Error::damaged(self.id, reason));
+        }
+        Ok(layout)
+    }
+
+    fn slots(&self, layout: &GrainLayout, on_device: bool) -> Result<Box<[Slot]>> {
+        let folder = self.grain_folder()?;
+        let least = slot::PAYLOAD_OFFSET + if on_device { 0 } else { layout.grain_size };
+        let open = |number| {
+            let name = names::slot_file(folder, number);
+            let slot = Slot::new(self.map(&name, least, slot::file_len(layout))?.0, layout);
+            let version = slot.state().header.version.load(Relaxed);
+            if version != slot::VERSION {
+                return Err(Error::damaged(
+                    self.id,
+                    format!("`{name}` has version {version}, and only version 1 is known"),
+                ));
+            }
+            Ok(slot)
+        };
+        (0..layout.slots).map(open).collect()
+    }
+}
+
+impl OpenFlow {
+    pub(crate) fn open(directory: &FlowDirectory, id: FlowId, access: Access) -> Result<Self> {
+        let files = Files {
+            directory,
+            id,
+            access,
+        };
+        let (mapping, identity) =
+            files.map(names::DATA, header::STOCK_LEN, header::EXTENDED_LEN)?;
+        let header = FlowHeader::new(mapping);
+        let info = files.info(&header)?;
+        Ok(Self::at(
+            directory.path().to_owned(),
+            info,
+            Arc::new(header),
+            identity,
+        ))
+    }
+
+    pub(crate) fn at(
+        path: PathBuf,
+        info: FlowInfo,
+        header: Arc<FlowHeader>,
+        identity: FileIdentity,
+    ) -> Self {
+        Self {
+            info,
+            header,
+            data_path: c_path(&path.join(names::DATA)),
+            path,
+            identity,
+        }
+    }
+
+    /// Maps the ring. `device` supplies the payloads of a device flow.
+    pub(crate) fn ring(
+        &self,
+        directory: &FlowDirectory,
+        access: Access,
+        device: impl FnOnce(&GrainLayout) -> Result<DeviceRing>,
+    ) -> Result<Ring> {
+        let files = Files {
+            directory,
+            id: self.info.id,
+            access,
+        };
+        match self.info.layout {
+            Layout::Samples(layout) => {
+                Files {
+                    access: Access::Read,
+                    ..files
+                }
+                .open(names::DEFINITION, 0)?;
+                let (mapping, _) =
+                    files.map(names::CHANNELS, layout.byte_len(), layout.byte_len())?;
+                mapping.prefault();
+                Ok(Ring::Samples(SampleRing { layout, mapping }))
+            }
+            Layout::Grains(layout) => {
+                if access == Access::Write {
+                    files.open(names::ACCESS, 0)?;
+                }
+                let slots = files.slots(&layout, self.is_on_device())?;
+                let device = self.is_on_device().then(|| device(&layout)).transpose()?;
+                if device.is_none() {
+                    slots.iter().for_each(|slot| slot.mapping().prefault());
+                }
+                Ok(Ring::Grains(GrainRing {
+                    layout,
+                    slots,
+                    device,
+                }))
+            }
+        }
+    }
+
+    /// Audio records a device as it is told to, but stays in host memory.
+    pub(crate) fn is_on_device(&self) -> bool {
+        self.info.device_index.is_some() && matches!(self.info.layout, Layout::Grains(_))
+    }
+
+    /// Whether the domain still has this very flow under its id. It costs one system call.
+    pub(crate) fn is_current(&self) -> bool {
+        match FileIdentity::at(&self.data_path) {
+            Ok(identity) => identity == self.identity,
+            Err(error) => !is_absent(&error),
+        }
+    }
+}
