@@ -30,6 +30,7 @@
 //! reads in order and outlasts the writer. A [`SyncGroup`] waits for one instant in several flows.
 
 mod accessors;
+mod address;
 mod attachment;
 mod definition;
 mod domain;
@@ -55,6 +56,7 @@ mod thread;
 pub mod time;
 mod watch;
 
+pub use address::Address;
 pub use definition::{Definition, DefinitionBuilder};
 pub use domain::Domain;
 pub use error::{Error, Result};

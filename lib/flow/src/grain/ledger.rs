@@ -102,6 +102,14 @@ impl Sink {
         Ok(entry)
     }
 
+    /// Drops whatever the slot of a loan held already.
+    pub(super) fn clear(&self, entry: &mut Entry) {
+        if entry.rewriting || entry.valid_slices > 0 || entry.flags != 0 {
+            self.ring.slot(entry.slot).state().retire(entry.index);
+            (entry.valid_slices, entry.flags, entry.rewriting) = (0, 0, false);
+        }
+    }
+
     /// Publishes the slot's header and then the head. The caller wakes the readers.
     #[inline]
     pub(super) fn commit(&self, entry: &mut Entry, flags: u32, valid_slices: u16) -> Result<()> {

@@ -77,6 +77,11 @@ impl GrainLoan {
         self.chosen_flags = Some(flags);
     }
 
+    /// Makes any slices that the slot already has of this grain unreadable, so that it starts afresh.
+    pub fn clear(&mut self) {
+        self.sink.clear(&mut self.entry);
+    }
+
     /// Sets the length of an opaque grain, which is otherwise the ring's grain size.
     pub fn set_len(&mut self, len: usize) -> Result<()> {
         let size = self.layout().grain_size;
