@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::rules;
 use crate::error::{Error, Result};
 use crate::id::FlowId;
+use crate::info::GrainLayout;
 use crate::json::{self, Object, required};
 use crate::media::Media;
 use crate::rate::Rate;
@@ -26,6 +27,7 @@ use crate::rate::Rate;
 ///     .group("Graphics", "Video")
 ///     .build()?;
 /// assert_eq!(Definition::parse(key_and_fill.json())?.label(), "Lower third");
+/// assert_eq!(key_and_fill.grain_size(), Some(8_294_400));
 /// # Ok::<(), grainline::Error>(())
 /// ```
 #[derive(Clone, Debug)]
@@ -127,6 +129,12 @@ impl Definition {
     /// The rate of the ring's indices: samples for audio, fields for interlaced video, else grains.
     pub fn rate(&self) -> Rate {
         self.rate
+    }
+
+    /// The bytes in a whole grain, which is a field if the video is interlaced. Audio has none.
+    pub fn grain_size(&self) -> Option<usize> {
+        let (slice_sizes, slices) = self.media.slicing();
+        (slices > 0).then(|| GrainLayout::new(0, slice_sizes, slices).grain_size)
     }
 
     fn string(&self, key: &str) -> Option<&str> {

@@ -1,0 +1,31 @@
+//! `grainline bench`
+
+use anyhow::Result;
+
+use crate::shutdown;
+
+/// Measure this machine against Grainline's targets
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  grainline bench flow
+  grainline bench flow --only first-lap,wake --json")]
+pub struct Args {
+    #[command(subcommand)]
+    area: Area,
+}
+
+#[derive(clap::Subcommand)]
+enum Area {
+    /// Flows on one host: cost, allocations, system calls, memory and wake-up latency
+    Flow(grainline_bench_flow::Args),
+}
+
+pub fn run(args: Args) -> Result<()> {
+    shutdown::on_signal(|signal| {
+        grainline_bench::remove_all_scratch();
+        std::process::exit(128 + signal);
+    })?;
+    match &args.area {
+        Area::Flow(args) => grainline_bench_flow::run(args),
+    }
+}

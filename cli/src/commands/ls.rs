@@ -1,0 +1,61 @@
+//! `grainline ls`
+
+use anyhow::Result;
+use grainline_tools::status;
+
+use crate::arguments::DomainOperand;
+use crate::{flow_table, output, table};
+
+/// List the flows of a domain
+///
+/// A flow is live, stalled (its writer has stopped committing), writerless or damaged. Latency is
+/// the age of its newest grain. Losses are the grains or samples that its writers left out.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  grainline ls --domain /dev/shm/mxl
+  grainline ls --json | jq -r '.[] | select(.state != \"live\") | .label'")]
+pub struct Args {
+    #[command(flatten)]
+    domain: DomainOperand,
+    /// Print a JSON array
+    #[arg(long)]
+    json: bool,
+    /// Print only the ids
+    #[arg(short, long, conflicts_with = "json")]
+    quiet: bool,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let (domain, selected) = args.domain.open()?;
+    let mut flows = status::list(&domain)?;
+    flows.retain(|flow| selected.is_empty() || selected.contains(&flow.id));
+    if args.json {
+        return output::json(&flows);
+    }
+    if args.quiet {
+        return Ok(flows.iter().try_for_each(|flow| output::line(flow.id))?);
+    }
+    if flows.is_empty() {
+        output::note(format_args!("no flows in {}", domain.path().display()));
+        return Ok(());
+    }
+    let heading = [
+        "ID", "STATE", "MEDIA", "PAYLOAD", "LATENCY", "LOST", "LABEL",
+    ];
+    let mut rows = vec![heading.map(String::from).to_vec()];
+    rows.extend(flows.iter().map(|flow| {
+        let details = flow.details.as_ref();
+        vec![
+            flow.id.to_string(),
+            flow_table::state(flow),
+            flow_table::media(flow),
+            details
+                .map_or(flow_table::NOTHING, |details| &details.payload)
+                .to_owned(),
+            flow_table::latency(flow),
+            flow_table::lost(flow),
+            flow_table::label(flow),
+        ]
+    }));
+    Ok(table::aligned(&rows).iter().try_for_each(output::line)?)
+}

@@ -1,0 +1,108 @@
+//! `grainline read`
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use grainline::{Start, WaitPolicy};
+use grainline_tools::text::{counted, parse_duration, size, span};
+use grainline_tools::{Capture, Output};
+
+use crate::arguments::FlowOperand;
+use crate::{output, shutdown};
+
+/// Copy a flow out as raw media
+///
+/// Output is raw frames, or interleaved 32-bit floats for audio. The command waits for the flow
+/// and carries on when its writer restarts. A frame that is lost is left out and reported.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  grainline read --domain /dev/shm/mxl $ID --count 250 --output clip.v210
+  grainline read \"mxl:///dev/shm/mxl?id=$ID\" --from oldest --once --output take.f32
+  grainline read $ID --output - | ffplay -f v210 -video_size 1920x1080 -framerate 50 -")]
+pub struct Args {
+    #[command(flatten)]
+    flow: FlowOperand,
+    /// The file to write, or - for standard output
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+    /// Stop after this many frames, or samples of audio
+    #[arg(short = 'n', long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    count: Option<u64>,
+    /// Where in the ring to start
+    #[arg(long, value_enum, default_value_t = From::Head)]
+    from: From,
+    /// Stop when the flow goes, instead of waiting for its next writer
+    #[arg(long)]
+    once: bool,
+    /// Fail if nothing arrives for this long, such as 5s [default: wait for ever]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    timeout: Option<Duration>,
+    /// Fail at the first loss
+    #[arg(long)]
+    strict: bool,
+    /// How to wait for each commit
+    #[arg(long, value_enum, default_value_t = Wait::Sleep)]
+    wait: Wait,
+    /// Print the summary as JSON (to standard error with --output -)
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum From {
+    /// The newest frame
+    Head,
+    /// The oldest that the ring still holds
+    Oldest,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Wait {
+    /// Sleep until woken
+    Sleep,
+    /// Sleep until just before the commit is due, then poll
+    Paced,
+    /// Poll, using a whole core
+    Poll,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let (domain, flow) = args.flow.open()?;
+    let destination = Output::open(&args.output)?;
+    // A reader has nothing to release, so a blocked pipe need not hold it for long.
+    let interrupt = shutdown::interrupt_within(Duration::from_secs(3))?;
+    let capture = Capture {
+        flow,
+        start: match args.from {
+            From::Head => Start::Head,
+            From::Oldest => Start::Oldest,
+        },
+        wait: match args.wait {
+            Wait::Sleep => WaitPolicy::Sleep,
+            Wait::Paced => WaitPolicy::Paced,
+            Wait::Poll => WaitPolicy::Poll,
+        },
+        count: args.count,
+        timeout: args.timeout,
+        once: args.once,
+        strict: args.strict,
+    };
+    let captured = capture.run(&domain, destination, &interrupt)?;
+
+    if !args.json {
+        let (read, bytes) = (counted(captured.read, &captured.unit), size(captured.bytes));
+        let latency = captured.latency.map(|latency| span(latency.p50_ms / 1e3));
+        let latency = latency.map_or(String::new(), |median| format!(", median latency {median}"));
+        output::note(format_args!(
+            "read {read} ({bytes}), lost {}{latency}",
+            captured.lost
+        ));
+    } else if args.output.as_os_str() == "-" {
+        writeln!(std::io::stderr(), "{}", serde_json::to_string(&captured)?)?;
+    } else {
+        output::json(&captured)?;
+    }
+    Ok(())
+}

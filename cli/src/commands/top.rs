@@ -1,0 +1,157 @@
+//! `grainline top`
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use grainline::Interrupt;
+use grainline_tools::monitor::{Activity, Monitor};
+use grainline_tools::status::State;
+use grainline_tools::text::{Printable, counted, parse_duration};
+
+use crate::arguments::DomainOperand;
+use crate::flow_table::{self, NOTHING};
+use crate::screen::Screen;
+use crate::{output, shutdown, table};
+
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(50);
+
+/// Watch the flows of a domain, with their real rates
+///
+/// On a terminal the view updates in place, troubled flows come first, and q quits. Otherwise
+/// each update is printed in turn.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  grainline top --domain /dev/shm/mxl
+  grainline top --json --interval 10s >> flows.jsonl")]
+pub struct Args {
+    #[command(flatten)]
+    domain: DomainOperand,
+    /// Time between updates, at least 50ms
+    #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = parse_duration)]
+    interval: Duration,
+    /// Print this many updates and end
+    #[arg(short = 'n', long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    count: Option<u64>,
+    /// Print each update as a JSON array on one line
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let (domain, selected) = args.domain.open()?;
+    let title = Printable(domain.path().display()).to_string();
+    let interval = args.interval.max(SHORTEST_INTERVAL);
+    let interrupt = shutdown::interrupt()?;
+    let mut monitor = Monitor::new(domain);
+    let mut look = || {
+        let mut flows = monitor.look()?;
+        flows.retain(|activity| selected.is_empty() || selected.contains(&activity.flow.id));
+        anyhow::Ok(flows)
+    };
+
+    if !args.json
+        && args.count.is_none()
+        && let Some(screen) = Screen::open()?
+    {
+        while show(&screen, &title, look()?, interval, &interrupt)? {}
+        return Ok(());
+    }
+    // Rates need two looks, and the first update should not keep anybody waiting.
+    look()?;
+    let mut pause = interval.min(Duration::from_millis(250));
+    for _ in 0..args.count.unwrap_or(u64::MAX) {
+        if interrupt
+            .sleep(std::mem::replace(&mut pause, interval))
+            .is_err()
+        {
+            break;
+        }
+        let flows = look()?;
+        if args.json {
+            output::json(&flows)?;
+        } else {
+            output::line(summary(&title, &flows))?;
+            lines(&flows, true).iter().try_for_each(output::line)?;
+            output::line("")?;
+        }
+    }
+    Ok(())
+}
+
+/// Shows one update for `interval`, and tells whether to carry on.
+fn show(
+    screen: &Screen,
+    title: &str,
+    mut flows: Vec<Activity>,
+    interval: Duration,
+    interrupt: &Interrupt,
+) -> Result<bool> {
+    flows.sort_by_key(|activity| activity.flow.state == State::Live);
+    let (start, mut drawn) = (Instant::now(), None);
+    while let Some(remaining) = interval.checked_sub(start.elapsed()) {
+        let size = screen.size();
+        if drawn.replace(size) != Some(size) {
+            let summary = format!("{}  (q quits)", summary(title, &flows));
+            let lines = lines(&flows, size.0 >= 130);
+            let colours = flows.iter().map(|activity| match activity.flow.state {
+                State::Live => "",
+                State::Stalled => "33",
+                State::Writerless | State::Damaged => "31",
+                State::Gone => "2",
+            });
+            let rows = ["7"]
+                .into_iter()
+                .chain(colours)
+                .zip(lines.iter().map(String::as_str));
+            screen.draw([("1", summary.as_str()), ("", "")].into_iter().chain(rows))?;
+        }
+        let key = screen.key(remaining.min(Duration::from_millis(100)));
+        if matches!(key, Some(b'q' | b'Q')) || interrupt.is_raised() {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+fn summary(title: &str, flows: &[Activity]) -> String {
+    let count = |state| {
+        flows
+            .iter()
+            .filter(|activity| activity.flow.state == state)
+            .count()
+    };
+    let present = counted((flows.len() - count(State::Gone)) as u64, "flow");
+    let bits = flows.iter().filter_map(|activity| activity.bits_per_second);
+    let megabits = bits.fold(0.0, |sum, bits| sum + bits / 1e6);
+    format!(
+        "{title}: {present}, {} live, {megabits:.1} Mbit/s",
+        count(State::Live)
+    )
+}
+
+fn lines(flows: &[Activity], whole_ids: bool) -> Vec<String> {
+    let heading = [
+        "ID", "STATE", "MEDIA", "RATE", "MBIT/S", "LATENCY", "LOST", "LABEL",
+    ];
+    let figure = |value: Option<f64>| match value {
+        Some(value @ ..1000.0) => format!("{value:.1}"),
+        Some(value) => format!("{value:.0}"),
+        None => NOTHING.to_owned(),
+    };
+    let mut rows = vec![heading.map(String::from).to_vec()];
+    rows.extend(flows.iter().map(|activity| {
+        let flow = &activity.flow;
+        let id = flow.id.to_string();
+        vec![
+            if whole_ids { id } else { id[..8].to_owned() },
+            flow_table::state(flow),
+            flow_table::media(flow),
+            figure(activity.measured_rate),
+            figure(activity.bits_per_second.map(|bits| bits / 1e6)),
+            flow_table::latency(flow),
+            flow_table::lost(flow),
+            flow_table::label(flow),
+        ]
+    }));
+    table::aligned(&rows)
+}

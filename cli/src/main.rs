@@ -1,0 +1,35 @@
+//! The `grainline` command: arguments and printing. The work is done by the library crates.
+
+#![forbid(unsafe_code)]
+
+mod arguments;
+mod commands;
+mod flow_table;
+mod logging;
+mod output;
+mod screen;
+mod shutdown;
+mod table;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use grainline_bench::allocations::CountingAllocator;
+
+// `grainline bench` counts allocations. Steady reads and writes make none, so they pay nothing.
+#[global_allocator]
+static ALLOCATOR: CountingAllocator = CountingAllocator;
+
+fn main() -> ExitCode {
+    let command_line = commands::CommandLine::parse();
+    logging::start();
+    match command_line.run() {
+        Ok(()) => ExitCode::SUCCESS,
+        // Whoever reads our output has seen enough, as with `grainline ls | head -1`.
+        Err(error) if output::is_broken_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            output::note(format_args!("error: {error:#}"));
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! SIGINT and SIGTERM end a command cleanly.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use grainline::Interrupt;
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+
+use crate::output;
+
+/// Set by `demo` for its children, so that they end even if it is killed.
+pub const END_WITH_PARENT: &str = "GRAINLINE_END_WITH_PARENT";
+
+/// How long a command may take to finish, for instance when its output is blocked.
+const GRACE: Duration = Duration::from_secs(10);
+
+/// An interrupt that SIGINT and SIGTERM raise. The command then returns normally.
+pub fn interrupt() -> Result<Interrupt> {
+    interrupt_within(GRACE)
+}
+
+/// As [`interrupt`], giving the command only `grace` to return.
+pub fn interrupt_within(grace: Duration) -> Result<Interrupt> {
+    let interrupt = Interrupt::new();
+    let raised = interrupt.clone();
+    on_signal(move |signal| {
+        raised.raise();
+        std::thread::sleep(grace);
+        output::note("gave up waiting for a clean end");
+        std::process::exit(128 + signal);
+    })?;
+    Ok(interrupt)
+}
+
+/// Calls `react` on another thread at the first SIGINT or SIGTERM.
+pub fn on_signal(react: impl FnOnce(i32) + Send + 'static) -> Result<()> {
+    let mut signals = Signals::new([SIGINT, SIGTERM]).context("cannot handle signals")?;
+    if std::env::var_os(END_WITH_PARENT).is_some() {
+        rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::TERM))?;
+    }
+    let thread = std::thread::Builder::new().name("signals".to_owned());
+    thread.spawn(move || signals.forever().next().map(react))?;
+    Ok(())
+}

@@ -1,0 +1,37 @@
+//! Aligned columns.
+
+use grainline_tools::text::Printable;
+use unicode_width::UnicodeWidthStr;
+
+/// Lines in which each column is as wide as its widest cell. The last column is not padded.
+pub fn aligned(rows: &[Vec<String>]) -> Vec<String> {
+    let rows: Vec<Vec<String>> = rows
+        .iter()
+        .map(|row| row.iter().map(|cell| Printable(cell).to_string()).collect())
+        .collect();
+    let columns = rows.iter().map(Vec::len).max().unwrap_or(0);
+    let widths: Vec<usize> = (0..columns)
+        .map(|column| {
+            let padded = rows.iter().filter(|row| column + 1 < row.len());
+            padded.map(|row| row[column].width()).max().unwrap_or(0)
+        })
+        .collect();
+    let line = |row: &Vec<String>| {
+        let mut line = String::new();
+        for (cell, width) in row.iter().zip(&widths) {
+            line += cell;
+            line += &" ".repeat(width.saturating_sub(cell.width()) + 2);
+        }
+        line.trim_end().to_owned()
+    };
+    rows.iter().map(line).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn wide_and_escaped_text_lines_up() {
+        let rows = [["一", "x"], ["a\tb", "y"]].map(|row| row.map(String::from).to_vec());
+        assert_eq!(super::aligned(&rows), ["一    x", r"a\tb  y"]);
+    }
+}

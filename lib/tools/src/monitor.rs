@@ -1,0 +1,98 @@
+//! Watches a domain over time, for what one look cannot tell: real rates, and flows that went.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use grainline::{Domain, FlowId};
+
+use crate::status::{self, Details, Flow, State};
+
+/// How long a flow that went stays in view.
+const REMEMBERED: Duration = Duration::from_secs(10);
+
+/// A flow with what it delivered since the previous look.
+#[derive(Debug, Clone, serde::Serialize)]
+pub struct Activity {
+    /// The flow as it is now, or as it was last seen.
+    #[serde(flatten)]
+    pub flow: Flow,
+    /// Good grains or samples a second.
+    pub measured_rate: Option<f64>,
+    /// The same in bits. An opaque grain counts at its largest size.
+    pub bits_per_second: Option<f64>,
+}
+
+/// Remembers each flow's last counters.
+#[derive(Debug)]
+pub struct Monitor {
+    domain: Domain,
+    seen: HashMap<FlowId, (Instant, Flow)>,
+}
+
+impl Monitor {
+    /// A monitor that has not looked yet.
+    pub fn new(domain: Domain) -> Self {
+        Self {
+            domain,
+            seen: HashMap::new(),
+        }
+    }
+
+    /// Looks at every flow. Rates are known from a flow's second look on.
+    pub fn look(&mut self) -> Result<Vec<Activity>> {
+        // Mapping every ring at every look would be costly, so a live flow is trusted.
+        let suspect = |id| {
+            self.seen
+                .get(&id)
+                .is_none_or(|(_, flow)| flow.state != State::Live)
+        };
+        let mut flows = status::list_checking(&self.domain, suspect)?;
+        let now = Instant::now();
+        let mut earlier = std::mem::take(&mut self.seen);
+        let mut rates = HashMap::new();
+        for flow in &flows {
+            self.seen.insert(flow.id, (now, flow.clone()));
+            let rate = earlier.remove(&flow.id).and_then(|(then, before)| {
+                let before = before.details.filter(|_| before.state != State::Gone)?;
+                rate_between(&before, flow.details.as_ref()?, now - then)
+            });
+            rates.extend(rate.map(|rate| (flow.id, rate)));
+        }
+        for (id, (then, mut flow)) in earlier {
+            if now - then < REMEMBERED || flow.state != State::Gone {
+                (flow.state, flow.error) = (State::Gone, None);
+                flows.push(flow.clone());
+                self.seen.insert(id, (then, flow));
+            }
+        }
+        status::sort(&mut flows);
+        let activity = |flow: Flow| {
+            let measured_rate = rates.get(&flow.id).copied();
+            let bits = flow
+                .details
+                .as_ref()
+                .map(|details| details.ring.bytes_per_index() as f64 * 8.0);
+            let bits_per_second = measured_rate
+                .zip(bits)
+                .map(|(rate, bits)| (rate * bits).round());
+            Activity {
+                flow,
+                measured_rate,
+                bits_per_second,
+            }
+        };
+        Ok(flows.into_iter().map(activity).collect())
+    }
+}
+
+fn rate_between(before: &Details, after: &Details, elapsed: Duration) -> Option<f64> {
+    let advance = after.head?.checked_sub(before.head?)?;
+    let good = advance.saturating_sub(after.lost.checked_sub(before.lost)?);
+    // Commit times avoid the jitter of counting whole grains, but would hide a stall.
+    let between_commits = after.last_write_ns.saturating_sub(before.last_write_ns) as f64 / 1e9;
+    let elapsed = elapsed.as_secs_f64();
+    let steady = (between_commits - elapsed).abs() < elapsed / 10.0;
+    let seconds = if steady { between_commits } else { elapsed };
+    Some((good as f64 / seconds * 100.0).round() / 100.0)
+}

@@ -1,0 +1,99 @@
+//! Text for terminals.
+
+use std::fmt::{self, Write};
+use std::time::Duration;
+
+/// Displays a value with everything escaped that a terminal would act on instead of showing.
+///
+/// Labels, paths and a peer's messages are other people's text, and may hold escape sequences.
+#[derive(Debug, Clone, Copy)]
+pub struct Printable<T>(pub T);
+
+impl<T: fmt::Display> fmt::Display for Printable<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for character in self.0.to_string().chars() {
+            if acts_on_terminal(character) {
+                write!(f, "{}", character.escape_default())?;
+            } else {
+                f.write_char(character)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Control characters, line separators, and the marks that reorder text.
+pub fn acts_on_terminal(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// A size such as `5.53 MB`.
+pub fn size(bytes: u64) -> String {
+    match bytes {
+        0..10_000 => format!("{bytes} bytes"),
+        10_000..1_000_000 => format!("{:.1} kB", bytes as f64 / 1e3),
+        1_000_000..1_000_000_000 => format!("{:.2} MB", bytes as f64 / 1e6),
+        _ => format!("{:.2} GB", bytes as f64 / 1e9),
+    }
+}
+
+/// A span of either sign, in the unit that suits it.
+pub fn span(seconds: f64) -> String {
+    match seconds.abs() {
+        ..1e-3 => format!("{:.0} µs", seconds * 1e6),
+        ..1.0 => format!("{:.1} ms", seconds * 1e3),
+        ..120.0 => format!("{seconds:.1} s"),
+        ..7200.0 => format!("{:.0} min", seconds / 60.0),
+        ..172_800.0 => format!("{:.0} h", seconds / 3600.0),
+        _ => format!("{:.0} days", seconds / 86_400.0),
+    }
+}
+
+/// A count with its noun, such as `1 frame` or `2 frames`.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Reads `200ms`, `1.5s`, `2min` or a plain number of seconds, up to a year.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    const YEAR: f64 = 365.0 * 86_400.0;
+    let text = text.trim();
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let scale = match unit {
+        "ms" => Some(1e-3),
+        "" | "s" => Some(1.0),
+        "m" | "min" => Some(60.0),
+        "h" => Some(3600.0),
+        _ => None,
+    };
+    let seconds = number.trim().parse::<f64>().ok().zip(scale);
+    match seconds.map(|(number, scale)| number * scale) {
+        Some(seconds @ 0.0..=YEAR) => Ok(Duration::from_secs_f64(seconds.abs())),
+        Some(_) => Err("a duration lies between 0 and a year".to_owned()),
+        None => Err("expected a duration such as 200ms, 1.5s or 2min".to_owned()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn escape_sequences_are_shown_and_other_scripts_kept() {
+        let shown = Printable("Caméra 一\x1b[2J\n\u{9b}\u{202e}").to_string();
+        assert_eq!(shown, r"Caméra 一\u{1b}[2J\n\u{9b}\u{202e}");
+    }
+
+    #[test]
+    fn durations_take_a_unit_or_mean_seconds() {
+        for (text, milliseconds) in [("200ms", 200), ("1.5", 1500), ("2 min", 120_000), ("0", 0)] {
+            assert_eq!(
+                parse_duration(text),
+                Ok(Duration::from_millis(milliseconds))
+            );
+        }
+        for text in ["", "-1", "nan", "inf", "1e400", "3 weeks", "9999999999"] {
+            assert!(parse_duration(text).is_err(), "{text}");
+        }
+    }
+}
