@@ -82,7 +82,7 @@ pub use watch::{FlowChange, FlowWatch};
 pub mod raw {
     pub use crate::domain::is_tmpfs;
     pub use crate::rate::{index_at, time_of};
-    pub use crate::shm::futex::{futex_wait, futex_wake};
+    pub use crate::shm::futex::{futex_wait, futex_wait_any, futex_wake};
     pub use crate::store::lock::DescriptorLock;
     pub use crate::thread::spawn_without_signals;
 }
