@@ -149,6 +149,10 @@ pub enum Error {
         cause: Box<dyn std::error::Error + Send + Sync>,
     },
 
+    /// A device failed, in work that belongs to no flow.
+    #[error(transparent)]
+    Device(#[from] crate::payload::DeviceError),
+
     /// A system call failed.
     #[error("cannot {action} {path:?}: {cause}")]
     #[non_exhaustive]

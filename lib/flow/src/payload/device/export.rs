@@ -1,0 +1,94 @@
+//! Sharing a range of a caller's device memory, as the handle of its allocation and an offset.
+
+use std::ops::Range;
+
+use grainline_backend::HANDLE_LEN;
+use uuid::Uuid;
+
+use super::backend::Device;
+use super::error::{DeviceError, Result};
+use super::memory::{Buffer, Reference};
+use super::region::Region;
+
+/// The last byte is the format's version. Numbers are little-endian, and the rest is zero.
+const MAGIC: &[u8; 8] = b"GLEXPRT1";
+const UUID: Range<usize> = 8..24;
+const OFFSET: Range<usize> = 24..32;
+const LEN: Range<usize> = 32..40;
+const HANDLE: Range<usize> = 64..64 + HANDLE_LEN;
+
+/// A range of device memory that [`Device::import`] can open for as long as this is kept.
+#[derive(Debug)]
+pub struct Export {
+    bytes: [u8; Self::LEN],
+    _allocation: Reference,
+}
+
+impl Export {
+    /// The length of [`Self::as_bytes`].
+    pub const LEN: usize = 128;
+
+    /// A versioned description, which anything can carry to another process on this host.
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// The backend's own handle, which names the whole allocation.
+    pub(crate) fn handle(&self) -> &[u8] {
+        &self.bytes[HANDLE]
+    }
+}
+
+fn field<const N: usize>(bytes: &[u8; Export::LEN], range: Range<usize>) -> [u8; N] {
+    std::array::from_fn(|at| bytes[range.start + at])
+}
+
+impl Device {
+    /// Shares a range of this device's memory, which may start anywhere in its allocation.
+    /// Importers gain access to that whole allocation.
+    ///
+    /// # Safety
+    /// The memory is not freed while the export or an import of it exists.
+    pub unsafe fn export(self, region: Region) -> Result<Export> {
+        if region.location() != Some(self) {
+            return Err(DeviceError::Invalid(format!(
+                "the memory to export is not on {self:?}"
+            )));
+        }
+        let (address, len) = (region.address(), region.len() as u64);
+        // SAFETY: the backend checks the range, and writes its result.
+        let export = unsafe {
+            self.backend()
+                .fetch(|table, out| (table.export_handle)(self.ordinal(), address, len, out))
+        }?;
+        let mut bytes = [0; Export::LEN];
+        bytes[..MAGIC.len()].copy_from_slice(MAGIC);
+        bytes[UUID].copy_from_slice(self.uuid().as_bytes());
+        bytes[OFFSET].copy_from_slice(&address.wrapping_sub(export.memory.address).to_le_bytes());
+        bytes[LEN].copy_from_slice(&len.to_le_bytes());
+        bytes[HANDLE].copy_from_slice(&export.handle);
+        Ok(Export {
+            bytes,
+            _allocation: Reference::new(self.backend(), export.memory.id),
+        })
+    }
+
+    /// Opens an [`Export`] for use on this device, in any process. The buffer's region is exactly
+    /// the exported range. Memory of another device needs peer access.
+    pub fn import(self, export: &[u8]) -> Result<Buffer> {
+        let bytes = export.try_into().ok().filter(|_| export.starts_with(MAGIC));
+        let bytes = bytes.ok_or_else(|| {
+            DeviceError::Invalid(
+                "these bytes describe no device memory, or come from a later release".into(),
+            )
+        })?;
+        self.require_access(
+            self.backend()
+                .device_by_uuid(Uuid::from_bytes(field(bytes, UUID)))?,
+        )?;
+        let [offset, len] =
+            [OFFSET, LEN].map(|range| u64::from_le_bytes(field(bytes, range)) as usize);
+        self.import_handle(&field(bytes, HANDLE))?
+            .narrow(offset, len)
+    }
+}

@@ -1,0 +1,26 @@
+//! Devices, their memory and their streams, over a loaded backend. Knows nothing of flows.
+
+mod backend;
+mod error;
+mod export;
+mod kernels;
+mod loader;
+mod memory;
+mod region;
+mod staging;
+mod stream;
+
+pub use backend::{Backend, ContextGuard, Device, Interface, Usage};
+pub use error::DeviceError;
+pub use export::Export;
+pub use kernels::{Element, Matrix, Operator, Picture, Samples};
+pub use memory::{Access, Buffer, HostBuffer, Registration};
+pub use region::{DmaBuf, MemoryKind, Region};
+pub use stream::{Event, Signal, Stream};
+
+/// Locks a mutex whose contents stay valid if a holder panics.
+pub(super) fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex
+        .lock()
+        .unwrap_or_else(std::sync::PoisonError::into_inner)
+}

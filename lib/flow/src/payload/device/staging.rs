@@ -1,0 +1,148 @@
+//! Blocking copies between slices and device memory, always through registered memory.
+//!
+//! A slice that is itself registered is copied directly. Any other goes through two registered
+//! chunks in turn, so that the processor fills one while the device moves the other.
+
+use std::sync::Mutex;
+use std::time::Duration;
+
+use super::backend::Device;
+use super::error::{DeviceError, Result};
+use super::lock;
+use super::memory::{Buffer, HostBuffer, is_registered};
+use super::region::Region;
+use super::stream::{Event, Stream};
+
+/// Small enough to stay in the processor's cache, and large enough to dwarf a driver call.
+const CHUNK: usize = 512 << 10;
+
+/// A chunk takes microseconds, unless other processes are keeping the device very busy.
+const CHUNK_TIMEOUT: Duration = Duration::from_secs(60);
+
+struct Stager {
+    stream: Stream,
+    chunks: [(HostBuffer, Event); 2],
+}
+
+/// Lends a stager for the device of `region`. There are as many as have been in use at once.
+fn with_stager(region: Region, work: impl FnOnce(&mut Stager) -> Result<()>) -> Result<()> {
+    static IDLE: Mutex<Vec<Stager>> = Mutex::new(Vec::new());
+    let device = region
+        .location()
+        .ok_or_else(|| DeviceError::Invalid("not device memory".into()))?;
+    let idle = lock(&IDLE)
+        .extract_if(.., |stager| stager.stream.device() == device)
+        .next();
+    let mut stager = idle.map_or_else(|| Stager::new(device), Ok)?;
+    let outcome = work(&mut stager);
+    // Also after a failure, nothing may be left that uses the caller's memory.
+    stager.stream.synchronize()?;
+    lock(&IDLE).push(stager);
+    outcome
+}
+
+impl Stager {
+    fn new(device: Device) -> Result<Self> {
+        let chunk = || Ok((device.alloc_host(CHUNK)?, device.event()?));
+        Ok(Self {
+            stream: device.stream()?,
+            chunks: [chunk()?, chunk()?],
+        })
+    }
+
+    /// Queues the copy of chunk `number` of `from` to the host, if there is one.
+    ///
+    /// # Safety
+    /// `from` is valid.
+    unsafe fn request(&self, from: Region, number: usize) -> Result<()> {
+        let Some(left) = from.len().checked_sub(number * CHUNK) else {
+            return Ok(());
+        };
+        let (chunk, arrived) = &self.chunks[number % 2];
+        let len = left.min(CHUNK);
+        // SAFETY: the chunk is not read until the event is complete.
+        unsafe {
+            self.stream.copy(
+                chunk.region().slice(0, len),
+                from.slice(number * CHUNK, len),
+            )
+        }?;
+        self.stream.record(arrived)
+    }
+}
+
+impl Region {
+    /// Copies `bytes` to this device region at `offset`, and waits for the copy.
+    ///
+    /// # Safety
+    /// The region is valid.
+    pub(crate) unsafe fn upload(self, offset: usize, bytes: &[u8]) -> Result<()> {
+        let (to, from) = (
+            self.try_slice(offset, bytes.len())?,
+            Region::host(bytes.as_ptr(), bytes.len()),
+        );
+        with_stager(to, |Stager { stream, chunks }| {
+            if is_registered(stream.device().backend(), from) {
+                // SAFETY: the stream is synchronized before the borrow of `bytes` ends.
+                return unsafe { stream.copy(to, from) };
+            }
+            for (number, part) in bytes.chunks(CHUNK).enumerate() {
+                let (chunk, left) = &mut chunks[number % 2];
+                left.wait(CHUNK_TIMEOUT)?;
+                chunk.bytes_mut()[..part.len()].copy_from_slice(part);
+                // SAFETY: the chunk is not written again until the event is complete.
+                unsafe {
+                    stream.copy(
+                        to.slice(number * CHUNK, part.len()),
+                        chunk.region().slice(0, part.len()),
+                    )
+                }?;
+                stream.record(left)?;
+            }
+            Ok(())
+        })
+    }
+
+    /// Fills `bytes` from this device region at `offset`, and waits for the copy.
+    ///
+    /// # Safety
+    /// The region is valid.
+    pub(crate) unsafe fn download(self, offset: usize, bytes: &mut [u8]) -> Result<()> {
+        let (from, to) = (
+            self.try_slice(offset, bytes.len())?,
+            Region::host(bytes.as_mut_ptr(), bytes.len()),
+        );
+        with_stager(from, |stager| {
+            if is_registered(stager.stream.device().backend(), to) {
+                // SAFETY: the stream is synchronized before the borrow of `bytes` ends.
+                return unsafe { stager.stream.copy(to, from) };
+            }
+            // SAFETY: the caller's promise.
+            let request = |number| unsafe { stager.request(from, number) };
+            request(0)?;
+            for (number, part) in bytes.chunks_mut(CHUNK).enumerate() {
+                request(number + 1)?;
+                let (chunk, arrived) = &stager.chunks[number % 2];
+                arrived.wait(CHUNK_TIMEOUT)?;
+                part.copy_from_slice(&chunk.bytes()[..part.len()]);
+            }
+            Ok(())
+        })
+    }
+}
+
+impl Stream {
+    /// Waits for the queued work, then copies `bytes` into a buffer at `offset` and waits again.
+    pub fn upload(&self, to: &Buffer, offset: usize, bytes: &[u8]) -> Result<()> {
+        self.synchronize()?;
+        // SAFETY: the buffer is borrowed throughout.
+        unsafe { to.region().upload(offset, bytes) }
+    }
+
+    /// Waits for the queued work, then fills `bytes` from a buffer at `offset`.
+    pub fn download(&self, bytes: &mut [u8], from: &Buffer, offset: usize) -> Result<()> {
+        self.synchronize()?;
+        // SAFETY: the buffer is borrowed throughout.
+        unsafe { from.region().download(offset, bytes) }
+    }
+}

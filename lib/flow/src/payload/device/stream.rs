@@ -1,0 +1,315 @@
+//! Queues of device work, and ways to learn how far they have come.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use grainline_backend::{self as abi, Place, Status, Table, Transfer};
+
+use super::backend::Device;
+use super::error::{DeviceError, Result};
+use super::memory::HostBuffer;
+use super::region::Region;
+
+/// An ordered queue of work on a device. Calls return as soon as the work is queued.
+///
+/// The calls that take a [`Region`] are unsafe for one reason: the memory must stay valid, and no
+/// Rust reference may conflict with the work, until the stream has passed it.
+#[derive(Debug)]
+pub struct Stream {
+    device: Device,
+    handle: u64,
+    owned: bool,
+}
+
+/// Marks a point in a stream, for the host or another stream to wait for.
+#[derive(Debug)]
+pub struct Event {
+    device: Device,
+    handle: u64,
+}
+
+/// A number in host memory that streams set. Reading it calls no driver. It starts at zero.
+#[derive(Debug)]
+pub struct Signal {
+    word: HostBuffer,
+    /// Never recorded: asking for its state fails once the device has faulted.
+    health: Event,
+}
+
+impl Device {
+    /// Makes a stream, which does not synchronize with the default stream.
+    pub fn stream(self) -> Result<Stream> {
+        // SAFETY: the ordinal is in range, and the backend writes its result.
+        let handle = unsafe {
+            self.backend()
+                .fetch(|table, out| (table.create_stream)(self.ordinal(), out))
+        }?;
+        Ok(Stream {
+            device: self,
+            handle,
+            owned: true,
+        })
+    }
+
+    /// Uses a caller's stream, such as a `CUstream` or `cudaStream_t`; 0 is the default stream.
+    /// Kernels and events need one of the primary context; copies, signals and commits take any.
+    ///
+    /// # Safety
+    /// `raw` is a stream of this device, and outlives the result.
+    pub unsafe fn borrow_stream(self, raw: usize) -> Result<Stream> {
+        Ok(Stream {
+            device: self,
+            handle: raw as u64,
+            owned: false,
+        })
+    }
+
+    /// Makes an event, which is complete until it is first recorded.
+    pub fn event(self) -> Result<Event> {
+        // SAFETY: the ordinal is in range, and the backend writes its result.
+        let handle = unsafe {
+            self.backend()
+                .fetch(|table, out| (table.create_event)(self.ordinal(), out))
+        }?;
+        Ok(Event {
+            device: self,
+            handle,
+        })
+    }
+
+    /// Makes a signal.
+    pub fn signal(self) -> Result<Signal> {
+        Ok(Signal {
+            word: self.alloc_host(size_of::<u64>())?,
+            health: self.event()?,
+        })
+    }
+}
+
+impl Stream {
+    /// The device that runs it.
+    pub fn device(&self) -> Device {
+        self.device
+    }
+
+    /// The vendor's handle: for CUDA, a `CUstream`.
+    pub fn raw(&self) -> usize {
+        self.handle as usize
+    }
+
+    pub(super) fn call(&self, call: impl FnOnce(&Table, abi::Stream) -> Status) -> Result<()> {
+        let stream = abi::Stream {
+            handle: self.handle,
+            device: self.device.ordinal(),
+        };
+        self.device.backend().call(|table| call(table, stream))
+    }
+
+    pub(super) fn same_backend(&self, other: Device) -> Result<()> {
+        match other.backend() == self.device.backend() {
+            true => Ok(()),
+            false => Err(DeviceError::Invalid(format!(
+                "a stream of {:?} cannot use {other:?}",
+                self.device
+            ))),
+        }
+    }
+
+    fn place(&self, region: Region, stride: usize, row_len: usize, rows: usize) -> Result<Place> {
+        let needed = stride
+            .checked_mul(rows - 1)
+            .and_then(|start| start.checked_add(row_len));
+        if stride < row_len || needed.is_none_or(|needed| needed > region.len()) {
+            return Err(DeviceError::Invalid(format!(
+                "{rows} rows of {row_len} bytes, {stride} apart, do not fit in {} bytes",
+                region.len()
+            )));
+        }
+        let device = match region.location() {
+            Some(device) => self
+                .same_backend(device)
+                .map(|()| device.ordinal() as i32)?,
+            None => -1,
+        };
+        Ok(Place {
+            address: region.address(),
+            stride: stride as u64,
+            device,
+        })
+    }
+
+    /// Queues a copy between equally long regions, in any direction. It is asynchronous, and at
+    /// full speed, if host memory is registered.
+    ///
+    /// # Safety
+    /// See [`Stream`].
+    pub unsafe fn copy(&self, to: Region, from: Region) -> Result<()> {
+        let len = from.len();
+        if to.len() != len {
+            return Err(DeviceError::Invalid(format!(
+                "cannot copy {len} bytes to {} bytes",
+                to.len()
+            )));
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.copy_rows(to, len, from, len, len, 1) }
+    }
+
+    /// Queues a copy of `rows` rows of `row_len` bytes, between layouts with different strides.
+    ///
+    /// # Safety
+    /// See [`Stream`].
+    pub unsafe fn copy_rows(
+        &self,
+        to: Region,
+        to_stride: usize,
+        from: Region,
+        from_stride: usize,
+        row_len: usize,
+        rows: usize,
+    ) -> Result<()> {
+        if row_len == 0 || rows == 0 {
+            return Ok(());
+        }
+        let to = self.place(writable(to)?, to_stride, row_len, rows)?;
+        let from = self.place(from, from_stride, row_len, rows)?;
+        let (row_len, rows) = match to_stride == row_len && from_stride == row_len {
+            true => (row_len * rows, 1),
+            false => (row_len, rows),
+        };
+        let transfer = Transfer {
+            to,
+            from,
+            row_len: row_len as u64,
+            rows: rows as u64,
+        };
+        // SAFETY: the rows lie in the regions, for which the caller vouches.
+        self.call(|table, stream| unsafe { (table.copy)(stream, &transfer) })
+    }
+
+    /// Makes `event` complete when the work queued so far is.
+    pub fn record(&self, event: &Event) -> Result<()> {
+        if event.device != self.device {
+            let message = format!(
+                "an event of {:?} cannot be recorded on {:?}",
+                event.device, self.device
+            );
+            return Err(DeviceError::Invalid(message));
+        }
+        // SAFETY: the stream and the event are alive.
+        self.call(|table, stream| unsafe { (table.record_event)(stream, event.handle) })
+    }
+
+    /// Holds back later work until the latest recording of `event` is complete.
+    pub fn wait_for(&self, event: &Event) -> Result<()> {
+        self.same_backend(event.device)?;
+        // SAFETY: the stream and the event are alive.
+        self.call(|table, stream| unsafe { (table.wait_event)(stream, event.handle) })
+    }
+
+    /// Sets `signal` to `value` when the work queued so far is complete.
+    pub fn signal(&self, signal: &Signal, value: u64) -> Result<()> {
+        self.same_backend(signal.health.device)?;
+        // SAFETY: the word is only used atomically, and unpinning it waits for queued work.
+        unsafe { self.store(signal.word.region().address(), value) }
+    }
+
+    /// # Safety
+    /// `address` is an aligned word of registered memory that outlives the queued work.
+    pub(crate) unsafe fn store(&self, address: u64, value: u64) -> Result<()> {
+        // SAFETY: the caller's promise.
+        self.call(|table, stream| unsafe { (table.signal)(stream, address, value) })
+    }
+
+    /// Waits for the work queued so far. For a wait with a deadline, use an [`Event`].
+    pub fn synchronize(&self) -> Result<()> {
+        // SAFETY: the stream is alive.
+        self.call(|table, stream| unsafe { (table.synchronize)(stream) })
+    }
+}
+
+pub(super) fn writable(region: Region) -> Result<Region> {
+    match region.is_read_only() {
+        true => Err(DeviceError::Invalid(
+            "the destination is read-only, as a reader's grains are".into(),
+        )),
+        false => Ok(region),
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        if self.owned {
+            // SAFETY: the stream is ours. A failure means that the driver has shut down.
+            let _ = self.call(|table, stream| unsafe { (table.destroy_stream)(stream) });
+        }
+    }
+}
+
+impl Event {
+    /// Whether the work before its latest recording is complete.
+    pub fn is_complete(&self) -> Result<bool> {
+        let Self { device, handle } = *self;
+        // SAFETY: the event is alive, and the backend writes its result.
+        unsafe {
+            device
+                .backend()
+                .fetch(|table, out| (table.query_event)(device.ordinal(), handle, out))
+        }
+    }
+
+    /// Waits until it is complete, or gives [`DeviceError::TimedOut`].
+    pub fn wait(&self, timeout: Duration) -> Result<()> {
+        poll(timeout, |_| self.is_complete())
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        let Self { device, handle } = *self;
+        // SAFETY: the event is ours. A failure means that the driver has shut down.
+        let _ = device
+            .backend()
+            .call(|table| unsafe { (table.destroy_event)(device.ordinal(), handle) });
+    }
+}
+
+impl Signal {
+    /// The value that a stream set last.
+    pub fn value(&self) -> u64 {
+        // SAFETY: the word is page-aligned, and only used atomically. The load pairs with the
+        // backend's store, which follows the stream's earlier work.
+        unsafe { AtomicU64::from_ptr(self.word.as_ptr().cast()) }.load(Ordering::Acquire)
+    }
+
+    /// Waits until the value is `at_least`, or gives [`DeviceError::TimedOut`].
+    pub fn wait(&self, at_least: u64, timeout: Duration) -> Result<()> {
+        poll(timeout, |slow| {
+            if slow {
+                self.health.is_complete()?;
+            }
+            Ok(self.value() >= at_least)
+        })
+    }
+}
+
+/// Calls `is_done` until it is true, telling it whether the wait has become a long one.
+///
+/// Devices wake nobody cheaply, so this polls: without sleeping for as long as a grain's copy
+/// takes, then with sleeps that stay a small share of the time already spent.
+pub(crate) fn poll(timeout: Duration, mut is_done: impl FnMut(bool) -> Result<bool>) -> Result<()> {
+    const BUSY: Duration = Duration::from_micros(600);
+    const LONGEST_SLEEP: Duration = Duration::from_micros(500);
+    let (start, mut waited) = (Instant::now(), Duration::ZERO);
+    while !is_done(waited >= BUSY)? {
+        if waited >= timeout {
+            return Err(DeviceError::TimedOut);
+        } else if waited < BUSY {
+            std::thread::yield_now();
+        } else {
+            std::thread::sleep((waited / 32).min(LONGEST_SLEEP));
+        }
+        waited = start.elapsed();
+    }
+    Ok(())
+}

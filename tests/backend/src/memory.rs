@@ -1,0 +1,261 @@
+//! "Device" memory: mappings of memory files, and the checks that a GPU would make.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::os::fd::{AsRawFd, BorrowedFd, IntoRawFd};
+use std::os::unix::fs::MetadataExt;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use grainline_backend::{Export, Failure, HANDLE_LEN, Memory, Result, Status};
+use memmap2::{MmapOptions, MmapRaw};
+use rustix::fs::{MemfdFlags, memfd_create};
+
+use crate::devices;
+
+/// Makes an address one that the processor faults on. Arm ignores the top byte, so it is lower.
+const OUT_OF_REACH: u64 = 1 << 55;
+
+struct Mapping {
+    device: u32,
+    address: u64,
+    writable: bool,
+    map: MmapRaw,
+    /// Kept by the allocator, whose handles name it.
+    file: Option<File>,
+}
+
+enum Resource {
+    Memory(Arc<Mapping>),
+    Pin(std::ops::Range<u64>),
+}
+
+fn resources() -> MutexGuard<'static, BTreeMap<u64, Resource>> {
+    static RESOURCES: Mutex<BTreeMap<u64, Resource>> = Mutex::new(BTreeMap::new());
+    RESOURCES.lock().unwrap()
+}
+
+fn insert(resource: Resource) -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    let id = NEXT.fetch_add(1, Ordering::Relaxed);
+    resources().insert(id, resource);
+    id
+}
+
+fn hand_over(mapping: Arc<Mapping>) -> Memory {
+    let (address, len) = (mapping.address, mapping.map.len() as u64);
+    Memory {
+        id: insert(Resource::Memory(mapping)),
+        address,
+        len,
+    }
+}
+
+fn failed(error: impl std::fmt::Display) -> Failure {
+    Failure::new(Status::FAILED, error.to_string())
+}
+
+fn invalid(message: String) -> Failure {
+    Failure::new(Status::INVALID, message)
+}
+
+fn map(device: u32, file: &File, writable: bool) -> Result<Mapping> {
+    let options = MmapOptions::new();
+    let map = if writable {
+        options.map_raw(file)
+    } else {
+        options.map_raw_read_only(file)
+    };
+    let map = map.map_err(failed)?;
+    let hidden = if devices::is_addressable(device) {
+        0
+    } else {
+        OUT_OF_REACH
+    };
+    Ok(Mapping {
+        device,
+        address: map.as_ptr() as u64 | hidden,
+        writable,
+        map,
+        file: None,
+    })
+}
+
+fn find(address: u64, len: u64) -> Result<Arc<Mapping>> {
+    let resources = resources();
+    let found = resources.values().find_map(|resource| match resource {
+        Resource::Memory(mapping) => {
+            let end = address.checked_sub(mapping.address)?.checked_add(len)?;
+            (end <= mapping.map.len() as u64).then(|| Arc::clone(mapping))
+        }
+        Resource::Pin(_) => None,
+    });
+    found.ok_or_else(|| invalid(format!("{len} bytes at {address:#x} are not device memory")))
+}
+
+pub(crate) fn device_of(address: u64) -> Result<u32> {
+    Ok(find(address, 1)?.device)
+}
+
+pub(crate) fn mapped_bytes(device: u32) -> u64 {
+    let bytes = |resource: &Resource| match resource {
+        Resource::Memory(mapping) if mapping.device == device => mapping.map.len() as u64,
+        _ => 0,
+    };
+    resources().values().map(bytes).sum()
+}
+
+pub(crate) fn allocate(device: u32, len: u64) -> Result<Memory> {
+    if len > devices::MEMORY.saturating_sub(mapped_bytes(device)) {
+        return Err(Failure::new(
+            Status::OUT_OF_MEMORY,
+            "the test device is full",
+        ));
+    }
+    let file =
+        File::from(memfd_create("grainline-test-device", MemfdFlags::CLOEXEC).map_err(failed)?);
+    file.set_len(len).map_err(failed)?;
+    let mapping = map(device, &file, true)?;
+    // A GPU promises nothing about fresh memory, so it must not read as zeros here.
+    // SAFETY: the mapping is new, writable and `len` bytes long.
+    unsafe {
+        mapping
+            .map
+            .as_mut_ptr()
+            .write_bytes(0xcd, len.min(4096) as usize)
+    };
+    Ok(hand_over(Arc::new(Mapping {
+        file: Some(file),
+        ..mapping
+    })))
+}
+
+pub(crate) fn pin(address: u64, len: u64) -> u64 {
+    insert(Resource::Pin(address..address + len))
+}
+
+pub(crate) fn is_pin(id: u64) -> bool {
+    matches!(resources().get(&id), Some(Resource::Pin(_)))
+}
+
+pub(crate) fn release(id: u64) -> Result<()> {
+    resources()
+        .remove(&id)
+        .map(drop)
+        .ok_or_else(|| invalid(format!("unknown id {id}")))
+}
+
+/// A handle is a path under `/proc` and an inode. Like CUDA's, it dies with its exporter and does
+/// not cross PID namespaces.
+pub(crate) fn export_handle(address: u64, len: u64) -> Result<Export> {
+    let mapping = find(address, len)?;
+    let file = mapping.file.as_ref();
+    let file =
+        file.ok_or_else(|| Failure::new(Status::UNSUPPORTED, "imported memory has no handle"))?;
+    let words = [
+        std::process::id().into(),
+        file.as_raw_fd() as u64,
+        file.metadata().map_err(failed)?.ino(),
+    ];
+    let mut handle = [0; HANDLE_LEN];
+    handle[..24].copy_from_slice(words.map(u64::to_le_bytes).as_flattened());
+    Ok(Export {
+        memory: hand_over(mapping),
+        handle,
+    })
+}
+
+pub(crate) fn import_handle(device: u32, handle: &[u8; HANDLE_LEN]) -> Result<Memory> {
+    let [pid, fd, inode] = [0, 1, 2].map(|word| u64::from_le_bytes(handle.as_chunks().0[word]));
+    let path = format!("/proc/{pid}/fd/{fd}");
+    let gone = || failed("the handle's exporter has gone, or is in another PID namespace");
+    if std::fs::metadata(&path).map_err(|_| gone())?.ino() != inode {
+        return Err(gone());
+    }
+    let file = File::options()
+        .read(true)
+        .write(true)
+        .open(path)
+        .map_err(|_| gone())?;
+    Ok(hand_over(Arc::new(map(device, &file, true)?)))
+}
+
+pub(crate) fn export_descriptor(id: u64) -> Result<i32> {
+    match resources().get(&id) {
+        Some(Resource::Memory(mapping)) if let Some(file) = &mapping.file => {
+            Ok(file.try_clone().map_err(failed)?.into_raw_fd())
+        }
+        _ => Err(invalid(format!("id {id} is not an allocation"))),
+    }
+}
+
+pub(crate) fn import_descriptor(
+    device: u32,
+    fd: BorrowedFd,
+    len: u64,
+    writable: bool,
+) -> Result<Memory> {
+    let file = File::from(fd.try_clone_to_owned().map_err(failed)?);
+    if file.metadata().map_err(failed)?.len() != len {
+        return Err(invalid(format!("the descriptor does not hold {len} bytes")));
+    }
+    Ok(hand_over(Arc::new(map(device, &file, writable)?)))
+}
+
+/// A checked range, which keeps its device memory mapped while work on it is queued.
+pub(crate) struct Span {
+    start: usize,
+    len: usize,
+    _mapping: Option<Arc<Mapping>>,
+}
+
+impl Span {
+    pub(crate) fn device(address: u64, len: u64, write: bool) -> Result<Self> {
+        let mapping = find(address, len)?;
+        if write && !mapping.writable {
+            return Err(invalid(format!("{address:#x} is mapped read-only")));
+        }
+        Ok(Self {
+            start: (address & !OUT_OF_REACH) as usize,
+            len: len as usize,
+            _mapping: Some(mapping),
+        })
+    }
+
+    pub(crate) fn host(address: u64, len: u64, must_be_pinned: bool) -> Result<Self> {
+        let covers = |resource: &Resource| matches!(resource, Resource::Pin(range) if range.start <= address && address + len <= range.end);
+        if must_be_pinned && !resources().values().any(covers) {
+            return Err(invalid(format!(
+                "{len} bytes at {address:#x} are not pinned"
+            )));
+        }
+        Ok(Self {
+            start: address as usize,
+            len: len as usize,
+            _mapping: None,
+        })
+    }
+
+    pub(crate) fn as_ptr(&self) -> *mut u8 {
+        self.start as *mut u8
+    }
+
+    pub(crate) fn read(&self) -> Vec<u8> {
+        let mut bytes = vec![0; self.len];
+        // SAFETY: the span is mapped, and the vector is as long.
+        unsafe {
+            self.as_ptr()
+                .copy_to_nonoverlapping(bytes.as_mut_ptr(), self.len)
+        };
+        bytes
+    }
+
+    pub(crate) fn write(&self, bytes: &[u8]) {
+        assert_eq!(bytes.len(), self.len);
+        // SAFETY: the span is mapped, and the slice is as long.
+        unsafe {
+            self.as_ptr()
+                .copy_from_nonoverlapping(bytes.as_ptr(), self.len)
+        };
+    }
+}

@@ -1,0 +1,32 @@
+//! The conformance suite that every payload backend passes.
+//!
+//! Each test in `conformance!` runs on the test backend, and under `needs_gpu` on CUDA.
+//! `GRAINLINE_CONFORMANCE_BACKEND` names another family to run the `needs_gpu` tests on.
+
+/// Declares tests from functions that take a device.
+macro_rules! conformance {
+    ($($test:ident),* $(,)?) => {
+        mod imitated {
+            $(#[test]
+            fn $test() {
+                super::$test(crate::support::device("test"));
+            })*
+        }
+
+        mod needs_gpu {
+            $(#[test]
+            #[ignore = "needs a GPU"]
+            fn $test() {
+                super::$test(crate::support::real_device());
+            })*
+        }
+    };
+}
+
+mod header;
+mod kernels;
+mod loading;
+mod memory;
+mod oracle;
+mod streams;
+mod support;
