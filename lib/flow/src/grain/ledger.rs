@@ -94,7 +94,7 @@ impl Sink {
         } else {
             entry.valid_slices = seen.valid_slices.min(self.ring.layout.total_slices);
             entry.flags = seen.flags;
-            entry.rewriting = !landed;
+            entry.rewriting = seen.is_committed() && !(landed && state.still_holds(&seen));
             if entry.rewriting {
                 state.reopen(index);
             }

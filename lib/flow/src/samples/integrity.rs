@@ -35,7 +35,12 @@ pub(super) fn announce(header: &FlowHeader, layout: &SampleLayout, range: Range<
     let Some(head) = header.committed_head() else {
         return Placement::Restart;
     };
-    let oldest = intact_from(header, head).max(head.saturating_sub(ring_len));
+    let mut oldest = intact_from(header, head).max(head.saturating_sub(ring_len));
+    let count = extension.rewrites.load(Relaxed);
+    if !count.is_multiple_of(2) {
+        // The last rewrite was given up half-way, so nothing up to its end can be trusted again.
+        oldest = oldest.max(extension.rewrite_end.load(Relaxed).min(head));
+    }
     let placement = match range.start {
         start if start >= head => Placement::Ahead,
         start if start >= oldest => Placement::Rewrite,
@@ -45,18 +50,15 @@ pub(super) fn announce(header: &FlowHeader, layout: &SampleLayout, range: Range<
         oldest.max(range.end.saturating_sub(ring_len).min(head)),
         Relaxed,
     );
-    if placement != Placement::Ahead {
-        let mut start = if placement == Placement::Rewrite {
+    if placement == Placement::Ahead {
+        end_rewrite(header);
+    } else {
+        let start = if placement == Placement::Rewrite {
             range.start
         } else {
             0
         };
-        let count = extension.rewrites.load(Relaxed);
-        if !count.is_multiple_of(2) {
-            // The last rewrite was given up half-way, so its samples are still in doubt.
-            start = start.min(extension.rewrite_start.load(Relaxed));
-        }
-        extension.rewrites.store(count.wrapping_add(1) | 1, Relaxed);
+        extension.rewrites.store(count.wrapping_add(1) | 1, Release);
         // These pair with the acquire loads in `holds`: who sees the new range sees the new count.
         extension.rewrite_start.store(start, Release);
         extension.rewrite_end.store(head, Release);

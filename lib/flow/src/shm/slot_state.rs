@@ -121,11 +121,14 @@ impl SlotState<'_> {
     #[inline]
     pub(crate) fn retire(self, index: u64) {
         // Without the step through CHANGING a reader could pair one grain's index with the other's slices.
-        self.header.index.store(CHANGING, Relaxed);
-        self.trailer.writes.fetch_add(1, Release);
+        if self.header.index.load(Relaxed) != index {
+            self.header.index.store(CHANGING, Relaxed);
+        }
         self.header.valid_slices.store(0, Release);
         self.header.flags.store(0, Release);
         self.trailer.skipped.store(NO_MARK, Relaxed);
+        // After the slices, so that whoever sees the new count cannot see the old slices.
+        self.trailer.writes.fetch_add(1, Release);
         self.trailer.rewriting.store(NO_MARK, Release);
         self.header.index.store(index, Release);
         fence(Release);

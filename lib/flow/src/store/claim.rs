@@ -200,6 +200,9 @@ impl Request<'_> {
     ) -> Result<Option<(OpenFlow, Ring)>> {
         let id = self.plan.id;
         let flow = OpenFlow::open(directory, id, Access::Write)?;
+        if flow.header.is_marked_deleted() {
+            return Err(Error::damaged(id, "it is marked as deleted"));
+        }
         let stored = directory
             .read_json(names::DEFINITION)
             .ok()

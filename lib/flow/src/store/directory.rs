@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rustix::fs::{AtFlags, Mode, OFlags};
+use rustix::io::Errno;
 
 use super::lock::{DescriptorLock, retry};
 use super::names;
@@ -112,18 +113,14 @@ impl FlowDirectory {
             OFlags::RDONLY
         };
         let flags = mode | OFlags::CLOEXEC | OFlags::NONBLOCK;
-        let file = File::from(rustix::fs::openat(
-            &self.descriptor,
-            name,
-            flags,
-            Mode::empty(),
-        )?);
+        let irregular = || io::Error::new(io::ErrorKind::InvalidData, "it is not a regular file");
+        let file = match rustix::fs::openat(&self.descriptor, name, flags, Mode::empty()) {
+            Err(Errno::LOOP | Errno::ISDIR) => return Err(irregular()),
+            other => File::from(other?),
+        };
         let metadata = file.metadata()?;
         if !metadata.is_file() {
-            return Err(io::Error::new(
-                io::ErrorKind::InvalidData,
-                "it is not a regular file",
-            ));
+            return Err(irregular());
         }
         Ok((file, metadata))
     }

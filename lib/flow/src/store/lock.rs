@@ -108,10 +108,8 @@ impl DescriptorLock {
             return Err(Errno::BADF.into());
         }
         // SAFETY: the descriptor is ours and stays open until drop.
-        match rustix::fs::flock(
-            unsafe { BorrowedFd::borrow_raw(self.descriptor) },
-            operation,
-        ) {
+        let descriptor = unsafe { BorrowedFd::borrow_raw(self.descriptor) };
+        match rustix::fs::flock(descriptor, operation) {
             Ok(()) => Ok(true),
             Err(Errno::WOULDBLOCK) => Ok(false),
             Err(error) => Err(error.into()),

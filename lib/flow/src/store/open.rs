@@ -93,9 +93,7 @@ impl Files<'_> {
             not_found(self.id, self.directory.path())
         } else if is_absent(&error) {
             Error::damaged(self.id, format!("`{name}` is missing"))
-        } else if error.kind() == io::ErrorKind::InvalidData
-            || error.kind() == io::ErrorKind::IsADirectory
-        {
+        } else if error.kind() == io::ErrorKind::InvalidData {
             Error::damaged(self.id, format!("`{name}` is not a regular file"))
         } else {
             Error::io("open", &self.directory.path().join(name), error)

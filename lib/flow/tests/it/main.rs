@@ -1,0 +1,13 @@
+//! The flow library as its users meet it: real domains, threads and processes.
+
+mod damage;
+mod definitions;
+mod fixture;
+mod following;
+mod grains;
+mod lifetime;
+mod needs_golden;
+mod needs_root;
+mod processes;
+mod samples;
+mod waiting;

@@ -1,0 +1,116 @@
+//! Full and read-only file systems, and other users.
+
+use std::path::Path;
+use std::process::Command;
+
+use grainline::{Definition, Domain, FlowId, Rate, WriterOptions};
+use grainline_test_support::run;
+use rustix::process::Uid;
+
+use crate::fixture::*;
+
+/// Runs `body` on a thread whose mounts nobody else sees.
+fn with_private_mounts(body: impl FnOnce() + Send) {
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            // SAFETY: it changes only this thread's view of the file system.
+            assert_eq!(
+                unsafe { libc::unshare(libc::CLONE_NEWNS) },
+                0,
+                "this test needs root"
+            );
+            mount(&["--make-rprivate"], Path::new("/"));
+            body();
+        });
+    });
+}
+
+fn mount(arguments: &[&str], target: &Path) {
+    run(Command::new("mount").args(arguments).arg(target)).success();
+}
+
+#[test]
+#[ignore = "needs root, to mount a small tmpfs"]
+fn a_full_tmpfs_refuses_a_new_flow_but_not_a_joiner() {
+    let studio = Studio::new();
+    with_private_mounts(|| {
+        mount(
+            &["-t", "tmpfs", "-o", "size=1m", "tmpfs"],
+            studio.directory.path(),
+        );
+        let hd = Definition::video(1920, 1080, Rate::hz(50)).build().unwrap();
+        let message = fails!(studio.domain.writer(&hd, &WriterOptions::new()), NoSpace);
+        assert!(
+            message.contains("needs 55427072 bytes") && message.contains("1048576 free"),
+            "{message}"
+        );
+        assert!(studio.directory.entries().is_empty());
+
+        let _creator = studio.video_writer();
+        std::fs::write(studio.directory.path().join("ballast"), vec![1; 1 << 20]).unwrap_err();
+        fails!(
+            studio
+                .domain
+                .writer(&video().with_id(FlowId::random()), &WriterOptions::new()),
+            NoSpace
+        );
+        let (joiner, reader) = studio.video();
+        commit(&joiner, 0..SLOTS);
+        assert_eq!(reader.try_get(4).unwrap().to_vec().unwrap(), picture(4));
+    });
+}
+
+#[test]
+#[ignore = "needs root, to mount a small tmpfs"]
+fn running_out_half_way_leaves_nothing() {
+    let studio = Studio::new();
+    with_private_mounts(|| {
+        mount(
+            &["-t", "tmpfs", "-o", "nr_inodes=8", "tmpfs"],
+            studio.directory.path(),
+        );
+        fails!(
+            studio.domain.writer(&video(), &WriterOptions::new()),
+            NoSpace
+        );
+        assert!(studio.directory.entries().is_empty());
+    });
+}
+
+#[test]
+#[ignore = "needs root, to mount and to change user"]
+fn another_user_reads_from_a_read_only_mount_and_cannot_write() {
+    let (studio, view) = (Studio::new(), Studio::new());
+    let writer = studio.video_writer();
+    commit(&writer, [1]);
+    run(Command::new("chmod")
+        .args(["-R", "a+rX"])
+        .arg(&studio.directory))
+    .success();
+    with_private_mounts(|| {
+        mount(
+            &["-o", "bind,ro", studio.directory.arg()],
+            view.directory.path(),
+        );
+        rustix::thread::set_thread_uid(Uid::from_raw(65_534)).unwrap();
+        let domain = Domain::open(&view.directory).unwrap();
+        assert_eq!(
+            domain
+                .grain_reader(ID)
+                .unwrap()
+                .try_get(1)
+                .unwrap()
+                .to_vec()
+                .unwrap(),
+            picture(1)
+        );
+        assert!(domain.is_active(ID).unwrap());
+        assert!(
+            fails!(
+                domain.writer(&video(), &WriterOptions::new()),
+                ReadOnlyDomain
+            )
+            .contains(view.directory.arg())
+        );
+    });
+}
