@@ -23,18 +23,24 @@ impl Member {
     fn is(&self, reader: &Reader) -> bool {
         std::ptr::eq(self.reader.attachment(), reader.attachment())
     }
+}
 
-    fn wait(&self, timestamp: u64, timeout: Duration) -> Result<()> {
-        let (attachment, index) = (
-            self.reader.attachment(),
-            self.reader.info().rate.index_at(timestamp),
-        );
+impl Reader {
+    /// What a [`SyncGroup`] does for one member.
+    #[doc(hidden)]
+    pub fn wait_for_instant(
+        &self,
+        timestamp: u64,
+        min_slices: u16,
+        timeout: Duration,
+    ) -> Result<()> {
+        let (attachment, index) = (self.attachment(), self.info().rate.index_at(timestamp));
         let head = || attachment.flow.header.head();
         let was_past = index <= head();
-        attachment.wait(index, timeout, || match &self.reader {
+        attachment.wait(index, timeout, || match self {
             Reader::Samples(_) if index <= head() => Ok(()),
             Reader::Samples(_) => Err(Miss::Early),
-            Reader::Grains(reader) => match reader.look_up(index, self.min_slices) {
+            Reader::Grains(reader) => match reader.look_up(index, min_slices) {
                 // As in MXL, an instant that is long past does not fail the group.
                 Err(Miss::Late) if was_past => Ok(()),
                 Err(Miss::Early) if was_past && reader.is_unused(index) => Ok(()),
@@ -77,8 +83,12 @@ impl SyncGroup {
     /// `timeout` covers the whole call. The error names the first flow that failed.
     pub fn wait(&self, timestamp: u64, timeout: Duration) -> Result<()> {
         let start = Instant::now();
-        self.members
-            .iter()
-            .try_for_each(|member| member.wait(timestamp, timeout.saturating_sub(start.elapsed())))
+        self.members.iter().try_for_each(|member| {
+            member.reader.wait_for_instant(
+                timestamp,
+                member.min_slices,
+                timeout.saturating_sub(start.elapsed()),
+            )
+        })
     }
 }

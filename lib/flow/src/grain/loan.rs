@@ -104,7 +104,10 @@ impl GrainLoan {
     #[inline]
     pub fn set_user_data(&mut self, bytes: &[u8]) -> Result<()> {
         check_user_data(bytes.len())?;
-        self.file().mapping().write(USER_DATA_OFFSET, bytes);
+        // It rarely changes, and a store would take all its cache lines from every reader.
+        if !self.file().mapping().holds(USER_DATA_OFFSET, bytes) {
+            self.file().mapping().write(USER_DATA_OFFSET, bytes);
+        }
         Ok(())
     }
 
@@ -220,6 +223,12 @@ impl GrainLoan {
     #[doc(hidden)]
     pub fn commit_without_wake(mut self) -> Result<()> {
         self.publish(self.final_slices())
+    }
+
+    /// Whether the slot still has this grain, and no other writer or fabric peer has put in another.
+    #[doc(hidden)]
+    pub fn holds_slot(&self) -> bool {
+        self.file().state().snapshot().index == self.index()
     }
 
     /// Copies the header as the C API shows it.

@@ -86,6 +86,24 @@ impl GrainReader {
         })
     }
 
+    /// [`Grain::verify`], for a caller that kept only the grain's index and stamp.
+    #[doc(hidden)]
+    #[inline]
+    pub fn verify_stamp(&self, index: u64, stamp: u64) -> Result<()> {
+        let seen = Snapshot {
+            index,
+            flags: 0,
+            valid_slices: 0,
+            writes: stamp,
+        };
+        Grain {
+            source: Arc::clone(&self.0),
+            slot: self.layout().slot_of(index),
+            seen,
+        }
+        .verify()
+    }
+
     /// A slot's header and any host payload, for registration with a fabric.
     #[doc(hidden)]
     pub fn slot_region(&self, slot: u32) -> (*mut u8, usize) {

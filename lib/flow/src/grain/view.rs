@@ -191,6 +191,13 @@ impl Grain {
         self.source.ring.device_address(self.flow(), self.slot)
     }
 
+    /// What [`GrainReader::verify_stamp`](crate::GrainReader::verify_stamp) needs in place of the grain.
+    #[doc(hidden)]
+    #[inline]
+    pub fn stamp(&self) -> u64 {
+        self.seen.writes
+    }
+
     /// Copies the header as the C API shows it.
     ///
     /// # Safety

@@ -61,6 +61,18 @@ impl SampleReader {
         Some(self.readable_from(head).max(origin.unwrap_or(0)))
     }
 
+    /// [`Window::verify`], for a caller that kept only the window's range and stamp.
+    #[doc(hidden)]
+    pub fn verify_stamp(&self, end: u64, count: usize, stamp: u64) -> Result<()> {
+        Window {
+            source: Arc::clone(&self.0),
+            end,
+            count: count.min(end as usize),
+            rewrites: stamp,
+        }
+        .verify()
+    }
+
     fn readable_from(&self, head: u64) -> u64 {
         head.saturating_sub(self.layout().max_window() as u64)
             .max(integrity::intact_from(&self.flow().header, head))

@@ -60,6 +60,12 @@ impl Window {
         &self.source.ring.layout
     }
 
+    /// What [`SampleReader::verify_stamp`](crate::SampleReader::verify_stamp) needs in place of the window.
+    #[doc(hidden)]
+    pub fn stamp(&self) -> u64 {
+        self.rewrites
+    }
+
     /// Whether everything read from this window so far was its own.
     pub fn is_intact(&self) -> bool {
         integrity::holds(

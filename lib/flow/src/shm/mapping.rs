@@ -92,6 +92,14 @@ impl Mapping {
         }
     }
 
+    /// Whether the mapping has `bytes` at `offset`.
+    #[inline]
+    pub(crate) fn holds(&self, offset: usize, bytes: &[u8]) -> bool {
+        let ours = self.pointer(offset, bytes.len());
+        // SAFETY: `pointer` checks our range, and the other is a slice.
+        unsafe { libc::memcmp(ours.cast(), bytes.as_ptr().cast(), bytes.len()) == 0 }
+    }
+
     #[inline]
     pub(crate) fn write(&self, offset: usize, bytes: &[u8]) {
         assert_eq!(self.access, Access::Write);
