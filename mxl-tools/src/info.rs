@@ -1,0 +1,236 @@
+//! `mxl-info`: lists a domain's flows, describes one, or collects garbage.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::fs::{self, File};
+use std::io::{self, IsTerminal, Read, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use grainline::{Domain, FlowId, Format, Layout, Reader};
+use grainline_tools::text::Printable;
+use serde_json::Value;
+
+use crate::Location;
+
+const LONGEST_DOMAIN_DEFINITION: u64 = 1 << 20;
+
+/// Lists the flows in a domain, or describes one.
+#[derive(clap::Parser)]
+#[command(name = "mxl-info")]
+pub struct Args {
+    #[command(flatten)]
+    location: Location,
+
+    /// List the flows, even if one is named
+    #[arg(short, long)]
+    list: bool,
+
+    /// Delete the flows that have no writer
+    #[arg(short, long)]
+    garbage_collect: bool,
+}
+
+/// Runs the tool.
+pub fn run(args: Args, out: &mut dyn Write) -> Result<()> {
+    let (path, flow) = args.location.resolve()?;
+    let domain = Domain::open(&path).context("Failed to create MXL instance")?;
+    describe_domain(&path.join("domain_def.json"), out)?;
+    match flow {
+        _ if args.garbage_collect => Ok(domain.collect_garbage().map(drop)?),
+        Some(flow) if !args.list => {
+            let reader = crate::open_flow(&domain, &flow)?;
+            describe_flow(&domain, &reader, out)
+        }
+        _ => list(&domain, &path, out),
+    }
+}
+
+fn describe_domain(file: &Path, out: &mut dyn Write) -> Result<()> {
+    if !file.exists() {
+        return Ok(());
+    }
+    ensure!(file.is_file(), "{file:?} is not a regular file.");
+    let mut text = Vec::new();
+    File::open(file)
+        .and_then(|file| {
+            file.take(LONGEST_DOMAIN_DEFINITION + 1)
+                .read_to_end(&mut text)
+        })
+        .with_context(|| format!("Cannot read {file:?}"))?;
+    ensure!(
+        text.len() as u64 <= LONGEST_DOMAIN_DEFINITION,
+        "{file:?} is larger than 1 MiB."
+    );
+    let definition: serde_json::Map<_, _> =
+        serde_json::from_slice(&text).with_context(|| format!("{file:?} is not a JSON object"))?;
+
+    writeln!(out, "Domain Definition:")?;
+    for key in ["id", "label", "description"] {
+        let value = match definition.get(key) {
+            Some(Value::String(text)) => printable(text),
+            Some(_) => warning("-- Invalid type --"),
+            None => warning("-- Required field missing --"),
+        };
+        writeln!(out, "\t{key}: {value}")?;
+    }
+    Ok(writeln!(out)?)
+}
+
+struct Member {
+    id: FlowId,
+    role: String,
+    label: String,
+}
+
+fn list(domain: &Domain, path: &Path, out: &mut dyn Write) -> Result<()> {
+    let mut groups = BTreeMap::<String, Vec<Member>>::new();
+    // In the directory's own order, as scripts have always had it.
+    for entry in fs::read_dir(path).with_context(|| format!("Cannot list {path:?}"))? {
+        let name = entry?.file_name();
+        let Some(Ok(id)) = name
+            .to_str()
+            .and_then(|name| name.strip_suffix(".mxl-flow"))
+            .map(str::parse)
+        else {
+            continue;
+        };
+        let text = match domain
+            .definition_bytes(id)
+            .with_context(|| format!("Failed to get flow definition for flow id {id}"))
+        {
+            Ok(text) => text,
+            Err(error) => {
+                crate::report(&error);
+                continue;
+            }
+        };
+        // A flow that breaks the rules is listed too: it is the one that someone is looking for.
+        let definition: Value = serde_json::from_slice(&text).unwrap_or_default();
+        let hint = definition["tags"]["urn:x-nmos:tag:grouphint/v1.0"][0]
+            .as_str()
+            .unwrap_or("");
+        let (group, role) = hint.split_once(':').unwrap_or((hint, ""));
+        let label = printable(definition["label"].as_str().unwrap_or("n/a"));
+        groups.entry(printable(group)).or_default().push(Member {
+            id,
+            role: printable(role),
+            label,
+        });
+    }
+
+    for (group, members) in groups {
+        let group = if group.is_empty() {
+            warning("Invalid group name (empty string)")
+        } else {
+            group
+        };
+        let ids: Vec<_> = members
+            .iter()
+            .map(|member| format!("id={}", member.id))
+            .collect();
+        writeln!(
+            out,
+            "{group}: mxl://{}?{}",
+            printable(&path.to_string_lossy()),
+            ids.join("&")
+        )?;
+        for Member { id, role, label } in members {
+            let role = if role.is_empty() {
+                warning("MISSING ROLE")
+            } else {
+                role
+            };
+            writeln!(out, "\t{role} : {id} - {label}")?;
+        }
+        writeln!(out)?;
+    }
+    Ok(writeln!(out)?)
+}
+
+fn describe_flow(domain: &Domain, reader: &Reader, out: &mut dyn Write) -> Result<()> {
+    let (info, runtime) = (reader.info(), reader.runtime());
+    let mut header = [0u8; 2048];
+    // SAFETY: the buffer has the header's 2048 bytes.
+    unsafe { reader.copy_flow_header(header.as_mut_ptr()) };
+    let word =
+        |offset: usize| u32::from_ne_bytes(std::array::from_fn(|byte| header[offset + byte]));
+    let format = match info.format {
+        Format::Video => "Video",
+        Format::Audio => "Audio",
+        Format::Data => "Data",
+        _ => "Unknown",
+    };
+
+    writeln!(out, "- Flow [{}]", info.id)?;
+    field(out, "Version", word(0))?;
+    field(out, "Struct size", word(4))?;
+    field(out, "Format", format)?;
+    field(out, "Grain/sample rate", info.rate)?;
+    field(out, "Commit batch size", info.commit_batch)?;
+    field(out, "Sync batch size", info.sync_batch)?;
+    field(
+        out,
+        "Payload Location",
+        if word(56) == 0 { "Host" } else { "Device" },
+    )?;
+    field(out, "Device Index", word(60).cast_signed())?;
+    field(out, "Flags", format_args!("{:08x}", word(28)))?;
+    let depth = match info.layout {
+        Layout::Grains(ring) => {
+            field(out, "Grain count", ring.slots)?;
+            ring.slots
+        }
+        Layout::Samples(ring) => {
+            field(out, "Channel count", ring.channels)?;
+            field(out, "Buffer length", ring.ring_len)?;
+            ring.ring_len
+        }
+    };
+    writeln!(out)?;
+
+    let head = runtime.head.unwrap_or(0);
+    field(out, "Head index", head)?;
+    if let Layout::Grains(_) = info.layout {
+        field(out, "Last write time", runtime.last_write)?;
+        field(out, "Last read time", runtime.last_read)?;
+    }
+    let now = grainline::time::now();
+    let behind = i128::from(info.rate.index_at(now)) - i128::from(head);
+    let age = |index| (i128::from(now) - i128::from(info.rate.time_of(index))) as f64 / 1e6;
+    let latency = format!(
+        "{behind}, [{:.2} .. {:.2}]",
+        age(head.saturating_add(1)),
+        age(head)
+    );
+    let out_of_reach = !(0..=i128::from(depth)).contains(&behind);
+    field(
+        out,
+        "Latency (grains, ms)",
+        if out_of_reach {
+            warning(&latency)
+        } else {
+            latency
+        },
+    )?;
+    Ok(field(out, "Active", domain.is_active(info.id)?)?)
+}
+
+fn field(out: &mut dyn Write, name: &str, value: impl Display) -> io::Result<()> {
+    writeln!(out, "\t{name:>20}: {value}")
+}
+
+/// Red on a terminal.
+fn warning(text: &str) -> String {
+    let coloured = io::stdout().is_terminal()
+        && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    if coloured {
+        format!("\x1b[31m{text}\x1b[0m")
+    } else {
+        text.to_owned()
+    }
+}
+
+fn printable(text: &str) -> String {
+    Printable(text).to_string()
+}

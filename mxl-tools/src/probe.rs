@@ -1,0 +1,121 @@
+//! `mxl-data-probe`: prints the ancillary packets of a data flow.
+
+use std::io::Write;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use grainline::{Domain, Error, Format, Grain, Media};
+
+use crate::Location;
+use crate::ancillary::Payload;
+
+/// Prints the RFC 8331 ancillary packets in a data flow, from its head on.
+#[derive(clap::Parser)]
+#[command(name = "mxl-data-probe")]
+pub struct Args {
+    #[command(flatten)]
+    location: Location,
+
+    /// How many grains to read
+    #[arg(short, long, default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..))]
+    count: u64,
+
+    /// How long to wait for each grain
+    #[arg(short, long, value_name = "MS", default_value_t = 1000)]
+    timeout_ms: u64,
+}
+
+/// Runs the tool.
+pub fn run(args: Args, out: &mut dyn Write) -> Result<()> {
+    let (domain, flow) = args.location.resolve()?;
+    let flow = flow
+        .context("Flow id must be specified either via --flow or in the URI id query parameter.")?;
+    let domain = Domain::open(domain).context("Failed to create MXL instance")?;
+    let reader = crate::open_flow(&domain, &flow)?;
+    ensure!(
+        reader.info().format == Format::Data,
+        "Flow is not a Data flow."
+    );
+    let reader = reader.into_grains()?;
+    ensure!(
+        matches!(reader.definition()?.media(), Media::Ancillary),
+        "Flow is not a video/smpte291 flow."
+    );
+
+    let head = reader.head().unwrap_or(0);
+    writeln!(out, "Reading Data flow {flow} from head index {head}")?;
+    for index in head..=head.saturating_add(args.count - 1) {
+        let read = reader
+            .get(index, Duration::from_millis(args.timeout_ms))
+            .and_then(|grain| {
+                // An invalid grain's bytes are left from an older one.
+                let bytes = (!grain.is_invalid()).then(|| grain.to_vec()).transpose()?;
+                Ok((grain, bytes))
+            });
+        let (grain, bytes) = read
+            .map_err(status_name)
+            .with_context(|| format!("Failed to read grain {index}"))?;
+        let payload = bytes.map(|bytes| Payload::parse(&bytes)).transpose();
+        print(
+            &grain,
+            &payload
+                .with_context(|| format!("Failed to parse grain {index}"))?
+                .unwrap_or_default(),
+            out,
+        )?;
+    }
+    Ok(())
+}
+
+fn status_name(error: Error) -> anyhow::Error {
+    anyhow::Error::msg(match error {
+        Error::TooEarly { .. } => "MXL_ERR_OUT_OF_RANGE_TOO_EARLY",
+        Error::TooLate { .. } | Error::Overwritten { .. } => "MXL_ERR_OUT_OF_RANGE_TOO_LATE",
+        Error::Gone { .. } => "MXL_ERR_FLOW_INVALID",
+        other => return other.into(),
+    })
+}
+
+fn print(grain: &Grain, payload: &Payload, out: &mut dyn Write) -> Result<()> {
+    writeln!(out, "Grain {}", grain.index())?;
+    writeln!(out, "  flags: 0x{:X}", grain.flags())?;
+    writeln!(out, "  grain size: {} bytes", grain.layout().grain_size)?;
+    writeln!(
+        out,
+        "  valid slices: {}/{}",
+        grain.valid_slices(),
+        grain.layout().total_slices
+    )?;
+    writeln!(out, "  RFC-8331 length: {} bytes", payload.length)?;
+    writeln!(out, "  ANC count: {}", payload.packets.len())?;
+    if payload.packets.is_empty() {
+        writeln!(out, "  No ANC elements")?;
+    }
+    for (number, packet) in payload.packets.iter().enumerate() {
+        let words: Vec<_> = packet
+            .words
+            .iter()
+            .map(|word| format!("0x{word:02X}"))
+            .collect();
+        writeln!(out, "  ANC element {number}")?;
+        writeln!(out, "    line: {}", packet.line)?;
+        writeln!(
+            out,
+            "    DID/SDID: 0x{:02X}/0x{:02X} - {}",
+            packet.did,
+            packet.sdid,
+            packet.name()
+        )?;
+        writeln!(out, "    DC: {}", words.len())?;
+        writeln!(
+            out,
+            "    UDW: {}",
+            if words.is_empty() {
+                "<empty>".into()
+            } else {
+                words.join(" ")
+            }
+        )?;
+    }
+    Ok(())
+}

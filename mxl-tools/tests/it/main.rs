@@ -1,0 +1,6 @@
+//! Tests of the tools, run as programs.
+
+mod flows;
+mod info;
+mod needs_reference;
+mod probe;
