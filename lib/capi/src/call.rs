@@ -7,6 +7,8 @@ use std::ffi::{CString, c_char};
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use grainline::Error;
+
 use crate::status::*;
 
 pub type Outcome<T = ()> = Result<T, Failure>;
@@ -24,6 +26,7 @@ enum Reason {
     Fixed(&'static str),
     Null(&'static str),
     Text(String),
+    Flow(Error),
 }
 
 impl Failure {
@@ -49,6 +52,11 @@ impl Failure {
         }
     }
 
+    /// The same reason under another code.
+    pub fn with_status(self, status: mxlStatus) -> Self {
+        Self { status, ..self }
+    }
+
     #[cold]
     fn panicked(payload: Box<dyn Any + Send>) -> Self {
         let message = payload
@@ -63,12 +71,36 @@ impl Failure {
     }
 }
 
+impl From<Error> for Failure {
+    #[inline]
+    fn from(error: Error) -> Self {
+        let status = match error {
+            Error::TooEarly { .. } => MXL_ERR_OUT_OF_RANGE_TOO_EARLY,
+            Error::TooLate { .. } | Error::Overwritten { .. } => MXL_ERR_OUT_OF_RANGE_TOO_LATE,
+            Error::Gone { .. } => MXL_ERR_FLOW_INVALID,
+            Error::NotFound { .. } => MXL_ERR_FLOW_NOT_FOUND,
+            Error::InvalidArgument { .. } => MXL_ERR_INVALID_ARG,
+            Error::Conflict { .. } | Error::Exclusive { .. } => MXL_ERR_CONFLICT,
+            Error::ReadOnlyDomain { .. } => MXL_ERR_PERMISSION_DENIED,
+            Error::NotHostMemory { .. } => MXL_ERR_UNSUPPORTED_OPERATION,
+            Error::Interrupted => MXL_ERR_INTERRUPTED,
+            // MXL has one code for all the rest, and callers match on it.
+            _ => MXL_ERR_UNKNOWN,
+        };
+        Self {
+            status,
+            reason: Reason::Flow(error),
+        }
+    }
+}
+
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.reason {
             Reason::Fixed(text) => f.write_str(text),
             Reason::Null(argument) => write!(f, "`{argument}` is NULL"),
             Reason::Text(text) => f.write_str(text),
+            Reason::Flow(error) => error.fmt(f),
         }
     }
 }

@@ -12,12 +12,23 @@
 #![allow(non_camel_case_types, non_snake_case)]
 // The contract above holds for every entry point, and the headers document each one.
 #![allow(clippy::missing_safety_doc)]
-#![allow(dead_code)]
 
 mod call;
+mod domain;
 mod format;
+mod group;
 mod handle;
+mod instance;
 mod layout;
+mod logging;
+mod payload;
 mod pointer;
+mod read_grains;
+mod reader;
+mod registry;
+mod samples;
 mod status;
+mod time;
 mod version;
+mod write_grains;
+mod writer;

@@ -26,6 +26,11 @@ impl<T> Out<T> {
     }
 
     #[inline]
+    pub fn as_ptr(&self) -> *mut T {
+        self.0.as_ptr()
+    }
+
+    #[inline]
     pub fn write(&self, value: T) {
         // SAFETY: the constructor's caller vouched for the pointer.
         unsafe { self.0.write(value) }
@@ -64,6 +69,7 @@ pub unsafe fn text<'a>(pointer: *const c_char, name: &'static str) -> Outcome<&'
 
 /// # Safety
 /// As for [`bytes`].
+#[allow(dead_code)]
 pub unsafe fn optional_text<'a>(
     pointer: *const c_char,
     name: &'static str,

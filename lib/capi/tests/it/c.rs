@@ -1,7 +1,5 @@
 //! Compiling and running C programs against the installed prefix.
 
-#![allow(dead_code)]
-
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -64,7 +62,8 @@ impl Program {
                 &[&["--cflags", "--libs"], modules].concat(),
             ));
         }
-        succeed(compile.arg("-ldl"));
+        // Binding late lets it run on the reference, which lacks our additions.
+        succeed(compile.args(["-ldl", "-Wl,-z,lazy"]));
         program
     }
 

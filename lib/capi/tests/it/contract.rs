@@ -11,4 +11,23 @@ macro_rules! c_tests {
     )*};
 }
 
-c_tests!(abi);
+c_tests!(
+    abi,
+    additions,
+    definitions,
+    files,
+    grains,
+    groups,
+    guest,
+    handles,
+    instance,
+    lifetime,
+    payloads,
+    samples
+);
+
+#[test]
+#[ignore = "needs root, to mount file systems"]
+fn mounts_needs_root() {
+    Program::test("mounts").run().run_under_valgrind();
+}

@@ -5,5 +5,11 @@
 mod c;
 mod contract;
 mod declarations;
+mod examples;
 mod headers;
+mod loading;
+mod needs_golden;
+mod needs_reference;
+mod packaging;
+mod peer;
 mod prefix;

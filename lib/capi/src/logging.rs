@@ -1,0 +1,28 @@
+//! Log lines go to stderr, at the level that `MXL_LOG_LEVEL` names.
+
+use std::sync::Once;
+
+use tracing::level_filters::LevelFilter;
+
+/// The subscriber is global to this library alone: a Rust host has its own copy of `tracing`.
+pub fn start() {
+    static START: Once = Once::new();
+    START.call_once(|| {
+        let name = std::env::var("MXL_LOG_LEVEL")
+            .unwrap_or_default()
+            .to_ascii_lowercase();
+        let level = match name.as_str() {
+            "trace" => LevelFilter::TRACE,
+            "debug" => LevelFilter::DEBUG,
+            "warn" | "warning" => LevelFilter::WARN,
+            "error" | "err" | "critical" => LevelFilter::ERROR,
+            "off" => LevelFilter::OFF,
+            _ => LevelFilter::INFO,
+        };
+        let subscriber = tracing_subscriber::fmt()
+            .with_max_level(level)
+            .with_writer(std::io::stderr);
+        // Reporting that stderr is closed, on stderr, would panic.
+        let _ = subscriber.log_internal_errors(false).try_init();
+    });
+}
