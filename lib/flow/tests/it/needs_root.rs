@@ -14,11 +14,8 @@ fn with_private_mounts(body: impl FnOnce() + Send) {
     std::thread::scope(|scope| {
         scope.spawn(|| {
             // SAFETY: it changes only this thread's view of the file system.
-            assert_eq!(
-                unsafe { libc::unshare(libc::CLONE_NEWNS) },
-                0,
-                "this test needs root"
-            );
+            let status = unsafe { libc::unshare(libc::CLONE_NEWNS) };
+            assert_eq!(status, 0, "this test needs root");
             mount(&["--make-rprivate"], Path::new("/"));
             body();
         });
