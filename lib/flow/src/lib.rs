@@ -82,6 +82,7 @@ pub use watch::{FlowChange, FlowWatch};
 #[doc(hidden)]
 pub mod raw {
     pub use crate::domain::is_tmpfs;
+    pub use crate::grain::SlotStamp;
     pub use crate::printable::{Printable, acts_on_terminal};
     pub use crate::rate::{index_at, time_of};
     pub use crate::shm::futex::{futex_wait, futex_wait_any, futex_wake};

@@ -194,7 +194,7 @@ impl Sink {
         }
     }
 
-    pub(super) fn land(&self, slot: u32, valid_slices: u16) -> Result<u64> {
+    pub(super) fn land(&self, slot: u32, flags: u32, valid_slices: u16) -> Result<u64> {
         let (flow, layout) = (self.claim.flow.info.id, &self.ring.layout);
         if slot >= layout.slots {
             return Err(Error::argument(format!("flow {flow} has no slot {slot}")));
@@ -209,7 +209,7 @@ impl Sink {
                 "flow {flow}: {valid_slices} slices of grain {index} do not fit slot {slot}"
             )));
         }
-        file.state().commit(seen.flags, valid_slices);
+        file.state().commit(flags, valid_slices);
         self.ledger().slots[slot as usize].landed = Some(seen.index);
         Ok(seen.index)
     }

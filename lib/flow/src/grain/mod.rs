@@ -4,10 +4,12 @@ mod ledger;
 mod loan;
 mod reader;
 mod ring;
+mod stamp;
 mod view;
 mod writer;
 
 pub use loan::GrainLoan;
 pub use reader::GrainReader;
+pub use stamp::SlotStamp;
 pub use view::Grain;
 pub use writer::GrainWriter;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::stamp::SlotStamp;
 use super::view::{Grain, Source};
 use crate::accessors::reader_accessors;
 use crate::attachment::{Attachment, Miss};
@@ -108,6 +109,18 @@ impl GrainReader {
     #[doc(hidden)]
     pub fn slot_region(&self, slot: u32) -> (*mut u8, usize) {
         self.0.ring.host_region(slot)
+    }
+
+    /// What a slot holds now.
+    #[doc(hidden)]
+    pub fn slot_stamp(&self, slot: u32) -> SlotStamp {
+        SlotStamp::of(self.0.ring.slot(slot))
+    }
+
+    /// Whether all that was read from a slot since `stamp` belongs to that grain.
+    #[doc(hidden)]
+    pub fn slot_holds(&self, slot: u32, stamp: &SlotStamp) -> bool {
+        stamp.holds_in(self.0.ring.slot(slot))
     }
 
     #[inline]

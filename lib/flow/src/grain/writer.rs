@@ -27,6 +27,12 @@ impl GrainWriter {
 
     writer_accessors!();
 
+    /// Another handle on this same writer, which shares its loans and keeps the flow alive.
+    #[doc(hidden)]
+    pub fn share(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+
     /// The ring's geometry.
     pub fn layout(&self) -> &GrainLayout {
         &self.0.ring.layout
@@ -72,11 +78,17 @@ impl GrainWriter {
         self.0.ring.host_region(slot)
     }
 
+    /// Drops a slot's grain and gives the slot to `index`, for a fabric to fill and [`land`](Self::land).
+    #[doc(hidden)]
+    pub fn retire_slot(&self, slot: u32, index: u64) {
+        self.0.ring.slot(slot).state().retire(index);
+    }
+
     /// Accepts what an MXL peer wrote into `slot`, header and all, and gives the grain's index.
     /// The next open of that index keeps the slices and flags.
     #[doc(hidden)]
-    pub fn land(&self, slot: u32, valid_slices: u16) -> Result<u64> {
-        self.0.land(slot, valid_slices)
+    pub fn land(&self, slot: u32, flags: u32, valid_slices: u16) -> Result<u64> {
+        self.0.land(slot, flags, valid_slices)
     }
 
     /// Copies the header of the slot that `index` maps to, as the C API shows it.

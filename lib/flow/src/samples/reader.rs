@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::integrity;
+use super::span::Span;
 use super::window::{Source, Window};
 use crate::accessors::reader_accessors;
 use crate::attachment::{Attachment, Miss};
@@ -71,6 +72,17 @@ impl SampleReader {
             rewrites: stamp,
         }
         .verify()
+    }
+
+    /// Copies the `count` samples before `end`, channel after channel, whether or not they are
+    /// committed. Says whether those that are stayed intact. `count` is at most the ring's length.
+    #[doc(hidden)]
+    pub fn copy_as_found(&self, end: u64, count: usize, out: &mut [u8]) -> Result<bool> {
+        let header = &self.flow().header;
+        let (rewrites, head) = (integrity::rewrites(header), header.head());
+        Span::new(&self.0.ring, end, count).read_packed(out)?;
+        let committed = end.saturating_sub(count as u64)..end.min(head);
+        Ok(committed.is_empty() || integrity::holds(header, self.layout(), committed, rewrites))
     }
 
     fn readable_from(&self, head: u64) -> u64 {

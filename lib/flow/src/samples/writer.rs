@@ -25,6 +25,12 @@ impl SampleWriter {
 
     writer_accessors!();
 
+    /// Another handle on this same writer, which shares its loans and keeps the flow alive.
+    #[doc(hidden)]
+    pub fn share(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+
     /// The ring's geometry.
     pub fn layout(&self) -> &SampleLayout {
         &self.0.ring.layout

@@ -146,16 +146,16 @@ fn landing_mends_the_header_and_refuses_a_grain_in_the_wrong_slot() {
     let (writer, reader) = studio.video();
     studio.place_grain(15, 0, SLICES);
     studio.poke("grains/data.0", 20, &[0xff; 6]);
-    assert_eq!(writer.land(0, 2).unwrap(), 15);
+    assert_eq!(writer.land(0, 0, 2).unwrap(), 15);
     assert_eq!(studio.peek("grains/data.0", 20), [0, 4, 0, 0, 4, 0, 2, 0]);
     writer.open(15).unwrap().commit_slices(2).unwrap();
     let half = reader.try_get_slices(15, 2).unwrap();
-    writer.land(0, SLICES).unwrap();
+    writer.land(0, 0, SLICES).unwrap();
     writer.open(15).unwrap().commit().unwrap();
     assert!(half.is_intact());
     studio.poke("grains/data.1", 8, &15u64.to_ne_bytes());
-    fails!(writer.land(1, SLICES), InvalidArgument);
-    fails!(writer.land(5, SLICES), InvalidArgument);
+    fails!(writer.land(1, 0, SLICES), InvalidArgument);
+    fails!(writer.land(5, 0, SLICES), InvalidArgument);
 }
 
 #[test]
