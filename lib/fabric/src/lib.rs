@@ -1,6 +1,7 @@
 //! Moves flows between hosts with libfabric RMA writes.
 
 mod error;
+pub mod mxl;
 mod provider;
 
 pub use error::{Error, Result};

@@ -1,0 +1,206 @@
+//! A video or data target: grains land in the ring, and are made readable from here.
+
+use std::ops::Range;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+use grainline::{GrainLayout, GrainWriter};
+use grainline_ofi::{Region, random_key, sys};
+
+use super::error::Result;
+use super::guard::{Note, SMALL_GRAIN, UNCOMMITTED};
+use super::plan::{FIXED_HEADER, FLAG_INVALID, FLAGS_AT, HEADER, INDEX_AT, Spans};
+use super::port::{Buffer, Port, register_host};
+use super::target_info::Remote;
+use crate::Hmem;
+
+/// Programs keep things at both ends of the header's padding, so the canary sits in the middle.
+const CANARY_AT: usize = 6144;
+
+/// A grain's index, and how many of its slices are there.
+type Landed = Option<(u64, u16)>;
+
+pub(super) struct GrainSink {
+    layout: GrainLayout,
+    // Before the writer, whose mappings they register.
+    regions: Vec<Region>,
+    writer: GrainWriter,
+    /// MXL's immediate data does not say whether a header came. A header wipes out this word, so
+    /// slices that find it in place belong to a grain whose start we never got.
+    canary: u64,
+    /// For each slot, the grain that it held when the canary was put there.
+    watched: Vec<Option<u64>>,
+    /// The slot of the last plain transfer.
+    last_slot: Option<u32>,
+    warned: bool,
+}
+
+impl GrainSink {
+    pub fn new(writer: GrainWriter, port: &Port, _hmem: Hmem) -> Result<Self> {
+        let layout = *writer.layout();
+        let register = |slot| {
+            let (file, len) = writer.slot_region(slot);
+            // SAFETY: the writer outlives the registration.
+            unsafe { register_host(&port.domain, file, len, sys::FI_REMOTE_WRITE) }
+        };
+        let mut sink = Self {
+            layout,
+            regions: (0..layout.slots).map(register).collect::<Result<_>>()?,
+            writer,
+            canary: random_key() | 1,
+            watched: vec![None; layout.slots as usize],
+            last_slot: None,
+            warned: false,
+        };
+        sink.forget_sender();
+        Ok(sink)
+    }
+
+    pub fn regions(&self) -> Vec<Remote> {
+        let len = (HEADER + self.layout.grain_size) as u64;
+        self.regions
+            .iter()
+            .map(|region| Remote {
+                address: region.remote_address(),
+                len,
+                key: region.key(),
+            })
+            .collect()
+    }
+
+    pub fn enclosure(&self) -> usize {
+        let small = self.layout.grain_size <= SMALL_GRAIN && self.writer.device_ring().is_none();
+        if small {
+            HEADER + self.layout.grain_size
+        } else {
+            0
+        }
+    }
+
+    /// Where the network writes a slot's header.
+    fn header(&self, slot: u32) -> *mut u8 {
+        self.writer.slot_region(slot).0
+    }
+
+    fn word(&self, slot: u32, at: usize) -> &AtomicU64 {
+        // SAFETY: an aligned word of a header that stays mapped while `self` lives.
+        unsafe { AtomicU64::from_ptr(self.header(slot).add(at).cast()) }
+    }
+
+    fn index(&self, slot: u32) -> u64 {
+        self.word(slot, INDEX_AT).load(Acquire)
+    }
+
+    fn flags(&self, slot: u32) -> u32 {
+        // SAFETY: as in `word`.
+        unsafe { AtomicU32::from_ptr(self.header(slot).add(FLAGS_AT).cast()) }.load(Acquire)
+    }
+
+    /// Leaves the word alone if a program uses it; the slot then goes unwatched.
+    fn watch(&mut self, slot: u32) {
+        self.watched[slot as usize] = Some(self.index(slot));
+        let _ = self
+            .word(slot, CANARY_AT)
+            .compare_exchange(0, self.canary, Relaxed, Relaxed);
+    }
+
+    pub fn forget_sender(&mut self) {
+        for slot in 0..self.layout.slots {
+            if self.index(slot) == UNCOMMITTED {
+                self.writer.retire_slot(slot, 0);
+            }
+            self.watch(slot);
+        }
+        self.last_slot = None;
+    }
+
+    pub fn land_plain(&mut self, slot: u32, end: u16) -> Result<Landed> {
+        if slot >= self.layout.slots {
+            return Ok(self.drop_transfer("it names a slot that does not exist"));
+        }
+        // Only once the initiator has moved on, since it may send a grain twice.
+        if let Some(last) = self.last_slot.replace(slot).filter(|&last| last != slot) {
+            self.watch(last);
+        }
+        let index = self.index(slot);
+        let headless = self.watched[slot as usize] == Some(index)
+            && self.word(slot, CANARY_AT).load(Relaxed) == self.canary;
+        if headless || end > self.layout.total_slices {
+            // The bytes have landed on whatever grain was there.
+            self.writer.retire_slot(slot, index);
+            self.publish(slot, FLAG_INVALID, 0);
+            return Ok(self.drop_transfer("its slices do not continue a grain"));
+        }
+        Ok(Some((index, self.publish(slot, self.flags(slot), end))))
+    }
+
+    pub fn land_noted(&mut self, note: &Note, mailbox: &Buffer, at: usize) -> Result<Landed> {
+        let slot = u32::from(note.slot);
+        if slot >= self.layout.slots
+            || note.end > self.layout.total_slices
+            || (note.enclosed && self.enclosure() == 0)
+        {
+            return Ok(self.drop_transfer("its note is out of range"));
+        }
+        // Only a second initiator on a datagram provider can make these differ.
+        let expected = if note.start > 0 {
+            Some(note.index)
+        } else {
+            (!note.enclosed).then_some(UNCOMMITTED)
+        };
+        if expected.is_some_and(|index| index != self.index(slot)) {
+            return Ok(self.drop_transfer("its slot holds another grain"));
+        }
+        if note.start == 0 {
+            self.writer.retire_slot(slot, note.index);
+        }
+        if note.enclosed {
+            Spans::of(&self.layout, note.start..note.end)
+                .iter()
+                .fold(at, |at, span| {
+                    self.copy_in(slot, span.clone(), mailbox.pointer(at, span.len()));
+                    at + span.len()
+                });
+        }
+        Ok(Some((note.index, self.publish(slot, note.flags, note.end))))
+    }
+
+    /// Copies a range of a grain file from `from` into the ring, apart from the header's fixed fields.
+    fn copy_in(&self, slot: u32, bytes: Range<usize>, from: *const u8) {
+        let (file, len) = self.writer.slot_region(slot);
+        let skip = FIXED_HEADER.saturating_sub(bytes.start);
+        assert!(bytes.end <= len && skip <= bytes.len());
+        // SAFETY: the file's range is checked, and callers pass memory of ours that holds as much.
+        unsafe {
+            file.add(bytes.start + skip)
+                .copy_from_nonoverlapping(from.add(skip), bytes.len() - skip)
+        }
+    }
+
+    /// Mends the header and makes slices readable. A grain in a slot that is not its own gets none:
+    /// the initiator named a slot that held another grain than it thought.
+    fn publish(&self, slot: u32, flags: u32, slices: u16) -> u16 {
+        self.writer.land(slot, flags, slices).map_or(0, |_| slices)
+    }
+
+    fn drop_transfer(&mut self, reason: &str) -> Landed {
+        if !std::mem::replace(&mut self.warned, true) {
+            tracing::warn!(
+                "flow {}: dropped a transfer because {reason}; further ones are not logged",
+                self.writer.id()
+            );
+        }
+        None
+    }
+}
+
+impl Drop for GrainSink {
+    fn drop(&mut self) {
+        self.forget_sender();
+        for slot in 0..self.layout.slots {
+            let _ = self
+                .word(slot, CANARY_AT)
+                .compare_exchange(self.canary, 0, Relaxed, Relaxed);
+        }
+    }
+}

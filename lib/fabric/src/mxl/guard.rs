@@ -1,0 +1,250 @@
+//! The messages that two Grainline ends add to MXL's wire.
+//!
+//! The initiator writes a grain's slices with no immediate data, checks that its source still holds
+//! the grain, and then writes a [`Note`] into the target's mailbox. Only a note makes slices
+//! readable. Small grains and samples are copied, checked, and sent behind the note in one write.
+//! The target answers with a [`Credit`] once its program has dealt with a note, and the initiator
+//! starts no grain in a slot whose last note is unanswered. `docs/mxl-fabrics.md` has the layouts.
+
+/// The bytes of a note, before any media that it carries.
+pub(super) const NOTE: usize = 320;
+/// Grains up to this size travel inside notes. Copying them costs less than a second write.
+pub(super) const SMALL_GRAIN: usize = 16 << 10;
+/// No guarded target has this many slots or entries, so a slot number with this bit marks a note.
+pub(super) const NOTE_MARK: u32 = 0x8000;
+
+/// The index in a guarded header. It fails the check of whoever holds the slot's grain, even when
+/// the same grain is sent again. The note brings the true index.
+pub(super) const UNCOMMITTED: u64 = u64::MAX;
+
+const MAGIC: [u8; 4] = *b"GLn\x01";
+const NAME_AT: usize = 64;
+
+/// How many entries of `stride` bytes a mailbox or a queue of transfers has.
+pub(super) fn entries(stride: usize) -> usize {
+    ((2 << 20) / stride).clamp(4, 256)
+}
+
+/// The immediate data of a note in mailbox entry `entry`.
+pub(super) fn announce(entry: u16) -> u32 {
+    NOTE_MARK | u32::from(entry) << 16
+}
+
+/// The mailbox entry that immediate data names, if it names one.
+pub(super) fn announced(data: u32) -> Option<usize> {
+    (data & 0xffff == NOTE_MARK).then_some(data as usize >> 16)
+}
+
+/// Commits a transfer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Note {
+    pub reply: Reply,
+    /// Counts the session's notes from 0.
+    pub sequence: u64,
+    pub index: u64,
+    pub flags: u32,
+    pub slot: u16,
+    pub start: u16,
+    pub end: u16,
+    /// Whether the media follows the note.
+    pub enclosed: bool,
+}
+
+/// Where credits go. Each note repeats it, so no handshake is needed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Reply {
+    /// Random, and new with each connection.
+    pub session: u64,
+    pub address: u64,
+    pub key: u64,
+    /// Tells the initiator which of its targets a credit is from.
+    pub token: u16,
+}
+
+impl Note {
+    /// `name` is the initiator's address on a datagram provider, of at most 256 bytes.
+    pub fn encode(&self, name: &[u8]) -> [u8; NOTE] {
+        let Self { reply, .. } = self;
+        let fields: [&[u8]; 13] = [
+            &MAGIC,
+            &self.flags.to_le_bytes(),
+            &reply.session.to_le_bytes(),
+            &reply.address.to_le_bytes(),
+            &reply.key.to_le_bytes(),
+            &self.sequence.to_le_bytes(),
+            &self.index.to_le_bytes(),
+            &reply.token.to_le_bytes(),
+            &self.slot.to_le_bytes(),
+            &self.start.to_le_bytes(),
+            &self.end.to_le_bytes(),
+            &(name.len() as u16).to_le_bytes(),
+            &[self.enclosed.into()],
+        ];
+        let mut bytes = [0; NOTE];
+        let mut at = 0;
+        for field in fields {
+            bytes[at..at + field.len()].copy_from_slice(field);
+            at += field.len();
+        }
+        bytes[NAME_AT..][..name.len()].copy_from_slice(name);
+        bytes
+    }
+
+    pub fn decode(bytes: &[u8; NOTE]) -> Option<(Self, &[u8])> {
+        fn take<const N: usize>(rest: &mut &[u8]) -> Option<[u8; N]> {
+            rest.split_off(..N)?.try_into().ok()
+        }
+        let rest = &mut bytes.strip_prefix(&MAGIC)?;
+        let flags = u32::from_le_bytes(take(rest)?);
+        let mut long = || take(rest).map(u64::from_le_bytes);
+        let (session, address, key, sequence, index) =
+            (long()?, long()?, long()?, long()?, long()?);
+        let mut short = || take(rest).map(u16::from_le_bytes);
+        let (token, slot, start, end, name_len) =
+            (short()?, short()?, short()?, short()?, short()?);
+        let enclosed = take(rest)? != [0];
+        let reply = Reply {
+            session,
+            address,
+            key,
+            token,
+        };
+        let note = Self {
+            reply,
+            sequence,
+            index,
+            flags,
+            slot,
+            start,
+            end,
+            enclosed,
+        };
+        Some((note, bytes[NAME_AT..].get(..name_len.into())?))
+    }
+}
+
+/// Says how many of a session's notes the target's program has dealt with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Credit {
+    pub token: u16,
+    /// The count's low bits, which are enough because no mailbox has that many entries.
+    pub count: u16,
+}
+
+impl Credit {
+    pub fn encode(self) -> u32 {
+        u32::from(self.token) << 16 | u32::from(self.count)
+    }
+
+    pub fn decode(data: u32) -> Self {
+        Self {
+            token: (data >> 16) as u16,
+            count: data as u16,
+        }
+    }
+
+    /// The whole count, given the last one and how many notes were sent. Older credits change nothing.
+    pub fn widen(self, last: u64, sent: u64) -> u64 {
+        let count = last + u64::from(self.count.wrapping_sub(last as u16));
+        if count <= sent { count } else { last }
+    }
+}
+
+/// The private data of a guarded connection. Stock targets have room for only eight bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Knock {
+    /// The low bits of the target's id, so that a restarted target turns the old keys away.
+    pub target: u32,
+    /// The low bits of the session, which group its lanes.
+    pub session: u16,
+    pub lane: u8,
+}
+
+impl Knock {
+    const VERSION: u8 = 1;
+
+    pub fn encode(self) -> [u8; 8] {
+        let ([a, b, c, d], [e, f]) = (self.target.to_le_bytes(), self.session.to_le_bytes());
+        [Self::VERSION, self.lane, e, f, a, b, c, d]
+    }
+
+    /// `None` for a stock initiator, which sends nothing; `verbs` pads that with zeros.
+    pub fn decode(data: &[u8]) -> Option<Self> {
+        let &[Self::VERSION, lane, e, f, a, b, c, d, ..] = data else {
+            return None;
+        };
+        Some(Self {
+            target: u32::from_le_bytes([a, b, c, d]),
+            session: u16::from_le_bytes([e, f]),
+            lane,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_note_keeps_its_layout() {
+        let reply = Reply {
+            session: 2,
+            address: 3,
+            key: 4,
+            token: 7,
+        };
+        let note = Note {
+            reply,
+            flags: 1,
+            sequence: 5,
+            index: 6,
+            slot: 8,
+            start: 9,
+            end: 10,
+            enclosed: true,
+        };
+        let mut bytes = note.encode(b"peer");
+        assert_eq!(&bytes[..4], b"GLn\x01");
+        assert_eq!(
+            [4, 8, 16, 24, 32, 40, 48, 50, 52, 54].map(|at| bytes[at]),
+            [1, 2, 3, 4, 5, 6, 7, 8, 9, 10]
+        );
+        assert_eq!((bytes[56], bytes[58], &bytes[64..68]), (4, 1, &b"peer"[..]));
+        assert_eq!(Note::decode(&bytes), Some((note, &b"peer"[..])));
+        bytes[57] = 1;
+        assert_eq!(Note::decode(&bytes), None);
+        assert_eq!(Note::decode(&[0; NOTE]), None);
+    }
+
+    #[test]
+    fn credits_cross_the_wrap_and_never_go_back_or_run_ahead() {
+        let widen = |count: u64| {
+            Credit::decode(
+                Credit {
+                    token: 9,
+                    count: count as u16,
+                }
+                .encode(),
+            )
+            .widen(65_530, 65_540)
+        };
+        assert_eq!(
+            [65_529, 65_530, 65_538, 65_541].map(widen),
+            [65_530, 65_530, 65_538, 65_530]
+        );
+    }
+
+    #[test]
+    fn a_stock_initiator_does_not_knock() {
+        let knock = Knock {
+            target: 0x0102_0304,
+            session: 5,
+            lane: 3,
+        };
+        assert_eq!(
+            Knock::decode(&[&knock.encode()[..], &[0; 48]].concat()),
+            Some(knock)
+        );
+        assert_eq!((Knock::decode(&[]), Knock::decode(&[0; 56])), (None, None));
+    }
+}

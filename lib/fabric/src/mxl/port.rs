@@ -1,0 +1,230 @@
+//! An open interface with its queues: what a target and an initiator have in common.
+
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::time::Instant;
+
+use grainline_ofi::{
+    AddressVector, CompletionQueue, Domain, Endpoint, EndpointType, EventQueue, Fabric, Info,
+    Memory, MemoryKind, Region, Segment, Waiter, Wake, random_key, sys,
+};
+use memmap2::{MmapOptions, MmapRaw};
+
+use super::config::Config;
+use super::error::{Error, Result};
+use super::interface;
+use crate::{Hmem, Provider};
+
+/// How many writes with immediate data a connection can take before we look at its queue.
+const RECEIVES: usize = 256;
+const QUEUE_DEPTHS: (usize, usize) = (2048, 16384);
+
+pub(super) struct Port {
+    pub provider: Provider,
+    /// Whether writes on one endpoint land in the order of their posting.
+    pub ordered: bool,
+    pub waiter: Waiter,
+    pub completions: CompletionQueue,
+    /// Only connected providers have one.
+    pub events: Option<EventQueue>,
+    /// The body of a credit, and the buffer of every receive. Nobody reads it.
+    pub scratch: Buffer,
+    pub domain: Domain,
+}
+
+impl Port {
+    /// A device flow gets an interface with `FI_HMEM` if there is one.
+    pub fn open(config: &Config, service: Option<&str>, device_flow: bool) -> Result<Self> {
+        interface::check_address(config)?;
+        let Config { provider, node, .. } = config;
+        let place = || {
+            node.as_ref()
+                .map_or(String::new(), |node| format!(" at {node:?}"))
+        };
+        let mut found = interface::find(config, service, false)?.ok_or_else(|| {
+            Error::NoInterface(format!(
+                "{provider} has no interface{}; mxl-fabrics-info lists them",
+                place()
+            ))
+        })?;
+        if config.hmem == Hmem::Require || (device_flow && config.hmem == Hmem::Prefer) {
+            match interface::find(config, service, true)? {
+                Some(with_hmem) if device_flow => found = with_hmem,
+                None if config.hmem == Hmem::Require => {
+                    return Err(Error::Incapable(format!(
+                        "{provider}{} cannot reach device memory; without the demand for HMEM, device flows pass \
+                         through host memory",
+                        place()
+                    )));
+                }
+                _ => {}
+            }
+        }
+        let (info, ordered) = found;
+        let fabric = Fabric::open(&info)?;
+        let domain = Domain::open(&fabric, &info)?;
+        let completions = CompletionQueue::open(
+            &domain,
+            config.queue_depth.clamp(QUEUE_DEPTHS.0, QUEUE_DEPTHS.1),
+        )?;
+        let events = (provider.endpoint_type() == EndpointType::Msg)
+            .then(|| EventQueue::open(&fabric))
+            .transpose()?;
+        let mut waiter = Waiter::new(&fabric);
+        waiter.add_completions(&completions);
+        events.iter().for_each(|events| waiter.add_events(events));
+        let scratch = Buffer::new(
+            &domain,
+            8,
+            sys::FI_WRITE | sys::FI_REMOTE_WRITE | sys::FI_RECV,
+        )?;
+        Ok(Self {
+            provider: *provider,
+            ordered,
+            waiter,
+            completions,
+            events,
+            scratch,
+            domain,
+        })
+    }
+
+    pub fn info(&self) -> &Info {
+        self.domain.info()
+    }
+
+    /// Opens a connected endpoint, ready for writes with immediate data.
+    pub fn connected(&self, info: &Info, events: &EventQueue, context: usize) -> Result<Endpoint> {
+        let endpoint = Endpoint::connected(&self.domain, info, &self.completions, events)?;
+        for _ in 0..RECEIVES.min(self.info().rx_size()) {
+            self.post_receive(&endpoint, context)?;
+        }
+        Ok(endpoint)
+    }
+
+    /// Replaces the receive that a write with immediate data uses up on some providers.
+    pub fn post_receive(&self, endpoint: &Endpoint, context: usize) -> Result<()> {
+        if self.info().needs_receive_for_data() {
+            // SAFETY: the owner of a port closes its endpoints first.
+            unsafe { endpoint.receive(self.scratch.segment(0, 8), context) }?;
+        }
+        Ok(())
+    }
+
+    /// Sleeps until there may be work, or until `deadline`.
+    pub fn wait(&mut self, deadline: Instant) -> Result<()> {
+        match self
+            .waiter
+            .wait(None, deadline.saturating_duration_since(Instant::now()))?
+        {
+            Wake::Interrupted => Err(Error::Interrupted),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// A datagram endpoint and its peers.
+pub(super) struct Datagram {
+    pub endpoint: Endpoint,
+    pub peers: AddressVector,
+    pub name: Vec<u8>,
+}
+
+/// `shm` gives endpoints of one process pointers into each other's memory, which closing one
+/// unmaps. So each end has to know when its peer is such a neighbour, and whether it is still open.
+static OPEN: Mutex<Vec<(Vec<u8>, Weak<Datagram>)>> = Mutex::new(Vec::new());
+
+impl Datagram {
+    pub fn open(port: &Port) -> Result<Arc<Self>> {
+        let peers = AddressVector::open(&port.domain)?;
+        let endpoint = Endpoint::datagram(&port.domain, port.info(), &port.completions, &peers)?;
+        let datagram = Arc::new(Self {
+            name: endpoint.address()?,
+            endpoint,
+            peers,
+        });
+        let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
+        open.retain(|(_, other)| other.strong_count() > 0);
+        open.push((datagram.name.clone(), Arc::downgrade(&datagram)));
+        Ok(datagram)
+    }
+
+    /// The endpoint of this process that has `name`.
+    pub fn neighbour(name: &[u8]) -> Option<Arc<Self>> {
+        let open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
+        open.iter()
+            .filter(|(other, _)| other == name)
+            .find_map(|(_, datagram)| datagram.upgrade())
+    }
+}
+
+/// Registered host memory of our own. It is reached only through pointers, since a peer may write to it.
+pub(super) struct Buffer {
+    pub region: Region,
+    memory: MmapRaw,
+}
+
+impl Buffer {
+    pub fn new(domain: &Domain, bytes: usize, access: u64) -> Result<Self> {
+        let memory = MmapOptions::new()
+            .len(bytes)
+            .map_anon()
+            .map_err(|source| Error::Memory { bytes, source })?;
+        let memory = MmapRaw::from(memory);
+        // SAFETY: the region is dropped before the mapping.
+        let region = unsafe { register_host(domain, memory.as_ptr(), bytes, access) }?;
+        Ok(Self { region, memory })
+    }
+
+    /// Panics unless the bytes are inside the buffer.
+    pub fn pointer(&self, offset: usize, len: usize) -> *mut u8 {
+        assert!(
+            offset
+                .checked_add(len)
+                .is_some_and(|end| end <= self.memory.len())
+        );
+        self.memory.as_mut_ptr().wrapping_add(offset)
+    }
+
+    pub fn segment(&self, offset: usize, len: usize) -> Segment {
+        Segment {
+            address: self.pointer(offset, len) as u64,
+            len,
+            descriptor: self.region.descriptor(),
+        }
+    }
+
+    pub fn load<const N: usize>(&self, offset: usize) -> [u8; N] {
+        // SAFETY: `pointer` checks the range. A peer that writes meanwhile can only spoil the value.
+        unsafe { self.pointer(offset, N).cast::<[u8; N]>().read() }
+    }
+
+    pub fn store(&self, offset: usize, bytes: &[u8]) {
+        // SAFETY: `pointer` checks the range, to which no reference exists.
+        unsafe {
+            self.pointer(offset, bytes.len())
+                .copy_from_nonoverlapping(bytes.as_ptr(), bytes.len())
+        }
+    }
+
+    pub fn zero(&self, offset: usize, len: usize) {
+        // SAFETY: as in `store`.
+        unsafe { self.pointer(offset, len).write_bytes(0, len) }
+    }
+}
+
+/// # Safety
+/// The memory stays mapped while the region lives.
+pub(super) unsafe fn register_host(
+    domain: &Domain,
+    start: *const u8,
+    len: usize,
+    access: u64,
+) -> Result<Region> {
+    let memory = Memory {
+        address: start as u64,
+        len,
+        kind: MemoryKind::Host,
+    };
+    // SAFETY: passed on to the caller.
+    Ok(unsafe { domain.register(&memory, access, random_key()) }?)
+}

@@ -1,0 +1,104 @@
+//! The flow that a target receives into.
+
+use grainline_ofi::Region;
+
+use super::error::Result;
+use super::grain_sink::GrainSink;
+use super::guard::Note;
+use super::plan::announced;
+use super::port::Buffer;
+use super::sample_sink::SampleSink;
+use super::target_info::{BounceBuffer, Remote};
+
+/// Media that has reached a target's ring, and waits for the program to commit it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Arrival {
+    /// Open the grain, and commit these slices without touching it. It may be flagged invalid.
+    #[non_exhaustive]
+    Grain {
+        /// Which grain.
+        index: u64,
+        /// How many of its slices are there now.
+        slices: u16,
+    },
+    /// Open these samples, and commit them without touching them.
+    #[non_exhaustive]
+    Samples {
+        /// The index after the last sample.
+        end: u64,
+        /// Samples in each channel.
+        count: usize,
+    },
+}
+
+pub(super) enum Sink {
+    Grains(GrainSink),
+    Samples(SampleSink),
+}
+
+impl Sink {
+    pub fn regions(&self) -> Vec<Remote> {
+        match self {
+            Self::Grains(sink) => sink.regions(),
+            Self::Samples(sink) => sink.regions(),
+        }
+    }
+
+    pub fn bounce_buffer(&self) -> Option<BounceBuffer> {
+        match self {
+            Self::Grains(_) => None,
+            Self::Samples(sink) => Some(sink.shape),
+        }
+    }
+
+    /// The most media that a note may carry.
+    pub fn enclosure(&self) -> usize {
+        match self {
+            Self::Grains(sink) => sink.enclosure(),
+            Self::Samples(sink) => sink.enclosure(),
+        }
+    }
+
+    pub fn enter(&self) -> Result<Option<Region>> {
+        Ok(None)
+    }
+
+    /// The initiator has gone, and whatever it left half done with it.
+    pub fn forget_sender(&mut self) {
+        if let Self::Grains(sink) = self {
+            sink.forget_sender();
+        }
+    }
+
+    /// Takes in what MXL's immediate data announces.
+    pub fn land_plain(&mut self, data: u32) -> Result<Option<Arrival>> {
+        match self {
+            Self::Grains(sink) => {
+                let (slot, end) = announced(data);
+                Ok(sink
+                    .land_plain(slot, end)?
+                    .map(|(index, slices)| Arrival::Grain { index, slices }))
+            }
+            Self::Samples(sink) => sink
+                .land_entry(data)
+                .map(|(end, count)| Some(Arrival::Samples { end, count })),
+        }
+    }
+
+    /// Takes in what a note commits. Any media that it encloses is at `at` in `mailbox`.
+    pub fn land_noted(
+        &mut self,
+        note: &Note,
+        mailbox: &Buffer,
+        at: usize,
+    ) -> Result<Option<Arrival>> {
+        match self {
+            Self::Grains(sink) => Ok(sink
+                .land_noted(note, mailbox, at)?
+                .map(|(index, slices)| Arrival::Grain { index, slices })),
+            Self::Samples(sink) => sink
+                .land(mailbox, at)
+                .map(|(end, count)| Some(Arrival::Samples { end, count })),
+        }
+    }
+}
