@@ -72,6 +72,15 @@ impl GrainWriter {
         self.open(index)?.commit_invalid()
     }
 
+    /// Whether the ring holds `index` complete, or flagged invalid.
+    #[doc(hidden)]
+    pub fn is_finished(&self, index: u64) -> bool {
+        let slot = self.0.ring.slot(self.layout().slot_of(index));
+        let seen = slot.state().snapshot();
+        seen.index == index
+            && (seen.is_invalid() || seen.valid_slices >= self.layout().total_slices)
+    }
+
     /// A slot's header and any host payload, for registration with a fabric.
     #[doc(hidden)]
     pub fn slot_region(&self, slot: u32) -> (*mut u8, usize) {

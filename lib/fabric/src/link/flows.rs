@@ -1,0 +1,200 @@
+//! The handles of flows on a link.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use grainline::{FlowId, Layout, Reader};
+
+use super::hub::Hub;
+use super::status::{FlowState, FlowStatus, LinkState};
+use super::tally::{Counts, Order, Tally};
+use super::watcher::Watch;
+use crate::{Error, Result};
+
+/// Dropping it takes the flow off the link.
+struct Handle {
+    hub: Arc<Hub>,
+    tally: Arc<Tally>,
+}
+
+impl Handle {
+    fn wait(&self, timeout: Duration, is_done: impl Fn(&Counts) -> bool) -> Result<()> {
+        let counts = self.tally.wait(timeout, &is_done);
+        if is_done(&counts) {
+            Ok(())
+        } else {
+            self.check(&counts).and(Err(Error::TimedOut))
+        }
+    }
+
+    fn check(&self, counts: &Counts) -> Result<()> {
+        let FlowState::Ended(reason) = &counts.status.state else {
+            return Ok(());
+        };
+        Err(match self.hub.status().state {
+            LinkState::Broken(reason) => Error::Broken(reason),
+            _ => Error::Ended {
+                flow: self.tally.flow,
+                reason: reason.clone(),
+            },
+        })
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        self.hub.remove(&self.tally);
+    }
+}
+
+impl fmt::Debug for Handle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {:?}", self.tally.flow, self.tally.status().state)
+    }
+}
+
+/// A flow that a [`Sender`](crate::Sender) sends. Dropping it stops the flow.
+///
+/// The counts of a lossless flow are absolute: a count of `n` covers every index below `n`. Their
+/// waits fail with [`Error::TimedOut`], [`Error::Ended`] or [`Error::Broken`].
+#[derive(Debug)]
+#[must_use = "dropping it stops the flow"]
+pub struct Outgoing {
+    handle: Handle,
+    grain_size: usize,
+    /// A lossless flow has none.
+    watch: Option<Watch>,
+}
+
+impl Outgoing {
+    pub(super) fn new(
+        hub: Arc<Hub>,
+        tally: Arc<Tally>,
+        reader: &Reader,
+        watch: Option<Watch>,
+    ) -> Self {
+        let grain_size = if let Layout::Grains(layout) = reader.info().layout {
+            layout.grain_size
+        } else {
+            0
+        };
+        Self {
+            handle: Handle { hub, tally },
+            grain_size,
+            watch,
+        }
+    }
+
+    /// The id that the two ends know the flow by.
+    pub fn flow(&self) -> FlowId {
+        self.handle.tally.flow
+    }
+
+    /// Its state, path and counters.
+    pub fn status(&self) -> FlowStatus {
+        self.handle.tally.status()
+    }
+
+    /// Sends these bytes of the next grain of a lossless flow, which has been committed. The rest
+    /// of the replica's grain is left as it was. Do not reuse the slot before [`sent`](Self::sent)
+    /// has passed it.
+    ///
+    /// # Errors
+    /// If the flow is not lossless or has ended, or a range lies outside the grain.
+    pub fn send(&self, index: u64, bytes: &[Range<usize>]) -> Result<()> {
+        let Handle { hub, tally } = &self.handle;
+        if self.watch.is_some() {
+            return Err(Error::Invalid(format!(
+                "flow {} is not lossless, and is sent as it is committed",
+                tally.flow
+            )));
+        }
+        if let Some(range) = bytes
+            .iter()
+            .find(|range| range.start > range.end || range.end > self.grain_size)
+        {
+            return Err(Error::Invalid(format!(
+                "bytes {range:?} lie outside flow {}'s grains of {}",
+                tally.flow, self.grain_size
+            )));
+        }
+        let mut counts = tally.read();
+        self.handle.check(&counts)?;
+        counts.orders.extend(
+            bytes
+                .iter()
+                .cloned()
+                .map(Order::Bytes)
+                .chain([Order::Grain(index)]),
+        );
+        drop(counts);
+        hub.touch_now(tally.flow);
+        Ok(())
+    }
+
+    /// How many grains of a lossless flow have left their slots, which may be used again.
+    pub fn sent(&self) -> u64 {
+        self.handle.tally.read().sent
+    }
+
+    /// How many grains of a lossless flow are in the replica.
+    pub fn delivered(&self) -> u64 {
+        self.handle.tally.read().delivered
+    }
+
+    /// How many grains of a lossless flow the receiver has released.
+    pub fn released(&self) -> u64 {
+        self.handle.tally.read().released
+    }
+
+    /// Waits until [`sent`](Self::sent) reaches `count`.
+    pub fn wait_sent(&self, count: u64, timeout: Duration) -> Result<()> {
+        self.handle.wait(timeout, |counts| counts.sent >= count)
+    }
+
+    /// Waits until [`delivered`](Self::delivered) reaches `count`.
+    pub fn wait_delivered(&self, count: u64, timeout: Duration) -> Result<()> {
+        self.handle
+            .wait(timeout, |counts| counts.delivered >= count)
+    }
+
+    /// Waits until [`released`](Self::released) reaches `count`.
+    pub fn wait_released(&self, count: u64, timeout: Duration) -> Result<()> {
+        self.handle.wait(timeout, |counts| counts.released >= count)
+    }
+}
+
+/// A flow that a [`Receiver`](crate::Receiver) fills. Dropping it stops the flow; the link holds on
+/// to the writer until the sender's last write has landed or the link has closed.
+#[derive(Debug)]
+#[must_use = "dropping it stops the flow"]
+pub struct Incoming {
+    handle: Handle,
+}
+
+impl Incoming {
+    pub(super) fn new(hub: Arc<Hub>, tally: Arc<Tally>) -> Self {
+        Self {
+            handle: Handle { hub, tally },
+        }
+    }
+
+    /// The id that the two ends know the flow by.
+    pub fn flow(&self) -> FlowId {
+        self.handle.tally.flow
+    }
+
+    /// Its state, path and counters.
+    pub fn status(&self) -> FlowStatus {
+        self.handle.tally.status()
+    }
+
+    /// Says that every grain of a lossless flow below `count` is done with, and may be overwritten.
+    pub fn release(&self, count: u64) {
+        let Handle { hub, tally } = &self.handle;
+        tally.update(|counts| counts.released = counts.released.max(count));
+        hub.touch_now(tally.flow);
+    }
+}

@@ -1,0 +1,274 @@
+//! A flow's payloads as the network sees them.
+
+use std::ops::Range;
+
+use grainline::payload::{DeviceRing, Region};
+use grainline::{FlowId, GrainLayout, GrainReader, GrainWriter};
+use grainline_ofi::Segment;
+
+use super::buffers::Buffers;
+use super::registrar::{Registered, Registrar, Role};
+use crate::link::status::{End, Path};
+use crate::registration::needs_device_bounce;
+use crate::{Error, Hmem};
+
+/// The longest write. It bounds how long a small flow waits behind a large one, and is the unit in
+/// which copies overlap the wire.
+pub(in crate::link) const MAX_PIECE: usize = 1 << 20;
+/// A lane takes no further write while it has this much in hand.
+pub(in crate::link) const BYTES_IN_FLIGHT: usize = 2 * MAX_PIECE;
+
+/// Source bytes that the network can read once the fence is passed.
+pub(in crate::link) struct Staged {
+    pub segment: Segment,
+    pub fence: u64,
+    pub buffer: Option<usize>,
+}
+
+/// Where a peer may write a grain.
+pub(in crate::link) struct Place {
+    pub address: u64,
+    pub key: u64,
+    pub buffer: Option<usize>,
+}
+
+enum Route {
+    /// One registration for each slot.
+    Direct(Vec<Registered>),
+    Through(Box<Buffers>),
+}
+
+/// It must be dropped before the reader or writer that it was made from, and not while a write is
+/// under way.
+pub(in crate::link) struct Ring {
+    path: Path,
+    route: Route,
+    slots: Vec<Region>,
+    max_write: usize,
+}
+
+impl Ring {
+    pub fn for_source(reader: &GrainReader, registrar: &dyn Registrar) -> crate::Result<Self> {
+        let layout = reader.layout();
+        let slots = (0..layout.slots)
+            .map(|slot| payload(reader.device_ring(), reader.slot_region(slot), slot, layout))
+            .collect::<Result<_, _>>()?;
+        // Enough to keep every lane busy while further pieces are copied.
+        let count = registrar.lanes() * BYTES_IN_FLIGHT / MAX_PIECE + 4;
+        Self::new(
+            reader.id(),
+            slots,
+            (count, layout.grain_size.min(MAX_PIECE)),
+            Role::Source,
+            registrar,
+        )
+    }
+
+    /// `window` is the most grains that are reserved at once.
+    pub fn for_target(
+        writer: &GrainWriter,
+        window: usize,
+        registrar: &dyn Registrar,
+    ) -> crate::Result<Self> {
+        let layout = writer.layout();
+        let slots = (0..layout.slots)
+            .map(|slot| payload(writer.device_ring(), writer.slot_region(slot), slot, layout))
+            .collect::<Result<_, _>>()?;
+        Self::new(
+            writer.id(),
+            slots,
+            (window, layout.grain_size),
+            Role::Target,
+            registrar,
+        )
+    }
+
+    /// Takes the best path that registering shows to work.
+    fn new(
+        flow: FlowId,
+        slots: Vec<Region>,
+        buffers: (usize, usize),
+        role: Role,
+        registrar: &dyn Registrar,
+    ) -> crate::Result<Self> {
+        let device = slots[0].location();
+        let paths: &[Path] = match (device, registrar.hmem()) {
+            (None, _) => &[Path::Direct, Path::HostBounce],
+            (Some(_), Hmem::Off) => &[Path::PinnedStaging],
+            (Some(_), Hmem::Prefer) => {
+                &[Path::DeviceDirect, Path::DeviceBounce, Path::PinnedStaging]
+            }
+            (Some(_), Hmem::Require) => &[Path::DeviceDirect, Path::DeviceBounce],
+        };
+        let must_bounce = needs_device_bounce(slots[0].kind(), registrar.provider());
+        let mut refusal = String::new();
+        for &path in paths
+            .iter()
+            .filter(|&&path| path != Path::DeviceDirect || !must_bounce)
+        {
+            let route = if matches!(path, Path::Direct | Path::DeviceDirect) {
+                // SAFETY: the ring is dropped before the flow's handle, and outlives its writes.
+                let register = |&slot: &Region| unsafe { registrar.register(slot, role) };
+                slots
+                    .iter()
+                    .map(register)
+                    .collect::<Result<_, _>>()
+                    .map(Route::Direct)
+            } else {
+                Buffers::new(path, device, buffers, role, registrar)
+                    .map(Box::new)
+                    .map(Route::Through)
+            };
+            match route {
+                Ok(route) => {
+                    tracing::debug!(%flow, ?role, %path, refusal, "chose a path");
+                    return Ok(Self {
+                        path,
+                        route,
+                        slots,
+                        max_write: registrar.max_write(),
+                    });
+                }
+                Err(reason) => refusal = reason,
+            }
+        }
+        Err(if device.is_some() && registrar.hmem() == Hmem::Require {
+            Error::HmemUnavailable {
+                flow,
+                reason: refusal,
+            }
+        } else {
+            Error::Unavailable(format!("cannot register flow {flow}: {refusal}"))
+        })
+    }
+
+    pub fn path(&self) -> Path {
+        self.path
+    }
+
+    pub fn is_staged(&self) -> bool {
+        matches!(self.route, Route::Through(_))
+    }
+
+    pub fn max_write(&self) -> usize {
+        self.max_write
+    }
+
+    /// At the source, makes at most [`MAX_PIECE`] bytes of a slot ready to be sent, unless every
+    /// buffer is in use.
+    pub fn stage(&mut self, slot: u32, bytes: Range<usize>) -> Result<Option<Staged>, End> {
+        let source = self.slots[slot as usize].slice(bytes.start, bytes.len());
+        let segment = |region: Region, registered: &Registered| Segment {
+            address: region.address(),
+            len: region.len(),
+            descriptor: registered.descriptor,
+        };
+        match &mut self.route {
+            Route::Direct(slots) => Ok(Some(Staged {
+                segment: segment(source, &slots[slot as usize]),
+                fence: 0,
+                buffer: None,
+            })),
+            Route::Through(buffers) => {
+                let Some(buffer) = buffers.take() else {
+                    return Ok(None);
+                };
+                let copy = buffers.part(buffer, bytes.len());
+                // SAFETY: the slot outlives the ring, and the buffer is the ring's own.
+                let fence = unsafe { buffers.copy(copy, source) }?;
+                Ok(Some(Staged {
+                    segment: segment(copy, &buffers.registered),
+                    fence,
+                    buffer: Some(buffer),
+                }))
+            }
+        }
+    }
+
+    /// At the target, finds a place for the grain that is lent in `slot`.
+    pub fn reserve(&mut self, slot: u32) -> Place {
+        match &mut self.route {
+            Route::Direct(slots) => {
+                let &Registered {
+                    remote_address,
+                    key,
+                    ..
+                } = &slots[slot as usize];
+                Place {
+                    address: remote_address,
+                    key,
+                    buffer: None,
+                }
+            }
+            Route::Through(buffers) => {
+                let buffer = buffers
+                    .take()
+                    .expect("there is a buffer for each grain of the window");
+                Place {
+                    address: buffers.registered.remote_address + buffer as u64,
+                    key: buffers.registered.key,
+                    buffer: Some(buffer),
+                }
+            }
+        }
+    }
+
+    /// At the target, starts to move bytes that have landed at `place` on into their slot.
+    pub fn unstage(&mut self, place: &Place, slot: u32, bytes: Range<usize>) -> Result<(), End> {
+        if let (Route::Through(buffers), Some(buffer)) = (&mut self.route, place.buffer) {
+            let (to, from) = (
+                self.slots[slot as usize].slice(bytes.start, bytes.len()),
+                buffers.part(buffer + bytes.start, bytes.len()),
+            );
+            // SAFETY: the slot outlives the ring, and the buffer is the ring's own.
+            unsafe { buffers.copy(to, from) }?;
+        }
+        Ok(())
+    }
+
+    pub fn has_copied(&mut self, fence: u64) -> Result<bool, End> {
+        self.buffers()
+            .map_or(Ok(true), |buffers| buffers.has_copied(Some(fence)))
+    }
+
+    /// Whether no copy is under way.
+    pub fn is_settled(&mut self) -> Result<bool, End> {
+        self.buffers()
+            .map_or(Ok(true), |buffers| buffers.has_copied(None))
+    }
+
+    /// Takes back the buffer of a [`Staged`] or a [`Place`].
+    pub fn recycle(&mut self, buffer: Option<usize>) {
+        if let Some((buffers, buffer)) = self.buffers().zip(buffer) {
+            buffers.recycle(buffer);
+        }
+    }
+
+    fn buffers(&mut self) -> Option<&mut Buffers> {
+        if let Route::Through(buffers) = &mut self.route {
+            Some(buffers)
+        } else {
+            None
+        }
+    }
+}
+
+/// A slot's payload. On the host it ends the slot's mapped `region`.
+fn payload(
+    device: Option<&DeviceRing>,
+    (start, len): (*mut u8, usize),
+    slot: u32,
+    layout: &GrainLayout,
+) -> grainline::Result<Region> {
+    match device {
+        Some(ring) => {
+            let address = ring.address(slot)?;
+            let device = grainline::payload::Backend::load(ring.backend())?.device_of(address)?;
+            Ok(Region::device(device, address, layout.grain_size))
+        }
+        None => Ok(Region::host(
+            start.wrapping_add(len - layout.grain_size),
+            layout.grain_size,
+        )),
+    }
+}

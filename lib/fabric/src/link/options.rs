@@ -1,0 +1,280 @@
+//! Settings for a link, and for each flow on it.
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{env, fmt};
+
+use grainline::FlowId;
+
+use super::status::Event;
+use crate::{Error, Hmem, Provider, Result};
+
+/// The most lanes that a link can have.
+pub const MAX_LANES: usize = 16;
+
+/// A caller's function, or none.
+pub(super) struct Callback<F: ?Sized>(pub Option<Arc<F>>);
+
+impl<F: ?Sized> Default for Callback<F> {
+    fn default() -> Self {
+        Self(None)
+    }
+}
+
+impl<F: ?Sized> Clone for Callback<F> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<F: ?Sized> fmt::Debug for Callback<F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if self.0.is_some() { "set" } else { "unset" })
+    }
+}
+
+/// Settings for one end of a link.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct LinkOptions {
+    pub(super) provider: Option<Provider>,
+    pub(super) excluded: Vec<Provider>,
+    lanes: Option<usize>,
+    pub(super) bind: IpAddr,
+    pub(super) advertise: Option<IpAddr>,
+    pub(super) ports: RangeInclusive<u16>,
+    pub(super) hmem: Hmem,
+    pub(super) timeout: Duration,
+    pub(super) connect_timeout: Duration,
+    pub(super) spin: Duration,
+    pub(super) on_event: Callback<dyn Fn(Event) + Send + Sync>,
+}
+
+impl Default for LinkOptions {
+    fn default() -> Self {
+        Self {
+            provider: None,
+            excluded: Vec::new(),
+            lanes: None,
+            bind: Ipv4Addr::LOCALHOST.into(),
+            advertise: None,
+            ports: 0..=0,
+            hmem: Hmem::default(),
+            timeout: Duration::from_secs(1),
+            connect_timeout: Duration::from_secs(5),
+            spin: Duration::ZERO,
+            on_event: Callback::default(),
+        }
+    }
+}
+
+impl LinkOptions {
+    /// The defaults: the best common provider, on loopback.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Uses this provider or fails.
+    pub fn provider(self, provider: Provider) -> Self {
+        Self {
+            provider: Some(provider),
+            ..self
+        }
+    }
+
+    /// Leaves a provider out of the negotiation, say because a link on it did not connect.
+    pub fn exclude(mut self, provider: Provider) -> Self {
+        self.excluded.push(provider);
+        self
+    }
+
+    /// How many endpoints the link has, each with a thread. The receiver decides. The default is
+    /// `GRAINLINE_LANES`, or 1.
+    pub fn lanes(self, lanes: usize) -> Self {
+        Self {
+            lanes: Some(lanes),
+            ..self
+        }
+    }
+
+    /// The local address that a receiver listens on. The default is 127.0.0.1.
+    pub fn bind(self, address: IpAddr) -> Self {
+        Self {
+            bind: address.to_canonical(),
+            ..self
+        }
+    }
+
+    /// The address that the invitation names, where the sender cannot reach the bound one.
+    pub fn advertise(self, address: IpAddr) -> Self {
+        Self {
+            advertise: Some(address.to_canonical()),
+            ..self
+        }
+    }
+
+    /// The ports that a receiver may listen on. A link takes one. By default the system chooses.
+    pub fn ports(self, ports: RangeInclusive<u16>) -> Self {
+        Self { ports, ..self }
+    }
+
+    /// Whether the network reads and writes device memory itself.
+    pub fn hmem(self, hmem: Hmem) -> Self {
+        Self { hmem, ..self }
+    }
+
+    /// How long the peer may be silent before the link counts as broken. The default is 1 s.
+    /// A live peer speaks five times a second.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// How long connecting may take. The default is 5 s.
+    pub fn connect_timeout(self, connect_timeout: Duration) -> Self {
+        Self {
+            connect_timeout,
+            ..self
+        }
+    }
+
+    /// How long the link's threads keep polling after their last work before they sleep. The
+    /// default is not at all.
+    pub fn spin(self, spin: Duration) -> Self {
+        Self { spin, ..self }
+    }
+
+    /// Calls `handler` for each event. It runs on the thread that drives the link, so it must not
+    /// block.
+    pub fn on_event(self, handler: impl Fn(Event) + Send + Sync + 'static) -> Self {
+        Self {
+            on_event: Callback(Some(Arc::new(handler))),
+            ..self
+        }
+    }
+
+    /// The number of lanes that a receiver with these options opens.
+    ///
+    /// # Errors
+    /// If the option or `GRAINLINE_LANES` is not a number from 1 to [`MAX_LANES`].
+    pub fn lane_count(&self) -> Result<usize> {
+        let (name, text) = match (self.lanes, env::var_os("GRAINLINE_LANES")) {
+            (Some(lanes), _) => ("the number of lanes", lanes.to_string()),
+            (None, Some(text)) if !text.is_empty() => {
+                ("GRAINLINE_LANES", text.to_string_lossy().into_owned())
+            }
+            (None, _) => return Ok(1),
+        };
+        let lanes = text
+            .trim()
+            .parse()
+            .ok()
+            .filter(|lanes| (1..=MAX_LANES).contains(lanes));
+        lanes.ok_or_else(|| {
+            Error::Invalid(format!(
+                "{name} must be from 1 to {MAX_LANES}, not {text:?}"
+            ))
+        })
+    }
+
+    pub(super) fn allows(&self, provider: Provider) -> bool {
+        self.provider
+            .map_or(!self.excluded.contains(&provider), |forced| {
+                forced == provider
+            })
+    }
+}
+
+/// Settings for a flow at the sender.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct SendOptions {
+    pub(super) channel: Option<FlowId>,
+    pub(super) lossless: bool,
+    pub(super) on_delivered: Callback<dyn Fn(u64) + Send + Sync>,
+}
+
+impl SendOptions {
+    /// The defaults: follow the source's commits, and skip to live when behind.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The id that the receiver asks for, if it is not the source's own.
+    pub fn channel(self, id: FlowId) -> Self {
+        Self {
+            channel: Some(id),
+            ..self
+        }
+    }
+
+    /// Sends the grains named to [`Outgoing::send`](crate::Outgoing::send), and skips none.
+    pub fn lossless(self) -> Self {
+        Self {
+            lossless: true,
+            ..self
+        }
+    }
+
+    /// Calls `handler` when [`Outgoing::delivered`](crate::Outgoing::delivered) grows. It must not
+    /// block.
+    pub fn on_delivered(self, handler: impl Fn(u64) + Send + Sync + 'static) -> Self {
+        Self {
+            on_delivered: Callback(Some(Arc::new(handler))),
+            ..self
+        }
+    }
+}
+
+/// Settings for a flow at the receiver.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct ReceiveOptions {
+    pub(super) channel: Option<FlowId>,
+    pub(super) from_oldest: bool,
+    pub(super) lossless_from: Option<u64>,
+    pub(super) on_grain: Callback<dyn Fn(u64, usize) + Send + Sync>,
+}
+
+impl ReceiveOptions {
+    /// The defaults: carry on after the replica's head, or start at the source's if the replica is
+    /// empty.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The id to ask the sender for, if it is not the replica's own.
+    pub fn channel(self, id: FlowId) -> Self {
+        Self {
+            channel: Some(id),
+            ..self
+        }
+    }
+
+    /// Fills an empty replica from the oldest media that the source still has.
+    pub fn from_oldest(self) -> Self {
+        Self {
+            from_oldest: true,
+            ..self
+        }
+    }
+
+    /// Takes every grain from `first_index` on, and overwrites none before
+    /// [`Incoming::release`](crate::Incoming::release) allows it.
+    pub fn lossless(self, first_index: u64) -> Self {
+        Self {
+            lossless_from: Some(first_index),
+            ..self
+        }
+    }
+
+    /// Calls `handler` with the index and length of each grain that is complete in the replica. It
+    /// must not block.
+    pub fn on_grain(self, handler: impl Fn(u64, usize) + Send + Sync + 'static) -> Self {
+        Self {
+            on_grain: Callback(Some(Arc::new(handler))),
+            ..self
+        }
+    }
+}
