@@ -1,13 +1,26 @@
 //! `grainline bench flow`: what flows cost on one host. This crate's Rust API is internal.
 
 mod cost;
+mod first_lap;
 mod fixture;
+mod memory;
+mod metronome;
+mod scale;
+mod steady;
+mod wake;
 
-use anyhow::Result;
-use grainline_bench::{Options, Report};
+use anyhow::{Result, bail};
+use grainline_bench::{Options, Parent, Report};
 
 /// The benchmark's arguments.
 #[derive(Debug, clap::Args)]
+#[command(after_help = "Cases:
+  cost       the time of each call in a hot loop
+  steady     allocations and system calls, hot and at 50 Hz
+  first-lap  a new UHD ring beside a later lap
+  memory     a UHD writer's and reader's own memory over time
+  wake       latency and CPU time of each wait policy
+  scale      2,000 flows, 64 readers and 8K (only when named in --only)")]
 pub struct Args {
     #[command(flatten)]
     common: Options,
@@ -15,16 +28,42 @@ pub struct Args {
 
 type Case = fn(&Options, &mut Report) -> Result<()>;
 
-const CASES: [(&str, Case); 1] = [("cost", cost::run)];
+const CASES: [(&str, Case); 6] = [
+    ("cost", cost::run),
+    ("steady", steady::run),
+    ("first-lap", first_lap::run),
+    ("memory", memory::run),
+    ("wake", wake::run),
+    (ON_REQUEST, scale::run),
+];
+
+/// This case needs a gigabyte of tmpfs, and thousands of descriptors.
+const ON_REQUEST: &str = "scale";
 
 /// Runs the chosen cases and prints the report.
 pub fn run(args: &Args) -> Result<()> {
+    if let Some(mut parent) = Parent::of_this_process() {
+        return match parent.role() {
+            metronome::ROLE => metronome::work(&mut parent),
+            memory::WRITER => memory::write(&mut parent),
+            memory::READER => memory::read(&mut parent),
+            other => bail!("this benchmark has no {other} worker"),
+        };
+    }
     let options = &args.common;
     options.require_known(&CASES.map(|(name, _)| name))?;
     let mut report = Report::new("flow");
     for (name, case) in CASES {
-        if options.wants(name) {
-            case(options, &mut report)?;
+        if !options.wants(name) || (name == ON_REQUEST && options.only.is_empty()) {
+            continue;
+        }
+        match case(options, &mut report) {
+            Err(error)
+                if matches!(error.downcast_ref(), Some(grainline::Error::NoSpace { .. })) =>
+            {
+                report.skip(name, error)
+            }
+            result => result?,
         }
     }
     report.finish(options)

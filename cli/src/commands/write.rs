@@ -144,6 +144,7 @@ pub fn run(args: Args) -> Result<()> {
         _ => bail!("the address names several flows; choose one with --id"),
     };
     let definition = args.definition(id)?;
+    let options = args.options()?;
     let (id, unit) = (definition.id(), unit_of(definition.media()));
     // Opening a named pipe blocks. Until a flow exists, a signal may as well just end the process.
     let input = args
@@ -154,7 +155,7 @@ pub fn run(args: Args) -> Result<()> {
     let interrupt = shutdown::interrupt()?;
 
     let contested = domain.is_active(id).unwrap_or(false);
-    let playout = Playout::create(&domain, &definition, &args.options(), input)?;
+    let mut playout = Playout::create(&domain, &definition, &options, input)?;
     if contested {
         tracing::warn!("flow {id} has another writer, and the two will overwrite each other");
     }
@@ -169,6 +170,9 @@ pub fn run(args: Args) -> Result<()> {
     }
 
     let played = playout.run(args.count, &interrupt)?;
+    if !args.keep {
+        playout.linger(&interrupt);
+    }
     if args.json {
         let (written, skipped) = (played.written, played.skipped);
         output::json(&json!({"id": id, "unit": unit, "written": written, "skipped": skipped}))?;
@@ -223,8 +227,11 @@ impl Args {
         Ok(builder.build()?)
     }
 
-    fn options(&self) -> WriterOptions {
+    fn options(&self) -> Result<WriterOptions> {
         let payload = match self.device {
+            Some(_) if self.payload == Payload::host() => {
+                bail!("--device needs a --payload such as cuda")
+            }
             Some(device) => self.payload.clone().on_device(device),
             None => self.payload.clone(),
         };
@@ -233,8 +240,9 @@ impl Args {
             .keep_on_release(self.keep)
             .exclusive(self.exclusive);
         match self.history {
-            Some(history) => options.history(history),
-            None => options,
+            Some(Duration::ZERO) => bail!("--history must be above zero"),
+            Some(history) => Ok(options.history(history)),
+            None => Ok(options),
         }
     }
 }

@@ -11,8 +11,8 @@ use grainline::{
 use crate::framing::{Framing, grains_per_frame, unit_of};
 use crate::latency::{Histogram, Latency};
 use crate::output::Output;
-use crate::shorthand;
 use crate::text::{counted, span};
+use crate::{shorthand, status};
 
 /// Bytes that pass through this process's own memory at a time, where the output allows it.
 const CHUNK: usize = 1 << 20;
@@ -156,7 +156,7 @@ impl<'a> Session<'a> {
         let definition = match reader.definition() {
             // It is gone again already, and the follower is about to say so.
             Err(_) if reader.is_gone() && self.definition.is_some() => return Ok(()),
-            definition => definition?,
+            definition => definition.map_err(|error| status::explain(reader.id(), error))?,
         };
         if let Some(old) = self.definition.as_ref().filter(|_| self.captured.read > 0) {
             ensure!(

@@ -11,7 +11,7 @@
 //! let directory = tempfile::tempdir()?;
 //! let definition = shorthand::video("96x54p50")?.build()?;
 //! let domain = Domain::open(directory.path())?;
-//! let bars = Playout::create(&domain, &definition, &WriterOptions::new(), None)?;
+//! let mut bars = Playout::create(&domain, &definition, &WriterOptions::new(), None)?;
 //! assert_eq!(bars.run(Some(2), &Interrupt::new())?.written, 2);
 //! # anyhow::Ok(())
 //! ```

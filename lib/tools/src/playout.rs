@@ -56,10 +56,10 @@ impl Playout {
     }
 
     /// Plays until the input ends, `limit` is reached, or `interrupt` is raised.
-    pub fn run(self, limit: Option<u64>, interrupt: &Interrupt) -> Result<Played> {
+    pub fn run(&mut self, limit: Option<u64>, interrupt: &Interrupt) -> Result<Played> {
         let mut run = Run {
             definition: &self.definition,
-            input: self.input,
+            input: self.input.as_mut(),
             limit: limit.unwrap_or(u64::MAX),
             interrupt,
             played: Played::default(),
@@ -76,6 +76,17 @@ impl Playout {
             _ => Ok(run.played),
         }
     }
+
+    /// Releases the flow, after giving readers and replicas time for the last commits.
+    pub fn linger(self, interrupt: &Interrupt) {
+        const LONGEST: Duration = Duration::from_millis(500);
+        let readable = match &self.writer {
+            Writer::Grains(writer) => writer.layout().slots.into(),
+            Writer::Samples(writer) => writer.layout().max_window() as u64,
+        };
+        let history = Duration::from_nanos(self.definition.rate().time_of(readable));
+        let _ = interrupt.sleep(history.min(LONGEST));
+    }
 }
 
 /// The bytes that the input must be a multiple of.
@@ -89,7 +100,7 @@ fn smallest_input(definition: &Definition) -> usize {
 
 struct Run<'a> {
     definition: &'a Definition,
-    input: Option<Input>,
+    input: Option<&'a mut Input>,
     limit: u64,
     interrupt: &'a Interrupt,
     played: Played,
@@ -138,7 +149,7 @@ impl Run<'_> {
             }
             self.count(1, skipped / grains);
         }
-        self.linger(info.rate.period() * layout.slots)
+        Ok(())
     }
 
     /// Fills a grain and returns its length, which is short only at the end of the input.
@@ -212,9 +223,7 @@ impl Run<'_> {
             writer.write_interleaved(end, samples)?;
             self.count(count as u64, skipped);
         }
-        self.linger(Duration::from_nanos(
-            info.rate.time_of(layout.max_window() as u64),
-        ))
+        Ok(())
     }
 
     /// Picks the index only once there is input, since a pipe may take any time to deliver.
@@ -249,12 +258,5 @@ impl Run<'_> {
                 counted(self.played.skipped, unit_of(self.definition.media())),
             );
         }
-    }
-
-    /// Gives readers and replicas time for the last commits before the flow goes.
-    fn linger(&self, history: Duration) -> Result<()> {
-        Ok(self
-            .interrupt
-            .sleep(history.min(Duration::from_millis(500)))?)
     }
 }

@@ -9,6 +9,7 @@ use grainline::{Domain, Error, FlowId, GrainReader, Interrupt, Media};
 use crate::framing::Framing;
 use crate::output::Output;
 use crate::picture::Raster;
+use crate::status;
 use crate::text::span;
 
 /// Which picture was taken.
@@ -38,7 +39,9 @@ pub fn take(
             Err(Error::NotFound { .. }) if !expired => {}
             reader => {
                 let reader = reader?;
-                let definition = reader.definition()?;
+                let definition = reader
+                    .definition()
+                    .map_err(|error| status::explain(flow, error))?;
                 if !matches!(definition.media(), Media::Video { .. }) {
                     bail!(
                         "flow {flow} holds {}, and only video has a picture",

@@ -2,7 +2,7 @@
 //!
 //! The field names are those of the command's JSON output.
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use grainline::{Address, Domain, Error, FlowId, FlowState, FlowStatus, Layout, Media, time};
 use serde::Serialize;
 
@@ -176,9 +176,19 @@ fn look(domain: &Domain, id: FlowId, thorough: bool) -> grainline::Result<Flow> 
         Ok(FlowState::Writerless) => flow.state = State::Writerless,
         Ok(_) => flow.state = State::Stalled,
         Err(missing @ (Error::NotFound { .. } | Error::Gone { .. })) => return Err(missing),
-        Err(error) => flow.error = Some(error.to_string()),
+        Err(error) => flow.error = Some(explain(id, error).to_string()),
     }
     Ok(flow)
+}
+
+/// A stored definition that is invalid is damage to its flow, not the user's input.
+pub(crate) fn explain(id: FlowId, error: Error) -> anyhow::Error {
+    match error {
+        Error::Definition { .. } => {
+            anyhow!("flow {id} is damaged: {error}; restart its writer to replace it")
+        }
+        other => other.into(),
+    }
 }
 
 fn details(status: &FlowStatus) -> Details {

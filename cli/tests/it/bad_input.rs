@@ -1,0 +1,285 @@
+//! Bad input gets a clear error and leaves nothing behind.
+
+use std::io::Write;
+use std::process::Command;
+use std::time::Duration;
+
+use grainline::{Definition, Rate};
+use grainline_test_support::{Process, binary, run};
+
+use crate::studio::{FRAME, ID, Studio, clip, id};
+
+#[track_caller]
+fn refused(studio: &Studio, arguments: &str, reason: &str) {
+    studio.run(arguments).failure_with(reason);
+    assert_eq!(studio.domain.entries(), [""; 0], "{arguments}");
+    assert!(!studio.path("out").exists(), "{arguments}");
+}
+
+fn definition() -> String {
+    let definition = Definition::video(96, 8, Rate::hz(50))
+        .id(id())
+        .build()
+        .unwrap();
+    format!(
+        "{:#}",
+        serde_json::from_str::<serde_json::Value>(definition.json()).unwrap()
+    )
+}
+
+#[test]
+fn a_missing_domain() {
+    let studio = Studio::new();
+    studio.save("file", "");
+    for command in [
+        "write --video VIDEO",
+        "read ID -o out",
+        "snapshot ID -o out",
+        "ls",
+        "info ID",
+        "gc",
+        "top",
+    ] {
+        refused(
+            &studio,
+            &format!("{command} --domain nowhere"),
+            "\"nowhere\" as a domain",
+        );
+        refused(
+            &studio,
+            &format!("{command} --domain file"),
+            "Not a directory",
+        );
+        run(studio.command(command).env_remove("MXL_DOMAIN")).failure_with("set MXL_DOMAIN");
+        run(studio.command(command).env("MXL_DOMAIN", "")).failure_with("set MXL_DOMAIN");
+        assert!(!studio.path("nowhere").exists());
+    }
+}
+
+#[test]
+fn a_bad_id_address_or_output() {
+    let studio = Studio::new();
+    refused(&studio, "info camera", "camera");
+    refused(&studio, "info ID", "is not in");
+    refused(&studio, "write --video VIDEO --id ../../escape", "escape");
+    refused(&studio, "read mxl://host/dev/shm?id=1 --output out", "host");
+    refused(&studio, "read mxl:///dev/shm --output out", "names 0 flows");
+    refused(
+        &studio,
+        "read ID --output nowhere/out",
+        "cannot write to \"nowhere/out\"",
+    );
+    refused(&studio, "snapshot ID --output out --timeout 0", "is not in");
+}
+
+#[test]
+fn a_bad_definition() {
+    let (studio, good) = (Studio::new(), definition());
+    let with = |value: &str| good.replacen('{', &format!("{{\"extra\": {value},"), 1);
+    let nested = |depth| with(&format!("{}{}", "[".repeat(depth), "]".repeat(depth)));
+    for (text, reason) in [
+        (String::new(), "empty"),
+        (good[..good.len() / 2].to_owned(), "not valid JSON"),
+        ("[]".to_owned(), "must be a JSON object"),
+        (
+            good.replace("frame_width", "width"),
+            "`frame_width` is missing",
+        ),
+        (
+            good.replace("\"numerator\": 50", "\"numerator\": 0"),
+            "`numerator`",
+        ),
+        (
+            good.replace("\"denominator\": 1", "\"denominator\": 0"),
+            "`denominator`",
+        ),
+        (good.replace("video/v210", "video/h264"), "video/h264"),
+        (with(&format!("\"{}\"", "x".repeat(1 << 20))), "1 MiB"),
+        (nested(70), "nested deeper"),
+        (nested(100_000), "nested deeper"),
+    ] {
+        studio.save("flow.json", text);
+        refused(&studio, "write --def flow.json", reason);
+    }
+    refused(&studio, "write --def absent.json", "absent.json");
+    refused(&studio, "write --def /dev/zero", "1 MiB");
+}
+
+#[test]
+fn a_definition_from_windows_is_ordinary() {
+    let studio = Studio::new();
+    let text = format!("\u{feff}{}\r\n", definition().replace('\n', "\r\n"));
+    studio.save("flow.json", &text);
+    assert_eq!(
+        studio
+            .run("write --def flow.json --count 1 --keep")
+            .success()
+            .text()
+            .trim(),
+        ID
+    );
+    assert_eq!(studio.json("info ID --json")["media"], "96x8p50 v210");
+    assert_eq!(studio.run("info ID --definition").success().text(), text);
+}
+
+#[test]
+fn a_zero_or_absurd_rate_or_size() {
+    let studio = Studio::new();
+    for (media, reason) in [
+        ("--video 1920x1080p0", "not a rate above zero"),
+        ("--video 1920x1080p50/0", "not a rate above zero"),
+        ("--video 1920x1080p1000000", "10000 a second"),
+        ("--video 0x1080p50", "from 2 to 7680"),
+        ("--video 1920x0p50", "from 1 to 4320"),
+        ("--video 99999999999x1080p50", "from 2 to 7680"),
+        ("--video 1920x1080i24", "interlaced"),
+        ("--video hd", "such as 1920x1080p50"),
+        ("--audio 0x48000", "1 to 1024 channels"),
+        ("--audio 48000x2", "CHANNELSxRATE"),
+        ("--audio 2x0", "not a rate above zero"),
+        ("--audio 2x4000000000", "10000000 a second"),
+        ("--audio 2x48000 --pixel-format nv12", "does not apply"),
+        ("--opaque 0x50", "from 1 to"),
+        ("--data 0", "not a rate above zero"),
+        ("--video VIDEO --history 1h", "16384"),
+        ("--video VIDEO --history 0", "--history"),
+        ("--video VIDEO --count 0", "--count"),
+        ("--video VIDEO --device 1", "--payload"),
+        ("--video VIDEO --payload nonesuch", "nonesuch"),
+        ("--video VIDEO --payload ../x", "payload backend"),
+        ("--opaque 4000000000x50 --history 300s", "free"),
+    ] {
+        refused(&studio, &format!("write {media}"), reason);
+    }
+}
+
+#[test]
+fn a_short_last_frame_in_a_file_is_refused_before_anything_is_written() {
+    let studio = Studio::new();
+    studio.save("short", &clip(3, FRAME)[..2 * FRAME + 5]);
+    studio.save("empty", "");
+    let reason = "it has 5 of 2048 bytes, after 2 whole frames";
+    refused(&studio, "write --video VIDEO --input short --keep", reason);
+    refused(&studio, "write --video VIDEO --input short --loop", reason);
+    refused(
+        &studio,
+        "write --audio 2x48000 --input short",
+        "it has 5 of 8 bytes",
+    );
+    refused(
+        &studio,
+        "write --video VIDEO --input empty --loop",
+        "is empty",
+    );
+    refused(
+        &studio,
+        "write --video VIDEO --input absent",
+        "cannot open \"absent\"",
+    );
+    refused(&studio, "write --video VIDEO --input .", "is a directory");
+    refused(
+        &studio,
+        "write --video VIDEO --input - --loop",
+        "needs a regular file",
+    );
+    refused(
+        &studio,
+        "write --video VIDEO --input -",
+        "standard input is empty",
+    );
+}
+
+#[test]
+fn a_short_last_frame_in_a_pipe_is_never_committed() {
+    for media in ["VIDEO", "96x8i25"] {
+        let studio = Studio::new();
+        let mut command = studio.command(&format!("write --id ID --video {media} --input -"));
+        let mut writer = Process::spawn_with_stdin(&mut command);
+        writer.wait_for_stdout(ID);
+        let reader = studio.open().grain_reader(id()).unwrap();
+        writer
+            .take_stdin()
+            .write_all(&clip(2, FRAME)[..2 * FRAME - 1])
+            .unwrap();
+        writer
+            .wait()
+            .failure_with("it has 2047 of 2048 bytes, after 1 whole frame;");
+        let grains = reader.head().unwrap() - reader.oldest().unwrap() + 1;
+        assert_eq!(grains as usize * reader.layout().grain_size, FRAME);
+        assert_eq!(studio.domain.entries(), [""; 0]);
+    }
+}
+
+#[test]
+fn a_damaged_flow_is_named_and_can_be_replaced_or_collected() {
+    for (file, length) in [
+        ("data", Some(100)),
+        ("grains/data.1", Some(9000)),
+        ("grains/data.2", None),
+        ("flow_def.json", Some(10)),
+    ] {
+        let studio = Studio::with_history(Duration::from_millis(200));
+        let damage = || {
+            studio
+                .run("write --id ID --video VIDEO --count 1 --keep")
+                .success();
+            let path = studio.open().flow_path(id()).join(file);
+            match length {
+                Some(length) => std::fs::File::options()
+                    .write(true)
+                    .open(path)
+                    .unwrap()
+                    .set_len(length),
+                None => std::fs::remove_file(path),
+            }
+            .unwrap();
+        };
+        damage();
+        assert_eq!(studio.json("ls --json")[0]["state"], "damaged", "{file}");
+        studio.run("info ID").failure_with("is damaged");
+        studio
+            .run("snapshot ID --output out")
+            .failure_with("is damaged");
+        studio
+            .run("read ID --output out")
+            .failure_with("is damaged");
+        assert!(!studio.path("out").exists());
+
+        studio
+            .run("write --id ID --video VIDEO --count 1 --keep")
+            .success();
+        assert_eq!(
+            studio.json("info ID --json")["state"],
+            "writerless",
+            "{file}"
+        );
+        damage();
+        studio.run("gc").success();
+        assert_eq!(studio.domain.entries(), [""; 0], "{file}");
+    }
+}
+
+#[test]
+fn a_full_output_is_an_error() {
+    let studio = Studio::new();
+    let _writer = studio.writer("--video VIDEO");
+    studio
+        .run("read ID --output /dev/full")
+        .failure_with("No space left");
+}
+
+#[test]
+#[ignore = "needs root, to mount a small tmpfs"]
+fn needs_root_a_full_tmpfs() {
+    let studio = Studio::new();
+    let script = r#"mount -t tmpfs -o size=1M small "$1" && "$0" write --domain "$1" --video 1080p50
+        status=$?; ls -A "$1"; exit $status"#;
+    let mut command = Command::new("unshare");
+    command
+        .args(["--mount", "sh", "-c", script])
+        .arg(binary("grainline"))
+        .arg(&studio.domain);
+    let finished = run(&mut command).failure_with("has 1048576 free");
+    assert!(finished.stderr.contains("needs 55"), "{finished}");
+    assert_eq!(finished.text(), "");
+}

@@ -1,0 +1,150 @@
+//! Signals, restarts, timeouts and closed pipes.
+
+use std::io::{Read, Write};
+use std::process::Stdio;
+
+use grainline::{Definition, Rate, WriterOptions};
+use grainline_test_support::{Process, eventually, eventually_some};
+
+use crate::studio::{FRAME, ID, Studio, clip, id};
+
+#[test]
+fn either_signal_ends_a_writer_and_a_reader_cleanly() {
+    for signal in [Process::interrupt, Process::terminate] {
+        let studio = Studio::new();
+        let mut writer = studio.writer("--video VIDEO");
+        let mut reader = studio.spawn("read ID --output out");
+        eventually("a frame", || studio.size("out") >= FRAME);
+        signal(&mut reader);
+        reader.wait().success();
+        assert_eq!(studio.size("out") % FRAME, 0);
+        signal(&mut writer);
+        writer.wait().success();
+        assert_eq!(studio.domain.entries(), [""; 0]);
+    }
+}
+
+#[test]
+fn a_signal_ends_a_wait_for_input_or_for_the_flow() {
+    let studio = Studio::new();
+    let mut reader = studio.spawn("read ID --output out");
+    reader.wait_for_stderr("waiting for flow");
+    reader.interrupt();
+    reader.wait().success();
+    assert!(!studio.path("out").exists());
+
+    let mut writer =
+        Process::spawn_with_stdin(&mut studio.command("write --id ID --video VIDEO --input -"));
+    writer.wait_for_stdout(ID);
+    let mut pipe = writer.take_stdin();
+    pipe.write_all(b"the start of a frame").unwrap();
+    writer.terminate();
+    writer.wait().success();
+    assert_eq!(studio.domain.entries(), [""; 0]);
+}
+
+#[test]
+fn a_reader_outlasts_its_writer_but_not_a_change_of_format() {
+    let (studio, clip) = (Studio::new(), clip(2, FRAME));
+    let write = |height, index, frame: &[u8]| {
+        let definition = Definition::video(96, height, Rate::hz(50))
+            .id(id())
+            .build()
+            .unwrap();
+        let writer = studio
+            .open()
+            .grain_writer(&definition, &WriterOptions::new().slots(4))
+            .unwrap();
+        writer.write(index, frame).unwrap();
+        writer
+    };
+    let mut reader = studio.spawn("read ID --output out");
+    for (number, frame) in clip.chunks(FRAME).enumerate() {
+        let _writer = write(8, 100 + 5 * number as u64, frame);
+        eventually("the frame", || studio.size("out") == (number + 1) * FRAME);
+    }
+    let _writer = write(4, 110, &clip[..FRAME / 2]);
+    let finished = reader
+        .wait()
+        .failure_with("changed from 96x8p50 v210 to 96x4p50 v210");
+    assert!(finished.stderr.contains("lost 4 frames"), "{finished}");
+    assert!(studio.load("out") == clip);
+}
+
+#[test]
+fn a_flow_that_ends_before_the_count_fails_a_single_take() {
+    let studio = Studio::new();
+    let mut writer = studio.writer("--video VIDEO");
+    let mut reader = studio.spawn("read ID --once --count 1000000 --output out");
+    eventually("a frame", || studio.size("out") > 0);
+    writer.terminate();
+    reader.wait().failure_with("of 1000000 frames");
+}
+
+#[test]
+fn timeouts_say_what_was_missing() {
+    let studio = Studio::new();
+    studio
+        .run("read ID --output out --timeout 50ms")
+        .failure_with("did not appear");
+    assert!(!studio.path("out").exists());
+    studio
+        .run("write --id ID --video VIDEO --count 1 --keep")
+        .success();
+    studio
+        .run("read ID --output out --timeout 50ms")
+        .failure_with("delivered nothing");
+    assert_eq!(studio.size("out"), FRAME);
+}
+
+#[test]
+fn a_closed_pipe_ends_a_command_quietly() {
+    let studio = Studio::new();
+    let _writer = studio.writer("--video VIDEO");
+    for arguments in [
+        "read ID --output -",
+        "top --interval 50ms",
+        "top --json --interval 50ms",
+    ] {
+        let mut command = studio.command(arguments);
+        let mut child = command
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
+        child.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
+        let status = eventually_some("the command to end", || child.try_wait().unwrap());
+        let stderr = child.wait_with_output().unwrap().stderr;
+        assert!(
+            status.success() && stderr.is_empty(),
+            "{arguments}: {status}"
+        );
+    }
+}
+
+#[test]
+fn a_second_writer_is_warned_or_refused() {
+    let studio = Studio::new();
+    let _first = studio.writer("--video VIDEO");
+    studio
+        .run("write --id ID --video VIDEO --exclusive")
+        .failure_with("already has a writer");
+    studio
+        .run("write --id ID --video 96x4p100")
+        .failure_with("another layout");
+    studio
+        .spawn("write --id ID --video VIDEO")
+        .wait_for_stderr("has another writer");
+}
+
+#[test]
+fn the_log_level_comes_from_the_environment() {
+    let studio = Studio::new();
+    let stderr = |level| {
+        let mut command = studio.command("read ID --output out --timeout 0");
+        grainline_test_support::run(command.env("MXL_LOG_LEVEL", level)).stderr
+    };
+    assert!(stderr("Debug").contains("waiting for flow"));
+    assert!(!stderr("critical").contains("waiting for flow"));
+    assert!(stderr("loud").contains("ignoring MXL_LOG_LEVEL=loud"));
+}

@@ -1,0 +1,11 @@
+//! Tests of the `grainline` command, as real processes.
+
+mod bad_input;
+mod bench;
+mod demo;
+mod help;
+mod inspect;
+mod lifetime;
+mod round_trip;
+mod snapshot;
+mod studio;

@@ -1,0 +1,131 @@
+//! `snapshot`, which also shows that the colour bars are right.
+
+use std::io::Cursor;
+
+use grainline::{Definition, Rate, WriterOptions};
+
+use crate::studio::{Studio, id};
+
+/// The rows of a PNG, each a list of pixels.
+pub fn decode(file: &[u8]) -> Vec<Vec<Vec<u8>>> {
+    let mut reader = png::Decoder::new(Cursor::new(file)).read_info().unwrap();
+    let mut bytes = vec![0; reader.output_buffer_size().unwrap()];
+    let info = reader.next_frame(&mut bytes).unwrap();
+    let pixels = |row: &[u8]| {
+        row.chunks(info.color_type.samples())
+            .map(<[u8]>::to_vec)
+            .collect()
+    };
+    bytes.chunks(info.line_size).map(pixels).collect()
+}
+
+#[track_caller]
+pub fn assert_bars(row: &[Vec<u8>]) {
+    const ON: u8 = 191;
+    let bars = [
+        [255; 3],
+        [ON, ON, 0],
+        [0, ON, ON],
+        [0, ON, 0],
+        [ON, 0, ON],
+        [ON, 0, 0],
+        [0, 0, ON],
+        [0; 3],
+    ];
+    for (bar, expected) in bars.into_iter().enumerate() {
+        let found = &row[(2 * bar + 1) * row.len() / 16];
+        let expected = expected.into_iter().chain([255]);
+        assert!(
+            expected.zip(found).all(|(a, b)| a.abs_diff(*b) <= 2),
+            "bar {bar} is {found:?}"
+        );
+    }
+}
+
+#[test]
+fn bars_of_every_video_type_come_out_in_their_colours() {
+    for (media, samples) in [
+        ("98x16p100", 3),
+        ("98x16p100 --colorspace bt2020 --pixel-format v210a", 4),
+        ("98x16i25 --colorspace BT601", 3),
+        ("98x16p100 --pixel-format nv12", 3),
+        ("98x16i25 --pixel-format p010", 3),
+        ("98x16p100 --pixel-format rgba", 4),
+    ] {
+        let studio = Studio::new();
+        studio
+            .run(&format!(
+                "write --id ID --history 2s --count 1 --keep --video {media}"
+            ))
+            .success();
+        let finished = studio.run("snapshot ID --output frame.png").success();
+        assert!(
+            finished.stderr.contains("the flow is writerless"),
+            "{finished}"
+        );
+        let rows = decode(&studio.load("frame.png"));
+        assert_eq!(
+            (rows.len(), rows[0].len(), rows[0][0].len()),
+            (16, 98, samples),
+            "{media}"
+        );
+        rows[..12].iter().for_each(|row| assert_bars(row));
+        assert_eq!(
+            (&rows[13][0][..3], &rows[13][97][..3]),
+            (&[0; 3][..], &[255; 3][..])
+        );
+    }
+}
+
+#[test]
+fn the_smallest_and_odd_pictures_work() {
+    for (width, height) in [(2, 1), (47, 3), (49, 1)] {
+        let studio = Studio::new();
+        let _writer = studio.writer(&format!("--video {width}x{height}p50 --pixel-format v210a"));
+        let rows = decode(
+            &studio
+                .run("snapshot ID --timeout 60 --output -")
+                .success()
+                .stdout,
+        );
+        assert_eq!(
+            (rows.len(), rows[0].len(), &rows[0][0][..]),
+            (height, width, &[255; 4][..])
+        );
+    }
+}
+
+#[test]
+fn a_grain_that_is_invalid_or_unfinished_is_passed_over() {
+    let studio = Studio::new();
+    let definition = Definition::video(96, 8, Rate::hz(50))
+        .id(id())
+        .build()
+        .unwrap();
+    let writer = studio
+        .open()
+        .grain_writer(&definition, &WriterOptions::new())
+        .unwrap();
+    studio
+        .run("snapshot ID --output frame.png --timeout 20ms")
+        .failure_with("no complete frame");
+    assert!(!studio.path("frame.png").exists());
+
+    writer.open(100).unwrap().commit().unwrap();
+    writer.write_invalid(101).unwrap();
+    let mut unfinished = writer.open(102).unwrap();
+    unfinished.commit_slices(4).unwrap();
+    assert_eq!(
+        studio.json("snapshot ID --output frame.png --json")["index"],
+        100
+    );
+}
+
+#[test]
+fn audio_has_no_picture() {
+    let studio = Studio::new();
+    let _writer = studio.writer("--audio 2x48000");
+    studio
+        .run("snapshot ID --output frame.png")
+        .failure_with("only video has a picture");
+}
