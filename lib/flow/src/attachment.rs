@@ -200,26 +200,11 @@ impl Attachment {
 
     /// Asks the file system, unless the answer is known. A device flow goes with its last writer.
     pub(crate) fn is_gone(&self) -> bool {
-        let gone = self.is_known_gone()
-            || !self.flow.is_current()
-            || (self.flow.is_on_device() && self.is_writerless());
+        let gone = self.gone.load(Relaxed) || self.flow.has_ended();
         if gone {
             self.gone.store(true, Relaxed);
         }
         gone
-    }
-
-    fn is_writerless(&self) -> bool {
-        let Ok(directory) = FlowDirectory::open(&self.flow.path) else {
-            return false;
-        };
-        // A read must not wait for another process; the next look will tell.
-        let Some(_turn) = directory.take_turn(Duration::ZERO) else {
-            return false;
-        };
-        directory
-            .lock_out_writers()
-            .is_ok_and(|lock| lock.is_some())
     }
 
     /// Lets the writer know that someone is reading.

@@ -7,7 +7,7 @@ use crate::attachment::Attachment;
 use crate::error::{Error, Result};
 use crate::grain::{GrainReader, GrainWriter};
 use crate::id::FlowId;
-use crate::payload::DeviceRing;
+use crate::payload::{DeviceRing, Opener};
 use crate::reader_options::ReaderOptions;
 use crate::samples::{SampleReader, SampleWriter};
 use crate::shm::mapping::Access;
@@ -47,7 +47,18 @@ impl Reader {
             return Err(Error::Gone { flow: id });
         }
         let ring = flow.ring(&directory, Access::Read, |layout| {
-            DeviceRing::open(&flow.info, directory.path(), layout, Access::Read)
+            let watched = flow.clone();
+            let opener = Opener::Reader {
+                choice: options.device,
+                is_gone: Box::new(move || watched.has_ended()),
+            };
+            DeviceRing::open(
+                &flow.info,
+                directory.descriptor(),
+                directory.path(),
+                layout,
+                opener,
+            )
         })?;
         let attachment = Attachment::new(flow, options);
         Ok(match ring {

@@ -62,7 +62,7 @@ pub use definition::{Definition, DefinitionBuilder};
 pub use domain::Domain;
 pub use error::{Error, Result};
 pub use follow::{Event, Follower, Skip, SkipCause, Start};
-pub use grain::{Grain, GrainLoan, GrainReader, GrainWriter};
+pub use grain::{Grain, GrainLoan, GrainReader, GrainWriter, PendingCheck};
 pub use handles::{Reader, Writer};
 pub use id::{FlowId, ParseFlowIdError};
 pub use info::{FlowInfo, GrainLayout, Layout, Runtime, SampleLayout};

@@ -1,6 +1,7 @@
 //! A reader's choices.
 
 use crate::interrupt::Interrupt;
+use crate::payload::DeviceChoice;
 
 /// How a reader spends the time until its data is committed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -28,6 +29,7 @@ pub struct ReaderOptions {
     pub(crate) wait: WaitPolicy,
     pub(crate) interrupt: Option<Interrupt>,
     pub(crate) record_reads: bool,
+    pub(crate) device: DeviceChoice,
 }
 
 impl Default for ReaderOptions {
@@ -36,6 +38,7 @@ impl Default for ReaderOptions {
             wait: WaitPolicy::Sleep,
             interrupt: None,
             record_reads: true,
+            device: DeviceChoice::default(),
         }
     }
 }
@@ -62,6 +65,27 @@ impl ReaderOptions {
     /// monitor that should not look like an audience.
     pub fn record_reads(mut self, record: bool) -> Self {
         self.record_reads = record;
+        self
+    }
+
+    /// Has a device flow's grains on the device with this ordinal, not on the writer's. That maps
+    /// the writer's memory, so it needs peer access, and it is done as the reader is opened. Host
+    /// flows ignore it.
+    pub fn device(mut self, ordinal: u32) -> Self {
+        self.device.ordinal = Some(ordinal);
+        self
+    }
+
+    /// Whether to copy grains to [`device`](Self::device) if it has no peer access to the writer's,
+    /// instead of failing. The copy is made when a grain's device address is first asked for.
+    pub fn copy_without_peer_access(mut self, copy: bool) -> Self {
+        self.device.copy_without_peer_access = copy;
+        self
+    }
+
+    /// Whether to import a device flow's payloads as the reader is opened, not at their first use.
+    pub fn import_at_open(mut self, import: bool) -> Self {
+        self.device.import_at_open = import;
         self
     }
 }

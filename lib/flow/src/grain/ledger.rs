@@ -1,5 +1,6 @@
 //! A writer's record of its loans, and the changes to the ring that depend on it.
 
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -15,6 +16,10 @@ pub(super) struct Sink {
     pub claim: Claim,
     pub ring: GrainRing,
     ledger: Mutex<Ledger>,
+    /// Whether any commit has been put on a stream.
+    pub has_streamed: AtomicBool,
+    /// The first such commit to fail since the last flush.
+    pub stream_failure: Mutex<Option<Error>>,
 }
 
 #[derive(Debug)]
@@ -32,7 +37,7 @@ struct SlotUse {
 }
 
 /// The state of one loan.
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 pub(super) struct Entry {
     pub index: u64,
     pub slot: u32,
@@ -51,6 +56,8 @@ impl Sink {
         Self {
             claim,
             ring,
+            has_streamed: AtomicBool::new(false),
+            stream_failure: Mutex::new(None),
             ledger: Mutex::new(Ledger {
                 slots,
                 own_head: None,

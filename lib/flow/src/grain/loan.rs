@@ -4,14 +4,21 @@ use std::io;
 use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use super::ledger::{Entry, Sink};
+use super::publisher::{self, Action};
 use super::view::{Grain, check_user_data, has_opaque_grains};
 use crate::error::{Error, Result};
 use crate::id::FlowId;
 use crate::info::GrainLayout;
+use crate::payload::{Region, Stream, Ticket};
 use crate::shm::slot::{Slot, USER_DATA_OFFSET};
 use crate::shm::slot_state::FLAG_INVALID;
+
+/// How long a call that must follow a commit on a stream waits for it.
+pub(super) const STREAM_PATIENCE: Duration = Duration::from_secs(1);
 
 /// The right to fill one slot with one grain.
 ///
@@ -27,6 +34,8 @@ pub struct GrainLoan {
     chosen_flags: Option<u32>,
     len: Option<usize>,
     touched: bool,
+    /// Commits may be waiting for a stream, and `entry` is already as they will leave it.
+    queued: bool,
 }
 
 impl GrainLoan {
@@ -39,6 +48,7 @@ impl GrainLoan {
             chosen_flags: None,
             len: None,
             touched: false,
+            queued: false,
         })
     }
 
@@ -79,7 +89,14 @@ impl GrainLoan {
 
     /// Makes any slices that the slot already has of this grain unreadable, so that it starts afresh.
     pub fn clear(&mut self) {
-        self.sink.clear(&mut self.entry);
+        if self.queued {
+            publisher::follow(&self.sink, self.entry, Action::Clear);
+            (self.entry.valid_slices, self.entry.flags) = (0, 0);
+            // The slices stay readable until the step has run. A stream that is stuck is reported by the next commit.
+            let _ = self.settle();
+        } else {
+            self.sink.clear(&mut self.entry);
+        }
     }
 
     /// Sets the length of an opaque grain, which is otherwise the ring's grain size.
@@ -198,6 +215,35 @@ impl GrainLoan {
         self.sink.ring.device_address(self.flow(), self.slot())
     }
 
+    /// The payload, in host or device memory, for a [`Stream`] to write.
+    pub fn region(&mut self) -> Result<Region> {
+        self.touched = true;
+        self.sink.ring.region(self.slot())
+    }
+
+    /// [`commit`](Self::commit)s when `stream` has done the work queued so far, without waiting for it.
+    ///
+    /// A writer's commits on streams are made in the order of these calls. One that fails later, as
+    /// when the device faults, is logged and reported by [`flush`](crate::GrainWriter::flush).
+    pub fn commit_on(mut self, stream: &Stream) -> Result<()> {
+        self.commit_slices_on(stream, self.final_slices())
+    }
+
+    /// As [`commit_on`](Self::commit_on), for [`commit_slices`](Self::commit_slices).
+    pub fn commit_slices_on(&mut self, stream: &Stream, valid_slices: u16) -> Result<()> {
+        let flags = self.prepare(valid_slices)?;
+        let after = Ticket::issue(stream).map_err(|error| Error::payload(self.flow(), error))?;
+        self.sink.has_streamed.store(true, Relaxed);
+        publisher::commit(&self.sink, self.entry, after, flags, valid_slices)?;
+        (
+            self.entry.flags,
+            self.entry.valid_slices,
+            self.entry.rewriting,
+        ) = (flags, valid_slices, false);
+        self.queued = true;
+        Ok(())
+    }
+
     /// Makes the first `valid_slices` slices readable, and keeps the loan for the rest.
     /// Committed slices must not be written again.
     #[inline]
@@ -256,6 +302,24 @@ impl GrainLoan {
 
     #[inline]
     fn publish(&mut self, valid_slices: u16) -> Result<()> {
+        if self.queued {
+            self.settle()?;
+        }
+        let flags = self.prepare(valid_slices)?;
+        self.sink.commit(&mut self.entry, flags, valid_slices)
+    }
+
+    /// Waits for this loan's commits on streams.
+    #[cold]
+    fn settle(&mut self) -> Result<()> {
+        publisher::wait(&self.sink, Some(self.slot()), STREAM_PATIENCE)?;
+        self.queued = false;
+        Ok(())
+    }
+
+    /// Checks a commit, and gives its flags.
+    #[inline]
+    fn prepare(&mut self, valid_slices: u16) -> Result<u32> {
         let total = self.layout().total_slices;
         if valid_slices > total {
             return Err(Error::argument(format!(
@@ -268,8 +332,7 @@ impl GrainLoan {
             self.file()
                 .note_length(self.index(), self.len.unwrap_or(self.layout().grain_size));
         }
-        let flags = self.flags();
-        self.sink.commit(&mut self.entry, flags, valid_slices)
+        Ok(self.flags())
     }
 
     fn touch(&mut self, bytes: &Range<usize>) -> Result<()> {
@@ -303,6 +366,16 @@ impl GrainLoan {
 impl Drop for GrainLoan {
     #[inline]
     fn drop(&mut self) {
-        self.sink.take_back(&self.entry, self.touched);
+        if self.queued {
+            publisher::follow(
+                &self.sink,
+                self.entry,
+                Action::TakeBack {
+                    touched: self.touched,
+                },
+            );
+        } else {
+            self.sink.take_back(&self.entry, self.touched);
+        }
     }
 }

@@ -7,9 +7,9 @@ use super::stamp::SlotStamp;
 use super::view::{Grain, Source};
 use crate::accessors::reader_accessors;
 use crate::attachment::{Attachment, Miss};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::info::GrainLayout;
-use crate::payload::DeviceRing;
+use crate::payload::{Device, DeviceRing, Region};
 use crate::shm::slot_state::{FLAG_INVALID, Snapshot};
 use crate::store::open::GrainRing;
 
@@ -38,7 +38,21 @@ impl GrainReader {
 
     /// The payloads of a device flow.
     pub fn device_ring(&self) -> Option<&DeviceRing> {
-        self.0.ring.device.as_ref()
+        self.0.ring.device.as_deref()
+    }
+
+    /// A slot's payload, in host or device memory.
+    pub fn payload_region(&self, slot: u32) -> Result<Region> {
+        self.0.ring.region(slot)
+    }
+
+    /// Registers a host flow's payloads with a device's backend for as long as they are mapped, so
+    /// that streams copy them asynchronously and at full speed. A device flow needs nothing.
+    pub fn register_with(&self, device: Device) -> Result<()> {
+        self.0
+            .ring
+            .register_with(device)
+            .map_err(|error| Error::payload(self.id(), error))
     }
 
     /// Waits up to `timeout` for grain `index` to be complete or [invalid](Grain::is_invalid).

@@ -4,11 +4,9 @@ use std::ops::Range;
 
 use crate::error::{Error, Result};
 use crate::id::FlowId;
+use crate::payload::{Device, DeviceError, Region};
 use crate::shm::slot::{PAYLOAD_OFFSET, Slot};
 use crate::store::open::GrainRing;
-
-/// Bytes that cross host memory at a time, when a device payload is copied or filled.
-const BOUNCE_LEN: usize = 64 << 10;
 
 impl GrainRing {
     #[inline]
@@ -36,6 +34,43 @@ impl GrainRing {
         }
     }
 
+    #[inline]
+    pub(super) fn region(&self, slot: u32) -> Result<Region> {
+        match &self.device {
+            Some(device) => device.region(slot),
+            None if slot < self.layout.slots => Ok(self.host_payload(slot)),
+            None => Err(Error::argument(format!("the ring has no slot {slot}"))),
+        }
+    }
+
+    #[inline]
+    fn host_payload(&self, slot: u32) -> Region {
+        let size = self.layout.grain_size;
+        let region = Region::host(
+            self.slot(slot).mapping().pointer(PAYLOAD_OFFSET, size),
+            size,
+        );
+        if self.writable {
+            region
+        } else {
+            region.read_only()
+        }
+    }
+
+    /// Registers a host ring for copies to and from devices. A device ring needs nothing.
+    pub(super) fn register_with(&self, device: Device) -> Result<(), DeviceError> {
+        if self.device.is_some() {
+            return Ok(());
+        }
+        // SAFETY: the pins are dropped before the slots.
+        unsafe {
+            self.pins.ensure(
+                device,
+                (0..self.layout.slots).map(|slot| self.host_payload(slot)),
+            )
+        }
+    }
+
     /// The header and any host payload, as a fabric registers them.
     pub(super) fn host_region(&self, slot: u32) -> (*mut u8, usize) {
         let len = PAYLOAD_OFFSET
@@ -49,7 +84,9 @@ impl GrainRing {
 
     pub(super) fn read(&self, slot: u32, offset: usize, out: &mut [u8]) -> Result<()> {
         match &self.device {
-            Some(device) => device.download(slot, offset, out)?,
+            // SAFETY: the ring keeps its slots' memory.
+            Some(device) => unsafe { device.region(slot)?.download(offset, out) }
+                .map_err(|error| device.failure(error))?,
             None => self.slot(slot).mapping().read(PAYLOAD_OFFSET + offset, out),
         }
         Ok(())
@@ -57,7 +94,9 @@ impl GrainRing {
 
     pub(super) fn write(&self, slot: u32, offset: usize, bytes: &[u8]) -> Result<()> {
         match &self.device {
-            Some(device) => device.upload(slot, offset, bytes)?,
+            // SAFETY: the ring keeps its slots' memory.
+            Some(device) => unsafe { device.region(slot)?.upload(offset, bytes) }
+                .map_err(|error| device.failure(error))?,
             None => self
                 .slot(slot)
                 .mapping()
@@ -67,15 +106,17 @@ impl GrainRing {
     }
 
     pub(super) fn fill(&self, slot: u32, byte: u8) -> Result<()> {
-        let size = self.layout.grain_size;
-        if self.device.is_none() {
-            self.slot(slot).mapping().fill(PAYLOAD_OFFSET, size, byte);
-            return Ok(());
+        match &self.device {
+            Some(device) => {
+                // SAFETY: the ring keeps its slots' memory.
+                unsafe { device.region(slot)?.fill(byte) }.map_err(|error| device.failure(error))?
+            }
+            None => self
+                .slot(slot)
+                .mapping()
+                .fill(PAYLOAD_OFFSET, self.layout.grain_size, byte),
         }
-        let bounce = [byte; BOUNCE_LEN];
-        (0..size)
-            .step_by(BOUNCE_LEN)
-            .try_for_each(|at| self.write(slot, at, &bounce[..BOUNCE_LEN.min(size - at)]))
+        Ok(())
     }
 
     /// Copies the same `bytes` of a slot of `source` into `slot`.
@@ -86,7 +127,7 @@ impl GrainRing {
         source_slot: u32,
         bytes: Range<usize>,
     ) -> Result<()> {
-        if self.device.is_none() && source.device.is_none() {
+        let Some(ring) = self.device.as_ref().or(source.device.as_ref()) else {
             let at = PAYLOAD_OFFSET + bytes.start;
             self.slot(slot).mapping().copy_from(
                 at,
@@ -95,12 +136,13 @@ impl GrainRing {
                 bytes.len(),
             );
             return Ok(());
-        }
-        let mut bounce = [0; BOUNCE_LEN];
-        bytes.clone().step_by(BOUNCE_LEN).try_for_each(|at| {
-            let piece = &mut bounce[..BOUNCE_LEN.min(bytes.end - at)];
-            source.read(source_slot, at, piece)?;
-            self.write(slot, at, piece)
-        })
+        };
+        let device = ring.device()?;
+        // A ring that cannot be registered has been reported, and is still copied, more slowly.
+        let _ = (self.register_with(device), source.register_with(device));
+        let [to, from] = [self.region(slot)?, source.region(source_slot)?]
+            .map(|region| region.slice(bytes.start, bytes.len()));
+        // SAFETY: both rings keep their slots' memory.
+        unsafe { to.copy_from(from) }.map_err(|error| ring.failure(error))
     }
 }

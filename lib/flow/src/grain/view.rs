@@ -6,6 +6,7 @@ use crate::attachment::Attachment;
 use crate::error::{Error, Result};
 use crate::info::{GrainLayout, Layout};
 use crate::media::Format;
+use crate::payload::Region;
 use crate::shm::slot::{INFO_LEN, Slot, USER_DATA_OFFSET};
 use crate::shm::slot_state::Snapshot;
 use crate::store::open::GrainRing;
@@ -188,7 +189,26 @@ impl Grain {
 
     /// The payload's address on its device. It fails on a host flow.
     pub fn device_address(&self) -> Result<u64> {
-        self.source.ring.device_address(self.flow(), self.slot)
+        self.source.ring.device_address(self.flow(), self.slot)?;
+        self.region().map(|region| region.address())
+    }
+
+    /// The payload in place, in host or device memory, for a [`Stream`](crate::payload::Stream) to
+    /// read. Follow that work with [`check_after`](Self::check_after).
+    pub fn region(&self) -> Result<Region> {
+        let whole = match &self.source.ring.device {
+            Some(device) => {
+                let len = self.len();
+                let committed = self.layout().byte_ranges(0..self.valid_slices());
+                device.grain_region(
+                    self.slot,
+                    self.seen,
+                    committed.map(|bytes| bytes.start..bytes.end.min(len)),
+                )?
+            }
+            None => self.source.ring.region(self.slot)?,
+        };
+        Ok(whole.slice(0, self.len()))
     }
 
     /// What [`GrainReader::verify_stamp`](crate::GrainReader::verify_stamp) needs in place of the grain.
@@ -210,7 +230,7 @@ impl Grain {
     }
 
     #[inline]
-    fn flow(&self) -> crate::id::FlowId {
+    pub(super) fn flow(&self) -> crate::id::FlowId {
         self.source.attachment.flow.info.id
     }
 

@@ -1,14 +1,17 @@
 //! The handle that lends a ring's slots.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use super::ledger::Sink;
-use super::loan::GrainLoan;
+use super::loan::{GrainLoan, STREAM_PATIENCE};
+use super::publisher;
 use super::view::has_opaque_grains;
 use crate::accessors::writer_accessors;
 use crate::error::{Error, Result};
 use crate::info::GrainLayout;
-use crate::payload::DeviceRing;
+use crate::payload::{Device, DeviceRing, Region, lock};
 use crate::store::claim::Claim;
 use crate::store::open::GrainRing;
 
@@ -40,15 +43,48 @@ impl GrainWriter {
 
     /// The payloads of a device flow.
     pub fn device_ring(&self) -> Option<&DeviceRing> {
-        self.0.ring.device.as_ref()
+        self.0.ring.device.as_deref()
+    }
+
+    /// A slot's payload, in host or device memory.
+    pub fn payload_region(&self, slot: u32) -> Result<Region> {
+        self.0.ring.region(slot)
+    }
+
+    /// Registers a host flow's payloads with a device's backend for as long as they are mapped, so
+    /// that streams copy them asynchronously and at full speed. A device flow needs nothing.
+    pub fn register_with(&self, device: Device) -> Result<()> {
+        self.0
+            .ring
+            .register_with(device)
+            .map_err(|error| Error::payload(self.id(), error))
     }
 
     /// Lends the slot for grain `index`, which retires the grain that it held.
     ///
-    /// Several slots can be on loan at once, but each only once ([`Error::Busy`]).
+    /// Several slots can be on loan at once, but each only once ([`Error::Busy`]). If the slot
+    /// is only waiting for a [commit on a stream](GrainLoan::commit_on), this waits too, for up to
+    /// a second.
     #[inline]
     pub fn open(&self, index: u64) -> Result<GrainLoan> {
-        GrainLoan::new(&self.0, index)
+        match GrainLoan::new(&self.0, index) {
+            Err(Error::Busy { .. }) if self.0.has_streamed.load(Relaxed) => {
+                // If this times out, the second try says that the slot is busy.
+                let _ =
+                    publisher::wait(&self.0, Some(self.layout().slot_of(index)), STREAM_PATIENCE);
+                GrainLoan::new(&self.0, index)
+            }
+            loan => loan,
+        }
+    }
+
+    /// Waits until every commit that was put on a stream has been made, and reports the first that
+    /// has failed since the last flush. Dropping the writer waits likewise, for up to a second.
+    pub fn flush(&self, timeout: Duration) -> Result<()> {
+        if self.0.has_streamed.load(Relaxed) {
+            publisher::wait(&self.0, None, timeout)?;
+        }
+        lock(&self.0.stream_failure).take().map_or(Ok(()), Err)
     }
 
     /// Copies in a whole grain and commits it. Only an opaque grain may be shorter than the grain size.
@@ -109,5 +145,12 @@ impl GrainWriter {
         let slot = self.0.ring.slot(self.layout().slot_of(index));
         // SAFETY: the caller vouches for `out`.
         unsafe { slot.copy_info(&slot.state().snapshot(), self.layout(), out) }
+    }
+}
+
+impl Drop for GrainWriter {
+    fn drop(&mut self) {
+        // A program that ends now would otherwise leave its flow behind. Failures were logged.
+        let _ = self.flush(STREAM_PATIENCE);
     }
 }

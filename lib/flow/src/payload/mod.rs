@@ -1,10 +1,45 @@
 //! Where grains' bytes live: in the grain files, or with a backend on a device.
+//!
+//! A [`Payload`] puts a flow on a device. Its loans and grains then give a [`Region`] of device
+//! addresses, which a [`Stream`] works on, and which any other GPU library can use as well.
+//!
+//! ```no_run
+//! use std::time::Duration;
+//! use grainline::payload::{Backend, Matrix, Picture, Samples};
+//! use grainline::{Definition, Domain, Rate, WriterOptions};
+//!
+//! let gpu = Backend::load("cuda")?.device(0)?;
+//! let (domain, stream) = (Domain::open("/dev/shm/studio")?, gpu.stream()?);
+//! let video = Definition::video(1920, 1080, Rate::hz(50)).build()?;
+//! let picture = Picture::new(1920, 1080, Samples::RgbF32(Matrix::Bt709))?;
+//! let rgb = gpu.alloc(picture.unpacked_len())?;
+//!
+//! let writer = domain.grain_writer(&video, &WriterOptions::new().payload(gpu.into()))?;
+//! let index = video.rate().current_index();
+//! let mut loan = writer.open(index)?;
+//! // SAFETY: the buffer outlives the stream's work, and the commit keeps the slot until then.
+//! unsafe { stream.pack_v210(&picture, loan.region()?, rgb.region())? };
+//! loan.commit_on(&stream)?;
+//!
+//! // Usually in another process.
+//! let grain = domain.grain_reader(video.id())?.get(index, Duration::from_secs(1))?;
+//! // SAFETY: the buffer outlives the stream's work, and the check keeps the grain until then.
+//! unsafe { stream.unpack_v210(&picture, rgb.region(), grain.region()?)? };
+//! grain.check_after(&stream)?.wait(Duration::from_secs(1))?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
-#[expect(dead_code, reason = "descriptors are for device rings")]
+mod descriptor;
 mod device;
 mod device_ring;
+mod handover;
+mod host_pins;
+mod private_copy;
 mod request;
+mod slots;
 
 pub use device::*;
 pub use device_ring::DeviceRing;
+pub(crate) use device_ring::{DeviceChoice, Opener};
+pub(crate) use host_pins::HostPins;
 pub use request::Payload;

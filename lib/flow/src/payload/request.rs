@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use serde_json::Value;
 
+use super::device::Device;
 use crate::error::{Error, Result, quoted};
 use crate::json::{Object, optional};
 
@@ -35,6 +36,9 @@ impl Payload {
     }
 
     /// The backend of this name, on device 0. A name is up to 32 lower-case letters, digits and hyphens.
+    ///
+    /// A family's name alone, such as `cuda`, means `cuda-vmm` where the device supports it, and
+    /// otherwise `cuda-linear`.
     pub fn named(name: &str) -> Result<Self> {
         let allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
         if !(1..=32).contains(&name.len()) || !name.bytes().all(allowed) || name.starts_with('-') {
@@ -104,6 +108,16 @@ impl Payload {
             device_index: on_device.then(|| index.unwrap_or(0.0) as u32),
             backend: named.and_then(|n| n.backend),
         })
+    }
+}
+
+impl From<Device> for Payload {
+    /// The device's memory, shared by descriptor (`-vmm`) if it supports that.
+    fn from(device: Device) -> Self {
+        Self {
+            device_index: Some(device.ordinal()),
+            backend: Some(device.backend().name().into()),
+        }
     }
 }
 

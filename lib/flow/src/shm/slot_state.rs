@@ -49,7 +49,7 @@ fn mark(index: u64) -> u64 {
 }
 
 /// A slot's state at one moment.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Snapshot {
     pub index: u64,
     pub flags: u32,

@@ -19,7 +19,7 @@ use crate::definition::Definition;
 use crate::error::{Error, Result};
 use crate::info::{FlowInfo, Layout};
 use crate::options::WriterOptions;
-use crate::payload::DeviceRing;
+use crate::payload::{DeviceRing, Opener};
 use crate::shm::mapping::Access;
 
 /// How long other processes' creations, tests and deletions may hold up a new writer.
@@ -218,7 +218,13 @@ impl Request<'_> {
             return Ok(None);
         }
         let ring = flow.ring(directory, Access::Write, |layout| {
-            DeviceRing::open(&flow.info, directory.path(), layout, Access::Write)
+            DeviceRing::open(
+                &flow.info,
+                directory.descriptor(),
+                directory.path(),
+                layout,
+                Opener::Writer,
+            )
         })?;
         Ok(Some((flow, ring)))
     }

@@ -85,6 +85,10 @@ impl FlowDirectory {
         })
     }
 
+    pub(crate) fn descriptor(&self) -> std::os::fd::BorrowedFd<'_> {
+        std::os::fd::AsFd::as_fd(&self.descriptor)
+    }
+
     pub(crate) fn path(&self) -> &Path {
         &self.path
     }

@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 use crate::id::FlowId;
 use crate::info::{FlowInfo, GrainLayout, Layout, SampleLayout};
 use crate::media::Format;
-use crate::payload::DeviceRing;
+use crate::payload::{DeviceRing, HostPins};
 use crate::rate::Rate;
 use crate::shm::header::{self, FlowHeader};
 use crate::shm::mapping::{Access, Mapping};
@@ -24,7 +24,7 @@ use crate::shm::slot::{self, Slot};
 const MOST_SLOTS: u32 = 1 << 16;
 
 /// A flow whose header is mapped. It holds no descriptor.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct OpenFlow {
     pub info: FlowInfo,
     pub header: Arc<FlowHeader>,
@@ -35,10 +35,13 @@ pub(crate) struct OpenFlow {
 
 #[derive(Debug)]
 pub(crate) struct GrainRing {
+    // Before the slots, which must stay mapped while they are registered.
+    pub pins: HostPins,
+    pub writable: bool,
     pub layout: GrainLayout,
     pub slots: Box<[Slot]>,
     /// Holds the payloads of a device flow, whose grain files then serve only as headers.
-    pub device: Option<DeviceRing>,
+    pub device: Option<Box<DeviceRing>>,
 }
 
 #[derive(Debug)]
@@ -293,11 +296,16 @@ impl OpenFlow {
                     files.open(names::ACCESS, 0)?;
                 }
                 let slots = files.slots(&layout, self.is_on_device())?;
-                let device = self.is_on_device().then(|| device(&layout)).transpose()?;
+                let device = self
+                    .is_on_device()
+                    .then(|| device(&layout).map(Box::new))
+                    .transpose()?;
                 if device.is_none() {
                     slots.iter().for_each(|slot| slot.mapping().prefault());
                 }
                 Ok(Ring::Grains(GrainRing {
+                    pins: HostPins::default(),
+                    writable: access == Access::Write,
                     layout,
                     slots,
                     device,
@@ -309,6 +317,26 @@ impl OpenFlow {
     /// Audio records a device as it is told to, but stays in host memory.
     pub(crate) fn is_on_device(&self) -> bool {
         self.info.device_index.is_some() && matches!(self.info.layout, Layout::Grains(_))
+    }
+
+    /// Whether the flow was deleted or replaced. A device flow also goes with its last writer.
+    pub(crate) fn has_ended(&self) -> bool {
+        self.header.is_marked_deleted()
+            || !self.is_current()
+            || (self.is_on_device() && self.is_writerless())
+    }
+
+    fn is_writerless(&self) -> bool {
+        let Ok(directory) = FlowDirectory::open(&self.path) else {
+            return false;
+        };
+        // A read must not wait for another process; the next look will tell.
+        let Some(_turn) = directory.take_turn(std::time::Duration::ZERO) else {
+            return false;
+        };
+        directory
+            .lock_out_writers()
+            .is_ok_and(|lock| lock.is_some())
     }
 
     /// Whether the domain still has this very flow under its id. It costs one system call.

@@ -23,8 +23,14 @@ macro_rules! conformance {
     };
 }
 
+mod commits;
+mod cuda;
+mod devices;
+mod flows;
 mod header;
 mod kernels;
+mod layout;
+mod lifetimes;
 mod loading;
 mod memory;
 mod oracle;

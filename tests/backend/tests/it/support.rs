@@ -1,7 +1,13 @@
+use std::path::PathBuf;
+use std::process::Command;
 use std::sync::mpsc::{Receiver, Sender, channel};
 
-use grainline::payload::{Backend, Buffer, Device, Stream};
-use grainline_test_support::DEADLINE;
+use grainline::payload::{Backend, Buffer, Device, DeviceError, Element, Operator, Region, Stream};
+use grainline::{
+    Definition, Domain, Error, FlowId, Grain, GrainReader, GrainWriter, Payload, PixelFormat, Rate,
+    ReaderOptions, WriterOptions,
+};
+use grainline_test_support::{DEADLINE, TempDomain, pattern, role, role_command};
 
 pub fn device(family: &str) -> Device {
     Backend::load(family)
@@ -94,5 +100,110 @@ impl Gate {
             );
         }
         Self(sender)
+    }
+}
+
+/// A domain, and a flow that a child process finds in it by the domain's path alone.
+pub struct Studio {
+    pub domain: Domain,
+    pub video: Definition,
+    pub device: Device,
+    _owner: Option<TempDomain>,
+}
+
+impl Studio {
+    pub const SLOTS: u64 = 4;
+
+    pub fn new(device: Device) -> Self {
+        let owner = TempDomain::new();
+        let studio = Self::at(device, owner.arg());
+        Self {
+            _owner: Some(owner),
+            ..studio
+        }
+    }
+
+    pub fn at(device: Device, path: &str) -> Self {
+        let video = Definition::video(640, 360, Rate::hz(50)).pixel_format(PixelFormat::V210a);
+        let video = video.id(FlowId::from_name("conformance")).build().unwrap();
+        Self {
+            domain: Domain::open(path).unwrap(),
+            video,
+            device,
+            _owner: None,
+        }
+    }
+
+    /// In a child that [`Self::child`] started, gives the studio and the scheme.
+    pub fn of_role(device: Device, name: &str) -> Option<(Self, String)> {
+        let argument = role(name)?;
+        let (scheme, path) = argument.split_once(' ').unwrap();
+        Some((Self::at(device, path), scheme.into()))
+    }
+
+    pub fn child(&self, name: &str, scheme: &str) -> Command {
+        role_command(name, format!("{scheme} {}", self.domain.path().display()))
+    }
+
+    pub fn flow_path(&self) -> PathBuf {
+        self.domain.flow_path(self.video.id())
+    }
+
+    /// `scheme` is `linear`, `vmm` or `host`.
+    pub fn writer(&self, scheme: &str) -> GrainWriter {
+        let payload = match scheme {
+            "host" => Payload::host(),
+            _ => Payload::named(&format!("{}-{scheme}", self.device.backend().name())).unwrap(),
+        };
+        let options = WriterOptions::new().slots(Self::SLOTS as u32);
+        self.domain
+            .grain_writer(
+                &self.video,
+                &options.payload(payload.on_device(self.device.ordinal())),
+            )
+            .unwrap()
+    }
+
+    pub fn reader(&self) -> GrainReader {
+        self.reader_with(&ReaderOptions::new()).unwrap()
+    }
+
+    pub fn reader_with(&self, options: &ReaderOptions) -> grainline::Result<GrainReader> {
+        self.domain
+            .reader_with(self.video.id(), options)?
+            .into_grains()
+    }
+}
+
+pub const SCHEMES: [&str; 2] = ["linear", "vmm"];
+
+pub fn write_pattern(writer: &GrainWriter, index: u64) {
+    writer
+        .write(index, &pattern::bytes(writer.layout().grain_size, 0, index))
+        .unwrap();
+}
+
+#[track_caller]
+pub fn check_pattern(grain: &Grain) {
+    pattern::check(&grain.to_vec().unwrap(), 0, grain.index()).unwrap();
+}
+
+/// The bytes of a region, as a kernel on `device` sees them.
+pub fn read_by_kernel(device: Device, region: Region) -> Vec<u8> {
+    let (stream, buffer) = (
+        device.stream().unwrap(),
+        device.alloc(region.len()).unwrap(),
+    );
+    // SAFETY: callers keep the region's memory, and `contents` waits for the stream.
+    unsafe { stream.fold(Element::U8, Operator::Max, buffer.region(), &[region]) }.unwrap();
+    contents(&stream, &buffer)
+}
+
+/// The device's error inside a flow's.
+#[track_caller]
+pub fn cause(error: &Error) -> &DeviceError {
+    match error {
+        Error::Payload { cause, .. } => cause.downcast_ref().unwrap(),
+        other => panic!("not a payload's error: {other}"),
     }
 }

@@ -13,7 +13,7 @@ const LONGEST_NAME: usize = 32;
 
 /// The family in a name such as `cuda` or `cuda-vmm`. Names come from flow directories, and the
 /// family becomes part of a path, so only short words pass.
-pub(super) fn family(name: &str) -> Result<&str> {
+pub(crate) fn family(name: &str) -> Result<&str> {
     let is_word = |word: &str| {
         !word.is_empty()
             && word

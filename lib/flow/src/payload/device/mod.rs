@@ -9,6 +9,7 @@ mod memory;
 mod region;
 mod staging;
 mod stream;
+mod ticket;
 
 pub use backend::{Backend, ContextGuard, Device, Interface, Usage};
 pub use error::DeviceError;
@@ -18,8 +19,12 @@ pub use memory::{Access, Buffer, HostBuffer, Registration};
 pub use region::{DmaBuf, MemoryKind, Region};
 pub use stream::{Event, Signal, Stream};
 
+pub(crate) use loader::family;
+pub(crate) use stream::{pause_after, poll};
+pub(crate) use ticket::Ticket;
+
 /// Locks a mutex whose contents stay valid if a holder panics.
-pub(super) fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+pub(crate) fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex
         .lock()
         .unwrap_or_else(std::sync::PoisonError::into_inner)

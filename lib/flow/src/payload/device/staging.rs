@@ -72,6 +72,38 @@ impl Stager {
 }
 
 impl Region {
+    /// Sets every byte of this device region, and waits for that.
+    ///
+    /// # Safety
+    /// The region is valid.
+    pub(crate) unsafe fn fill(self, byte: u8) -> Result<()> {
+        // SAFETY: the caller's promise, and the stream is synchronized before this returns.
+        with_stager(self, |stager| unsafe { stager.stream.fill(self, byte) })
+    }
+
+    /// Copies from an equally long region, and waits for the copy. At least one is on a device.
+    ///
+    /// # Safety
+    /// Both regions are valid.
+    pub(crate) unsafe fn copy_from(self, from: Region) -> Result<()> {
+        let on_device = match (self.location(), from.location()) {
+            (Some(ours), Some(theirs)) if ours.backend() != theirs.backend() => {
+                let mut bytes = vec![0; from.len()];
+                // SAFETY: the caller's promise.
+                return unsafe {
+                    from.download(0, &mut bytes)
+                        .and_then(|()| self.upload(0, &bytes))
+                };
+            }
+            (Some(_), _) => self,
+            (None, _) => from,
+        };
+        // SAFETY: the caller's promise, and the stream is synchronized before this returns.
+        with_stager(on_device, |stager| unsafe {
+            stager.stream.copy(self, from)
+        })
+    }
+
     /// Copies `bytes` to this device region at `offset`, and waits for the copy.
     ///
     /// # Safety

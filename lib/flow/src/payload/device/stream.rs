@@ -1,5 +1,6 @@
 //! Queues of device work, and ways to learn how far they have come.
 
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
@@ -7,6 +8,7 @@ use grainline_backend::{self as abi, Place, Status, Table, Transfer};
 
 use super::backend::Device;
 use super::error::{DeviceError, Result};
+use super::lock;
 use super::memory::HostBuffer;
 use super::region::Region;
 
@@ -32,8 +34,7 @@ pub struct Event {
 #[derive(Debug)]
 pub struct Signal {
     word: HostBuffer,
-    /// Never recorded: asking for its state fails once the device has faulted.
-    health: Event,
+    device: Device,
 }
 
 impl Device {
@@ -77,11 +78,22 @@ impl Device {
         })
     }
 
+    /// Fails once the device has faulted, after which its streams make no progress.
+    pub(crate) fn check_health(self) -> Result<()> {
+        static IDLE: Mutex<Vec<Stream>> = Mutex::new(Vec::new());
+        let mut idle = lock(&IDLE);
+        if let Some(stream) = idle.iter().find(|stream| stream.device == self) {
+            return stream.synchronize();
+        }
+        idle.push(self.stream()?);
+        Ok(())
+    }
+
     /// Makes a signal.
     pub fn signal(self) -> Result<Signal> {
         Ok(Signal {
             word: self.alloc_host(size_of::<u64>())?,
-            health: self.event()?,
+            device: self,
         })
     }
 }
@@ -209,7 +221,7 @@ impl Stream {
 
     /// Sets `signal` to `value` when the work queued so far is complete.
     pub fn signal(&self, signal: &Signal, value: u64) -> Result<()> {
-        self.same_backend(signal.health.device)?;
+        self.same_backend(signal.device)?;
         // SAFETY: the word is only used atomically, and unpinning it waits for queued work.
         unsafe { self.store(signal.word.region().address(), value) }
     }
@@ -286,28 +298,31 @@ impl Signal {
     pub fn wait(&self, at_least: u64, timeout: Duration) -> Result<()> {
         poll(timeout, |slow| {
             if slow {
-                self.health.is_complete()?;
+                self.device.check_health()?;
             }
             Ok(self.value() >= at_least)
         })
     }
 }
 
-/// Calls `is_done` until it is true, telling it whether the wait has become a long one.
+/// How long to sleep before looking again, when a wait has lasted `waited`.
 ///
-/// Devices wake nobody cheaply, so this polls: without sleeping for as long as a grain's copy
+/// Devices wake nobody cheaply, so waits poll: without sleeping for as long as a grain's copy
 /// takes, then with sleeps that stay a small share of the time already spent.
-pub(crate) fn poll(timeout: Duration, mut is_done: impl FnMut(bool) -> Result<bool>) -> Result<()> {
+pub(crate) fn pause_after(waited: Duration) -> Option<Duration> {
     const BUSY: Duration = Duration::from_micros(600);
-    const LONGEST_SLEEP: Duration = Duration::from_micros(500);
+    const LONGEST: Duration = Duration::from_micros(500);
+    (waited >= BUSY).then(|| (waited / 32).min(LONGEST))
+}
+
+/// Calls `is_done` until it is true, telling it whether the wait has become a long one.
+pub(crate) fn poll(timeout: Duration, mut is_done: impl FnMut(bool) -> Result<bool>) -> Result<()> {
     let (start, mut waited) = (Instant::now(), Duration::ZERO);
-    while !is_done(waited >= BUSY)? {
-        if waited >= timeout {
-            return Err(DeviceError::TimedOut);
-        } else if waited < BUSY {
-            std::thread::yield_now();
-        } else {
-            std::thread::sleep((waited / 32).min(LONGEST_SLEEP));
+    while !is_done(pause_after(waited).is_some())? {
+        match pause_after(waited) {
+            _ if waited >= timeout => return Err(DeviceError::TimedOut),
+            Some(pause) => std::thread::sleep(pause),
+            None => std::thread::yield_now(),
         }
         waited = start.elapsed();
     }

@@ -1,0 +1,46 @@
+//! The overwrite check of a grain that a stream reads.
+
+use std::time::Duration;
+
+use super::view::Grain;
+use crate::error::{Error, Result};
+use crate::payload::{Stream, Ticket, poll};
+
+/// An overwrite check that waits for a stream; see [`Grain::check_after`].
+///
+/// It looks at the slot when it is asked, so ask before the writer comes round again.
+#[derive(Debug)]
+#[must_use = "the check is made by `wait`"]
+pub struct PendingCheck {
+    grain: Grain,
+    ticket: Ticket,
+}
+
+impl Grain {
+    /// Prepares to [`verify`](Self::verify) the grain once `stream` has done the work queued so far.
+    pub fn check_after(&self, stream: &Stream) -> Result<PendingCheck> {
+        let ticket = Ticket::issue(stream).map_err(|error| Error::payload(self.flow(), error))?;
+        Ok(PendingCheck {
+            grain: self.clone(),
+            ticket,
+        })
+    }
+}
+
+impl PendingCheck {
+    /// Whether the stream has got there, so that [`wait`](Self::wait) would return at once.
+    pub fn is_ready(&self) -> bool {
+        self.ticket.is_passed()
+    }
+
+    /// Waits for the stream, then fails with [`Error::Overwritten`] unless all that it read was the
+    /// grain's own. After [`DeviceError::TimedOut`](crate::payload::DeviceError::TimedOut), which
+    /// comes as [`Error::Device`], it can be called again.
+    pub fn wait(&self, timeout: Duration) -> Result<()> {
+        poll(timeout, |slow| match self.is_ready() {
+            false if slow => self.ticket.device().check_health().map(|()| false),
+            ready => Ok(ready),
+        })?;
+        self.grain.verify()
+    }
+}

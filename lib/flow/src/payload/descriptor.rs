@@ -1,0 +1,144 @@
+//! What a device flow's directory says about its payloads: `payload.json` and `payload/`.
+//!
+//! For `-linear` flows these are the files of MXL's device extension, with the device's UUID added.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::BorrowedFd;
+use std::path::Path;
+
+use grainline_backend::HANDLE_LEN;
+use rustix::fs::{Mode, OFlags};
+use serde_json::{Value, json};
+use uuid::Uuid;
+
+use super::request::PLACEHOLDER;
+use crate::error::quoted;
+use crate::info::GrainLayout;
+use crate::json::{self, optional, required, within};
+
+pub(super) const FILE: &str = "payload.json";
+pub(super) const FOLDER: &str = "payload";
+const VERSION: u64 = 1;
+
+/// How a ring's memory is divided and shared.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Scheme {
+    Placeholder,
+    /// An allocation for each slot, whose handle is in a file.
+    Linear,
+    /// One allocation, whose descriptor the writers hand out.
+    Vmm,
+}
+
+impl Scheme {
+    /// The scheme of a full backend name, such as `cuda-vmm`.
+    pub(super) fn of(backend: &str) -> Result<Self, String> {
+        match backend.split_once('-') {
+            None if backend == PLACEHOLDER => Ok(Self::Placeholder),
+            Some((_, "linear")) => Ok(Self::Linear),
+            Some((_, "vmm")) => Ok(Self::Vmm),
+            _ => Err(format!(
+                "{} is no known payload backend; a family such as cuda has cuda-linear and cuda-vmm",
+                quoted(backend)
+            )),
+        }
+    }
+}
+
+/// The distance between the slots of a `-vmm` ring: whole GPU pages, as adapters register them.
+pub(super) fn slot_stride(layout: &GrainLayout) -> usize {
+    layout.grain_size.max(1).next_multiple_of(64 << 10)
+}
+
+pub(super) fn handle_file(slot: u32) -> String {
+    format!("{FOLDER}/slot.{slot}")
+}
+
+#[derive(Debug)]
+pub(super) struct Descriptor {
+    pub backend: String,
+    pub scheme: Scheme,
+    /// The device's ordinal in the creator's process.
+    pub ordinal: u32,
+    /// Absent if MXL made the flow.
+    pub uuid: Option<Uuid>,
+}
+
+impl Descriptor {
+    pub(super) fn write(&self, directory: &Path, layout: &GrainLayout) -> io::Result<()> {
+        let family = self.backend.split('-').next().unwrap_or_default();
+        let size = layout.grain_size;
+        let slots = 0..layout.slots;
+        let (export, slots): (_, Vec<_>) = match self.scheme {
+            Scheme::Placeholder => ("none".into(), Vec::new()),
+            Scheme::Linear => (
+                format!("{family}-ipc"),
+                slots.map(|n| json!({"index": n, "path": handle_file(n), "size": size})).collect(),
+            ),
+            Scheme::Vmm => (
+                "descriptor".into(),
+                slots.map(|n| json!({"index": n, "offset": n as usize * slot_stride(layout), "size": size})).collect(),
+            ),
+        };
+        let mut text = json!({
+            "backend": self.backend,
+            "deviceIndex": self.ordinal,
+            "export": export,
+            "grainCount": layout.slots,
+            "grainSize": size,
+            "location": "device",
+            "slots": slots,
+            "version": VERSION,
+        });
+        if let Some(uuid) = self.uuid {
+            text["deviceUuid"] = uuid.to_string().into();
+        }
+        std::fs::write(
+            directory.join(FILE),
+            format!("{text:#}").replace('/', "\\/"),
+        )
+    }
+
+    /// `None` if the flow has no descriptor. `ordinal` is the one in its header.
+    pub(super) fn read(directory: BorrowedFd, ordinal: u32) -> Result<Option<Self>, String> {
+        let bytes = match open(directory, FILE).and_then(json::read_bounded) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            bytes => bytes.map_err(|error| error.to_string())?,
+        };
+        let object = json::object(json::text(&bytes)?)?;
+        optional(&object, "version", "1", within(VERSION, VERSION))?;
+        optional(&object, "location", "\"device\"", |value| {
+            (value == "device").then_some(())
+        })?;
+        let backend = required(&object, "backend", "a string", Value::as_str)?;
+        let stated = optional(
+            &object,
+            "deviceIndex",
+            "an ordinal",
+            within(0, i32::MAX as u64),
+        )?;
+        Ok(Some(Self {
+            backend: super::device::family(backend)
+                .map(|_| backend.into())
+                .map_err(|error| error.to_string())?,
+            scheme: Scheme::of(backend)?,
+            ordinal: stated.map_or(ordinal, |stated| stated as u32),
+            uuid: optional(&object, "deviceUuid", "a UUID", |value| {
+                value.as_str()?.parse().ok()
+            })?,
+        }))
+    }
+}
+
+pub(super) fn read_handle(directory: BorrowedFd, slot: u32) -> io::Result<[u8; HANDLE_LEN]> {
+    let mut handle = [0; HANDLE_LEN];
+    open(directory, &handle_file(slot))?.read_exact(&mut handle)?;
+    Ok(handle)
+}
+
+/// A pipe in a file's place must not block the open.
+fn open(directory: BorrowedFd, name: &str) -> io::Result<File> {
+    let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
+    Ok(rustix::fs::openat(directory, name, flags, Mode::empty())?.into())
+}

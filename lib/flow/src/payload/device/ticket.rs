@@ -1,0 +1,85 @@
+//! One-off marks in any stream, which cost a driver call to make and none to look at.
+//!
+//! An event would not do: it works only with streams of the context that made it.
+
+use std::collections::VecDeque;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::backend::Device;
+use super::error::Result;
+use super::lock;
+use super::stream::Stream;
+
+const WORDS_A_PAGE: usize = 512;
+
+/// Registered words that no ticket holds. They are never freed, so a late store is harmless.
+static SPARE: Mutex<VecDeque<Word>> = Mutex::new(VecDeque::new());
+
+#[derive(Clone, Copy, Debug)]
+struct Word {
+    device: Device,
+    cell: &'static AtomicU64,
+    /// What the latest store that was queued for the cell will leave there.
+    expected: u64,
+}
+
+impl Word {
+    fn is_settled(&self) -> bool {
+        // Pairs with the backend's store, which follows the stream's earlier work.
+        self.cell.load(Ordering::Acquire) == self.expected
+    }
+
+    fn take(device: Device) -> Result<Self> {
+        loop {
+            let mut spare = lock(&SPARE);
+            let usable = spare
+                .iter()
+                .position(|word| word.device == device && word.is_settled());
+            if let Some(word) = usable.and_then(|position| spare.remove(position)) {
+                return Ok(word);
+            }
+            drop(spare);
+            let page = Box::leak(Box::new(
+                device.alloc_host(WORDS_A_PAGE * size_of::<u64>())?,
+            ));
+            // SAFETY: the page is aligned, zeroed and leaked, and is only used atomically.
+            let cells = unsafe {
+                std::slice::from_raw_parts(page.as_ptr().cast::<AtomicU64>(), WORDS_A_PAGE)
+            };
+            lock(&SPARE).extend(cells.iter().map(|cell| Self {
+                device,
+                cell,
+                expected: 0,
+            }));
+        }
+    }
+}
+
+/// Tells whether a stream has passed the point where this was issued.
+#[derive(Debug)]
+pub(crate) struct Ticket(Word);
+
+impl Ticket {
+    pub(crate) fn issue(stream: &Stream) -> Result<Self> {
+        let mut ticket = Self(Word::take(stream.device())?);
+        // SAFETY: the cell is registered for the life of the process.
+        unsafe { stream.store(ticket.0.cell.as_ptr() as u64, ticket.0.expected + 1) }?;
+        ticket.0.expected += 1;
+        Ok(ticket)
+    }
+
+    pub(crate) fn is_passed(&self) -> bool {
+        self.0.is_settled()
+    }
+
+    pub(crate) fn device(&self) -> Device {
+        self.0.device
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        lock(&SPARE).push_front(self.0);
+    }
+}

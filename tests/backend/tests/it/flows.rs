@@ -1,0 +1,182 @@
+//! Writing and reading device flows.
+
+use grainline::payload::{Device, DeviceError, MemoryKind};
+use grainline::{Definition, Error, Rate, ReaderOptions, WriterOptions};
+use grainline_test_support::{DEADLINE, pattern, role, role_command, run};
+
+use crate::support::{
+    SCHEMES, Studio, assert_same, cause, check_pattern, read_by_kernel, write_pattern,
+};
+
+conformance! {
+    a_reader_in_the_same_process_sees_each_lap_in_place,
+    another_process_imports_once,
+    slices_cover_both_planes,
+    grains_move_between_host_and_device_flows,
+    opaque_grains_keep_their_length,
+    a_second_writer_shares_the_ring,
+    a_ring_that_does_not_fit_leaves_nothing,
+}
+
+fn a_reader_in_the_same_process_sees_each_lap_in_place(device: Device) {
+    for scheme in SCHEMES {
+        let studio = Studio::new(device);
+        let (writer, reader) = (studio.writer(scheme), studio.reader());
+        let fresh = read_by_kernel(device, reader.payload_region(3).unwrap());
+        assert!(fresh.iter().all(|&byte| byte == 0));
+        for index in 1..=3 * Studio::SLOTS {
+            write_pattern(&writer, index);
+            let grain = reader.try_get(index).unwrap();
+            check_pattern(&grain);
+            pattern::check(&read_by_kernel(device, grain.region().unwrap()), 0, index).unwrap();
+        }
+
+        let grain = reader.try_get(3 * Studio::SLOTS).unwrap();
+        assert!(matches!(grain.as_ptr(), Err(Error::NotHostMemory { .. })));
+        assert_eq!(
+            grain.device_address().unwrap(),
+            grain.region().unwrap().address()
+        );
+        // SAFETY: nothing is queued.
+        assert!(unsafe { device.stream().unwrap().fill(grain.region().unwrap(), 0) }.is_err());
+
+        // No copy stands between them: what the writer does to the slot shows at once.
+        writer.open(4 * Studio::SLOTS).unwrap().fill(9).unwrap();
+        assert!(
+            read_by_kernel(device, grain.region().unwrap())
+                .iter()
+                .all(|&byte| byte == 9)
+        );
+        assert!(matches!(grain.to_vec(), Err(Error::Overwritten { .. })));
+    }
+}
+
+fn another_process_imports_once(device: Device) {
+    if let Some((studio, scheme)) = Studio::of_role(device, "reader") {
+        let allocations = || device.usage().unwrap().allocations;
+        let reader = studio.reader();
+        let grain = reader.get(1, DEADLINE).unwrap();
+        assert_eq!(allocations(), 0);
+        let (kind, imports) = match &*scheme {
+            "vmm" => (MemoryKind::Vmm, 1),
+            _ => (MemoryKind::Imported, Studio::SLOTS),
+        };
+        assert_eq!(grain.region().unwrap().kind(), kind);
+        (1..=Studio::SLOTS).for_each(|index| check_pattern(&reader.try_get(index).unwrap()));
+        assert_eq!(allocations(), imports);
+        studio
+            .reader_with(&ReaderOptions::new().import_at_open(true))
+            .unwrap();
+        return assert_eq!(allocations(), 2 * imports);
+    }
+    for scheme in SCHEMES {
+        let studio = Studio::new(device);
+        let writer = studio.writer(scheme);
+        (1..=Studio::SLOTS).for_each(|index| write_pattern(&writer, index));
+        run(&mut studio.child("reader", scheme)).success();
+    }
+}
+
+fn slices_cover_both_planes(device: Device) {
+    let studio = Studio::new(device);
+    let (writer, reader) = (studio.writer("vmm"), studio.reader());
+    let layout = *writer.layout();
+    let picture = pattern::bytes(layout.grain_size, 0, 1);
+    let (mut loan, mut expected) = (writer.open(1).unwrap(), vec![0xee; layout.grain_size]);
+    for end in [120, 240, 360] {
+        for bytes in layout.byte_ranges(end - 120..end) {
+            loan.write_at(bytes.start, &picture[bytes.clone()]).unwrap();
+            expected[bytes.clone()].copy_from_slice(&picture[bytes]);
+        }
+        loan.commit_slices(end).unwrap();
+        let mut found = vec![0xee; layout.grain_size];
+        reader
+            .try_get_slices(1, end)
+            .unwrap()
+            .copy_to(&mut found)
+            .unwrap();
+        assert_same(&found, &expected, end);
+    }
+}
+
+/// In a child, where the test backend refuses to copy memory that is not registered.
+fn grains_move_between_host_and_device_flows(device: Device) {
+    if role("mover").is_none() {
+        run(role_command("mover", "").env("GRAINLINE_TEST_FAULT", "pageable")).success();
+        return;
+    }
+    let schemes = ["host", "vmm", "linear", "host"];
+    let studios = schemes.map(|_| Studio::new(device));
+    let ends: Vec<_> = studios
+        .iter()
+        .zip(schemes)
+        .map(|(studio, scheme)| (studio.writer(scheme), studio.reader()))
+        .collect();
+    for index in 1..=2 * Studio::SLOTS {
+        write_pattern(&ends[0].0, index);
+        for pair in ends.windows(2) {
+            let ((_, from), (to, result)) = (&pair[0], &pair[1]);
+            let mut loan = to.open(index).unwrap();
+            for slices in [0..100, 100..360] {
+                loan.copy_from(&from.try_get(index).unwrap(), slices)
+                    .unwrap();
+            }
+            loan.commit().unwrap();
+            check_pattern(&result.try_get(index).unwrap());
+        }
+    }
+    write_pattern(&ends[1].0, 100);
+    ends[0].1.register_with(device).unwrap();
+}
+
+fn opaque_grains_keep_their_length(device: Device) {
+    let studio = Studio::new(device);
+    let tensors = Definition::opaque(1001, Rate::hz(50)).build().unwrap();
+    let writer = studio
+        .domain
+        .grain_writer(&tensors, &WriterOptions::new().payload(device.into()))
+        .unwrap();
+    let reader = studio.domain.grain_reader(tensors.id()).unwrap();
+    for (index, len) in (1..).zip([1001, 0, 17]) {
+        writer.write(index, &pattern::bytes(len, 0, index)).unwrap();
+        let grain = reader.try_get(index).unwrap();
+        assert_eq!(grain.region().unwrap().len(), len);
+        check_pattern(&grain);
+    }
+}
+
+fn a_second_writer_shares_the_ring(device: Device) {
+    if let Some((studio, scheme)) = Studio::of_role(device, "joiner") {
+        let writer = studio.writer(&scheme);
+        assert!(!writer.created());
+        return write_pattern(&writer, 2);
+    }
+    for scheme in SCHEMES {
+        let studio = Studio::new(device);
+        let creator = studio.writer(scheme);
+        write_pattern(&creator, 1);
+        run(&mut studio.child("joiner", scheme)).success();
+        check_pattern(&studio.reader().try_get(2).unwrap());
+    }
+
+    // With descriptors, the writer that is left keeps the ring and lets new readers in.
+    let studio = Studio::new(device);
+    let (creator, joiner) = (studio.writer("vmm"), studio.writer("vmm"));
+    write_pattern(&creator, 1);
+    drop(creator);
+    write_pattern(&joiner, 2);
+    (1..=2).for_each(|index| check_pattern(&studio.reader().try_get(index).unwrap()));
+}
+
+fn a_ring_that_does_not_fit_leaves_nothing(device: Device) {
+    let studio = Studio::new(device);
+    let video = Definition::video(7680, 4320, Rate::hz(50)).build().unwrap();
+    let slots = (device.usage().unwrap().total / (80 << 20) + 1) as u32;
+    let options = WriterOptions::new().payload(device.into()).slots(slots);
+    let error = studio.domain.grain_writer(&video, &options).unwrap_err();
+    assert!(
+        matches!(cause(&error), DeviceError::OutOfMemory(text) if text.contains("the ring needs")),
+        "{error}"
+    );
+    assert_eq!(std::fs::read_dir(studio.domain.path()).unwrap().count(), 0);
+}
