@@ -10,7 +10,7 @@ use grainline::{Address, Domain, FlowId};
 #[derive(clap::Args)]
 pub struct DomainArg {
     /// The domain: a directory, best on a tmpfs, or an mxl:// address
-    #[arg(short, long, env = "MXL_DOMAIN", value_name = "DIR", value_hint = ValueHint::DirPath)]
+    #[arg(short, long, env = "MXL_DOMAIN", hide_env_values = true, value_name = "DIR", value_hint = ValueHint::DirPath)]
     domain: Option<OsString>,
 }
 

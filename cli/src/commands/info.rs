@@ -62,7 +62,7 @@ fn rows(flow: &Flow, details: &Details) -> Vec<Vec<String>> {
             slices,
         } => (
             format!("{slots} grains of {grain_size} bytes in {slices} slices"),
-            ago(details.last_read_ns),
+            format!("{} (or creation, if never read)", ago(details.last_read_ns)),
         ),
         Ring::Samples {
             channels,

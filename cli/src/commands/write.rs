@@ -178,10 +178,11 @@ pub fn run(args: Args) -> Result<()> {
         output::json(&json!({"id": id, "unit": unit, "written": written, "skipped": skipped}))?;
     } else {
         let written = counted(played.written, unit);
-        output::note(format_args!(
-            "wrote {written}, with gaps of {}",
-            played.skipped
-        ));
+        let gaps = match played.skipped {
+            0 => String::new(),
+            skipped => format!(", with gaps of {}", counted(skipped, unit)),
+        };
+        output::note(format_args!("wrote {written}{gaps}"));
     }
     Ok(())
 }

@@ -80,6 +80,8 @@ fn a_bad_definition() {
     for (text, reason) in [
         (String::new(), "empty"),
         (good[..good.len() / 2].to_owned(), "not valid JSON"),
+        (format!("// Studio A\n{good}"), "at \"// Studio A\""),
+        (with("é"), "at \"é,\""),
         ("[]".to_owned(), "must be a JSON object"),
         (
             good.replace("frame_width", "width"),
@@ -120,6 +122,24 @@ fn a_definition_from_windows_is_ordinary() {
     );
     assert_eq!(studio.json("info ID --json")["media"], "96x8p50 v210");
     assert_eq!(studio.run("info ID --definition").success().text(), text);
+}
+
+#[test]
+fn a_doubtful_options_file_is_pointed_out() {
+    for (value, warning, slots) in [
+        ("500", "500 nanoseconds", 2),
+        ("\"1s\"", "ignoring", 10),
+        ("NaN", "NaN", 10),
+    ] {
+        let studio = Studio::new();
+        let options = format!("{{\"urn:x-mxl:option:history_duration/v1.0\": {value}}}");
+        std::fs::write(studio.domain.path().join("options.json"), options).unwrap();
+        let finished = studio
+            .run("write --id ID --data 50 --count 1 --keep")
+            .success();
+        assert!(finished.stderr.contains(warning), "{finished}");
+        assert_eq!(studio.json("info ID --json")["slots"], slots);
+    }
 }
 
 #[test]

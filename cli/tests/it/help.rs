@@ -29,6 +29,10 @@ fn there_is_a_manual_page_for_each_subcommand() {
     studio.run("man --output man1").success();
     let page = String::from_utf8(studio.load("man1/grainline-write.1")).unwrap();
     assert!(page.contains(r"\-\-video"), "{page}");
+    assert!(
+        page.contains(".SH EXAMPLES\n.nf\ngrainline write"),
+        "{page}"
+    );
     assert!(studio.path("man1/grainline-bench-flow.1").exists());
 }
 

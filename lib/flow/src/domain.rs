@@ -250,5 +250,9 @@ fn read_history(domain: &FlowDirectory) -> Result<Option<Duration>, String> {
         "a number of nanoseconds",
         json::within(0, u64::MAX),
     )?;
+    if let Some(nanos @ ..1_000_000) = nanos {
+        let path = domain.path().join(names::DOMAIN_OPTIONS);
+        tracing::warn!("{path:?} sets a history of {nanos} nanoseconds; 200 ms is 200000000");
+    }
     Ok(nanos.map(Duration::from_nanos))
 }

@@ -53,7 +53,22 @@ pub(crate) fn object(text: &str) -> Result<Object, String> {
             describe(&other)
         )),
         Err(error) if error.to_string().starts_with("recursion limit") => Err(too_deep()),
-        Err(error) => Err(format!("it is not valid JSON: {error}")),
+        Err(error) => Err(format!(
+            "it is not valid JSON: {error}{}",
+            excerpt(text, &error)
+        )),
+    }
+}
+
+/// The text at a syntax error. "Expected value" alone does not reveal a comment or a `NaN`.
+fn excerpt(text: &str, error: &serde_json::Error) -> String {
+    let line = text
+        .lines()
+        .nth(error.line().saturating_sub(1))
+        .unwrap_or_default();
+    match line[line.floor_char_boundary(error.column().saturating_sub(1))..].trim() {
+        rest if rest.is_empty() || error.is_eof() => String::new(),
+        rest => format!(", at {}", quoted(rest)),
     }
 }
 
