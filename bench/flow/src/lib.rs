@@ -5,6 +5,7 @@ mod first_lap;
 mod fixture;
 mod memory;
 mod metronome;
+mod peer;
 mod scale;
 mod steady;
 mod wake;
@@ -24,6 +25,9 @@ use grainline_bench::{Options, Parent, Report};
 pub struct Args {
     #[command(flatten)]
     common: Options,
+
+    #[command(flatten)]
+    peer: peer::Args,
 }
 
 type Case = fn(&Options, &mut Report) -> Result<()>;
@@ -47,10 +51,14 @@ pub fn run(args: &Args) -> Result<()> {
             metronome::ROLE => metronome::work(&mut parent),
             memory::WRITER => memory::write(&mut parent),
             memory::READER => memory::read(&mut parent),
+            peer::ROLE => peer::work(&mut parent),
             other => bail!("this benchmark has no {other} worker"),
         };
     }
     let options = &args.common;
+    if let Some(outcome) = args.peer.run(options) {
+        return outcome;
+    }
     options.require_known(&CASES.map(|(name, _)| name))?;
     let mut report = Report::new("flow");
     for (name, case) in CASES {

@@ -1,0 +1,100 @@
+//! The cost of single calls, and of a new ring's first lap.
+
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use grainline::Definition;
+use grainline_bench::{
+    Options, Report, Samples, Scratch, Target, alternate_with, nanoseconds_each,
+};
+
+use super::add_pair;
+use super::library::{Library, OK, TOO_EARLY};
+use crate::fixture::RATE;
+
+/// The default history at 50 Hz.
+const SLOTS: u64 = 10;
+
+/// One figure of each round, for each library.
+fn column<const N: usize>(rounds: &[Vec<[f64; N]>], figure: usize) -> [Samples; 2] {
+    [0, 1].map(|which| rounds[which].iter().map(|round| round[figure]).collect())
+}
+
+pub(super) fn cost(both: &[Library; 2], options: &Options, report: &mut Report) -> Result<()> {
+    let (scratch, calls) = (Scratch::new()?, options.pick(20_000, 200));
+    let rounds = alternate_with(options.rounds_or(15), 2, |which| {
+        let definition = Definition::video(1280, 720, RATE).build()?;
+        let mut writer = both[which].writer(scratch.path(), &definition)?;
+        let mut reader = both[which].reader(scratch.path(), definition.id())?;
+        let (mut head, mut turn, mut wrong) = (RATE.current_index(), 0, 0u64);
+        let write = nanoseconds_each(calls, || {
+            head += 1;
+            wrong += u64::from(writer.write(head, |_| {}).is_err());
+        });
+        let read = nanoseconds_each(calls, || {
+            turn += 1;
+            wrong += u64::from(reader.try_get(head - turn % 8) != OK);
+        });
+        let miss = nanoseconds_each(calls, || {
+            wrong += u64::from(reader.try_get(head + 1) != TOO_EARLY)
+        });
+        ensure!(
+            wrong == 0,
+            "{wrong} calls in {:?} gave the wrong status",
+            both[which].path
+        );
+        Ok([read, miss, write])
+    })?;
+    let targets = [
+        ("successful read", 10.0),
+        ("non-blocking miss", 10.0),
+        ("open and commit", 1.25),
+    ];
+    for (figure, (name, target)) in targets.into_iter().enumerate() {
+        let ratio = add_pair(report, name, "ns", &column(&rounds, figure));
+        report.target(Target::at_least(
+            format!("{name}, peer / Grainline"),
+            ratio,
+            target,
+        ));
+    }
+    Ok(())
+}
+
+/// Creation is reported too, since that is where Grainline takes the page faults.
+pub(super) fn first_lap(both: &[Library; 2], options: &Options, report: &mut Report) -> Result<()> {
+    let scratch = Scratch::new()?;
+    let (width, height) = options.pick((3840, 2160), (1280, 720));
+    let milliseconds = |start: Instant| start.elapsed().as_secs_f64() * 1e3;
+    let rounds = alternate_with(options.rounds_or(7), 2, |which| {
+        let (definition, start) = (
+            Definition::video(width, height, RATE).build()?,
+            Instant::now(),
+        );
+        let mut writer = both[which].writer(scratch.path(), &definition)?;
+        let (mut figures, mut indices) = ([milliseconds(start); 3], RATE.current_index()..);
+        for lap in &mut figures[1..] {
+            let start = Instant::now();
+            for index in indices.by_ref().take(SLOTS as usize) {
+                writer.write(index, |payload| payload.fill(index as u8 | 1))?;
+            }
+            *lap = milliseconds(start) / SLOTS as f64;
+        }
+        Ok(figures)
+    })?;
+    add_pair(
+        report,
+        &format!("create a {height}p ring"),
+        "ms",
+        &column(&rounds, 0),
+    );
+    let ratio = add_pair(report, "fill a grain, first lap", "ms", &column(&rounds, 1));
+    add_pair(
+        report,
+        "fill a grain, second lap",
+        "ms",
+        &column(&rounds, 2),
+    );
+    report.target(Target::at_least("first lap, peer / Grainline", ratio, 5.0));
+    Ok(())
+}

@@ -1,0 +1,298 @@
+//! From just before a commit in one process until its reader in another has the first payload bytes.
+//!
+//! The two are bound to different cores. Every contender gets the same steps: wait until the
+//! commit is due, open or borrow, store the time in the payload, and commit or send.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use grainline::{Definition, FlowId};
+use grainline_bench::usage::{monotonic_ns, pin_to_core};
+use grainline_bench::{
+    Better, CpuMeter, Measurement, Options, Parent, Report, Samples, Scratch, Target, Worker,
+    alternate_with,
+};
+use serde::{Deserialize, Serialize};
+
+use super::iceoryx2::End;
+use super::library::Library;
+use crate::fixture::RATE;
+
+pub(crate) const ROLE: &str = "peer writer";
+
+const FRAME_NS: u64 = 20_000_000;
+/// Close enough together that nothing leaves the caches, and far enough apart that none queues.
+const BURST_NS: u64 = 20_000;
+const PATIENCE_NS: u64 = 30_000_000_000;
+const POLL: u32 = 1;
+const PACED: u32 = 2;
+
+#[derive(Clone, Serialize, Deserialize)]
+enum Contender {
+    Mxl {
+        library: PathBuf,
+        policy: Option<u32>,
+    },
+    Iceoryx2 {
+        library: PathBuf,
+    },
+}
+
+impl Contender {
+    fn mxl(library: &Library, policy: Option<u32>) -> Self {
+        Self::Mxl {
+            library: library.path.clone(),
+            policy,
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Job {
+    contender: Contender,
+    directory: PathBuf,
+    flow: FlowId,
+    first: u64,
+    commits: u64,
+    interval_ns: u64,
+}
+
+struct Round {
+    microseconds: Samples,
+    cpu: f64,
+}
+
+/// One contender's rounds.
+struct Outcome {
+    medians: Samples,
+    cpu: Samples,
+}
+
+pub(super) fn wake(
+    [ours, peer]: &[Library; 2],
+    options: &Options,
+    report: &mut Report,
+) -> Result<()> {
+    let contenders = [
+        ("sleeping, peer", Contender::mxl(peer, None)),
+        ("sleeping, Grainline", Contender::mxl(ours, None)),
+        ("paced, Grainline", Contender::mxl(ours, Some(PACED))),
+    ];
+    let outcomes = race(&contenders, FRAME_NS, options, report)?;
+    let (peer, sleeping, paced) = (&outcomes[0], &outcomes[1], &outcomes[2]);
+    report.add(Measurement::new(
+        "paced reader's CPU",
+        "% core",
+        Better::Lower,
+        &paced.cpu,
+    ));
+    report.target(Target::at_least(
+        "sleeping wake-up, peer / Grainline",
+        peer.medians.ratio_to(&sleeping.medians),
+        1.0,
+    ));
+    report.target(Target::at_least(
+        "paced latency, peer / Grainline",
+        peer.medians.ratio_to(&paced.medians),
+        10.0,
+    ));
+    report.target(Target::at_most(
+        "paced reader's CPU, % of a core",
+        paced.cpu.median(),
+        5.0,
+    ));
+    Ok(())
+}
+
+pub(super) fn poll(
+    ours: &Library,
+    iceoryx2: Option<&Path>,
+    options: &Options,
+    report: &mut Report,
+) -> Result<()> {
+    for (pace, interval_ns) in [("at 50 Hz", FRAME_NS), ("at 50 kHz", BURST_NS)] {
+        let names = ["Grainline", "iceoryx2"].map(|name| format!("polling {pace}, {name}"));
+        let mut contenders = vec![(names[0].as_str(), Contender::mxl(ours, Some(POLL)))];
+        contenders.extend(iceoryx2.map(|library| {
+            (
+                names[1].as_str(),
+                Contender::Iceoryx2 {
+                    library: library.into(),
+                },
+            )
+        }));
+        let target = format!("polling {pace}, iceoryx2 / Grainline");
+        match &race(&contenders, interval_ns, options, report)?[..] {
+            [ours, theirs] => report.target(Target::at_least(
+                target,
+                theirs.medians.ratio_to(&ours.medians),
+                1.0,
+            )),
+            _ => report.skip(target, "no --iceoryx2 was given"),
+        }
+    }
+    Ok(())
+}
+
+fn race(
+    contenders: &[(&str, Contender)],
+    interval_ns: u64,
+    options: &Options,
+    report: &mut Report,
+) -> Result<Vec<Outcome>> {
+    let commits = if interval_ns == FRAME_NS {
+        options.pick(25, 2)
+    } else {
+        options.pick(1000, 8)
+    };
+    // The reference logs to stdout, which is the worker's way to answer.
+    let mut worker = Worker::spawn_with(ROLE, |command| {
+        command.env("MXL_LOG_LEVEL", "off");
+    })?;
+    let run_all = || {
+        pin_to_core(0)?;
+        alternate_with(options.rounds_or(8), contenders.len(), |which| {
+            let scratch = Scratch::new()?;
+            let (contender, directory) = (contenders[which].1.clone(), scratch.path().into());
+            let (flow, first) = (FlowId::random(), RATE.current_index());
+            read(
+                &mut worker,
+                &Job {
+                    contender,
+                    directory,
+                    flow,
+                    first,
+                    commits,
+                    interval_ns,
+                },
+            )
+        })
+    };
+    // On a thread of its own, so that the binding to a core ends with it.
+    let results = std::thread::scope(|scope| scope.spawn(run_all).join())
+        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+    worker.finish()?;
+
+    let outcomes = contenders.iter().zip(results).map(|((name, _), rounds)| {
+        let medians = rounds
+            .iter()
+            .map(|round| round.microseconds.median())
+            .collect();
+        let all: Samples = rounds
+            .iter()
+            .flat_map(|round| round.microseconds.values())
+            .copied()
+            .collect();
+        let tail = all.percentile(99.0);
+        let measurement = Measurement::new(
+            format!("commit to reader, {name}"),
+            "µs",
+            Better::Lower,
+            &medians,
+        );
+        report.add(
+            measurement
+                .with("p99_us", tail)
+                .with("note", format!("p99 {tail:.1} µs")),
+        );
+        Outcome {
+            medians,
+            cpu: rounds.iter().map(|round| round.cpu).collect(),
+        }
+    });
+    Ok(outcomes.collect())
+}
+
+fn read(worker: &mut Worker, job: &Job) -> Result<Round> {
+    worker.send(job)?;
+    worker.receive::<()>()?;
+    match &job.contender {
+        Contender::Mxl { library, policy } => {
+            let library = Library::load(library)?;
+            let mut reader = library.reader(&job.directory, job.flow)?;
+            policy.map_or(Ok(()), |policy| reader.set_wait_policy(policy))?;
+            time_arrivals(worker, job, |index| {
+                Ok(reader
+                    .first_word(index, PATIENCE_NS)?
+                    .map(|sent| monotonic_ns().saturating_sub(sent)))
+            })
+        }
+        Contender::Iceoryx2 { library } => {
+            let subscriber = End::open(library, &job.directory, false)?;
+            time_arrivals(worker, job, |_| subscriber.receive().map(Some))
+        }
+    }
+}
+
+/// `age_of` gives `None` for a commit that a busy machine made the reader miss.
+fn time_arrivals(
+    worker: &mut Worker,
+    job: &Job,
+    mut age_of: impl FnMut(u64) -> Result<Option<u64>>,
+) -> Result<Round> {
+    let mut microseconds = Samples::with_capacity(job.commits as usize);
+    worker.send(&())?;
+    // The first commit only sets the rhythm.
+    age_of(job.first)?;
+    let meter = CpuMeter::thread();
+    for index in job.first + 1..=job.first + job.commits {
+        if let Some(age) = age_of(index)? {
+            microseconds.push(age as f64 / 1e3);
+        }
+    }
+    let cpu = meter.percent()?;
+    worker.send(&())?;
+    worker.receive::<()>()?;
+    ensure!(
+        !microseconds.values().is_empty(),
+        "the reader missed every commit"
+    );
+    Ok(Round { microseconds, cpu })
+}
+
+/// The writing process.
+pub(crate) fn work(parent: &mut Parent) -> Result<()> {
+    pin_to_core(1)?;
+    while let Some(job) = parent.receive_or_end::<Job>()? {
+        match &job.contender {
+            Contender::Mxl { library, .. } => {
+                let (library, definition) = (
+                    Library::load(library)?,
+                    Definition::video(1280, 720, RATE).id(job.flow).build()?,
+                );
+                let mut writer = library.writer(&job.directory, &definition)?;
+                let stamp = |payload: &mut [u8]| {
+                    payload[..8].copy_from_slice(&monotonic_ns().to_ne_bytes())
+                };
+                commit_in_rhythm(parent, &job, |index| writer.write(index, stamp))?;
+            }
+            Contender::Iceoryx2 { library } => {
+                let publisher = End::open(library, &job.directory, true)?;
+                commit_in_rhythm(parent, &job, |_| publisher.send())?;
+            }
+        }
+        parent.send(&())?;
+    }
+    Ok(())
+}
+
+fn commit_in_rhythm(
+    parent: &mut Parent,
+    job: &Job,
+    mut commit: impl FnMut(u64) -> Result<()>,
+) -> Result<()> {
+    parent.send(&())?;
+    parent.receive::<()>()?;
+    let mut due = monotonic_ns() + FRAME_NS;
+    for index in job.first..=job.first + job.commits {
+        if job.interval_ns == FRAME_NS {
+            std::thread::sleep(Duration::from_nanos(due.saturating_sub(monotonic_ns())));
+        }
+        while monotonic_ns() < due {}
+        commit(index)?;
+        due += job.interval_ns;
+    }
+    // The flow must last until the reader has finished.
+    parent.receive()
+}
