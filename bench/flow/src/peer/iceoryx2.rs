@@ -54,10 +54,8 @@ impl End {
     /// Sends the time.
     pub fn send(&self) -> Result<()> {
         // SAFETY: the end is open, on this thread.
-        ensure!(
-            unsafe { (self.send)(self.end, clock) },
-            "iceoryx2 cannot send"
-        );
+        let sent = unsafe { (self.send)(self.end, clock) };
+        ensure!(sent, "iceoryx2 cannot send");
         Ok(())
     }
 
