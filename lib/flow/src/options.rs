@@ -136,6 +136,12 @@ impl WriterOptions {
         }
     }
 
+    /// What [`payload`](Self::payload) or the JSON chose.
+    #[doc(hidden)]
+    pub fn chosen_payload(&self) -> &Payload {
+        &self.payload
+    }
+
     pub(crate) fn sets_depth(&self) -> bool {
         self.history.is_some() || self.slots.is_some()
     }

@@ -1,0 +1,86 @@
+//! What both programs do around their pipeline: start GStreamer, play, and stop on a signal.
+
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, bail};
+use gst::prelude::*;
+
+/// Plays the pipeline that `build` fills until it ends, fails, or gets SIGINT or SIGTERM.
+pub fn main(build: impl FnOnce(&gst::Pipeline) -> Result<()>) -> ExitCode {
+    match play(build) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("ERROR: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Makes an element, saying what to install if it is missing.
+pub fn element(factory: &str) -> Result<gst::Element> {
+    gst::ElementFactory::make(factory)
+        .build()
+        .with_context(|| format!("no {factory} element; install GStreamer's base and good plugins"))
+}
+
+/// Adds `elements` to `pipeline` and links them in order.
+pub fn chain(pipeline: &gst::Pipeline, elements: &[gst::Element]) -> Result<()> {
+    pipeline.add_many(elements)?;
+    Ok(gst::Element::link_many(elements)?)
+}
+
+pub fn pad(element: &gst::Element, name: &str) -> gst::Pad {
+    element
+        .static_pad(name)
+        .expect("these elements always have the pad")
+}
+
+fn play(build: impl FnOnce(&gst::Pipeline) -> Result<()>) -> Result<()> {
+    let signals = block_signals();
+    gst::init()?;
+    gstmxl::plugin_register_static()?;
+    let pipeline = gst::Pipeline::new();
+    build(&pipeline)?;
+    let bus = pipeline.bus().expect("a pipeline has a bus");
+
+    let stop = bus.clone();
+    std::thread::spawn(move || {
+        // SAFETY: both pointers are to live values of the right types.
+        unsafe { libc::sigwait(&signals, &mut 0) };
+        // This fails only if the pipeline has already stopped.
+        let _ = stop.post(gst::message::Eos::new());
+    });
+
+    // An element that refuses to start says why on the bus.
+    let refused = pipeline.set_state(gst::State::Playing).is_err();
+    let outcome = watch(&pipeline, &bus, refused.then_some(gst::ClockTime::ZERO));
+    pipeline.set_state(gst::State::Null)?;
+    outcome
+}
+
+fn watch(pipeline: &gst::Pipeline, bus: &gst::Bus, timeout: Option<gst::ClockTime>) -> Result<()> {
+    for message in bus.iter_timed(timeout) {
+        match message.view() {
+            gst::MessageView::Eos(_) => return Ok(()),
+            gst::MessageView::Error(error) => bail!("{}", error.error()),
+            gst::MessageView::Warning(warning) => println!("WARNING: {}", warning.error()),
+            gst::MessageView::Info(info) => println!("{}", info.error()),
+            gst::MessageView::Latency(_) => drop(pipeline.recalculate_latency()),
+            _ => {}
+        }
+    }
+    bail!("the pipeline did not start")
+}
+
+/// Keeps SIGINT and SIGTERM pending, in this thread and all that it starts, for `sigwait`.
+fn block_signals() -> libc::sigset_t {
+    // SAFETY: the set is initialised before use, and the calls only read and write it.
+    unsafe {
+        let mut signals = std::mem::zeroed();
+        libc::sigemptyset(&mut signals);
+        libc::sigaddset(&mut signals, libc::SIGINT);
+        libc::sigaddset(&mut signals, libc::SIGTERM);
+        libc::pthread_sigmask(libc::SIG_BLOCK, &signals, std::ptr::null_mut());
+        signals
+    }
+}

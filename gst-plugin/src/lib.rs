@@ -1,0 +1,50 @@
+//! Internal: the Rust side of `libgstmxl.so`, whose interface is its GStreamer elements.
+//!
+//! `mxlsrc` reads a flow and `mxlsink` writes one; a device provider lists a domain's flows.
+//! `docs/gstreamer.md` is the manual.
+
+mod clock;
+mod colorimetry;
+mod cuda;
+mod element;
+mod format;
+mod frame;
+mod gpu;
+mod logging;
+mod memory;
+mod picture;
+mod pool;
+mod provider;
+mod sink;
+mod source;
+mod st2038;
+mod streaming;
+
+use gst::glib;
+
+pub use plugin::plugin_register_static;
+
+fn register(plugin: &gst::Plugin) -> Result<(), glib::BoolError> {
+    if plugin.filename().is_some() {
+        logging::start();
+    }
+    source::register(plugin)?;
+    sink::register(plugin)?;
+    provider::register(plugin)
+}
+
+#[allow(missing_docs, reason = "the macro writes the entry points")]
+mod plugin {
+    use super::register;
+
+    gst::plugin_define!(
+        mxl,
+        env!("CARGO_PKG_DESCRIPTION"),
+        register,
+        env!("CARGO_PKG_VERSION"),
+        "Apache-2.0",
+        "grainline",
+        "Grainline",
+        "Grainline"
+    );
+}

@@ -1,0 +1,96 @@
+//! The pool that the source copies into.
+
+use grainline::payload::Device;
+use gst::prelude::*;
+
+use super::stream::{Content, Stream};
+use crate::{cuda, format, gpu};
+
+/// Whole cache lines, as the mask that GStreamer takes.
+const ALIGNMENT_MASK: usize = 63;
+
+/// Leaves in `query` the one pool to use, configured, or none where buffers vary in size.
+pub(super) fn decide(
+    query: &mut gst::query::Allocation,
+    stream: Option<&Stream>,
+    pad: &gst::Pad,
+) -> Result<(), String> {
+    let offer = query.allocation_pools().next();
+    while query.allocation_pools().next().is_some() {
+        query.remove_nth_allocation_pool(0);
+    }
+    let (Some(stream), (Some(caps), _)) = (stream, query.get_owned()) else {
+        return Ok(());
+    };
+    let (offered, _, min, max) = offer.unwrap_or((None, 0, 0, 0));
+    let (pools, size) = match &stream.content {
+        Content::Video {
+            picture,
+            device: Some(device),
+        } if format::is_cuda(&caps) => (
+            vec![offered.filter(cuda::is_cuda_pool), cuda_pool(pad, *device)?],
+            picture.info.size(),
+        ),
+        Content::Video {
+            picture,
+            device: Some(device),
+        } => (
+            vec![Some(gpu::registered_pool(*device, &picture.info))],
+            picture.info.size(),
+        ),
+        Content::Video {
+            picture,
+            device: None,
+        } => (
+            vec![offered, Some(gst_video::VideoBufferPool::new().upcast())],
+            picture.info.size(),
+        ),
+        Content::Audio { frame_size } => (
+            vec![Some(gst::BufferPool::new())],
+            frame_size * stream.step as usize,
+        ),
+        Content::Ancillary => return Ok(()),
+    };
+    let size = u32::try_from(size).map_err(|_| "the buffers would be over 4 GiB")?;
+    // CUDA memory has padded rows, which only the meta describes.
+    let with_meta = query
+        .find_allocation_meta::<gst_video::VideoMeta>()
+        .is_some()
+        || format::is_cuda(&caps);
+
+    let configure = |pool: &gst::BufferPool| {
+        let mut config = pool.config();
+        config.set_params(Some(&caps), size, min, max);
+        if config
+            .allocator()
+            .is_none_or(|(allocator, _)| allocator.is_none())
+        {
+            let aligned =
+                gst::AllocationParams::new(gst::MemoryFlags::empty(), ALIGNMENT_MASK, 0, 0);
+            config.set_allocator(gst::Allocator::NONE, Some(&aligned));
+        }
+        if with_meta {
+            config.add_option(gst_video::BUFFER_POOL_OPTION_VIDEO_META);
+        }
+        // A pool that adjusts the configuration refuses it once, and then takes its own version.
+        pool.set_config(config).is_ok()
+            || (pool
+                .config()
+                .validate_params(Some(&caps), size, min, max)
+                .is_ok()
+                && pool.set_config(pool.config()).is_ok())
+    };
+    let pool = pools
+        .into_iter()
+        .flatten()
+        .find(configure)
+        .ok_or("no buffer pool takes these caps")?;
+    query.add_allocation_pool(Some(&pool), size, min, max);
+    Ok(())
+}
+
+fn cuda_pool(pad: &gst::Pad, device: Device) -> Result<Option<gst::BufferPool>, String> {
+    cuda::library().map_or(Ok(None), |cuda| {
+        cuda.pool(pad, device).map_err(|error| error.to_string())
+    })
+}

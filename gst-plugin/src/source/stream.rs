@@ -1,0 +1,118 @@
+//! What an attached flow looks like as a stream.
+
+use grainline::payload::Device;
+use grainline::{Definition, Media, Rate, Reader};
+
+use super::settings::Settings;
+use crate::element::{bad_format, failure};
+use crate::picture::Picture;
+use crate::{cuda, format};
+
+/// The reference's buffer size, which pipelines that count buffers rely on.
+const USUAL_SAMPLES: u32 = 48;
+
+pub(super) struct Stream {
+    /// The preferred first.
+    pub(super) caps: gst::Caps,
+    /// Of the flow's indices.
+    pub(super) rate: Rate,
+    /// The indices in one buffer.
+    pub(super) step: u64,
+    /// From a buffer's timestamp until a punctual writer has committed all of it.
+    pub(super) latency: gst::ClockTime,
+    pub(super) content: Content,
+}
+
+pub(super) enum Content {
+    Video {
+        picture: Picture,
+        device: Option<Device>,
+    },
+    /// The bytes of one sample of every channel.
+    Audio {
+        frame_size: usize,
+    },
+    Ancillary,
+}
+
+impl Stream {
+    pub(super) fn new(
+        reader: &Reader,
+        definition: &Definition,
+        settings: &Settings,
+    ) -> Result<Self, gst::ErrorMessage> {
+        let info = reader.info();
+        let refuse =
+            |reason: &str| bad_format(format_args!("cannot read flow {}: {reason}", info.id));
+        if let Some(wanted) = settings.kind.filter(|&wanted| wanted != info.format) {
+            let holds = info.format;
+            return Err(refuse(&format!(
+                "it holds {holds}, not {wanted}; name it with {holds}-flow-id or flow-id"
+            )));
+        }
+        let mut caps = format::caps_of(definition).map_err(|reason| refuse(&reason))?;
+        let (content, step, batch) = match (reader, *definition.media()) {
+            (Reader::Grains(reader), Media::Video { .. }) => {
+                let picture =
+                    Picture::new(definition, reader.layout()).map_err(|reason| refuse(&reason))?;
+                let device = reader
+                    .device_ring()
+                    .map(|ring| ring.device())
+                    .transpose()
+                    .map_err(failure)?;
+                if device.is_some_and(|device| device.backend().name().starts_with("cuda"))
+                    && cuda::library().is_some()
+                {
+                    caps = [format::in_cuda_memory(&caps), caps].into_iter().collect();
+                }
+                let fields = picture.fields() as u32;
+                (Content::Video { picture, device }, fields, fields)
+            }
+            (Reader::Grains(_), Media::Ancillary) => (Content::Ancillary, 1, 1),
+            (
+                Reader::Samples(reader),
+                Media::Audio {
+                    channels,
+                    bit_depth,
+                    ..
+                },
+            ) if (reader.layout().channels, reader.layout().sample_size)
+                == (channels, bit_depth / 8) =>
+            {
+                // A follower's largest batch.
+                let most = (reader.layout().max_window() / 2).max(1) as u32;
+                let step = match settings.samples_per_buffer {
+                    0 => USUAL_SAMPLES.min(info.commit_batch),
+                    asked => asked,
+                };
+                let content = Content::Audio {
+                    frame_size: channels as usize * bit_depth as usize / 8,
+                };
+                (
+                    content,
+                    step.clamp(1, most),
+                    step.max(info.commit_batch).clamp(1, most),
+                )
+            }
+            _ => return Err(refuse("its ring does not match its definition")),
+        };
+        Ok(Self {
+            caps,
+            rate: info.rate,
+            step: step.into(),
+            latency: duration(info.rate, batch.into()),
+            content,
+        })
+    }
+
+    pub(super) fn buffer_duration(&self) -> gst::ClockTime {
+        duration(self.rate, self.step)
+    }
+}
+
+/// Rounded down, as the reference does.
+fn duration(rate: Rate, indices: u64) -> gst::ClockTime {
+    let nanos = u128::from(indices) * 1_000_000_000 * u128::from(rate.denominator())
+        / u128::from(rate.numerator());
+    gst::ClockTime::from_nseconds(nanos.min(i64::MAX as u128) as u64)
+}

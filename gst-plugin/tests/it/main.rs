@@ -1,0 +1,13 @@
+//! The elements in real pipelines.
+
+mod discovery;
+mod gpu;
+mod live;
+mod manual;
+mod mistakes;
+mod needs_reference;
+mod programs;
+mod rig;
+mod round_trip;
+mod timing;
+mod zero_copy;
