@@ -18,6 +18,8 @@ pub struct Args {
 enum Area {
     /// Flows on one host: cost, allocations, system calls, memory and wake-up latency
     Flow(grainline_bench_flow::Args),
+    /// Replication between two processes, beside a plain socket and bare libfabric
+    Fabric(grainline_bench_fabric::Args),
 }
 
 pub fn run(args: Args) -> Result<()> {
@@ -27,5 +29,6 @@ pub fn run(args: Args) -> Result<()> {
     })?;
     match &args.area {
         Area::Flow(args) => grainline_bench_flow::run(args),
+        Area::Fabric(args) => grainline_bench_fabric::run(args),
     }
 }

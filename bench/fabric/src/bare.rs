@@ -1,0 +1,183 @@
+//! The ring through libfabric's `tcp` provider with no protocol at all: one write a grain, with no
+//! credit, check or commit.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use grainline_bench::{Parent, Worker};
+use grainline_ofi::{
+    Completion, CompletionQueue, Domain, Endpoint, EndpointType, Event, EventQueue, Fabric,
+    Listener, Memory, MemoryKind, Peer, Query, Segment, Waiter, Wake, Write, describe_code,
+    random_key, sys,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::ring::{AHEAD, PATIENCE, Payloads, SLOTS};
+
+#[derive(Serialize, Deserialize)]
+struct Target {
+    address: Vec<u8>,
+    /// The address and key of each slot.
+    slots: Vec<(u64, u64)>,
+}
+
+struct Queues {
+    domain: Domain,
+    completions: CompletionQueue,
+    events: EventQueue,
+    waiter: Waiter,
+}
+
+impl Queues {
+    fn open() -> Result<Self> {
+        let query = Query::new("tcp", EndpointType::Msg)
+            .caps(sys::FI_MSG | sys::FI_RMA)
+            .source(Some("127.0.0.1"), Some("0"));
+        let info = query
+            .run()?
+            .into_iter()
+            .next()
+            .context("libfabric has no tcp provider")?;
+        let fabric = Fabric::open(&info)?;
+        let domain = Domain::open(&fabric, &info)?;
+        let (completions, events) = (
+            CompletionQueue::open(&domain, 256)?,
+            EventQueue::open(&fabric)?,
+        );
+        let mut waiter = Waiter::new(&fabric);
+        waiter.add_completions(&completions);
+        Ok(Self {
+            domain,
+            completions,
+            events,
+            waiter,
+        })
+    }
+
+    fn next_event(&self) -> Result<Event> {
+        let mut waiter = Waiter::new(self.domain.fabric());
+        waiter.add_events(&self.events);
+        loop {
+            if let Some(event) = self.events.read()? {
+                return Ok(event);
+            }
+            ensure!(
+                waiter.wait(None, PATIENCE)? != Wake::TimedOut,
+                "the other process did not connect"
+            );
+        }
+    }
+
+    fn await_completion(&mut self) -> Result<()> {
+        let mut completion = [Completion::default()];
+        while self.completions.read(&mut completion)? == 0 {
+            ensure!(
+                self.waiter.wait(None, PATIENCE)? != Wake::TimedOut,
+                "a write did not complete"
+            );
+        }
+        completion[0].error.map_or(Ok(()), |code| {
+            bail!("a write failed: {}", describe_code(code))
+        })
+    }
+}
+
+/// Sends a lap to warm up, and times the `grains` after it.
+pub fn send(worker: &mut Worker, ring: &Payloads<'_>, grains: u64) -> Result<Duration> {
+    let target: Target = worker.receive()?;
+    let mut queues = Queues::open()?;
+    let endpoint = Endpoint::connected(
+        &queues.domain,
+        queues.domain.info(),
+        &queues.completions,
+        &queues.events,
+    )?;
+    endpoint.connect(&target.address, &[])?;
+    ensure!(
+        matches!(queues.next_event()?, Event::Connected { .. }),
+        "the connection failed"
+    );
+
+    let mut timed = Duration::ZERO;
+    for count in [SLOTS.into(), grains] {
+        let started = Instant::now();
+        for grain in 0..count {
+            let (remote_address, key) = target.slots[grain as usize % target.slots.len()];
+            let local = [Segment {
+                address: ring.address(grain) as u64,
+                len: ring.grain_size(),
+                ..Segment::default()
+            }];
+            let (data, flags) = (Some(grain as u32), sys::FI_INJECT_COMPLETE);
+            let write = Write {
+                local: &local,
+                peer: Peer::CONNECTED,
+                remote_address,
+                key,
+                data,
+                flags,
+                context: 1,
+            };
+            if grain >= AHEAD {
+                queues.await_completion()?;
+            }
+            // SAFETY: the ring outlives the endpoint, and `tcp` needs no local registration.
+            let is_posted = unsafe { endpoint.write(&write) }?;
+            ensure!(is_posted, "the transmit queue is full");
+        }
+        (0..AHEAD.min(count)).try_for_each(|_| queues.await_completion())?;
+        worker.receive::<()>()?;
+        timed = started.elapsed();
+    }
+    Ok(timed)
+}
+
+/// Tells the parent when the first lap has landed, and the `grains` after it.
+pub fn receive(parent: &mut Parent, ring: &Payloads<'_>, grains: u64) -> Result<()> {
+    let mut queues = Queues::open()?;
+    let register = |slot| {
+        let memory = Memory {
+            address: ring.address(slot) as u64,
+            len: ring.grain_size(),
+            kind: MemoryKind::Host,
+        };
+        // SAFETY: the ring outlives the regions and the endpoint.
+        unsafe {
+            queues
+                .domain
+                .register(&memory, sys::FI_REMOTE_WRITE, random_key())
+        }
+    };
+    let regions = (0..SLOTS.into())
+        .map(register)
+        .collect::<grainline_ofi::Result<Vec<_>>>()?;
+    let listener = Listener::open(queues.domain.fabric(), queues.domain.info(), &queues.events)?;
+    let slots = regions
+        .iter()
+        .map(|region| (region.remote_address(), region.key()))
+        .collect();
+    parent.send(&Target {
+        address: listener.address()?,
+        slots,
+    })?;
+
+    let Event::Request(request) = queues.next_event()? else {
+        bail!("the connection failed")
+    };
+    let endpoint = Endpoint::connected(
+        &queues.domain,
+        request.info(),
+        &queues.completions,
+        &queues.events,
+    )?;
+    endpoint.accept(&[])?;
+    ensure!(
+        matches!(queues.next_event()?, Event::Connected { .. }),
+        "the connection failed"
+    );
+    for count in [SLOTS.into(), grains] {
+        (0..count).try_for_each(|_| queues.await_completion())?;
+        parent.send(&())?;
+    }
+    Ok(())
+}

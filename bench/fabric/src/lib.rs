@@ -1,0 +1,50 @@
+//! `grainline bench fabric`: replication between two processes, beside the bare transport. This
+//! crate's Rust API is internal.
+
+mod bands;
+mod bare;
+mod footprint;
+mod pair;
+mod ring;
+mod socket;
+mod target;
+mod throughput;
+
+use anyhow::{Result, bail};
+use grainline_bench::{Options, Parent, Report};
+
+/// The benchmark's arguments.
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    common: Options,
+}
+
+type Case = fn(&Options, &mut Report) -> Result<()>;
+
+const CASES: &[(&str, Case)] = &[
+    ("throughput", throughput::one_lane),
+    ("lanes", throughput::lanes),
+    ("bands", bands::run),
+    ("footprint", footprint::run),
+];
+
+/// Runs the chosen cases and prints the report.
+pub fn run(args: &Args) -> Result<()> {
+    if let Some(parent) = Parent::of_this_process() {
+        return match parent.role() {
+            target::ROLE => target::serve(parent),
+            other => bail!("unknown role {other:?}"),
+        };
+    }
+    let options = &args.common;
+    options.require_known(&CASES.iter().map(|&(name, _)| name).collect::<Vec<_>>())?;
+    let mut report = Report::new("fabric");
+    report.describe("libfabric", grainline_ofi::version()?.to_string());
+    for (name, case) in CASES {
+        if options.wants(name) {
+            case(options, &mut report)?;
+        }
+    }
+    report.finish(options)
+}

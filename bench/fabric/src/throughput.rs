@@ -1,0 +1,139 @@
+//! How fast a ring crosses loopback. Each round makes a new connection, sends a lap to warm it up,
+//! and checks the bytes afterwards.
+
+use anyhow::Result;
+use grainline_bench::{Better, Measurement, Options, Report, Samples, Target, alternate_with};
+use grainline_fabric::Provider;
+
+use crate::pair::Pair;
+use crate::ring::{HD, Payloads, UHD};
+use crate::target::Job;
+use crate::{bare, socket};
+
+/// Four lanes are held to their target only where each thread of both ends can have a core.
+const CORES_FOR_LANES: usize = 16;
+
+#[derive(Clone, Copy)]
+enum Contender {
+    Socket,
+    Bare,
+    Link(Provider, usize),
+}
+
+impl Contender {
+    fn name(self) -> String {
+        match self {
+            Self::Socket => "plain socket".into(),
+            Self::Bare => "bare libfabric tcp".into(),
+            Self::Link(provider, 1) => format!("{provider} link, 1 lane"),
+            Self::Link(provider, lanes) => format!("{provider} link, {lanes} lanes"),
+        }
+    }
+
+    fn gigabits_a_second(self, pair: &mut Pair, grains: u64) -> Result<f64> {
+        let (elapsed, link) = match self {
+            Self::Socket => {
+                pair.target.send(&Job::Socket)?;
+                (
+                    socket::send(pair.target.receive()?, Payloads(&pair.source), grains)?,
+                    None,
+                )
+            }
+            Self::Bare => {
+                pair.target.send(&Job::Bare { grains })?;
+                (
+                    bare::send(&mut pair.target, &Payloads(&pair.source), grains)?,
+                    None,
+                )
+            }
+            Self::Link(provider, lanes) => {
+                let link = pair.link(provider, lanes)?;
+                (pair.stream(grains)?, Some(link))
+            }
+        };
+        pair.finish(link)?;
+        Ok(
+            8e-9 * (grains as usize * pair.source.layout().grain_size) as f64
+                / elapsed.as_secs_f64(),
+        )
+    }
+}
+
+fn race(
+    contenders: &[Contender],
+    picture: (u32, u32),
+    grains: u64,
+    rounds: usize,
+    report: &mut Report,
+) -> Result<Vec<Samples>> {
+    let mut pair = Pair::new(picture)?;
+    let rates = alternate_with(rounds, contenders.len(), |which| {
+        contenders[which].gigabits_a_second(&mut pair, grains)
+    })?;
+    let rates: Vec<Samples> = rates.into_iter().map(Samples::from).collect();
+    for (contender, rate) in contenders.iter().zip(&rates) {
+        let name = format!("{}p: {}", picture.1, contender.name());
+        report.add(
+            Measurement::new(name, "Gbit/s", Better::Higher, rate)
+                .with("bytes", pair.source.layout().grain_size),
+        );
+    }
+    Ok(rates)
+}
+
+pub fn one_lane(options: &Options, report: &mut Report) -> Result<()> {
+    let contenders = [
+        Contender::Link(Provider::Tcp, 1),
+        Contender::Socket,
+        Contender::Bare,
+        Contender::Link(Provider::Shm, 1),
+    ];
+    let rates = race(
+        &contenders,
+        HD,
+        options.pick(150, 20),
+        options.rounds_or(9),
+        report,
+    )?;
+    report.target(Target::at_least(
+        "tcp link / plain socket",
+        rates[0].ratio_to(&rates[1]),
+        0.9,
+    ));
+    report.target(Target::at_least(
+        "tcp link / bare libfabric",
+        rates[0].ratio_to(&rates[2]),
+        0.95,
+    ));
+    Ok(())
+}
+
+pub fn lanes(options: &Options, report: &mut Report) -> Result<()> {
+    let cores = std::thread::available_parallelism()?.get();
+    let lanes: &[usize] = if cores >= CORES_FOR_LANES {
+        &[1, 4, 2, 8]
+    } else {
+        &[1, 4]
+    };
+    let contenders: Vec<_> = lanes
+        .iter()
+        .map(|&lanes| Contender::Link(Provider::Tcp, lanes))
+        .collect();
+    let rates = race(
+        &contenders,
+        UHD,
+        options.pick(50, 10),
+        options.rounds_or(5),
+        report,
+    )?;
+    let name = "4 lanes / 1 lane";
+    if cores >= CORES_FOR_LANES {
+        report.target(Target::at_least(name, rates[1].ratio_to(&rates[0]), 2.5));
+    } else {
+        report.skip(
+            name,
+            format!("the target is for {CORES_FOR_LANES} cores, and this machine has {cores}"),
+        );
+    }
+    Ok(())
+}
