@@ -4,6 +4,7 @@
 
 mod arguments;
 mod commands;
+mod daemon;
 mod flow_table;
 mod logging;
 mod output;

@@ -3,11 +3,14 @@
 mod bench;
 mod completions;
 mod demo;
+mod doctor;
 mod gc;
 mod info;
 mod ls;
 mod man;
+mod pull;
 mod read;
+mod serve;
 mod snapshot;
 mod top;
 mod write;
@@ -47,6 +50,9 @@ enum Command {
     Top(top::Args),
     Gc(gc::Args),
     Snapshot(snapshot::Args),
+    Serve(serve::Args),
+    Pull(pull::Args),
+    Doctor(doctor::Args),
     Demo(demo::Args),
     Bench(bench::Args),
     Completions(completions::Args),
@@ -63,6 +69,9 @@ impl CommandLine {
             Command::Top(args) => top::run(args),
             Command::Gc(args) => gc::run(args),
             Command::Snapshot(args) => snapshot::run(args),
+            Command::Serve(args) => serve::run(args),
+            Command::Pull(args) => pull::run(args),
+            Command::Doctor(args) => doctor::run(args),
             Command::Demo(args) => demo::run(args),
             Command::Bench(args) => bench::run(args),
             Command::Completions(args) => completions::run(args, Self::command()),

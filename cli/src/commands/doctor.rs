@@ -1,0 +1,66 @@
+//! `grainline doctor`
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::ValueHint;
+use grainline_mirror::doctor::{self, Level};
+use grainline_tools::text::counted;
+use serde_json::json;
+
+use crate::{output, table};
+
+/// Check this host for what makes RDMA and GPU flows fail, and say how to mend it
+///
+/// Run it as the user, and in the container, that will move the media. It changes nothing.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  grainline doctor
+  grainline doctor --domain /dev/shm/mxl --strict --json")]
+pub struct Args {
+    /// A domain to check; may be repeated
+    #[arg(short, long = "domain", env = "MXL_DOMAIN", value_name = "DIR", default_value = "/dev/shm", value_hint = ValueHint::DirPath)]
+    domains: Vec<PathBuf>,
+    /// The payload backend whose devices are checked
+    #[arg(long, value_name = "NAME", default_value = "cuda")]
+    backend: String,
+    /// Fail on warnings too
+    #[arg(long)]
+    strict: bool,
+    /// Print the findings as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let findings = doctor::examine(&args.domains, &args.backend);
+    if args.json {
+        output::json(&json!({ "findings": findings }))?;
+    } else {
+        let mut rows = Vec::new();
+        for finding in &findings {
+            rows.push(vec![
+                finding.level.to_string(),
+                finding.check.into(),
+                finding.message.clone(),
+            ]);
+            let remedy = finding.remedy.iter();
+            rows.extend(
+                remedy
+                    .map(|remedy| vec![String::new(), String::new(), format!("remedy: {remedy}")]),
+            );
+        }
+        table::aligned(&rows).iter().try_for_each(output::line)?;
+    }
+    let bar = if args.strict {
+        Level::Warning
+    } else {
+        Level::Failure
+    };
+    let failed = findings
+        .iter()
+        .filter(|finding| finding.level >= bar)
+        .count();
+    ensure!(failed == 0, "{} failed", counted(failed as u64, "check"));
+    Ok(())
+}

@@ -1,0 +1,161 @@
+//! `grainline pull`
+
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use grainline::{Address, FlowId, Payload};
+use grainline_mirror::{Puller, PullerBuilder, Selection, Source, TlsTrust};
+use grainline_tools::text::parse_duration;
+
+use crate::arguments::DomainArg;
+use crate::daemon::{self, AccessArgs, TransportArgs};
+
+/// Keep replicas of flows from a server, or from another domain on this host
+///
+/// It waits for the source and for the flows, and reconnects by itself. Replicas stay when it
+/// ends, so that their readers carry on once it is back.
+#[derive(clap::Args)]
+#[command(
+    args_override_self = true,
+    after_help = "Examples:
+  grainline pull 127.0.0.1:7440 --all --domain /dev/shm/replica
+  grainline pull studio:7440 --group 'Camera 1' --domain /dev/shm/mxl --token-file token --lanes 4
+  grainline pull studio:7440 5fbec3b1-1b0f-417d-9059-8b94a47197ed --domain /dev/shm/mxl --payload cuda
+  grainline pull /dev/shm/studio --all --domain /dev/shm/gallery"
+)]
+pub struct Args {
+    /// A server as HOST:PORT or https://HOST:PORT, or a local domain's path or mxl:// address
+    source: String,
+    /// The flows to replicate
+    #[arg(value_name = "UUID")]
+    flows: Vec<FlowId>,
+    /// Replicate the flows with a hint in this group, or GROUP:ROLE; may be repeated
+    #[arg(long = "group", value_name = "HINT")]
+    groups: Vec<String>,
+    /// Replicate every flow, as they come and go
+    #[arg(long, conflicts_with_all = ["flows", "groups"])]
+    all: bool,
+    #[command(flatten)]
+    domain: DomainArg,
+    /// Answer /v1/links, /metrics, /healthz and /readyz here
+    #[arg(long, value_name = "HOST:PORT")]
+    listen: Option<String>,
+
+    /// Where grains live: host, cuda, cuda-linear, cuda-vmm or another backend
+    #[arg(
+        long,
+        value_name = "NAME",
+        default_value = "host",
+        help_heading = "Replicas"
+    )]
+    payload: Payload,
+    /// The device for a payload that is not host
+    #[arg(long, value_name = "N", help_heading = "Replicas")]
+    device: Option<u32>,
+    /// How long a replica outlives its source, in seconds or such as 5min [default: 30s]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, help_heading = "Replicas")]
+    grace: Option<Duration>,
+    /// Remove the replicas at the end
+    #[arg(long, help_heading = "Replicas")]
+    remove_on_exit: bool,
+
+    #[command(flatten)]
+    transport: TransportArgs,
+    /// Endpoints of the link, from 1 to 16 [default: GRAINLINE_LANES, or 1]
+    #[arg(long, value_name = "N", help_heading = "Link")]
+    lanes: Option<usize>,
+    /// The address that the server sends media to [default: the one that it sees this host at]
+    #[arg(long, value_name = "IP", help_heading = "Link")]
+    advertise: Option<IpAddr>,
+    /// The ports on which media may arrive; one is used [default: any]
+    #[arg(long, visible_alias = "port-range", value_name = "LOW-HIGH", value_parser = parse_ports, help_heading = "Link")]
+    ports: Option<RangeInclusive<u16>>,
+    /// How long either end may be silent before the link is made anew [default: 1s]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, help_heading = "Link")]
+    timeout: Option<Duration>,
+
+    #[command(flatten)]
+    access: AccessArgs,
+    /// Speak TLS to the server, and trust the PEM certificates in this file
+    #[arg(long, value_name = "FILE", help_heading = "Access")]
+    tls_ca: Option<PathBuf>,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let puller = args.puller()?;
+    let interrupt = daemon::prepare()?;
+    let puller = puller.start()?;
+    daemon::wait(puller.url(), &interrupt, || puller.is_finished());
+    Ok(puller.stop()?)
+}
+
+impl Args {
+    fn source_and_selection(&self) -> Result<(Source, Selection)> {
+        let (source, addressed) = if self.source.starts_with("mxl:") {
+            let address: Address = self.source.parse()?;
+            (Source::domain(address.domain), address.flows)
+        } else {
+            (self.source.parse()?, Vec::new())
+        };
+        let selection = if self.all {
+            Selection::all()
+        } else {
+            Selection::none()
+        };
+        let selection = self
+            .flows
+            .iter()
+            .copied()
+            .chain(addressed)
+            .fold(selection, Selection::flow);
+        Ok((source, self.groups.iter().fold(selection, Selection::group)))
+    }
+
+    fn puller(&self) -> Result<PullerBuilder> {
+        let (source, selection) = self.source_and_selection()?;
+        let mut puller = Puller::builder(source, selection, self.domain.open()?)
+            .payload(self.payload.clone().on_device(self.device.unwrap_or(0)))
+            .hmem(self.transport.hmem)
+            .remove_on_stop(self.remove_on_exit);
+        puller = given(puller, self.transport.provider, PullerBuilder::provider);
+        puller = given(puller, self.lanes, PullerBuilder::lanes);
+        puller = given(puller, self.advertise, PullerBuilder::advertise);
+        puller = given(puller, self.ports.clone(), PullerBuilder::ports);
+        puller = given(puller, self.timeout, PullerBuilder::timeout);
+        puller = given(puller, self.grace, PullerBuilder::grace);
+
+        ensure!(
+            self.listen.is_some() || !self.access.has_tls(),
+            "--tls-cert is for --listen; to speak TLS to the server, give --tls-ca"
+        );
+        let token = self.access.token()?;
+        let api = self
+            .listen
+            .as_ref()
+            .map(|address| self.access.api(address, token.clone()));
+        let trust = self.tls_ca.as_ref().map(TlsTrust::from_pem_file);
+        puller = given(puller, api.transpose()?, PullerBuilder::api);
+        puller = given(puller, trust.transpose()?, PullerBuilder::tls);
+        Ok(given(puller, token, PullerBuilder::token))
+    }
+}
+
+/// Applies a setting if it was given.
+fn given<T>(
+    puller: PullerBuilder,
+    value: Option<T>,
+    set: fn(PullerBuilder, T) -> PullerBuilder,
+) -> PullerBuilder {
+    value.into_iter().fold(puller, set)
+}
+
+fn parse_ports(text: &str) -> Result<RangeInclusive<u16>, &'static str> {
+    let (low, high) = text.split_once('-').unwrap_or((text, text));
+    match (low.parse(), high.parse()) {
+        (Ok(low @ 1..), Ok(high)) if low <= high => Ok(low..=high),
+        _ => Err("expected a port, or a range such as 7500-7599"),
+    }
+}

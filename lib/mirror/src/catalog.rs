@@ -1,0 +1,258 @@
+//! The flows of a source domain, kept current.
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use grainline::{Definition, Domain, FlowChange, FlowId, FlowWatch, Reader};
+use serde::{Deserialize, Serialize};
+
+use crate::marker::Marker;
+use crate::rate::Log;
+use crate::status::MAX_FLOWS;
+use crate::text::clip;
+use crate::{FlowSummary, SourceState};
+
+const MAX_DEFINITION_BYTES_IN_ALL: usize = 64 << 20;
+const MAX_GROUP_HINTS: usize = 64;
+
+/// How often the directory and the flows' mapped headers are looked at.
+const LOOK: Duration = Duration::from_millis(50);
+/// How often a quiet flow's lock is tested, and an unreadable flow is tried again.
+const PROBE: Duration = Duration::from_secs(1);
+
+pub(crate) type Catalog = BTreeMap<FlowId, Arc<SourceFlow>>;
+
+/// All that a puller needs to make and keep a replica.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct SourceFlow {
+    pub summary: FlowSummary,
+    /// Differs each time the flow is created anew.
+    pub generation: u64,
+    pub definition: String,
+    pub commit_batch: u32,
+    pub sync_batch: u32,
+    /// The domains that the media has been through, this one last. It keeps two hosts that pull
+    /// from each other from feeding a flow back to where it came from.
+    pub via: Vec<String>,
+}
+
+/// Refuses a flow that would take `catalog` past its limits.
+pub(crate) fn check_room(catalog: &Catalog, flow: &SourceFlow) -> Result<(), String> {
+    let bytes: usize = catalog.values().map(|listed| listed.definition.len()).sum();
+    if catalog.len() >= MAX_FLOWS {
+        Err(format!("there are more than {MAX_FLOWS} flows"))
+    } else if bytes + flow.definition.len() > MAX_DEFINITION_BYTES_IN_ALL {
+        Err("the flows' definitions take more than 64 MiB".into())
+    } else {
+        Ok(())
+    }
+}
+
+/// Names a directory on a running kernel, the same from every container.
+pub(crate) fn identity(domain: &Domain) -> String {
+    let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    let place = std::fs::metadata(domain.path())
+        .map(|m| (m.dev(), m.ino()))
+        .unwrap_or_default();
+    FlowId::from_name(&format!("{boot}{place:?}")).to_string()
+}
+
+/// How long a flow goes without a commit before it counts as quiet.
+pub(crate) fn quiet_after(rate: grainline::Rate) -> Duration {
+    (rate.period() * 3).max(Duration::from_millis(500))
+}
+
+pub(crate) fn summarize(definition: &Definition, state: SourceState) -> FlowSummary {
+    let keys: serde_json::Value = serde_json::from_str(definition.json()).unwrap_or_default();
+    let hints = definition.group_hints().iter().take(MAX_GROUP_HINTS);
+    FlowSummary {
+        id: definition.id(),
+        label: clip(definition.label()).into(),
+        media_type: clip(keys["media_type"].as_str().unwrap_or_default()).into(),
+        rate: definition.rate().to_string(),
+        group_hints: hints.map(|hint| clip(hint).into()).collect(),
+        state,
+    }
+}
+
+/// Follows a domain and keeps its catalog.
+pub(crate) struct Scanner {
+    domain: Domain,
+    identity: String,
+    watch: FlowWatch,
+    catalog: Catalog,
+    pulses: BTreeMap<FlowId, Pulse>,
+    /// Flows that could not be listed, and when that was last tried.
+    unreadable: BTreeMap<FlowId, Instant>,
+    changed: bool,
+    log: Log,
+}
+
+/// What tells whether a flow is being written.
+struct Pulse {
+    reader: Reader,
+    /// The head as well as the time, because the reference's audio writer moves only the head.
+    seen: (Option<u64>, u64),
+    moved_at: Instant,
+    probed_at: Option<Instant>,
+}
+
+impl Pulse {
+    fn sample(reader: &Reader) -> (Option<u64>, u64) {
+        let runtime = reader.runtime();
+        (runtime.head, runtime.last_write)
+    }
+
+    fn state(&mut self, domain: &Domain, was: SourceState, now: Instant) -> SourceState {
+        let sample = Self::sample(&self.reader);
+        if std::mem::replace(&mut self.seen, sample) != sample {
+            (self.moved_at, self.probed_at) = (now, None);
+            return SourceState::Live;
+        }
+        let recent = now - self.moved_at < quiet_after(self.reader.info().rate);
+        // Testing the lock of a writerless flow takes it for a moment, which would make a
+        // reference writer fail to join. A writer that joins shows by its first commit.
+        if was == SourceState::Writerless
+            || (was == SourceState::Live && recent)
+            || self.probed_at.is_some_and(|at| now - at < PROBE)
+        {
+            return was;
+        }
+        self.probed_at = Some(now);
+        match domain.is_active(self.reader.id()) {
+            Ok(true) => SourceState::Stalled,
+            Ok(false) | Err(_) => SourceState::Writerless,
+        }
+    }
+}
+
+impl Scanner {
+    /// Lists what is there now.
+    pub fn new(domain: Domain) -> grainline::Result<Self> {
+        let mut scanner = Self {
+            identity: identity(&domain),
+            watch: domain.watch(),
+            domain,
+            catalog: Catalog::new(),
+            pulses: BTreeMap::new(),
+            unreadable: BTreeMap::new(),
+            changed: false,
+            log: Log::with_burst(10),
+        };
+        scanner.take_changes()?;
+        Ok(scanner)
+    }
+
+    pub fn catalog(&self) -> &Catalog {
+        &self.catalog
+    }
+
+    /// Waits a moment, and says whether the catalog has changed. It may have if the directory
+    /// cannot be read, too.
+    pub fn poll(&mut self) -> grainline::Result<bool> {
+        std::thread::sleep(LOOK);
+        let listed = self.take_changes();
+        let now = Instant::now();
+        let due = self
+            .unreadable
+            .iter()
+            .filter(|(_, tried)| now - **tried >= PROBE);
+        for id in due.map(|(id, _)| *id).collect::<Vec<_>>() {
+            self.add(id);
+        }
+        for (pulse, flow) in self.pulses.values_mut().zip(self.catalog.values_mut()) {
+            let state = pulse.state(&self.domain, flow.summary.state, now);
+            if state != flow.summary.state {
+                let mut changed = SourceFlow::clone(flow);
+                changed.summary.state = state;
+                // A puller marks its replica after creating it, but before the first commit.
+                changed.via = route(&self.domain, changed.summary.id, &self.identity);
+                (*flow, self.changed) = (Arc::new(changed), true);
+            }
+        }
+        listed.map(|()| std::mem::take(&mut self.changed))
+    }
+
+    fn take_changes(&mut self) -> grainline::Result<()> {
+        while let Some(change) = self.watch.next(Duration::ZERO)? {
+            match change {
+                FlowChange::Added(id) => self.add(id),
+                FlowChange::Removed(id) => {
+                    self.unreadable.remove(&id);
+                    self.remove(id);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn remove(&mut self, id: FlowId) {
+        self.pulses.remove(&id);
+        self.changed |= self.catalog.remove(&id).is_some();
+    }
+
+    fn add(&mut self, id: FlowId) {
+        self.remove(id);
+        match self.describe(id) {
+            Ok((flow, pulse)) => {
+                self.unreadable.remove(&id);
+                self.catalog.insert(id, Arc::new(flow));
+                self.pulses.insert(id, pulse);
+                self.changed = true;
+            }
+            Err(cause) => {
+                let first = self.unreadable.insert(id, Instant::now()).is_none();
+                if first && self.domain.flow_path(id).exists() {
+                    self.log.warn(format!("flow {id} is left out: {cause}"));
+                }
+            }
+        }
+    }
+
+    fn describe(&self, id: FlowId) -> Result<(SourceFlow, Pulse), Box<dyn std::error::Error>> {
+        let reader = self.domain.reader(id)?;
+        let definition = reader.definition()?;
+        if definition.id() != id {
+            return Err(format!("its definition has the id {}", definition.id()).into());
+        }
+        let file = std::fs::metadata(self.domain.flow_path(id).join("flow_def.json"))?;
+        let seen = Pulse::sample(&reader);
+        let age = Duration::from_nanos(grainline::time::now().saturating_sub(seen.1));
+        let state = if !self.domain.is_active(id)? {
+            SourceState::Writerless
+        } else if seen.0.is_some() && age < quiet_after(reader.info().rate) {
+            SourceState::Live
+        } else {
+            SourceState::Stalled
+        };
+        let flow = SourceFlow {
+            summary: summarize(&definition, state),
+            generation: file.ino().rotate_left(32) ^ file.mtime_nsec() as u64,
+            definition: definition.json().into(),
+            commit_batch: reader.info().commit_batch,
+            sync_batch: reader.info().sync_batch,
+            via: route(&self.domain, id, &self.identity),
+        };
+        check_room(&self.catalog, &flow)?;
+        let now = Instant::now();
+        Ok((
+            flow,
+            Pulse {
+                reader,
+                seen,
+                moved_at: now,
+                probed_at: Some(now),
+            },
+        ))
+    }
+}
+
+fn route(domain: &Domain, id: FlowId, identity: &str) -> Vec<String> {
+    let mut via = Marker::read(domain, id)
+        .map(|marker| marker.via)
+        .unwrap_or_default();
+    via.push(identity.into());
+    via
+}

@@ -1,0 +1,47 @@
+//! The file that says a flow is a replica, and of what.
+
+use std::io::{self, Read, Write};
+
+use grainline::{Domain, FlowId};
+use rustix::fs::{Mode, OFlags};
+use serde::{Deserialize, Serialize};
+
+const FILE: &str = "grainline-replica.json";
+const VERSION: u32 = 1;
+const MAX_BYTES: u64 = 16 * 1024;
+
+/// Lets a restarted puller find the replicas that it left, and a server say where a flow has been.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Marker {
+    version: u32,
+    pub source: String,
+    pub via: Vec<String>,
+}
+
+impl Marker {
+    pub fn new(source: String, via: Vec<String>) -> Self {
+        Self {
+            version: VERSION,
+            source,
+            via,
+        }
+    }
+
+    pub fn read(domain: &Domain, id: FlowId) -> Option<Self> {
+        let file = open(domain, id, OFlags::RDONLY).ok()?;
+        let marker: Self =
+            serde_json::from_reader(io::BufReader::new(file.take(MAX_BYTES))).ok()?;
+        (marker.version == VERSION).then_some(marker)
+    }
+
+    pub fn write(&self, domain: &Domain, id: FlowId) -> io::Result<()> {
+        open(domain, id, OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC)?
+            .write_all(&serde_json::to_vec(self)?)
+    }
+}
+
+/// Others may write to the domain: neither a link nor a pipe in the marker's place is followed.
+fn open(domain: &Domain, id: FlowId, access: OFlags) -> io::Result<std::fs::File> {
+    let flags = access | OFlags::CLOEXEC | OFlags::NOFOLLOW | OFlags::NONBLOCK;
+    Ok(rustix::fs::open(domain.flow_path(id).join(FILE), flags, Mode::from(0o664))?.into())
+}

@@ -1,0 +1,78 @@
+//! Copies audio.
+
+use grainline::{Error, Result, SampleReader, SampleWriter};
+
+use super::counts::Counts;
+
+pub(super) struct SampleCopy {
+    source: SampleReader,
+    /// The first sample that the replica lacks; absent while it is empty.
+    next: Option<u64>,
+    from_oldest: bool,
+    began: bool,
+}
+
+impl SampleCopy {
+    pub fn new(source: SampleReader, resume_at: Option<u64>, from_oldest: bool) -> Self {
+        Self {
+            source,
+            next: resume_at,
+            from_oldest,
+            began: false,
+        }
+    }
+
+    /// Copies what has been committed since the last call.
+    pub fn catch_up(&mut self, replica: &SampleWriter, counts: &mut Counts) -> Result<()> {
+        let runtime = self.source.runtime();
+        let Some(head) = runtime.head else {
+            return Ok(());
+        };
+        let oldest = self.source.oldest().unwrap_or(head);
+        let live = head
+            .saturating_sub(self.source.info().commit_batch.into())
+            .max(oldest);
+        let mut start = match self.next {
+            None if self.from_oldest => oldest,
+            Some(next) if (oldest..=head).contains(&next) => next,
+            Some(next) if next < oldest => {
+                counts.totals.lost += live - next;
+                live
+            }
+            _ => live,
+        };
+        let layout = self.source.layout();
+        // Half a window, so that the source's writer is not at the heels of the copy.
+        let most = (layout.max_window().min(replica.layout().max_window()) as u64).div_ceil(2);
+        while start < head {
+            let count = (head - start).min(most);
+            let end = start + count;
+            match self.copy(replica, end, count as usize) {
+                Ok(()) => {
+                    counts.totals.grains += count;
+                    counts.totals.bytes += count * u64::from(layout.channels * layout.sample_size);
+                    counts.arrived(
+                        end,
+                        (self.began && end == head).then_some(runtime.last_write),
+                    );
+                }
+                // The next commit turns the gap into silence.
+                Err(Error::TooLate { .. } | Error::Overwritten { .. }) => {
+                    counts.totals.lost += count
+                }
+                Err(Error::TooEarly { .. }) => break,
+                Err(cause) => return Err(cause),
+            }
+            start = end;
+        }
+        (self.next, self.began) = (Some(start), true);
+        Ok(())
+    }
+
+    fn copy(&self, replica: &SampleWriter, end: u64, count: usize) -> Result<()> {
+        let window = self.source.try_get(end, count)?;
+        let mut loan = replica.open(end, count)?;
+        loan.copy_from(&window)?;
+        loan.commit()
+    }
+}

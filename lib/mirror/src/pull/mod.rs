@@ -1,0 +1,16 @@
+//! Keeps replicas of a source's flows in a domain.
+
+mod builder;
+mod dial;
+mod keeper;
+mod local;
+mod puller;
+mod remote;
+mod replica;
+mod source;
+mod store;
+mod upstream;
+
+pub use builder::PullerBuilder;
+pub use puller::Puller;
+pub use source::Source;

@@ -1,0 +1,193 @@
+//! The HTTP API: what it tells, and what it refuses.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpStream;
+
+use grainline::{Definition, Rate};
+use grainline_mirror::TransferState;
+use grainline_test_support::{eventually, eventually_some};
+
+use crate::support::{PATIENT, Producer, Site, Watcher, http, video};
+
+#[test]
+fn both_ends_list_flows_links_and_metrics() {
+    let (source, target, flow) = (Site::new(), Site::new(), video());
+    let _producer = Producer::start(&source, [&flow]);
+    let server = source.serve();
+    let puller = target.pull(&server.address, &["--all", PATIENT[0], PATIENT[1]]);
+    assert_eq!(
+        server.get(&format!("/v1/flows/{}", flow.id())).body,
+        flow.json()
+    );
+    for end in [&server, &puller] {
+        let status = end.flow_where(flow.id(), "media", |flow| flow.totals.grains > 3);
+        assert_eq!(
+            (status.label.as_str(), status.path.as_deref()),
+            (flow.label(), Some("direct"))
+        );
+        let link = end.link_where("the clock offset", |link| link.clock_offset_ns.is_some());
+        assert!(
+            link.clock_offset_ns.unwrap().unsigned_abs() <= link.round_trip_ns.unwrap(),
+            "one clock: {link:?}"
+        );
+
+        let listed = &end.get("/v1/flows").json()["flows"][0];
+        assert_eq!(
+            [&listed["id"], &listed["media_type"], &listed["rate"]],
+            [&flow.id().to_string(), "video/v210", "50/1"]
+        );
+        assert_eq!(end.get("/").json()["protocol"], 1);
+        assert_eq!(
+            [end.get("/healthz").status, end.get("/readyz").status],
+            [200, 200]
+        );
+        let metrics = end.get("/metrics").body;
+        for name in [
+            "bytes_total",
+            "grains_total",
+            "losses_total",
+            "reconnects_total",
+            "clock_offset_seconds",
+            "link_up",
+        ] {
+            assert!(
+                metrics.contains(&format!("\ngrainline_{name}{{peer=")),
+                "no {name} in {metrics}"
+            );
+        }
+    }
+    assert!(
+        puller
+            .get("/metrics")
+            .body
+            .contains("grainline_latency_seconds_bucket{le=\"+Inf\"")
+    );
+}
+
+#[test]
+fn a_label_stays_text() {
+    let label = "../x\"} 1\nforged 1\x1b[2J";
+    let (source, target) = (Site::new(), Site::new());
+    let flow = Definition::video(96, 30, Rate::hz(50))
+        .label(label)
+        .group("g", "r")
+        .build()
+        .unwrap();
+    let _producer = Producer::start(&source, [&flow]);
+    let server = source.serve();
+    let mut puller = target.pull(&server.address, &["--all"]);
+    assert_eq!(
+        puller.flow_in(flow.id(), TransferState::Flowing).label,
+        label
+    );
+    assert!(
+        puller
+            .process
+            .wait_for_stderr("replicating")
+            .contains(r"\nforged 1\u{1b}[2J")
+    );
+    let metrics = puller.get("/metrics").body;
+    assert!(
+        metrics
+            .lines()
+            .all(|line| line.starts_with("# ") || line.starts_with("grainline_")),
+        "{metrics}"
+    );
+    assert_eq!(
+        target.directory.entries(),
+        [format!("{}.mxl-flow", flow.id())]
+    );
+}
+
+#[test]
+fn bad_requests_are_refused_and_media_flows_on() {
+    let (source, target, flow) = (Site::new(), Site::new(), video());
+    let _producer = Producer::start(&source, [&flow]);
+    let server = source.serve();
+    let _puller = target.pull(&server.address, &["--all"]);
+    let replica = Watcher::open(&target, flow.id());
+    let mut slow = http::connect(&server.address);
+    slow.write_all(b"GET /healthz HTTP/1.1\r\nhost").unwrap();
+
+    let status = |request: &str| http::send(&server.address, request).status;
+    assert_eq!(status("\x16\x03\x01 nonsense\r\n\r\n"), 400);
+    assert_eq!(
+        status(&format!(
+            "GET / HTTP/1.1\r\nx: {}\r\n\r\n",
+            "a".repeat(40_000)
+        )),
+        431
+    );
+    assert_eq!(
+        status("POST /v1/flows HTTP/1.1\r\ncontent-length: 9999999999\r\n\r\n"),
+        413
+    );
+    assert_eq!(
+        status("GET / HTTP/1.1\r\ntransfer-encoding: chunked\r\n\r\n"),
+        413
+    );
+    assert_eq!(
+        status("DELETE /v1/flows HTTP/1.1\r\nconnection: close\r\n\r\n"),
+        405
+    );
+    assert_eq!(server.get("/v2/flows").status, 404);
+    assert_eq!(server.get("/v1/flows/../options.json").status, 400);
+    assert_eq!(
+        server.get(&format!("/v1/flows/{}", video().id())).status,
+        404
+    );
+    let other_version = http::get_with(&server.address, "/v1/session", "upgrade: grainline/2\r\n");
+    assert!(other_version.status == 426 && other_version.body.contains("grainline/1"));
+
+    for message in [
+        "not json\n".to_owned(),
+        "[".repeat(1000) + "\n",
+        " ".repeat(5 << 20),
+        "{\"type\":\"ping\"}\n".into(),
+    ] {
+        let mut session = open_session(&server.address);
+        let _ = session.write_all(message.as_bytes());
+        assert_eq!(http::read_answer(&mut session).status, 0);
+    }
+    assert_eq!(http::read_answer(&mut slow).status, 0);
+    replica.sees_fresh_media();
+}
+
+fn open_session(address: &str) -> TcpStream {
+    let mut stream = http::connect(address);
+    stream
+        .write_all(
+            b"GET /v1/session HTTP/1.1\r\nconnection: upgrade\r\nupgrade: grainline/1\r\n\r\n",
+        )
+        .unwrap();
+    let mut lines = BufReader::new(&stream).lines().map(Result::unwrap);
+    assert!(lines.next().unwrap().contains("101"));
+    lines.find(String::is_empty).unwrap();
+    stream
+}
+
+#[test]
+fn too_many_requests_or_connections_are_refused_with_a_few_lines_of_log() {
+    let site = Site::new();
+    let server = site.serve();
+    let flood = "GET /v1/flows HTTP/1.1\r\n\r\n".repeat(400)
+        + "GET / HTTP/1.1\r\nconnection: close\r\n\r\n";
+    eventually("a refusal", || {
+        http::send(&server.address, &flood)
+            .body
+            .contains("429 Too Many Requests")
+    });
+    assert_eq!(server.get("/healthz").status, 200);
+
+    let held = eventually_some("a refusal", || {
+        let held: Vec<_> = (0..128).map(|_| http::connect(&server.address)).collect();
+        (http::read_answer(&mut http::connect(&server.address)).status == 503).then_some(held)
+    });
+    drop(held);
+    eventually("service again", || server.get("/v1/flows").status == 200);
+    assert!(
+        server.process.stderr().lines().count() <= 15,
+        "{}",
+        server.process.stderr()
+    );
+}

@@ -1,0 +1,13 @@
+//! `grainline serve`, `pull` and `doctor` as real processes, on real libfabric.
+
+mod api;
+mod doctor;
+mod guards;
+mod lifetime;
+mod local;
+mod needs_guest;
+mod needs_root;
+mod recovery;
+mod scale;
+mod support;
+mod transfer;
