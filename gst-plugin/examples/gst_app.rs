@@ -15,7 +15,7 @@ fn main() -> Result<()> {
     let domain = std::env::args().nth(1).context("usage: gst_app DOMAIN")?;
     gst::init()?;
     // A program that finds libgstmxl.so through GST_PLUGIN_PATH leaves this out.
-    gstmxl::plugin_register_static()?;
+    gstmxl::register_built_in()?;
 
     let (writer, reader) = (writer(&domain)?, reader(&domain)?);
     let outcome = check_frames(&reader);

@@ -38,7 +38,7 @@ pub fn pad(element: &gst::Element, name: &str) -> gst::Pad {
 fn play(build: impl FnOnce(&gst::Pipeline) -> Result<()>) -> Result<()> {
     let signals = block_signals();
     gst::init()?;
-    gstmxl::plugin_register_static()?;
+    gstmxl::register_built_in()?;
     let pipeline = gst::Pipeline::new();
     build(&pipeline)?;
     let bus = pipeline.bus().expect("a pipeline has a bus");

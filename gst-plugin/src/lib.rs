@@ -22,7 +22,19 @@ mod streaming;
 
 use gst::glib;
 
-pub use plugin::plugin_register_static;
+/// Makes the elements available to a program that has this crate built in.
+pub fn register_built_in() -> Result<(), glib::BoolError> {
+    // Where GStreamer scans plugins in the program's own process, it may have loaded one already,
+    // and a type cannot be registered twice.
+    let loaded = |name| glib::Type::from_name(name).is_some();
+    match (loaded("GstRsMxlSrc"), loaded("GrainlineDeviceProvider")) {
+        (false, _) => plugin::plugin_register_static(),
+        (true, true) => Ok(()),
+        (true, false) => Err(glib::bool_error!(
+            "another MXL plugin is loaded; take it out of GST_PLUGIN_PATH"
+        )),
+    }
+}
 
 fn register(plugin: &gst::Plugin) -> Result<(), glib::BoolError> {
     if plugin.filename().is_some() {

@@ -142,6 +142,18 @@ fn testsrc_gives_each_channel_its_tone() {
 }
 
 #[test]
+fn testsrc_runs_when_gstreamer_has_loaded_the_plugin_itself() {
+    let flow = Flow::new();
+    let mut command = testsrc(&flow, "-a", Definition::audio(1, Rate::hz(48_000)));
+    command
+        .env("GST_REGISTRY_FORK", "no")
+        .env("GST_PLUGIN_SYSTEM_PATH", "");
+    command.env("GST_REGISTRY", flow.directory.path().join("registry.bin"));
+    // With no other plugins to scan, it gets as far as missing one of them.
+    run(&mut command).failure_with("no audiotestsrc element");
+}
+
+#[test]
 fn testsrc_refuses_bad_input() {
     let flow = Flow::new();
     let video = || Definition::video(96, 16, Rate::hz(25));

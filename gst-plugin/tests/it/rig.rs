@@ -23,7 +23,7 @@ pub fn init() {
     static INIT: Once = Once::new();
     INIT.call_once(|| {
         gst::init().unwrap();
-        gstmxl::plugin_register_static().unwrap();
+        gstmxl::register_built_in().unwrap();
         gst::glib::log_set_always_fatal(gst::glib::LogLevels::LEVEL_CRITICAL);
     });
 }
