@@ -5,6 +5,7 @@
 mod address;
 mod ancillary;
 pub mod info;
+pub mod interfaces;
 pub mod probe;
 
 use std::io::{self, ErrorKind, Write};

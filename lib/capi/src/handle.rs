@@ -32,7 +32,6 @@ const PINS: u64 = LIVE - 1;
 /// A handle's top byte. No address has one of these, so the reference's handles are refused too.
 #[derive(Clone, Copy)]
 #[repr(u8)]
-#[allow(dead_code)]
 pub enum Kind {
     Instance = 0x61,
     Reader,

@@ -15,6 +15,7 @@
 
 mod call;
 mod domain;
+mod fabrics;
 mod format;
 mod group;
 mod handle;

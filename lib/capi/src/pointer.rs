@@ -69,7 +69,6 @@ pub unsafe fn text<'a>(pointer: *const c_char, name: &'static str) -> Outcome<&'
 
 /// # Safety
 /// As for [`bytes`].
-#[allow(dead_code)]
 pub unsafe fn optional_text<'a>(
     pointer: *const c_char,
     name: &'static str,

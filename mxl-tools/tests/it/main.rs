@@ -2,5 +2,6 @@
 
 mod flows;
 mod info;
+mod interfaces;
 mod needs_reference;
 mod probe;

@@ -79,3 +79,5 @@ MXL_EXPORT mxlStatus mxlFlowReaderSetWaitPolicy(mxlFlowReader reader, mxlWaitPol
 #ifdef __cplusplus
 }
 #endif
+
+#include <mxl/grainline-fabrics.h>

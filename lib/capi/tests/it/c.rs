@@ -90,27 +90,30 @@ impl Program {
         self
     }
 
-    /// Runs all its `TEST`s, failing on any memory error or leak.
+    /// The program under valgrind, which fails on any memory error or leak.
+    pub fn valgrind(&self) -> Command {
+        let mut command = Command::new("valgrind");
+        command
+            .args([
+                "--quiet",
+                "--error-exitcode=99",
+                "--leak-check=full",
+                "--fair-sched=try",
+            ])
+            .args([
+                "--errors-for-leak-kinds=definite,indirect",
+                "--show-leak-kinds=definite,indirect",
+            ])
+            // Reading the inlining tables takes longer than most of the tests.
+            .args(["--read-inline-info=no", "--vgdb=no"])
+            .arg(self.path())
+            .env("LD_LIBRARY_PATH", prefix::installed().join("lib"));
+        command
+    }
+
+    /// Runs all its `TEST`s under valgrind.
     pub fn run_under_valgrind(&self) -> &Self {
-        let scratch = scratch();
-        succeed(
-            Command::new("valgrind")
-                .args([
-                    "--quiet",
-                    "--error-exitcode=99",
-                    "--leak-check=full",
-                    "--fair-sched=try",
-                ])
-                .args([
-                    "--errors-for-leak-kinds=definite,indirect",
-                    "--show-leak-kinds=definite,indirect",
-                ])
-                // Reading the inlining tables takes longer than most of the tests.
-                .args(["--read-inline-info=no", "--vgdb=no"])
-                .arg(self.path())
-                .arg(scratch.path())
-                .env("LD_LIBRARY_PATH", prefix::installed().join("lib")),
-        );
+        succeed(self.valgrind().arg(scratch().path()));
         self
     }
 }

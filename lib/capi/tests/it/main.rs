@@ -6,6 +6,7 @@ mod c;
 mod contract;
 mod declarations;
 mod examples;
+mod fabrics;
 mod headers;
 mod loading;
 mod needs_golden;

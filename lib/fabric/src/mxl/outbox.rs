@@ -210,6 +210,10 @@ impl Outbox {
             self.give_up(grains, &mut transfer, body);
         } else if transfer.slices.start == 0 {
             self.finish_header(grains, &transfer, body);
+        } else if matches!(self.mode, Mode::Plain) && transfer.slices.is_empty() {
+            // An empty range is announced too. `shm` 1.17 loses an empty write, so repeat the header's version.
+            self.finish_header(grains, &transfer, body);
+            transfer.spans = Spans::single(size_of::<u32>());
         }
         self.push(transfer);
     }
@@ -367,11 +371,7 @@ impl Outbox {
         let lone_header = matches!(source, Source::Grains(grains)
             if self.destination.split || grains.sends_from_device() || port.info().iov_limit() < 2 || !(ordered || plain));
         loop {
-            // MXL announces even an empty range, with an empty write.
-            let Some(span) = transfer
-                .spans
-                .next(limit, lone_header)
-                .or(plain.then_some(0..0))
+            let Some(span) = transfer.spans.next(limit, lone_header)
             else {
                 return Ok(true);
             };

@@ -1,0 +1,88 @@
+//! The C tests of the fabrics calls, on each kind of link.
+
+use std::process::Command;
+
+use super::program;
+use crate::c::{Program, scratch, succeed};
+use crate::prefix;
+
+const GUARDED: &str = "";
+const PLAIN: &str = r#"{"grainline": {"guard": false}}"#;
+const LANES: &str = r#"{"grainline": {"lanes": 4}}"#;
+
+fn run(mut command: Command, provider: &str, options: &str) {
+    let scratch = scratch();
+    command
+        .arg(scratch.path())
+        .env("PROVIDER", provider)
+        .env("TARGET_OPTIONS", options);
+    assert_eq!(succeed(command.env_remove("GRAINLINE_LANES")), "");
+}
+
+fn under_valgrind(program: &Program) -> Command {
+    let mut command = program.valgrind();
+    let suppressions = prefix::in_crate("tests/c/libfabric.supp");
+    command.env(
+        "VALGRIND_OPTS",
+        format!("--suppressions={}", suppressions.display()),
+    );
+    command
+}
+
+fn transfer_on(provider: &str, links: &[&str]) {
+    let (transfers, guard) = (program("transfers"), program("guard"));
+    for &options in links {
+        run(transfers.command(), provider, options);
+        if options != PLAIN {
+            run(guard.command(), provider, options);
+        }
+    }
+}
+
+#[test]
+fn calls() {
+    let calls = program("calls");
+    run(calls.command(), "tcp", GUARDED);
+    run(under_valgrind(&calls), "tcp", GUARDED);
+}
+
+#[test]
+fn transfers_on_tcp() {
+    transfer_on("tcp", &[GUARDED, PLAIN, LANES]);
+}
+
+#[test]
+fn transfers_on_shm() {
+    transfer_on("shm", &[GUARDED, PLAIN]);
+}
+
+#[test]
+#[ignore = "needs the verbs guest: tests/verbs-guest"]
+fn transfers_on_verbs_needs_guest() {
+    transfer_on("verbs", &[GUARDED, PLAIN, LANES]);
+}
+
+#[test]
+fn transfers_under_valgrind() {
+    run(under_valgrind(&program("transfers")), "tcp", GUARDED);
+}
+
+#[test]
+#[ignore = "takes minutes: scripts/test --full"]
+fn every_link_under_valgrind_full_only() {
+    let (transfers, guard) = (program("transfers"), program("guard"));
+    for (provider, options) in [
+        ("tcp", PLAIN),
+        ("tcp", LANES),
+        ("shm", GUARDED),
+        ("shm", PLAIN),
+    ] {
+        run(under_valgrind(&transfers), provider, options);
+    }
+    run(under_valgrind(&guard), "tcp", GUARDED);
+}
+
+#[test]
+fn thirty_two_links_at_once() {
+    run(program("many").command(), "tcp", GUARDED);
+}
