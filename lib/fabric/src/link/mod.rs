@@ -20,6 +20,7 @@ mod watcher;
 
 pub use ends::{Receiver, Sender};
 pub use flows::{Incoming, Outgoing};
+pub(crate) use memory::{Registered, Registrar, Ring, Role};
 pub use negotiate::{Invitation, Offer};
 pub use options::{LinkOptions, MAX_LANES, ReceiveOptions, SendOptions};
 pub use status::{End, Event, FlowState, FlowStatus, Histogram, LinkState, LinkStatus, Path};

@@ -1,8 +1,5 @@
 use crate::{Hmem, Provider};
 
-/// The most lanes to one target.
-pub(super) const MAX_LANES: usize = 16;
-
 /// Where a [`Target`](super::Target) listens or an [`Initiator`](super::Initiator) sends from.
 #[derive(Clone, Debug)]
 #[must_use]

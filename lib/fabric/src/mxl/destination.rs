@@ -3,12 +3,11 @@
 use grainline::{FlowInfo, GrainLayout, Layout, SampleLayout};
 use grainline_ofi::{socket_address, sys};
 
-use super::config::MAX_LANES;
 use super::error::{Error, Result};
 use super::guard::{NOTE, NOTE_MARK};
 use super::plan::{HEADER, SAMPLES_HEADER};
 use super::target_info::{Document, Geometry, Mailbox, Remote, SOCKADDR_IP, TargetInfo};
-use crate::Provider;
+use crate::{MAX_LANES, Provider};
 
 /// The immediate data has 16 bits for a slot.
 pub(super) const MAX_SLOTS: usize = 1 << 16;

@@ -44,7 +44,8 @@ pub(super) enum Door {
 }
 
 impl Door {
-    pub fn open(port: &Port) -> Result<Self> {
+    /// `named` says whether the port was given a service.
+    pub fn open(port: &Port, named: bool) -> Result<Self> {
         Ok(match &port.events {
             Some(events) => {
                 let listener = Listener::open(port.domain.fabric(), port.info(), events)?;
@@ -56,7 +57,11 @@ impl Door {
                 }
             }
             None => Self::Datagram {
-                own: Datagram::open(port)?,
+                own: if named {
+                    Datagram::named(port)
+                } else {
+                    Datagram::anonymous(port)
+                }?,
                 sender: None,
                 neighbour: None,
             },

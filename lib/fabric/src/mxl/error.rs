@@ -49,13 +49,7 @@ pub enum Error {
     /// The flow refused an operation.
     #[error(transparent)]
     Flow(#[from] grainline::Error),
-    /// Memory for a queue could not be had.
-    #[error("cannot allocate {bytes} bytes for transfers: {source}")]
-    #[non_exhaustive]
-    Memory {
-        /// How much was asked for.
-        bytes: usize,
-        /// What the kernel said.
-        source: std::io::Error,
-    },
+    /// Memory could not be allocated, registered or copied.
+    #[error("{0}")]
+    Memory(String),
 }

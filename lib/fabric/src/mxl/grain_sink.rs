@@ -9,10 +9,11 @@ use grainline_ofi::{Region, random_key, sys};
 
 use super::error::Result;
 use super::guard::{Note, SMALL_GRAIN, UNCOMMITTED};
+use super::payloads::Payloads;
 use super::plan::{FIXED_HEADER, FLAG_INVALID, FLAGS_AT, HEADER, INDEX_AT, Spans};
 use super::port::{Buffer, Port, register_host};
 use super::target_info::Remote;
-use crate::Hmem;
+use crate::link::Role;
 
 /// Programs keep things at both ends of the header's padding, so the canary sits in the middle.
 const CANARY_AT: usize = 6144;
@@ -22,33 +23,56 @@ type Landed = Option<(u64, u16)>;
 
 pub(super) struct GrainSink {
     layout: GrainLayout,
-    // Before the writer, whose mappings they register.
-    regions: Vec<Region>,
+    // These two come before the writer, whose memory they register.
+    /// Each slot's file: all of a host grain, or a device grain's header. None if headers land in host buffers.
+    files: Vec<Region>,
+    /// Where payloads land, unless that is in the files.
+    pub payloads: Option<Payloads>,
     writer: GrainWriter,
     /// MXL's immediate data does not say whether a header came. A header wipes out this word, so
     /// slices that find it in place belong to a grain whose start we never got.
     canary: u64,
     /// For each slot, the grain that it held when the canary was put there.
     watched: Vec<Option<u64>>,
+    /// For each slot, the last plain transfer into it.
+    reached: Vec<Landed>,
     /// The slot of the last plain transfer.
     last_slot: Option<u32>,
     warned: bool,
 }
 
 impl GrainSink {
-    pub fn new(writer: GrainWriter, port: &Port, _hmem: Hmem) -> Result<Self> {
+    pub fn new(writer: GrainWriter, port: &Port) -> Result<Self> {
         let layout = *writer.layout();
         let register = |slot| {
             let (file, len) = writer.slot_region(slot);
             // SAFETY: the writer outlives the registration.
             unsafe { register_host(&port.domain, file, len, sys::FI_REMOTE_WRITE) }
         };
+        let files: Result<Vec<_>> = (0..layout.slots).map(register).collect();
+        let payloads = (files.is_err() || writer.device_ring().is_some())
+            .then(|| {
+                Payloads::new(
+                    writer.info(),
+                    &layout,
+                    |slot| writer.payload_region(slot),
+                    Role::Target,
+                    port,
+                )
+            })
+            .transpose()?;
         let mut sink = Self {
             layout,
-            regions: (0..layout.slots).map(register).collect::<Result<_>>()?,
+            files: if payloads.as_ref().is_some_and(Payloads::has_host_buffers) {
+                Vec::new()
+            } else {
+                files?
+            },
+            payloads,
             writer,
             canary: random_key() | 1,
             watched: vec![None; layout.slots as usize],
+            reached: vec![None; layout.slots as usize],
             last_slot: None,
             warned: false,
         };
@@ -56,20 +80,30 @@ impl GrainSink {
         Ok(sink)
     }
 
+    /// Host buffers are shown as grain files, so that any stock initiator can feed a device flow.
     pub fn regions(&self) -> Vec<Remote> {
-        let len = (HEADER + self.layout.grain_size) as u64;
-        self.regions
-            .iter()
-            .map(|region| Remote {
-                address: region.remote_address(),
+        let mut regions = Vec::new();
+        for slot in 0..self.layout.slots {
+            let len = self.writer.slot_region(slot).1 as u64;
+            let file = self.files.get(slot as usize);
+            regions.extend(file.map(|file| Remote {
+                address: file.remote_address(),
                 len,
-                key: region.key(),
-            })
-            .collect()
+                key: file.key(),
+            }));
+            let headroom = if file.is_none() { HEADER as u64 } else { 0 };
+            let payload = self.payloads.as_ref().map(|payloads| payloads.remote(slot));
+            regions.extend(payload.map(|Remote { address, len, key }| Remote {
+                address: address - headroom,
+                len: len + headroom,
+                key,
+            }));
+        }
+        regions
     }
 
     pub fn enclosure(&self) -> usize {
-        let small = self.layout.grain_size <= SMALL_GRAIN && self.writer.device_ring().is_none();
+        let small = self.layout.grain_size <= SMALL_GRAIN && self.payloads.is_none();
         if small {
             HEADER + self.layout.grain_size
         } else {
@@ -79,7 +113,12 @@ impl GrainSink {
 
     /// Where the network writes a slot's header.
     fn header(&self, slot: u32) -> *mut u8 {
-        self.writer.slot_region(slot).0
+        match &self.payloads {
+            Some(payloads) if self.files.is_empty() => {
+                (payloads.segment(slot, 0..0).address as *mut u8).wrapping_sub(HEADER)
+            }
+            _ => self.writer.slot_region(slot).0,
+        }
     }
 
     fn word(&self, slot: u32, at: usize) -> &AtomicU64 {
@@ -106,11 +145,12 @@ impl GrainSink {
 
     pub fn forget_sender(&mut self) {
         for slot in 0..self.layout.slots {
-            if self.index(slot) == UNCOMMITTED {
+            if self.index(slot) == UNCOMMITTED && !self.files.is_empty() {
                 self.writer.retire_slot(slot, 0);
             }
             self.watch(slot);
         }
+        self.reached.fill(None);
         self.last_slot = None;
     }
 
@@ -126,11 +166,22 @@ impl GrainSink {
         let headless = self.watched[slot as usize] == Some(index)
             && self.word(slot, CANARY_AT).load(Relaxed) == self.canary;
         if headless || end > self.layout.total_slices {
+            self.reached[slot as usize] = None;
             // The bytes have landed on whatever grain was there.
-            self.writer.retire_slot(slot, index);
-            self.publish(slot, FLAG_INVALID, 0);
+            if !self.files.is_empty() {
+                self.writer.retire_slot(slot, index);
+                self.publish(slot, FLAG_INVALID, 0);
+            }
             return Ok(self.drop_transfer("its slices do not continue a grain"));
         }
+        let start = match self.reached[slot as usize].replace((index, end)) {
+            Some((grain, reached)) if grain == index && reached < end => reached,
+            _ => 0,
+        };
+        if start == 0 && self.files.is_empty() {
+            self.writer.retire_slot(slot, index);
+        }
+        self.bring_in(slot, start..end)?;
         Ok(Some((index, self.publish(slot, self.flags(slot), end))))
     }
 
@@ -153,7 +204,11 @@ impl GrainSink {
         }
         if note.start == 0 {
             self.writer.retire_slot(slot, note.index);
+            if self.files.is_empty() {
+                self.word(slot, INDEX_AT).store(note.index, Relaxed);
+            }
         }
+        self.bring_in(slot, note.start..note.end)?;
         if note.enclosed {
             Spans::of(&self.layout, note.start..note.end)
                 .iter()
@@ -163,6 +218,16 @@ impl GrainSink {
                 });
         }
         Ok(Some((note.index, self.publish(slot, note.flags, note.end))))
+    }
+
+    /// Moves slices that have landed in a buffer on into the ring.
+    fn bring_in(&mut self, slot: u32, slices: Range<u16>) -> Result<()> {
+        if slices.start == 0 && self.files.is_empty() {
+            self.copy_in(slot, 0..HEADER, self.header(slot));
+        }
+        self.payloads
+            .as_mut()
+            .map_or(Ok(()), |payloads| payloads.exchange(slot, slices))
     }
 
     /// Copies a range of a grain file from `from` into the ring, apart from the header's fixed fields.

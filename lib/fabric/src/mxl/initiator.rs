@@ -12,10 +12,12 @@ use super::destination::Destination;
 use super::error::{Error, Result};
 use super::guard::Credit;
 use super::outbox::{Outbox, from_context};
+use super::payloads::Payloads;
 use super::port::{Datagram, Port};
 use super::route::{RECEIVE, Route, TargetState, TargetStatus};
 use super::source::Source;
 use super::target_info::TargetInfo;
+use crate::Path;
 
 /// The longest sleep between looks at whether a target has stalled.
 const WATCH: Duration = Duration::from_millis(250);
@@ -57,7 +59,7 @@ impl Initiator {
         let port = Port::open(config, None, flow.device_index.is_some())?;
         Ok(Self {
             routes: Vec::new(),
-            source: Source::new(reader, &port, config.hmem)?,
+            source: Source::new(reader, &port)?,
             port,
             flow,
             node: config.node.clone(),
@@ -65,6 +67,13 @@ impl Initiator {
             last_token: 0,
             neighbours: Vec::new(),
         })
+    }
+
+    /// How media gets from the ring to the wire.
+    pub fn path(&self) -> Path {
+        self.source
+            .payloads()
+            .map_or(Path::HostBounce, Payloads::path)
     }
 
     /// Adds a target, which [`progress`](Self::progress) will connect to. One whose geometry differs
@@ -125,7 +134,7 @@ impl Initiator {
             )));
         }
         self.make_room()?;
-        let Source::Grains(grains) = &self.source else {
+        let Source::Grains(grains) = &mut self.source else {
             unreachable!("checked above")
         };
         let slot = grains.layout.slot_of(index);
@@ -145,7 +154,7 @@ impl Initiator {
             )
         };
         if let Some(first) = self.routes.iter_mut().filter_map(first_slice).min() {
-            grains.stage(slot, first..slices.end)?;
+            grains.payloads.exchange(slot, first..slices.end)?;
         }
         offer(&mut self.routes, |outbox| {
             outbox.push_grain(grains, index, &stamp, slices.clone())
@@ -267,7 +276,7 @@ impl Initiator {
     }
 
     fn move_data(&mut self) -> Result<()> {
-        let _context = self.source.enter()?;
+        let _context = self.source.payloads().and_then(Payloads::enter);
         let mut completions = [Completion::default(); 16];
         loop {
             self.routes

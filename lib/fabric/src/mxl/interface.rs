@@ -97,12 +97,12 @@ pub(super) fn query(provider: Provider, hmem: bool) -> Query {
     }
 }
 
-/// The interface that a set-up names, and whether it places writes in the order of their posting.
+/// The interface that a set-up names, and the order that it guarantees for writes.
 pub(super) fn find(
     config: &Config,
     service: Option<&str>,
     hmem: bool,
-) -> Result<Option<(Info, bool)>> {
+) -> Result<Option<(Info, u64)>> {
     let provider = config.provider;
     if hmem && provider == Provider::Tcp {
         return Ok(None);
@@ -115,11 +115,7 @@ pub(super) fn find(
             .find(|info| speaks_mxl(provider, info))
             .or(found.first())
         {
-            // `efa` sprays the packets of even one write over many paths.
-            return Ok(Some((
-                info.clone(),
-                order != 0 && provider != Provider::Efa,
-            )));
+            return Ok(Some((info.clone(), order)));
         }
     }
     Ok(None)

@@ -50,6 +50,7 @@ mod initiator;
 mod interface;
 mod limits;
 mod outbox;
+mod payloads;
 mod plan;
 mod port;
 mod route;

@@ -276,7 +276,7 @@ impl Outbox {
 
     /// Posts whatever may be posted now, and retires what has been delivered.
     pub fn pump(&mut self, port: &Port, wire: &Wire<'_>, source: &Source) -> Result<()> {
-        let ordered = port.ordered && wire.lanes.len() == 1;
+        let ordered = port.is_ordered() && wire.lanes.len() == 1;
         // On `tcp` the socket's buffer keeps the wire busy, and a note should not queue behind a grain.
         let lookahead = if port.provider == Provider::Tcp {
             0
@@ -369,10 +369,9 @@ impl Outbox {
             );
         }
         let lone_header = matches!(source, Source::Grains(grains)
-            if self.destination.split || grains.sends_from_device() || port.info().iov_limit() < 2 || !(ordered || plain));
+            if self.destination.split || grains.payloads.on_device() || port.info().iov_limit() < 2 || !(ordered || plain));
         loop {
-            let Some(span) = transfer.spans.next(limit, lone_header)
-            else {
+            let Some(span) = transfer.spans.next(limit, lone_header) else {
                 return Ok(true);
             };
             let last = span.len() == transfer.spans.len();
@@ -396,7 +395,7 @@ impl Outbox {
                         count += 1;
                     }
                     if span.end > HEADER {
-                        local[count] = grains.payload(
+                        local[count] = grains.payloads.segment(
                             transfer.source_slot,
                             span.start.max(HEADER) - HEADER..span.end - HEADER,
                         );

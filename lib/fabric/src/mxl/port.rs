@@ -3,15 +3,17 @@
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Instant;
 
+use grainline::payload;
 use grainline_ofi::{
     AddressVector, CompletionQueue, Domain, Endpoint, EndpointType, EventQueue, Fabric, Info,
-    Memory, MemoryKind, Region, Segment, Waiter, Wake, random_key, sys,
+    Query, Region, Segment, Waiter, Wake, random_key, sys,
 };
 use memmap2::{MmapOptions, MmapRaw};
 
 use super::config::Config;
 use super::error::{Error, Result};
 use super::interface;
+use crate::registration::register;
 use crate::{Hmem, Provider};
 
 /// How many writes with immediate data a connection can take before we look at its queue.
@@ -20,8 +22,9 @@ const QUEUE_DEPTHS: (usize, usize) = (2048, 16384);
 
 pub(super) struct Port {
     pub provider: Provider,
-    /// Whether writes on one endpoint land in the order of their posting.
-    pub ordered: bool,
+    pub hmem: Hmem,
+    /// The `FI_ORDER_*` guarantee for writes, if any.
+    order: u64,
     pub waiter: Waiter,
     pub completions: CompletionQueue,
     /// Only connected providers have one.
@@ -59,7 +62,7 @@ impl Port {
                 _ => {}
             }
         }
-        let (info, ordered) = found;
+        let (info, order) = found;
         let fabric = Fabric::open(&info)?;
         let domain = Domain::open(&fabric, &info)?;
         let completions = CompletionQueue::open(
@@ -79,7 +82,8 @@ impl Port {
         )?;
         Ok(Self {
             provider: *provider,
-            ordered,
+            hmem: config.hmem,
+            order,
             waiter,
             completions,
             events,
@@ -90,6 +94,18 @@ impl Port {
 
     pub fn info(&self) -> &Info {
         self.domain.info()
+    }
+
+    /// Asks for interfaces that are like this one.
+    pub fn query(&self) -> Query {
+        interface::query(self.provider, self.info().caps() & sys::FI_HMEM != 0)
+            .message_order(self.order)
+    }
+
+    /// Whether writes on one endpoint land in the order of their posting. `efa` sprays the packets
+    /// of even one write over many paths.
+    pub fn is_ordered(&self) -> bool {
+        self.order != 0 && self.provider != Provider::Efa
     }
 
     /// Opens a connected endpoint, ready for writes with immediate data.
@@ -134,9 +150,25 @@ pub(super) struct Datagram {
 static OPEN: Mutex<Vec<(Vec<u8>, Weak<Datagram>)>> = Mutex::new(Vec::new());
 
 impl Datagram {
-    pub fn open(port: &Port) -> Result<Arc<Self>> {
+    /// An endpoint at the address that the port was opened with.
+    pub fn named(port: &Port) -> Result<Arc<Self>> {
+        Self::open(port, port.info())
+    }
+
+    /// An endpoint at an address of its own. `shm` would make that from the node or the process id,
+    /// either of which another process that shares `/dev/shm` may have too.
+    pub fn anonymous(port: &Port) -> Result<Arc<Self>> {
+        let mut found = Vec::new();
+        if port.provider == Provider::Shm {
+            let name = format!("fi_ns://grainline-mxl-{:016x}", random_key());
+            found = port.query().source(Some(&name), None).run()?;
+        }
+        Self::open(port, found.first().unwrap_or(port.info()))
+    }
+
+    fn open(port: &Port, info: &Info) -> Result<Arc<Self>> {
         let peers = AddressVector::open(&port.domain)?;
-        let endpoint = Endpoint::datagram(&port.domain, port.info(), &port.completions, &peers)?;
+        let endpoint = Endpoint::datagram(&port.domain, info, &port.completions, &peers)?;
         let datagram = Arc::new(Self {
             name: endpoint.address()?,
             endpoint,
@@ -165,10 +197,11 @@ pub(super) struct Buffer {
 
 impl Buffer {
     pub fn new(domain: &Domain, bytes: usize, access: u64) -> Result<Self> {
-        let memory = MmapOptions::new()
-            .len(bytes)
-            .map_anon()
-            .map_err(|source| Error::Memory { bytes, source })?;
+        let memory = MmapOptions::new().len(bytes).map_anon().map_err(|error| {
+            Error::Memory(format!(
+                "cannot allocate {bytes} bytes for transfers: {error}"
+            ))
+        })?;
         let memory = MmapRaw::from(memory);
         // SAFETY: the region is dropped before the mapping.
         let region = unsafe { register_host(domain, memory.as_ptr(), bytes, access) }?;
@@ -220,11 +253,14 @@ pub(super) unsafe fn register_host(
     len: usize,
     access: u64,
 ) -> Result<Region> {
-    let memory = Memory {
-        address: start as u64,
-        len,
-        kind: MemoryKind::Host,
-    };
     // SAFETY: passed on to the caller.
-    Ok(unsafe { domain.register(&memory, access, random_key()) }?)
+    unsafe {
+        register(
+            domain,
+            payload::Region::host(start, len),
+            access,
+            random_key(),
+        )
+    }
+    .map_err(|reason| Error::Memory(format!("cannot register {len} bytes: {reason}")))
 }

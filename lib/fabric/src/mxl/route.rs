@@ -10,7 +10,6 @@ use grainline_ofi::{Endpoint, EndpointId, Info, Peer, socket_address, socket_add
 use super::destination::Destination;
 use super::error::Result;
 use super::guard::Knock;
-use super::interface;
 use super::outbox::{Outbox, Tally, Wire, context};
 use super::port::{Datagram, Port};
 use super::source::Source;
@@ -199,7 +198,7 @@ impl Route {
         } = &*self.destination;
         let Some(events) = &port.events else {
             let neighbour = Datagram::neighbour(address);
-            let own = Datagram::open(port)?;
+            let own = Datagram::anonymous(port)?;
             let peer = own.peers.insert(address)?;
             return Ok(Path::Datagram {
                 own,
@@ -348,8 +347,8 @@ fn toward(port: &Port, node: Option<&str>, address: &[u8]) -> Result<Option<Info
     let format = socket_address(address).map_or(sys::FI_SOCKADDR_IB, |address| {
         socket_address_bytes(address).0
     });
-    let hmem = port.info().caps() & sys::FI_HMEM != 0;
-    let found = interface::query(port.provider, hmem)
+    let found = port
+        .query()
         .source(node, None)
         .destination(format, address)
         .run()?;

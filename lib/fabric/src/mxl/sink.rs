@@ -1,14 +1,14 @@
 //! The flow that a target receives into.
 
-use grainline_ofi::Region;
-
 use super::error::Result;
 use super::grain_sink::GrainSink;
 use super::guard::Note;
+use super::payloads::Payloads;
 use super::plan::announced;
 use super::port::Buffer;
 use super::sample_sink::SampleSink;
 use super::target_info::{BounceBuffer, Remote};
+use crate::Path;
 
 /// Media that has reached a target's ring, and waits for the program to commit it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,8 +59,18 @@ impl Sink {
         }
     }
 
-    pub fn enter(&self) -> Result<Option<Region>> {
-        Ok(None)
+    pub fn payloads(&self) -> Option<&Payloads> {
+        match self {
+            Self::Grains(sink) => sink.payloads.as_ref(),
+            Self::Samples(_) => None,
+        }
+    }
+
+    pub fn path(&self) -> Path {
+        match self {
+            Self::Grains(_) => self.payloads().map_or(Path::Direct, Payloads::path),
+            Self::Samples(_) => Path::HostBounce,
+        }
     }
 
     /// The initiator has gone, and whatever it left half done with it.

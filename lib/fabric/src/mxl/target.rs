@@ -6,16 +6,18 @@ use std::time::{Duration, Instant};
 use grainline::{FlowInfo, GrainWriter, SampleWriter};
 use grainline_ofi::{Completion, random_key, sys};
 
-use super::config::{Config, MAX_LANES};
+use super::config::Config;
 use super::door::{Door, Step};
 use super::error::{Error, Result};
 use super::grain_sink::GrainSink;
 use super::guard::{self, NOTE, NOTE_MARK, Note, Reply};
 use super::limits;
+use super::payloads::Payloads;
 use super::port::{Buffer, Port};
 use super::sample_sink::SampleSink;
 use super::sink::{Arrival, Sink};
 use super::target_info::{Document, Extension, Mailbox, TargetInfo};
+use crate::{LinkOptions, Path};
 
 const BATCH: usize = 64;
 
@@ -51,11 +53,7 @@ impl Target {
     /// Registers a video or data flow's ring and starts to listen. The target keeps the flow alive.
     pub fn for_grains(writer: &GrainWriter, config: &Config) -> Result<Self> {
         Self::open(writer.info(), config, |port| {
-            Ok(Sink::Grains(GrainSink::new(
-                writer.share(),
-                port,
-                config.hmem,
-            )?))
+            Ok(Sink::Grains(GrainSink::new(writer.share(), port)?))
         })
     }
 
@@ -72,12 +70,13 @@ impl Target {
         sink: impl FnOnce(&Port) -> Result<Sink>,
     ) -> Result<Self> {
         limits::check(flow)?;
-        let lanes = config.lanes.unwrap_or(1);
-        if !(1..=MAX_LANES).contains(&lanes) {
-            return Err(Error::Invalid(format!(
-                "a target takes 1 to {MAX_LANES} lanes, not {lanes}"
-            )));
-        }
+        let link = config
+            .lanes
+            .into_iter()
+            .fold(LinkOptions::new(), LinkOptions::lanes);
+        let lanes = link
+            .lane_count()
+            .map_err(|error| Error::Invalid(error.to_string()))?;
         let port = Port::open(
             config,
             config.service.as_deref(),
@@ -88,7 +87,7 @@ impl Target {
         let mailbox = (config.guard && regions.len() <= NOTE_MARK as usize)
             .then(|| open_mailbox(&port, sink.enclosure(), lanes))
             .transpose()?;
-        let door = Door::open(&port)?;
+        let door = Door::open(&port, config.service.is_some())?;
         let info = TargetInfo(Document {
             address_format: port.info().address_format(),
             bounce_buffer: sink.bounce_buffer(),
@@ -119,12 +118,17 @@ impl Target {
         &self.info
     }
 
+    /// How media gets from the wire into the ring.
+    pub fn path(&self) -> Path {
+        self.sink.path()
+    }
+
     /// The next arrival, or `None` after `timeout` or a connection step. Zero does not block.
     ///
     /// An error concerns one transfer or one wait, and the target carries on.
     pub fn receive(&mut self, timeout: Duration) -> Result<Option<Arrival>> {
         let deadline = (!timeout.is_zero()).then(|| limits::deadline(timeout));
-        let _context = self.sink.enter()?;
+        let _context = self.sink.payloads().and_then(Payloads::enter);
         loop {
             self.give_credit();
             if self.landed.is_empty() {

@@ -3,8 +3,7 @@
 use std::process::Command;
 
 use super::program;
-use crate::c::{Program, scratch, succeed};
-use crate::prefix;
+use crate::c::{scratch, succeed};
 
 const GUARDED: &str = "";
 const PLAIN: &str = r#"{"grainline": {"guard": false}}"#;
@@ -17,16 +16,6 @@ fn run(mut command: Command, provider: &str, options: &str) {
         .env("PROVIDER", provider)
         .env("TARGET_OPTIONS", options);
     assert_eq!(succeed(command.env_remove("GRAINLINE_LANES")), "");
-}
-
-fn under_valgrind(program: &Program) -> Command {
-    let mut command = program.valgrind();
-    let suppressions = prefix::in_crate("tests/c/libfabric.supp");
-    command.env(
-        "VALGRIND_OPTS",
-        format!("--suppressions={}", suppressions.display()),
-    );
-    command
 }
 
 fn transfer_on(provider: &str, links: &[&str]) {
@@ -43,7 +32,7 @@ fn transfer_on(provider: &str, links: &[&str]) {
 fn calls() {
     let calls = program("calls");
     run(calls.command(), "tcp", GUARDED);
-    run(under_valgrind(&calls), "tcp", GUARDED);
+    run(calls.valgrind(), "tcp", GUARDED);
 }
 
 #[test]
@@ -64,7 +53,7 @@ fn transfers_on_verbs_needs_guest() {
 
 #[test]
 fn transfers_under_valgrind() {
-    run(under_valgrind(&program("transfers")), "tcp", GUARDED);
+    run(program("transfers").valgrind(), "tcp", GUARDED);
 }
 
 #[test]
@@ -77,9 +66,9 @@ fn every_link_under_valgrind_full_only() {
         ("shm", GUARDED),
         ("shm", PLAIN),
     ] {
-        run(under_valgrind(&transfers), provider, options);
+        run(transfers.valgrind(), provider, options);
     }
-    run(under_valgrind(&guard), "tcp", GUARDED);
+    run(guard.valgrind(), "tcp", GUARDED);
 }
 
 #[test]

@@ -96,6 +96,11 @@ impl Buffers {
         self.idle.push(offset / self.stride);
     }
 
+    /// The offset after the last byte that a buffer could hold.
+    pub fn end_of(&self, buffer: usize) -> usize {
+        (buffer + 1) * self.stride
+    }
+
     pub fn part(&self, offset: usize, len: usize) -> Region {
         self.region.slice(offset, len)
     }

@@ -14,5 +14,6 @@ mod registrar;
 mod ring;
 
 pub(super) use header::{read_header, write_header};
-pub(super) use registrar::{Registered, Registrar, Role};
-pub(super) use ring::{BYTES_IN_FLIGHT, MAX_PIECE, Place, Ring, Staged};
+pub(crate) use registrar::{Registered, Registrar, Role};
+pub(crate) use ring::Ring;
+pub(super) use ring::{BYTES_IN_FLIGHT, MAX_PIECE, Place, Staged};

@@ -7,7 +7,7 @@ use crate::{Hmem, Provider};
 
 /// What the network does with some memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::link) enum Role {
+pub(crate) enum Role {
     /// Reads it.
     Source,
     /// Writes to it, for a peer.
@@ -16,7 +16,7 @@ pub(in crate::link) enum Role {
 
 /// Memory that every lane can use until this is dropped.
 #[derive(Default)]
-pub(in crate::link) struct Registered {
+pub(crate) struct Registered {
     pub descriptor: Descriptor,
     pub key: u64,
     /// What the peer calls its first byte.
@@ -38,7 +38,7 @@ impl Registered {
 }
 
 /// A real network, or a simulated one.
-pub(in crate::link) trait Registrar {
+pub(crate) trait Registrar {
     fn provider(&self) -> Provider;
     fn hmem(&self) -> Hmem;
     fn lanes(&self) -> usize;

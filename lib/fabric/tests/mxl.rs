@@ -1,0 +1,299 @@
+//! Device flows on MXL's wire. Host flows are tested through the C API.
+
+use std::io;
+use std::time::Duration;
+
+use grainline::{
+    Definition, Domain, FlowId, GrainWriter, Payload, PixelFormat, Rate, WriterOptions,
+};
+use grainline_fabric::mxl::{Arrival, Config, Error, Initiator, Progress, Target, TargetInfo};
+use grainline_fabric::{Hmem, Path, Provider};
+use grainline_test_support::{
+    Process, TempDomain, eventually, eventually_some, pattern, role, role_command,
+};
+use serde_json::Value;
+
+const LINES: u16 = 90;
+const GRAINS: std::ops::Range<u64> = 100..108;
+const BRIEFLY: Duration = Duration::from_millis(1);
+
+fn id() -> FlowId {
+    FlowId::from_name("mxl wire")
+}
+
+struct Ring {
+    writer: GrainWriter,
+    domain: Domain,
+    directory: TempDomain,
+}
+
+impl Ring {
+    /// `place` is a payload backend, with `:DEVICE` unless that is 0.
+    fn new(place: &str, slots: u32) -> Self {
+        let (backend, device) = place.split_once(':').unwrap_or((place, "0"));
+        let payload: Payload = backend.parse().unwrap();
+        let payload = if backend == "host" {
+            payload
+        } else {
+            payload.on_device(device.parse().unwrap())
+        };
+        let definition = Definition::video(192, LINES.into(), Rate::hz(25))
+            .pixel_format(PixelFormat::V210a)
+            .id(id());
+        let directory = TempDomain::new();
+        let domain = Domain::open(directory.path()).unwrap();
+        let writer = domain.grain_writer(
+            &definition.build().unwrap(),
+            &WriterOptions::new().slots(slots).payload(payload),
+        );
+        Self {
+            writer: writer.unwrap(),
+            domain,
+            directory,
+        }
+    }
+
+    fn picture(&self, index: u64) -> Vec<u8> {
+        pattern::bytes(self.writer.layout().grain_size, 1, index)
+    }
+
+    fn initiator(&self, config: &Config) -> Result<Initiator, Error> {
+        Initiator::new(self.domain.reader(id()).unwrap(), config)
+    }
+
+    /// Commits the next arrival, checks every readable byte, and says which grain is now complete.
+    fn take(&self, target: &mut Target) -> Option<u64> {
+        let Arrival::Grain { index, slices, .. } = target.receive(BRIEFLY).unwrap()? else {
+            panic!("samples")
+        };
+        self.writer
+            .open(index)
+            .unwrap()
+            .commit_slices(slices)
+            .unwrap();
+        let grain = self
+            .domain
+            .grain_reader(id())
+            .unwrap()
+            .try_get_slices(index, slices)
+            .unwrap();
+        assert!(slices > 0 && grain.valid_slices() == slices && !grain.is_invalid());
+        for bytes in grain.layout().byte_ranges(0..slices) {
+            let mut found = vec![0; bytes.len()];
+            grain.read_at(bytes.start, &mut found).unwrap();
+            pattern::check_at(&found, 1, index, bytes.start).unwrap();
+        }
+        grain.is_complete().then_some(index)
+    }
+}
+
+fn on(provider: Provider) -> Config {
+    Config::new(provider).node("127.0.0.1")
+}
+
+/// Sends even grains whole and odd ones in three bands, running `other_end` while it waits.
+fn send(
+    initiator: &mut Initiator,
+    target: &TargetInfo,
+    mut write: impl FnMut(u64),
+    mut other_end: impl FnMut(),
+) {
+    let mut finish = |initiator: &mut Initiator| {
+        eventually("the initiator to be done", || {
+            other_end();
+            initiator.progress(BRIEFLY).unwrap() == Progress::Done
+        })
+    };
+    initiator.add_target(target).unwrap();
+    finish(initiator);
+    for index in GRAINS {
+        write(index);
+        let band = if index % 2 == 0 { LINES } else { LINES / 3 };
+        for start in (0..LINES).step_by(band.into()) {
+            initiator
+                .transfer_grain(index, start..start + band)
+                .unwrap();
+            finish(initiator);
+        }
+    }
+}
+
+/// Gives the paths that the source and the target took.
+fn cross(from: &str, to: &str, config: &Config) -> [Path; 2] {
+    let (source, replica) = (Ring::new(from, 3), Ring::new(to, 4));
+    let (mut initiator, mut target) = (
+        source.initiator(config).unwrap(),
+        Target::for_grains(&replica.writer, config).unwrap(),
+    );
+    let (info, mut complete) = (target.info().clone(), Vec::new());
+    let write = |index| source.writer.write(index, &source.picture(index)).unwrap();
+    send(&mut initiator, &info, write, || {
+        complete.extend(replica.take(&mut target))
+    });
+    eventually("the last grain", || {
+        complete.extend(replica.take(&mut target));
+        complete.len() == GRAINS.count()
+    });
+    assert!(complete.into_iter().eq(GRAINS));
+    [initiator.path(), target.path()]
+}
+
+#[test]
+fn host_and_device_rings_feed_each_other_with_and_without_the_guard() {
+    let places = [
+        ("host", Path::Direct),
+        ("test-linear:0", Path::PinnedStaging),
+        ("test-vmm:2", Path::DeviceDirect),
+    ];
+    for config in [
+        on(Provider::Tcp),
+        on(Provider::Tcp).guard(false),
+        on(Provider::Tcp).lanes(2),
+    ] {
+        for (from, from_path) in places {
+            for (to, to_path) in places {
+                assert_eq!(
+                    cross(from, to, &config),
+                    [from_path, to_path],
+                    "{from} to {to}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn shm_takes_shared_device_memory_through_a_device_buffer() {
+    let config = on(Provider::Shm).hmem(Hmem::Require);
+    assert_eq!(
+        cross("test-vmm:2", "test-vmm:2", &config),
+        [Path::DeviceBounce; 2]
+    );
+    assert_eq!(
+        cross("test-vmm:2", "test-vmm:2", &config.guard(false)),
+        [Path::DeviceBounce; 2]
+    );
+}
+
+#[test]
+fn a_device_ring_has_two_regions_a_slot_unless_it_is_staged() {
+    let lengths = |place, hmem| {
+        let ring = Ring::new(place, 2);
+        let info = Target::for_grains(&ring.writer, &on(Provider::Tcp).hmem(hmem))
+            .unwrap()
+            .info()
+            .to_json();
+        let regions = serde_json::from_str::<Value>(&info).unwrap()["regions"].take();
+        let length = |region: &Value| region["len"].as_str().unwrap().parse::<usize>().unwrap();
+        regions
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(length)
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(lengths("test:2", Hmem::Prefer), [8192, 69120, 8192, 69120]);
+    assert_eq!(lengths("test:2", Hmem::Off), [77312, 77312]);
+}
+
+#[test]
+fn required_hmem_is_confirmed_by_registering() {
+    let ring = Ring::new("test:0", 2);
+    for provider in [Provider::Tcp, Provider::Shm] {
+        let config = on(provider).hmem(Hmem::Require);
+        assert!(matches!(ring.initiator(&config), Err(Error::Incapable(_))));
+        assert!(matches!(
+            Target::for_grains(&ring.writer, &config),
+            Err(Error::Incapable(_))
+        ));
+    }
+    assert!(matches!(
+        Ring::new("placeholder", 2).initiator(&on(Provider::Tcp)),
+        Err(Error::Flow(_))
+    ));
+}
+
+#[test]
+fn flows_that_the_wire_cannot_carry_are_refused() {
+    let directory = TempDomain::new();
+    let domain = Domain::open(directory.path()).unwrap();
+    for options in [
+        WriterOptions::new().payload(Payload::placeholder()),
+        WriterOptions::new().sync_batch(1 << 30).commit_batch(1),
+    ] {
+        let writer = domain
+            .sample_writer(
+                &Definition::audio(2, Rate::hz(48_000)).build().unwrap(),
+                &options,
+            )
+            .unwrap();
+        assert!(matches!(
+            Target::for_samples(&writer, &on(Provider::Tcp)),
+            Err(Error::Unsupported(_))
+        ));
+    }
+}
+
+/// The writer, the initiator and the target are three processes, so the initiator imports its ring.
+fn cross_processes(place: &str, config: &Config, paths: [Path; 2]) {
+    if role("target").is_some() {
+        let replica = Ring::new(place, 4);
+        let mut target = Target::for_grains(&replica.writer, config).unwrap();
+        assert_eq!(target.path(), paths[1]);
+        println!("\n{}", target.info().to_json());
+        GRAINS.for_each(|index| {
+            assert_eq!(
+                eventually_some("a grain", || replica.take(&mut target)),
+                index
+            )
+        });
+        println!("\nall arrived");
+        io::stdin().lines().next();
+    } else if let Some(domain) = role("initiator") {
+        let mut lines = io::stdin().lines().map(Result::unwrap);
+        let mut initiator =
+            Initiator::new(Domain::open(domain).unwrap().reader(id()).unwrap(), config).unwrap();
+        assert_eq!(initiator.path(), paths[0]);
+        let target = lines.next().unwrap().parse().unwrap();
+        let write = |index| {
+            println!("\nwrite {index}");
+            lines.next();
+        };
+        send(&mut initiator, &target, write, || {});
+    } else {
+        let source = Ring::new(place, 3);
+        let mut target = Process::spawn_with_stdin(&mut role_command("target", ""));
+        let mut initiator =
+            Process::spawn_with_stdin(&mut role_command("initiator", source.directory.arg()));
+        initiator.send_line(target.wait_for_stdout("addressFormat").trim_end());
+        for index in GRAINS {
+            initiator.wait_for_stdout(&format!("write {index}"));
+            source.writer.write(index, &source.picture(index)).unwrap();
+            initiator.send_line("");
+        }
+        target.wait_for_stdout("all arrived");
+        initiator.wait().success();
+        target.send_line("");
+        target.wait().success();
+    }
+}
+
+#[test]
+fn an_imported_ring_leaves_through_a_device_buffer() {
+    cross_processes(
+        "test-linear:2",
+        &on(Provider::Shm).hmem(Hmem::Require),
+        [Path::DeviceBounce, Path::DeviceDirect],
+    );
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn cuda_rings_cross_tcp_needs_gpu() {
+    for config in [on(Provider::Tcp), on(Provider::Tcp).guard(false)] {
+        assert_eq!(
+            cross("cuda-vmm", "cuda-linear", &config),
+            [Path::PinnedStaging; 2]
+        );
+    }
+}
