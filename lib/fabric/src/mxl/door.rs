@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use grainline_ofi::{ConnectionRequest, Endpoint, EndpointId, Event, Listener, Peer, Write, sys};
+use grainline_ofi::{
+    ConnectionRequest, Endpoint, EndpointId, Event, EventQueue, Listener, Peer, Write, sys,
+};
 
 use super::error::Result;
 use super::guard::{Credit, Knock, Reply};
@@ -10,6 +12,7 @@ use super::port::{Datagram, Port};
 
 /// The context of a credit. A receive's is the number of its connection.
 const CREDIT: usize = usize::MAX;
+const LAST_READS: usize = 64;
 
 /// What a connection step means for the target.
 pub(super) enum Step {
@@ -33,6 +36,7 @@ pub(super) enum Door {
         /// Of a guarded initiator.
         session: Option<u16>,
         listener: Listener,
+        events: EventQueue,
         connections: usize,
     },
     Datagram {
@@ -53,6 +57,7 @@ impl Door {
                     lanes: Vec::new(),
                     session: None,
                     listener,
+                    events: events.clone(),
                     connections: 0,
                 }
             }
@@ -102,15 +107,13 @@ impl Door {
     }
 
     fn answer(&mut self, port: &Port, request: ConnectionRequest, id: u64, offered: u8) -> Step {
-        let (
-            Self::Connected {
-                lanes,
-                session,
-                listener,
-                connections,
-            },
-            Some(events),
-        ) = (self, &port.events)
+        let Self::Connected {
+            lanes,
+            session,
+            listener,
+            events,
+            connections,
+        } = self
         else {
             return Step::Other;
         };
@@ -222,5 +225,16 @@ impl Door {
 impl Drop for Door {
     fn drop(&mut self) {
         self.close();
+        // Closing a listener leaks the requests that it has not reported, each of which takes a few reads to surface.
+        if let Self::Connected {
+            listener, events, ..
+        } = self
+        {
+            for _ in 0..LAST_READS {
+                if let Ok(Some(Event::Request(request))) = events.read() {
+                    let _ = listener.reject(request);
+                }
+            }
+        }
     }
 }
