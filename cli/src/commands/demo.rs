@@ -1,9 +1,11 @@
 //! `grainline demo`
 
 use std::io::{IsTerminal, Write};
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::Result;
+use grainline::payload::Backend;
 use grainline_tools::demo::{Demo, Outcome, Step};
 use grainline_tools::text::{size, span};
 
@@ -35,7 +37,11 @@ pub fn run(args: Args) -> Result<()> {
     let payload = args
         .payload
         .as_ref()
-        .map_or("host".to_owned(), ToString::to_string);
+        .map_or_else(best_payload, ToString::to_string);
+    let fabric = grainline_fabric::survey(None);
+    if let Err(missing) = &fabric {
+        output::note(format_args!("showing the local part only: {missing}"));
+    }
     let demo = Demo {
         grainline: &|| {
             let mut command = Command::new(&program);
@@ -44,7 +50,7 @@ pub fn run(args: Args) -> Result<()> {
         },
         frames: args.frames,
         payload: &payload,
-        replicate: false,
+        replicate: fabric.is_ok(),
     };
     let outcome = demo.run(&interrupt, |step| {
         if !args.json {
@@ -57,6 +63,21 @@ pub fn run(args: Args) -> Result<()> {
         outcome if args.json => output::json(&outcome?),
         outcome => Ok(conclude(&outcome?)?),
     }
+}
+
+fn best_payload() -> String {
+    const GPU: &str = "cuda";
+    match Backend::load(GPU).and_then(|backend| backend.device(0)) {
+        Ok(device) => {
+            output::note(format_args!("using {device}"));
+            return GPU.to_owned();
+        }
+        Err(missing) if Path::new("/dev/nvidiactl").exists() => {
+            output::note(format_args!("leaving the GPU out: {missing}"));
+        }
+        Err(missing) => tracing::debug!("no GPU: {missing}"),
+    }
+    "host".to_owned()
 }
 
 fn show(step: &Step<'_>, frames: u64) -> std::io::Result<()> {

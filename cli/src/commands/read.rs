@@ -33,7 +33,7 @@ pub struct Args {
     /// Where in the ring to start
     #[arg(long, value_enum, default_value_t = From::Head)]
     from: From,
-    /// Stop when the flow goes, instead of waiting for its next writer
+    /// Stop when the writer has left and all is read, instead of waiting for the next one
     #[arg(long)]
     once: bool,
     /// Fail if nothing arrives for this long, such as 5s [default: wait for ever]

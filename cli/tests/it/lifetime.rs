@@ -82,6 +82,41 @@ fn a_flow_that_ends_before_the_count_fails_a_single_take() {
 }
 
 #[test]
+fn a_single_take_drains_a_flow_that_its_writer_left() {
+    let (studio, clip) = (Studio::new(), clip(3, FRAME));
+    studio.save("in", &clip);
+    studio
+        .run("write --id ID --video VIDEO --input in --keep")
+        .success();
+    assert!(
+        studio
+            .run("read ID --from oldest --once --output -")
+            .success()
+            .stdout
+            == clip
+    );
+}
+
+#[test]
+fn a_writer_that_was_frozen_leaves_a_counted_gap() {
+    let studio = Studio::with_history(std::time::Duration::from_millis(200));
+    let mut writer = studio.writer("--video VIDEO --json");
+    let reader = studio.open().grain_reader(id()).unwrap();
+    eventually("a commit", || reader.head().is_some());
+    writer.stop();
+    let frozen_at = reader.head().unwrap();
+    eventually("two rings to pass", || {
+        reader.info().rate.current_index() > frozen_at + 40
+    });
+    writer.resume();
+    writer.wait_for_stderr("fell behind the clock");
+    writer.interrupt();
+    let summary = crate::studio::last_json(&writer.wait().success().text());
+    assert!(reader.runtime().lost >= 38);
+    assert_eq!(summary["skipped"], reader.runtime().lost);
+}
+
+#[test]
 fn timeouts_say_what_was_missing() {
     let studio = Studio::new();
     studio

@@ -3,6 +3,7 @@
 mod bad_input;
 mod bench;
 mod demo;
+mod end_to_end;
 mod help;
 mod inspect;
 mod lifetime;

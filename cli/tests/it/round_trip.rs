@@ -4,8 +4,9 @@ use std::io::Write;
 use std::time::Duration;
 
 use grainline::{Definition, Rate, WriterOptions};
-use grainline_test_support::{Process, eventually, pattern, run};
+use grainline_test_support::{Process, eventually, pattern, run, shared_object};
 
+use crate::snapshot::{assert_bars, decode};
 use crate::studio::{FRAME, ID, Studio, assert_consecutive, clip, id, last_json};
 
 #[track_caller]
@@ -43,6 +44,48 @@ fn every_type_of_grain() {
             media,
             &clip(3, size),
             3,
+        );
+    }
+}
+
+#[test]
+fn device_payloads_are_written_read_listed_and_pictured() {
+    shared_object("libmxl_payload_test.so");
+    // Larger than the pieces in which the commands copy.
+    const SIZE: usize = 5120 * 270;
+    for payload in ["test-linear", "test-vmm"] {
+        let (studio, clip) = (Studio::new(), clip(3, SIZE));
+        studio.save("in", &clip);
+        let arguments = format!(
+            "write --id ID --video 1920x270p10 --history 2s --input - --payload {payload} --device 1"
+        );
+        let mut writer = Process::spawn_with_stdin(&mut studio.command(&arguments));
+        writer.wait_for_stdout(ID);
+        let mut pipe = writer.take_stdin();
+        for frame in clip.chunks(SIZE) {
+            let head = studio.open().status(id()).unwrap().runtime.head;
+            pipe.write_all(frame).unwrap();
+            eventually("the commit", || {
+                studio.open().status(id()).unwrap().runtime.head != head
+            });
+            studio.run("read ID --count 1 --output out").success();
+            assert!(studio.load("out") == frame);
+        }
+        let info = studio.json("info ID --json");
+        assert_eq!(
+            (&info["payload"], &info["device_index"]),
+            (&payload.into(), &1.into())
+        );
+
+        let bars = Studio::new();
+        let _writer = bars.writer(&format!("--video VIDEO --history 2s --payload {payload}"));
+        assert_bars(
+            &decode(
+                &bars
+                    .run("snapshot ID --timeout 60 --output -")
+                    .success()
+                    .stdout,
+            )[0],
         );
     }
 }

@@ -1,21 +1,16 @@
-//! Copies a flow out as raw media. Nothing is written that was not verified.
+//! Follows a flow for as long as asked, and hands its media to a recorder.
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
-use grainline::{
-    Definition, Domain, Error, Event, FlowId, Grain, Interrupt, Layout, Media, Reader,
-    ReaderOptions, SkipCause, Start, WaitPolicy, Window, time,
-};
+use anyhow::{Context, Result, bail};
+use grainline::{Domain, Error, Event, FlowId, Interrupt, ReaderOptions, Start, WaitPolicy};
 
-use crate::framing::{Framing, grains_per_frame, unit_of};
-use crate::latency::{Histogram, Latency};
 use crate::output::Output;
+use crate::recorder::{Captured, Recorder};
 use crate::text::{counted, span};
-use crate::{shorthand, status};
 
-/// Bytes that pass through this process's own memory at a time, where the output allows it.
-const CHUNK: usize = 1 << 20;
+/// How long a flow may be quiet before a single take looks for its writer.
+const QUIET: Duration = Duration::from_millis(250);
 
 /// What to copy, and when to stop.
 #[derive(Debug, Clone)]
@@ -30,295 +25,77 @@ pub struct Capture {
     pub count: Option<u64>,
     /// Fail if nothing arrives for this long.
     pub timeout: Option<Duration>,
-    /// Stop when the flow goes, instead of waiting for the next writer.
+    /// Stop when the writer has left and all is read, instead of waiting for the next one.
     pub once: bool,
     /// Fail at the first loss, instead of counting it.
     pub strict: bool,
 }
 
-/// What a [`Capture`] did.
-#[derive(Debug, Clone, Default, serde::Serialize, serde::Deserialize)]
-pub struct Captured {
-    /// `frame`, `sample` or `grain`: what the counts count.
-    pub unit: String,
-    /// How many were written to the output.
-    pub read: u64,
-    /// How many are missing between the first and the last.
-    pub lost: u64,
-    /// The output's length.
-    pub bytes: u64,
-    /// The flow's index of the first that was written.
-    pub first_index: Option<u64>,
-    /// How long media took to arrive.
-    pub latency: Option<Latency>,
-}
-
 impl Capture {
     /// Copies until one of the stated ends, or until `interrupt` is raised.
     pub fn run(&self, domain: &Domain, output: Output, interrupt: &Interrupt) -> Result<Captured> {
-        if let Err(Error::NotFound { .. } | Error::Gone { .. }) = domain.reader(self.flow) {
-            tracing::info!("waiting for flow {} in {:?}", self.flow, domain.path());
+        let flow = self.flow;
+        if let Err(Error::NotFound { .. } | Error::Gone { .. }) = domain.reader(flow) {
+            tracing::info!("waiting for flow {flow} in {:?}", domain.path());
         }
         let options = ReaderOptions::new()
             .wait(self.wait)
             .interrupt(interrupt.clone());
-        let mut follower = domain.follow(self.flow).start(self.start).options(options);
-        let mut session = Session::new(self, output);
-        let mut progressed = Instant::now();
+        let mut follower = domain.follow(flow).start(self.start).options(options);
+        let mut recorder = Recorder::new(flow, output, self.count, self.strict);
+        let patience = self.timeout.unwrap_or(Duration::MAX);
+        let (mut progressed, mut writer_left) = (Instant::now(), false);
 
-        while session.remaining() > 0 && !interrupt.is_raised() {
-            let patience = self.timeout.unwrap_or(Duration::MAX);
-            let event = match follower.next(patience.saturating_sub(progressed.elapsed())) {
+        while recorder.remaining() > 0 && !interrupt.is_raised() {
+            let left = patience.saturating_sub(progressed.elapsed());
+            let event = match follower.next(if self.once { left.min(QUIET) } else { left }) {
                 Err(Error::Interrupted) => break,
                 event => event?,
             };
-            let before = session.captured.read;
+            let (before, attached) = (recorder.remaining(), follower.reader().is_some());
             match event {
-                None if follower.reader().is_none() => {
-                    let waited = span(patience.as_secs_f64());
-                    bail!(
-                        "flow {} did not appear in {:?} within {waited}",
-                        self.flow,
-                        domain.path()
-                    )
+                // The wait in between has shown that its last commit is read.
+                None if writer_left => return self.ended(recorder.finish()),
+                None if progressed.elapsed() < patience => {
+                    writer_left = self.once && attached && !domain.is_active(flow).unwrap_or(false);
                 }
+                None if attached => bail!(
+                    "flow {flow} delivered nothing for {}; `grainline info` tells whether it has a writer",
+                    span(patience.as_secs_f64())
+                ),
                 None => bail!(
-                    "flow {} delivered nothing for {}; `grainline info` tells whether it has a writer",
-                    self.flow,
+                    "flow {flow} did not appear in {:?} within {}",
+                    domain.path(),
                     span(patience.as_secs_f64())
                 ),
                 Some(Event::Attached(_)) => {
-                    session.attach(follower.reader().context("attached without a reader")?)?;
+                    recorder.attach(follower.reader().context("attached without a reader")?)?;
                 }
-                Some(Event::Detached) if self.once => return session.finish_early(),
+                Some(Event::Detached) if self.once => return self.ended(recorder.finish()),
                 Some(Event::Detached) => {
-                    tracing::info!("flow {} is gone; waiting for its next writer", self.flow);
+                    tracing::info!("flow {flow} is gone; waiting for its next writer");
                 }
-                Some(Event::Grain(grain)) => session.grain(&grain)?,
-                Some(Event::Samples(window)) => session.window(&window)?,
-                Some(Event::Skipped(skip)) => session.cause = skip.cause,
+                Some(Event::Grain(grain)) => recorder.grain(&grain)?,
+                Some(Event::Samples(window)) => recorder.window(&window)?,
+                Some(Event::Skipped(skip)) => recorder.cause = skip.cause,
                 Some(_) => {}
             }
-            if session.captured.read > before {
-                progressed = Instant::now();
+            if recorder.remaining() < before {
+                (progressed, writer_left) = (Instant::now(), false);
             }
         }
-        Ok(session.finish())
-    }
-}
-
-struct Session<'a> {
-    capture: &'a Capture,
-    output: Output,
-    captured: Captured,
-    latency: Histogram,
-    definition: Option<Definition>,
-    framing: Option<Framing>,
-    /// The index that continues the output without a gap.
-    expected: Option<u64>,
-    /// Why there may be a gap before the next output.
-    cause: SkipCause,
-    warned: Option<Instant>,
-    /// The index of the first field that `frame` holds.
-    first_field: Option<u64>,
-    frame: Vec<u8>,
-    bytes: Vec<u8>,
-    samples: Vec<f32>,
-}
-
-impl<'a> Session<'a> {
-    fn new(capture: &'a Capture, output: Output) -> Self {
-        Self {
-            capture,
-            output,
-            captured: Captured {
-                unit: "frame".to_owned(),
-                ..Captured::default()
-            },
-            latency: Histogram::new(),
-            definition: None,
-            framing: None,
-            expected: None,
-            cause: SkipCause::Overrun,
-            warned: None,
-            first_field: None,
-            frame: Vec::new(),
-            bytes: Vec::new(),
-            samples: Vec::new(),
-        }
+        Ok(recorder.finish())
     }
 
-    fn remaining(&self) -> u64 {
-        self.capture.count.unwrap_or(u64::MAX) - self.captured.read
-    }
-
-    fn attach(&mut self, reader: &Reader) -> Result<()> {
-        let definition = match reader.definition() {
-            // It is gone again already, and the follower is about to say so.
-            Err(_) if reader.is_gone() && self.definition.is_some() => return Ok(()),
-            definition => definition.map_err(|error| status::explain(reader.id(), error))?,
-        };
-        if let Some(old) = self.definition.as_ref().filter(|_| self.captured.read > 0) {
-            ensure!(
-                (old.media(), old.rate()) == (definition.media(), definition.rate()),
-                "flow {} changed from {} to {}, which raw output cannot express",
-                self.capture.flow,
-                shorthand::describe(old),
-                shorthand::describe(&definition),
-            );
-        }
-        let media = definition.media();
-        if let Layout::Grains(layout) = &reader.info().layout {
-            let framing = Framing::new(media, layout);
-            let interlaced = framing.grains > 1;
-            let in_parts = self.output.can_retract() && !interlaced;
-            let size = if in_parts {
-                layout.grain_size.min(CHUNK)
-            } else {
-                layout.grain_size
-            };
-            self.bytes = vec![0; size];
-            self.frame = vec![0; if interlaced { framing.frame_size() } else { 0 }];
-            self.framing = Some(framing);
-        }
-        self.captured.unit = unit_of(media).to_owned();
-        self.cause = SkipCause::Restart;
-        self.first_field = None;
-        self.definition = Some(definition);
-        Ok(())
-    }
-
-    fn grain(&mut self, grain: &Grain) -> Result<()> {
-        let (index, arrival) = (grain.index(), time::now());
-        let framing = self
-            .framing
-            .as_ref()
-            .context("a grain came before its flow")?;
-        if framing.grains == 1 {
-            self.check_gap(index)?;
-            for offset in (0..grain.len()).step_by(self.bytes.len()) {
-                let length = self.bytes.len().min(grain.len() - offset);
-                if !intact(grain.read_at(offset, &mut self.bytes[..length]))? {
-                    self.cause = SkipCause::Overrun;
-                    return Ok(self.output.retract()?);
-                }
-                self.output.write(&self.bytes[..length])?;
-            }
-            self.record(index..index + 1, index, arrival);
-            return Ok(());
-        }
-
-        let first_field = self.first_field.take();
-        let second = index % 2 == 1;
-        if second && first_field != Some(index - 1) {
-            return Ok(());
-        }
-        if !intact(grain.copy_to(&mut self.bytes))? {
-            self.cause = SkipCause::Overrun;
-            return Ok(());
-        }
-        framing.weave(&self.bytes, second.into(), &mut self.frame);
-        if second {
-            self.check_gap(index - 1)?;
-            self.output.write(&self.frame)?;
-            self.record(index - 1..index + 1, index, arrival);
-        } else {
-            self.first_field = Some(index);
-        }
-        Ok(())
-    }
-
-    fn window(&mut self, window: &Window) -> Result<()> {
-        let arrival = time::now();
-        let channels = window.layout().channels as usize;
-        self.samples.resize(window.len() * channels, 0.0);
-        if !intact(window.copy_interleaved(&mut self.samples))? {
-            self.cause = SkipCause::Overrun;
-            return Ok(());
-        }
-        let count = self.remaining().min(window.len() as u64);
-        let samples = &self.samples[..count as usize * channels];
-        self.bytes.clear();
-        self.bytes
-            .extend(samples.iter().flat_map(|sample| sample.to_le_bytes()));
-        self.check_gap(window.start())?;
-        self.output.write(&self.bytes)?;
-        self.record(
-            window.start()..window.start() + count,
-            window.end(),
-            arrival,
-        );
-        Ok(())
-    }
-
-    fn units(&self, indices: u64) -> u64 {
-        let media = self.definition.as_ref().map(Definition::media);
-        indices / grains_per_frame(media.unwrap_or(&Media::Ancillary)) as u64
-    }
-
-    /// Accounts for what lies between the output so far and `index`.
-    fn check_gap(&mut self, index: u64) -> Result<()> {
-        const QUIET: Duration = Duration::from_secs(5);
-        let Some(expected) = self.expected.filter(|&expected| expected != index) else {
-            return Ok(());
-        };
-        self.expected = Some(index);
-        let lost = self.units(index.saturating_sub(expected));
-        self.captured.lost += lost;
-        let (flow, unit) = (self.capture.flow, &self.captured.unit);
-        let problem = match lost {
-            0 => format!("flow {flow}: the writer went back from index {expected} to {index}"),
-            _ => format!(
-                "flow {flow}: lost {} at index {expected}: {}",
-                counted(lost, unit),
-                self.cause
-            ),
-        };
-        ensure!(!self.capture.strict, problem);
-        if self.warned.is_none_or(|at| at.elapsed() > QUIET) {
-            self.warned = Some(Instant::now());
-            tracing::warn!("{problem}");
-        }
-        Ok(())
-    }
-
-    fn record(&mut self, indices: std::ops::Range<u64>, due: u64, arrival: u64) {
-        // The first was already waiting in the ring, so its age says nothing of the path.
-        if let (Some(definition), Some(_)) = (&self.definition, self.expected) {
-            self.latency
-                .record(arrival.saturating_sub(definition.rate().time_of(due)));
-        }
-        self.captured.bytes = self.output.keep();
-        self.captured.read += self.units(indices.end - indices.start);
-        self.captured.first_index.get_or_insert(indices.start);
-        self.expected = Some(indices.end);
-    }
-
-    fn finish_early(self) -> Result<Captured> {
-        if let Some(count) = self.capture.count {
-            let wanted = counted(count, &self.captured.unit);
+    fn ended(&self, captured: Captured) -> Result<Captured> {
+        if let Some(count) = self.count {
+            let wanted = counted(count, &captured.unit);
             bail!(
                 "flow {} ended after {} of {wanted}",
-                self.capture.flow,
-                self.captured.read
+                self.flow,
+                captured.read
             );
         }
-        Ok(self.finish())
-    }
-
-    fn finish(self) -> Captured {
-        Captured {
-            latency: self.latency.latency(),
-            ..self.captured
-        }
-    }
-}
-
-/// Whether a copy held. Being overtaken by the writer is a loss, not a failure.
-fn intact<T>(copied: grainline::Result<T>) -> Result<bool> {
-    match copied {
-        Ok(_) => Ok(true),
-        Err(Error::Overwritten { .. } | Error::Gone { .. }) => Ok(false),
-        Err(error) => Err(error.into()),
+        Ok(captured)
     }
 }

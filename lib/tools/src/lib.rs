@@ -27,15 +27,17 @@ mod output;
 mod pacer;
 mod picture;
 mod playout;
+mod recorder;
 pub mod shorthand;
 mod signal;
 pub mod snapshot;
 pub mod status;
 pub mod text;
 
-pub use capture::{Capture, Captured};
+pub use capture::Capture;
 pub use framing::unit_of;
 pub use input::Input;
 pub use latency::Latency;
 pub use output::Output;
 pub use playout::{Played, Playout};
+pub use recorder::Captured;

@@ -53,9 +53,9 @@ impl Monitor {
         let mut rates = HashMap::new();
         for flow in &flows {
             self.seen.insert(flow.id, (now, flow.clone()));
-            let rate = earlier.remove(&flow.id).and_then(|(then, before)| {
+            let rate = earlier.remove(&flow.id).and_then(|(_, before)| {
                 let before = before.details.filter(|_| before.state != State::Gone)?;
-                rate_between(&before, flow.details.as_ref()?, now - then)
+                rate_between(&before, flow.details.as_ref()?)
             });
             rates.extend(rate.map(|rate| (flow.id, rate)));
         }
@@ -86,12 +86,12 @@ impl Monitor {
     }
 }
 
-fn rate_between(before: &Details, after: &Details, elapsed: Duration) -> Option<f64> {
+fn rate_between(before: &Details, after: &Details) -> Option<f64> {
     let advance = after.head?.checked_sub(before.head?)?;
     let good = advance.saturating_sub(after.lost.checked_sub(before.lost)?);
     // Commit times avoid the jitter of counting whole grains, but would hide a stall.
     let between_commits = after.last_write_ns.saturating_sub(before.last_write_ns) as f64 / 1e9;
-    let elapsed = elapsed.as_secs_f64();
+    let elapsed = (after.observed - before.observed).as_secs_f64();
     let steady = (between_commits - elapsed).abs() < elapsed / 10.0;
     let seconds = if steady { between_commits } else { elapsed };
     Some((good as f64 / seconds * 100.0).round() / 100.0)

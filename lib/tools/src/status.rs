@@ -2,8 +2,12 @@
 //!
 //! The field names are those of the command's JSON output.
 
+use std::time::Instant;
+
 use anyhow::{Result, anyhow};
-use grainline::{Address, Domain, Error, FlowId, FlowState, FlowStatus, Layout, Media, time};
+use grainline::{
+    Address, Domain, Error, FlowId, FlowState, FlowStatus, Layout, Media, Reader, time,
+};
 use serde::Serialize;
 
 use crate::shorthand::{self, per_second};
@@ -77,6 +81,9 @@ pub struct Details {
     pub lost: u64,
     pub last_write_ns: u64,
     pub last_read_ns: u64,
+    /// When the counters were read. A long listing takes too long to have one time.
+    #[serde(skip)]
+    pub(crate) observed: Instant,
 }
 
 /// The picture of a video flow.
@@ -162,14 +169,21 @@ fn look(domain: &Domain, id: FlowId, thorough: bool) -> grainline::Result<Flow> 
         details: None,
     };
     let checked = domain.status(id).and_then(|status| {
-        flow.details = Some(details(&status));
+        let details = flow.details.insert(details(&status));
         if status.definition.is_none() {
             domain.definition(id)?;
         }
-        match thorough.then(|| domain.reader(id)) {
-            Some(Err(damage @ Error::Damaged { .. })) => Err(damage),
-            _ => Ok(status.state),
+        // Only the ring knows its backend's name. Opening it imports nothing, so needs no GPU.
+        match (thorough || details.device_index.is_some()).then(|| domain.reader(id)) {
+            Some(Err(damage @ Error::Damaged { .. })) => return Err(damage),
+            Some(Ok(Reader::Grains(reader))) => {
+                if let Some(ring) = reader.device_ring() {
+                    ring.backend().clone_into(&mut details.payload);
+                }
+            }
+            _ => {}
         }
+        Ok(status.state)
     });
     match checked {
         Ok(FlowState::Live) => flow.state = State::Live,
@@ -264,5 +278,6 @@ fn details(status: &FlowStatus) -> Details {
         lost: runtime.lost,
         last_write_ns: runtime.last_write,
         last_read_ns: runtime.last_read,
+        observed: Instant::now(),
     }
 }

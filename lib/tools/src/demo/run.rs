@@ -10,8 +10,8 @@ use grainline::{FlowId, Interrupt};
 
 use super::clip::{self, Clip};
 use super::stage::Stage;
-use crate::capture::Captured;
 use crate::latency::Latency;
+use crate::recorder::Captured;
 use crate::shorthand;
 
 /// From best to smallest, with the slots of each ring. A container's `/dev/shm` may be 64 MiB.
