@@ -2,7 +2,7 @@
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::error::{Error, Result};
 use crate::shm::slot_state::FLAG_INVALID;
@@ -14,7 +14,7 @@ use crate::store::open::GrainRing;
 pub(super) struct Sink {
     // Before the ring, so that the flow leaves the domain before its device memory is freed.
     pub claim: Claim,
-    pub ring: GrainRing,
+    pub ring: Arc<GrainRing>,
     ledger: Mutex<Ledger>,
     /// Whether any commit has been put on a stream.
     pub has_streamed: AtomicBool,
@@ -55,7 +55,7 @@ impl Sink {
         let slots = vec![SlotUse::default(); ring.slots.len()].into();
         Self {
             claim,
-            ring,
+            ring: Arc::new(ring),
             has_streamed: AtomicBool::new(false),
             stream_failure: Mutex::new(None),
             ledger: Mutex::new(Ledger {

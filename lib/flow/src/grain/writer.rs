@@ -108,6 +108,12 @@ impl GrainWriter {
         self.open(index)?.commit_invalid()
     }
 
+    /// Keeps the ring's memory valid, without keeping the flow in the domain.
+    #[doc(hidden)]
+    pub fn keep_mapped(&self) -> Arc<dyn std::any::Any + Send + Sync> {
+        Arc::clone(&self.0.ring) as _
+    }
+
     /// Whether the ring holds `index` complete, or flagged invalid.
     #[doc(hidden)]
     pub fn is_finished(&self, index: u64) -> bool {
