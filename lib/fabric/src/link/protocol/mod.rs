@@ -18,6 +18,8 @@ mod record;
 mod send;
 mod send_grains;
 mod send_samples;
+#[cfg(test)]
+mod simulation;
 mod steps;
 
 pub(super) use output::{MAX_FLOWS, Output, Piece};
