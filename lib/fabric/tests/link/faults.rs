@@ -1,165 +1,17 @@
 //! One end in another process, which gets killed or frozen.
 
-use std::sync::Arc;
 use std::time::Duration;
-use std::{env, fs, io, thread};
+use std::{fs, thread};
 
-use grainline::{Definition, Domain, GrainReader, GrainWriter, Rate, Writer, WriterOptions};
+use grainline::{Definition, GrainReader, Rate, WriterOptions};
 use grainline_fabric::*;
-use grainline_test_support::{DEADLINE, Process, eventually, role, role_command};
-use serde::{Deserialize, Serialize};
+use grainline_test_support::{DEADLINE, eventually};
 
+use crate::peer::*;
 use crate::rig::*;
 
 /// Long enough for a busy machine, and short enough to wait for.
 const SILENCE: Duration = Duration::from_secs(3);
-
-#[derive(Serialize, Deserialize)]
-struct Part {
-    domain: String,
-    definitions: Vec<String>,
-    /// For a sender. A receiver prints its own.
-    invitation: Option<Invitation>,
-}
-
-/// In a child, plays one end until it is killed.
-fn play_if_child() -> bool {
-    let Some(part) = role("end") else {
-        return false;
-    };
-    let Part {
-        domain,
-        definitions,
-        invitation,
-    } = serde_json::from_str(&part).unwrap();
-    let domain = Domain::open(domain).unwrap();
-    let definitions = definitions
-        .iter()
-        .map(|text| Definition::parse(text).unwrap());
-    let stay = || io::stdin().lines().count();
-    if let Some(invitation) = invitation {
-        let sender = Sender::connect(&patient(), &invitation).unwrap();
-        let add = |definition: Definition| {
-            sender
-                .add(domain.reader(definition.id()).unwrap(), SendOptions::new())
-                .unwrap()
-        };
-        let _flows: Vec<_> = definitions.map(add).collect();
-        println!("connecting");
-        stay();
-    } else {
-        let (receiver, invitation) =
-            Receiver::listen(&tcp(), &Offer::new(&tcp()).unwrap()).unwrap();
-        let add = |definition| {
-            receiver
-                .add(
-                    domain.writer(&definition, &slots(8)).unwrap(),
-                    ReceiveOptions::new(),
-                )
-                .unwrap()
-        };
-        let _flows: Vec<_> = definitions.map(add).collect();
-        println!("invitation {}", serde_json::to_string(&invitation).unwrap());
-        stay();
-    }
-    true
-}
-
-fn spawn(host: &Host, definitions: &[&Definition], invitation: Option<Invitation>) -> Process {
-    let definitions = definitions
-        .iter()
-        .map(|definition| definition.json().to_owned())
-        .collect();
-    let part = Part {
-        domain: host.domain.path().to_str().unwrap().into(),
-        definitions,
-        invitation,
-    };
-    let mut command = role_command("end", &serde_json::to_string(&part).unwrap());
-    // scripts/checks/libfabric-2 has the two ends use different releases.
-    if let Some(library) = env::var_os("GRAINLINE_TEST_PEER_LIBFABRIC") {
-        command.env("GRAINLINE_LIBFABRIC", library);
-    }
-    Process::spawn_with_stdin(&mut command)
-}
-
-/// A receiver in a child, and the link to it.
-fn spawn_receiver(target: &Host, definition: &Definition) -> (Process, Push) {
-    let mut child = spawn(target, &[definition], None);
-    let line = child.wait_for_stdout("invitation ");
-    let (options, events) = Events::of(&tcp());
-    let invitation = serde_json::from_str(line.split_once("invitation ").unwrap().1).unwrap();
-    (
-        child,
-        Push {
-            sender: Sender::connect(&options, &invitation).unwrap(),
-            events,
-        },
-    )
-}
-
-/// A sender here, linked to a receiver in a child.
-struct Push {
-    sender: Sender,
-    events: Events,
-}
-
-/// A source and its replica, both owned by the test.
-struct Flow {
-    source: Host,
-    definition: Definition,
-    writer: GrainWriter,
-    replica: Arc<Writer>,
-    reader: GrainReader,
-    target: Host,
-}
-
-/// A receiver here, linked to a sender in a child.
-struct Pull {
-    sender: Process,
-    receiver: Receiver,
-    incoming: Incoming,
-    events: Events,
-}
-
-impl Flow {
-    fn new(definition: Definition) -> Self {
-        let (source, target) = (Host::new(), Host::new());
-        let writer = source.domain.grain_writer(&definition, &slots(8)).unwrap();
-        let replica = Arc::new(target.domain.writer(&definition, &slots(8)).unwrap());
-        Self {
-            reader: target.domain.grain_reader(definition.id()).unwrap(),
-            source,
-            definition,
-            writer,
-            replica,
-            target,
-        }
-    }
-
-    fn pull(&self, options: &LinkOptions, others: &[&Definition]) -> Pull {
-        let (options, events) = Events::of(options);
-        let (receiver, invitation) =
-            Receiver::listen(&options, &Offer::new(&options).unwrap()).unwrap();
-        let sender = spawn(
-            &self.source,
-            &[&[&self.definition], others].concat(),
-            Some(invitation),
-        );
-        let incoming = receiver
-            .add(self.replica.clone(), ReceiveOptions::new())
-            .unwrap();
-        eventually("the flow to start", || {
-            incoming.status().state == FlowState::Flowing
-        });
-        Pull {
-            sender,
-            receiver,
-            incoming,
-            events,
-        }
-    }
-}
 
 #[test]
 fn tcp_resumes_on_the_same_port_after_the_sender_is_killed() {
@@ -175,7 +27,7 @@ fn tcp_resumes_on_the_same_port_after_the_sender_is_killed() {
         let port = invitation.address().unwrap().port();
         // Another test may take the port in between.
         ports = port..=port.saturating_add(50);
-        let mut sender = spawn(&flow.source, &[&flow.definition], Some(invitation));
+        let mut sender = Peer::new(&flow.source, &[&flow.definition]).send(invitation);
         let incoming = receiver
             .add(flow.replica.clone(), ReceiveOptions::new())
             .unwrap();
@@ -207,7 +59,7 @@ fn tcp_resumes_after_the_receiver_is_killed_and_its_readers_keep_their_handles()
     let writer = source.domain.grain_writer(&definition, &slots(8)).unwrap();
     let mut reader = None;
     for first in [0, 10] {
-        let (mut receiver, link) = spawn_receiver(&target, &definition);
+        let (mut receiver, link) = Peer::new(&target, &[&definition]).receive();
         let _outgoing = link
             .sender
             .add(
@@ -311,7 +163,7 @@ fn tcp_a_stopped_target_holds_back_no_other() {
     let writer = source.domain.grain_writer(&definition, &slots(4)).unwrap();
     let mut targets = [(); 3].map(|()| {
         let host = Host::new();
-        let (process, link) = spawn_receiver(&host, &definition);
+        let (process, link) = Peer::new(&host, &[&definition]).receive();
         let outgoing = link
             .sender
             .add(
@@ -383,11 +235,8 @@ fn shm_ignores_a_sender_with_the_wrong_secret() {
         Receiver::listen(&options, &Offer::new(&options).unwrap()).unwrap();
     let mut forged = serde_json::to_value(&invitation).unwrap();
     forged["secret"] = vec![7; 16].into();
-    let mut stranger = spawn(
-        &flow.source,
-        &[&flow.definition],
-        Some(serde_json::from_value(forged).unwrap()),
-    );
+    let mut stranger =
+        Peer::new(&flow.source, &[&flow.definition]).send(serde_json::from_value(forged).unwrap());
     stranger.wait_for_stdout("connecting");
     assert!(matches!(
         receiver.wait_connected(Duration::from_millis(500)),
@@ -396,7 +245,7 @@ fn shm_ignores_a_sender_with_the_wrong_secret() {
     drop(stranger.take_stdin());
     stranger.wait().success();
 
-    let _sender = spawn(&flow.source, &[&flow.definition], Some(invitation));
+    let _sender = Peer::new(&flow.source, &[&flow.definition]).send(invitation);
     let _incoming = receiver
         .add(flow.replica.clone(), ReceiveOptions::new())
         .unwrap();

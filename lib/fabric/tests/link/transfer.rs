@@ -26,16 +26,10 @@ pub fn large_grains_arrive_whole(options: &LinkOptions) {
         (status.path, status.latency.count()),
         (Some(Path::Direct), 3)
     );
-    // Linux 6.1 cannot register a reader's read-only mapping with an RDMA device.
+    // Older kernels cannot register a reader's read-only mapping with an RDMA device.
     let link = rig.link.sender.status();
-    assert_eq!(
-        status.peer_path,
-        Some(if link.provider == Provider::Verbs {
-            Path::HostBounce
-        } else {
-            Path::Direct
-        })
-    );
+    let is_bounced = link.provider == Provider::Verbs && status.peer_path == Some(Path::HostBounce);
+    assert!(is_bounced || status.peer_path == Some(Path::Direct));
     assert_eq!(
         (link.state, link.lanes),
         (LinkState::Up, options.lane_count().unwrap())

@@ -1,12 +1,14 @@
 //! Sharing a range of a caller's device memory, as the handle of its allocation and an offset.
 
 use std::ops::Range;
+use std::sync::Mutex;
 
 use grainline_backend::HANDLE_LEN;
 use uuid::Uuid;
 
 use super::backend::Device;
 use super::error::{DeviceError, Result};
+use super::lock;
 use super::memory::{Buffer, Reference};
 use super::region::Region;
 
@@ -16,6 +18,9 @@ const UUID: Range<usize> = 8..24;
 const OFFSET: Range<usize> = 24..32;
 const LEN: Range<usize> = 32..40;
 const HANDLE: Range<usize> = 64..64 + HANDLE_LEN;
+
+/// This process's exports.
+static EXPORTED: Mutex<Vec<[u8; Export::LEN]>> = Mutex::new(Vec::new());
 
 /// A range of device memory that [`Device::import`] can open for as long as this is kept.
 #[derive(Debug)]
@@ -39,11 +44,27 @@ impl Export {
     }
 }
 
+impl Drop for Export {
+    fn drop(&mut self) {
+        lock(&EXPORTED)
+            .extract_if(.., |bytes| *bytes == self.bytes)
+            .next();
+    }
+}
+
 fn field<const N: usize>(bytes: &[u8; Export::LEN], range: Range<usize>) -> [u8; N] {
     std::array::from_fn(|at| bytes[range.start + at])
 }
 
 impl Device {
+    /// Whether `handle` names memory of this process on this device, which needs no import.
+    pub(super) fn has_exported(self, handle: &[u8; HANDLE_LEN]) -> bool {
+        let is_it = |bytes: &[u8; Export::LEN]| {
+            bytes[HANDLE] == *handle && bytes[UUID] == *self.uuid().as_bytes()
+        };
+        lock(&EXPORTED).iter().any(is_it)
+    }
+
     /// Shares a range of this device's memory, which may start anywhere in its allocation.
     /// Importers gain access to that whole allocation.
     ///
@@ -67,6 +88,7 @@ impl Device {
         bytes[OFFSET].copy_from_slice(&address.wrapping_sub(export.memory.address).to_le_bytes());
         bytes[LEN].copy_from_slice(&len.to_le_bytes());
         bytes[HANDLE].copy_from_slice(&export.handle);
+        lock(&EXPORTED).push(bytes);
         Ok(Export {
             bytes,
             _allocation: Reference::new(self.backend(), export.memory.id),

@@ -181,7 +181,13 @@ impl Device {
             self.backend()
                 .fetch(|table, out| (table.import_handle)(self.ordinal(), handle, out))
         }?;
-        Ok(Buffer::new(self, memory, MemoryKind::Imported))
+        // A reader in the writer's own process gets the allocation itself, which adapters can register.
+        let kind = if self.has_exported(handle) {
+            MemoryKind::Linear
+        } else {
+            MemoryKind::Imported
+        };
+        Ok(Buffer::new(self, memory, kind))
     }
 
     pub(crate) fn import_descriptor(
