@@ -40,7 +40,7 @@ enum Route {
 
 /// It must be dropped before the reader or writer that it was made from, and not while a write is
 /// under way.
-pub(in crate::link) struct Ring {
+pub(crate) struct Ring {
     path: Path,
     route: Route,
     slots: Vec<Region>,
@@ -156,7 +156,11 @@ impl Ring {
 
     /// At the source, makes at most [`MAX_PIECE`] bytes of a slot ready to be sent, unless every
     /// buffer is in use.
-    pub fn stage(&mut self, slot: u32, bytes: Range<usize>) -> Result<Option<Staged>, End> {
+    pub(in crate::link) fn stage(
+        &mut self,
+        slot: u32,
+        bytes: Range<usize>,
+    ) -> Result<Option<Staged>, End> {
         let source = self.slots[slot as usize].slice(bytes.start, bytes.len());
         let segment = |region: Region, registered: &Registered| Segment {
             address: region.address(),
@@ -186,7 +190,7 @@ impl Ring {
     }
 
     /// At the target, finds a place for the grain that is lent in `slot`.
-    pub fn reserve(&mut self, slot: u32) -> Place {
+    pub(in crate::link) fn reserve(&mut self, slot: u32) -> Place {
         match &mut self.route {
             Route::Direct(slots) => {
                 let &Registered {
@@ -214,7 +218,12 @@ impl Ring {
     }
 
     /// At the target, starts to move bytes that have landed at `place` on into their slot.
-    pub fn unstage(&mut self, place: &Place, slot: u32, bytes: Range<usize>) -> Result<(), End> {
+    pub(in crate::link) fn unstage(
+        &mut self,
+        place: &Place,
+        slot: u32,
+        bytes: Range<usize>,
+    ) -> Result<(), End> {
         if let (Route::Through(buffers), Some(buffer)) = (&mut self.route, place.buffer) {
             let (to, from) = (
                 self.slots[slot as usize].slice(bytes.start, bytes.len()),
@@ -250,5 +259,67 @@ impl Ring {
         } else {
             None
         }
+    }
+}
+
+/// For MXL's wire, which names slots: where there are buffers, each slot has its own for good.
+impl Ring {
+    /// A buffer starts with `headroom` bytes that are the caller's, in whole pages.
+    pub fn slot_for_slot(
+        flow: FlowId,
+        slots: Vec<Region>,
+        headroom: usize,
+        role: Role,
+        registrar: &dyn Registrar,
+    ) -> crate::Result<Self> {
+        let buffers = (slots.len(), headroom + slots[0].len());
+        Self::new(flow, slots, buffers, role, registrar)
+    }
+
+    /// Where the network finds a slot's payload, and how far into its registration that is.
+    pub fn exposed(&self, slot: u32) -> (Region, &Registered, usize) {
+        let payload = self.slots[slot as usize];
+        match &self.route {
+            Route::Direct(slots) => (payload, &slots[slot as usize], 0),
+            Route::Through(buffers) => {
+                let offset = buffers.end_of(slot as usize) - payload.len().next_multiple_of(4096);
+                (
+                    buffers.part(offset, payload.len()),
+                    &buffers.registered,
+                    offset,
+                )
+            }
+        }
+    }
+
+    /// Copies ranges of a slot to its buffer for a source, or back for a target, and waits for that.
+    pub fn exchange(
+        &mut self,
+        slot: u32,
+        ranges: impl Iterator<Item = Range<usize>>,
+        role: Role,
+    ) -> Result<(), End> {
+        let (payload, buffer) = (self.slots[slot as usize], self.exposed(slot).0);
+        let Some(buffers) = self.buffers() else {
+            return Ok(());
+        };
+        let (to, from) = if role == Role::Source {
+            (buffer, payload)
+        } else {
+            (payload, buffer)
+        };
+        for bytes in ranges.filter(|bytes| !bytes.is_empty()) {
+            // SAFETY: the slot outlives the ring, and the buffer is the ring's own.
+            unsafe {
+                buffers.copy(
+                    to.slice(bytes.start, bytes.len()),
+                    from.slice(bytes.start, bytes.len()),
+                )
+            }?;
+        }
+        while !buffers.has_copied(None)? {
+            std::thread::yield_now();
+        }
+        Ok(())
     }
 }
