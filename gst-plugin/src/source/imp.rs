@@ -1,7 +1,7 @@
 //! The source's behaviour as an element.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock, Mutex};
 
 use grainline::{Address, Interrupt};
@@ -40,6 +40,8 @@ pub struct MxlSrc {
     values: Values,
     timeline: Timeline,
     interrupt: Interrupt,
+    /// A flush has ended, perhaps while the streaming thread was downstream and saw nothing of it.
+    flushed: AtomicBool,
     running: Mutex<Option<Running>>,
     /// The flow last attached, for queries from any thread.
     stream: Mutex<Option<Arc<Stream>>>,
@@ -202,6 +204,7 @@ impl BaseSrcImpl for MxlSrc {
     }
 
     fn unlock_stop(&self) -> Result<(), gst::ErrorMessage> {
+        self.flushed.store(true, Ordering::Relaxed);
         self.interrupt.clear();
         Ok(())
     }
@@ -264,6 +267,7 @@ impl PushSrcImpl for MxlSrc {
     fn create(&self, _: Option<&mut gst::BufferRef>) -> Result<CreateSuccess, gst::FlowError> {
         let mut running = locked(&self.running);
         let running = running.as_mut().ok_or(gst::FlowError::Flushing)?;
+        running.discont |= self.flushed.swap(false, Ordering::Relaxed);
         loop {
             self.report_overwritten();
             if let Some(buffer) = self.step(running).inspect_err(|_| running.discont = true)? {

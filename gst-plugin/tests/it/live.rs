@@ -144,6 +144,10 @@ fn a_killed_producer_is_replaced_without_the_reader_restarting() {
             .unwrap();
         assert!(is_discont(&first));
         producer.kill();
+        let last = flow.head();
+        eventually("a frame to be missed", || {
+            Rate::hz(25).current_index() > last + 2
+        });
     }
 }
 
