@@ -5,8 +5,10 @@ mod buffers;
 mod imp;
 mod reading;
 mod settings;
+mod shared;
 mod stats;
 mod stream;
+mod task;
 
 use gst::glib;
 use gst::prelude::*;

@@ -3,6 +3,8 @@
 use grainline::payload::Device;
 use grainline::{Definition, Media, Rate, Reader};
 
+use gst::prelude::*;
+
 use super::settings::Settings;
 use crate::element::{bad_format, failure};
 use crate::picture::Picture;
@@ -103,6 +105,29 @@ impl Stream {
             latency: duration(info.rate, batch.into()),
             content,
         })
+    }
+
+    /// The first of the stream's caps that downstream takes, with what they leave open settled.
+    pub(super) fn agreeable_caps(&self, pad: &gst::Pad) -> Option<gst::Caps> {
+        let mut offer = self.caps.clone();
+        // An element that takes anything, as filesink does, would not expect CUDA's padded rows.
+        if format::is_cuda(&offer) && !format::names_cuda(&pad.peer_query_caps(None)) {
+            offer.make_mut().remove_structure(0);
+        }
+        let mut caps = offer.intersect_with_mode(
+            &pad.peer_query_caps(Some(&offer)),
+            gst::CapsIntersectMode::First,
+        );
+        if caps.is_empty() {
+            return None;
+        }
+        caps.truncate();
+        let structure = caps.make_mut().structure_mut(0)?;
+        if structure.has_field("pixel-aspect-ratio") {
+            structure.fixate_field_nearest_fraction("pixel-aspect-ratio", (1, 1));
+        }
+        caps.fixate();
+        Some(caps)
     }
 
     pub(super) fn buffer_duration(&self) -> gst::ClockTime {

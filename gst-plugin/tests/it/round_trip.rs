@@ -448,3 +448,33 @@ fn a_converter_makes_what_stock_readers_understand_unless_told_otherwise() {
         assert_eq!(flow.definition()["media_type"], media_type, "{upstream}");
     }
 }
+
+#[test]
+fn a_commit_hint_gives_one_commit_a_band() {
+    let flow = Flow::new();
+    let caps = "video/x-raw,format=NV12,width=64,height=16,framerate=25/1";
+    let feeder = flow.sink(r#"flow-options="{\"maxCommitBatchSizeHint\":3}""#, caps);
+    let reader = flow.domain().grain_reader(flow.id).unwrap();
+    let frame = pattern::bytes(64 * 24, 0, 0);
+    assert_eq!(flow.grain(feeder.push_frame(0, &frame)), frame);
+    // Eight slices of two lines each.
+    assert_eq!(
+        reader
+            .commit_word()
+            .load(std::sync::atomic::Ordering::Relaxed),
+        3
+    );
+}
+
+#[test]
+fn a_malformed_ancillary_grain_does_not_stop_the_source() {
+    let flow = Flow::new();
+    let source = flow.source("");
+    let (writer, index) = flow.writer(Definition::ancillary(Rate::hz(25)));
+    for (index, byte) in [(index, 0xff), (index + 1, 0)] {
+        writer.write(index, &[byte; 4096]).unwrap();
+        let received = source.pull();
+        assert_eq!((received.offset(), received.size()), (index, 0));
+    }
+    source.wait_for_warning("Length");
+}

@@ -202,3 +202,19 @@ fn media_from_before_the_pipeline_started_is_skipped() {
     commit(&writer, now);
     assert_eq!(source.pull().offset(), now);
 }
+
+#[test]
+fn a_writer_whose_clock_is_behind_is_reported() {
+    let flow = Flow::new();
+    let source = flow.source("");
+    let (writer, soon) = flow.video_writer(96);
+    let mut indices = soon - 25 * 3700..;
+    eventually("a warning", || {
+        commit(&writer, indices.next().unwrap());
+        source
+            .warnings()
+            .concat()
+            .contains("before this pipeline started")
+    });
+    assert_eq!(source.stat("buffers"), 0);
+}
