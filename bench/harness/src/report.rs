@@ -109,6 +109,8 @@ pub struct Report {
     started: u64,
     hardware: Map<String, Value>,
     results: Vec<Measurement>,
+    /// A benchmark's own table, and how many of the results it stands for.
+    table: (String, usize),
     targets: Vec<Target>,
     skipped: Vec<Skip>,
 }
@@ -122,6 +124,7 @@ impl Report {
             started: now.unwrap_or_default().as_secs(),
             hardware: hardware::describe(),
             results: Vec::new(),
+            table: Default::default(),
             targets: Vec::new(),
             skipped: Vec::new(),
         }
@@ -135,6 +138,11 @@ impl Report {
     /// Adds a result.
     pub fn add(&mut self, measurement: Measurement) {
         self.results.push(measurement);
+    }
+
+    /// Prints `table` in place of the results added so far. The JSON form still has them.
+    pub fn tabulate(&mut self, table: String) {
+        self.table = (table, self.results.len());
     }
 
     /// Adds a target.
@@ -195,13 +203,17 @@ impl fmt::Display for Report {
             writeln!(f, "  This build is not optimised: its times mean little.")?;
         }
 
-        let results = self.results.iter().map(|result| &result.name);
+        let (table, listed) = (&self.table.0, &self.results[self.table.1..]);
+        if !table.is_empty() {
+            write!(f, "\n{table}")?;
+        }
+        let results = listed.iter().map(|result| &result.name);
         let names = results.chain(self.targets.iter().map(|target| &target.name));
         let width = names.map(|name| name.chars().count()).fold(6, usize::max);
-        if !self.results.is_empty() {
+        if !listed.is_empty() {
             writeln!(f, "\n{:width$}  {:>10} {:8} range", "result", "median", "")?;
         }
-        for result in &self.results {
+        for result in listed {
             let range = match result.samples.values() {
                 [] | [_] => String::new(),
                 _ => format!(

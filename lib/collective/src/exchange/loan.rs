@@ -1,0 +1,296 @@
+//! The first part of a step: its input is on loan to the caller.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use grainline::payload::{Region, Stream};
+
+use super::handle::Handle;
+use super::ledger::{Cell, Step};
+use super::memory::{self, Private};
+use super::outcome::{Outcome, Pending};
+use super::rank::{Attempt, Obstacle, Rank};
+use super::waiting::Waiter;
+use crate::error::{Error, Result, require};
+use crate::plan::INPUT;
+use crate::scalar::{self, Scalar};
+use crate::sync::lock;
+
+/// The slot that this rank's next input goes into. Dropping it cancels the step.
+///
+/// The slot holds an earlier step's bytes until it is filled.
+#[must_use]
+pub struct Loan {
+    /// Taken when the step starts.
+    step: Option<Step>,
+    region: Region,
+    /// The limit if the step is run as a blocking call.
+    run_timeout: Duration,
+    handle: Arc<Handle>,
+}
+
+impl Loan {
+    pub(super) fn take(
+        handle: &Arc<Handle>,
+        count: usize,
+        timeout: Duration,
+        run_timeout: Duration,
+    ) -> Result<Self> {
+        let rank = &*handle.rank;
+        rank.check()?;
+        let (number, schedule) = {
+            let mut ledger = lock(&rank.ledger);
+            let schedule = ledger.schedule(&rank.terms, count)?;
+            if std::mem::replace(&mut ledger.loaned, true) {
+                return Err(Error::Busy(
+                    "the exchange has a loan out already; start it or drop it first",
+                ));
+            }
+            (ledger.started, schedule)
+        };
+        let region = rank.flows.region(
+            rank.own(INPUT),
+            rank.board.slot(number),
+            0,
+            schedule.plan.lengths[INPUT],
+        );
+        let step = Step::new(number, schedule);
+        let mut loan = Self {
+            step: Some(step),
+            region,
+            run_timeout,
+            handle: Arc::clone(handle),
+        };
+        loan.step().grain =
+            rank.wait(number, timeout, Waiter::Caller, || open_input(rank, number))?;
+        Ok(loan)
+    }
+
+    fn step(&mut self) -> &mut Step {
+        self.step
+            .as_mut()
+            .expect("a loan has its step until it is consumed")
+    }
+
+    /// The memory to fill. It is empty on a rank that gives no input.
+    pub fn region(&self) -> Region {
+        self.region
+    }
+
+    /// The elements to fill, if they are in host memory.
+    pub fn as_mut<T: Scalar>(&mut self) -> Result<&mut [T]> {
+        let elements = scalar::elements(self.handle.rank.terms.spec.element, self.region)?;
+        // SAFETY: the slot is open, so no rank reads it, and only this loan writes it.
+        Ok(unsafe { &mut *elements })
+    }
+
+    /// Makes the step wait for what is on `stream` now, such as the kernel that fills the loan.
+    ///
+    /// This does not block. Call it before [`Self::copy_from`] if the stream writes that input.
+    pub fn after(&mut self, stream: &Stream) -> Result<()> {
+        let awaits_fill = std::mem::replace(&mut self.step().awaits_fill, true);
+        let slot = self.slot();
+        let Some(gpu) = &self.handle.rank.gpu else {
+            return Err(Error::Invalid(
+                "the exchange is in host memory, and has no use for a stream".into(),
+            ));
+        };
+        if awaits_fill {
+            stream.wait_for(&gpu.filled[slot])?;
+        }
+        Ok(stream.record(&gpu.filled[slot])?)
+    }
+
+    fn slot(&mut self) -> usize {
+        let number = self.step().number;
+        self.handle.rank.board.slot(number)
+    }
+
+    /// Fills the loan from memory of the same length.
+    ///
+    /// # Safety
+    ///
+    /// `input` is valid and nobody writes it during the call or, if the exchange is on a device,
+    /// until the step has completed or failed or the loan is dropped.
+    pub unsafe fn copy_from(&mut self, input: Region) -> Result<()> {
+        self.check_buffer("input", input, self.region.len())?;
+        // SAFETY: the caller's promise.
+        unsafe { self.copy_ranges(input, std::slice::from_ref(&(0..input.len()))) }
+    }
+
+    /// As [`Self::copy_from`], but copies only what other ranks read.
+    ///
+    /// # Safety
+    ///
+    /// `input` is valid and nobody writes it until the step has completed or failed.
+    pub(super) unsafe fn read_in_place(&mut self, input: Region) -> Result<()> {
+        self.check_buffer("input", input, self.region.len())?;
+        let schedule = Arc::clone(&self.step().schedule);
+        self.step().input = Some(input);
+        // SAFETY: the caller's promise.
+        unsafe { self.copy_ranges(input, &schedule.shared_input) }
+    }
+
+    unsafe fn copy_ranges(
+        &mut self,
+        input: Region,
+        ranges: &[std::ops::Range<usize>],
+    ) -> Result<()> {
+        let slot = self.slot();
+        let gpu = self.handle.rank.gpu.as_ref();
+        if let (Some(gpu), Some(step)) = (gpu, &mut self.step)
+            && std::mem::replace(&mut step.awaits_fill, true)
+        {
+            gpu.intake.wait_for(&gpu.filled[slot])?;
+        }
+        for range in ranges.iter().filter(|range| !range.is_empty()) {
+            let part = |whole: Region| whole.slice(range.start, range.len());
+            // SAFETY: the slot is open, and the callers vouch for the input.
+            unsafe { memory::copy(gpu.map(|gpu| &gpu.intake), part(self.region), part(input)) }?;
+        }
+        Ok(gpu.map_or(Ok(()), |gpu| gpu.intake.record(&gpu.filled[slot]))?)
+    }
+
+    fn check_buffer(&self, what: &str, buffer: Region, len: usize) -> Result<()> {
+        let spec = &self.handle.rank.terms.spec;
+        require!(
+            buffer.len() == len,
+            "this rank's {what} has {len} bytes in this step, not {}",
+            buffer.len()
+        );
+        if len > 0 {
+            require!(
+                buffer.address() != 0
+                    && buffer.address().is_multiple_of(spec.element.size() as u64),
+                "the {what} at {:#x} is not aligned for {}",
+                buffer.address(),
+                spec.element
+            );
+            require!(
+                buffer.location().is_none() || buffer.location() == spec.device,
+                "the {what} is on a device that the exchange was not made for"
+            );
+        }
+        Ok(())
+    }
+
+    /// Has the result written to `output`, which lies inside a buffer given to
+    /// [`Group::register`](crate::Group::register).
+    pub fn output(&mut self, output: Region) -> Result<()> {
+        let claim = (!output.is_empty())
+            .then(|| self.handle.registry.claim(output))
+            .transpose()?;
+        // SAFETY: a registered buffer stays valid while it is claimed.
+        unsafe { self.write_to(output) }?;
+        self.step().claim = claim;
+        Ok(())
+    }
+
+    /// # Safety
+    ///
+    /// `output` is valid, and nobody else uses it, until the step has completed or failed.
+    pub(super) unsafe fn write_to(&mut self, output: Region) -> Result<()> {
+        let len = self.step().schedule.plan.output_len;
+        self.check_buffer("output", output, len)?;
+        self.step().output = Some(output);
+        Ok(())
+    }
+
+    /// Starts the step and returns at once. A thread of the exchange carries it on.
+    pub fn start(self) -> Result<Pending> {
+        let (pending, has_work) = self.submit()?;
+        if has_work {
+            pending.handle().delegate()?;
+        }
+        Ok(pending)
+    }
+
+    /// Runs the step on this thread, within the exchange's timeout.
+    pub fn run(self) -> Result<Outcome> {
+        let timeout = self.run_timeout;
+        let (mut pending, _) = self.submit()?;
+        pending
+            .wait(timeout)
+            .map_err(|error| pending.handle().rank.fail(error))
+    }
+
+    /// Runs the step on this thread, and writes the result straight to `output`.
+    pub fn run_into<T: Scalar>(mut self, output: &mut [T]) -> Result<()> {
+        scalar::check::<T>(self.handle.rank.terms.spec.element)?;
+        // SAFETY: the borrow lasts until `run` has completed the step or ended the exchange.
+        unsafe { self.write_to(scalar::region_of_mut(output)) }?;
+        self.run().map(drop)
+    }
+
+    /// Publishes the input and queues the step. Also says whether it involves more than waiting.
+    fn submit(mut self) -> Result<(Pending, bool)> {
+        let handle = Arc::clone(&self.handle);
+        let rank = &*handle.rank;
+        let (spec, step) = (&rank.terms.spec, self.step());
+        let plan = &step.schedule.plan;
+        let direct = step
+            .output
+            .is_some_and(|output| output.location() == spec.device);
+        if plan.computes && plan.output_len > 0 && !direct {
+            let spare = lock(&rank.ledger).spare.pop();
+            let largest = rank.terms.layout(spec.max_count)?.output_len(rank.terms.me);
+            step.scratch = Some(spare.map_or_else(|| Private::new(spec.device, largest), Ok)?);
+        }
+        let only_waits =
+            plan.only_lends && step.output.is_none() && rank.gpu.is_none() && rank.remote.is_none();
+        rank.check()?;
+        if rank.gpu.is_none() {
+            let grain = step.grain.take();
+            rank.publish(step, INPUT, grain)
+                .map_err(|error| rank.fail(error))?;
+        }
+        let mut ledger = lock(&rank.ledger);
+        // Checked under the lock, so that a step is never queued after the end has cleared up.
+        rank.check()?;
+        let number = ledger.started;
+        ledger.cells[rank.board.slot(number)] = self.step.take().map_or(Cell::Free, Cell::Started);
+        (ledger.started, ledger.loaned) = (number + 1, false);
+        rank.board
+            .own()
+            .started
+            .store(number + 1, Ordering::Relaxed);
+        drop(ledger);
+        Ok((Pending::new(handle, number), !only_waits))
+    }
+}
+
+/// Takes the input slot for `step`, once this rank and its readers are done with it.
+fn open_input(rank: &Rank, step: u64) -> Result<Attempt<Option<grainline::GrainLoan>>> {
+    let mut ledger = lock(&rank.ledger);
+    let draining = rank.retire_drained(&mut ledger)?;
+    let slot = rank.board.slot(step);
+    match ledger.cells[slot] {
+        Cell::Free => {}
+        Cell::Draining(_) if draining => return Ok(Attempt::Blocked(Obstacle::Device)),
+        _ if ledger.abandoned[slot] => return Ok(Attempt::Blocked(Obstacle::Unretired { step })),
+        _ => {
+            return Err(Error::Busy(
+                "as many steps as the depth are in flight or held; wait for the oldest and drop it",
+            ));
+        }
+    }
+    drop(ledger);
+    rank.open(INPUT, step)
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        let Some(mut step) = self.step.take() else {
+            return;
+        };
+        let rank = &self.handle.rank;
+        if let Some(gpu) = rank.gpu.as_ref().filter(|_| step.awaits_fill) {
+            let _ = gpu.filled[rank.board.slot(step.number)].wait(rank.peers.settings.timeout);
+        }
+        step.grain = None;
+        let mut ledger = lock(&rank.ledger);
+        ledger.spare.extend(step.scratch);
+        ledger.loaned = false;
+    }
+}

@@ -1,0 +1,147 @@
+//! Copies, folds and private buffers, in host or device memory.
+
+use grainline::payload::{Buffer, Device, Event, Region, Stream};
+use memmap2::{MmapMut, MmapRaw};
+
+use crate::error::{Error, Result};
+use crate::fold::{Fold, identity};
+use crate::spec::{MAX_RANKS, Spec};
+
+/// A region of no bytes, aligned for any element.
+pub(super) fn nothing() -> Region {
+    Region::host(std::ptr::dangling::<u64>().cast(), 0)
+}
+
+pub(super) fn overlap(a: Region, b: Region) -> bool {
+    a.address() < b.address() + b.len() as u64 && b.address() < a.address() + a.len() as u64
+}
+
+/// Memory that only this rank sees.
+pub(super) enum Private {
+    Host(MmapRaw),
+    Device(Buffer),
+}
+
+impl Private {
+    pub fn new(device: Option<Device>, len: usize) -> Result<Self> {
+        Ok(match device {
+            Some(device) => Self::Device(device.alloc(len.max(1))?),
+            None => {
+                let map = MmapMut::map_anon(len.max(1)).map_err(Error::io("anonymous memory"))?;
+                let _ = map.advise(memmap2::Advice::HugePage);
+                Self::Host(map.into())
+            }
+        })
+    }
+
+    /// `count` of the operator's identity.
+    pub fn identity(spec: &Spec, count: usize) -> Result<Self> {
+        let bytes = identity(spec.element, spec.operator).repeat(count);
+        let private = Self::new(spec.device, bytes.len())?;
+        match &private {
+            Self::Device(buffer) if count > 0 => buffer
+                .region()
+                .location()
+                .map_or(Ok(()), |device| device.stream()?.upload(buffer, 0, &bytes))?,
+            Self::Device(_) => {}
+            // SAFETY: the mapping is new, and at least as long as the bytes.
+            Self::Host(map) => unsafe { map.as_mut_ptr().copy_from(bytes.as_ptr(), bytes.len()) },
+        }
+        Ok(private)
+    }
+
+    pub fn region(&self) -> Region {
+        match self {
+            Self::Host(map) => Region::host(map.as_ptr(), map.len()),
+            Self::Device(buffer) => buffer.region(),
+        }
+    }
+}
+
+/// An exchange's streams and events.
+pub(super) struct Gpu {
+    /// Carries the plans' copies and folds.
+    pub work: Stream,
+    /// Carries copies of the caller's inputs, which must not queue behind an earlier step.
+    pub intake: Stream,
+    pub fence: Event,
+    /// By slot: when the input has been written, and when the caller has read the result.
+    pub filled: Vec<Event>,
+    pub read: Vec<Event>,
+}
+
+impl Gpu {
+    pub fn new(device: Device, depth: usize) -> Result<Self> {
+        let events = || {
+            (0..depth)
+                .map(|_| device.event())
+                .collect::<Result<Vec<_>, _>>()
+        };
+        Ok(Self {
+            work: device.stream()?,
+            intake: device.stream()?,
+            fence: device.event()?,
+            filled: events()?,
+            read: events()?,
+        })
+    }
+
+    /// Waits for this rank's own work, which is finite, so that its memory can be let go.
+    pub fn drain(&self) {
+        let _ = self.intake.synchronize();
+        let _ = self.work.synchronize();
+    }
+}
+
+/// Copies at once on the host, or in the order of `stream`.
+///
+/// # Safety
+///
+/// The regions have one length and stay valid until the copy is done, and nobody else writes
+/// them until then. Without a stream, both are host memory.
+pub(super) unsafe fn copy(stream: Option<&Stream>, to: Region, from: Region) -> Result<()> {
+    // SAFETY: the caller's promises.
+    unsafe {
+        match stream {
+            _ if from.is_empty() => {}
+            Some(stream) => stream.copy(to, from)?,
+            None => std::ptr::copy(
+                from.address() as *const u8,
+                to.address() as *mut u8,
+                from.len(),
+            ),
+        }
+    }
+    Ok(())
+}
+
+/// Folds at once on the host, or in the order of `stream`.
+///
+/// # Safety
+///
+/// As for [`copy`]. There is at least one input, and the output overlaps none.
+pub(super) unsafe fn fold(
+    stream: Option<&Stream>,
+    spec: &Spec,
+    output: Region,
+    inputs: &[Region],
+) -> Result<()> {
+    if let Some(stream) = stream {
+        // SAFETY: the caller's promises.
+        return Ok(unsafe { stream.fold(spec.element, spec.operator, output, inputs) }?);
+    }
+    let mut pointers = [std::ptr::null(); MAX_RANKS];
+    for (pointer, input) in pointers.iter_mut().zip(inputs) {
+        *pointer = input.address() as *const u8;
+    }
+    let fold = Fold {
+        element: spec.element,
+        operator: spec.operator,
+        output: output.address() as *mut u8,
+        inputs: &pointers[..inputs.len()],
+        len: output.len(),
+    };
+    // SAFETY: the caller's promises.
+    unsafe { fold.run() };
+    Ok(())
+}

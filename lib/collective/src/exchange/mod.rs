@@ -1,0 +1,154 @@
+//! An exchange: one operation, run step after step.
+
+mod board;
+mod engine;
+mod flows;
+mod handle;
+mod ledger;
+mod loan;
+mod memory;
+mod outcome;
+mod rank;
+mod remote;
+mod setup;
+mod terms;
+mod waiting;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use grainline::payload::{Region, Stream};
+
+pub use loan::Loan;
+pub use outcome::{Outcome, Part, Pending};
+
+use crate::error::{Error, Result};
+use crate::layout::Layout;
+use crate::peers::Peers;
+use crate::registry::Registry;
+use crate::scalar::{self, Scalar};
+use crate::spec::{Algorithm, Spec};
+
+/// This rank's end of a long-lived operation. Every rank runs the same steps, with the same counts.
+///
+/// Clones share the end. The rank leaves when the last clone, loan and result are dropped, and
+/// waits for no other rank to do so.
+#[derive(Clone)]
+pub struct Exchange {
+    handle: Arc<handle::Handle>,
+    timeout: Duration,
+}
+
+impl Exchange {
+    /// Every rank of the group calls this; those that are no `members` get `None`.
+    pub(crate) fn among(
+        peers: &Arc<Peers>,
+        registry: &Arc<Registry>,
+        spec: &Spec,
+        members: &[usize],
+    ) -> Result<Option<Self>> {
+        let rank = setup::create(peers, spec, members)?;
+        Ok(rank.map(|rank| Self {
+            handle: Arc::new(handle::Handle::new(rank, Arc::clone(registry))),
+            timeout: peers.settings.timeout,
+        }))
+    }
+
+    pub(crate) fn number(&self) -> u64 {
+        self.handle.rank.terms.number
+    }
+
+    /// Gives this clone's blocking calls another limit than the group's.
+    #[must_use]
+    pub fn with_timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// What the exchange does.
+    pub fn spec(&self) -> &Spec {
+        &self.handle.rank.terms.spec
+    }
+
+    /// The algorithm that runs.
+    pub fn algorithm(&self) -> Algorithm {
+        self.handle.rank.terms.algorithm
+    }
+
+    /// The bytes that this rank gives in a step of `count` elements a block.
+    pub fn input_len(&self, count: usize) -> Result<usize> {
+        let terms = &self.handle.rank.terms;
+        Ok(terms.layout(count)?.input_len(terms.me))
+    }
+
+    /// The bytes that this rank gets in a step of `count` elements a block.
+    pub fn output_len(&self, count: usize) -> Result<usize> {
+        let terms = &self.handle.rank.terms;
+        Ok(terms.layout(count)?.output_len(terms.me))
+    }
+
+    /// Lends the input of the next step, which has `count` elements a block.
+    ///
+    /// Waits until the other ranks have released the step that last used the slot.
+    pub fn loan(&self, count: usize, timeout: Duration) -> Result<Loan> {
+        Loan::take(&self.handle, count, timeout, self.timeout)
+    }
+
+    /// Runs one step from a slice to a slice, whose lengths give the count. A rank that has no
+    /// input or no output gives an empty slice.
+    pub fn run<T: Scalar>(&self, input: &[T], output: &mut [T]) -> Result<()> {
+        let terms = &self.handle.rank.terms;
+        scalar::check::<T>(terms.spec.element)?;
+        let (input, output) = (scalar::region_of(input), scalar::region_of_mut(output));
+        let count = Layout::count_for(
+            &terms.spec,
+            terms.members.len(),
+            terms.me,
+            input.len(),
+            output.len(),
+        )?;
+        // SAFETY: both slices are borrowed for the whole call.
+        unsafe { self.run_regions(count, input, output, None) }
+    }
+
+    /// Runs one step from memory to memory, once `stream` has done what is on it now. The two
+    /// may overlap. An exchange on a device also takes host memory.
+    ///
+    /// # Safety
+    ///
+    /// Both regions are valid for the whole call. Nobody else writes the input, or uses the output.
+    pub unsafe fn run_regions(
+        &self,
+        count: usize,
+        input: Region,
+        output: Region,
+        stream: Option<&Stream>,
+    ) -> Result<()> {
+        let rank = &self.handle.rank;
+        let mut loan = self
+            .loan(count, self.timeout)
+            .map_err(|error| match error {
+                Error::TimedOut { .. } | Error::Interrupted => rank.fail(error),
+                other => other,
+            })?;
+        stream.map_or(Ok(()), |stream| loan.after(stream))?;
+        // SAFETY: the caller's promises; `run` completes the step or ends the exchange.
+        unsafe {
+            loan.write_to(output)?;
+            if memory::overlap(input, output) || input.location() != self.spec().device {
+                loan.copy_from(input)?;
+            } else {
+                loan.read_in_place(input)?;
+            }
+        }
+        loan.run().map(drop)
+    }
+
+    /// Ends the exchange on every rank, with an error that names this one.
+    pub fn abort(&self) {
+        let rank = &self.handle.rank;
+        rank.fail(Error::Aborted {
+            rank: rank.terms.rank(),
+            reason: "the program asked for it".into(),
+        });
+    }
+}

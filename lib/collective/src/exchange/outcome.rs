@@ -1,0 +1,213 @@
+//! The rest of a step: it is in flight, and then its result is on loan to the caller.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use grainline::payload::{Region, Stream};
+
+use super::handle::Handle;
+use super::ledger::{Cell, Step};
+use super::memory;
+use super::waiting::Waiter;
+use crate::error::{Error, Result, require};
+use crate::scalar::{self, Scalar};
+use crate::sync::lock;
+
+/// A step in flight. If this is dropped the step still completes, for the other ranks' sake.
+#[must_use]
+pub struct Pending {
+    number: u64,
+    claimed: bool,
+    handle: Arc<Handle>,
+}
+
+impl Pending {
+    pub(super) fn new(handle: Arc<Handle>, number: u64) -> Self {
+        Self {
+            number,
+            claimed: false,
+            handle,
+        }
+    }
+
+    pub(super) fn handle(&self) -> &Handle {
+        &self.handle
+    }
+
+    /// The number of the step. An exchange counts from 0.
+    pub fn step(&self) -> u64 {
+        self.number
+    }
+
+    /// Waits for the result, which is then complete on a device too. Steps may be waited for in
+    /// any order.
+    ///
+    /// After [`Error::TimedOut`] or [`Error::Interrupted`] the step is still in flight, and this
+    /// can be called again.
+    pub fn wait(&mut self, timeout: Duration) -> Result<Outcome> {
+        let (rank, number) = (&self.handle.rank, self.number);
+        let taken = || {
+            Error::Invalid(format!(
+                "the result of step {number} has been taken already"
+            ))
+        };
+        if self.claimed {
+            return Err(taken());
+        }
+        rank.wait(number, timeout, Waiter::Caller, || rank.advance(number))?;
+        self.claimed = true;
+        match std::mem::replace(
+            &mut lock(&rank.ledger).cells[rank.board.slot(number)],
+            Cell::Held,
+        ) {
+            Cell::Done(step) => Ok(Outcome {
+                step,
+                draining: false,
+                handle: Arc::clone(&self.handle),
+            }),
+            _ => Err(taken()),
+        }
+    }
+}
+
+impl Drop for Pending {
+    fn drop(&mut self) {
+        if self.claimed {
+            return;
+        }
+        let rank = &self.handle.rank;
+        let slot = rank.board.slot(self.number);
+        let mut ledger = lock(&rank.ledger);
+        match std::mem::replace(&mut ledger.cells[slot], Cell::Held) {
+            Cell::Done(mut step) => rank.retire(&mut ledger, &mut step),
+            unfinished => {
+                (ledger.cells[slot], ledger.abandoned[slot]) = (unfinished, true);
+                drop(ledger);
+                if rank.check().is_ok() {
+                    // A failure here ends the exchange, and the next call reports it.
+                    let _ = self.handle.delegate();
+                }
+            }
+        }
+    }
+}
+
+/// A stretch of a result.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Part {
+    /// Where it belongs in the whole result, in bytes.
+    pub offset: usize,
+    /// Where it is. It must only be read, and only while the [`Outcome`] lives.
+    pub region: Region,
+}
+
+/// The result of a step, where it already lies: in the other ranks' slots, in the exchange's own
+/// memory, or in the output that the caller gave. Dropping it lets the slots be used again.
+pub struct Outcome {
+    step: Step,
+    draining: bool,
+    handle: Arc<Handle>,
+}
+
+impl Outcome {
+    /// The number of the step.
+    pub fn step(&self) -> u64 {
+        self.step.number
+    }
+
+    /// The bytes in the whole result.
+    pub fn len(&self) -> usize {
+        self.step.schedule.plan.output_len
+    }
+
+    /// Whether the result has no bytes on this rank.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The parts of the result: one for each rank of a gather, all-gather or all-to-all (for
+    /// each segment in turn, if it has segments), and otherwise one.
+    pub fn parts(&self) -> impl ExactSizeIterator<Item = Part> {
+        self.step.schedule.plan.parts.iter().map(|part| Part {
+            offset: part.offset,
+            region: match self.step.output {
+                Some(output) if part.len > 0 => output.slice(part.offset, part.len),
+                _ => self.handle.rank.resolve(&self.step, part.from, part.len),
+            },
+        })
+    }
+
+    /// The elements of one part, if they are in the exchange's host memory.
+    pub fn part<T: Scalar>(&self, index: usize) -> Result<&[T]> {
+        let (rank, parts) = (&self.handle.rank, &self.step.schedule.plan.parts);
+        self.check_lent()?;
+        let Some(part) = parts.get(index) else {
+            return Err(Error::Invalid(format!(
+                "there is no part {index} among this result's {}",
+                parts.len()
+            )));
+        };
+        let elements = scalar::elements(
+            rank.terms.spec.element,
+            rank.resolve(&self.step, part.from, part.len),
+        )?;
+        // SAFETY: no rank opens these slots again before this one releases them, on drop.
+        Ok(unsafe { &*elements })
+    }
+
+    /// Copies the whole result, from host or device memory. Gaps in a table are left as they are.
+    pub fn copy_to<T: Scalar>(&self, output: &mut [T]) -> Result<()> {
+        let rank = &self.handle.rank;
+        scalar::check::<T>(rank.terms.spec.element)?;
+        self.check_lent()?;
+        let output = scalar::region_of_mut(output);
+        require!(
+            output.len() == self.len(),
+            "the result has {} bytes, not {}",
+            self.len(),
+            output.len()
+        );
+        let stream = rank.gpu.as_ref().map(|gpu| &gpu.intake);
+        let copied = self.parts().try_for_each(|Part { offset, region }| {
+            // SAFETY: the parts are held, and the stream is waited for while `output` is borrowed.
+            unsafe { memory::copy(stream, output.slice(offset, region.len()), region) }
+        });
+        stream.map_or(Ok(()), Stream::synchronize)?;
+        copied
+    }
+
+    fn check_lent(&self) -> Result<()> {
+        require!(
+            self.step.output.is_none(),
+            "the result is in the output that was given for it"
+        );
+        Ok(())
+    }
+
+    /// Lets go of the result once `stream` has done what is on it now. This does not block.
+    pub fn release_after(mut self, stream: &Stream) -> Result<()> {
+        let rank = &self.handle.rank;
+        let Some(gpu) = &rank.gpu else {
+            return Ok(stream.synchronize()?);
+        };
+        stream.record(&gpu.read[rank.board.slot(self.step.number)])?;
+        self.draining = true;
+        Ok(())
+    }
+}
+
+impl Drop for Outcome {
+    fn drop(&mut self) {
+        let rank = &self.handle.rank;
+        let mut ledger = lock(&rank.ledger);
+        if self.draining {
+            ledger.cells[rank.board.slot(self.step.number)] =
+                Cell::Draining(self.step.take_result());
+            drop(ledger);
+            let _ = self.handle.delegate();
+        } else {
+            rank.retire(&mut ledger, &mut self.step);
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! Folds in host memory, bit for bit the same as the device kernels.
+
+mod lanes;
+#[cfg(test)]
+mod oracle;
+#[cfg(test)]
+mod tests;
+
+use grainline::payload::{Element, Operator};
+use half::{bf16, f16};
+
+use lanes::{Arithmetic, Lane};
+
+/// With up to this many inputs, a tile's accumulators stay in registers. With more, the
+/// prefetcher cannot follow every input at once, so the tile is a page in the first-level cache.
+const FEW_INPUTS: usize = 8;
+
+/// The vector instructions that a fold uses.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+enum Vectors {
+    Portable,
+    #[cfg(target_arch = "x86_64")]
+    Avx2,
+    #[cfg(target_arch = "x86_64")]
+    Avx512,
+}
+
+impl Vectors {
+    fn best() -> Self {
+        #[cfg(target_arch = "x86_64")]
+        if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("f16c") {
+            let wide = is_x86_feature_detected!("avx512f")
+                && is_x86_feature_detected!("avx512bw")
+                && is_x86_feature_detected!("avx512dq")
+                && is_x86_feature_detected!("avx512vl");
+            return if wide { Self::Avx512 } else { Self::Avx2 };
+        }
+        Self::Portable
+    }
+}
+
+/// Folds `len` bytes of each input, from left to right, into `output`.
+pub(crate) struct Fold<'a> {
+    pub element: Element,
+    pub operator: Operator,
+    pub output: *mut u8,
+    pub inputs: &'a [*const u8],
+    pub len: usize,
+}
+
+impl Fold<'_> {
+    /// # Safety
+    ///
+    /// There is at least one input. Every pointer is valid for `len` bytes, and nobody else
+    /// writes them meanwhile. The output is either one of the inputs or overlaps none.
+    pub unsafe fn run(&self) {
+        // SAFETY: the caller's promises, and the processor has its own best instructions.
+        unsafe { self.run_with(Vectors::best()) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::run`], and the processor has these instructions.
+    unsafe fn run_with(&self, vectors: Vectors) {
+        let _mode = lanes::StandardFloats::enter();
+        // SAFETY: the caller's promises.
+        unsafe {
+            match self.element {
+                Element::F32 => self.of::<f32>(vectors),
+                Element::F64 => self.of::<f64>(vectors),
+                Element::F16 => self.of::<f16>(vectors),
+                Element::Bf16 => self.of::<bf16>(vectors),
+                Element::I32 => self.of::<i32>(vectors),
+                Element::U32 => self.of::<u32>(vectors),
+                Element::I64 => self.of::<i64>(vectors),
+                Element::U8 => self.of::<u8>(vectors),
+            }
+        }
+    }
+
+    unsafe fn of<T: Lane>(&self, vectors: Vectors) {
+        // SAFETY: the promises of `run_with`.
+        unsafe {
+            match self.operator {
+                Operator::Sum => self.by::<T>(vectors, T::Wide::sum),
+                Operator::Product => self.by::<T>(vectors, T::Wide::product),
+                Operator::Min => self.by::<T>(vectors, T::Wide::least),
+                Operator::Max => self.by::<T>(vectors, T::Wide::greatest),
+            }
+        }
+    }
+
+    // Never inlined, so that no arithmetic moves outside the floating-point mode set around it.
+    #[inline(never)]
+    unsafe fn by<T: Lane>(
+        &self,
+        vectors: Vectors,
+        combine: impl Fn(T::Wide, T::Wide) -> T::Wide + Copy,
+    ) {
+        // SAFETY: the promises of `run_with`.
+        unsafe {
+            match vectors {
+                Vectors::Portable => self.tiles::<T, false>(combine),
+                #[cfg(target_arch = "x86_64")]
+                Vectors::Avx2 => self.avx2::<T>(combine),
+                #[cfg(target_arch = "x86_64")]
+                Vectors::Avx512 => self.avx512::<T>(combine),
+            }
+        }
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    #[target_feature(enable = "avx2,f16c")]
+    unsafe fn avx2<T: Lane>(&self, combine: impl Fn(T::Wide, T::Wide) -> T::Wide + Copy) {
+        // SAFETY: the promises of `run_with`.
+        unsafe { self.tiles::<T, true>(combine) }
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    #[target_feature(enable = "avx2,f16c,avx512f,avx512bw,avx512dq,avx512vl")]
+    unsafe fn avx512<T: Lane>(&self, combine: impl Fn(T::Wide, T::Wide) -> T::Wide + Copy) {
+        // SAFETY: the promises of `run_with`.
+        unsafe { self.tiles::<T, true>(combine) }
+    }
+
+    /// Covers the elements with tiles of falling size. The compiler vectorises each tile for the
+    /// instructions of the function that this is inlined into.
+    #[inline(always)]
+    unsafe fn tiles<T: Lane, const F16C: bool>(
+        &self,
+        combine: impl Fn(T::Wide, T::Wide) -> T::Wide + Copy,
+    ) {
+        let mut done = 0;
+        // SAFETY: the promises of `run_with`.
+        unsafe {
+            if self.inputs.len() > FEW_INPUTS {
+                done = self.cover::<T, 1024, F16C>(done, combine);
+            }
+            done = self.cover::<T, 64, F16C>(done, combine);
+            self.cover::<T, 1, false>(done, combine);
+        }
+    }
+
+    /// Folds tiles of `N` elements from byte `start` on, and returns where no more fit.
+    #[inline(always)]
+    unsafe fn cover<T: Lane, const N: usize, const F16C: bool>(
+        &self,
+        mut start: usize,
+        combine: impl Fn(T::Wide, T::Wide) -> T::Wide,
+    ) -> usize {
+        let (output, first, others, len) =
+            (self.output, self.inputs[0], &self.inputs[1..], self.len);
+        while len - start >= N * size_of::<T>() {
+            // SAFETY: the tile lies within `len`, and is read from every input before it is written.
+            unsafe {
+                let mut tile = T::load::<N, F16C>(first.add(start));
+                for input in others {
+                    let next = T::load::<N, F16C>(input.add(start));
+                    for (total, next) in tile.iter_mut().zip(&next) {
+                        *total = combine(*total, *next);
+                    }
+                }
+                T::store::<N, F16C>(output.add(start), tile);
+            }
+            start += N * size_of::<T>();
+        }
+        start
+    }
+}
+
+/// The bytes of the element that leaves others unchanged.
+pub(crate) fn identity(element: Element, operator: Operator) -> Vec<u8> {
+    macro_rules! choose {
+        ($zero:expr, $one:expr, $largest:expr, $smallest:expr) => {
+            match operator {
+                Operator::Sum => $zero,
+                Operator::Product => $one,
+                Operator::Min => $largest,
+                Operator::Max => $smallest,
+            }
+            .to_ne_bytes()
+            .to_vec()
+        };
+    }
+    match element {
+        Element::F32 => choose!(0.0, 1.0, f32::INFINITY, f32::NEG_INFINITY),
+        Element::F64 => choose!(0.0, 1.0, f64::INFINITY, f64::NEG_INFINITY),
+        Element::F16 => choose!(f16::ZERO, f16::ONE, f16::INFINITY, f16::NEG_INFINITY),
+        Element::Bf16 => choose!(bf16::ZERO, bf16::ONE, bf16::INFINITY, bf16::NEG_INFINITY),
+        Element::I32 => choose!(0, 1, i32::MAX, i32::MIN),
+        Element::U32 => choose!(0, 1, u32::MAX, u32::MIN),
+        Element::I64 => choose!(0, 1, i64::MAX, i64::MIN),
+        Element::U8 => choose!(0, 1, u8::MAX, u8::MIN),
+    }
+}

@@ -1,0 +1,325 @@
+//! The live policy: a step ends at its deadline, with whoever was there.
+//!
+//! Everything passes through the root, so that one rank decides who was late and all ranks that
+//! get a result get the same one.
+
+mod pipe;
+
+use std::time::Duration;
+
+use grainline::payload::Element;
+
+use crate::error::{Result, require};
+use crate::exchange::Exchange;
+use crate::fold::Fold;
+use crate::group::Group;
+use crate::layout::Layout;
+use crate::scalar::{self, Scalar};
+use crate::spec::{MAX_RANKS, Operation, Shape, Spec};
+use pipe::{HEADER, Inlet, Outlet, Patience};
+
+/// What stands in for a block, or a whole result, that did not come in time.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Missing {
+    /// These bytes, repeated: zeros for silence, or a pattern for black.
+    Fill(Vec<u8>),
+    /// What the output already holds, which is the last that came if the caller reuses it.
+    Last,
+}
+
+impl Missing {
+    pub(crate) fn cover(&self, output: &mut [u8]) {
+        let Self::Fill(pattern) = self else { return };
+        let mut done = pattern.len().min(output.len());
+        output[..done].copy_from_slice(&pattern[..done]);
+        while 0 < done && done < output.len() {
+            let more = done.min(output.len() - done);
+            output.copy_within(..more, done);
+            done += more;
+        }
+    }
+
+    pub(crate) fn put(&self, output: &mut [u8], block: Option<&[u8]>) {
+        match block {
+            Some(block) => output.copy_from_slice(block),
+            None => self.cover(output),
+        }
+    }
+}
+
+/// How a live step went on this rank.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Report {
+    contributors: u128,
+    dropped: u64,
+}
+
+impl Report {
+    /// The ranks whose inputs are in this rank's output, in ascending order. There are none if
+    /// the rank gets no result, or if that did not come in time.
+    pub fn contributors(&self) -> impl Iterator<Item = usize> + use<> {
+        let contributors = self.contributors;
+        (0..MAX_RANKS).filter(move |rank| contributors >> rank & 1 == 1)
+    }
+
+    /// How many blocks or results their senders have dropped so far, because this rank had
+    /// fallen a whole ring behind.
+    pub fn dropped(&self) -> u64 {
+        self.dropped
+    }
+}
+
+/// An exchange that carries on without the ranks that are late, frozen or dead; see [`Group::live`].
+pub struct LiveExchange {
+    spec: Spec,
+    missing: Missing,
+    rank: usize,
+    /// By the rank at the other end. The root closes a pipe when that rank has gone.
+    inlets: Vec<Option<Inlet>>,
+    outlets: Vec<Option<Outlet>>,
+    last_index: Option<u64>,
+    dropped: u64,
+}
+
+impl Group {
+    /// Makes an exchange with the live policy. Collective.
+    ///
+    /// It does broadcast, gather, scatter, all-gather, reduce and all-reduce in host memory, and
+    /// every step has the specification's largest count. It ends only if the root does.
+    pub fn live(&self, spec: &Spec, missing: Missing) -> Result<LiveExchange> {
+        use Operation::*;
+        let (operation, root, ranks) = (spec.operation, spec.root, self.size());
+        let acceptable = || {
+            let supported = matches!(
+                operation,
+                Broadcast | Gather | Scatter | AllGather | Reduce | AllReduce
+            );
+            require!(supported, "there is no live {operation}");
+            require!(spec.device.is_none(), "a live exchange is in host memory");
+            require!(
+                spec.algorithm.is_none(),
+                "a live exchange has only one algorithm"
+            );
+            require!(
+                !matches!(spec.shape, Shape::Segments(_)),
+                "a live exchange has no segmented form"
+            );
+            require!(
+                missing != Missing::Fill(Vec::new()),
+                "the pattern for missing blocks is empty"
+            );
+            spec.validate(ranks)
+        };
+        self.agree(
+            acceptable().map(|()| format!("a live {}, through rank {root}", spec.fingerprint())),
+        )?;
+        let layout = Layout::new(spec, ranks, spec.max_count)?;
+        let pipe = |from: usize, to: usize, len: usize| -> Result<Option<Exchange>> {
+            self.exchange_among(
+                &Spec::new(Broadcast, Element::U8, HEADER + len).depth(spec.depth),
+                &[from, to],
+            )
+        };
+        let mut inlets: Vec<_> = (0..ranks).map(|_| None).collect();
+        let mut outlets: Vec<_> = (0..ranks).map(|_| None).collect();
+        for rank in (0..ranks).filter(|&rank| rank != root) {
+            let up = (!matches!(operation, Broadcast | Scatter))
+                .then(|| (rank, root, layout.input_len(rank)));
+            let down = (!matches!(operation, Gather | Reduce))
+                .then(|| (root, rank, layout.output_len(rank)));
+            for (from, to, len) in up.into_iter().chain(down) {
+                match pipe(from, to, len)? {
+                    Some(exchange) if self.rank() == from => {
+                        outlets[to] = Some(Outlet::new(exchange))
+                    }
+                    Some(exchange) => inlets[from] = Some(Inlet::new(exchange)),
+                    None => {}
+                }
+            }
+        }
+        Ok(LiveExchange {
+            spec: spec.clone(),
+            missing,
+            rank: self.rank(),
+            inlets,
+            outlets,
+            last_index: None,
+            dropped: 0,
+        })
+    }
+}
+
+/// Closes the root's pipe if its other end has gone.
+fn survive<P>(
+    pipe: &mut Option<P>,
+    rank: usize,
+    call: impl FnOnce(&mut P) -> Result<()>,
+) -> Result<()> {
+    match pipe.as_mut().map_or(Ok(()), call) {
+        Err(error) if error.rank() == Some(rank) => {
+            tracing::warn!("carrying on without rank {rank}: {error}");
+            *pipe = None;
+            Ok(())
+        }
+        other => other,
+    }
+}
+
+impl LiveExchange {
+    fn layout(&self) -> Result<Layout<'_>> {
+        Layout::new(&self.spec, self.inlets.len(), self.spec.max_count)
+    }
+
+    /// What the exchange does.
+    pub fn spec(&self) -> &Spec {
+        &self.spec
+    }
+
+    /// The bytes that this rank gives in each step.
+    pub fn input_len(&self) -> usize {
+        self.layout()
+            .map_or(0, |layout| layout.input_len(self.rank))
+    }
+
+    /// The bytes that this rank gets in each step.
+    pub fn output_len(&self) -> usize {
+        self.layout()
+            .map_or(0, |layout| layout.output_len(self.rank))
+    }
+
+    /// Runs the step for `index`, which is higher than the last. Ranks are matched by index, and
+    /// may skip any. `None` says that this rank has nothing to give.
+    ///
+    /// The root waits up to `timeout` for inputs, and the others for the result, so give them
+    /// longer. A reduction leaves late ranks out; elsewhere the exchange's [`Missing`] stands in.
+    pub fn step<T: Scalar>(
+        &mut self,
+        index: u64,
+        input: Option<&[T]>,
+        output: &mut [T],
+        timeout: Duration,
+    ) -> Result<Report> {
+        scalar::check::<T>(self.spec.element)?;
+        let (input, output) = (input.map(scalar::bytes_of), scalar::bytes_of_mut(output));
+        let (due_in, due_out) = (self.input_len(), self.output_len());
+        require!(
+            input.is_none_or(|input| input.len() == due_in),
+            "this rank's input has {due_in} bytes"
+        );
+        require!(
+            output.len() == due_out,
+            "this rank's output has {due_out} bytes, not {}",
+            output.len()
+        );
+        require!(
+            self.last_index < Some(index),
+            "index {index} does not come after the last step's"
+        );
+        self.last_index = Some(index);
+        let patience = Patience::new(timeout);
+        let contributors = if self.rank == self.spec.root {
+            self.lead(index, input, output, patience)?
+        } else {
+            self.follow(index, input, output, patience)?
+        };
+        // Kept from falling when a pipe is closed.
+        self.dropped = self.dropped.max(
+            self.inlets
+                .iter()
+                .flatten()
+                .map(|inlet| inlet.dropped)
+                .sum(),
+        );
+        Ok(Report {
+            contributors,
+            dropped: self.dropped,
+        })
+    }
+
+    fn follow(
+        &mut self,
+        index: u64,
+        input: Option<&[u8]>,
+        output: &mut [u8],
+        patience: Patience,
+    ) -> Result<u128> {
+        if let Some(outlet) = &mut self.outlets[self.spec.root] {
+            outlet.send(index, 0, input, patience)?;
+        }
+        let Some(inlet) = &mut self.inlets[self.spec.root] else {
+            return Ok(0);
+        };
+        inlet.seek(index, patience)?;
+        let (header, result) = inlet.message(index).unwrap_or_default();
+        self.missing.put(output, result);
+        Ok(header.contributors)
+    }
+
+    fn lead(
+        &mut self,
+        index: u64,
+        own: Option<&[u8]>,
+        output: &mut [u8],
+        patience: Patience,
+    ) -> Result<u128> {
+        use Operation::*;
+        for (rank, inlet) in self.inlets.iter_mut().enumerate() {
+            survive(inlet, rank, |inlet| inlet.seek(index, patience))?;
+        }
+        let layout = Layout::new(&self.spec, self.inlets.len(), self.spec.max_count)?;
+        let input_of = |rank: usize| match &self.inlets[rank] {
+            _ if rank == self.rank => own,
+            Some(inlet) => inlet.message(index)?.1,
+            None => None,
+        };
+        let present = || (0..layout.ranks).filter_map(|rank| Some((rank, input_of(rank)?)));
+        let contributors = present().fold(0u128, |all, (rank, _)| all | 1 << rank);
+        match self.spec.operation {
+            Broadcast => self.missing.put(output, own),
+            Scatter => self
+                .missing
+                .put(output, own.map(|own| &own[layout.block(self.rank)])),
+            Gather | AllGather => {
+                (0..layout.ranks).for_each(|rank| {
+                    self.missing
+                        .put(&mut output[layout.block(rank)], input_of(rank))
+                });
+            }
+            _ if contributors == 0 => self.missing.cover(output),
+            _ => {
+                let mut inputs = [std::ptr::null(); MAX_RANKS];
+                inputs
+                    .iter_mut()
+                    .zip(present())
+                    .for_each(|(pointer, (_, input))| *pointer = input.as_ptr());
+                let Spec {
+                    element, operator, ..
+                } = self.spec;
+                let inputs = &inputs[..contributors.count_ones() as usize];
+                // SAFETY: there is an input, and each is a borrowed slice as long as the output.
+                unsafe {
+                    Fold {
+                        element,
+                        operator,
+                        output: output.as_mut_ptr(),
+                        inputs,
+                        len: output.len(),
+                    }
+                    .run()
+                };
+            }
+        }
+        for (rank, outlet) in self.outlets.iter_mut().enumerate() {
+            let result = match self.spec.operation {
+                Scatter => own.map(|own| &own[layout.block(rank)]),
+                _ => Some(&*output).filter(|_| contributors != 0),
+            };
+            // The root waits for no reader.
+            survive(outlet, rank, |outlet| {
+                outlet.send(index, contributors, result, Patience::new(Duration::ZERO))
+            })?;
+        }
+        Ok(contributors)
+    }
+}

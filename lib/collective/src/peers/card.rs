@@ -1,0 +1,67 @@
+//! The file by which a rank is known to its neighbours.
+
+use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
+
+use crate::cause::CauseCell;
+use crate::shared::Shareable;
+
+/// The longest note that a rank can post in a round.
+pub(crate) const NOTE_BYTES: usize = 2040;
+
+#[repr(C)]
+struct Note {
+    len: AtomicU64,
+    text: [AtomicU8; NOTE_BYTES],
+}
+
+/// Written only by its rank, which holds a lock on the file for as long as it lives.
+#[repr(C)]
+pub(super) struct Card {
+    pub size: AtomicU64,
+    /// Random, and never 0: tells this rank from an earlier one with the same name.
+    pub nonce: AtomicU64,
+    /// A digest of the nonces that this rank has found on its node, once it has them all.
+    pub session: AtomicU64,
+    /// Not 0 once the rank has finished joining.
+    pub joined: AtomicU64,
+    pub cause: CauseCell,
+    /// See [`super::Peers::mark`].
+    pub mark: AtomicU64,
+    /// The processors that the rank may run on, as a bit set.
+    pub processors: [AtomicU64; 16],
+    rounds: AtomicU64,
+    /// Two suffice: a rank starts a round only after everyone has posted in the one before.
+    notes: [Note; 2],
+}
+
+const _: () = assert!(size_of::<Card>() == 4280 && std::mem::offset_of!(Card, rounds) == 176);
+
+// SAFETY: only atomics, aligned to 8.
+unsafe impl Shareable for Card {
+    const MAGIC: [u8; 8] = *b"GLrank01";
+    type Entry = ();
+}
+
+impl Card {
+    pub fn post(&self, round: u64, text: &str) {
+        let note = &self.notes[round as usize % 2];
+        note.len.store(text.len() as u64, Ordering::Relaxed);
+        for (cell, byte) in note.text.iter().zip(text.bytes()) {
+            cell.store(byte, Ordering::Relaxed);
+        }
+        // Pairs with the acquire in `note`.
+        self.rounds.store(round + 1, Ordering::Release);
+    }
+
+    pub fn note(&self, round: u64) -> Option<String> {
+        (self.rounds.load(Ordering::Acquire) > round).then(|| {
+            let note = &self.notes[round as usize % 2];
+            let cells = note
+                .text
+                .iter()
+                .take(note.len.load(Ordering::Relaxed) as usize);
+            let bytes: Vec<u8> = cells.map(|cell| cell.load(Ordering::Relaxed)).collect();
+            String::from_utf8_lossy(&bytes).into_owned()
+        })
+    }
+}

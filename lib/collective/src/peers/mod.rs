@@ -1,0 +1,285 @@
+//! A rank's view of the others: who they are, whether they live, and small notes between them.
+
+mod card;
+mod door;
+mod links;
+mod mesh;
+mod node;
+mod rendezvous;
+mod settings;
+mod wire;
+
+use std::net::{IpAddr, TcpListener};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+pub(crate) use links::Links;
+pub(crate) use mesh::Ending;
+pub(crate) use node::define;
+pub(crate) use settings::{Identity, Settings, Venue};
+
+use crate::cause::{Cause, Kind};
+use crate::deadline::Deadline;
+use crate::error::{Error, Result, printable, require};
+use crate::sync::lock;
+use crate::topology::Topology;
+
+/// What all ranks count in step while they set things up together.
+pub(crate) struct Agenda {
+    rounds: u64,
+    pub exchanges: u64,
+    pub links: Links,
+}
+
+pub(crate) struct Peers {
+    pub settings: Settings,
+    pub topology: Topology,
+    /// The same on all ranks, and different for every group ever formed.
+    pub session: u64,
+    /// Whether every rank of this node has a processor to spin on.
+    pub may_spin: bool,
+    /// `None` if all ranks are on this node.
+    pub mesh: Option<mesh::Mesh>,
+    next_venue: Option<(wire::Table, Arc<TcpListener>)>,
+    agenda: Mutex<Agenda>,
+    pub node: node::Node,
+}
+
+impl Peers {
+    pub fn join(settings: Settings) -> Result<Self> {
+        let Identity { rank, size, .. } = settings.identity;
+        let deadline = Deadline::after(settings.timeout, &settings.interrupt);
+        let mut node = node::Node::enter(settings.domain.clone(), settings.identity.clone())?;
+        let mut topology = Topology::from_hosts(&vec![(); size]);
+        let (mut mesh, mut next_venue) = (None, None);
+        if let Some(venue) = &settings.venue {
+            let meeting = rendezvous::meet(
+                &settings,
+                venue,
+                node::host_of(&settings.domain)?,
+                &deadline,
+            )?;
+            topology = Topology::from_hosts(
+                &meeting
+                    .table
+                    .seats
+                    .iter()
+                    .map(|seat| seat.host)
+                    .collect::<Vec<_>>(),
+            );
+            if topology.nodes().len() > 1 {
+                mesh = Some(mesh::Mesh::start(meeting.connections, rank)?);
+                next_venue = Some((meeting.table, Arc::new(meeting.listener)));
+            }
+        }
+        let local_session = node.meet(topology.neighbours(rank), &deadline)?;
+        Ok(Self {
+            session: next_venue
+                .as_ref()
+                .map_or(local_session, |(table, _)| table.session),
+            may_spin: topology.neighbours(rank).len() <= node.processors(),
+            agenda: Mutex::new(Agenda {
+                rounds: 0,
+                exchanges: 0,
+                links: Links::new(&settings),
+            }),
+            settings,
+            topology,
+            mesh,
+            next_venue,
+            node,
+        })
+    }
+
+    pub fn rank(&self) -> usize {
+        self.settings.identity.rank
+    }
+
+    /// This rank's settings in a next epoch of `members`, which are ranks of this one.
+    pub fn next_epoch(&self, members: &[usize]) -> Result<Settings> {
+        let mut settings = self.settings.clone();
+        let Identity {
+            epoch, rank, size, ..
+        } = settings.identity;
+        for (position, member) in members.iter().enumerate() {
+            require!(*member < size, "there is no rank {member} among {size}");
+            require!(
+                !members[..position].contains(member),
+                "rank {member} is listed twice"
+            );
+        }
+        let position = members.iter().position(|&member| member == rank);
+        settings.identity.rank = position
+            .ok_or_else(|| Error::Invalid(format!("the list leaves out this rank, {rank}")))?;
+        settings.identity.size = members.len();
+        settings.identity.epoch = epoch.wrapping_add(1);
+        settings.venue = None;
+        if let Some((table, listener)) = &self.next_venue {
+            let address = table.seats[members[0]].address;
+            settings.venue = Some(Venue::LastEpoch {
+                address,
+                listener: Arc::clone(listener),
+            });
+            settings.token = Some(table.secret.clone());
+        }
+        Ok(settings)
+    }
+
+    /// Why a rank, which may be this one, is out of the group. A neighbour's death is seen only
+    /// with `probe`, which costs a system call.
+    pub fn fate(&self, rank: usize, probe: bool) -> Option<Cause> {
+        self.node
+            .fate(rank, probe)
+            .or_else(|| self.mesh.as_ref()?.fate(rank))
+    }
+
+    /// Takes this rank out of the group, and tells the others why.
+    pub fn give_up(&self, cause: Cause) {
+        if self.node.own().cause.post(cause)
+            && let Some(mesh) = &self.mesh
+        {
+            mesh.leave(cause);
+        }
+    }
+
+    /// Shows the others which exchange this rank's latest call of the group went to.
+    pub fn mark(&self, call: u32, exchange: u64) {
+        let mark = u64::from(call) << 32 | exchange & u64::from(u32::MAX);
+        self.node.own().mark.store(mark, Relaxed);
+        if let Some(mesh) = &self.mesh {
+            mesh.set_mark(mark);
+        }
+    }
+
+    /// A mismatch, if `rank` took the same call to another exchange than this rank did.
+    pub fn dissent(&self, rank: usize) -> Option<Cause> {
+        let own = self.node.own().mark.load(Relaxed);
+        let local = self.node.card(rank).map(|card| card.mark.load(Relaxed));
+        let theirs = local.or_else(|| self.mesh.as_ref()?.mark(rank))?;
+        (own >> 32 == theirs >> 32 && own != theirs).then_some(Kind::Mismatch.of(rank))
+    }
+
+    /// Where this rank's link with `rank` is bound.
+    pub fn fabric_address(&self, rank: usize) -> Option<IpAddr> {
+        self.settings
+            .fabric_address
+            .or_else(|| self.mesh.as_ref()?.own_address(rank))
+    }
+
+    /// Hold this through all the rounds of one piece of setting up.
+    pub fn agenda(&self) -> MutexGuard<'_, Agenda> {
+        lock(&self.agenda)
+    }
+
+    /// Gives every rank this rank's note, and ranks on other nodes a private one as well.
+    /// Returns everyone's by rank.
+    ///
+    /// If any rank brings an error in place of a note, the round fails on all of them, and the
+    /// group can still be used.
+    pub fn round<N, P>(
+        &self,
+        agenda: &mut Agenda,
+        own: Result<N>,
+        private: impl Fn(usize) -> Option<P>,
+    ) -> Result<Vec<(N, Option<P>)>>
+    where
+        N: Serialize + DeserializeOwned,
+        P: Serialize + DeserializeOwned,
+    {
+        let note = encode(&own.as_ref().map_err(|error| printable(&error.to_string())));
+        debug_assert!(note.len() <= card::NOTE_BYTES);
+        let texts = self.trade(agenda.rounds, note, |rank| encode(&private(rank)));
+        let texts = texts.inspect_err(|error| self.give_up(Cause::of_error(error, self.rank())));
+        agenda.rounds += 1;
+        own?;
+        let decode = |(rank, (note, private)): (usize, (String, String))| {
+            let garbled = |_| Error::Mismatch {
+                rank,
+                detail: "it runs another version of Grainline".into(),
+            };
+            let note: Result<N, String> = serde_json::from_str(&note).map_err(garbled)?;
+            let note = note.map_err(|reason| Error::Aborted {
+                rank,
+                reason: printable(&reason),
+            })?;
+            Ok((note, serde_json::from_str(&private).map_err(garbled)?))
+        };
+        texts?.into_iter().enumerate().map(decode).collect()
+    }
+
+    fn trade(
+        &self,
+        round: u64,
+        note: String,
+        private: impl Fn(usize) -> String,
+    ) -> Result<Vec<(String, String)>> {
+        let size = self.topology.size();
+        if let Some(cause) = self.fate(self.rank(), false) {
+            return Err(cause.into());
+        }
+        self.node.own().post(round, &note);
+        if let Some(mesh) = &self.mesh {
+            for rank in (0..size).filter(|&rank| self.node.card(rank).is_none()) {
+                mesh.send(
+                    rank,
+                    &wire::Message::Round {
+                        note: note.clone(),
+                        private: private(rank),
+                    },
+                );
+            }
+        }
+        let fetch = |rank| match self.node.card(rank) {
+            Some(card) => Some((card.note(round)?, "null".to_owned())),
+            None => self.mesh.as_ref()?.take_round(rank),
+        };
+        let deadline = Deadline::after(self.settings.timeout, &self.settings.interrupt);
+        let mut texts = vec![None; size];
+        loop {
+            // Fates are read before notes: a rank may post its note and leave at once.
+            let fates: Vec<_> = (0..size)
+                .map(|rank| {
+                    Cause::first(self.fate(rank, true).into_iter().chain(self.dissent(rank)))
+                })
+                .collect();
+            for (rank, text) in texts
+                .iter_mut()
+                .enumerate()
+                .filter(|(_, text)| text.is_none())
+            {
+                *text = fetch(rank);
+            }
+            let late: Vec<_> = (0..size).filter(|&rank| texts[rank].is_none()).collect();
+            if late.is_empty() {
+                return Ok(texts.into_iter().flatten().collect());
+            }
+            if let Some(cause) = Cause::first(late.iter().filter_map(|&rank| fates[rank])) {
+                return Err(cause.into());
+            }
+            deadline.nap(|| late)?;
+        }
+    }
+}
+
+/// Names a rank whose wish differs from this one's.
+pub(crate) fn agree<'a>(
+    own_rank: usize,
+    wishes: impl Iterator<Item = &'a str> + Clone,
+) -> Result<()> {
+    let own = wishes.clone().nth(own_rank).unwrap_or_default();
+    match wishes.enumerate().find(|(_, wish)| *wish != own) {
+        Some((rank, theirs)) => Err(Error::Mismatch {
+            rank,
+            detail: format!("it asks for {}; this rank for {own}", printable(theirs)),
+        }),
+        None => Ok(()),
+    }
+}
+
+fn encode(value: &impl Serialize) -> String {
+    // Plain data always serialises; if not, the peers would report a garbled note.
+    serde_json::to_string(value).unwrap_or_default()
+}

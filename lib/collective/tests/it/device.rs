@@ -1,0 +1,216 @@
+//! Exchanges in device memory: on the test backend, and on CUDA where there is a GPU.
+
+use grainline::payload::Device;
+use grainline_collective::{Algorithm, Element, Operation, Spec};
+use grainline_test_support::DEADLINE;
+
+use crate::cluster::{Cluster, assert_fails, device, each};
+use crate::failure::{self, Phase};
+use crate::matrix::{self, Extent};
+
+fn every_case(backend: &str, extent: Extent) {
+    for ranks in 1..=8 {
+        Cluster::one_node(ranks)
+            .run(|group| matrix::check(&group, Some(device(backend, 0)), extent));
+    }
+    Cluster::one_node(3).run(|group| {
+        matrix::check_tables(&group, Some(device(backend, 0)));
+        assert_eq!(
+            matrix::check_large(&group, Some(device(backend, 0)), 300_001),
+            Algorithm::TwoShot
+        );
+    });
+}
+
+/// Inputs written on the caller's stream, outputs inside the caller's allocation, and results
+/// that the caller's stream reads after the call has returned.
+fn streams_and_registered_outputs(device: Device) {
+    const BYTES: usize = 100_000;
+    Cluster::one_node(3).run(|group| {
+        let exchange = |operation| {
+            group
+                .exchange(
+                    &Spec::new(operation, Element::U8, BYTES)
+                        .depth(2)
+                        .device(device),
+                )
+                .unwrap()
+        };
+        let (sum, gather) = (
+            exchange(Operation::AllReduce),
+            exchange(Operation::AllGather),
+        );
+        let (stream, buffer) = (device.stream().unwrap(), device.alloc(12 * BYTES).unwrap());
+        let block = |index: usize| buffer.region().slice(index * BYTES, BYTES);
+        let filled = |exchange: &grainline_collective::Exchange, value: u8| {
+            let mut loan = exchange.loan(BYTES, DEADLINE).unwrap();
+            assert_fails(loan.as_mut::<u8>(), "device memory is no slice");
+            // SAFETY: the step waits for the stream.
+            unsafe { stream.fill(loan.region(), value) }.unwrap();
+            loan.after(&stream).unwrap();
+            loan
+        };
+        // SAFETY: the buffer outlives the steps and the stream's work.
+        unsafe {
+            group.register(buffer.region()).unwrap();
+            for step in 0..5 {
+                let mut loan = filled(&sum, step as u8 + group.rank() as u8);
+                loan.output(block(step)).unwrap();
+                loan.start().unwrap().wait(DEADLINE).unwrap();
+
+                let outcome = filled(&gather, 10 * step as u8 + group.rank() as u8)
+                    .run()
+                    .unwrap();
+                stream
+                    .copy(block(5 + step), outcome.parts().nth(2).unwrap().region)
+                    .unwrap();
+                outcome.release_after(&stream).unwrap();
+            }
+            stream.fill(block(10), 7).unwrap();
+            sum.run_regions(BYTES, block(10), block(11), Some(&stream))
+                .unwrap();
+            sum.run_regions(BYTES, block(11), block(11), None).unwrap();
+        }
+        group.deregister(buffer.region()).unwrap();
+        let mut bytes = vec![0; 12 * BYTES];
+        stream.download(&mut bytes, &buffer, 0).unwrap();
+        assert!(
+            bytes
+                == [3, 6, 9, 12, 15, 2, 12, 22, 32, 42, 7, 63]
+                    .map(|value| vec![value; BYTES])
+                    .concat()
+        );
+    });
+}
+
+/// Three processes, so that payloads are really imported.
+fn across_processes(backend: &str) {
+    use grainline_test_support::{Process, role, role_command};
+    let work = |group: grainline_collective::Group| {
+        matrix::check(&group, Some(device(backend, 0)), Extent::Algorithms);
+        // They take turns on the device, so a second shot does not pay.
+        assert_eq!(
+            matrix::check_large(&group, Some(device(backend, 0)), 300_001),
+            Algorithm::OneShot
+        );
+    };
+    if role("rank").is_some() {
+        return work(crate::cluster::join_from_environment());
+    }
+    let cluster = Cluster::one_node(3);
+    let others =
+        [1, 2].map(|rank| Process::spawn(cluster.place(&mut role_command("rank", ""), rank)));
+    work(cluster.builder(0).join().unwrap());
+    others
+        .into_iter()
+        .for_each(|mut process| drop(process.wait().success()));
+    cluster.assert_clean();
+}
+
+fn killed(backend: &str) {
+    if !failure::is_victim() {
+        failure::kill(&Cluster::one_node(3), 1, Phase::Started, backend);
+        failure::kill(&Cluster::one_node(3), 0, Phase::HoldingResults, backend);
+    }
+}
+
+fn across_nodes(backend: &str, ordinals: [u32; 2]) {
+    Cluster::new(&[0, 0, 1]).run(|group| {
+        let device = device(backend, ordinals[group.topology().node_of(group.rank())]);
+        matrix::check(&group, Some(device), Extent::Algorithms);
+        matrix::check_large(&group, Some(device), 300_001);
+    });
+}
+
+#[test]
+fn one_to_eight_ranks() {
+    every_case("test", Extent::Algorithms);
+}
+
+#[test]
+#[ignore = "needs a few minutes"]
+fn full_only_every_type() {
+    every_case("test", Extent::Types);
+}
+
+#[test]
+fn callers_streams_and_allocations() {
+    streams_and_registered_outputs(device("test", 0));
+}
+
+#[test]
+fn ranks_in_processes() {
+    across_processes("test");
+}
+
+#[test]
+fn a_rank_is_killed() {
+    killed("test");
+}
+
+#[test]
+fn one_node_stages_and_the_other_sends_directly() {
+    across_nodes("test", [0, 2]);
+}
+
+#[test]
+fn ranks_on_peer_devices() {
+    Cluster::one_node(2)
+        .run(|group| matrix::check_large(&group, Some(device("test", group.rank() as u32)), 1000));
+}
+
+#[test]
+fn devices_that_cannot_reach_each_other_fail_on_every_rank() {
+    let (cluster, spec) = (
+        Cluster::one_node(2),
+        Spec::new(Operation::AllGather, Element::U8, 8),
+    );
+    let on = |ordinal| spec.clone().device(device("test", ordinal));
+    each(cluster.join(), |group| {
+        assert_fails(group.exchange(&on(2 * group.rank() as u32)), "peer");
+        assert_fails(
+            group.exchange(&if group.rank() == 0 {
+                on(0)
+            } else {
+                spec.clone()
+            }),
+            "on the host",
+        );
+        group.barrier().unwrap();
+    });
+    cluster.assert_clean();
+}
+
+mod needs_gpu {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs a GPU"]
+    fn one_to_eight_ranks() {
+        every_case("cuda", Extent::Types);
+    }
+
+    #[test]
+    #[ignore = "needs a GPU"]
+    fn callers_streams_and_allocations() {
+        streams_and_registered_outputs(device("cuda", 0));
+    }
+
+    #[test]
+    #[ignore = "needs a GPU"]
+    fn ranks_in_processes() {
+        across_processes("cuda");
+    }
+
+    #[test]
+    #[ignore = "needs a GPU"]
+    fn a_rank_is_killed() {
+        killed("cuda");
+    }
+
+    #[test]
+    #[ignore = "needs a GPU"]
+    fn two_nodes() {
+        across_nodes("cuda", [0, 0]);
+    }
+}

@@ -1,0 +1,247 @@
+//! Finding each other: launchers, leftovers, wrong settings, and strangers at the rendezvous.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::process::Command;
+use std::time::Duration;
+
+use grainline::Domain;
+use grainline_collective::{Error, Group, Operator};
+use grainline_test_support::{
+    DEADLINE, Process, TempDomain, eventually, eventually_some, role, role_command, run,
+};
+
+use crate::cluster::{
+    Cluster, NAME, assert_fails, each, error_of, join_from_environment, private_address,
+};
+
+const BRIEF: Duration = Duration::from_millis(100);
+
+/// A rank that is told nothing but the domain, and prints the sum of all ranks' numbers.
+fn is_launched() -> bool {
+    role("rank").is_some_and(|_| {
+        let (group, mut sum) = (join_from_environment(), [0]);
+        group
+            .all_reduce(&[group.rank() as u32 + 1], &mut sum, Operator::Sum)
+            .unwrap();
+        println!("rank {} of {} has {}", group.rank(), group.size(), sum[0]);
+        true
+    })
+}
+
+#[test]
+fn ranks_start_under_open_mpi_and_mpich() {
+    if is_launched() {
+        return;
+    }
+    let on_loopback = [
+        "--mca",
+        "oob_tcp_if_include",
+        "lo",
+        "--mca",
+        "plm",
+        "isolated",
+    ];
+    for (launcher, options) in [
+        (
+            "mpirun.openmpi",
+            [
+                &[
+                    "--allow-run-as-root",
+                    "--oversubscribe",
+                    "--bind-to",
+                    "none",
+                ],
+                &on_loopback[..],
+            ]
+            .concat(),
+        ),
+        (
+            "mpirun.mpich",
+            vec![
+                "-launcher",
+                "fork",
+                "-hosts",
+                "127.0.0.1",
+                "-localhost",
+                "127.0.0.1",
+            ],
+        ),
+    ] {
+        let (domain, rank) = (TempDomain::new(), role_command("rank", ""));
+        let mut command = Command::new(launcher);
+        command
+            .args(options)
+            .args(["-n", "3"])
+            .arg(rank.get_program())
+            .args(rank.get_args());
+        command
+            .envs(
+                rank.get_envs()
+                    .filter_map(|(name, value)| Some((name, value?))),
+            )
+            .env("MXL_DOMAIN", domain.path());
+        let printed = run(&mut command).success().text();
+        assert!(
+            (0..3).all(|rank| printed.contains(&format!("rank {rank} of 3 has 6"))),
+            "{printed}"
+        );
+        assert!(domain.entries().is_empty());
+    }
+}
+
+#[test]
+fn ranks_start_from_the_variables_of_torchrun_slurm_and_an_indexed_job() {
+    if is_launched() {
+        return;
+    }
+    for launcher in ["torchrun", "slurm", "job"] {
+        let (domain, address) = (TempDomain::new(), private_address());
+        let (host, port) = address.split_once(':').unwrap();
+        let ranks = (0..2).map(|rank| {
+            let variables = match launcher {
+                "torchrun" => format!("RANK={rank} WORLD_SIZE=2 LOCAL_WORLD_SIZE=1 MASTER_ADDR={host} MASTER_PORT={port}"),
+                "slurm" => format!("SLURM_PROCID={rank} SLURM_NTASKS=2 SLURM_NNODES=2 SLURM_STEP_NODELIST={host},b"),
+                _ => format!("JOB_COMPLETION_INDEX={rank} GRAINLINE_SIZE=2 GRAINLINE_RENDEZVOUS={address}"),
+            };
+            let variables = variables.split(' ').map(|pair| pair.split_once('=').unwrap());
+            Process::spawn(role_command("rank", "").envs(variables).env("MXL_DOMAIN", domain.path()))
+        });
+        for (rank, mut process) in ranks.collect::<Vec<_>>().into_iter().enumerate() {
+            assert!(
+                process
+                    .wait()
+                    .success()
+                    .text()
+                    .contains(&format!("rank {rank} of 2 has 3"))
+            );
+        }
+    }
+}
+
+#[test]
+fn a_rank_killed_while_joining_is_named_and_can_be_started_again() {
+    if is_launched() {
+        return;
+    }
+    let cluster = Cluster::one_node(2);
+    let domain = Domain::open(cluster.domain(0)).unwrap();
+    let kill_rank_1 = || {
+        let mut process = Process::spawn(cluster.place(&mut role_command("rank", ""), 1));
+        eventually("rank 1 is there", || domain.flows().unwrap().len() == 1);
+        process.kill();
+    };
+    kill_rank_1();
+    assert_fails(
+        cluster.builder(0).timeout(BRIEF).join(),
+        "timed out waiting for rank 1",
+    );
+    cluster.assert_clean();
+    kill_rank_1();
+    cluster.run(|group| group.barrier().unwrap());
+}
+
+#[test]
+fn one_name_serves_again_and_again() {
+    let cluster = Cluster::one_node(3);
+    each(0..3, |rank| {
+        (0..10).for_each(|_| cluster.builder(rank).join().unwrap().barrier().unwrap())
+    });
+    cluster.assert_clean();
+}
+
+#[test]
+fn wrong_settings_are_explained() {
+    let cluster = Cluster::one_node(2);
+    let builder = || cluster.builder(0).timeout(BRIEF);
+    assert_fails(Group::builder("a/b").join(), "letters, digits");
+    assert_fails(builder().rank(2, 2).join(), "no rank 2 among 2");
+    assert_fails(builder().rank(0, 129).join(), "1 to 128 ranks");
+    assert_fails(builder().rendezvous("nowhere").join(), "HOST:PORT");
+    assert_fails(
+        builder().rendezvous("0.0.0.0:7").join(),
+        "GRAINLINE_TOKEN_FILE",
+    );
+    assert_fails(
+        builder().rendezvous(&private_address()).token("").join(),
+        "a token has",
+    );
+    assert_fails(
+        builder().rendezvous(&private_address()).join(),
+        "timed out waiting for rank 1",
+    );
+    assert_fails(
+        builder().rank(1, 2).rendezvous(&private_address()).join(),
+        "waiting for rank 0",
+    );
+    cluster.assert_clean();
+
+    let groups = cluster.join();
+    assert_fails(builder().join(), "rank 0 of group test is already there");
+    assert_fails(groups[0].reform(&[1]), "leaves out this rank");
+    assert_fails(groups[0].reform(&[0, 0]), "listed twice");
+    assert_fails(groups[0].reform(&[0, 2]), "no rank 2");
+}
+
+#[test]
+fn ranks_that_expect_different_sizes_are_told() {
+    let (cluster, interrupt) = (Cluster::one_node(2), grainline::Interrupt::new());
+    let errors = each([(0, 2), (1, 3)], |(rank, size)| {
+        let error = error_of(
+            cluster
+                .builder(rank)
+                .rank(rank, size)
+                .interrupt(interrupt.clone())
+                .join(),
+        );
+        interrupt.raise();
+        error
+    });
+    assert!(
+        errors
+            .iter()
+            .any(|error| matches!(error, Error::Mismatch { .. })),
+        "{errors:?}"
+    );
+}
+
+#[test]
+fn strangers_and_wrong_tokens_do_not_disturb_a_rendezvous() {
+    let (cluster, scratch) = (Cluster::new(&[0, 1]), tempfile::tempdir().unwrap());
+    let token_file = scratch.path().join("token");
+    std::fs::write(&token_file, "sesame\n").unwrap();
+    std::thread::scope(|scope| {
+        let first = scope.spawn(|| cluster.builder(0).token_file(&token_file).join().unwrap());
+        let connect = || {
+            eventually_some("rank 0 listens", || {
+                TcpStream::connect(cluster.rendezvous.as_ref()?).ok()
+            })
+        };
+        let _silent = connect();
+        for nonsense in [b"GET / HTTP/1.1\r\n\r\n".to_vec(), vec![b'x'; 20_000]] {
+            let mut stranger = connect();
+            stranger.set_read_timeout(Some(DEADLINE)).unwrap();
+            let _ = stranger.write_all(&nonsense);
+            let closed = stranger.read(&mut [0]).map_or_else(
+                |error| error.kind() != std::io::ErrorKind::WouldBlock,
+                |n| n == 0,
+            );
+            assert!(closed);
+        }
+        assert_fails(
+            cluster.builder(1).token("guess").join(),
+            "the token is wrong",
+        );
+        assert_fails(cluster.builder(1).join(), "the token is wrong");
+        assert_fails(
+            cluster.builder(1).token("sesame").rank(1, 3).join(),
+            "expects 2 ranks",
+        );
+        let second = cluster.builder(1).token("sesame").join().unwrap();
+        assert_eq!(
+            (second.name(), second.topology().nodes()),
+            (NAME, &[vec![0], vec![1]][..])
+        );
+        assert_eq!(first.join().unwrap().topology(), second.topology());
+    });
+}
