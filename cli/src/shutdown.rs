@@ -1,10 +1,10 @@
-//! SIGINT and SIGTERM end a command cleanly.
+//! SIGINT, SIGTERM and SIGHUP end a command cleanly.
 
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use grainline::Interrupt;
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use crate::output;
@@ -15,7 +15,7 @@ pub const END_WITH_PARENT: &str = "GRAINLINE_END_WITH_PARENT";
 /// How long a command may take to finish, for instance when its output is blocked.
 const GRACE: Duration = Duration::from_secs(10);
 
-/// An interrupt that SIGINT and SIGTERM raise. The command then returns normally.
+/// An interrupt that those signals raise. The command then returns normally.
 pub fn interrupt() -> Result<Interrupt> {
     interrupt_within(GRACE)
 }
@@ -33,9 +33,11 @@ pub fn interrupt_within(grace: Duration) -> Result<Interrupt> {
     Ok(interrupt)
 }
 
-/// Calls `react` on another thread at the first SIGINT or SIGTERM.
+/// Calls `react` on another thread at the first of those signals.
 pub fn on_signal(react: impl FnOnce(i32) + Send + 'static) -> Result<()> {
-    let mut signals = Signals::new([SIGINT, SIGTERM]).context("cannot handle signals")?;
+    let hang_up = (!runs_under_nohup()).then_some(SIGHUP);
+    let mut signals = Signals::new([SIGINT, SIGTERM].into_iter().chain(hang_up))
+        .context("cannot handle signals")?;
     if std::env::var_os(END_WITH_PARENT).is_some() {
         rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::TERM))?;
     }
@@ -48,4 +50,11 @@ pub fn on_signal(react: impl FnOnce(i32) + Send + 'static) -> Result<()> {
     })?;
     has_started.recv()?;
     Ok(())
+}
+
+fn runs_under_nohup() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    let ignored = ignored.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok());
+    ignored.is_none_or(|mask| mask & 1 << (SIGHUP - 1) != 0)
 }

@@ -159,6 +159,12 @@ pub fn run(args: Args) -> Result<()> {
     if contested {
         tracing::warn!("flow {id} has another writer, and the two will overwrite each other");
     }
+    if let Ok(false) = domain.is_tmpfs() {
+        tracing::warn!(
+            "{:?} is not on a tmpfs, so the media also goes to a disk",
+            domain.path()
+        );
+    }
     let media = shorthand::describe(&definition);
     let address = Address::new(domain.path(), [id]).to_string();
     // The media matters more than whether anybody reads these lines.

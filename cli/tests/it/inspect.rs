@@ -22,7 +22,10 @@ fn live_stalled_writerless_and_gone_are_told_apart() {
         writer.kill();
         becomes("writerless");
         top.wait_for_stdout(r#""state":"writerless""#);
-        assert_eq!(studio.run("gc").success().text().trim(), ID);
+        // While `top` tests the flow's lock, it can pass for a writer.
+        eventually("gc to remove it", || {
+            studio.run("gc").success().text().trim() == ID
+        });
         top.wait_for_stdout(r#""state":"gone""#);
         assert_eq!(studio.json("ls --json"), json!([]));
         assert_eq!(studio.domain.entries(), [""; 0]);

@@ -1,10 +1,10 @@
 //! Signals, restarts, timeouts and closed pipes.
 
 use std::io::{Read, Write};
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 
 use grainline::{Definition, Rate, WriterOptions};
-use grainline_test_support::{Process, eventually, eventually_some};
+use grainline_test_support::{Process, binary, eventually, eventually_some, run};
 
 use crate::studio::{FRAME, ID, Studio, clip, id};
 
@@ -19,6 +19,35 @@ fn either_signal_ends_a_writer_and_a_reader_cleanly() {
         reader.wait().success();
         assert_eq!(studio.size("out") % FRAME, 0);
         signal(&mut writer);
+        writer.wait().success();
+        assert_eq!(studio.domain.entries(), [""; 0]);
+    }
+}
+
+#[test]
+fn a_hang_up_ends_a_writer_cleanly_unless_it_runs_under_nohup() {
+    for launcher in [&["env", "--default-signal=HUP"][..], &["nohup"]] {
+        let studio = Studio::new();
+        let mut command = Command::new(launcher[0]);
+        command.args(&launcher[1..]).arg(binary("grainline"));
+        command.args([
+            "write",
+            "--id",
+            ID,
+            "--data",
+            "50",
+            "--domain",
+            studio.domain.arg(),
+        ]);
+        let mut writer = Process::spawn(&mut command);
+        writer.wait_for_stdout(ID);
+        run(Command::new("sh").args(["-c", &format!("kill -HUP {}", writer.id())])).success();
+        if launcher == ["nohup"] {
+            let reader = studio.open().grain_reader(id()).unwrap();
+            let later = reader.info().rate.current_index() + 10;
+            eventually("more grains", || reader.head() > Some(later));
+            writer.terminate();
+        }
         writer.wait().success();
         assert_eq!(studio.domain.entries(), [""; 0]);
     }
@@ -109,6 +138,7 @@ fn a_writer_that_was_frozen_leaves_a_counted_gap() {
         reader.info().rate.current_index() > frozen_at + 40
     });
     writer.resume();
+    eventually("the jump", || reader.head().unwrap() > frozen_at + 40);
     writer.wait_for_stderr("fell behind the clock");
     writer.interrupt();
     let summary = crate::studio::last_json(&writer.wait().success().text());
@@ -177,7 +207,7 @@ fn the_log_level_comes_from_the_environment() {
     let studio = Studio::new();
     let stderr = |level| {
         let mut command = studio.command("read ID --output out --timeout 0");
-        grainline_test_support::run(command.env("MXL_LOG_LEVEL", level)).stderr
+        run(command.env("MXL_LOG_LEVEL", level)).stderr
     };
     assert!(stderr("Debug").contains("waiting for flow"));
     assert!(!stderr("critical").contains("waiting for flow"));
