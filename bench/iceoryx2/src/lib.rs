@@ -5,6 +5,7 @@
 
 use std::error::Error;
 use std::ffi::{CStr, c_char, c_void};
+use std::sync::atomic::{Ordering, fence};
 
 use iceoryx2::port::{publisher::Publisher, subscriber::Subscriber};
 use iceoryx2::prelude::*;
@@ -59,7 +60,7 @@ pub unsafe extern "C" fn bench_open(directory: *const c_char, publishes: bool) -
     }
 }
 
-/// Borrows a sample, then stores `clock()` in it and sends it. Returns whether that worked.
+/// Borrows and fills a sample, then stores `clock()` in it and sends it. Returns whether that worked.
 ///
 /// # Safety
 /// `end` is from [`bench_open`] on this thread.
@@ -69,9 +70,12 @@ pub unsafe extern "C" fn bench_send(end: *mut c_void, clock: extern "C" fn() -> 
     let End(Port::Publisher(publisher), _) = (unsafe { &*end.cast() }) else {
         return false;
     };
-    publisher
-        .loan_uninit()
-        .is_ok_and(|sample| sample.write_payload(clock()).send().is_ok())
+    publisher.loan_uninit().is_ok_and(|sample| {
+        let mut sample = std::hint::black_box(sample.write_payload(0));
+        fence(Ordering::SeqCst);
+        *sample = clock();
+        sample.send().is_ok()
+    })
 }
 
 /// Polls for a sample and returns its age by `clock`, or `u64::MAX` on failure.

@@ -22,6 +22,7 @@ pub const MXL_PAYLOAD_KIND_OPAQUE: mxlPayloadKind = 3;
 
 pub const MXL_UNDEFINED_INDEX: u64 = u64::MAX;
 pub const MXL_MAX_PLANES_PER_GRAIN: usize = 4;
+pub const MXL_GRAIN_FLAG_INVALID: u32 = 1;
 pub const MXL_GRAIN_VALID_SLICES_ALL: u16 = u16::MAX;
 
 #[repr(C)]

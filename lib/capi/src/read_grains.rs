@@ -27,7 +27,12 @@ unsafe fn read<P: PayloadOutput>(
     let pinned = reader::lookup(reader)?;
     let reader = reader::of_grains(&pinned)?;
     let grain = reader
-        .get_slices(index, min_slices, Duration::from_nanos(timeout_ns))
+        .get_for_copy(
+            index,
+            min_slices,
+            Duration::from_nanos(timeout_ns),
+            info.as_ptr().cast(),
+        )
         .map_err(reader::read_failure)?;
     // SAFETY: an `mxlGrainInfo` has 4096 bytes.
     unsafe { grain.copy_header(info.as_ptr().cast()) };

@@ -1,7 +1,9 @@
 //! Writing grains.
 
+use grainline::GrainLoan;
+
 use crate::call::{Failure, Outcome, guard};
-use crate::layout::{mxlGrainInfo, mxlPayloadView};
+use crate::layout::{MXL_GRAIN_FLAG_INVALID, mxlGrainInfo, mxlPayloadView};
 use crate::payload::{DeviceFlow, PayloadOutput};
 use crate::pointer::{self, Out};
 use crate::status::*;
@@ -123,10 +125,13 @@ pub unsafe extern "C" fn mxlFlowWriterCommitGrain(
         let total = loan.layout().total_slices;
         loan.set_flags(info.flags);
         loan.set_user_data(&info.reserved)?;
-        loan.commit_slices(info.validSlices.min(total))?;
-        if info.validSlices >= total {
-            *open = None;
+        if info.validSlices < total {
+            return Ok(loan.commit_slices(info.validSlices)?);
         }
-        Ok(())
+        Ok(match open.take() {
+            // `commit` would not count the slices of an invalid grain.
+            Some(mut loan) if info.flags & MXL_GRAIN_FLAG_INVALID != 0 => loan.commit_slices(total),
+            loan => loan.map_or(Ok(()), GrainLoan::commit),
+        }?)
     })
 }

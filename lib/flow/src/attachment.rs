@@ -25,6 +25,8 @@ const WAIT_LOOK_INTERVAL: u64 = 50 * MILLISECOND;
 /// Stock audio writers do not wake on every commit, and old ones stop waking altogether.
 const LONGEST_AUDIO_SLEEP: u64 = 10 * MILLISECOND;
 const READ_NOTE_INTERVAL: u64 = 100 * MILLISECOND;
+/// How long a read leaves a note that is due to the next wait.
+const READ_NOTE_GRACE: u64 = 50 * MILLISECOND;
 /// A paced wait spins from this share of the interval before a commit is due until as long after,
 /// so for at most 4% of the time.
 const PACED_SHARE: u64 = 50;
@@ -46,6 +48,7 @@ pub(crate) struct Attachment {
     gone: AtomicBool,
     next_look: AtomicU64,
     next_read_note: AtomicU64,
+    has_unnoted_reads: AtomicBool,
     access_path: CString,
 }
 
@@ -58,6 +61,7 @@ impl Attachment {
             policy: AtomicU8::new(options.wait as u8),
             gone: AtomicBool::new(false),
             next_look: AtomicU64::new(0),
+            has_unnoted_reads: AtomicBool::new(false),
             next_read_note: AtomicU64::new(if options.record_reads { 0 } else { u64::MAX }),
         }
     }
@@ -74,19 +78,34 @@ impl Attachment {
         timeout: Duration,
         attempt: impl Fn() -> Result<T, Miss>,
     ) -> Result<T> {
+        self.wait_warming(index, timeout, attempt, || {})
+    }
+
+    /// As [`Self::wait`], and calls `warm` now and then while it spins.
+    #[inline]
+    pub(crate) fn wait_warming<T>(
+        &self,
+        index: u64,
+        timeout: Duration,
+        attempt: impl Fn() -> Result<T, Miss>,
+        warm: impl Fn(),
+    ) -> Result<T> {
         match attempt() {
             Ok(found) => Ok(found),
-            Err(Miss::Early) if !timeout.is_zero() => self.block(index, timeout, attempt),
+            Err(Miss::Early) if !timeout.is_zero() => self.block(index, timeout, attempt, &warm),
             Err(miss) => Err(self.explain(miss, index)),
         }
     }
 
+    #[inline]
     fn block<T>(
         &self,
         index: u64,
         timeout: Duration,
         attempt: impl Fn() -> Result<T, Miss>,
+        warm: &dyn Fn(),
     ) -> Result<T> {
+        self.note_earlier_reads();
         let header = &self.flow.header;
         let start = time::monotonic();
         let deadline = start.saturating_add(saturating_nanos(timeout));
@@ -117,7 +136,11 @@ impl Attachment {
             }
             let until = deadline.min(next_look).min(now + longest_sleep);
             if spin.contains(&now) {
-                self.spin(commits, head, until.min(spin.end));
+                self.spin(commits, head, until.min(spin.end), warm);
+                // At once: the counter is on another cache line, which the writer has yet to let go.
+                if let Ok(found) = attempt() {
+                    return Ok(found);
+                }
             } else {
                 let until = if now < spin.start {
                     until.min(spin.start)
@@ -133,14 +156,15 @@ impl Attachment {
         }
     }
 
-    fn spin(&self, commits: u32, head: u64, until: u64) {
+    fn spin(&self, commits: u32, head: u64, until: u64, warm: &dyn Fn()) {
         let header = self.flow.header.fields();
         while time::monotonic() < until && !self.interrupt.is_raised() {
-            for _ in 0..128 {
+            warm();
+            // No `spin_loop` hint: a hypervisor takes a run of them as a reason to stop this core.
+            for _ in 0..4096 {
                 if header.head.load(Relaxed) != head || header.commits.load(Relaxed) != commits {
                     return;
                 }
-                std::hint::spin_loop();
             }
         }
     }
@@ -211,13 +235,24 @@ impl Attachment {
     #[inline]
     pub(crate) fn note_read(&self) {
         let now = time::monotonic_coarse();
-        if now >= self.next_read_note.load(Relaxed) {
+        if now.saturating_sub(READ_NOTE_GRACE) >= self.next_read_note.load(Relaxed) {
+            self.touch_access(now);
+        } else if !self.has_unnoted_reads.load(Relaxed) {
+            self.has_unnoted_reads.store(true, Relaxed);
+        }
+    }
+
+    /// Makes the system call before a wait, where it delays no grain.
+    fn note_earlier_reads(&self) {
+        let now = time::monotonic_coarse();
+        if self.has_unnoted_reads.load(Relaxed) && now >= self.next_read_note.load(Relaxed) {
             self.touch_access(now);
         }
     }
 
     #[cold]
     fn touch_access(&self, now: u64) {
+        self.has_unnoted_reads.store(false, Relaxed);
         // Setting both times to now needs only write permission, where setting one needs ownership.
         let stamp = Timespec {
             tv_sec: 0,

@@ -1,9 +1,10 @@
 //! From just before a commit in one process until its reader in another has the first payload bytes.
 //!
 //! The two are bound to different cores. Every contender gets the same steps: wait until the
-//! commit is due, open or borrow, store the time in the payload, and commit or send.
+//! commit is due, open or borrow, fill, store the time in the payload, and commit or send.
 
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{Ordering, fence};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -263,7 +264,11 @@ pub(crate) fn work(parent: &mut Parent) -> Result<()> {
                 );
                 let mut writer = library.writer(&job.directory, &definition)?;
                 let stamp = |payload: &mut [u8]| {
-                    payload[..8].copy_from_slice(&monotonic_ns().to_ne_bytes())
+                    // Filling the payload brings it into the caches, which is no part of the commit.
+                    payload[..8].fill(0);
+                    std::hint::black_box(&mut *payload);
+                    fence(Ordering::SeqCst);
+                    payload[..8].copy_from_slice(&monotonic_ns().to_ne_bytes());
                 };
                 commit_in_rhythm(parent, &job, |index| writer.write(index, stamp))?;
             }

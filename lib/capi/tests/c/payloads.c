@@ -107,5 +107,10 @@ OUR_TEST(a_placeholder_flow_opens_but_has_no_grains)
     FAILS(TOO_EARLY, mxlFlowReaderGetGrainNonBlocking(reader, 42, &grain, &payload));
     FAILS(MXL_ERR_UNSUPPORTED_OPERATION, mxlFlowReaderGetGrainSliceNonBlocking(reader, 0, 0, &grain, &payload));
     FAILS(MXL_ERR_UNSUPPORTED_OPERATION, mxlFlowReaderGetGrainSliceNonBlockingEx(reader, 0, 0, &grain, &view));
+
+    write_file(in_flow(domain, "payload.json"), "{\"backend\":\"../absent\",\"deviceIndex\":0,\"location\":\"device\"}");
+    mxlInstance other = open_domain(domain);
+    FAILS(MXL_ERR_UNKNOWN, try_reader(other));
+    OK(mxlDestroyInstance(other));
     OK(mxlDestroyInstance(instance));
 }

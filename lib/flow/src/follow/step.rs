@@ -29,7 +29,7 @@ pub(super) fn next_grain(reader: &GrainReader, next: u64, timeout: Duration) -> 
         Ok((_, seen)) => seen.is_invalid(),
         Err(_) => reader.is_unused(index),
     };
-    reader.attachment().wait(next, timeout, || {
+    reader.wait(next, timeout, || {
         // Read first: a grain that is missing after this was not merely on its way.
         let head = header.head();
         let is_given_up = || {

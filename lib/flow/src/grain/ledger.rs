@@ -120,9 +120,27 @@ impl Sink {
     /// Publishes the slot's header and then the head. The caller wakes the readers.
     #[inline]
     pub(super) fn commit(&self, entry: &mut Entry, flags: u32, valid_slices: u16) -> Result<()> {
+        self.publish(&mut self.ledger(), entry, flags, valid_slices)
+    }
+
+    /// [`Self::commit`] of every slice, then [`Self::take_back`], for the price of one lock.
+    #[inline]
+    pub(super) fn finish(&self, entry: &mut Entry, flags: u32) -> Result<()> {
+        let mut ledger = self.ledger();
+        ledger.slots[entry.slot as usize].lent = None;
+        self.publish(&mut ledger, entry, flags, self.ring.layout.total_slices)
+    }
+
+    #[inline]
+    fn publish(
+        &self,
+        ledger: &mut Ledger,
+        entry: &mut Entry,
+        flags: u32,
+        valid_slices: u16,
+    ) -> Result<()> {
         let (header, index) = (&self.claim.flow.header, entry.index);
         let state = self.ring.slot(entry.slot).state();
-        let mut ledger = self.ledger();
         if state.header.index.load(Relaxed) != index {
             // Another writer has taken the slot, so its bytes are a mixture.
             return Err(Error::Overwritten {
@@ -139,7 +157,7 @@ impl Sink {
 
         let head = match header.committed_head() {
             Some(head) if index > head && index - head > 1 => {
-                lost += self.mark_jump(&ledger, head, index);
+                lost += self.mark_jump(ledger, head, index);
                 index
             }
             // Loans that overlap may finish in any order without hiding each other.

@@ -36,6 +36,8 @@ pub struct GrainLoan {
     touched: bool,
     /// Commits may be waiting for a stream, and `entry` is already as they will leave it.
     queued: bool,
+    /// The last commit has given the slot back already.
+    finished: bool,
 }
 
 impl GrainLoan {
@@ -49,6 +51,7 @@ impl GrainLoan {
             len: None,
             touched: false,
             queued: false,
+            finished: false,
         })
     }
 
@@ -63,6 +66,7 @@ impl GrainLoan {
     }
 
     /// The geometry of the ring.
+    #[inline]
     pub fn layout(&self) -> &GrainLayout {
         &self.sink.ring.layout
     }
@@ -256,7 +260,9 @@ impl GrainLoan {
     /// Makes the whole grain readable, and flags any indices that it jumps over as invalid.
     #[inline]
     pub fn commit(mut self) -> Result<()> {
-        self.commit_slices(self.final_slices())
+        self.finish()?;
+        self.sink.claim.flow.header.wake();
+        Ok(())
     }
 
     /// Tells readers that this index has no media.
@@ -268,7 +274,18 @@ impl GrainLoan {
     /// Commits without the system call that wakes sleeping readers.
     #[doc(hidden)]
     pub fn commit_without_wake(mut self) -> Result<()> {
-        self.publish(self.final_slices())
+        self.finish()
+    }
+
+    #[inline]
+    fn finish(&mut self) -> Result<()> {
+        let slices = self.final_slices();
+        if self.queued || slices < self.layout().total_slices {
+            return self.publish(slices);
+        }
+        let flags = self.prepare(slices)?;
+        self.finished = true;
+        self.sink.finish(&mut self.entry, flags)
     }
 
     /// Whether the slot still has this grain, and no other writer or fabric peer has put in another.
@@ -374,7 +391,7 @@ impl Drop for GrainLoan {
                     touched: self.touched,
                 },
             );
-        } else {
+        } else if !self.finished {
             self.sink.take_back(&self.entry, self.touched);
         }
     }

@@ -11,6 +11,7 @@ use crate::error::{Error, Result};
 use crate::info::GrainLayout;
 use crate::payload::{Device, DeviceRing, Region};
 use crate::shm::slot_state::{FLAG_INVALID, Snapshot};
+use crate::shm::{cache, slot::INFO_LEN};
 use crate::store::open::GrainRing;
 
 /// Reads a video or data flow by index. It holds no lock and no descriptor, and clones are cheap.
@@ -68,10 +69,42 @@ impl GrainReader {
     /// As [`get`](Self::get), but content with the first `min_slices` slices.
     #[inline]
     pub fn get_slices(&self, index: u64, min_slices: u16, timeout: Duration) -> Result<Grain> {
-        let found = self
-            .attachment()
-            .wait(index, timeout, || self.look_up(index, min_slices))?;
+        let found = self.wait(index, timeout, || self.look_up(index, min_slices))?;
         Ok(self.hand_out(found))
+    }
+
+    /// [`get_slices`](Self::get_slices), for a caller that will copy the header to `header`, which is only prefetched.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn get_for_copy(
+        &self,
+        index: u64,
+        min_slices: u16,
+        timeout: Duration,
+        header: *const u8,
+    ) -> Result<Grain> {
+        let warm = || {
+            self.0.ring.slot(self.layout().slot_of(index)).warm();
+            cache::prepare_copy(header, INFO_LEN);
+        };
+        let attempt = || self.look_up(index, min_slices);
+        Ok(self.hand_out(
+            self.attachment()
+                .wait_warming(index, timeout, attempt, warm)?,
+        ))
+    }
+
+    /// [`Attachment::wait`], keeping the slot of `index` in the caches while it spins.
+    #[inline]
+    pub(crate) fn wait<T>(
+        &self,
+        index: u64,
+        timeout: Duration,
+        attempt: impl Fn() -> Result<T, Miss>,
+    ) -> Result<T> {
+        let warm = || self.0.ring.slot(self.layout().slot_of(index)).warm();
+        self.attachment()
+            .wait_warming(index, timeout, attempt, warm)
     }
 
     /// [`get`](Self::get) without waiting.
@@ -147,6 +180,7 @@ impl GrainReader {
             return Err(Miss::Late);
         }
         let slot = layout.slot_of(index);
+        self.0.ring.slot(slot).prefetch_payload();
         let seen = self.0.ring.slot(slot).state().snapshot();
         let enough = seen.valid_slices >= min_slices.min(layout.total_slices) || seen.is_invalid();
         if seen.index > index {

@@ -257,6 +257,7 @@ pub(super) fn has_opaque_grains(info: &crate::info::FlowInfo) -> bool {
         && matches!(info.layout, Layout::Grains(ring) if ring.total_slices == 1)
 }
 
+#[inline]
 pub(super) fn check_user_data(len: usize) -> Result<()> {
     let room = INFO_LEN - USER_DATA_OFFSET;
     if len > room {

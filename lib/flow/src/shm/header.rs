@@ -163,6 +163,7 @@ impl FlowHeader {
     }
 
     /// The head, unless nothing was ever committed.
+    #[inline]
     pub(crate) fn committed_head(&self) -> Option<u64> {
         // The counter first: `publish` moves it after the head.
         let commits = self.fields().commits.load(Acquire);

@@ -97,7 +97,7 @@ impl Mapping {
     pub(crate) fn holds(&self, offset: usize, bytes: &[u8]) -> bool {
         let ours = self.pointer(offset, bytes.len());
         // SAFETY: `pointer` checks our range, and the other is a slice.
-        unsafe { libc::memcmp(ours.cast(), bytes.as_ptr().cast(), bytes.len()) == 0 }
+        unsafe { super::cache::equal(ours, bytes.as_ptr(), bytes.len()) }
     }
 
     #[inline]

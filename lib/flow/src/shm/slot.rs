@@ -4,6 +4,7 @@ use std::mem::offset_of;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::cache::{self, LINE, prefetch};
 use super::mapping::{Mapping, Shared};
 use super::slot_state::{GrainHeader, SlotState, Snapshot, Trailer};
 use crate::info::GrainLayout;
@@ -115,6 +116,23 @@ impl Slot {
         }
     }
 
+    /// Fetches what a read will need and a commit will not change.
+    pub(crate) fn warm(&self) {
+        let start = self.mapping.pointer(0, PAYLOAD_OFFSET);
+        for offset in (2 * LINE..INFO_LEN).step_by(LINE) {
+            prefetch(start.wrapping_add(offset));
+        }
+        prefetch(std::ptr::from_ref(self.state().trailer).cast());
+        // For the translation of the payload's first page.
+        prefetch(start.wrapping_add(PAYLOAD_OFFSET + INFO_LEN - LINE));
+    }
+
+    /// Starts to fetch the payload's first bytes, so that they arrive together with the header.
+    #[inline]
+    pub(crate) fn prefetch_payload(&self) {
+        prefetch(self.mapping.pointer(PAYLOAD_OFFSET, 0));
+    }
+
     /// The commit that follows publishes this along with the payload.
     pub(crate) fn note_length(&self, index: u64, length: usize) {
         let note = self.mapping.at::<LengthNote>(LENGTH_OFFSET);
@@ -151,9 +169,7 @@ impl Slot {
         // SAFETY: `pointer` checks the source, `fixed` has no padding before USER_DATA_OFFSET, and
         // the caller vouches for `out`.
         unsafe {
-            self.mapping
-                .pointer(0, INFO_LEN)
-                .copy_to_nonoverlapping(out, INFO_LEN);
+            cache::copy(self.mapping.pointer(0, INFO_LEN), out, INFO_LEN);
             out.copy_from_nonoverlapping((&raw const fixed).cast(), USER_DATA_OFFSET);
         }
     }
