@@ -5,6 +5,16 @@
 
 #include <sys/resource.h>
 
+/* Valgrind replaces this, so it counts only in the run at full speed. */
+static _Thread_local size_t allocations;
+
+void* malloc(size_t size)
+{
+    extern void* __libc_malloc(size_t);
+    allocations++;
+    return __libc_malloc(size);
+}
+
 static size_t descriptors(void)
 {
     return entries_in("/proc/self/fd");
@@ -51,6 +61,29 @@ OUR_TEST(signal_handlers_and_the_environment_are_left_alone)
     CHECK_EQ(kill(getpid(), SIGUSR2), 0);
     let_it_wait();
     CHECK_EQ(sigwaitinfo(&wanted, NULL), SIGUSR2);
+    close_flow(flow);
+}
+
+OUR_TEST(steady_calls_and_misses_allocate_nothing)
+{
+    struct flow flow = open_flow(domain, VIDEO);
+    mxlFlowWriter audio_writer = create_writer(flow.instance, OTHER_ID, AUDIO);
+    mxlFlowReader audio_reader = create_reader(flow.instance, OTHER_ID);
+    mxlFlowSynchronizationGroup group;
+    OK(mxlCreateFlowSynchronizationGroup(flow.instance, &group));
+    OK(mxlFlowSynchronizationGroupAddReader(group, flow.reader));
+    CHECK(allocations > 0 || mappings_under("vgpreload") > 0);
+    for (uint64_t index = 100; index < 120; index++) {
+        allocations = 0;
+        commit_grains(flow.writer, index, index);
+        OK(read_grain(flow.reader, index));
+        FAILS(TOO_EARLY, read_grain(flow.reader, index + 1));
+        FAILS(TOO_LATE, read_grain(flow.reader, 1));
+        FAILS(TOO_EARLY, mxlFlowSynchronizationGroupWaitForDataAt(group, 3600 * SECOND, MS / 10));
+        commit_samples(audio_writer, index * 48, 48);
+        expect_samples(audio_reader, index * 48, 48, false);
+        CHECK(allocations == 0 || index == 100);
+    }
     close_flow(flow);
 }
 

@@ -255,3 +255,49 @@ OUR_TEST(a_join_outlasts_another_programs_probe_but_not_a_held_lock)
     join(prober);
     OK(mxlDestroyInstance(instance));
 }
+
+static bool stop_collecting;
+
+static void* keep_collecting(void* instance)
+{
+    while (!__atomic_load_n(&stop_collecting, __ATOMIC_RELAXED)) {
+        OK(mxlGarbageCollectFlows(instance));
+        usleep(50);
+    }
+    return NULL;
+}
+
+OUR_TEST(collection_never_takes_a_flow_that_was_just_joined)
+{
+    mxlInstance instance = open_domain(domain), other = open_domain(domain);
+    pthread_t collector = start_thread(keep_collecting, other);
+    for (int i = 0; i < 100; i++) {
+        mxlFlowWriter writer;
+        OK(mxlCreateFlowWriter(instance, definition(ID, DATA), "{\"grainline\":{\"keepOnRelease\":true}}", &writer,
+            NULL, NULL));
+        commit_grains(writer, 42 + i, 42 + i);
+        mxlFlowReader reader = create_reader(instance, ID);
+        OK(read_grain(reader, 42 + i));
+        OK(mxlReleaseFlowReader(instance, reader));
+        OK(mxlReleaseFlowWriter(instance, writer));
+    }
+    __atomic_store_n(&stop_collecting, true, __ATOMIC_RELAXED);
+    join(collector);
+    OK(mxlDestroyInstance(other));
+    OK(mxlDestroyInstance(instance));
+}
+
+TEST(a_live_flow_that_lacks_a_file_cannot_be_opened)
+{
+    struct flow flow = open_flow(domain, VIDEO);
+    mxlInstance other = open_domain(domain);
+    CHECK_EQ(unlink(in_flow(domain, "access")), 0);
+    FAILS(MXL_ERR_UNKNOWN, try_writer(other, VIDEO, NULL));
+    close_flow(flow);
+
+    flow = open_flow(domain, AUDIO);
+    CHECK_EQ(unlink(in_flow(domain, "flow_def.json")), 0);
+    CHECK(try_reader(other) != MXL_STATUS_OK);
+    close_flow(flow);
+    OK(mxlDestroyInstance(other));
+}
