@@ -1,6 +1,6 @@
 //! `bench flow`. Times belong to a quiet machine, but counts hold anywhere.
 
-use grainline_test_support::{Process, TempDomain, eventually, grainline, run};
+use grainline_test_support::{Process, TempDomain, eventually, grainline, run, shared_object};
 use serde_json::Value;
 
 #[test]
@@ -51,4 +51,29 @@ fn an_interrupted_benchmark_leaves_nothing_behind() {
 #[test]
 fn an_unknown_case_is_refused() {
     run(grainline().args(["bench", "flow", "--only", "speed"])).failure_with("the cases are cost");
+}
+
+#[test]
+fn the_c_library_can_be_its_own_peer() {
+    let scratch = TempDomain::new();
+    let mut command = grainline();
+    command.args([
+        "bench", "flow", "--quick", "--rounds", "1", "--json", "--peer",
+    ]);
+    command
+        .arg(shared_object("libmxl.so"))
+        .env("GRAINLINE_BENCH_DIR", &scratch);
+    let report: Value = serde_json::from_slice(&run(&mut command).success().stdout).unwrap();
+    let targets = report["targets"].as_array().unwrap();
+    assert_eq!(targets.len(), 7, "{report:#}");
+    assert!(
+        targets
+            .iter()
+            .all(|target| target["measured"].as_f64().unwrap() > 0.0)
+    );
+    assert_eq!(report["skipped"].as_array().unwrap().len(), 2, "{report:#}");
+    assert_eq!(scratch.entries(), [""; 0]);
+
+    run(grainline().args(["bench", "flow", "--peer", "/absent/libmxl.so"]))
+        .failure_with("/absent/libmxl.so");
 }
