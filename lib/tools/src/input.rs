@@ -47,6 +47,7 @@ impl Input {
             "{name} is a terminal; pipe raw media in or name a file"
         );
         let extent = if metadata.is_file() {
+            let _ = rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::Sequential);
             Some(file.stream_position()?..metadata.len())
         } else {
             ensure!(

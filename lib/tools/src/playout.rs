@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use grainline::{
     Definition, Domain, GrainLoan, GrainWriter, Interrupt, Media, SampleWriter, Writer,
-    WriterOptions, time,
+    WriterOptions,
 };
 
 use crate::framing::{Framing, grains_per_frame, unit_of};
@@ -209,7 +209,7 @@ impl Run<'_> {
                 }
                 count = length / size_of::<f32>() / channels;
             }
-            let (first, skipped) = pacer.take(count as u64, time::now());
+            let (first, skipped) = pacer.take(count as u64, self.interrupt)?;
             let samples = &mut samples[..count * channels];
             if self.input.is_some() {
                 for (sample, bytes) in samples.iter_mut().zip(&bytes) {
@@ -231,7 +231,7 @@ impl Run<'_> {
         if let Some(input) = &self.input {
             input.wait(self.interrupt)?;
         }
-        Ok(pacer.take(count, time::now()))
+        Ok(pacer.take(count, self.interrupt)?)
     }
 
     /// Whether a read of `length` bytes found the input's end. It is an error to end in mid-frame.
