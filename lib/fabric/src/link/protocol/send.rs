@@ -159,6 +159,7 @@ pub(in crate::link) struct Sending {
     /// from holding up small ones.
     ready: VecDeque<u32>,
     next_ticket: u32,
+    patrols: u32,
 }
 
 impl Sending {
@@ -173,6 +174,7 @@ impl Sending {
             agenda: Agenda::default(),
             ready: VecDeque::new(),
             next_ticket: 0,
+            patrols: 0,
         }
     }
 
@@ -212,12 +214,19 @@ impl Sending {
         }
     }
 
-    /// Looks at every source. Not every writer announces a commit or a deletion.
+    /// Looks at the sources. Not every writer announces a commit or a deletion.
     pub fn patrol(&mut self, now: Now) {
+        /// A source that has been quiet for this many patrols is looked at only that often, since
+        /// each look costs a system call and hundreds may be idle.
+        const QUIET: u32 = 5;
+        self.patrols = self.patrols.wrapping_add(1);
         for (&number, channel) in &mut self.channels {
             let last_media = channel.tally.read().last_media;
-            channel.is_suspect =
-                last_media.is_none_or(|at| now.instant - at >= super::pulse::INTERVAL / 2);
+            let quiet_for = |time| last_media.is_none_or(|at| now.instant - at >= time);
+            if quiet_for(super::pulse::INTERVAL * QUIET) && !self.patrols.is_multiple_of(QUIET) {
+                continue;
+            }
+            channel.is_suspect = quiet_for(super::pulse::INTERVAL / 2);
             self.agenda.add(number, &mut channel.listed);
         }
     }
