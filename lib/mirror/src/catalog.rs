@@ -19,6 +19,9 @@ const MAX_GROUP_HINTS: usize = 64;
 
 /// How often the directory and the flows' mapped headers are looked at.
 const LOOK: Duration = Duration::from_millis(50);
+/// Only a writerless flow's return is urgent. While there is none, headers are read at every so
+/// many looks, since each is a page of its own that has left the cache.
+const LOOKS_PER_ROUND: u32 = 5;
 /// How often a quiet flow's lock is tested, and an unreadable flow is tried again.
 const PROBE: Duration = Duration::from_secs(1);
 
@@ -54,7 +57,7 @@ pub(crate) fn check_room(catalog: &Catalog, flow: &SourceFlow) -> Result<(), Str
 pub(crate) fn identity(domain: &Domain) -> String {
     let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
     let place = std::fs::metadata(domain.path())
-        .map(|m| (m.dev(), m.ino()))
+        .map(|m| (m.dev(), m.ino(), m.created().ok()))
         .unwrap_or_default();
     FlowId::from_name(&format!("{boot}{place:?}")).to_string()
 }
@@ -87,6 +90,8 @@ pub(crate) struct Scanner {
     /// Flows that could not be listed, and when that was last tried.
     unreadable: BTreeMap<FlowId, Instant>,
     changed: bool,
+    looks: u32,
+    any_writerless: bool,
     log: Log,
 }
 
@@ -139,6 +144,8 @@ impl Scanner {
             pulses: BTreeMap::new(),
             unreadable: BTreeMap::new(),
             changed: false,
+            looks: 0,
+            any_writerless: true,
             log: Log::with_burst(10),
         };
         scanner.take_changes()?;
@@ -162,8 +169,18 @@ impl Scanner {
         for id in due.map(|(id, _)| *id).collect::<Vec<_>>() {
             self.add(id);
         }
+        self.looks = (self.looks + 1) % LOOKS_PER_ROUND;
+        if self.looks == 0 || self.any_writerless {
+            self.take_pulses(now);
+        }
+        listed.map(|()| std::mem::take(&mut self.changed))
+    }
+
+    fn take_pulses(&mut self, now: Instant) {
+        self.any_writerless = false;
         for (pulse, flow) in self.pulses.values_mut().zip(self.catalog.values_mut()) {
             let state = pulse.state(&self.domain, flow.summary.state, now);
+            self.any_writerless |= state == SourceState::Writerless;
             if state != flow.summary.state {
                 let mut changed = SourceFlow::clone(flow);
                 changed.summary.state = state;
@@ -172,7 +189,6 @@ impl Scanner {
                 (*flow, self.changed) = (Arc::new(changed), true);
             }
         }
-        listed.map(|()| std::mem::take(&mut self.changed))
     }
 
     fn take_changes(&mut self) -> grainline::Result<()> {

@@ -59,6 +59,8 @@ pub(crate) struct Subscription {
 pub(crate) enum FromServer {
     Welcome {
         offer: Offer,
+        /// The identity of the served domain.
+        domain: String,
     },
     /// A selected flow is new or has changed.
     Flow {

@@ -48,10 +48,8 @@ impl ControlThread {
             .map_err(Error::io("cannot start the control runtime"))?;
         let (stop, stopped) = oneshot::channel();
         let thread = spawn_without_signals(name, move || {
-            let outcome = runtime.block_on(async { main(stopped).await });
-            // Waits for links to close, but not for a name look-up on a dead resolver.
-            runtime.shutdown_timeout(std::time::Duration::from_secs(5));
-            outcome
+            // Dropping the runtime then ends its tasks, and waits for the links that they close.
+            runtime.block_on(async { main(stopped).await })
         })
         .map_err(Error::io("cannot start the control thread"))?;
         Ok(Self {

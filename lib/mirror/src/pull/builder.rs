@@ -191,7 +191,8 @@ impl PullerBuilder {
         let context = Context {
             store,
             grace: self.grace,
-            log: Log::with_burst(50),
+            news: Log::with_burst(50),
+            faults: Log::with_burst(20),
         };
         let keeper = Keeper::new(context, self.selection, peer)?;
         let shared = api.clone();
@@ -273,6 +274,7 @@ impl PullerBuilder {
                 tag: u32::from_be_bytes([job[0], job[1], job[2], job[3]]),
                 timeout_ms: self.timeout.as_millis() as u64,
             },
+            identity: store.identity().into(),
             upstream,
         };
         Ok(Box::pin(remote.run()))

@@ -9,11 +9,12 @@ use hyper::body::{Bytes, Incoming};
 use hyper::upgrade::Upgraded;
 use hyper::{Request, Response, StatusCode, header};
 use hyper_util::rt::TokioIo;
-use tokio::net::{TcpStream, lookup_host};
+use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, interval, timeout};
 use tokio_rustls::rustls::{self, pki_types::ServerName};
 
+use super::resolve::Resolver;
 use super::source::ServerAddress;
 use crate::http::{Ends, Stream};
 use crate::protocol::{SESSION_PATH, UPGRADE};
@@ -49,9 +50,15 @@ pub(super) struct Dialer {
 
 impl Dialer {
     /// `patience` bounds the wait for the server's answer, once it has accepted the connection.
-    pub async fn dial(&self, patience: Duration) -> Result<(TokioIo<Upgraded>, Ends), Failure> {
-        let addresses = lookup_host((self.server.host.as_str(), self.server.port)).await?;
-        let stream = timeout(ROUND, connect(addresses.collect()))
+    pub async fn dial(
+        &self,
+        resolver: &mut Resolver,
+        patience: Duration,
+    ) -> Result<(TokioIo<Upgraded>, Ends), Failure> {
+        let addresses = resolver
+            .resolve(&self.server.host, self.server.port)
+            .await?;
+        let stream = timeout(ROUND, connect(addresses))
             .await
             .map_err(|_| Failure::Transient("no answer".into()))??;
         stream.set_nodelay(true)?;

@@ -7,6 +7,7 @@ mod local;
 mod puller;
 mod remote;
 mod replica;
+mod resolve;
 mod source;
 mod store;
 mod upstream;

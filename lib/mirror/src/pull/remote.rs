@@ -12,6 +12,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{MissedTickBehavior, interval, sleep_until};
 
 use super::dial::{Dialer, Failure, RETRY};
+use super::resolve::Resolver;
 use super::upstream::{Carrier, Transfer, Upstream};
 use crate::catalog::Catalog;
 use crate::channel::{Inbox, outbox};
@@ -34,12 +35,15 @@ pub(super) struct Remote {
     pub advertised: Option<IpAddr>,
     pub timeout: Duration,
     pub subscription: Subscription,
+    /// Of the replicas' domain.
+    pub identity: String,
     pub upstream: Arc<Upstream>,
 }
 
 /// What outlasts a session.
 struct History {
     was_up: bool,
+    resolver: Resolver,
     passed_over: Vec<(Provider, Instant)>,
     log: Log,
 }
@@ -50,6 +54,7 @@ impl Remote {
     pub async fn run(self) -> Result<Infallible> {
         let mut history = History {
             was_up: false,
+            resolver: Resolver::default(),
             passed_over: Vec::new(),
             log: Log::with_burst(5),
         };
@@ -87,7 +92,10 @@ impl Remote {
         link: &Arc<Link>,
         history: &mut History,
     ) -> Result<Infallible, Failure> {
-        let (stream, ends) = self.dialer.dial(self.timeout).await?;
+        let (stream, ends) = self
+            .dialer
+            .dial(&mut history.resolver, self.timeout)
+            .await?;
         let (reader, writer) = tokio::io::split(stream);
         let (outbox, sending) = outbox(writer);
         let _ = outbox
@@ -129,6 +137,7 @@ impl Remote {
         };
         let hearing = Hearing {
             upstream: &self.upstream,
+            identity: &self.identity,
             welcome: Some(welcome),
             listed,
             faults,
@@ -203,6 +212,7 @@ const NO_PROVIDER_CONNECTS: &str =
 /// Reads what the server says, and asks whether it is still there.
 struct Hearing<'a> {
     upstream: &'a Upstream,
+    identity: &'a str,
     welcome: Option<oneshot::Sender<Offer>>,
     listed: watch::Sender<bool>,
     faults: mpsc::Sender<String>,
@@ -246,7 +256,12 @@ impl Hearing<'_> {
             }
             FromServer::Gone { id } => drop(catalog.remove(&id)),
             FromServer::Listed => drop(self.listed.send_replace(true)),
-            FromServer::Welcome { offer } => {
+            FromServer::Welcome { domain, .. } if domain == self.identity => {
+                return Err(Failure::Rejected(
+                    "its domain is both the source and the destination".into(),
+                ));
+            }
+            FromServer::Welcome { offer, .. } => {
                 self.welcome.take().map(|welcome| welcome.send(offer));
                 return Ok(());
             }

@@ -25,7 +25,9 @@ const CHECK_FILES: Duration = Duration::from_secs(1);
 pub(super) struct Context {
     pub store: Store,
     pub grace: Duration,
-    pub log: Log,
+    /// Apart, so that the news of a large domain does not use up the allowance for its faults.
+    pub news: Log,
+    pub faults: Log,
 }
 
 pub(super) struct Replica {
@@ -124,7 +126,7 @@ impl Replica {
         std::mem::take(&mut self.owned)
             && context.store.remove(self.id).unwrap_or_else(|cause| {
                 context
-                    .log
+                    .faults
                     .warn(format!("cannot remove the replica of {}: {cause}", self.id));
                 false
             }) | held
@@ -221,7 +223,7 @@ impl Replica {
                     Some(peer) => format!("replicating (path: {peer} at the source, {path} here)"),
                     None => format!("replicating (path: {path})"),
                 };
-                self.report(line, |line| context.log.info(line));
+                self.report(line, |line| context.news.info(line));
             }
             Stage::Over => {
                 self.detach();
@@ -241,7 +243,7 @@ impl Replica {
                 .lost_at
                 .is_none_or(|at| now - at >= Duration::from_secs(10))
         {
-            context.log.warn(format!(
+            context.faults.warn(format!(
                 "flow {}: {lost} grains or samples were lost",
                 self.id
             ));
@@ -290,7 +292,7 @@ impl Replica {
             self.remove(context);
         }
         self.tally.set(TransferState::Refused, Some(why));
-        self.report(format!("refused: {why}"), |line| context.log.warn(line));
+        self.report(format!("refused: {why}"), |line| context.faults.warn(line));
     }
 
     /// Releases, and later removes, a replica that has gone without a source for `unfed`.
@@ -298,7 +300,7 @@ impl Replica {
         if unfed >= context.grace {
             if self.remove(context) {
                 let line = format!("replica removed after {:?} without a source", context.grace);
-                self.report(line, |line| context.log.info(line));
+                self.report(line, |line| context.news.info(line));
             }
         } else if unfed >= LINGER {
             // The lock is what says "live" to other programs. A device replica keeps it, since its
@@ -321,7 +323,7 @@ impl Replica {
         };
         if self.tally.status.reason.as_deref() != Some(why) {
             self.tally.set(TransferState::Waiting, Some(why));
-            self.report(format!("waiting: {why}"), |line| context.log.info(line));
+            self.report(format!("waiting: {why}"), |line| context.news.info(line));
         }
     }
 

@@ -12,7 +12,7 @@ use tokio::time::timeout;
 use super::sending::{self, Wake};
 use super::state::{Record, State};
 use crate::Selection;
-use crate::catalog::Catalog;
+use crate::catalog::{Catalog, identity};
 use crate::channel::{Inbox, outbox};
 use crate::http::{Ends, Stream};
 use crate::protocol::{FromPuller, FromServer, TIMEOUTS, connect_timeout};
@@ -130,7 +130,10 @@ async fn link(
 ) -> String {
     let offering = options.clone();
     match blocking(move || Offer::new(&offering)).await {
-        Ok(offer) => drop(outbox.send(FromServer::Welcome { offer }).await),
+        Ok(offer) => {
+            let domain = identity(&state.domain);
+            let _ = outbox.send(FromServer::Welcome { offer, domain }).await;
+        }
         Err(cause) => return cause.to_string(),
     }
     let Ok(invitation) = invited.await else {

@@ -197,6 +197,8 @@ fn bad_settings_get_a_clear_error_and_leave_nothing() {
     run(grainline().args(["serve", "--domain", "/absent"])).failure_with("/absent");
     run(serve_command(&site, "127.0.0.1:0").env("GRAINLINE_LIBFABRIC", "/absent"))
         .failure_with("libfabric");
+    let server = site.serve();
+    run(pull_command(&site, &server.address).arg("--all")).failure_with("both the source and");
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     run(&mut serve_command(
         &site,

@@ -1,5 +1,8 @@
 //! The real `verbs` provider, on Soft-RoCE inside `tests/verbs-guest`.
 
+use std::io::{BufRead, BufReader, Write};
+use std::net::{TcpListener, TcpStream};
+
 use grainline::{Definition, Rate};
 use grainline_mirror::LinkState;
 use grainline_test_support::grainline;
@@ -51,4 +54,42 @@ fn verbs_is_negotiated_and_outlasts_a_restart_of_either_end() {
     let found = findings(grainline().arg("doctor"));
     assert_found(&found, "ok rdma: rxe0 port 1 is ACTIVE");
     assert_found(&found, "ok provider: verbs on");
+}
+
+/// Relays control connections to `server`, spoiling each invitation to `verbs`.
+fn spoil_verbs(server: String) -> String {
+    let relay = TcpListener::bind((address(), 0)).unwrap();
+    let address = relay.local_addr().unwrap().to_string();
+    std::thread::spawn(move || {
+        for puller in relay.incoming().flatten() {
+            let mut server = TcpStream::connect(&server).unwrap();
+            let (mut from, mut to) = (server.try_clone().unwrap(), puller.try_clone().unwrap());
+            std::thread::spawn(move || std::io::copy(&mut from, &mut to));
+            for mut line in BufReader::new(puller).split(b'\n').map_while(Result::ok) {
+                if line.windows(7).any(|word| word == b"\"verbs\"") {
+                    line = String::from_utf8(line)
+                        .unwrap()
+                        .replace("\"lanes\":1", "\"lanes\":0")
+                        .into();
+                }
+                line.push(b'\n');
+                let _ = server.write_all(&line);
+            }
+            let _ = server.shutdown(std::net::Shutdown::Both);
+        }
+    });
+    address
+}
+
+#[test]
+#[ignore = "needs the verbs guest"]
+fn tcp_is_tried_when_verbs_does_not_connect() {
+    let (source, target) = (Site::new(), Site::new());
+    let server = End::start(serve_command(&source, &format!("{}:0", address())).arg("--no-auth"));
+    let mut puller = target.pull(
+        &spoil_verbs(server.address.clone()),
+        &["--all", PATIENT[0], PATIENT[1]],
+    );
+    puller.process.wait_for_stderr("verbs did not connect");
+    assert_eq!(puller.link_in(LinkState::Up).provider.unwrap(), "tcp");
 }

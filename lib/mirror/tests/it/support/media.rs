@@ -114,7 +114,7 @@ impl Drop for Producer {
 pub fn producer_process(site: &Site, flow: &Definition) -> Process {
     let mut process = Process::spawn(&mut role_command(
         "producer",
-        &format!("{}\n{}", site.path(), flow.json()),
+        format!("{}\n{}", site.path(), flow.json()),
     ));
     process.wait_for_stdout("producing");
     process
