@@ -5,6 +5,7 @@ mod bands;
 mod bare;
 mod footprint;
 mod pair;
+mod replication;
 mod ring;
 mod socket;
 mod target;
@@ -27,6 +28,10 @@ const CASES: &[(&str, Case)] = &[
     ("lanes", throughput::lanes),
     ("bands", bands::run),
     ("footprint", footprint::run),
+    ("local-copy", replication::local_copy::run),
+    ("many-flows", replication::many_flows::run),
+    ("idle", replication::idle::run),
+    ("recovery", replication::recovery::run),
 ];
 
 /// Runs the chosen cases and prints the report.
@@ -34,6 +39,7 @@ pub fn run(args: &Args) -> Result<()> {
     if let Some(parent) = Parent::of_this_process() {
         return match parent.role() {
             target::ROLE => target::serve(parent),
+            replication::ROLE => replication::work(parent),
             other => bail!("unknown role {other:?}"),
         };
     }
