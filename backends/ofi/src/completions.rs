@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use crate::handle::{Handle, dispatch};
 use crate::library::check;
-use crate::{Domain, Result, sys};
+use crate::{Domain, EndpointType, Result, sys};
 
 /// The most completions that one read returns.
 const BATCH: usize = 64;
@@ -38,8 +38,8 @@ pub(crate) struct OpenQueue {
 }
 
 impl CompletionQueue {
-    /// Opens a queue with room for `depth` completions, which can be slept on if the provider
-    /// allows.
+    /// Opens a queue with room for `depth` completions, which can be slept on if the domain is
+    /// for connected endpoints.
     pub fn open(domain: &Domain, depth: usize) -> Result<Self> {
         let raw = domain.0.handle.get();
         let open = |wait_obj| {
@@ -56,10 +56,14 @@ impl CompletionQueue {
                 })
             }
         };
-        let (descriptor, handle) = match open(sys::FI_WAIT_FD) {
-            Ok(handle) => (handle.wait_descriptor(), handle),
-            Err(_) => (None, open(sys::FI_WAIT_NONE)?),
-        };
+        // `shm` has no descriptor to sleep on, and `efa` has none while it uses `shm` for local peers.
+        let is_connected = domain.info().endpoint_type() == EndpointType::Msg;
+        let handle = open(if is_connected {
+            sys::FI_WAIT_FD
+        } else {
+            sys::FI_WAIT_NONE
+        })?;
+        let descriptor = is_connected.then(|| handle.wait_descriptor()).flatten();
         Ok(Self(Arc::new(OpenQueue {
             handle,
             descriptor,

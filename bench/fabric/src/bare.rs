@@ -1,4 +1,4 @@
-//! The ring through libfabric's `tcp` provider with no protocol at all: one write a grain, with no
+//! The ring through libfabric's `tcp` provider with no protocol at all: writes with no
 //! credit, check or commit.
 
 use std::time::{Duration, Instant};
@@ -83,7 +83,12 @@ impl Queues {
 }
 
 /// Sends a lap to warm up, and times the `grains` after it.
-pub fn send(worker: &mut Worker, ring: &Payloads<'_>, grains: u64) -> Result<Duration> {
+pub fn send(
+    worker: &mut Worker,
+    ring: &Payloads<'_>,
+    grains: u64,
+    piece: usize,
+) -> Result<Duration> {
     let target: Target = worker.receive()?;
     let mut queues = Queues::open()?;
     let endpoint = Endpoint::connected(
@@ -101,31 +106,35 @@ pub fn send(worker: &mut Worker, ring: &Payloads<'_>, grains: u64) -> Result<Dur
     let mut timed = Duration::ZERO;
     for count in [SLOTS.into(), grains] {
         let started = Instant::now();
+        let mut outstanding = 0;
         for grain in 0..count {
-            let (remote_address, key) = target.slots[grain as usize % target.slots.len()];
-            let local = [Segment {
-                address: ring.address(grain) as u64,
-                len: ring.grain_size(),
-                ..Segment::default()
-            }];
-            let (data, flags) = (Some(grain as u32), sys::FI_INJECT_COMPLETE);
-            let write = Write {
-                local: &local,
-                peer: Peer::CONNECTED,
-                remote_address,
-                key,
-                data,
-                flags,
-                context: 1,
-            };
-            if grain >= AHEAD {
-                queues.await_completion()?;
+            let (slot_address, key) = target.slots[grain as usize % target.slots.len()];
+            for offset in (0..ring.grain_size()).step_by(piece) {
+                let len = piece.min(ring.grain_size() - offset);
+                let write = Write {
+                    local: &[Segment {
+                        address: ring.address(grain) as u64 + offset as u64,
+                        len,
+                        ..Segment::default()
+                    }],
+                    peer: Peer::CONNECTED,
+                    remote_address: slot_address + offset as u64,
+                    key,
+                    data: (offset + len == ring.grain_size()).then_some(grain as u32),
+                    flags: sys::FI_INJECT_COMPLETE,
+                    context: 1,
+                };
+                if outstanding == AHEAD {
+                    queues.await_completion()?;
+                    outstanding -= 1;
+                }
+                // SAFETY: the ring outlives the endpoint, and `tcp` needs no local registration.
+                let is_posted = unsafe { endpoint.write(&write) }?;
+                ensure!(is_posted, "the transmit queue is full");
+                outstanding += 1;
             }
-            // SAFETY: the ring outlives the endpoint, and `tcp` needs no local registration.
-            let is_posted = unsafe { endpoint.write(&write) }?;
-            ensure!(is_posted, "the transmit queue is full");
         }
-        (0..AHEAD.min(count)).try_for_each(|_| queues.await_completion())?;
+        (0..outstanding).try_for_each(|_| queues.await_completion())?;
         worker.receive::<()>()?;
         timed = started.elapsed();
     }

@@ -11,6 +11,9 @@ pub const SLOTS: u32 = 10;
 pub const AHEAD: u64 = 5;
 pub const PATIENCE: Duration = Duration::from_secs(30);
 
+/// The size of a link's writes.
+pub const PIECE: usize = 512 << 10;
+
 pub const HD: (u32, u32) = (1920, 1080);
 pub const UHD: (u32, u32) = (3840, 2160);
 

@@ -1,4 +1,4 @@
-//! The ring through a plain TCP socket: one blocking write and one blocking read a grain.
+//! The ring through a plain TCP socket: blocking writes, and one blocking read a grain.
 
 use std::io::{ErrorKind, Read, Write};
 use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
@@ -10,14 +10,27 @@ use grainline_bench::Parent;
 use crate::ring::{Payloads, SLOTS};
 
 /// Sends a lap to warm up, and times the `grains` after it.
-pub fn send(address: SocketAddr, mut ring: Payloads<'_>, grains: u64) -> Result<Duration> {
+pub fn send(
+    address: SocketAddr,
+    mut ring: Payloads<'_>,
+    grains: u64,
+    piece: usize,
+) -> Result<Duration> {
     let mut stream = TcpStream::connect(address)?;
     stream.set_nodelay(true)?;
-    (0..SLOTS.into()).try_for_each(|grain| stream.write_all(ring.get(grain)))?;
+    (0..SLOTS.into()).try_for_each(|grain| {
+        ring.get(grain)
+            .chunks(piece)
+            .try_for_each(|piece| stream.write_all(piece))
+    })?;
     stream.read_exact(&mut [0])?;
 
     let started = Instant::now();
-    (0..grains).try_for_each(|grain| stream.write_all(ring.get(grain)))?;
+    (0..grains).try_for_each(|grain| {
+        ring.get(grain)
+            .chunks(piece)
+            .try_for_each(|piece| stream.write_all(piece))
+    })?;
     stream.shutdown(Shutdown::Write)?;
     stream.read_exact(&mut [0])?;
     Ok(started.elapsed())

@@ -6,25 +6,29 @@ use grainline_bench::{Better, Measurement, Options, Report, Samples, Target, alt
 use grainline_fabric::Provider;
 
 use crate::pair::Pair;
-use crate::ring::{HD, Payloads, UHD};
+use crate::ring::{HD, PIECE, Payloads, UHD};
 use crate::target::Job;
 use crate::{bare, socket};
 
 /// Four lanes are held to their target only where each thread of both ends can have a core.
 const CORES_FOR_LANES: usize = 16;
+const WHOLE: usize = usize::MAX;
 
 #[derive(Clone, Copy)]
 enum Contender {
-    Socket,
-    Bare,
+    /// These two cut each grain into writes of the given size.
+    Socket(usize),
+    Bare(usize),
     Link(Provider, usize),
 }
 
 impl Contender {
     fn name(self) -> String {
         match self {
-            Self::Socket => "plain socket".into(),
-            Self::Bare => "bare libfabric tcp".into(),
+            Self::Socket(WHOLE) => "plain socket, whole grains".into(),
+            Self::Socket(piece) => format!("plain socket, {} KiB writes", piece >> 10),
+            Self::Bare(WHOLE) => "bare libfabric, whole grains".into(),
+            Self::Bare(piece) => format!("bare libfabric, {} KiB writes", piece >> 10),
             Self::Link(provider, 1) => format!("{provider} link, 1 lane"),
             Self::Link(provider, lanes) => format!("{provider} link, {lanes} lanes"),
         }
@@ -32,17 +36,22 @@ impl Contender {
 
     fn gigabits_a_second(self, pair: &mut Pair, grains: u64) -> Result<f64> {
         let (elapsed, link) = match self {
-            Self::Socket => {
+            Self::Socket(piece) => {
                 pair.target.send(&Job::Socket)?;
                 (
-                    socket::send(pair.target.receive()?, Payloads(&pair.source), grains)?,
+                    socket::send(
+                        pair.target.receive()?,
+                        Payloads(&pair.source),
+                        grains,
+                        piece,
+                    )?,
                     None,
                 )
             }
-            Self::Bare => {
+            Self::Bare(piece) => {
                 pair.target.send(&Job::Bare { grains })?;
                 (
-                    bare::send(&mut pair.target, &Payloads(&pair.source), grains)?,
+                    bare::send(&mut pair.target, &Payloads(&pair.source), grains, piece)?,
                     None,
                 )
             }
@@ -84,25 +93,32 @@ fn race(
 pub fn one_lane(options: &Options, report: &mut Report) -> Result<()> {
     let contenders = [
         Contender::Link(Provider::Tcp, 1),
-        Contender::Socket,
-        Contender::Bare,
+        Contender::Socket(WHOLE),
+        Contender::Socket(PIECE),
+        Contender::Bare(WHOLE),
+        Contender::Bare(PIECE),
         Contender::Link(Provider::Shm, 1),
     ];
     let rates = race(
         &contenders,
         HD,
-        options.pick(150, 20),
+        options.pick(100, 20),
         options.rounds_or(9),
         report,
     )?;
+    let against_the_faster = |ways: &[Samples]| {
+        ways.iter()
+            .map(|way| rates[0].ratio_to(way))
+            .fold(f64::INFINITY, f64::min)
+    };
     report.target(Target::at_least(
         "tcp link / plain socket",
-        rates[0].ratio_to(&rates[1]),
+        against_the_faster(&rates[1..3]),
         0.9,
     ));
     report.target(Target::at_least(
         "tcp link / bare libfabric",
-        rates[0].ratio_to(&rates[2]),
+        against_the_faster(&rates[3..5]),
         0.95,
     ));
     Ok(())

@@ -135,6 +135,28 @@ fn hmem_on_shm(linear: Memory<'_>, vmm: Memory<'_>) {
     );
 }
 
+/// Each end chooses for itself.
+fn hmem_at_one_end_only(linear: Memory<'_>) {
+    for (sending, receiving, paths) in [
+        (Hmem::Prefer, Hmem::Off, [DeviceBounce, PinnedStaging]),
+        (Hmem::Off, Hmem::Prefer, [PinnedStaging, DeviceDirect]),
+    ] {
+        let flow = Flow {
+            hmem: sending,
+            ..Flow::between(picture(), &ring_in(linear, 2), &ring_in(linear, 2))
+        };
+        let link = flow.pull(&patient().provider(Shm).hmem(receiving), &[]);
+        assert_eq!(
+            [
+                link.incoming.status().peer_path,
+                link.incoming.status().path
+            ],
+            paths.map(Some)
+        );
+        exercise(&flow.writer, &flow.reader);
+    }
+}
+
 fn requiring_hmem_on_tcp_is_refused(memory: Memory<'_>, cause: &str) {
     let (rig, definition) = (Rig::new(&tcp().hmem(Hmem::Require)), small_video());
     let writer = rig
@@ -178,6 +200,7 @@ fn memory_that_cannot_be_registered_is_staged() {
 fn shm_takes_own_memory_directly_and_bounces_the_rest() {
     if !play_if_child() {
         hmem_on_shm(Some(("test-linear", 2)), Some(("test-vmm", 2)));
+        hmem_at_one_end_only(Some(("test-linear", 2)));
     }
 }
 
@@ -246,5 +269,6 @@ fn needs_gpu_needs_hmem_cuda_crosses_shm_in_device_memory() {
             "{found:?}"
         );
         hmem_on_shm(LINEAR, VMM);
+        hmem_at_one_end_only(LINEAR);
     }
 }

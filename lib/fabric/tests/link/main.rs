@@ -3,6 +3,7 @@
 mod devices;
 mod faults;
 mod following;
+mod idle;
 mod lossless;
 mod peer;
 mod rig;

@@ -4,7 +4,7 @@ use grainline_fabric::{LinkOptions, Provider};
 
 use crate::rig::patient;
 
-fn on(provider: Provider, lanes: usize) -> LinkOptions {
+pub fn on(provider: Provider, lanes: usize) -> LinkOptions {
     let options = patient().provider(provider).lanes(lanes);
     if provider != Provider::Verbs {
         return options;

@@ -13,10 +13,10 @@ use crate::registration::needs_device_bounce;
 use crate::{Error, Hmem};
 
 /// The longest write. It bounds how long a small flow waits behind a large one, and is the unit in
-/// which copies overlap the wire.
-pub(in crate::link) const MAX_PIECE: usize = 1 << 20;
+/// which copies overlap the wire. On `tcp`, longer writes are also slower.
+pub(in crate::link) const MAX_PIECE: usize = 512 << 10;
 /// A lane takes no further write while it has this much in hand.
-pub(in crate::link) const BYTES_IN_FLIGHT: usize = 2 * MAX_PIECE;
+pub(in crate::link) const BYTES_IN_FLIGHT: usize = 4 * MAX_PIECE;
 
 /// Source bytes that the network can read once the fence is passed.
 pub(in crate::link) struct Staged {

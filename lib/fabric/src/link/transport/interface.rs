@@ -2,8 +2,9 @@
 
 use std::net::IpAddr;
 use std::path::Path;
+use std::sync::OnceLock;
 
-use grainline_ofi::{Info, Query, socket_address, sys};
+use grainline_ofi::{Domain, Fabric, Info, Memory, MemoryKind, Query, socket_address, sys};
 
 use crate::{Hmem, Provider, Result};
 
@@ -25,7 +26,6 @@ pub(crate) fn interfaces(
         .mode(sys::FI_RX_CQ_DATA)
         .message_order(sys::FI_ORDER_SAS);
     let query = refine(query);
-    // Asking slows host transfers on `shm`, so it is not done where there can be no device memory.
     let has_gpu = || {
         ["/dev/nvidiactl", "/dev/dxg"]
             .iter()
@@ -37,11 +37,36 @@ pub(crate) fn interfaces(
             .caps(CAPS | sys::FI_HMEM)
             .mr_mode(MR_MODE | sys::FI_MR_HMEM)
             .run()?;
-        if !found.is_empty() {
+        // With FI_HMEM, `shm` copies host memory twice, so there it has to be worth having.
+        let is_wanted =
+            |info| hmem == Hmem::Require || provider != Provider::Shm || knows_cuda(info);
+        if found.first().is_some_and(is_wanted) {
             return Ok(found);
         }
     }
     Ok(query.caps(CAPS).mr_mode(MR_MODE).run()?)
+}
+
+/// `shm` advertises `FI_HMEM` however it was built, but without CUDA it refuses to register any.
+fn knows_cuda(shm: &Info) -> bool {
+    static ANSWER: OnceLock<bool> = OnceLock::new();
+    *ANSWER.get_or_init(|| {
+        let stand_in = [0u8; 64];
+        let kind = MemoryKind::Cuda {
+            device: 0,
+            dma_buf: None,
+        };
+        let memory = Memory {
+            address: stand_in.as_ptr() as u64,
+            len: stand_in.len(),
+            kind,
+        };
+        let domain = Fabric::open(shm).and_then(|fabric| Domain::open(&fabric, shm));
+        // SAFETY: the region is closed at once, and its domain has no endpoint.
+        let outcome = domain
+            .and_then(|domain| unsafe { domain.register(&memory, sys::FI_WRITE, 1) }.map(drop));
+        outcome.err().and_then(|error| error.code()) != Some(sys::FI_ENOSYS)
+    })
 }
 
 /// The IP address of an interface that has one.

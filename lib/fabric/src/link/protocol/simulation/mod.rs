@@ -3,6 +3,7 @@
 //! have been committed at the source.
 
 mod network;
+mod nonsense;
 mod producer;
 
 use std::sync::Arc;
