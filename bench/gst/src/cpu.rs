@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use grainline_bench::usage::CpuMeter;
 use grainline_bench::{
     Better, Measurement, Options, Report, Samples, Scratch, Target, alternate_with,
@@ -129,7 +129,8 @@ fn compare(
         .chain(plugins.peer.iter().map(|peer| ("reference", peer, "")))
         .collect();
     let rounds = alternate_with(options.rounds_or(5), contenders.len(), |contender| {
-        cost(contenders[contender].1, contenders[contender].2)
+        let (name, plugin, properties) = contenders[contender];
+        cost(plugin, properties).with_context(|| format!("measuring {case}, {name}"))
     })?;
 
     let mut costs = Vec::new();

@@ -3,8 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
-use grainline_bench::usage::own_memory_of;
+use anyhow::{Context, Result, ensure};
 use grainline_bench::{Better, Measurement, Options, Report, Samples, Scratch, Target};
 
 use crate::cpu::FLOW;
@@ -57,7 +56,7 @@ pub fn measure(plugin: &Path, options: &Options, report: &mut Report) -> Result<
             let before = std::mem::replace(&mut bytes[n], pipeline.bytes()?);
             if reading > 0 {
                 ensure!(bytes[n] > before, "the {name} has stalled");
-                megabytes[n].push(own_memory_of(pipeline.id())? as f64 / 1e6);
+                megabytes[n].push(anonymous_megabytes(pipeline.id())?);
             }
         }
     }
@@ -67,7 +66,7 @@ pub fn measure(plugin: &Path, options: &Options, report: &mut Report) -> Result<
         let level = |readings: &[f64]| Samples::from(readings.to_vec()).median();
         let growth = level(&megabytes[readings - WINDOW..]) - level(&megabytes[..WINDOW]);
         let measurement = Measurement::new(
-            format!("own memory, {name}"),
+            format!("anonymous memory, {name}"),
             "MB",
             Better::Lower,
             &megabytes.into(),
@@ -80,4 +79,15 @@ pub fn measure(plugin: &Path, options: &Options, report: &mut Report) -> Result<
         ));
     }
     Ok(())
+}
+
+/// Heaps, stacks and private buffers. Code is left out: the kernel drops its pages when memory is
+/// short, which could hide a leak.
+fn anonymous_megabytes(pid: u32) -> Result<f64> {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status"))?;
+    let line = status
+        .lines()
+        .find_map(|line| line.strip_prefix("RssAnon:"));
+    let kilobytes = line.and_then(|line| line.split_whitespace().next());
+    Ok(kilobytes.context("no RssAnon")?.parse::<f64>()? * 1024.0 / 1e6)
 }

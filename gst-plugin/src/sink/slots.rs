@@ -17,8 +17,11 @@ use crate::memory::{self, Backing};
 
 /// Frames to copy after upstream has kept one, since detaching costs several copies.
 const REST: u32 = 250;
-/// Frames in a row written in place, after which the spare private frames are freed.
-const SETTLED: u32 = 100;
+/// Frames in a row written in place, after which the ring is left whole for a moment.
+///
+/// The reference's source, once a ring behind, asks for the oldest grain and for nothing else. That
+/// is the slot on loan, so without this break it would never get another frame.
+const LONGEST_RUN: u32 = 50;
 /// How long a slot that is needed for another frame may go on being drawn in.
 const PATIENCE: Duration = Duration::from_secs(1);
 
@@ -258,9 +261,9 @@ impl Slots {
                 } else {
                     state.role = Role::Published;
                 }
-                ledger.in_place_run = ledger.in_place_run.saturating_add(1);
-                if ledger.in_place_run == SETTLED {
-                    ledger.private.clear();
+                ledger.in_place_run += 1;
+                if ledger.in_place_run == LONGEST_RUN {
+                    ledger.resting = ledger.resting.max(ledger.under_way.len() as u32 + 1);
                 }
                 return Ok(Claim::Drawn(loan));
             }

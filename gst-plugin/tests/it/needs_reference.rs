@@ -186,3 +186,30 @@ fn we_read_its_ancillary_data() {
     (0..5).for_each(|_| assert_eq!(bytes(&source.pull()), ANCILLARY));
     assert_eq!(to.grain(to.head()), from.grain(from.head()));
 }
+
+#[test]
+#[ignore = "needs the reference"]
+fn it_catches_up_after_falling_behind_a_sink_that_lends_slots() {
+    for queue in ["identity", "queue max-size-buffers=2"] {
+        let flow = Flow::new();
+        let caps = VIDEO.replace("25/1", "50/1");
+        let writer = Pipeline::play(&format!(
+            "videotestsrc ! {caps} ! {queue} ! mxlsink name=mxl {}",
+            flow.properties()
+        ));
+        let saved = flow.directory.path().join("saved");
+        let properties = flow.properties().replace("flow-id", "video-flow-id");
+        let mut reader = reference(&format!(
+            "mxlsrc {properties} ! filesink sync=false location={}",
+            saved.display()
+        ));
+        let frames = || std::fs::metadata(&saved).map_or(0, |file| file.len() / VIDEO_SIZE as u64);
+        eventually("the first frames", || frames() > 0);
+        reader.stop();
+        let before = frames();
+        writer.wait_for_stat("written", writer.stat("written") + 20);
+        reader.resume();
+        eventually("the reference to catch up", || frames() > before + 100);
+        assert!(writer.stat("in-place") > writer.stat("copied"));
+    }
+}

@@ -89,6 +89,25 @@ fn upstream_draws_straight_into_the_flow() {
 }
 
 #[test]
+fn the_oldest_grain_is_readable_again_and_again() {
+    let renderer = Renderer::new();
+    let reader = renderer
+        .flow
+        .domain()
+        .grain_reader(renderer.flow.id)
+        .unwrap();
+    let mut whole = Vec::new();
+    for number in 1..120 {
+        let frame = renderer.draw(number);
+        if number > 4 && reader.try_get(renderer.first + number - 5).is_ok() {
+            whole.push(number);
+        }
+        renderer.show(number, frame);
+    }
+    assert_eq!(whole, [51, 102]);
+}
+
+#[test]
 fn real_elements_use_the_pool_and_draw_the_same() {
     for upstream in [
         "videotestsrc num-buffers=20 pattern=ball",
