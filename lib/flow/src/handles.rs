@@ -46,10 +46,12 @@ impl Reader {
         if flow.is_on_device() && directory.has_writer().is_ok_and(|live| !live) {
             return Err(Error::Gone { flow: id });
         }
+        let interrupt = options.interrupt.clone().unwrap_or_default();
         let ring = flow.ring(&directory, Access::Read, |layout| {
             let watched = flow.clone();
             let opener = Opener::Reader {
                 choice: options.device,
+                interrupt: interrupt.clone(),
                 is_gone: Box::new(move || watched.has_ended()),
             };
             DeviceRing::open(
@@ -60,7 +62,7 @@ impl Reader {
                 opener,
             )
         })?;
-        let attachment = Attachment::new(flow, options);
+        let attachment = Attachment::new(flow, &options.clone().interrupt(interrupt));
         Ok(match ring {
             Ring::Grains(ring) => GrainReader::new(attachment, ring).into(),
             Ring::Samples(ring) => SampleReader::new(attachment, ring).into(),

@@ -35,12 +35,18 @@ impl PendingCheck {
 
     /// Waits for the stream, then fails with [`Error::Overwritten`] unless all that it read was the
     /// grain's own. After [`DeviceError::TimedOut`](crate::payload::DeviceError::TimedOut), which
-    /// comes as [`Error::Device`], it can be called again.
+    /// comes as [`Error::Device`], or the reader's [interrupt](crate::Interrupt), it can be called again.
     pub fn wait(&self, timeout: Duration) -> Result<()> {
-        poll(timeout, |slow| match self.is_ready() {
-            false if slow => self.ticket.device().check_health().map(|()| false),
-            ready => Ok(ready),
+        let interrupt = &self.grain.source.attachment.interrupt;
+        poll(timeout, |slow| {
+            match self.is_ready() || interrupt.is_raised() {
+                false if slow => self.ticket.device().check_health().map(|()| false),
+                over => Ok(over),
+            }
         })?;
+        if !self.is_ready() {
+            return Err(Error::Interrupted);
+        }
         self.grain.verify()
     }
 }

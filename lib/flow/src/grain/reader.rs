@@ -138,6 +138,13 @@ impl GrainReader {
     #[doc(hidden)]
     #[inline]
     pub fn verify_stamp(&self, index: u64, stamp: u64) -> Result<()> {
+        self.stamped(index, stamp).verify()
+    }
+
+    /// A grain that is good only for checks, from its index and stamp.
+    #[doc(hidden)]
+    #[inline]
+    pub fn stamped(&self, index: u64, stamp: u64) -> Grain {
         let seen = Snapshot {
             index,
             flags: 0,
@@ -149,7 +156,6 @@ impl GrainReader {
             slot: self.layout().slot_of(index),
             seen,
         }
-        .verify()
     }
 
     /// A slot's header and any host payload, for registration with a fabric.

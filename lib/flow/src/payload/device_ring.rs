@@ -18,6 +18,7 @@ use super::slots::{Slots, sharing_failure};
 use crate::error::{Error, Result};
 use crate::id::FlowId;
 use crate::info::{FlowInfo, GrainLayout};
+use crate::interrupt::Interrupt;
 use crate::shm::slot_state::Snapshot;
 
 /// A dying process gives up its device memory a moment before its locks.
@@ -37,12 +38,17 @@ pub(crate) enum Opener {
     Writer,
     Reader {
         choice: DeviceChoice,
+        interrupt: Interrupt,
         /// Whether the flow has been deleted, replaced or left by its last writer.
         is_gone: Box<dyn Fn() -> bool + Send + Sync>,
     },
 }
 
 impl Opener {
+    fn is_interrupted(&self) -> bool {
+        matches!(self, Self::Reader { interrupt, .. } if interrupt.is_raised())
+    }
+
     fn is_gone(&self) -> bool {
         matches!(self, Self::Reader { is_gone, .. } if is_gone())
     }
@@ -245,6 +251,9 @@ impl DeviceRing {
             return Ok(memory);
         }
         let imported = self.import(&source);
+        if imported.is_err() && source.opener.is_interrupted() {
+            return Err(Error::Interrupted);
+        }
         // Asked after a success too: what was imported may belong to the flow's successor.
         let patience = if matches!(imported, Err(DeviceError::Failed(_))) {
             DEATH_PATIENCE
@@ -284,8 +293,8 @@ impl DeviceRing {
             Slots::from_handles(device, &source.handles, &self.layout)?
         } else {
             let directory = &source.directory;
-            let share =
-                handover::fetch(directory, &|| source.opener.is_gone()).map_err(sharing_failure)?;
+            let give_up = || source.opener.is_interrupted() || source.opener.is_gone();
+            let share = handover::fetch(directory, &give_up).map_err(sharing_failure)?;
             let slots = Slots::from_share(device, &share, &self.layout, access)?;
             match access {
                 Access::ReadWrite => slots.serving(share, directory, directory)?,

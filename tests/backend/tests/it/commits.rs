@@ -187,6 +187,9 @@ fn the_check_follows_the_readers_stream(device: Device) {
             check.wait(BRIEFLY),
             Err(Error::Device(DeviceError::TimedOut))
         ));
+        reader.interrupt().raise();
+        assert!(matches!(check.wait(DEADLINE), Err(Error::Interrupted)));
+        reader.interrupt().clear();
         let _next_lap = overwrite.then(|| writer.open(index + Studio::SLOTS).unwrap());
         drop(gate);
 

@@ -36,6 +36,7 @@ mod needs_gpu {
     #[test]
     #[ignore = "needs a GPU"]
     fn the_callers_context_is_kept_and_its_streams_commit() {
+        let _turn = crate::support::gpu_turn();
         let (gpu, current) = (device("cuda"), || handle("cuCtxGetCurrent", [0, 0]));
         let studio = Studio::new(gpu);
         let (writer, reader) = (studio.writer("vmm"), studio.reader());
@@ -68,6 +69,7 @@ mod needs_gpu {
     #[test]
     #[ignore = "needs a GPU"]
     fn a_device_flow_that_names_no_backend_is_cuda_linear() {
+        let _turn = crate::support::gpu_turn();
         let studio = Studio::new(device("cuda"));
         let options = WriterOptions::from_json(r#"{"payload": {"location": "device"}}"#).unwrap();
         let writer = studio.domain.grain_writer(&studio.video, &options).unwrap();
@@ -78,6 +80,7 @@ mod needs_gpu {
     #[test]
     #[ignore = "needs a GPU"]
     fn a_failed_kernel_cancels_the_commit_that_follows_it() {
+        let _turn = crate::support::gpu_turn();
         if role("faulty").is_none() {
             run(&mut role_command("faulty", "")).success();
             return;

@@ -11,6 +11,7 @@ use crate::support::{
 conformance! {
     a_reader_in_the_same_process_sees_each_lap_in_place,
     another_process_imports_once,
+    a_reader_on_any_device_maps_or_copies,
     slices_cover_both_planes,
     grains_move_between_host_and_device_flows,
     opaque_grains_keep_their_length,
@@ -74,6 +75,35 @@ fn another_process_imports_once(device: Device) {
         let writer = studio.writer(scheme);
         (1..=Studio::SLOTS).for_each(|index| write_pattern(&writer, index));
         run(&mut studio.child("reader", scheme)).success();
+    }
+}
+
+fn a_reader_on_any_device_maps_or_copies(device: Device) {
+    if let Some((studio, _)) = Studio::of_role(device, "reader") {
+        return read_on_every_device(&studio);
+    }
+    for scheme in SCHEMES {
+        let studio = Studio::new(device);
+        let writer = studio.writer(scheme);
+        write_pattern(&writer, 1);
+        read_on_every_device(&studio);
+        run(&mut studio.child("reader", scheme)).success();
+    }
+}
+
+fn read_on_every_device(studio: &Studio) {
+    for other in studio.device.backend().devices() {
+        let options = ReaderOptions::new().device(other.ordinal());
+        assert_eq!(
+            studio.reader_with(&options).is_ok(),
+            other.can_access(studio.device).unwrap()
+        );
+        let grain = studio
+            .reader_with(&options.copy_without_peer_access(true))
+            .unwrap()
+            .try_get(1)
+            .unwrap();
+        pattern::check(&read_by_kernel(other, grain.region().unwrap()), 0, 1).unwrap();
     }
 }
 

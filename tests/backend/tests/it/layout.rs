@@ -1,6 +1,8 @@
 //! What a device flow puts in its directory, and what readers make of damage there.
 
+use std::ffi::{CString, c_char, c_void};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::PathBuf;
 
 use grainline::Error;
 use grainline::ReaderOptions;
@@ -107,4 +109,60 @@ fn damaged_descriptors_give_errors(device: Device) {
     std::fs::write(&handle, [0; 64]).unwrap();
     assert!(matches!(open(), Err(Error::Payload { .. })));
     write_pattern(&writer, 1);
+}
+
+/// Stock MXL does not look at a flow's location. This runs in a child, which keeps it loaded.
+#[test]
+#[ignore = "needs MXL_REFERENCE"]
+fn needs_reference_a_stock_reader_cannot_open_vmm_and_sees_zeros_in_linear() {
+    let device = crate::support::device("test");
+    let Some((studio, scheme)) = Studio::of_role(device, "stock") else {
+        for scheme in crate::support::SCHEMES {
+            let studio = Studio::new(device);
+            let writer = studio.writer(scheme);
+            write_pattern(&writer, 1);
+            grainline_test_support::run(&mut studio.child("stock", scheme)).success();
+        }
+        return;
+    };
+    type Handle = *mut c_void;
+    let prefix = PathBuf::from(std::env::var_os("MXL_REFERENCE").expect("MXL_REFERENCE"));
+    let [domain, id] = [
+        studio.domain.path().display().to_string(),
+        studio.video.id().to_string(),
+    ]
+    .map(|text| CString::new(text).unwrap());
+    // SAFETY: these are the functions' signatures, and a grain's header has 4096 bytes.
+    unsafe {
+        let stock = Box::leak(Box::new(
+            libloading::Library::new(prefix.join("lib/libmxl.so")).unwrap(),
+        ));
+        let create = stock
+            .get::<unsafe extern "C" fn(*const c_char, usize) -> Handle>(b"mxlCreateInstance")
+            .unwrap();
+        let open = stock
+            .get::<unsafe extern "C" fn(Handle, *const c_char, usize, *mut Handle) -> u32>(
+                b"mxlCreateFlowReader",
+            )
+            .unwrap();
+        let get = stock
+            .get::<unsafe extern "C" fn(Handle, u64, *mut u64, *mut *const u8) -> u32>(
+                b"mxlFlowReaderGetGrainNonBlocking",
+            )
+            .unwrap();
+
+        let (mut reader, mut header, mut payload) =
+            (std::ptr::null_mut(), [0; 512], std::ptr::null());
+        let status = open(create(domain.as_ptr(), 0), id.as_ptr(), 0, &mut reader);
+        assert_eq!(status == 0, scheme == "linear", "{scheme}: status {status}");
+        if status == 0 {
+            assert_eq!(get(reader, 1, header.as_mut_ptr(), &mut payload), 0);
+            let size = studio.reader().layout().grain_size;
+            assert!(
+                std::slice::from_raw_parts(payload, size)
+                    .iter()
+                    .all(|&byte| byte == 0)
+            );
+        }
+    }
 }

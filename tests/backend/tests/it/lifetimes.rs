@@ -13,8 +13,9 @@ use crate::support::{SCHEMES, Studio, check_pattern, read_by_kernel, write_patte
 conformance! {
     a_reader_survives_its_writers_death_and_finds_the_next,
     a_reader_survives_its_writers_release,
+    an_import_from_a_frozen_writer_can_be_interrupted,
     a_late_import_never_gives_the_successors_memory,
-    memory_and_descriptors_return,
+    alone_memory_and_descriptors_return,
 }
 
 /// In a child, writes grain 1 and stays until its input ends.
@@ -97,6 +98,22 @@ fn a_reader_survives_its_writers_release(device: Device) {
     }
 }
 
+fn an_import_from_a_frozen_writer_can_be_interrupted(device: Device) {
+    if is_writer(device) {
+        return;
+    }
+    let studio = Studio::new(device);
+    let mut writer = start_writer(&studio, "vmm");
+    let reader = studio.reader();
+    let grain = reader.try_get(1).unwrap();
+    writer.stop();
+    reader.interrupt().raise();
+    assert!(matches!(grain.region(), Err(Error::Interrupted)));
+    reader.interrupt().clear();
+    writer.resume();
+    check_pattern(&grain);
+}
+
 fn a_late_import_never_gives_the_successors_memory(device: Device) {
     for scheme in SCHEMES {
         let studio = Studio::new(device);
@@ -115,12 +132,12 @@ fn a_late_import_never_gives_the_successors_memory(device: Device) {
 
 /// In a child, since other tests open descriptors too. A GPU's free memory counts every process,
 /// so there it needs the device to itself.
-fn memory_and_descriptors_return(device: Device) {
+fn alone_memory_and_descriptors_return(device: Device) {
     if is_writer(device) {
         return;
     }
     if role("counter").is_none() {
-        run(&mut role_command("counter", "")).success();
+        print!("{}", run(&mut role_command("counter", "")).success().text());
         return;
     }
     let cycle = |scheme| {
@@ -137,17 +154,20 @@ fn memory_and_descriptors_return(device: Device) {
         writer.wait();
     };
     let descriptors = || std::fs::read_dir("/proc/self/fd").unwrap().count();
-    // The first use makes what lasts as long as the process: the context and the staging stream.
-    let (buffer, stream) = (device.alloc(1).unwrap(), device.stream().unwrap());
-    stream.upload(&buffer, 0, &[0]).unwrap();
-    drop(Studio::new(device).writer("vmm"));
-    let free = device.usage().unwrap().free;
-    cycle("vmm");
-    let open = descriptors();
+    // The first use makes what lasts as long as the process: the context, the staging stream and
+    // the driver's own tables.
+    let free = || device.usage().unwrap().free;
+    let untouched = free();
     SCHEMES.into_iter().for_each(cycle);
-    eventually("the memory's return", || {
-        device.usage().unwrap().free >= free
-    });
+    let (start, open) = (free(), descriptors());
+    for scheme in SCHEMES {
+        cycle(scheme);
+        println!(
+            "free bytes: {untouched} untouched, {start} after the first use, {} after {scheme}",
+            free()
+        );
+    }
+    eventually("the memory's return", || free() >= start);
     eventually("the descriptors' return", || descriptors() <= open);
 }
 
@@ -249,12 +269,14 @@ mod containers {
                 #[test]
                 #[ignore = $reason]
                 fn a_descriptor_crosses_containers_and_a_handle_says_why_not() {
+                    let _turn = crate::support::gpu_turn();
                     super::a_descriptor_crosses_containers_and_a_handle_says_why_not($device);
                 }
 
                 #[test]
                 #[ignore = $reason]
                 fn only_users_who_may_read_the_flow_get_its_descriptor() {
+                    let _turn = crate::support::gpu_turn();
                     super::only_users_who_may_read_the_flow_get_its_descriptor($device);
                 }
             }

@@ -17,6 +17,7 @@ macro_rules! conformance {
             $(#[test]
             #[ignore = "needs a GPU"]
             fn $test() {
+                let _turn = crate::support::gpu_turn();
                 super::$test(crate::support::real_device());
             })*
         }

@@ -15,6 +15,13 @@ pub fn device(family: &str) -> Device {
         .unwrap_or_else(|error| panic!("{error}"))
 }
 
+/// Freeing GPU memory waits for every stream, so it must not meet another test's closed gate.
+pub fn gpu_turn() -> std::sync::MutexGuard<'static, ()> {
+    static TURN: std::sync::Mutex<()> = std::sync::Mutex::new(());
+    TURN.lock()
+        .unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
 pub fn real_device() -> Device {
     device(&std::env::var("GRAINLINE_CONFORMANCE_BACKEND").unwrap_or("cuda".into()))
 }
