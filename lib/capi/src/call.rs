@@ -8,6 +8,7 @@ use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use grainline::Error;
+use grainline::payload::DeviceError;
 
 use crate::status::*;
 
@@ -84,6 +85,8 @@ impl From<Error> for Failure {
             Error::ReadOnlyDomain { .. } => MXL_ERR_PERMISSION_DENIED,
             Error::NotHostMemory { .. } => MXL_ERR_UNSUPPORTED_OPERATION,
             Error::Interrupted => MXL_ERR_INTERRUPTED,
+            Error::Device(DeviceError::TimedOut) => MXL_ERR_TIMEOUT,
+            Error::Device(DeviceError::Invalid(_)) => MXL_ERR_INVALID_ARG,
             // MXL has one code for all the rest, and callers match on it.
             _ => MXL_ERR_UNKNOWN,
         };

@@ -6,7 +6,7 @@ use std::mem;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use grainline::{Definition, Domain, Error, FlowId, Reader, WriterOptions};
+use grainline::{Definition, Domain, Error, FlowId, Reader, ReaderOptions, WriterOptions};
 
 use crate::call::{Failure, Outcome, guard, guard_or};
 use crate::group::{GROUPS, Group, mxlFlowSynchronizationGroup};
@@ -100,12 +100,27 @@ impl Instance {
             readers.add_reference(handle);
             return Ok(handle);
         }
-        let reader = self.domain.reader(id).map_err(|error| match error {
-            // A device flow that has lost its writer. Callers wait for a flow that is not found.
-            Error::Gone { .. } => Failure::from(error).with_status(MXL_ERR_FLOW_NOT_FOUND),
-            other => other.into(),
-        })?;
-        readers.insert(id, reader)
+        readers.insert(id, self.open_reader(id, &ReaderOptions::new())?)
+    }
+
+    /// Makes a reader whose handle is shared with no other call.
+    pub fn create_private_reader(
+        &self,
+        id: FlowId,
+        options: &ReaderOptions,
+    ) -> Outcome<mxlFlowReader> {
+        let reader = self.open_reader(id, options)?;
+        lock(&self.readers).insert_private(id, reader)
+    }
+
+    fn open_reader(&self, id: FlowId, options: &ReaderOptions) -> Outcome<Reader> {
+        self.domain
+            .reader_with(id, options)
+            .map_err(|error| match error {
+                // A device flow that has lost its writer. Callers wait for a flow that is not found.
+                Error::Gone { .. } => Failure::from(error).with_status(MXL_ERR_FLOW_NOT_FOUND),
+                other => other.into(),
+            })
     }
 
     fn release_everything(&self) {

@@ -17,6 +17,7 @@ mod call;
 mod domain;
 mod fabrics;
 mod format;
+mod gpu;
 mod group;
 mod handle;
 mod instance;

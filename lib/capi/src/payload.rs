@@ -1,6 +1,6 @@
 //! The two ways in which a call hands back a payload: a host pointer, or an `mxlPayloadView`.
 
-use grainline::payload::DeviceRing;
+use grainline::payload::{DeviceRing, Region};
 use grainline::{FlowInfo, GrainLayout};
 
 use crate::call::{Failure, Outcome};
@@ -12,11 +12,11 @@ use crate::status::MXL_ERR_UNSUPPORTED_OPERATION;
 pub trait PayloadOutput: Sized {
     fn from_host(pointer: *mut u8, layout: &GrainLayout) -> Self;
 
-    /// `address` is called only if the output can hold one, since it may import device memory.
+    /// `region` is called only if the output can hold its address, since it may import device memory.
     fn write_device(
         out: &Out<Self>,
         flow: DeviceFlow,
-        address: impl FnOnce() -> grainline::Result<u64>,
+        region: impl FnOnce() -> grainline::Result<Region>,
     ) -> Outcome;
 }
 
@@ -42,7 +42,7 @@ impl PayloadOutput for *mut u8 {
     fn write_device(
         _: &Out<Self>,
         _: DeviceFlow,
-        _: impl FnOnce() -> grainline::Result<u64>,
+        _: impl FnOnce() -> grainline::Result<Region>,
     ) -> Outcome {
         Err(Failure::fixed(
             MXL_ERR_UNSUPPORTED_OPERATION,
@@ -66,23 +66,28 @@ impl PayloadOutput for mxlPayloadView {
     fn write_device(
         out: &Out<Self>,
         flow: DeviceFlow,
-        address: impl FnOnce() -> grainline::Result<u64>,
+        region: impl FnOnce() -> grainline::Result<Region>,
     ) -> Outcome {
-        let view = |address| Self {
+        let view = |address, device: u32| Self {
             kind: MXL_PAYLOAD_KIND_DEVICE_PTR,
             grainSize: flow.layout.grain_size as u32,
-            deviceIndex: flow.info.device_index.map_or(-1, u32::cast_signed),
+            deviceIndex: device.cast_signed(),
             reserved: 0,
             u: address,
         };
         if flow.is_placeholder() {
-            out.write(view(0));
+            out.write(view(0, flow.info.device_index.unwrap_or(0)));
             return Err(Failure::fixed(
                 MXL_ERR_UNSUPPORTED_OPERATION,
                 "the flow's placeholder payloads have no memory behind them",
             ));
         }
-        out.write(view(address()?));
+        // The ordinal is this process's, which need not be the writer's.
+        let region = region()?;
+        out.write(view(
+            region.address(),
+            region.location().map_or(0, |device| device.ordinal()),
+        ));
         Ok(())
     }
 }

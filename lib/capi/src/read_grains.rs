@@ -46,7 +46,7 @@ unsafe fn read<P: PayloadOutput>(
                 layout,
                 ring,
             },
-            || grain.device_address(),
+            || grain.region(),
         )?,
     }
     Ok(grain.stamp())

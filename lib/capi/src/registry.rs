@@ -44,9 +44,15 @@ impl<T: Opened> Registry<T> {
     }
 
     pub fn insert(&mut self, id: FlowId, opened: T) -> Outcome<Handle<T>> {
+        let handle = self.insert_private(id, opened)?;
+        self.newest.insert(id, handle);
+        Ok(handle)
+    }
+
+    /// Adds a handle that [`current`](Self::current) never gives.
+    pub fn insert_private(&mut self, id: FlowId, opened: T) -> Outcome<Handle<T>> {
         let handle = T::table().insert(opened)?;
         self.references.insert(handle, (id, 1));
-        self.newest.insert(id, handle);
         Ok(handle)
     }
 

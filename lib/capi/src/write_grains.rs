@@ -1,6 +1,7 @@
 //! Writing grains.
 
 use grainline::GrainLoan;
+use grainline::payload::Stream;
 
 use crate::call::{Failure, Outcome, guard};
 use crate::layout::{MXL_GRAIN_FLAG_INVALID, mxlGrainInfo, mxlPayloadView};
@@ -31,7 +32,7 @@ unsafe fn open<P: PayloadOutput>(
     if let Some(flow) = device.filter(|flow| flow.is_placeholder()) {
         // SAFETY: an `mxlGrainInfo` has 4096 bytes.
         unsafe { writer.copy_slot_header(index, info.as_ptr().cast()) };
-        return P::write_device(&payload, flow, || Ok(0));
+        return P::write_device(&payload, flow, || writer.payload_region(0));
     }
 
     let mut open = grains.open();
@@ -45,7 +46,7 @@ unsafe fn open<P: PayloadOutput>(
     unsafe { loan.copy_header(info.as_ptr().cast()) };
     match device {
         None => payload.write(P::from_host(loan.as_mut_ptr()?, layout)),
-        Some(flow) => P::write_device(&payload, flow, || loan.device_address())?,
+        Some(flow) => P::write_device(&payload, flow, || loan.region())?,
     }
     Ok(())
 }
@@ -113,25 +114,36 @@ pub unsafe extern "C" fn mxlFlowWriterCommitGrain(
     guard("mxlFlowWriterCommitGrain", || {
         // SAFETY: the crate's contract on pointer arguments.
         let info = unsafe { pointer::input(info, "grain") }?;
-        let pinned = writer::lookup(writer)?;
-        let mut open = pinned.grains()?.open();
-        let Some(loan) = open.as_mut().filter(|loan| loan.index() == info.index) else {
-            let (flow, index) = (pinned.grains()?.writer.id(), info.index);
-            return Err(Failure::new(
-                MXL_ERR_INVALID_ARG,
-                format_args!("flow {flow}: grain {index} is not open"),
-            ));
-        };
-        let total = loan.layout().total_slices;
-        loan.set_flags(info.flags);
-        loan.set_user_data(&info.reserved)?;
-        if info.validSlices < total {
-            return Ok(loan.commit_slices(info.validSlices)?);
-        }
-        Ok(match open.take() {
-            // `commit` would not count the slices of an invalid grain.
-            Some(mut loan) if info.flags & MXL_GRAIN_FLAG_INVALID != 0 => loan.commit_slices(total),
-            loan => loan.map_or(Ok(()), GrainLoan::commit),
-        }?)
+        commit(writer, info, None)
     })
+}
+
+/// Commits the open grain as `info` describes it, now or when `stream` gets there.
+#[inline]
+pub fn commit(writer: mxlFlowWriter, info: &mxlGrainInfo, stream: Option<&Stream>) -> Outcome {
+    let pinned = writer::lookup(writer)?;
+    let mut open = pinned.grains()?.open();
+    let Some(loan) = open.as_mut().filter(|loan| loan.index() == info.index) else {
+        let (flow, index) = (pinned.grains()?.writer.id(), info.index);
+        return Err(Failure::new(
+            MXL_ERR_INVALID_ARG,
+            format_args!("flow {flow}: grain {index} is not open"),
+        ));
+    };
+    let total = loan.layout().total_slices;
+    loan.set_flags(info.flags);
+    loan.set_user_data(&info.reserved)?;
+    if let Some(stream) = stream {
+        loan.commit_slices_on(stream, info.validSlices.min(total))?;
+        open.take_if(|_| info.validSlices >= total);
+        return Ok(());
+    }
+    if info.validSlices < total {
+        return Ok(loan.commit_slices(info.validSlices)?);
+    }
+    Ok(match open.take() {
+        // `commit` would not count the slices of an invalid grain.
+        Some(mut loan) if info.flags & MXL_GRAIN_FLAG_INVALID != 0 => loan.commit_slices(total),
+        loan => loan.map_or(Ok(()), GrainLoan::commit),
+    }?)
 }

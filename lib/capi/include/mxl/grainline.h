@@ -81,3 +81,4 @@ MXL_EXPORT mxlStatus mxlFlowReaderSetWaitPolicy(mxlFlowReader reader, mxlWaitPol
 #endif
 
 #include <mxl/grainline-fabrics.h>
+#include <mxl/grainline-gpu.h>

@@ -7,6 +7,7 @@ mod contract;
 mod declarations;
 mod examples;
 mod fabrics;
+mod gpu;
 mod headers;
 mod loading;
 mod needs_golden;
