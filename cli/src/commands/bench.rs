@@ -20,6 +20,8 @@ enum Area {
     Flow(grainline_bench_flow::Args),
     /// Replication between two processes, beside a plain socket and bare libfabric
     Fabric(grainline_bench_fabric::Args),
+    /// Flows and kernels on a GPU, beside the bare CUDA driver
+    Gpu(grainline_bench_gpu::Args),
 }
 
 pub fn run(args: Args) -> Result<()> {
@@ -30,5 +32,6 @@ pub fn run(args: Args) -> Result<()> {
     match &args.area {
         Area::Flow(args) => grainline_bench_flow::run(args),
         Area::Fabric(args) => grainline_bench_fabric::run(args),
+        Area::Gpu(args) => grainline_bench_gpu::run(args),
     }
 }

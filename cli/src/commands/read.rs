@@ -45,6 +45,9 @@ pub struct Args {
     /// How to wait for each commit
     #[arg(long, value_enum, default_value_t = Wait::Sleep)]
     wait: Wait,
+    /// Read a GPU flow through this GPU, which needs peer access to the writer's
+    #[arg(long, value_name = "N")]
+    device: Option<u32>,
     /// Print the summary as JSON (to standard error with --output -)
     #[arg(long)]
     json: bool,
@@ -84,6 +87,7 @@ pub fn run(args: Args) -> Result<()> {
             Wait::Paced => WaitPolicy::Paced,
             Wait::Poll => WaitPolicy::Poll,
         },
+        device: args.device,
         count: args.count,
         timeout: args.timeout,
         once: args.once,

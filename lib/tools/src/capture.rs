@@ -21,6 +21,8 @@ pub struct Capture {
     pub start: Start,
     /// How to wait for each commit.
     pub wait: WaitPolicy,
+    /// The device through which to read a device flow, if not the writer's.
+    pub device: Option<u32>,
     /// Stop after this many frames, samples or grains.
     pub count: Option<u64>,
     /// Fail if nothing arrives for this long.
@@ -38,9 +40,12 @@ impl Capture {
         if let Err(Error::NotFound { .. } | Error::Gone { .. }) = domain.reader(flow) {
             tracing::info!("waiting for flow {flow} in {:?}", domain.path());
         }
+        // Making a GPU context takes longer than a ring lasts, so it must come before the first grain.
         let options = ReaderOptions::new()
+            .import_at_open(true)
             .wait(self.wait)
             .interrupt(interrupt.clone());
+        let options = self.device.into_iter().fold(options, ReaderOptions::device);
         let mut follower = domain.follow(flow).start(self.start).options(options);
         let mut recorder = Recorder::new(flow, output, self.count, self.strict);
         let patience = self.timeout.unwrap_or(Duration::MAX);
