@@ -71,9 +71,8 @@ impl Process {
     pub fn kill(&mut self) {
         if self.is_running() {
             let pid = Pid::from_child(&self.child);
-            if rustix::process::getpgid(Some(pid)) == Ok(pid) {
-                let _ = rustix::process::kill_process_group(pid, Signal::KILL);
-            }
+            // Only the child can lead a group of that id, so this fails harmlessly if it leads none.
+            let _ = rustix::process::kill_process_group(pid, Signal::KILL);
             let _ = self.child.kill();
             let _ = self.child.wait();
         }
