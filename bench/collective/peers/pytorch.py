@@ -43,9 +43,7 @@ def share(own: Any, queues: list[Any], rank: int) -> list[Any]:
     return [values[other] for other in range(len(queues))]
 
 
-def measure(
-    method: str, rank: int, queues: list[Any], barrier: Barrier, count: int, steps: int
-) -> None:
+def measure(method: str, rank: int, queues: list[Any], barrier: Barrier, count: int, steps: int) -> None:
     # Two inputs in turn spare the IPC method a second barrier after its reads.
     inputs = [torch.empty(count, device="cuda") for _ in range(2)]
     output = torch.empty(count, device="cuda")
@@ -93,9 +91,7 @@ def measure(
 def run_rank(rank: int, queues: list[Any], counts: torch.Tensor, store: str) -> None:
     method, ranks = sys.argv[1], len(queues)
     if method == "gloo":
-        dist.init_process_group(
-            "gloo", init_method=f"file://{store}", rank=rank, world_size=ranks
-        )
+        dist.init_process_group("gloo", init_method=f"file://{store}", rank=rank, world_size=ranks)
     barrier = Barrier(counts, rank)
     for case in sys.argv[3:]:
         _, count, steps = case.split(":")

@@ -1,0 +1,44 @@
+"""Finding the CUDA stream that a call should be ordered with."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from . import _native
+
+Stream = Any
+"""A PyTorch or CuPy stream, anything with `__cuda_stream__`, or a raw handle. `None` is the current one."""
+
+LEGACY_DEFAULT = 1
+"""What the array protocols call CUDA's stream 0."""
+
+
+def raw_stream(device: _native.Device, stream: Stream) -> int:
+    if stream is None:
+        return _current(device)
+    if isinstance(stream, int):
+        return stream
+    for name in ("cuda_stream", "ptr"):
+        if hasattr(stream, name):
+            return int(getattr(stream, name))
+    if hasattr(stream, "__cuda_stream__"):
+        return int(stream.__cuda_stream__()[1])
+    raise TypeError(f"{type(stream).__name__} is not a CUDA stream")
+
+
+def borrow(device: _native.Device, stream: Stream) -> _native.Stream:
+    return device.stream(raw_stream(device, stream))
+
+
+def _current(device: _native.Device) -> int:
+    """PyTorch's current stream, else CuPy's, else the default. Neither library is imported for this."""
+    if device.backend != "cuda":
+        return 0
+    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
+    raw = 0
+    if torch is not None and torch.cuda.is_initialized():
+        raw = torch.cuda.current_stream(device.ordinal).cuda_stream
+    if not raw and cupy is not None:
+        raw = cupy.cuda.get_current_stream(device.ordinal).ptr
+    return int(raw)

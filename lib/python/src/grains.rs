@@ -1,0 +1,195 @@
+//! Writers, loans, readers and grains.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use grainline::Error;
+use grainline::payload::DeviceError;
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+
+use crate::device::Stream;
+use crate::error::{Outcome, invalid};
+use crate::info::describe;
+use crate::memory::{Memory, Owner};
+use crate::wait::{duration, in_slices, lock};
+
+#[pyclass(frozen, module = "grainline._native")]
+pub(crate) struct GrainWriter(pub grainline::GrainWriter);
+
+#[pymethods]
+impl GrainWriter {
+    fn info<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        describe(py, self.0.info())
+    }
+
+    fn head(&self) -> Option<u64> {
+        self.0.head()
+    }
+
+    fn open(&self, py: Python<'_>, index: u64) -> Outcome<GrainLoan> {
+        let loan = py.detach(|| self.0.open(index))?;
+        Ok(GrainLoan {
+            loan: Mutex::new(Some(loan)),
+            mapping: self.0.keep_mapped(),
+        })
+    }
+}
+
+#[pyclass(frozen, module = "grainline._native")]
+pub(crate) struct GrainLoan {
+    loan: Mutex<Option<grainline::GrainLoan>>,
+    mapping: Owner,
+}
+
+impl GrainLoan {
+    fn with<T: Send>(
+        &self,
+        py: Python<'_>,
+        work: impl FnOnce(&mut grainline::GrainLoan) -> grainline::Result<T> + Send,
+    ) -> Outcome<T> {
+        let mut loan = lock(py, &self.loan);
+        let loan = loan.as_mut().ok_or_else(|| invalid(ENDED))?;
+        Ok(py.detach(|| work(loan))?)
+    }
+
+    fn take(&self, py: Python<'_>) -> Outcome<grainline::GrainLoan> {
+        lock(py, &self.loan).take().ok_or_else(|| invalid(ENDED))
+    }
+}
+
+const ENDED: &str = "the loan has been committed or cancelled";
+
+#[pymethods]
+impl GrainLoan {
+    fn memory(&self, py: Python<'_>) -> Outcome<Memory> {
+        Ok(Memory::new(
+            self.with(py, |loan| loan.region())?,
+            false,
+            Arc::clone(&self.mapping),
+        ))
+    }
+
+    fn set_len(&self, py: Python<'_>, len: usize) -> Outcome<()> {
+        self.with(py, |loan| loan.set_len(len))
+    }
+
+    fn write(&self, py: Python<'_>, source: &Memory) -> Outcome<()> {
+        // SAFETY: `source` keeps the bytes valid, and they are only copied.
+        let bytes = unsafe { &*source.host_bytes()? };
+        self.with(py, |loan| loan.write_at(0, bytes))
+    }
+
+    fn commit_slices(&self, py: Python<'_>, slices: u16, stream: Option<&Stream>) -> Outcome<()> {
+        self.with(py, |loan| match stream {
+            Some(stream) => loan.commit_slices_on(&stream.0, slices),
+            None => loan.commit_slices(slices),
+        })
+    }
+
+    fn commit(&self, py: Python<'_>, stream: Option<&Stream>) -> Outcome<()> {
+        let loan = self.take(py)?;
+        Ok(py.detach(|| match stream {
+            Some(stream) => loan.commit_on(&stream.0),
+            None => loan.commit(),
+        })?)
+    }
+
+    fn commit_invalid(&self, py: Python<'_>) -> Outcome<()> {
+        Ok(self.take(py)?.commit_invalid()?)
+    }
+
+    fn cancel(&self, py: Python<'_>) {
+        let loan = lock(py, &self.loan).take();
+        py.detach(|| drop(loan));
+    }
+}
+
+#[pyclass(frozen, module = "grainline._native")]
+pub(crate) struct GrainReader(pub grainline::GrainReader);
+
+#[pymethods]
+impl GrainReader {
+    fn info<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        describe(py, self.0.info())
+    }
+
+    fn definition(&self) -> Option<String> {
+        self.0
+            .definition()
+            .ok()
+            .map(|definition| definition.json().into())
+    }
+
+    fn head(&self) -> Option<u64> {
+        self.0.head()
+    }
+
+    fn oldest(&self) -> Option<u64> {
+        self.0.oldest()
+    }
+
+    fn interrupt(&self, py: Python<'_>) {
+        py.detach(|| self.0.interrupt().raise());
+    }
+
+    fn get(&self, py: Python<'_>, index: u64, slices: u16, timeout: Option<f64>) -> Outcome<Grain> {
+        let attempt = |slice| self.0.get_slices(index, slices, slice);
+        Ok(Grain(in_slices(
+            py,
+            duration(timeout)?,
+            attempt,
+            |result| matches!(result, Err(Error::TooEarly { .. })),
+        )??))
+    }
+}
+
+#[pyclass(frozen, module = "grainline._native")]
+pub(crate) struct Grain(pub grainline::Grain);
+
+#[pymethods]
+impl Grain {
+    /// The index, timestamp, valid slices, length and whether it is invalid.
+    fn fields(&self) -> (u64, u64, u16, usize, bool) {
+        (
+            self.0.index(),
+            self.0.timestamp(),
+            self.0.valid_slices(),
+            self.0.len(),
+            self.0.is_invalid(),
+        )
+    }
+
+    fn memory(&self, py: Python<'_>) -> Outcome<Memory> {
+        // Its slot holds some other grain's bytes, and copying is the call that says so.
+        if self.0.is_invalid() {
+            self.0.copy_to(&mut [])?;
+        }
+        Ok(Memory::new(
+            py.detach(|| self.0.region())?,
+            true,
+            Arc::new(self.0.clone()),
+        ))
+    }
+
+    fn copy_to(&self, py: Python<'_>, out: &Memory) -> Outcome<()> {
+        out.writable()?;
+        // SAFETY: `out` keeps the bytes valid, and the package made it for this call.
+        let bytes = unsafe { &mut *out.host_bytes()? };
+        Ok(py.detach(|| self.0.copy_to(bytes)).map(drop)?)
+    }
+
+    fn verify(&self, py: Python<'_>, stream: Option<&Stream>) -> Outcome<()> {
+        let Some(stream) = stream else {
+            return Ok(self.0.verify()?);
+        };
+        let check = self.0.check_after(&stream.0)?;
+        let is_pending = |result: &_| matches!(result, Err(Error::Device(DeviceError::TimedOut)));
+        Ok(in_slices(
+            py,
+            Duration::MAX,
+            |slice| check.wait(slice),
+            is_pending,
+        )??)
+    }
+}

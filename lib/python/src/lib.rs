@@ -1,0 +1,44 @@
+//! `grainline._native`, which the typed Python package in `../package` wraps. Its API is internal.
+//!
+//! This half owns what must be right for memory safety: every address that reaches Python comes
+//! with the object that keeps it mapped. Shapes, defaults and conveniences are the package's.
+
+mod collective;
+mod definition;
+mod device;
+mod dlpack;
+mod domain;
+mod error;
+mod follow;
+mod grains;
+mod info;
+mod memory;
+mod samples;
+mod wait;
+
+#[pyo3::pymodule]
+mod _native {
+    #[pymodule_export]
+    use crate::collective::{Exchange, Group, Step};
+    #[pymodule_export]
+    use crate::definition::{build_definition, describe_definition, flow_id_from_name};
+    #[pymodule_export]
+    use crate::device::{Device, Stream};
+    #[pymodule_export]
+    use crate::dlpack::{export_dlpack, import_dlpack};
+    #[pymodule_export]
+    use crate::domain::Domain;
+    #[pymodule_export]
+    use crate::follow::Follower;
+    #[pymodule_export]
+    use crate::grains::{Grain, GrainLoan, GrainReader, GrainWriter};
+    #[pymodule_export]
+    use crate::info::{index_at, now, time_of};
+    #[pymodule_export]
+    use crate::memory::Memory;
+    #[pymodule_export]
+    use crate::samples::{SampleReader, SampleWriter, Window};
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+}

@@ -1,0 +1,114 @@
+//! Audio writers, readers and windows. Samples cross as interleaved arrays.
+
+use grainline::{Error, Sample};
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+
+use crate::error::Outcome;
+use crate::info::describe;
+use crate::memory::Memory;
+use crate::wait::{duration, in_slices};
+
+#[pyclass(frozen, module = "grainline._native")]
+pub(crate) struct SampleWriter(pub grainline::SampleWriter);
+
+impl SampleWriter {
+    fn write_as<T: Sample + Sync>(&self, py: Python<'_>, end: u64, source: &Memory) -> Outcome<()> {
+        // SAFETY: `source` keeps the samples valid, and they are only copied.
+        let samples = unsafe { &*source.host_elements::<T>()? };
+        Ok(py.detach(|| self.0.write_interleaved(end, samples))?)
+    }
+}
+
+#[pymethods]
+impl SampleWriter {
+    fn info<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        describe(py, self.0.info())
+    }
+
+    fn head(&self) -> Option<u64> {
+        self.0.head()
+    }
+
+    /// `source` holds samples of the ring's own size.
+    fn write(&self, py: Python<'_>, end: u64, source: &Memory) -> Outcome<()> {
+        match self.0.layout().sample_size {
+            4 => self.write_as::<f32>(py, end, source),
+            _ => self.write_as::<f64>(py, end, source),
+        }
+    }
+}
+
+#[pyclass(frozen, module = "grainline._native")]
+pub(crate) struct SampleReader(pub grainline::SampleReader);
+
+#[pymethods]
+impl SampleReader {
+    fn info<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        describe(py, self.0.info())
+    }
+
+    fn definition(&self) -> Option<String> {
+        self.0
+            .definition()
+            .ok()
+            .map(|definition| definition.json().into())
+    }
+
+    fn head(&self) -> Option<u64> {
+        self.0.head()
+    }
+
+    fn oldest(&self) -> Option<u64> {
+        self.0.oldest()
+    }
+
+    fn interrupt(&self, py: Python<'_>) {
+        py.detach(|| self.0.interrupt().raise());
+    }
+
+    fn get(&self, py: Python<'_>, end: u64, count: usize, timeout: Option<f64>) -> Outcome<Window> {
+        let attempt = |slice| self.0.get(end, count, slice);
+        Ok(Window(in_slices(
+            py,
+            duration(timeout)?,
+            attempt,
+            |result| matches!(result, Err(Error::TooEarly { .. })),
+        )??))
+    }
+}
+
+#[pyclass(frozen, module = "grainline._native")]
+pub(crate) struct Window(pub grainline::Window);
+
+impl Window {
+    fn copy_as<T: Sample + Send>(&self, py: Python<'_>, out: &Memory) -> Outcome<()> {
+        out.writable()?;
+        // SAFETY: `out` keeps the samples valid, and the package made it for this call.
+        let samples = unsafe { &mut *out.host_elements::<T>()? };
+        Ok(py.detach(|| self.0.copy_interleaved(samples))?)
+    }
+}
+
+#[pymethods]
+impl Window {
+    /// The start, end, timestamp, channel count and sample size.
+    fn fields(&self) -> (u64, u64, u64, u32, u32) {
+        let layout = self.0.layout();
+        (
+            self.0.start(),
+            self.0.end(),
+            self.0.timestamp(),
+            layout.channels,
+            layout.sample_size,
+        )
+    }
+
+    /// `out` holds samples of the ring's own size.
+    fn copy_to(&self, py: Python<'_>, out: &Memory) -> Outcome<()> {
+        match self.0.layout().sample_size {
+            4 => self.copy_as::<f32>(py, out),
+            _ => self.copy_as::<f64>(py, out),
+        }
+    }
+}
