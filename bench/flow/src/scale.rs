@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use anyhow::Result;
-use grainline::{Definition, WriterOptions};
+use grainline::{Definition, GrainReader, WriterOptions};
 use grainline_bench::usage::own_memory;
 use grainline_bench::{Better, Measurement, Options, Report, Samples, Target};
 use rustix::process::{Resource, getrlimit, setrlimit};
@@ -27,7 +27,7 @@ fn many_flows(options: &Options, report: &mut Report) -> Result<()> {
     for flows in options.pick([200, 2000], [2, 20]) {
         let fixture = Fixture::new()?;
         let each = |start: Instant| start.elapsed().as_secs_f64() * 1e6 / f64::from(flows);
-        let (memory, start) = (own_memory()?, Instant::now());
+        let start = Instant::now();
         let mut pairs = Vec::new();
         for _ in 0..flows {
             let definition = Definition::ancillary(RATE).build()?;
@@ -41,14 +41,13 @@ fn many_flows(options: &Options, report: &mut Report) -> Result<()> {
             fixture.domain.status(id)?;
         }
         let (list, start) = (each(start), Instant::now());
-        let kilobytes = own_memory()?.saturating_sub(memory) as f64 / 1e3 / f64::from(flows);
+        let megabytes = own_memory()? as f64 / 1e6;
         drop(pairs);
         let release = each(start);
         for (name, unit, value) in [
             ("create and open", "µs", create),
             ("status", "µs", list),
             ("release", "µs", release),
-            ("own memory", "kB", kilobytes),
         ] {
             report.add(Measurement::single(
                 format!("{name}, each of {flows} flows"),
@@ -57,6 +56,12 @@ fn many_flows(options: &Options, report: &mut Report) -> Result<()> {
                 value,
             ));
         }
+        report.add(Measurement::single(
+            format!("own memory with {flows} flows"),
+            "MB",
+            Better::Lower,
+            megabytes,
+        ));
         totals.push(create + list + release);
     }
     report.target(Target::at_most(
@@ -70,15 +75,19 @@ fn many_flows(options: &Options, report: &mut Report) -> Result<()> {
 fn many_readers(options: &Options, report: &mut Report) -> Result<()> {
     let (readers, commits) = options.pick((64, 100), (4, 2));
     let metronome = Metronome::start()?;
-    let listen = || {
-        let reader = metronome.reader()?;
+    let opened = (0..readers).map(|_| metronome.reader());
+    let opened = opened.collect::<Result<Vec<GrainReader>>>()?;
+    let listen = |reader| {
         (0..commits)
-            .map(|_| next_commit(&reader))
+            .map(|_| next_commit(reader))
             .collect::<Result<Vec<u64>>>()
     };
     let mut microseconds = Samples::new();
     std::thread::scope(|scope| {
-        let threads: Vec<_> = (0..readers).map(|_| scope.spawn(listen)).collect();
+        let threads: Vec<_> = opened
+            .iter()
+            .map(|reader| scope.spawn(move || listen(reader)))
+            .collect();
         for thread in threads {
             let latencies = thread
                 .join()

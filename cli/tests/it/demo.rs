@@ -10,10 +10,10 @@ use crate::studio::{Studio, last_json};
 fn it_checks_every_frame_across_libfabric_and_ends_by_itself() {
     shared_object("libmxl_payload_test.so");
     for payload in ["host", "test"] {
-        let outcome = Studio::new().json(&format!("demo --frames 5 --payload {payload} --json"));
+        let outcome = Studio::new().json(&format!("demo --frames 30 --payload {payload} --json"));
         assert_eq!(
             (&outcome["frames"], &outcome["replicated"]),
-            (&5.into(), &true.into())
+            (&30.into(), &true.into())
         );
         assert!(
             outcome["latency"]["p50_ms"].as_f64().unwrap() > 0.0,

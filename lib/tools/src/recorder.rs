@@ -39,6 +39,8 @@ pub(crate) struct Recorder {
     output: Output,
     captured: Captured,
     latency: Histogram,
+    /// The head on attaching. What was waiting in the ring then says nothing of the latency.
+    backlog: Option<u64>,
     definition: Option<Definition>,
     framing: Option<Framing>,
     /// The index that continues the output without a gap.
@@ -65,6 +67,7 @@ impl Recorder {
                 ..Captured::default()
             },
             latency: Histogram::new(),
+            backlog: None,
             definition: None,
             framing: None,
             expected: None,
@@ -112,7 +115,7 @@ impl Recorder {
         }
         self.captured.unit = unit_of(media).to_owned();
         self.cause = SkipCause::Restart;
-        self.first_field = None;
+        (self.first_field, self.backlog) = (None, reader.head());
         self.definition = Some(definition);
         Ok(())
     }
@@ -212,8 +215,9 @@ impl Recorder {
     }
 
     fn record(&mut self, indices: std::ops::Range<u64>, due: u64, arrival: u64) {
-        // The first was already waiting in the ring, so its age says nothing of the path.
-        if let (Some(definition), Some(_)) = (&self.definition, self.expected) {
+        if let Some(definition) = &self.definition
+            && Some(due) > self.backlog
+        {
             self.latency
                 .record(arrival.saturating_sub(definition.rate().time_of(due)));
         }

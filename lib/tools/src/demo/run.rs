@@ -119,7 +119,9 @@ impl Demo<'_> {
         ))?;
 
         let mut frame = vec![0; frame_size];
-        let (mut previous, mut out_of_turn, mut first_arrival) = (None, 0, None);
+        let (mut previous, mut out_of_turn) = (None, 0);
+        // The reader starts with a burst of what was waiting, which would flatter the rate.
+        let (warm_up, mut warm) = (frames.div_ceil(5), Instant::now());
         for checked in 1..=frames {
             while !reader.stdout.is_ready()? {
                 interrupt.sleep(std::time::Duration::ZERO)?;
@@ -130,7 +132,6 @@ impl Demo<'_> {
             if reader.stdout.fill(&mut frame, interrupt)? < frame_size {
                 return Err(reader.failure());
             }
-            first_arrival.get_or_insert_with(Instant::now);
             let number = clip
                 .identify(&frame)
                 .with_context(|| format!("frame {checked} is WRONG"))?;
@@ -138,9 +139,12 @@ impl Demo<'_> {
                 .replace(number)
                 .map_or(number, |last| (last + 1) % clip::FRAMES);
             out_of_turn += u64::from(number != due);
+            if checked == warm_up {
+                warm = Instant::now();
+            }
             report(Step::Checked(checked));
         }
-        let seconds = first_arrival.map_or(0.0, |first| first.elapsed().as_secs_f64());
+        let seconds = warm.elapsed().as_secs_f64();
         reader.finish()?;
         let captured: Captured = serde_json::from_str(&reader.last_words())?;
         ensure!(
@@ -148,7 +152,7 @@ impl Demo<'_> {
             "{out_of_turn} frames came out of turn, but only {} were reported lost",
             captured.lost
         );
-        let frames_per_second = (frames - 1) as f64 / seconds;
+        let frames_per_second = (frames - warm_up) as f64 / seconds;
         Ok(Outcome {
             video,
             payload: self.payload.to_owned(),
