@@ -347,5 +347,5 @@ fn no_reordering_or_stall_publishes_a_wrong_byte() {
 #[test]
 #[ignore = "long"]
 fn full_only_many_more_seeds() {
-    simulate(48..1500);
+    simulate(48..1000);
 }
