@@ -141,6 +141,21 @@ fn a_grain_that_one_link_began_is_finished_by_the_next() {
     expect_grain(&reader, 9);
 }
 
+/// Stock MXL's `mxlsrc` asks for nothing else once it has fallen a ring behind.
+#[test]
+fn the_oldest_grain_of_the_ring_is_readable_now_and_then() {
+    let rig = Rig::new(&tcp());
+    let (flow, mut head) = (rig.grains(&small_video(), &slots(10), &slots(10)), 10);
+    pass_grains(&flow.writer, &flow.reader, 0..head);
+    eventually("the ring to be whole", || {
+        thread::sleep(Duration::from_millis(10));
+        pass_grains(&flow.writer, &flow.reader, head..head + 1);
+        head += 1;
+        flow.reader.try_get(head - 10).is_ok()
+    });
+    pass_grains(&flow.writer, &flow.reader, head..head + 20);
+}
+
 #[test]
 fn one_link_carries_more_flows_than_one_thread_watches() {
     let rig = Rig::new(&tcp());

@@ -15,6 +15,7 @@ mod receive;
 mod receive_grains;
 mod receive_samples;
 mod record;
+mod respite;
 mod send;
 mod send_grains;
 mod send_samples;

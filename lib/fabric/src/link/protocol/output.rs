@@ -1,6 +1,7 @@
 //! What the protocol asks of whoever drives it.
 
-use std::collections::VecDeque;
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
 use std::time::{Duration, Instant};
 
 use grainline_ofi::Segment;
@@ -53,39 +54,55 @@ impl Output {
 #[derive(Default)]
 pub(super) struct Agenda {
     due: VecDeque<u32>,
-    later: Vec<u32>,
-    later_at: Option<Instant>,
+    later: BinaryHeap<Reverse<(Instant, u32)>>,
 }
 
-/// Whether a channel is already due.
+/// What the [`Agenda`] already has for a channel.
 #[derive(Default)]
 pub(super) struct Listed {
     due: bool,
+    later: Option<Instant>,
+}
+
+impl Listed {
+    /// Notes that the channel is being attended to.
+    pub fn attend(&mut self, now: Instant) {
+        self.due = false;
+        self.later.take_if(|at| *at <= now);
+    }
 }
 
 impl Agenda {
+    /// Makes room for this many channels, so that none is made while media flows.
+    pub fn reserve(&mut self, channels: usize) {
+        self.due.reserve(channels);
+        self.later.reserve(4 * channels);
+    }
+
     pub fn add(&mut self, channel: u32, listed: &mut Listed) {
         if !std::mem::replace(&mut listed.due, true) {
             self.due.push_back(channel);
         }
     }
 
-    pub fn add_at(&mut self, channel: u32, at: Instant) {
-        if !self.later.contains(&channel) {
-            self.later.push(channel);
+    pub fn add_at(&mut self, channel: u32, listed: &mut Listed, at: Instant) {
+        if listed.later.is_none_or(|listed| at < listed) {
+            listed.later = Some(at);
+            self.later.push(Reverse((at, channel)));
         }
-        self.later_at = Some(self.later_at.map_or(at, |earlier| earlier.min(at)));
     }
 
-    /// The next channel to attend to. The caller resets its [`Listed`].
+    /// The next channel to attend to.
     pub fn next(&mut self, now: Instant) -> Option<u32> {
-        if self.later_at.take_if(|at| *at <= now).is_some() {
-            self.due.extend(self.later.drain(..));
+        let is_late = self.deadline().is_some_and(|at| at <= now);
+        if is_late {
+            self.later.pop().map(|Reverse((_, channel))| channel)
+        } else {
+            self.due.pop_front()
         }
-        self.due.pop_front()
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.later_at
+        self.later.peek().map(|&Reverse((at, _))| at)
     }
 }

@@ -154,7 +154,7 @@ impl Receiving {
                 Stream::Grains(GrainReceiver::new(
                     number,
                     ring,
-                    *grains.layout(),
+                    grains,
                     tally.clone(),
                     options,
                 )),
@@ -176,6 +176,7 @@ impl Receiving {
             path,
         });
         self.numbers.insert(flow, number);
+        self.agenda.reserve(self.numbers.len());
         self.channels.insert(
             number,
             Channel {
@@ -244,29 +245,25 @@ impl Receiving {
 
     pub fn advance(&mut self, output: &mut Output, now: Now) {
         while let Some(number) = self.agenda.next(now.instant) {
-            match self.advance_channel(number, output, now) {
-                Ok(Some(delay)) => self.agenda.add_at(number, now.instant + delay),
-                Ok(None) => {}
-                Err(reason) => {
-                    self.report_end(number, reason, output);
-                    self.close(number, output);
-                    self.wake(number);
-                }
+            if let Err(reason) = self.advance_channel(number, output, now) {
+                self.report_end(number, reason, output);
+                self.close(number, output);
+                self.wake(number);
             }
         }
     }
 
-    /// Does all that can be done now, and says how soon to come back unprompted.
+    /// Does all that can be done now.
     fn advance_channel(
         &mut self,
         number: u32,
         output: &mut Output,
         now: Now,
-    ) -> std::result::Result<Option<Duration>, End> {
+    ) -> std::result::Result<(), End> {
         let Some(channel) = self.channels.get_mut(&number) else {
-            return Ok(None);
+            return Ok(());
         };
-        channel.listed = Listed::default();
+        channel.listed.attend(now.instant);
         let mut delay = None;
         while let Some((record, len)) = channel.held.front() {
             if let Record::Wrote { ticket, .. } = record {
@@ -292,7 +289,7 @@ impl Receiving {
                     let reason = peer_reason(code, text);
                     self.held_bytes -= channel.held.len();
                     self.finish(number, reason, output);
-                    return Ok(None);
+                    return Ok(());
                 }
                 _ if channel.is_closing => {}
                 (Record::Accept { path, .. }, ..) => channel.tally.start(path),
@@ -316,12 +313,16 @@ impl Receiving {
         match (&mut channel.stream, &*channel.writer) {
             _ if channel.is_closing => {}
             (Stream::Grains(grains), Writer::Grains(writer)) => {
-                delay = delay.or(grains.lend(writer, output)?)
+                delay = delay.or(grains.lend(writer, output, now)?)
             }
             (Stream::Samples(samples), _) => samples.offer_room(output),
             _ => unreachable!("a channel's stream is of its writer's kind"),
         }
-        Ok(delay)
+        if let Some(delay) = delay {
+            self.agenda
+                .add_at(number, &mut channel.listed, now.instant + delay);
+        }
+        Ok(())
     }
 
     pub fn deadline(&self) -> Option<Instant> {

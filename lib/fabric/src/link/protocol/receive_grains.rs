@@ -9,6 +9,7 @@ use grainline::{Error, GrainLayout, GrainLoan, GrainWriter};
 use super::output::{Output, PADDING, USER_DATA};
 use super::pulse::Now;
 use super::record::Record;
+use super::respite::Respite;
 use super::send_grains::MAX_WINDOW;
 use crate::link::memory::{Place, Ring, write_header};
 use crate::link::options::ReceiveOptions;
@@ -43,7 +44,7 @@ pub(super) struct GrainReceiver {
     /// Consecutive indices, ending just before `next_credit`.
     lent: VecDeque<Lent>,
     layout: GrainLayout,
-    window: usize,
+    respite: Respite,
     tally: Arc<Tally>,
     options: ReceiveOptions,
     seek: u32,
@@ -57,17 +58,18 @@ impl GrainReceiver {
     pub fn new(
         channel: u32,
         ring: Ring,
-        layout: GrainLayout,
+        writer: &GrainWriter,
         tally: Arc<Tally>,
         options: ReceiveOptions,
     ) -> Self {
+        let layout = *writer.layout();
         let window = window(&layout, options.lossless_from.is_some()) as usize;
         Self {
             channel,
             ring,
             lent: VecDeque::with_capacity(window),
             layout,
-            window,
+            respite: Respite::new(writer.info().rate.period(), window),
             tally,
             seek: 0,
             next_credit: None,
@@ -181,6 +183,9 @@ impl GrainReceiver {
                 counts.status.latency.record(latency);
             }
         });
+        if is_whole && loan.valid_slices() == 0 && self.options.lossless_from.is_none() {
+            self.respite.note_whole_grain(now.instant);
+        }
         if !is_whole && !is_invalid {
             return loan.commit_slices(slices).map_err(failed);
         }
@@ -223,6 +228,7 @@ impl GrainReceiver {
         &mut self,
         writer: &GrainWriter,
         output: &mut Output,
+        now: Now,
     ) -> Result<Option<Duration>, End> {
         let Some(mut index) = self.next_credit else {
             return Ok(None);
@@ -242,7 +248,8 @@ impl GrainReceiver {
             }
             limit = released.saturating_add(self.layout.slots.into());
         }
-        while self.lent.len() < self.window && index < limit {
+        let (window, changes_in) = self.respite.window(self.lent.len(), now.instant);
+        while self.lent.len() < window && index < limit {
             let mut loan = match writer.open(index) {
                 Ok(loan) => loan,
                 Err(Error::Busy { .. }) => return Ok(Some(BUSY_SLOT_POLL)),
@@ -266,7 +273,7 @@ impl GrainReceiver {
             index += 1;
             self.next_credit = Some(index);
         }
-        Ok(None)
+        Ok(changes_in)
     }
 }
 

@@ -351,9 +351,12 @@ impl Sending {
             let Some(channel) = self.channels.get_mut(&number) else {
                 continue;
             };
-            channel.listed = Listed::default();
+            channel.listed.attend(now.instant);
             match channel.advance(output, now) {
-                Ok(Some(delay)) => self.agenda.add_at(number, now.instant + delay),
+                Ok(Some(delay)) => {
+                    self.agenda
+                        .add_at(number, &mut channel.listed, now.instant + delay)
+                }
                 Ok(None) => {}
                 Err(reason) => {
                     self.end(number, reason, Some(output));
@@ -481,6 +484,8 @@ impl Sending {
         };
         self.channels.insert(number, channel);
         self.numbers.insert(flow, number);
+        self.agenda.reserve(self.channels.len());
+        self.ready.reserve(self.channels.len());
         self.wake(number);
     }
 

@@ -196,7 +196,7 @@ impl World {
     }
 
     fn act(&mut self, actor: usize) {
-        self.now.instant += Duration::from_micros(100);
+        self.now.instant += Duration::from_micros(500);
         let Link {
             network,
             sending,
