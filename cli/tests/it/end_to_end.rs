@@ -10,16 +10,17 @@ use crate::studio::{Studio, assert_consecutive, clip};
 
 const FRAME_1080: usize = 5_529_600;
 const CLIP_FRAMES: u64 = 7;
-const COUNT: usize = 30;
+/// Slots in each ring.
+const DEPTH: u32 = 30;
 
 /// Plays `clip` across libfabric and checks what arrives. Returns a snapshot of the replica.
-fn carry(clip: &[u8], payload: &str) -> Vec<u8> {
+fn carry(clip: &[u8], payload: &str, rate: u32, wanted: usize) -> Vec<u8> {
     let frames: Vec<&[u8]> = clip.chunks(FRAME_1080).collect();
     assert!(
         frames.len() > 1 && !frames[1..].contains(&frames[0]),
         "the clip must move"
     );
-    let history = Duration::from_secs(2);
+    let history = Duration::from_secs(DEPTH.into()) / rate;
     let (studio, gallery) = (Studio::with_history(history), Studio::with_history(history));
     studio.save("clip.v210", clip);
 
@@ -32,18 +33,18 @@ fn carry(clip: &[u8], payload: &str) -> Vec<u8> {
         "pull {address} ID --provider tcp --timeout 60 --payload {payload}"
     ));
     let mut writer = studio.writer(&format!(
-        "--video 1920x1080p25 --input clip.v210 --loop --payload {payload}"
+        "--video 1920x1080p{rate} --input clip.v210 --loop --payload {payload}"
     ));
     reader.wait().success();
     assert_consecutive(&gallery.load("first"), clip, FRAME_1080, 1);
 
-    // A machine that freezes for a second does lose frames. That earns another attempt, as long as
+    // A machine that freezes for half a ring does lose frames. That earns another attempt, as long as
     // the loss is reported and all that came before it is right.
     let complete = (0..4).any(|_| {
-        let finished = gallery.run(&format!("read ID --count {COUNT} --output out --strict"));
+        let finished = gallery.run(&format!("read ID --count {wanted} --output out --strict"));
         let whole = finished.status.success();
         let count = if whole {
-            COUNT
+            wanted
         } else {
             gallery.size("out") / FRAME_1080
         };
@@ -83,9 +84,12 @@ fn gstreamer_video_arrives_consecutive_and_byte_identical() {
         .stdout;
     assert_eq!(clip.len(), CLIP_FRAMES as usize * FRAME_1080);
 
+    // At five frames a second, a tenth of a core keeps up. The demo's tests run at fifty.
+    let picture = carry(&clip, "host", 5, 16);
+
     // GStreamer is also the independent check of how `snapshot` unpacks v210. Its bars come from
     // a table of rounded 8-bit values, hence the tolerance.
-    let row = &decode(&carry(&clip, "host"))[500];
+    let row = &decode(&picture)[500];
     let (on, off) = (191u8, 0);
     let bars = [
         [on, on, on],
@@ -114,7 +118,7 @@ fn needs_gpu_video_goes_from_cuda_across_the_wire_into_cuda() {
         Some(path) => std::fs::read(path).unwrap(),
         None => clip(CLIP_FRAMES, FRAME_1080),
     };
-    assert_eq!(decode(&carry(&clip, "cuda")).len(), 1080);
+    assert_eq!(decode(&carry(&clip, "cuda", 50, 100)).len(), 1080);
 }
 
 #[test]
