@@ -30,6 +30,7 @@ pub struct Query {
     message_order: u64,
     source: Option<(Option<String>, Option<String>)>,
     destination: Option<Vec<u8>>,
+    origin: Option<Vec<u8>>,
 }
 
 impl Query {
@@ -48,6 +49,7 @@ impl Query {
             message_order: 0,
             source: None,
             destination: None,
+            origin: None,
         }
     }
 
@@ -96,6 +98,15 @@ impl Query {
         Self {
             address_format,
             destination: Some(address.to_vec()),
+            ..self
+        }
+    }
+
+    /// The local address to reach the [`destination`](Self::destination) from, in the same format.
+    /// With [`source`](Self::source), `verbs` would prepare to listen and forget the destination.
+    pub fn origin(self, address: &[u8]) -> Self {
+        Self {
+            origin: Some(address.to_vec()),
             ..self
         }
     }
@@ -165,21 +176,27 @@ impl Query {
             (*hints.domain_attr).mr_mode = self.mr_mode as i32;
             (*hints.domain_attr).threading = sys::FI_THREAD_SAFE;
             (*hints.fabric_attr).prov_name = libc::strdup(provider.as_ptr());
-            if let Some(address) = &self.destination {
-                // Providers read a whole address of the format, whatever length they are told.
-                hints.dest_addr =
-                    libc::calloc(1, address.len() + size_of::<libc::sockaddr_storage>());
-                if !hints.dest_addr.is_null() {
-                    ptr::copy_nonoverlapping(
-                        address.as_ptr(),
-                        hints.dest_addr.cast(),
-                        address.len(),
-                    );
-                    hints.dest_addrlen = address.len();
-                }
-            }
+            (hints.dest_addr, hints.dest_addrlen) = c_address(self.destination.as_deref());
+            (hints.src_addr, hints.src_addrlen) = c_address(self.origin.as_deref());
             Ok(Info::adopt(library, entry))
         }
+    }
+}
+
+/// A copy of an address for `fi_freeinfo` to free, and its length.
+fn c_address(address: Option<&[u8]>) -> (*mut c_void, usize) {
+    let Some(address) = address else {
+        return (ptr::null_mut(), 0);
+    };
+    // SAFETY: the copy goes to a new allocation that is long enough.
+    unsafe {
+        // Providers read a whole address of the format, whatever length they are told.
+        let copy = libc::calloc(1, address.len() + size_of::<libc::sockaddr_storage>());
+        if copy.is_null() {
+            return (copy, 0);
+        }
+        ptr::copy_nonoverlapping(address.as_ptr(), copy.cast(), address.len());
+        (copy, address.len())
     }
 }
 

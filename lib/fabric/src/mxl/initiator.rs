@@ -44,7 +44,7 @@ pub struct Initiator {
     source: Source,
     port: Port,
     flow: FlowInfo,
-    node: Option<String>,
+    has_node: bool,
     guard: bool,
     last_token: u16,
     neighbours: Vec<Arc<Datagram>>,
@@ -62,7 +62,7 @@ impl Initiator {
             source: Source::new(reader, &port)?,
             port,
             flow,
-            node: config.node.clone(),
+            has_node: config.node.is_some(),
             guard: config.guard,
             last_token: 0,
             neighbours: Vec::new(),
@@ -348,7 +348,7 @@ impl Initiator {
                 .is_some_and(|due| due <= Instant::now())
             {
                 let token = self.unused_token();
-                self.routes[at].connect(&self.port, &self.source, self.node.as_deref(), token)?;
+                self.routes[at].connect(&self.port, &self.source, self.has_node, token)?;
             }
         }
         Ok(())

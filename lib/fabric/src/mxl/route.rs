@@ -13,6 +13,7 @@ use super::guard::Knock;
 use super::outbox::{Outbox, Tally, Wire, context};
 use super::port::{Datagram, Port};
 use super::source::Source;
+use crate::Provider;
 
 const FIRST_RETRY: Duration = Duration::from_millis(20);
 const LONGEST_RETRY: Duration = Duration::from_millis(500);
@@ -176,20 +177,20 @@ impl Route {
         &mut self,
         port: &Port,
         source: &Source,
-        node: Option<&str>,
+        has_node: bool,
         token: u16,
     ) -> Result<()> {
         // Running out of memory is the caller's business; a target that is not there yet is ours.
         let outbox = Outbox::new(port, source, self.destination.clone(), token)
             .inspect_err(|error| self.fail(error))?;
-        match self.open_path(port, node, &outbox) {
+        match self.open_path(port, has_node, &outbox) {
             Ok(path) => self.session = Some(Session { path, outbox }),
             Err(error) => self.fail(&error),
         }
         Ok(())
     }
 
-    fn open_path(&mut self, port: &Port, node: Option<&str>, outbox: &Outbox) -> Result<Path> {
+    fn open_path(&mut self, port: &Port, has_node: bool, outbox: &Outbox) -> Result<Path> {
         let Destination {
             id,
             address,
@@ -207,7 +208,7 @@ impl Route {
             });
         };
         if self.info.is_none() {
-            self.info = toward(port, node, address)?;
+            self.info = toward(port, has_node, address)?;
         }
         let info = self.info.as_ref().unwrap_or(port.info());
         let open_lane = |lane: u8| {
@@ -343,15 +344,19 @@ impl Drop for Path {
 }
 
 /// The port's interface with the peer filled in, since `verbs` finds its route when an endpoint opens.
-fn toward(port: &Port, node: Option<&str>, address: &[u8]) -> Result<Option<Info>> {
+fn toward(port: &Port, has_node: bool, address: &[u8]) -> Result<Option<Info>> {
     let format = socket_address(address).map_or(sys::FI_SOCKADDR_IB, |address| {
         socket_address_bytes(address).0
     });
-    let found = port
-        .query()
-        .source(node, None)
-        .destination(format, address)
-        .run()?;
+    let query = port.query().destination(format, address);
+    // Registrations tie `verbs` to the port's device. `tcp` with no node may take any route.
+    let bound = has_node || port.provider == Provider::Verbs;
+    let found = if bound {
+        query.origin(port.info().source_address())
+    } else {
+        query
+    }
+    .run()?;
     let same_domain = found
         .iter()
         .find(|info| info.domain_name() == port.info().domain_name());
