@@ -5,11 +5,14 @@ mod bands;
 mod bare;
 mod footprint;
 mod pair;
+mod peer;
 mod replication;
 mod ring;
 mod socket;
 mod target;
 mod throughput;
+
+use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use grainline_bench::{Options, Parent, Report};
@@ -19,6 +22,9 @@ use grainline_bench::{Options, Parent, Report};
 pub struct Args {
     #[command(flatten)]
     common: Options,
+    /// Compare with this libmxl-fabrics.so instead, on the libfabric that it loads
+    #[arg(long, value_name = "PATH", conflicts_with = "only")]
+    peer: Option<PathBuf>,
 }
 
 type Case = fn(&Options, &mut Report) -> Result<()>;
@@ -36,6 +42,7 @@ const CASES: &[(&str, Case)] = &[
 
 /// Runs the chosen cases and prints the report.
 pub fn run(args: &Args) -> Result<()> {
+    args.peer.as_deref().map(peer::load).transpose()?;
     if let Some(parent) = Parent::of_this_process() {
         return match parent.role() {
             target::ROLE => target::serve(parent),
@@ -47,6 +54,10 @@ pub fn run(args: &Args) -> Result<()> {
     options.require_known(&CASES.iter().map(|&(name, _)| name).collect::<Vec<_>>())?;
     let mut report = Report::new("fabric");
     report.describe("libfabric", grainline_ofi::version()?.to_string());
+    if let Some(path) = &args.peer {
+        peer::run(path, options, &mut report)?;
+        return report.finish(options);
+    }
     for (name, case) in CASES {
         if options.wants(name) {
             case(options, &mut report)?;

@@ -15,7 +15,7 @@ pub struct Pair {
     pub source: GrainWriter,
     /// Only watched, to learn what has arrived.
     pub replica: GrainReader,
-    domain: Domain,
+    pub domain: Domain,
     next_index: u64,
     _directories: [Scratch; 2],
 }

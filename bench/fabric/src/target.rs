@@ -10,7 +10,7 @@ use grainline_fabric::{Offer, Provider, ReceiveOptions, Receiver};
 use serde::{Deserialize, Serialize};
 
 use crate::ring::{PATIENCE, Payloads, link_options, writer_options};
-use crate::{bare, socket};
+use crate::{bare, peer, socket};
 
 pub const ROLE: &str = "target";
 
@@ -35,6 +35,11 @@ pub enum Job {
     /// Answered at once, and then with the allocations made until this grain had arrived.
     CountAllocations {
         until: u64,
+    },
+    /// Answered with target information. The target lasts until this grain, and a further message.
+    Mxl {
+        calls: peer::Calls,
+        last: u64,
     },
     /// Ends a contender's turn, and checks what it moved.
     Finish,
@@ -76,6 +81,7 @@ pub fn serve(mut parent: Parent) -> Result<()> {
                 arrived?;
                 parent.send(&count)?;
             }
+            Job::Mxl { calls, last } => peer::receive(&mut parent, calls, &domain, ring, last)?,
             Job::Finish => {
                 drop(link.take());
                 Payloads(ring).check_and_clear()?;
