@@ -28,8 +28,8 @@ pub fn load(path: &Path) -> Result<()> {
     // Stock MXL logs to standard output, which carries our report and our workers' messages.
     // SAFETY: the process has one thread.
     unsafe { std::env::set_var("MXL_LOG_LEVEL", "off") };
-    // SAFETY: the user asked for these libraries' initialisers to run.
     let open = |path: &Path| {
+        // SAFETY: the user asked for these libraries' initialisers to run.
         unsafe { libloading::Library::new(path) }.with_context(|| format!("cannot load {path:?}"))
     };
     let libraries = [open(&path)?, open(&path.with_file_name("libmxl.so.1"))?];

@@ -35,6 +35,14 @@ pub enum Progress {
     NoTargets,
 }
 
+/// How far a call goes. Each includes the ones before it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Effort {
+    Post,
+    Reap,
+    Connect,
+}
+
 /// Sends the grains or samples that it is told to, to any number of targets.
 ///
 /// It has no thread: nothing moves between calls.
@@ -159,7 +167,7 @@ impl Initiator {
         offer(&mut self.routes, |outbox| {
             outbox.push_grain(grains, index, &stamp, slices.clone())
         });
-        self.drive(false)
+        self.drive(Effort::Post)
     }
 
     /// Sends the `count` samples before `end` to every ready target, as
@@ -186,7 +194,7 @@ impl Initiator {
         offer(&mut self.routes, |outbox| {
             outbox.push_samples(samples, end, count)
         });
-        self.drive(false)
+        self.drive(Effort::Post)
     }
 
     fn mismatch(&self, reason: String) -> Error {
@@ -203,7 +211,7 @@ impl Initiator {
             .filter_map(Route::outbox)
             .any(|outbox| outbox.is_full())
         {
-            self.drive(false)?;
+            self.drive(Effort::Reap)?;
         }
         let mut ready = self.routes.iter_mut().filter_map(Route::outbox).peekable();
         if ready.peek().is_some() && ready.all(|outbox| outbox.is_full()) {
@@ -218,7 +226,7 @@ impl Initiator {
         let deadline = super::limits::deadline(timeout);
         let was_cut_off = self.verdict() == Progress::NoTargets;
         loop {
-            self.drive(true)?;
+            self.drive(Effort::Connect)?;
             let verdict = self.verdict();
             let reconnecting = || {
                 self.routes
@@ -260,28 +268,38 @@ impl Initiator {
         }
     }
 
-    /// Does all that can be done without waiting.
-    fn drive(&mut self, connections: bool) -> Result<()> {
+    /// Does what can be done without waiting.
+    fn drive(&mut self, effort: Effort) -> Result<()> {
         self.neighbours
             .extend(self.routes.iter_mut().filter_map(Route::hold_neighbour));
-        let driven = self.move_data().and_then(|()| {
-            if connections {
-                self.tend_connections()
-            } else {
-                Ok(())
-            }
-        });
+        let mut driven = self.move_data(effort);
+        let all_ready = self.routes.iter_mut().all(|route| route.outbox().is_some());
+        if effort == Effort::Connect && driven.is_ok() && (!all_ready || self.port.events_are_due())
+        {
+            driven = self.tend_connections();
+        }
         self.neighbours.clear();
         driven
     }
 
-    fn move_data(&mut self) -> Result<()> {
+    /// Reading the queue is a system call on `tcp`, so it is done only while it can lead to something.
+    fn move_data(&mut self, effort: Effort) -> Result<()> {
         let _context = self.source.payloads().and_then(Payloads::enter);
         let mut completions = [Completion::default(); 16];
+        let mut must_read = effort != Effort::Post;
         loop {
             self.routes
                 .iter_mut()
                 .for_each(|route| route.pump(&self.port, &self.source));
+            if !must_read
+                && !self
+                    .routes
+                    .iter_mut()
+                    .filter_map(Route::outbox)
+                    .any(|outbox| outbox.is_waiting())
+            {
+                return Ok(());
+            }
             let count = self.port.completions.read(&mut completions)?;
             if count == 0 {
                 return Ok(());
@@ -290,6 +308,7 @@ impl Initiator {
             completions[..count]
                 .iter()
                 .for_each(|completion| self.complete(completion));
+            must_read = count == completions.len();
         }
     }
 

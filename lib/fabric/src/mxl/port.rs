@@ -1,7 +1,7 @@
 //! An open interface with its queues: what a target and an initiator have in common.
 
 use std::sync::{Arc, Mutex, PoisonError, Weak};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use grainline::payload;
 use grainline_ofi::{
@@ -19,6 +19,8 @@ use crate::{Hmem, Provider};
 /// How many writes with immediate data a connection can take before we look at its queue.
 const RECEIVES: usize = 256;
 const QUEUE_DEPTHS: (usize, usize) = (2048, 16384);
+/// How long a working connection's events may go unread. Each look is a system call.
+const EVENT_PERIOD: Duration = Duration::from_micros(500);
 
 pub(super) struct Port {
     pub provider: Provider,
@@ -29,6 +31,7 @@ pub(super) struct Port {
     pub completions: CompletionQueue,
     /// Only connected providers have one.
     pub events: Option<EventQueue>,
+    events_read: Instant,
     /// The body of a credit, and the buffer of every receive. Nobody reads it.
     pub scratch: Buffer,
     pub domain: Domain,
@@ -87,6 +90,7 @@ impl Port {
             waiter,
             completions,
             events,
+            events_read: Instant::now(),
             scratch,
             domain,
         })
@@ -124,6 +128,16 @@ impl Port {
             unsafe { endpoint.receive(self.scratch.segment(0, 8), context) }?;
         }
         Ok(())
+    }
+
+    /// Whether it is time to read the events of connections that work.
+    pub fn events_are_due(&mut self) -> bool {
+        let now = Instant::now();
+        let due = now - self.events_read >= EVENT_PERIOD;
+        if due {
+            self.events_read = now;
+        }
+        due
     }
 
     /// Sleeps until there may be work, or until `deadline`.

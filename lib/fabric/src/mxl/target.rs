@@ -47,6 +47,8 @@ pub struct Target {
     landed: VecDeque<u32>,
     /// Whether the initiator has gone, which takes effect once `landed` is empty.
     deserted: bool,
+    /// Whether anything has landed since the connection's events were last read.
+    busy: bool,
 }
 
 impl Target {
@@ -110,6 +112,7 @@ impl Target {
             session: None,
             landed,
             deserted: false,
+            busy: false,
         })
     }
 
@@ -135,6 +138,7 @@ impl Target {
                 self.reap()?;
             }
             if let Some(data) = self.landed.pop_front() {
+                self.busy = true;
                 match self.deliver(data)? {
                     Some(arrival) => return Ok(Some(arrival)),
                     None if !self.landed.is_empty() => continue,
@@ -180,6 +184,10 @@ impl Target {
             self.session = None;
             self.sink.forget_sender();
         }
+        if self.busy && !self.port.events_are_due() {
+            return Ok(false);
+        }
+        self.busy = false;
         let lanes = self
             .mailbox
             .as_ref()

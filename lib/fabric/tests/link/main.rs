@@ -5,6 +5,7 @@ mod faults;
 mod following;
 mod idle;
 mod lossless;
+mod mxl;
 mod peer;
 mod rig;
 mod setup;

@@ -46,8 +46,8 @@ fn transfers_on_shm() {
 }
 
 #[test]
-#[ignore = "needs the verbs guest: tests/verbs-guest"]
-fn transfers_on_verbs_needs_guest() {
+#[ignore = "needs the verbs guest, and takes minutes: scripts/test --full"]
+fn transfers_on_verbs_needs_guest_full_only() {
     transfer_on("verbs", &[GUARDED, PLAIN, LANES]);
 }
 

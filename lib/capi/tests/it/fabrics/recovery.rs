@@ -42,6 +42,13 @@ fn either_end_is_killed_and_restarted_under_a_reader() {
     initiator.join(&target);
     initiator.pass(&mut target, 20..22);
     assert!(reader.try_get(21).unwrap().is_complete());
+    // It has been retrying the old target all this time, and has said so once.
+    assert_eq!(
+        initiator.process.stderr().lines().count(),
+        1,
+        "{}",
+        initiator.process.stderr()
+    );
 }
 
 #[test]

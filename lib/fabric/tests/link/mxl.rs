@@ -1,4 +1,4 @@
-//! Device flows on MXL's wire. Host flows are tested through the C API.
+//! Device flows and `verbs` on MXL's wire. The rest is tested through the C API.
 
 use std::io;
 use std::time::Duration;
@@ -295,5 +295,28 @@ fn cuda_rings_cross_tcp_needs_gpu() {
             cross("cuda-vmm", "cuda-linear", &config),
             [Path::PinnedStaging; 2]
         );
+    }
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU, and GRAINLINE_LIBFABRIC set to a libfabric built with CUDA"]
+fn cuda_rings_cross_shm_in_device_memory_needs_gpu_needs_hmem() {
+    cross_processes(
+        "cuda-linear",
+        &on(Provider::Shm).hmem(Hmem::Require),
+        [Path::DeviceBounce, Path::DeviceDirect],
+    );
+}
+
+/// The C tests run on `verbs` only with `--full`, since the guest is slow to compile them.
+#[test]
+#[ignore = "needs the verbs guest: tests/verbs-guest"]
+fn verbs_carries_grains_with_and_without_the_guard_needs_guest() {
+    let address = std::env::var("VERBS_GUEST_ADDRESS").expect("not in the verbs guest");
+    let config = Config::new(Provider::Verbs).node(&address);
+    for config in [config.clone(), config.clone().guard(false), config.lanes(4)] {
+        let [source, target] = cross("host", "host", &config);
+        // Kernels differ in whether they register a reader's read-only mapping.
+        assert!(matches!(source, Path::Direct | Path::HostBounce) && target == Path::Direct);
     }
 }
