@@ -34,11 +34,12 @@ type Case = fn(&Options, &mut Report) -> Result<()>;
 
 const CASES: [(&str, Case); 6] = [
     ("cost", cost::run),
+    // Before `first-lap`, whose freed frame would count as this case's memory.
+    (ON_REQUEST, scale::run),
     ("steady", steady::run),
     ("first-lap", first_lap::run),
     ("memory", memory::run),
     ("wake", wake::run),
-    (ON_REQUEST, scale::run),
 ];
 
 /// This case needs a gigabyte of tmpfs, and thousands of descriptors.
