@@ -93,7 +93,21 @@ impl Attachment {
         match attempt() {
             Ok(found) => Ok(found),
             Err(Miss::Early) if !timeout.is_zero() => self.block(index, timeout, attempt, &warm),
-            Err(miss) => Err(self.explain(miss, index)),
+            Err(miss) => self.give_up(miss, index, attempt),
+        }
+    }
+
+    /// Ends a wait. A writer's last commit and its deletion of the flow can both follow the miss.
+    #[inline]
+    fn give_up<T>(
+        &self,
+        miss: Miss,
+        index: u64,
+        attempt: impl Fn() -> Result<T, Miss>,
+    ) -> Result<T> {
+        match self.explain(miss, index) {
+            Error::Gone { .. } => attempt().map_err(|miss| self.explain(miss, index)),
+            error => Err(error),
         }
     }
 
@@ -127,7 +141,7 @@ impl Attachment {
             self.interrupt.check()?;
             let now = time::monotonic();
             if now >= deadline {
-                return Err(self.explain(Miss::Early, index));
+                return self.give_up(Miss::Early, index, attempt);
             }
             if now >= next_look {
                 next_look = now + WAIT_LOOK_INTERVAL;
@@ -218,7 +232,7 @@ impl Attachment {
     }
 
     #[inline]
-    fn is_known_gone(&self) -> bool {
+    pub(crate) fn is_known_gone(&self) -> bool {
         self.gone.load(Relaxed) || self.flow.header.is_marked_deleted()
     }
 

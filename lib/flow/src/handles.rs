@@ -43,6 +43,10 @@ impl Reader {
     pub(crate) fn open(domain: &Path, id: FlowId, options: &ReaderOptions) -> Result<Self> {
         let directory = open::find(domain, id)?;
         let flow = OpenFlow::open(&directory, id, Access::Read)?;
+        // A deletion moves the directory away before it sets the mark.
+        if flow.header.is_marked_deleted() && directory.is_current() {
+            return Err(Error::damaged(id, "it is marked as deleted"));
+        }
         if flow.is_on_device() && directory.has_writer().is_ok_and(|live| !live) {
             return Err(Error::Gone { flow: id });
         }

@@ -97,7 +97,7 @@ impl Follower {
     }
 
     /// Delivers audio in windows of this many samples, up to a quarter of the ring. Otherwise a
-    /// window holds whatever has been committed.
+    /// window holds whatever has been committed. A last, short batch of a flow is not delivered.
     pub fn batch(mut self, samples: usize) -> Self {
         self.batch = Some(samples);
         self
@@ -232,7 +232,7 @@ impl Follower {
     }
 
     fn first_index(&self, reader: &Reader) -> Option<u64> {
-        let head = reader.head()?;
+        let head = step::real_head(reader.head()?).ok()?;
         Some(match (self.start, reader) {
             (Start::Oldest, _) => reader.oldest().unwrap_or(head),
             (Start::Head, Reader::Grains(_)) => head,

@@ -14,6 +14,12 @@ use crate::time;
 const UNFINISHED_LEAD: u64 = 3;
 const UNFINISHED_PATIENCE: u64 = 200_000_000;
 
+/// The head, for a follower. Stock MXL sets it to `u64::MAX` when audio is committed with nothing
+/// open. No media belongs to that index and none follows it, so the follower waits for a real one.
+pub(super) fn real_head(head: u64) -> Result<u64, Miss> {
+    (head != u64::MAX).then_some(head).ok_or(Miss::Early)
+}
+
 fn skipped(first: u64, count: u64, cause: SkipCause) -> Event {
     Event::Skipped(Skip {
         first,
@@ -31,10 +37,11 @@ pub(super) fn next_grain(reader: &GrainReader, next: u64, timeout: Duration) -> 
     };
     reader.wait(next, timeout, || {
         // Read first: a grain that is missing after this was not merely on its way.
-        let head = header.head();
+        let is_gone = reader.attachment().is_known_gone();
+        let head = real_head(header.head())?;
         let is_given_up = || {
             let idle = time::now().saturating_sub(header.runtime().last_write);
-            head - next >= UNFINISHED_LEAD.min(slots - 1) || idle > UNFINISHED_PATIENCE
+            is_gone || head - next >= UNFINISHED_LEAD.min(slots - 1) || idle > UNFINISHED_PATIENCE
         };
         match reader.look_up(next, u16::MAX) {
             Ok(found) if !found.1.is_invalid() => Ok(Event::Grain(reader.hand_out(found))),
@@ -93,7 +100,7 @@ pub(super) fn next_samples(
     let expected_end =
         next.saturating_add(batch.map_or(reader.info().commit_batch.into(), |_| least as u64));
     reader.attachment().wait(expected_end, timeout, || {
-        let head = header.head();
+        let head = real_head(header.head())?;
         if head.saturating_add(reader.layout().max_window() as u64) < next {
             return Ok(Event::Rewound {
                 to: latest_samples(reader, batch),

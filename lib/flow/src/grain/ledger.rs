@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::error::{Error, Result};
-use crate::shm::slot_state::FLAG_INVALID;
+use crate::shm::slot_state::{CHANGING, FLAG_INVALID};
 use crate::store::claim::Claim;
 use crate::store::open::GrainRing;
 
@@ -46,6 +46,8 @@ pub(super) struct Entry {
     pub flags: u32,
     /// The slot held this grain already, so readers' checks fail until the next commit.
     pub rewriting: bool,
+    /// An earlier rewrite of this grain never finished, so only a commit can make it good again.
+    torn: bool,
     /// The head was past this index at the open, so committing it is meant to move the head back.
     rewinds: bool,
 }
@@ -91,6 +93,7 @@ impl Sink {
             valid_slices: 0,
             flags: 0,
             rewriting: false,
+            torn: false,
             rewinds,
         };
 
@@ -101,7 +104,8 @@ impl Sink {
         } else {
             entry.valid_slices = seen.valid_slices.min(self.ring.layout.total_slices);
             entry.flags = seen.flags;
-            entry.rewriting = seen.is_committed() && !(landed && state.still_holds(&seen));
+            entry.torn = !state.still_holds(&seen);
+            entry.rewriting = entry.torn || (seen.is_committed() && !landed);
             if entry.rewriting {
                 state.reopen(index);
             }
@@ -175,7 +179,10 @@ impl Sink {
     /// Flags the indices between `head` and `index` that the ring could show, and counts all that are lost.
     #[cold]
     fn mark_jump(&self, ledger: &Ledger, head: u64, index: u64) -> u64 {
-        let first = (head + 1).max(index.saturating_sub(u64::from(self.ring.layout.slots) - 1));
+        let slots = u64::from(self.ring.layout.slots);
+        let first = (head + 1).max(index.saturating_sub(slots - 1));
+        // Anything nearer may be on its way in, from a fabric or another writer.
+        let from_before_a_rewind = index.saturating_add(slots)..CHANGING;
         let mut lost = index - head - 1;
         for skipped in first..index {
             let slot = self.ring.layout.slot_of(skipped);
@@ -185,8 +192,12 @@ impl Sink {
                 && (seen.is_committed() || usage.lent.or(usage.landed) == Some(skipped))
             {
                 lost -= 1;
-            } else if seen.index <= skipped && usage.lent.is_none() {
-                if seen.index < skipped {
+            } else if usage.lent.is_none()
+                && (seen.index <= skipped
+                    || (from_before_a_rewind.contains(&seen.index)
+                        && usage.landed != Some(seen.index)))
+            {
+                if seen.index != skipped {
                     state.retire(skipped);
                 }
                 state.mark_skipped(skipped);
@@ -204,7 +215,7 @@ impl Sink {
         if state.header.index.load(Relaxed) != entry.index {
             return;
         }
-        if entry.rewriting && !touched {
+        if entry.rewriting && !touched && !entry.torn {
             state.end_rewrite();
         }
         // A later commit spared this grain because it was on loan, and readers may be waiting for it.

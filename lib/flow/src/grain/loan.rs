@@ -103,7 +103,8 @@ impl GrainLoan {
         }
     }
 
-    /// Sets the length of an opaque grain, which is otherwise the ring's grain size.
+    /// Sets the length of an opaque grain. Otherwise a new grain has the ring's grain size, and one
+    /// that is opened again keeps its length.
     pub fn set_len(&mut self, len: usize) -> Result<()> {
         let size = self.layout().grain_size;
         if len > size || (len < size && !self.is_opaque()) {
@@ -140,7 +141,7 @@ impl GrainLoan {
 
     /// Sets every byte of the payload.
     pub fn fill(&mut self, byte: u8) -> Result<()> {
-        self.touched = true;
+        self.touch(&(0..self.layout().grain_size))?;
         self.sink.ring.fill(self.slot(), byte)
     }
 
@@ -163,7 +164,7 @@ impl GrainLoan {
         }
         let len = grain.len();
         self.set_len(len)?;
-        self.touched = true;
+        self.touch(&(0..len))?;
         for bytes in ours.byte_ranges(slices) {
             let bytes = bytes.start.min(len)..bytes.end.min(len);
             self.sink
@@ -359,6 +360,13 @@ impl GrainLoan {
                 "flow {}: bytes {bytes:?} are outside a grain of {size}",
                 self.flow()
             )));
+        }
+        // The bytes would go into another writer's grain, whose readers could not tell.
+        if !self.holds_slot() {
+            return Err(Error::Overwritten {
+                flow: self.flow(),
+                index: self.index(),
+            });
         }
         self.touched = true;
         Ok(())

@@ -121,11 +121,10 @@ impl Grain {
             )));
         }
         for bytes in self.layout().byte_ranges(0..self.valid_slices()) {
-            self.source.ring.read(
-                self.slot,
-                bytes.start,
-                &mut out[bytes.start..bytes.end.min(len)],
-            )?;
+            let bytes = bytes.start.min(len)..bytes.end.min(len);
+            self.source
+                .ring
+                .read(self.slot, bytes.start, &mut out[bytes])?;
         }
         self.verify().map(|()| len)
     }
@@ -166,6 +165,8 @@ impl Grain {
     }
 
     /// The payload in place, mapped read-only. It fails on a device flow.
+    ///
+    /// The slot of an invalid grain, and the slices that a partial one lacks, hold older bytes.
     #[inline]
     pub fn as_ptr(&self) -> Result<*const u8> {
         self.source

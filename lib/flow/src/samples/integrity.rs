@@ -93,8 +93,10 @@ pub(super) fn holds(
     fence(Acquire);
     let (extension, head) = (header.extension(), header.head());
     let mut oldest = intact_from(header, head);
-    if extension.own_head.load(Relaxed) < head {
-        oldest = oldest.max(head.saturating_sub(layout.max_window() as u64));
+    let half = layout.max_window() as u64;
+    // Our own writer's note runs just ahead of the head. Any other head is a stock writer's.
+    if !(head..=head.saturating_add(half)).contains(&extension.own_head.load(Relaxed)) {
+        oldest = oldest.max(head.saturating_sub(half));
     }
     let in_doubt = extension.rewrite_start.load(Acquire)..extension.rewrite_end.load(Acquire);
     let rewrites_now = extension.rewrites.load(Relaxed);

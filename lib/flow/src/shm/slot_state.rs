@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64, fence};
 pub(crate) const FLAG_INVALID: u32 = 1;
 
 /// The index of a slot that is between two grains. Being newer than any grain, it reads as too late.
-const CHANGING: u64 = u64::MAX;
+pub(crate) const CHANGING: u64 = u64::MAX;
 
 /// The start of MXL's grain header.
 #[repr(C)]

@@ -1,6 +1,6 @@
 //! A flow's files are input: damage is an error, never a crash, and a new writer mends it.
 
-use grainline::{Definition, Error, WriterOptions};
+use grainline::{Definition, Error, Rate, WriterOptions};
 use proptest::prelude::*;
 
 use crate::fixture::*;
@@ -13,7 +13,12 @@ fn remove(studio: &Studio, name: &str) {
 
 #[test]
 fn a_damaged_flow_is_refused_and_then_replaced() {
-    let cases: [(Definition, Harm, &str); 12] = [
+    let cases: [(Definition, Harm, &str); 13] = [
+        (
+            video(),
+            |studio| studio.poke("data", 2120, &[1]),
+            "marked as deleted",
+        ),
         (
             video(),
             |studio| remove(studio, "grains/data.3"),
@@ -139,6 +144,23 @@ fn sizes_changed_after_opening_are_ignored() {
         (grain.valid_slices(), grain.to_vec().unwrap()),
         (SLICES, picture(1))
     );
+}
+
+#[test]
+fn a_short_opaque_grain_is_copied_whatever_planes_the_header_claims() {
+    let studio = Studio::new();
+    let definition = Definition::opaque(1000, Rate::hz(25))
+        .id(ID)
+        .build()
+        .unwrap();
+    let writer = studio
+        .domain
+        .grain_writer(&definition, &WriterOptions::new())
+        .unwrap();
+    writer.write(1, b"short").unwrap();
+    studio.poke("data", 136, [500u32.to_ne_bytes(); 2].as_flattened());
+    let reader = studio.domain.grain_reader(ID).unwrap();
+    assert_eq!(reader.try_get(1).unwrap().to_vec().unwrap(), b"short");
 }
 
 proptest! {

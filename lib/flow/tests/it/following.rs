@@ -130,6 +130,50 @@ fn it_follows_audio_as_committed_or_in_batches() {
 }
 
 #[test]
+fn it_reads_past_an_unfinished_grain_of_a_deleted_flow() {
+    for is_marked in [true, false] {
+        let studio = Studio::new();
+        let writer = studio.video_writer();
+        let mut follower = studio.domain.follow(ID).start(Start::Oldest);
+        writer.open(10).unwrap().commit_slices(1).unwrap();
+        commit(&writer, [11]);
+        // A write time in the future keeps the follower's patience from running out.
+        studio.poke("data", 208, &u64::MAX.to_ne_bytes());
+        assert_eq!(
+            describe(follower.next(DEADLINE).unwrap().unwrap()),
+            "attached"
+        );
+        if !is_marked {
+            std::fs::remove_dir_all(studio.domain.flow_path(ID)).unwrap();
+        }
+        drop(writer);
+        assert_eq!(drain(&mut follower), "Incomplete 10+1, 11, detached");
+    }
+}
+
+#[test]
+fn it_waits_out_an_undefined_head() {
+    let studio = Studio::new();
+    let (writer, _) = studio.audio();
+    let (mut follower, mut newcomer) = (studio.domain.follow(ID), studio.domain.follow(ID));
+    play(&writer, 1000, 1480);
+    assert_eq!(drain(&mut follower), "attached, 1000..1480");
+    studio.set_head(u64::MAX);
+    assert_eq!(drain(&mut follower) + &drain(&mut newcomer), "attached");
+    studio.set_head(1480);
+    play(&writer, 1480, 1960);
+    assert_eq!(drain(&mut follower), "1480..1960");
+
+    let studio = Studio::new();
+    let writer = studio.video_writer();
+    let mut follower = studio.domain.follow(ID);
+    commit(&writer, [10]);
+    assert_eq!(drain(&mut follower), "attached, 10");
+    studio.set_head(u64::MAX);
+    assert!(follower.next(Duration::ZERO).unwrap().is_none());
+}
+
+#[test]
 fn lasting_damage_is_an_error_and_not_an_endless_wait() {
     let studio = Studio::new();
     studio.orphan(&video());

@@ -69,6 +69,20 @@ fn indices_that_are_jumped_over_are_invalid_until_their_slots_are_reused() {
 }
 
 #[test]
+fn a_jump_after_a_rewind_flags_the_slots_of_the_later_time() {
+    let studio = Studio::new();
+    let (writer, reader) = studio.video();
+    commit(&writer, (100..105).chain([10, 13]));
+    for index in [11, 12] {
+        assert!(reader.try_get(index).unwrap().is_invalid());
+        assert_eq!(
+            studio.peek(&format!("grains/data.{}", index % SLOTS), 16),
+            1u32.to_ne_bytes()
+        );
+    }
+}
+
+#[test]
 fn an_older_lap_left_by_a_stock_writer_reads_as_invalid() {
     let studio = Studio::new();
     let (writer, reader) = studio.video();
@@ -195,6 +209,11 @@ fn rewriting_the_same_index_is_noticed_before_during_and_after() {
     );
     writer.open(10).unwrap().write_at(0, &[1]).unwrap();
     fails!(reader.try_get(10).unwrap().to_vec(), Overwritten);
+    // Nor does such a loan mend anything: only a commit does.
+    drop(writer.open(10).unwrap());
+    fails!(reader.try_get(10).unwrap().to_vec(), Overwritten);
+    commit(&writer, [10]);
+    assert_eq!(reader.try_get(10).unwrap().to_vec().unwrap(), picture(10));
 }
 
 #[test]
@@ -217,12 +236,20 @@ fn loans_overlap_and_finish_in_any_order() {
 }
 
 #[test]
-fn a_commit_fails_if_another_writer_took_the_slot() {
+fn a_loan_fails_if_another_writer_took_the_slot() {
     let studio = Studio::new();
     let (slow, fast) = (studio.video_writer(), studio.video_writer());
-    let loan = slow.open(10).unwrap();
-    commit(&fast, [15]);
+    let reader = studio.domain.grain_reader(ID).unwrap();
+    let mut loan = slow.open(10).unwrap();
+    commit(&fast, [14, 15]);
+    fails!(loan.write_at(0, &picture(10)), Overwritten);
+    fails!(loan.fill(7), Overwritten);
+    fails!(
+        loan.copy_from(&reader.try_get(14).unwrap(), 0..SLICES),
+        Overwritten
+    );
     fails!(loan.commit(), Overwritten);
+    assert_eq!(reader.try_get(15).unwrap().to_vec().unwrap(), picture(15));
     assert_eq!(fast.head(), Some(15));
 }
 

@@ -81,6 +81,19 @@ fn behind_a_stock_writer_only_half_the_ring_is_trusted() {
 }
 
 #[test]
+fn a_stock_writer_that_went_back_in_time_is_still_a_stock_writer() {
+    let studio = Studio::new();
+    let (writer, reader) = studio.audio();
+    play(&writer, START, START + 480);
+    studio.set_head(50_480);
+    let window = reader.try_get(50_480, 480).unwrap();
+    studio.set_head(50_000 + HALF);
+    assert!(window.is_intact());
+    studio.set_head(50_000 + HALF + 1);
+    assert!(!window.is_intact());
+}
+
+#[test]
 fn rewriting_spoils_only_the_windows_that_it_touches() {
     let studio = Studio::new();
     let (writer, reader) = studio.audio();
