@@ -17,14 +17,17 @@ mod receive_samples;
 mod record;
 mod respite;
 mod send;
+mod send_channel;
 mod send_grains;
 mod send_samples;
 #[cfg(test)]
 mod simulation;
+mod source;
 mod steps;
 
 pub(super) use output::{MAX_FLOWS, Output, Piece};
 pub(super) use pulse::{Clock, Now, Pulse};
 pub(super) use receive::{Receiving, Replica};
 pub(super) use record::{MAX_BATCH, Record, Violation};
-pub(super) use send::{Sending, Source};
+pub(super) use send::Sending;
+pub(super) use source::Source;

@@ -2,72 +2,22 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use grainline::{FlowId, GrainReader, Reader, SampleReader};
+use grainline::FlowId;
 
-use super::output::{Agenda, COPY_POLL, Listed, MAX_FLOWS, Output, Piece};
+use super::output::{Agenda, Listed, MAX_FLOWS, Output, Piece};
 use super::pulse::Now;
 use super::record::{Record, Shape, Start, Violation, end_code};
+use super::send_channel::{Channel, Stream};
 use super::send_grains::GrainSender;
-use super::send_samples::{MAX_SAMPLE_BYTES, SampleSender};
+use super::send_samples::SampleSender;
+use super::source::{Media, Source};
 use super::steps::{Destination, Steps};
-use crate::link::memory::{Registrar, Ring};
-use crate::link::options::SendOptions;
 use crate::link::status::{End, Event, Path};
 use crate::link::tally::Tally;
-use crate::{Error, Result};
 
 const MAX_REASON: usize = 1024;
-
-/// A flow that is ready to be sent.
-pub(in crate::link) struct Source {
-    pub tally: Arc<Tally>,
-    shape: Shape,
-    media: Media,
-    options: SendOptions,
-}
-
-enum Media {
-    Grains(Ring, GrainReader),
-    Samples(SampleReader),
-}
-
-impl Source {
-    /// Chooses the flow's path and registers its memory.
-    pub fn new(reader: Reader, options: SendOptions, registrar: &dyn Registrar) -> Result<Self> {
-        let (id, shape) = (reader.id(), Shape::of(reader.info()));
-        let (path, media) = match reader {
-            Reader::Grains(reader) => {
-                let ring = Ring::for_source(&reader, registrar)?;
-                (ring.path(), Media::Grains(ring, reader))
-            }
-            Reader::Samples(_) if options.lossless => {
-                return Err(Error::Invalid(format!(
-                    "flow {id} is audio, and only grains can be sent losslessly"
-                )));
-            }
-            Reader::Samples(reader) => {
-                let (channels, most) = (
-                    reader.layout().channels,
-                    MAX_SAMPLE_BYTES / reader.layout().sample_size as usize,
-                );
-                if channels as usize > most {
-                    return Err(Error::Invalid(format!(
-                        "flow {id} has {channels} channels, and a link carries at most {most}"
-                    )));
-                }
-                (Path::HostBounce, Media::Samples(reader))
-            }
-        };
-        Ok(Self {
-            tally: Arc::new(Tally::new(options.channel.unwrap_or(id), path)),
-            shape,
-            media,
-            options,
-        })
-    }
-}
 
 struct Request {
     channel: u32,
@@ -76,73 +26,6 @@ struct Request {
     window: u32,
     eager: bool,
     path: Option<Path>,
-}
-
-enum Stream {
-    Grains(GrainSender),
-    Samples(SampleSender),
-}
-
-struct Channel {
-    stream: Stream,
-    tally: Arc<Tally>,
-    options: SendOptions,
-    listed: Listed,
-    is_ready: bool,
-    /// Whether to find out if the source still exists, which may take a system call.
-    is_suspect: bool,
-    /// Set while the last writes leave.
-    ending: Option<End>,
-}
-
-impl Channel {
-    /// Does all that can be done now, and says how soon to come back unprompted.
-    fn advance(
-        &mut self,
-        output: &mut Output,
-        now: Now,
-    ) -> std::result::Result<Option<Duration>, End> {
-        let (delay, is_exhausted) = match &mut self.stream {
-            Stream::Grains(grains) => {
-                grains.report(output, now)?;
-                if self.ending.is_some() {
-                    return Ok(None);
-                }
-                grains.plan(now)?;
-                grains.report(output, now)?;
-                grains.steps.stage()?;
-                let is_copying = grains.steps.is_next_ready()? == Some(false);
-                (
-                    is_copying.then_some(COPY_POLL),
-                    self.is_suspect && grains.is_exhausted(),
-                )
-            }
-            Stream::Samples(_) if self.ending.is_some() => return Ok(None),
-            Stream::Samples(samples) => (
-                samples.send(output, now),
-                self.is_suspect && samples.is_exhausted(),
-            ),
-        };
-        self.is_suspect = false;
-        if is_exhausted {
-            Err(End::SourceGone)
-        } else {
-            Ok(delay)
-        }
-    }
-
-    fn steps(&mut self) -> Option<&mut Steps> {
-        if let Stream::Grains(grains) = &mut self.stream {
-            Some(&mut grains.steps)
-        } else {
-            None
-        }
-    }
-
-    fn can_post(&mut self) -> bool {
-        self.steps()
-            .is_some_and(|steps| steps.is_next_ready() == Ok(Some(true)))
-    }
 }
 
 /// The protocol at the sending end.
@@ -235,7 +118,7 @@ impl Sending {
         &mut self,
         record: &Record<'_>,
         output: &mut Output,
-    ) -> std::result::Result<(), Violation> {
+    ) -> Result<(), Violation> {
         match *record {
             Record::Open {
                 channel,
