@@ -124,6 +124,17 @@ TEST(the_target_reports_the_index_that_the_slot_held)
     UNLINK();
 }
 
+TEST(a_flow_may_be_its_own_target)
+{
+    struct end end = new_target(domain, "both", V210, 200);
+    OK(set_up_initiator(&end, local_interface(provider(), NULL), NULL));
+    join(&end, &end);
+    for (uint64_t index = 0; index < 12; index++) {
+        pass_lines(&end, &end, index, 0, LINES);
+    }
+    close_end(&end);
+}
+
 TEST(the_wrong_read_consumes_an_arrival)
 {
     uint64_t index;

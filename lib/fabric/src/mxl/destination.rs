@@ -18,6 +18,8 @@ pub(super) struct Destination {
     regions: Vec<Remote>,
     /// Whether each slot has a header region and a payload region, as device flows do.
     pub split: bool,
+    /// A word that a header must not bring back to the target, or 0.
+    pub canary: u64,
     /// Present when both ends use the guard.
     pub mailbox: Option<Mailbox>,
     /// The most samples in a transfer; 0 for grains.
@@ -54,6 +56,10 @@ impl Destination {
             address: document.address.clone(),
             regions: document.regions.clone(),
             split: false,
+            canary: document
+                .extension
+                .as_ref()
+                .map_or(0, |extension| extension.canary),
             mailbox: document
                 .extension
                 .as_ref()

@@ -10,13 +10,10 @@ use grainline_ofi::{Region, random_key, sys};
 use super::error::Result;
 use super::guard::{Note, SMALL_GRAIN, UNCOMMITTED};
 use super::payloads::Payloads;
-use super::plan::{FIXED_HEADER, FLAG_INVALID, FLAGS_AT, HEADER, INDEX_AT, Spans};
+use super::plan::{CANARY_AT, FIXED_HEADER, FLAG_INVALID, FLAGS_AT, HEADER, INDEX_AT, Spans};
 use super::port::{Buffer, Port, register_host};
 use super::target_info::Remote;
 use crate::link::Role;
-
-/// Programs keep things at both ends of the header's padding, so the canary sits in the middle.
-const CANARY_AT: usize = 6144;
 
 /// A grain's index, and how many of its slices are there.
 type Landed = Option<(u64, u16)>;
@@ -31,7 +28,7 @@ pub(super) struct GrainSink {
     writer: GrainWriter,
     /// MXL's immediate data does not say whether a header came. A header wipes out this word, so
     /// slices that find it in place belong to a grain whose start we never got.
-    canary: u64,
+    pub canary: u64,
     /// For each slot, the grain that it held when the canary was put there.
     watched: Vec<Option<u64>>,
     /// For each slot, the last plain transfer into it.

@@ -94,12 +94,13 @@ impl Initiator {
                 Err(Error::TargetExists)
             };
         }
-        self.routes.push(Route::new(Destination::new(
-            target,
-            &self.flow,
-            self.port.provider,
-            self.guard,
-        )?));
+        let mut destination = Destination::new(target, &self.flow, self.port.provider, self.guard)?;
+        // Stock MXL lets a flow be its own target. The guard would take its own writes for a new lap.
+        if matches!(&self.source, Source::Grains(grains) if grains.is_watched_by(destination.canary))
+        {
+            destination.mailbox = None;
+        }
+        self.routes.push(Route::new(destination));
         Ok(())
     }
 

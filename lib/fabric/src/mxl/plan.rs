@@ -11,6 +11,8 @@ pub(super) const FIXED_HEADER: usize = 28;
 pub(super) const INDEX_AT: usize = 8;
 pub(super) const FLAGS_AT: usize = 16;
 pub(super) const FLAG_INVALID: u32 = 1;
+/// Programs keep things at both ends of the header's padding, so a target's canary sits in the middle.
+pub(super) const CANARY_AT: usize = 6144;
 /// The head index and the count that start an entry of samples.
 pub(super) const SAMPLES_HEADER: usize = 16;
 

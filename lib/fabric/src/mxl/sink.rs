@@ -44,6 +44,13 @@ impl Sink {
         }
     }
 
+    pub fn canary(&self) -> u64 {
+        match self {
+            Self::Grains(sink) => sink.canary,
+            Self::Samples(_) => 0,
+        }
+    }
+
     pub fn bounce_buffer(&self) -> Option<BounceBuffer> {
         match self {
             Self::Grains(_) => None,

@@ -8,6 +8,7 @@ use grainline::{GrainLayout, GrainReader, Reader, SampleLayout, SampleReader};
 
 use super::error::Result;
 use super::payloads::Payloads;
+use super::plan::CANARY_AT;
 use super::port::{Buffer, Port};
 use crate::link::Role;
 
@@ -53,6 +54,20 @@ pub(super) struct Grains {
 impl Grains {
     pub fn in_host_memory(&self) -> bool {
         self.reader.device_ring().is_none()
+    }
+
+    /// Whether the target with this canary writes into this very ring.
+    pub fn is_watched_by(&self, canary: u64) -> bool {
+        // SAFETY: an aligned word of a header that the reader keeps mapped.
+        let word = |slot| unsafe {
+            self.reader
+                .slot_region(slot)
+                .0
+                .add(CANARY_AT)
+                .cast::<u64>()
+                .read_volatile()
+        };
+        canary != 0 && (0..self.layout.slots).any(|slot| word(slot) == canary)
     }
 
     pub fn stamp(&self, slot: u32) -> SlotStamp {

@@ -95,6 +95,7 @@ impl Target {
             bounce_buffer: sink.bounce_buffer(),
             address: door.address()?,
             extension: Some(Extension::new(
+                sink.canary(),
                 flow.layout.into(),
                 mailbox.as_ref().map(|(mailbox, _)| *mailbox),
             )),

@@ -84,6 +84,9 @@ pub(super) struct BounceBuffer {
 /// What a Grainline target adds. It shares no name with MXL's keys, which scripts search for.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Extension {
+    /// The word that a target of grains keeps in headers that it is watching; otherwise 0.
+    #[serde(with = "decimal")]
+    pub canary: u64,
     pub geometry: Geometry,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mailbox: Option<Mailbox>,
@@ -91,8 +94,9 @@ pub(super) struct Extension {
 }
 
 impl Extension {
-    pub fn new(geometry: Geometry, mailbox: Option<Mailbox>) -> Self {
+    pub fn new(canary: u64, geometry: Geometry, mailbox: Option<Mailbox>) -> Self {
         Self {
+            canary,
             geometry,
             mailbox,
             version: EXTENSION_VERSION,
@@ -281,7 +285,7 @@ mod tests {
     use super::*;
 
     const PLAIN: &str = r#"{"addressFormat":2,"fabricAddress":"AgD\/\/38AAAEAAAAAAAAAAA==","id":"18446744073709551615","provider":"tcp","regions":[{"addr":"0","len":"9216","rkey":"424242"}]}"#;
-    const OURS: &str = r#""grainline":{"geometry":{"sliceSizes":[256,0,0,0],"slices":4},"mailbox":{"base":"0","entries":8,"key":"7","lanes":2,"stride":512},"version":1},"id""#;
+    const OURS: &str = r#""grainline":{"canary":"5","geometry":{"sliceSizes":[256,0,0,0],"slices":4},"mailbox":{"base":"0","entries":8,"key":"7","lanes":2,"stride":512},"version":1},"id""#;
 
     fn changed(from: &str, to: &str) -> Result<TargetInfo> {
         assert!(PLAIN.contains(from));

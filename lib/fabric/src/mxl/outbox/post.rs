@@ -1,0 +1,250 @@
+//! Handing a session's queued transfers to the provider, in an order that keeps the replica right.
+
+use grainline_ofi::{Endpoint, Peer, Segment, Write, sys};
+
+use super::{Mode, Outbox, context};
+use crate::Provider;
+use crate::mxl::error::Result;
+use crate::mxl::guard::{self, NOTE, Note};
+use crate::mxl::plan::{self, FLAG_INVALID, HEADER};
+use crate::mxl::port::Port;
+use crate::mxl::source::Source;
+
+/// A stripe shorter than this gains less from its own lane than its write costs.
+const SHORTEST_STRIPE: usize = 128 << 10;
+/// On `tcp` longer writes are slower. Only where they need no acknowledgement is cutting them free.
+const TCP_PIECE: usize = 512 << 10;
+/// How many transfers may follow one whose note is still due, so that the wire stays busy.
+const LOOKAHEAD: u64 = 4;
+
+/// Where a session's writes go.
+pub(in crate::mxl) struct Wire<'a> {
+    pub lanes: &'a [Endpoint],
+    pub peer: Peer,
+    /// Our own address, on a datagram provider.
+    pub name: &'a [u8],
+}
+
+impl Outbox {
+    /// Posts whatever may be posted now, and retires what has been delivered.
+    pub fn pump(&mut self, port: &Port, wire: &Wire<'_>, source: &Source) -> Result<()> {
+        let ordered = port.is_ordered() && wire.lanes.len() == 1;
+        // On `tcp` the socket's buffer keeps the wire busy, and a note should not queue behind a grain.
+        let lookahead = if port.provider == Provider::Tcp {
+            0
+        } else {
+            LOOKAHEAD
+        };
+        loop {
+            while self.noted < self.posted && self.post_note(wire, source)? {
+                self.noted += 1;
+            }
+            while self.retired < self.noted
+                && self.transfers[self.entry(self.retired)].in_flight == 0
+            {
+                let lost = self.transfers[self.entry(self.retired)].lost;
+                *(if lost {
+                    &mut self.tally.lost
+                } else {
+                    &mut self.tally.delivered
+                }) += 1;
+                self.retired += 1;
+            }
+            let may_start = if ordered {
+                self.posted <= self.noted + lookahead
+            } else {
+                self.posted == self.retired
+            };
+            if self.posted == self.queued
+                || !may_start
+                || !self.post_media(port, wire, source, ordered)?
+            {
+                return Ok(());
+            }
+            self.posted += 1;
+        }
+    }
+
+    /// Whether the next transfer may touch the target's memory yet.
+    fn admit(&mut self, source: &Source) -> bool {
+        let entry = self.entry(self.posted);
+        if let Mode::Noted(mailbox) | Mode::Enclosed(mailbox) = self.mode
+            && self.posted >= self.answered + u64::from(mailbox.entries)
+        {
+            return false;
+        }
+        let (Source::Grains(grains), Mode::Plain | Mode::Noted(_)) = (source, self.mode) else {
+            return true;
+        };
+        let mut transfer = self.transfers[entry].clone();
+        let stamp = grains.stamp(transfer.source_slot);
+        if stamp.index() != transfer.index && !transfer.lost {
+            self.give_up(grains, &mut transfer, self.body(entry));
+        }
+        let slot = &mut self.slots[transfer.slot];
+        let admitted = matches!(self.mode, Mode::Plain)
+            || transfer.slices.start > 0
+            || self.answered >= slot.busy_until;
+        if admitted {
+            slot.busy_until = self.posted + 1;
+            transfer.stamp = Some(stamp);
+        }
+        self.transfers[entry] = transfer;
+        admitted
+    }
+
+    /// Posts the next transfer's writes, and says whether all of them are out.
+    fn post_media(
+        &mut self,
+        port: &Port,
+        wire: &Wire<'_>,
+        source: &Source,
+        ordered: bool,
+    ) -> Result<bool> {
+        let entry = self.entry(self.posted);
+        if self.transfers[entry].stamp.is_none() && !self.admit(source) {
+            return Ok(false);
+        }
+        if matches!(self.mode, Mode::Enclosed(_)) {
+            return Ok(true);
+        }
+        let (plain, body) = (matches!(self.mode, Mode::Plain), self.body(entry));
+        let transfer = &mut self.transfers[entry];
+        let mut limit = port.info().max_message_size();
+        if port.provider == Provider::Tcp && ordered && !plain {
+            limit = limit.min(TCP_PIECE);
+        }
+        if wire.lanes.len() > 1 {
+            limit = limit.min(
+                transfer
+                    .spans
+                    .len()
+                    .div_ceil(wire.lanes.len())
+                    .max(SHORTEST_STRIPE),
+            );
+        }
+        let lone_header = matches!(source, Source::Grains(grains)
+            if self.destination.split || grains.payloads.on_device() || port.info().iov_limit() < 2 || !(ordered || plain));
+        loop {
+            let Some(span) = transfer.spans.next(limit, lone_header) else {
+                return Ok(true);
+            };
+            let last = span.len() == transfer.spans.len();
+            // Where writes can overtake, the header lands before the media, and the media before its announcement.
+            let follows_header = !plain && span.start == HEADER && transfer.slices.start == 0;
+            if !ordered && transfer.in_flight > 0 && (follows_header || (plain && last)) {
+                return Ok(false);
+            }
+            let mut local = [Segment::default(); 2];
+            let (count, data) = match source {
+                Source::Samples(_) => {
+                    local[0] = self.buffer.segment(body + span.start, span.len());
+                    (1, transfer.slot as u32)
+                }
+                Source::Grains(grains) => {
+                    let mut count = 0;
+                    if span.start < HEADER {
+                        local[0] = self
+                            .buffer
+                            .segment(body + span.start, span.end.min(HEADER) - span.start);
+                        count += 1;
+                    }
+                    if span.end > HEADER {
+                        local[count] = grains.payloads.segment(
+                            transfer.source_slot,
+                            span.start.max(HEADER) - HEADER..span.end - HEADER,
+                        );
+                        count += 1;
+                    }
+                    (
+                        count,
+                        plan::announce(transfer.slot as u32, transfer.slices.end),
+                    )
+                }
+            };
+            let (remote_address, key) = self.destination.locate(transfer.slot, span.start);
+            let write = Write {
+                local: &local[..count],
+                peer: wire.peer,
+                remote_address,
+                key,
+                data: (plain && last).then_some(data),
+                // A note that cannot overtake needs only the source to have been read.
+                flags: if ordered && !plain {
+                    sys::FI_INJECT_COMPLETE
+                } else {
+                    sys::FI_DELIVERY_COMPLETE
+                },
+                context: context(self.reply.token, entry),
+            };
+            // SAFETY: a session closes its endpoints before its buffer and the source's registrations.
+            if !unsafe { wire.lanes[self.next_lane].write(&write) }? {
+                return Ok(false);
+            }
+            self.next_lane = (self.next_lane + 1) % wire.lanes.len();
+            transfer.in_flight += 1;
+            transfer.spans.advance(&span);
+            if last {
+                return Ok(true);
+            }
+        }
+    }
+
+    /// Commits the oldest transfer that has no note, once its source has been read.
+    fn post_note(&mut self, wire: &Wire<'_>, source: &Source) -> Result<bool> {
+        let (Mode::Noted(mailbox) | Mode::Enclosed(mailbox)) = self.mode else {
+            return Ok(true);
+        };
+        let entry = self.entry(self.noted);
+        let transfer = &mut self.transfers[entry];
+        if transfer.in_flight > 0 {
+            return Ok(false);
+        }
+        if let Source::Grains(grains) = source {
+            let slot = &mut self.slots[transfer.slot];
+            transfer.lost |= transfer
+                .stamp
+                .is_some_and(|stamp| !grains.holds(transfer.source_slot, &stamp));
+            transfer.lost |= slot.spoiled && transfer.slices.start > 0;
+            slot.spoiled = transfer.lost;
+            if transfer.lost {
+                transfer.flags |= FLAG_INVALID;
+            }
+        }
+        let note = Note {
+            reply: self.reply,
+            sequence: self.noted,
+            index: transfer.index,
+            flags: transfer.flags,
+            slot: transfer.slot as u16,
+            start: transfer.slices.start,
+            end: if transfer.lost {
+                0
+            } else {
+                transfer.slices.end
+            },
+            enclosed: matches!(self.mode, Mode::Enclosed(_)),
+        };
+        self.buffer
+            .store(entry * self.stride, &note.encode(wire.name));
+        let place = (self.noted % u64::from(mailbox.entries)) as u16;
+        let write = Write {
+            // By now only media that is to be enclosed is left in the spans.
+            local: &[self
+                .buffer
+                .segment(entry * self.stride, NOTE + transfer.spans.len())],
+            peer: wire.peer,
+            remote_address: mailbox
+                .base
+                .wrapping_add(u64::from(place) * u64::from(mailbox.stride)),
+            key: mailbox.key,
+            data: Some(guard::announce(place)),
+            flags: sys::FI_DELIVERY_COMPLETE,
+            context: context(self.reply.token, entry),
+        };
+        // SAFETY: a session closes its endpoints before its buffer.
+        let posted = unsafe { wire.lanes[0].write(&write) }?;
+        transfer.in_flight += u32::from(posted);
+        Ok(posted)
+    }
+}
