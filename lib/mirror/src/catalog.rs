@@ -22,8 +22,10 @@ const LOOK: Duration = Duration::from_millis(50);
 /// Only a writerless flow's return is urgent. While there is none, headers are read at every so
 /// many looks, since each is a page of its own that has left the cache.
 const LOOKS_PER_ROUND: u32 = 5;
-/// How often a quiet flow's lock is tested, and an unreadable flow is tried again.
-const PROBE: Duration = Duration::from_secs(1);
+/// A flow's lock is tested when it falls quiet, and this often while it stays so.
+const PROBE: Duration = Duration::from_secs(3);
+/// How often an unreadable flow is tried again.
+const RETRY: Duration = Duration::from_secs(1);
 
 pub(crate) type Catalog = BTreeMap<FlowId, Arc<SourceFlow>>;
 
@@ -165,7 +167,7 @@ impl Scanner {
         let due = self
             .unreadable
             .iter()
-            .filter(|(_, tried)| now - **tried >= PROBE);
+            .filter(|(_, tried)| now - **tried >= RETRY);
         for id in due.map(|(id, _)| *id).collect::<Vec<_>>() {
             self.add(id);
         }
@@ -259,7 +261,7 @@ impl Scanner {
                 reader,
                 seen,
                 moved_at: now,
-                probed_at: Some(now),
+                probed_at: (state != SourceState::Live).then_some(now),
             },
         ))
     }

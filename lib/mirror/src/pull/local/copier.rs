@@ -6,7 +6,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use grainline::raw::{futex_wait_any, futex_wake, spawn_without_signals};
-use grainline::{Domain, Reader, Writer};
+use grainline::{Domain, Reader, ReaderOptions, Writer};
 
 use super::counts::Counts;
 use super::grains::GrainCopy;
@@ -134,9 +134,11 @@ impl Copier {
 
 impl Carrier for Copier {
     fn carry(&self, replica: Arc<Writer>, from_oldest: bool) -> Result<Box<dyn Transfer>, String> {
+        // Importing device memory can take a second, which the copying thread must not spend.
+        let options = ReaderOptions::new().import_at_open(true);
         let source = self
             .source
-            .reader(replica.id())
+            .reader_with(replica.id(), &options)
             .map_err(|cause| cause.to_string())?;
         let copy = self.plan(&source, &replica, from_oldest)?;
         let worker = self
