@@ -426,6 +426,21 @@ TEST(a_target_drops_a_bad_slot_or_slice_count_and_mends_the_header)
     close_end(&to);
 }
 
+/* What a stock initiator sends when it relays a replica's slot that is between two grains. */
+TEST(a_target_drops_a_grain_that_has_no_index)
+{
+    struct end from = new_initiator(domain, "a", V210, 200), to = open_end(domain, "b", V210, 200);
+    OK(set_up_target(&to, local_interface(provider(), NULL), PLAIN));
+    join(&from, &to);
+    pass_lines(&from, &to, 42, 0, 30);
+    relabel_slot(&to, 42, UINT64_MAX);
+    write_lines(&from, 42, 30, LINES);
+    OK(mxlFabricsInitiatorTransferGrain(from.initiator, 42, 30, LINES));
+    pass_lines(&from, &to, 43, 0, LINES);
+    close_end(&from);
+    close_end(&to);
+}
+
 TEST(a_target_reports_a_bad_sample_count_or_entry_and_carries_on)
 {
     struct end from = new_initiator(domain, "a", SOUND(1), 200), to = new_target(domain, "b", SOUND(2), 5);

@@ -104,3 +104,26 @@ TEST(nothing_lands_in_a_slot_until_its_arrival_has_been_dealt_with)
     close_end(&from);
     close_end(&to);
 }
+
+/* A program's smoke test may give both ends one flow, and repeat a transfer until it sees an arrival. */
+TEST(a_flow_sent_to_itself_arrives_under_its_own_index)
+{
+    char const* definitions[] = {V210, DATA};
+    for (int kind = 0; kind < 4; kind++) {
+        struct end self = new_target(domain, "self", definitions[kind / 2], 200);
+        OK(set_up_initiator(&self, local_interface(provider(), NULL), NULL));
+        join(&self, &self);
+        uint64_t index = kind % 2 ? FIRST : 0, arrival;
+        size_t count;
+        if (index > 0) {
+            write_lines(&self, index, 0, LINES);
+        }
+        for (int arrived = 0; arrived < 3; arrived++) {
+            UNTIL(turn(&self, &self, &arrival, &count)) {
+                mxlFabricsInitiatorTransferGrain(self.initiator, index, 0, 1);
+            }
+            CHECK_EQ(arrival, index);
+        }
+        close_end(&self);
+    }
+}

@@ -135,6 +135,50 @@ TEST(a_flow_may_be_its_own_target)
     close_end(&end);
 }
 
+/* As in a replica whose next lap is landing, and behind a stock writer that skips an index. */
+TEST(a_slot_between_grains_or_jumped_over_arrives_as_the_invalid_grain_that_was_named)
+{
+    char const* definitions[] = {V210, DATA};
+    for (int kind = 0; kind < 4; kind++) {
+        LINK(definitions[kind / 2], 200, 200);
+        write_lines(&from, FIRST, 0, LINES);
+        write_lines(&from, FIRST + 1, 0, LINES);
+        relabel_slot(&from, FIRST, kind % 2 ? UINT64_MAX : FIRST - 5);
+        for (int end = 0; end <= LINES; end += LINES) {
+            OK(mxlFabricsInitiatorTransferGrain(from.initiator, FIRST, 0, end));
+            mxlGrainInfo grain = next_grain(&from, &to);
+            CHECK(grain.index == FIRST && grain.flags == MXL_GRAIN_FLAG_INVALID && grain.validSlices == 0);
+        }
+        pass_lines(&from, &to, FIRST + 5, 0, LINES);
+        UNLINK();
+    }
+}
+
+TEST(samples_arrive_while_the_program_has_a_run_open)
+{
+    LINK(AUDIO, 200, 200);
+    pass_samples(&from, &to, FIRST_SAMPLE, BATCH);
+    /* First a run that is then replaced, then the very run that arrives. */
+    for (int batch = 1; batch <= 2; batch++) {
+        uint64_t expected = FIRST_SAMPLE + batch * BATCH, head;
+        size_t count;
+        mxlMutableWrappedMultiBufferSlice open;
+        mxlWrappedMultiBufferSlice slices;
+        OK(mxlFlowWriterOpenSamples(to.writer, batch == 1 ? expected + BATCH : expected, BATCH, &open));
+        write_samples(&from, expected, BATCH);
+        OK(mxlFabricsInitiatorTransferSamples(from.initiator, expected, BATCH));
+        UNTIL(turn(&from, &to, &head, &count)) {}
+        CHECK(head == expected && count == BATCH);
+        if (batch == 1) {
+            OK(mxlFlowWriterOpenSamples(to.writer, head, count, &open));
+        }
+        OK(mxlFlowWriterCommitSamples(to.writer));
+        OK(mxlFlowReaderGetSamplesNonBlocking(to.reader, head, (batch + 1) * BATCH, &slices));
+        stamp_samples(&slices, head, (batch + 1) * BATCH, false);
+    }
+    UNLINK();
+}
+
 TEST(the_wrong_read_consumes_an_arrival)
 {
     uint64_t index;

@@ -112,6 +112,17 @@ static inline void pass_samples(struct end* from, struct end* to, uint64_t head,
     commit_and_check_samples(to, head, count);
 }
 
+/* Overwrites the index in the header of the slot that `index` maps to. */
+static inline void relabel_slot(struct end* end, uint64_t index, uint64_t label)
+{
+    char path[700];
+    int slot = index % end->flow.discrete.grainCount;
+    snprintf(path, sizeof path, "%s/" FLOW_ID ".mxl-flow/grains/data.%d", end->domain, slot);
+    FILE* file = fopen(path, "r+");
+    CHECK(file && fseek(file, offsetof(mxlGrainInfo, index), SEEK_SET) == 0 && fwrite(&label, sizeof label, 1, file) == 1);
+    CHECK_EQ(fclose(file), 0);
+}
+
 /* Target information made from `text` with the first `from` replaced by `to`. */
 static inline mxlStatus edited_info(char const* text, char const* from, char const* to, mxlFabricsTargetInfo* info)
 {

@@ -162,7 +162,7 @@ impl GrainSink {
         let index = self.index(slot);
         let headless = self.watched[slot as usize] == Some(index)
             && self.word(slot, CANARY_AT).load(Relaxed) == self.canary;
-        if headless || end > self.layout.total_slices {
+        if headless || index == UNCOMMITTED || end > self.layout.total_slices {
             self.reached[slot as usize] = None;
             // The bytes have landed on whatever grain was there.
             if !self.files.is_empty() {
@@ -185,6 +185,7 @@ impl GrainSink {
     pub fn land_noted(&mut self, note: &Note, mailbox: &Buffer, at: usize) -> Result<Landed> {
         let slot = u32::from(note.slot);
         if slot >= self.layout.slots
+            || note.index == UNCOMMITTED
             || note.end > self.layout.total_slices
             || (note.enclosed && self.enclosure() == 0)
         {

@@ -124,6 +124,7 @@ impl Initiator {
 
     /// Sends `slices` of whatever grain is in the slot of `index` to every ready target; `0..0`
     /// sends the header alone, as for an invalid grain. A target that lacks earlier slices gets them too.
+    /// If the writer has jumped over `index`, or the slot is between two grains, `index` goes as invalid.
     ///
     /// A target whose queue is full misses the transfer. If that is all of them, the result is
     /// [`Error::QueueFull`].

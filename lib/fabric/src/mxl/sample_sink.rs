@@ -84,13 +84,10 @@ impl SampleSink {
             )));
         }
         let (count, len) = (count as usize, count as usize * self.frame);
-        let mut loan = self.writer.open(end, count)?;
         // SAFETY: `pointer` checks the range. The bytes are only copied, so a stock initiator that
         // laps us meanwhile can spoil their values and nothing else.
-        loan.write_planar_bytes(unsafe {
-            slice::from_raw_parts(buffer.pointer(at + SAMPLES_HEADER, len), len)
-        })?;
-        loan.land();
+        let bytes = unsafe { slice::from_raw_parts(buffer.pointer(at + SAMPLES_HEADER, len), len) };
+        self.writer.land_planar_bytes(end, count, bytes)?;
         Ok((end, count))
     }
 }

@@ -7,6 +7,7 @@ use grainline::raw::SlotStamp;
 use grainline::{GrainLayout, GrainReader, Reader, SampleLayout, SampleReader};
 
 use super::error::Result;
+use super::guard::UNCOMMITTED;
 use super::payloads::Payloads;
 use super::plan::CANARY_AT;
 use super::port::{Buffer, Port};
@@ -72,6 +73,13 @@ impl Grains {
 
     pub fn stamp(&self, slot: u32) -> SlotStamp {
         self.reader.slot_stamp(slot)
+    }
+
+    /// Whether the slot has nothing to send in place of `index`: it is between two grains, or a stock
+    /// writer has jumped over it. A target's program would make the index in its header the head.
+    pub fn lacks(&self, index: u64, stamp: &SlotStamp) -> bool {
+        stamp.index() == UNCOMMITTED
+            || (stamp.index() < index && self.reader.head().is_some_and(|head| index <= head))
     }
 
     pub fn holds(&self, slot: u32, stamp: &SlotStamp) -> bool {

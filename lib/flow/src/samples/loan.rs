@@ -52,10 +52,12 @@ pub struct SampleLoan {
     count: usize,
     placement: Placement,
     touched: bool,
+    /// Whether it is the writer's one loan, and not a fabric's copy beside that.
+    lent: bool,
 }
 
 impl SampleLoan {
-    pub(super) fn new(sink: &Arc<Sink>, end: u64, count: usize) -> Result<Self> {
+    pub(super) fn new(sink: &Arc<Sink>, end: u64, count: usize, lent: bool) -> Result<Self> {
         let (flow, layout) = (&sink.claim.flow, &sink.ring.layout);
         if count > layout.max_window() {
             let (id, most) = (flow.info.id, layout.max_window());
@@ -64,14 +66,16 @@ impl SampleLoan {
             )));
         }
         let mut ledger = sink.ledger();
-        if let Some(lent) = ledger.lent {
-            return Err(Error::Busy {
-                flow: flow.info.id,
-                index: end,
-                lent,
-            });
+        if lent {
+            if let Some(lent) = ledger.lent {
+                return Err(Error::Busy {
+                    flow: flow.info.id,
+                    index: end,
+                    lent,
+                });
+            }
+            ledger.lent = Some(end);
         }
-        ledger.lent = Some(end);
         let placement =
             integrity::announce(&flow.header, layout, end.saturating_sub(count as u64)..end);
         Ok(Self {
@@ -80,6 +84,7 @@ impl SampleLoan {
             count,
             placement,
             touched: false,
+            lent,
         })
     }
 
@@ -196,6 +201,8 @@ impl Drop for SampleLoan {
         if self.placement != Placement::Ahead && !self.touched {
             integrity::end_rewrite(&self.sink.claim.flow.header);
         }
-        self.sink.ledger().lent = None;
+        if self.lent {
+            self.sink.ledger().lent = None;
+        }
     }
 }

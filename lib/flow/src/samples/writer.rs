@@ -40,7 +40,17 @@ impl SampleWriter {
     ///
     /// There is one loan at a time ([`Error::Busy`]).
     pub fn open(&self, end: u64, count: usize) -> Result<SampleLoan> {
-        SampleLoan::new(&self.0, end, count)
+        SampleLoan::new(&self.0, end, count, true)
+    }
+
+    /// Copies in what a fabric has received and [lands](SampleLoan::land) it, even while a run is on
+    /// loan: MXL's programs may leave one open.
+    #[doc(hidden)]
+    pub fn land_planar_bytes(&self, end: u64, count: usize, bytes: &[u8]) -> Result<()> {
+        let mut run = SampleLoan::new(&self.0, end, count, false)?;
+        run.write_planar_bytes(bytes)?;
+        run.land();
+        Ok(())
     }
 
     /// Copies in interleaved samples that end before index `end`, and commits them.

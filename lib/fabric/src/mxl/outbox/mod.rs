@@ -190,8 +190,14 @@ impl Outbox {
             slices,
             ..Transfer::default()
         };
-        self.slots[transfer.slot].queued = Some((transfer.index, transfer.slices.end));
         let body = self.body(self.entry(self.queued));
+        if grains.lacks(index, stamp) {
+            transfer.index = index;
+            self.slots[transfer.slot].queued = None;
+            self.give_up(grains, &mut transfer, body);
+            return self.push(transfer);
+        }
+        self.slots[transfer.slot].queued = Some((transfer.index, transfer.slices.end));
         if matches!(self.mode, Mode::Enclosed(_)) {
             transfer.spans.iter().fold(body, |at, span| {
                 grains.copy(transfer.source_slot, span.clone(), &self.buffer, at);
