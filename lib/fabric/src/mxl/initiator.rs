@@ -306,7 +306,7 @@ impl Initiator {
             if count == 0 {
                 return Ok(());
             }
-            self.port.waiter.progressed();
+            self.port.progressed();
             completions[..count]
                 .iter()
                 .for_each(|completion| self.complete(completion));

@@ -21,13 +21,18 @@ const RECEIVES: usize = 256;
 const QUEUE_DEPTHS: (usize, usize) = (2048, 16384);
 /// How long a working connection's events may go unread. Each look is a system call.
 const EVENT_PERIOD: Duration = Duration::from_micros(500);
+/// Sleeping and waking costs about as much as polling for this long.
+const BRIEF: Duration = Duration::from_micros(80);
 
 pub(super) struct Port {
     pub provider: Provider,
     pub hmem: Hmem,
     /// The `FI_ORDER_*` guarantee for writes, if any.
     order: u64,
-    pub waiter: Waiter,
+    waiter: Waiter,
+    /// When we ran out of work, and whether the last such pause was brief.
+    idle_since: Option<Instant>,
+    brief_pauses: bool,
     pub completions: CompletionQueue,
     /// Only connected providers have one.
     pub events: Option<EventQueue>,
@@ -88,6 +93,8 @@ impl Port {
             hmem: config.hmem,
             order,
             waiter,
+            idle_since: None,
+            brief_pauses: false,
             completions,
             events,
             events_read: Instant::now(),
@@ -140,8 +147,22 @@ impl Port {
         due
     }
 
-    /// Sleeps until there may be work, or until `deadline`.
+    /// Notes that there were completions.
+    pub fn progressed(&mut self) {
+        self.waiter.progressed();
+        if let Some(since) = self.idle_since.take() {
+            self.brief_pauses = since.elapsed() < BRIEF;
+        }
+    }
+
+    /// Sleeps until there may be work, or until `deadline`. While pauses are brief it only yields,
+    /// so a paced flow never polls and a back-to-back one never sleeps.
     pub fn wait(&mut self, deadline: Instant) -> Result<()> {
+        let idle = self.idle_since.get_or_insert_with(Instant::now).elapsed();
+        if self.brief_pauses && idle < BRIEF {
+            std::thread::yield_now();
+            return Ok(());
+        }
         match self
             .waiter
             .wait(None, deadline.saturating_duration_since(Instant::now()))?

@@ -165,7 +165,7 @@ impl Target {
             if count == 0 {
                 return Ok(false);
             }
-            self.port.waiter.progressed();
+            self.port.progressed();
             for completion in &completions[..count] {
                 // Our own credits have FI_WRITE. A failed connection has its own event.
                 if completion.error.is_none() && completion.flags & sys::FI_WRITE == 0 {

@@ -12,8 +12,6 @@ use crate::mxl::source::Source;
 
 /// A stripe shorter than this gains less from its own lane than its write costs.
 const SHORTEST_STRIPE: usize = 128 << 10;
-/// On `tcp` longer writes are slower. Only where they need no acknowledgement is cutting them free.
-const TCP_PIECE: usize = 512 << 10;
 /// How many transfers may follow one whose note is still due, so that the wire stays busy.
 const LOOKAHEAD: u64 = 4;
 
@@ -111,9 +109,6 @@ impl Outbox {
         let (plain, body) = (matches!(self.mode, Mode::Plain), self.body(entry));
         let transfer = &mut self.transfers[entry];
         let mut limit = port.info().max_message_size();
-        if port.provider == Provider::Tcp && ordered && !plain {
-            limit = limit.min(TCP_PIECE);
-        }
         if wire.lanes.len() > 1 {
             limit = limit.min(
                 transfer
