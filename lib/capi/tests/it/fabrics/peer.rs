@@ -23,7 +23,13 @@ impl Link<'_> {
         command
             .arg(directory)
             .args([self.kind, &history_ms.to_string(), role]);
-        let mut process = Process::spawn_with_stdin(command.env("MXL_LOG_LEVEL", "off"));
+        // The reference logs to standard output, among the peer's answers.
+        let level = if prefix == crate::prefix::installed() {
+            "warn"
+        } else {
+            "off"
+        };
+        let mut process = Process::spawn_with_stdin(command.env("MXL_LOG_LEVEL", level));
         process.wait_for_stdout(if role == "target" {
             "addressFormat"
         } else {
