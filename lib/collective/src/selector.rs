@@ -5,16 +5,15 @@
 use crate::spec::{Algorithm, Operation, Shape, Spec};
 use crate::topology::Topology;
 
-/// From this many bytes, three or more ranks fold in two shots on the host.
-const HOST_TWO_SHOT_FROM: usize = 64 << 10;
-/// The same, for ranks whose work on their devices can run at the same time.
+/// Two shots pay on the host once they spare each rank this many bytes of reading.
+const HOST_SAVING: usize = 32 << 10;
+/// The size from which they are used by ranks whose devices work at the same time.
 const DEVICE_TWO_SHOT_FROM: usize = 1 << 20;
-/// The same, for processes that take turns on one device: a second shot costs each a turn.
-const TIME_SLICED_TWO_SHOT_FROM: usize = 256 << 20;
+
 /// Below this block size, an all-to-all between nodes goes through the leaders both ways.
-const AGGREGATED_BELOW: usize = 4 << 10;
+const AGGREGATED_BELOW: usize = 64;
 /// From this block size, an all-to-all between nodes goes straight from rank to rank.
-const PAIRWISE_FROM: usize = 64 << 10;
+const PAIRWISE_FROM: usize = 8 << 10;
 
 /// Where payloads live, as far as the choice depends on it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,13 +38,17 @@ pub(crate) fn select(spec: &Spec, topology: &Topology, memory: Memory) -> Algori
     let leaders_help = 1 < nodes && nodes < ranks && spec.may_regroup();
     let two_shot_from = match memory {
         Memory::Device if nodes == 1 => DEVICE_TWO_SHOT_FROM,
-        Memory::TimeSlicedDevice if nodes == 1 => TIME_SLICED_TWO_SHOT_FROM,
-        _ => HOST_TWO_SHOT_FROM,
+        // A second shot would cost every process another turn.
+        Memory::TimeSlicedDevice if nodes == 1 => usize::MAX,
+        // One shot reads each input whole, and two shots read two inputs' worth in all.
+        _ => HOST_SAVING / ranks.saturating_sub(2).max(1),
     };
     match spec.operation {
         AllToAll if leaders_help && bytes < AGGREGATED_BELOW => Algorithm::Aggregated,
         AllToAll if leaders_help && bytes < PAIRWISE_FROM => Algorithm::Hierarchical,
         AllToAll => Algorithm::Pairwise,
+        // One process folds for all in a single turn, and in the same order.
+        AllReduce if memory == Memory::TimeSlicedDevice && nodes == 1 => Algorithm::Hierarchical,
         Barrier | AllGather | AllReduce if leaders_help => Algorithm::Hierarchical,
         Scan | ExclusiveScan if leaders_help && topology.runs().count() < ranks => {
             Algorithm::Hierarchical
@@ -70,15 +73,27 @@ mod tests {
     #[test]
     fn all_reduce_switches_by_size_and_memory() {
         for (memory, from) in [
-            (Memory::Host, HOST_TWO_SHOT_FROM),
+            (Memory::Host, HOST_SAVING / 2),
             (Memory::Device, DEVICE_TWO_SHOT_FROM),
-            (Memory::TimeSlicedDevice, TIME_SLICED_TWO_SHOT_FROM),
         ] {
             let spec = |bytes| Spec::new(AllReduce, Element::U8, bytes);
             assert_eq!(choose(&spec(from - 1), &[0; 4], memory), OneShot);
             assert_eq!(choose(&spec(from), &[0; 4], memory), TwoShot);
             assert_eq!(choose(&spec(from), &[0; 2], memory), OneShot);
         }
+    }
+
+    #[test]
+    fn processes_on_one_device_leave_the_fold_to_one_of_them() {
+        let spec = |operation| Spec::new(operation, Element::F32, 1 << 26);
+        assert_eq!(
+            choose(&spec(AllReduce), &[0; 4], Memory::TimeSlicedDevice),
+            Hierarchical
+        );
+        assert_eq!(
+            choose(&spec(Reduce), &[0; 4], Memory::TimeSlicedDevice),
+            OneShot
+        );
     }
 
     #[test]

@@ -3,12 +3,18 @@
 use std::sync::TryLockError;
 use std::sync::atomic::Ordering;
 
+use grainline::payload::Region;
+
 use super::ledger::{Cell, Step};
-use super::memory;
+use super::memory::{self, Worker};
 use super::rank::{Attempt, Engine, Obstacle, Rank};
 use crate::error::{Error, Result};
-use crate::plan::{Action, INPUT};
+use crate::plan::{Action, INPUT, PHASES, Place};
 use crate::sync::lock;
+
+/// Before a fold of this many bytes, a rank finishes sending its input: it may be the only thread
+/// that drives the links, and the others would wait for the whole fold.
+const LONG_FOLD: usize = 256 << 10;
 
 /// Returns the obstacle from the calling function, if there is one.
 macro_rules! pass {
@@ -93,24 +99,43 @@ impl Rank {
         }
         if engine.action == plan.actions.len() {
             if let (Some(output), Some(scratch)) = (step.output, &step.scratch) {
-                self.copy(engine, output, scratch.region().slice(0, output.len()))?;
+                self.copy(
+                    engine,
+                    self.worker(step, Place::Output),
+                    output,
+                    scratch.region().slice(0, output.len()),
+                )?;
             }
             engine.action += 1;
         }
         pass!(self.fence(engine)?);
-        Ok(
-            match self
-                .remote
-                .as_ref()
-                .and_then(|remote| remote.undelivered(&self.terms, number))
-            {
-                Some(keeper) => Attempt::Blocked(Obstacle::Undelivered {
-                    keeper,
-                    step: number,
-                }),
-                None => Attempt::Ready(()),
-            },
-        )
+        Ok(self.delivered(number, PHASES))
+    }
+
+    /// Passes once other nodes have the first `phases` phases of a step.
+    pub fn delivered(&self, step: u64, phases: usize) -> Attempt<()> {
+        match self
+            .remote
+            .as_ref()
+            .and_then(|remote| remote.undelivered(&self.terms, step, phases))
+        {
+            Some(keeper) => Attempt::Blocked(Obstacle::Undelivered {
+                keeper,
+                step,
+                phases,
+            }),
+            None => Attempt::Ready(()),
+        }
+    }
+
+    fn worker(&self, step: &Step, destination: Place) -> Worker<'_> {
+        // A later phase is read at once, so it stays in the cache.
+        let whole = if destination == Place::Output {
+            step.schedule.plan.output_len
+        } else {
+            0
+        };
+        Worker::new(self.gpu.as_ref().map(|gpu| &gpu.work), whole)
     }
 
     fn act(&self, engine: &mut Engine, step: &Step, action: &Action) -> Result<Attempt<()>> {
@@ -141,6 +166,7 @@ impl Rank {
             Action::Copy { to, from, len } => {
                 self.copy(
                     engine,
+                    self.worker(step, to.place),
                     self.resolve(step, to, len),
                     self.resolve(step, from, len),
                 )?;
@@ -149,6 +175,7 @@ impl Rank {
                 if let Some(output) = step.output {
                     self.copy(
                         engine,
+                        self.worker(step, Place::Output),
                         output.slice(offset, len),
                         self.resolve(step, from, len),
                     )?;
@@ -159,17 +186,20 @@ impl Rank {
                 ref operands,
                 len,
             } => {
+                if len >= LONG_FOLD && self.gpu.is_none() {
+                    pass!(self.delivered(step.number, INPUT + 1));
+                }
                 let spans = &step.schedule.plan.operands[operands.clone()];
                 engine.operands.clear();
                 engine
                     .operands
                     .extend(spans.iter().map(|&span| self.resolve(step, span, len)));
                 engine.unfenced = true;
-                let stream = self.gpu.as_ref().map(|gpu| &gpu.work);
+                let worker = self.worker(step, to.place);
                 // SAFETY: as in `copy`.
                 unsafe {
                     memory::fold(
-                        stream,
+                        worker,
                         &self.terms.spec,
                         self.resolve(step, to, len),
                         &engine.operands,
@@ -184,17 +214,12 @@ impl Rank {
         Ok(Attempt::Ready(()))
     }
 
-    fn copy(
-        &self,
-        engine: &mut Engine,
-        to: grainline::payload::Region,
-        from: grainline::payload::Region,
-    ) -> Result<()> {
+    fn copy(&self, engine: &mut Engine, worker: Worker, to: Region, from: Region) -> Result<()> {
         engine.unfenced = true;
         // SAFETY: plans read only slots that are published and not yet released, and write only
         // open slots and the output. The caller's buffers stay valid until the step completes or
         // the exchange ends, and both wait for the stream.
-        unsafe { memory::copy(self.gpu.as_ref().map(|gpu| &gpu.work), to, from) }
+        unsafe { memory::copy(worker, to, from) }
     }
 
     /// Passes once the device has done all that it was given.

@@ -144,10 +144,11 @@ impl Loan {
         {
             gpu.intake.wait_for(&gpu.filled[slot])?;
         }
+        let worker = memory::Worker::new(gpu.map(|gpu| &gpu.intake), input.len());
         for range in ranges.iter().filter(|range| !range.is_empty()) {
             let part = |whole: Region| whole.slice(range.start, range.len());
             // SAFETY: the slot is open, and the callers vouch for the input.
-            unsafe { memory::copy(gpu.map(|gpu| &gpu.intake), part(self.region), part(input)) }?;
+            unsafe { memory::copy(worker, part(self.region), part(input)) }?;
         }
         Ok(gpu.map_or(Ok(()), |gpu| gpu.intake.record(&gpu.filled[slot]))?)
     }

@@ -4,7 +4,7 @@ use grainline::payload::{Buffer, Device, Event, Region, Stream};
 use memmap2::{MmapMut, MmapRaw};
 
 use crate::error::{Error, Result};
-use crate::fold::{Fold, identity};
+use crate::fold::{Fold, identity, streaming};
 use crate::spec::{MAX_RANKS, Spec};
 
 /// A region of no bytes, aligned for any element.
@@ -93,19 +93,43 @@ impl Gpu {
     }
 }
 
-/// Copies at once on the host, or in the order of `stream`.
+/// What copies and folds are done by.
+#[derive(Clone, Copy)]
+pub(super) enum Worker<'a> {
+    Host { bypass_cache: bool },
+    Device(&'a Stream),
+}
+
+impl<'a> Worker<'a> {
+    /// `whole` is the size of the buffer that is being written, of which a call may do a part.
+    pub fn new(stream: Option<&'a Stream>, whole: usize) -> Self {
+        stream.map_or(
+            Self::Host {
+                bypass_cache: whole >= streaming::BYPASS_FROM,
+            },
+            Self::Device,
+        )
+    }
+}
+
+/// Copies at once on the host, or in the order of a stream.
 ///
 /// # Safety
 ///
 /// The regions have one length and stay valid until the copy is done, and nobody else writes
-/// them until then. Without a stream, both are host memory.
-pub(super) unsafe fn copy(stream: Option<&Stream>, to: Region, from: Region) -> Result<()> {
+/// them until then. On the host, both are host memory.
+pub(super) unsafe fn copy(worker: Worker, to: Region, from: Region) -> Result<()> {
     // SAFETY: the caller's promises.
     unsafe {
-        match stream {
+        match worker {
             _ if from.is_empty() => {}
-            Some(stream) => stream.copy(to, from)?,
-            None => std::ptr::copy(
+            Worker::Device(stream) => stream.copy(to, from)?,
+            Worker::Host { bypass_cache: true } if !overlap(to, from) => streaming::copy(
+                to.address() as *mut u8,
+                from.address() as *const u8,
+                from.len(),
+            ),
+            Worker::Host { .. } => std::ptr::copy(
                 from.address() as *const u8,
                 to.address() as *mut u8,
                 from.len(),
@@ -115,18 +139,18 @@ pub(super) unsafe fn copy(stream: Option<&Stream>, to: Region, from: Region) -> 
     Ok(())
 }
 
-/// Folds at once on the host, or in the order of `stream`.
+/// Folds at once on the host, or in the order of a stream.
 ///
 /// # Safety
 ///
 /// As for [`copy`]. There is at least one input, and the output overlaps none.
 pub(super) unsafe fn fold(
-    stream: Option<&Stream>,
+    worker: Worker,
     spec: &Spec,
     output: Region,
     inputs: &[Region],
 ) -> Result<()> {
-    if let Some(stream) = stream {
+    if let Worker::Device(stream) = worker {
         // SAFETY: the caller's promises.
         return Ok(unsafe { stream.fold(spec.element, spec.operator, output, inputs) }?);
     }
@@ -140,6 +164,7 @@ pub(super) unsafe fn fold(
         output: output.address() as *mut u8,
         inputs: &pointers[..inputs.len()],
         len: output.len(),
+        bypass_cache: matches!(worker, Worker::Host { bypass_cache: true }),
     };
     // SAFETY: the caller's promises.
     unsafe { fold.run() };

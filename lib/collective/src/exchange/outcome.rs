@@ -171,7 +171,13 @@ impl Outcome {
         let stream = rank.gpu.as_ref().map(|gpu| &gpu.intake);
         let copied = self.parts().try_for_each(|Part { offset, region }| {
             // SAFETY: the parts are held, and the stream is waited for while `output` is borrowed.
-            unsafe { memory::copy(stream, output.slice(offset, region.len()), region) }
+            unsafe {
+                memory::copy(
+                    memory::Worker::new(stream, output.len()),
+                    output.slice(offset, region.len()),
+                    region,
+                )
+            }
         });
         stream.map_or(Ok(()), Stream::synchronize)?;
         copied

@@ -35,6 +35,7 @@ pub(super) enum Obstacle {
     Undelivered {
         keeper: usize,
         step: u64,
+        phases: usize,
     },
     /// This rank's own work on its device.
     Device,

@@ -114,8 +114,8 @@ impl Remote {
         }
     }
 
-    /// A keeper that does not yet have all that this rank sent it in `step`.
-    pub fn undelivered(&self, terms: &Terms, step: u64) -> Option<usize> {
+    /// A keeper that does not yet have all that this rank sent it in a step's first `phases`.
+    pub fn undelivered(&self, terms: &Terms, step: u64, phases: usize) -> Option<usize> {
         // A keeper that completed the step has it all, even if it left before saying so.
         let completed = |keeper: usize| {
             self.endings[terms.members[keeper]]
@@ -123,7 +123,7 @@ impl Remote {
                 .load(Ordering::Relaxed)
                 > step
         };
-        let mut all = self.outbound.iter().flatten();
+        let mut all = self.outbound[..phases].iter().flatten();
         all.find(|outbound| outbound.flow.delivered() <= step && !completed(outbound.keeper))
             .map(|outbound| outbound.keeper)
     }
@@ -144,7 +144,11 @@ impl Remote {
             else {
                 continue;
             };
-            if granted.fetch_max(released, Ordering::Relaxed) < released {
+            // Each credit is a message, so they go out only when the next step would lack one.
+            let known = granted.load(Ordering::Relaxed);
+            let in_flight = board.own().started.load(Ordering::Relaxed);
+            if known < released && known + board.depth <= in_flight {
+                granted.store(released, Ordering::Relaxed);
                 flow.release(released);
             }
             if released.saturating_add(board.depth) <= step {

@@ -138,10 +138,14 @@ impl Rank {
                 .board
                 .released(source, consumer)
                 .admits(step, self.board.depth),
-            Obstacle::Undelivered { keeper, step } => {
+            Obstacle::Undelivered {
+                keeper,
+                step,
+                phases,
+            } => {
                 self.remote
                     .as_ref()
-                    .and_then(|remote| remote.undelivered(&self.terms, step))
+                    .and_then(|remote| remote.undelivered(&self.terms, step, phases))
                     != Some(keeper)
             }
             Obstacle::Device => true,

@@ -3,6 +3,7 @@
 mod lanes;
 #[cfg(test)]
 mod oracle;
+pub(crate) mod streaming;
 #[cfg(test)]
 mod tests;
 
@@ -46,6 +47,8 @@ pub(crate) struct Fold<'a> {
     pub output: *mut u8,
     pub inputs: &'a [*const u8],
     pub len: usize,
+    /// Whether the output is too large to be worth keeping in the cache.
+    pub bypass_cache: bool,
 }
 
 impl Fold<'_> {
@@ -134,16 +137,19 @@ impl Fold<'_> {
         // SAFETY: the promises of `run_with`.
         unsafe {
             if self.inputs.len() > FEW_INPUTS {
-                done = self.cover::<T, 1024, F16C>(done, combine);
+                done = self.cover::<T, 1024, F16C, false>(done, combine);
+            } else if self.bypass_cache && self.output.addr().is_multiple_of(16) {
+                done = self.cover::<T, 64, F16C, true>(done, combine);
+                streaming::finish();
             }
-            done = self.cover::<T, 64, F16C>(done, combine);
-            self.cover::<T, 1, false>(done, combine);
+            done = self.cover::<T, 64, F16C, false>(done, combine);
+            self.cover::<T, 1, false, false>(done, combine);
         }
     }
 
     /// Folds tiles of `N` elements from byte `start` on, and returns where no more fit.
     #[inline(always)]
-    unsafe fn cover<T: Lane, const N: usize, const F16C: bool>(
+    unsafe fn cover<T: Lane, const N: usize, const F16C: bool, const BYPASS: bool>(
         &self,
         mut start: usize,
         combine: impl Fn(T::Wide, T::Wide) -> T::Wide,
@@ -151,6 +157,11 @@ impl Fold<'_> {
         let (output, first, others, len) =
             (self.output, self.inputs[0], &self.inputs[1..], self.len);
         while len - start >= N * size_of::<T>() {
+            if N == 64 && len - start > streaming::AHEAD {
+                self.inputs.iter().for_each(|input| {
+                    streaming::prefetch(input.wrapping_add(start), N * size_of::<T>())
+                });
+            }
             // SAFETY: the tile lies within `len`, and is read from every input before it is written.
             unsafe {
                 let mut tile = T::load::<N, F16C>(first.add(start));
@@ -160,7 +171,17 @@ impl Fold<'_> {
                         *total = combine(*total, *next);
                     }
                 }
-                T::store::<N, F16C>(output.add(start), tile);
+                if BYPASS {
+                    let mut narrow = [T::default(); N];
+                    T::store::<N, F16C>(narrow.as_mut_ptr().cast(), tile);
+                    streaming::store(
+                        output.add(start),
+                        narrow.as_ptr().cast(),
+                        size_of_val(&narrow),
+                    );
+                } else {
+                    T::store::<N, F16C>(output.add(start), tile);
+                }
             }
             start += N * size_of::<T>();
         }

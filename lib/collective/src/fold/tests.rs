@@ -19,6 +19,7 @@ fn fold(vectors: Vectors, element: Element, operator: Operator, inputs: &[&[u8]]
         output: output[1..].as_mut_ptr(),
         inputs: &inputs,
         len,
+        bypass_cache: false,
     };
     // SAFETY: all buffers have `len` bytes, and `available` lists what the processor has.
     unsafe { fold.run_with(vectors) };
@@ -109,5 +110,43 @@ fn identities_change_nothing() {
                 values
             );
         }
+    }
+}
+
+#[test]
+fn bypassing_the_cache_changes_no_byte() {
+    for (element, start) in Element::ALL
+        .into_iter()
+        .flat_map(|element| [0, 16, 21].map(|start| (element, start)))
+    {
+        let [a, b] = [1, 2].map(|seed| oracle::sample(element, 700, seed));
+        let (len, inputs) = (a.len(), [a.as_ptr(), b.as_ptr()]);
+        let mut buffer = vec![0; len + 128];
+        let start = buffer.as_ptr().align_offset(64) + start;
+        let output = buffer[start..].as_mut_ptr();
+        // SAFETY: all three buffers have `len` bytes.
+        unsafe {
+            Fold {
+                element,
+                operator: Operator::Sum,
+                output,
+                inputs: &inputs,
+                len,
+                bypass_cache: true,
+            }
+            .run()
+        };
+        assert!(buffer[start..][..len] == oracle::fold(element, Operator::Sum, &[&a, &b]));
+        for len in [3, len] {
+            // SAFETY: as above.
+            unsafe { streaming::copy(buffer[start..].as_mut_ptr(), a.as_ptr(), len) };
+            assert!(buffer[start..][..len] == a[..len]);
+        }
+        assert!(
+            buffer[..start]
+                .iter()
+                .chain(&buffer[start + len..])
+                .all(|&byte| byte == 0)
+        );
     }
 }

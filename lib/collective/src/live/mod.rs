@@ -305,6 +305,7 @@ impl LiveExchange {
                         output: output.as_mut_ptr(),
                         inputs,
                         len: output.len(),
+                        bypass_cache: false,
                     }
                     .run()
                 };

@@ -278,6 +278,7 @@ impl MediaExchange {
                     output: self.block.as_mut_ptr(),
                     inputs: &pointers[..count],
                     len,
+                    bypass_cache: false,
                 }
                 .run()
             };

@@ -25,6 +25,7 @@ fn exchanged(leader: usize) -> Source {
 }
 
 /// Each leader folds its node, then one share of all nodes; every rank collects the shares.
+/// On one node, the leader's fold is already the result.
 pub(super) fn all_reduce(plan: &mut Draft, topology: &Topology) {
     let (layout, nodes, home) = (plan.layout, topology.nodes(), topology.node_of(plan.rank));
     if plan.rank == nodes[home][0] {
@@ -36,6 +37,11 @@ pub(super) fn all_reduce(plan: &mut Draft, topology: &Topology) {
                 len,
             );
         });
+    }
+    if nodes.len() == 1 {
+        return plan.lend((0, 0), 0, combined(0).at(0), layout.output_len(plan.rank));
+    }
+    if plan.rank == nodes[home][0] {
         let own = layout.share(home, nodes.len());
         plan.phase(
             EXCHANGED,

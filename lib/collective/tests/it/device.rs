@@ -88,10 +88,10 @@ fn across_processes(backend: &str) {
     use grainline_test_support::{Process, role, role_command};
     let work = |group: grainline_collective::Group| {
         matrix::check(&group, Some(device(backend, 0)), Extent::Algorithms);
-        // They take turns on the device, so a second shot does not pay.
+        // They take turns on the device, so one of them folds for all.
         assert_eq!(
             matrix::check_large(&group, Some(device(backend, 0)), 300_001),
-            Algorithm::OneShot
+            Algorithm::Hierarchical
         );
     };
     if role("rank").is_some() {
