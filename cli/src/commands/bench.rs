@@ -22,6 +22,8 @@ enum Area {
     Fabric(grainline_bench_fabric::Args),
     /// Flows and kernels on a GPU, beside the bare CUDA driver
     Gpu(grainline_bench_gpu::Args),
+    /// Collective operations, beside MPI and PyTorch
+    Collective(grainline_bench_collective::Args),
 }
 
 pub fn run(args: Args) -> Result<()> {
@@ -33,5 +35,6 @@ pub fn run(args: Args) -> Result<()> {
         Area::Flow(args) => grainline_bench_flow::run(args),
         Area::Fabric(args) => grainline_bench_fabric::run(args),
         Area::Gpu(args) => grainline_bench_gpu::run(args),
+        Area::Collective(args) => grainline_bench_collective::run(args),
     }
 }

@@ -4,6 +4,7 @@ mod bench;
 mod completions;
 mod demo;
 mod doctor;
+mod exchange;
 mod gc;
 mod info;
 mod ls;
@@ -53,6 +54,7 @@ enum Command {
     Serve(serve::Args),
     Pull(pull::Args),
     Doctor(doctor::Args),
+    Exchange(exchange::Args),
     Demo(demo::Args),
     Bench(bench::Args),
     Completions(completions::Args),
@@ -72,6 +74,7 @@ impl CommandLine {
             Command::Serve(args) => serve::run(args),
             Command::Pull(args) => pull::run(args),
             Command::Doctor(args) => doctor::run(args),
+            Command::Exchange(args) => exchange::run(args),
             Command::Demo(args) => demo::run(args),
             Command::Bench(args) => bench::run(args),
             Command::Completions(args) => completions::run(args, Self::command()),

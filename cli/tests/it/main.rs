@@ -4,6 +4,7 @@ mod bad_input;
 mod bench;
 mod demo;
 mod end_to_end;
+mod exchange;
 mod gpu;
 mod help;
 mod inspect;
