@@ -36,7 +36,7 @@ fn failure(error: DeviceError) -> Failure {
 
 /// # Safety
 /// The crate's contract on pointer arguments, and the stream is alive during the call.
-unsafe fn borrow(stream: *const mxlStream) -> Outcome<Stream> {
+pub unsafe fn borrow(stream: *const mxlStream) -> Outcome<Stream> {
     // SAFETY: passed on to the caller.
     unsafe {
         let stream = pointer::input(stream, "stream")?;

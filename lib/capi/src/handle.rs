@@ -41,6 +41,8 @@ pub enum Kind {
     FabricsTarget,
     FabricsTargetInfo,
     FabricsInitiator,
+    Group,
+    Exchange,
 }
 
 /// What C holds in place of a `T`.

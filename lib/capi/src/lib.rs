@@ -14,6 +14,7 @@
 #![allow(clippy::missing_safety_doc)]
 
 mod call;
+mod collective;
 mod domain;
 mod fabrics;
 mod format;

@@ -82,3 +82,4 @@ MXL_EXPORT mxlStatus mxlFlowReaderSetWaitPolicy(mxlFlowReader reader, mxlWaitPol
 
 #include <mxl/grainline-fabrics.h>
 #include <mxl/grainline-gpu.h>
+#include <mxl/grainline-collective.h>

@@ -3,6 +3,7 @@
 //! Cargo does not rebuild a shared library for its tests: run `cargo build -p grainline-capi` first.
 
 mod c;
+mod collective;
 mod contract;
 mod declarations;
 mod examples;

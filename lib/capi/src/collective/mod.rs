@@ -1,0 +1,6 @@
+//! The calls of `mxl/grainline-collective.h`.
+
+mod config;
+mod exchange;
+mod fault;
+mod group;
