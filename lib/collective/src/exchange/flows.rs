@@ -12,7 +12,7 @@ use crate::plan::{PHASES, Routes, Source};
 
 pub(super) struct Flows {
     /// By phase.
-    pub writers: [Option<GrainWriter>; PHASES],
+    pub writers: [Option<Arc<GrainWriter>>; PHASES],
     /// The copies of other nodes' flows that this rank keeps for its node.
     pub replicas: Vec<(Source, Arc<Writer>)>,
     /// Each flow's slots, by [`Source::index`]. Empty if this rank never touches the flow.
@@ -81,12 +81,17 @@ impl Flows {
                 flows.slots[source.index()] = (0..writer.layout().slots)
                     .map(|slot| writer.payload_region(slot))
                     .collect::<Result<_, _>>()?;
-                flows.writers[source.phase] = Some(writer);
+                flows.writers[source.phase] = Some(Arc::new(writer));
             } else {
                 flows.replicas.push((source, Arc::new(writer)));
             }
         }
         Ok(flows)
+    }
+
+    /// Keeps the flows in the domain for as long as the result lives.
+    pub fn hold(&self) -> impl Sized + use<> {
+        (self.writers.clone(), self.replicas.clone())
     }
 
     /// Maps every flow that this rank reads, so that no step has to, and so that their memory

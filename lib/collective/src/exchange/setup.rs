@@ -124,6 +124,8 @@ fn establish(
         peers.round(agenda, chosen, invitation)?.into_iter().unzip();
     agree(peers.rank(), choices.iter().map(String::as_str))?;
 
+    // If this rank fails now, the others must hear why, and not trip over its missing flows.
+    let _held = prepared.as_ref().map(|prepared| prepared.flows.hold());
     let mut rank = None;
     let opened = prepared.map_or(Ok(()), |prepared| {
         rank = Some(open(

@@ -6,7 +6,7 @@
 
 const LINE: usize = 64;
 /// How far ahead of its reads a loop fetches.
-pub(super) const AHEAD: usize = 4096;
+pub(super) const AHEAD: usize = 1024;
 /// The size of a buffer from which writing it through the cache does more harm than good.
 pub(crate) const BYPASS_FROM: usize = 8 << 20;
 

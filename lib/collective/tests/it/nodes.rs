@@ -232,7 +232,7 @@ mod needs_root {
             let group = join_from_environment();
             let step = || group.all_reduce(&[1], &mut [0], Operator::Sum);
             step().unwrap();
-            println!("running");
+            println!("stepping");
             let error = std::iter::repeat_with(step).find_map(Result::err).unwrap();
             assert!(
                 matches!(error, Error::PeerLost { rank, .. } if rank == 1 - group.rank()),
@@ -248,7 +248,7 @@ mod needs_root {
         let mut ranks = network.start(&mut cluster, &[0, 1], token.path(), "");
         ranks
             .iter_mut()
-            .for_each(|rank| drop(rank.wait_for_stdout("running")));
+            .for_each(|rank| drop(rank.wait_for_stdout("stepping")));
         network.ip(0, "link set cable down");
         ranks
             .iter_mut()
