@@ -78,6 +78,7 @@ impl Capture {
                 }
                 Some(Event::Detached) if self.once => return self.ended(recorder.finish()),
                 Some(Event::Detached) => {
+                    recorder.detach();
                     tracing::info!("flow {flow} is gone; waiting for its next writer");
                 }
                 Some(Event::Grain(grain)) => recorder.grain(&grain)?,

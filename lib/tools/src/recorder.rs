@@ -1,6 +1,7 @@
 //! Turns grains and windows into raw output. Nothing is written that was not verified, and every
 //! gap is counted.
 
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -43,6 +44,9 @@ pub(crate) struct Recorder {
     backlog: Option<u64>,
     definition: Option<Definition>,
     framing: Option<Framing>,
+    reader: Option<Reader>,
+    /// Grains that are given up, in order to get back to the head.
+    given_up: Range<u64>,
     /// The index that continues the output without a gap.
     expected: Option<u64>,
     /// Why there may be a gap before the next output.
@@ -70,6 +74,8 @@ impl Recorder {
             backlog: None,
             definition: None,
             framing: None,
+            reader: None,
+            given_up: 0..0,
             expected: None,
             cause: SkipCause::Overrun,
             warned: None,
@@ -116,12 +122,17 @@ impl Recorder {
         self.captured.unit = unit_of(media).to_owned();
         self.cause = SkipCause::Restart;
         (self.first_field, self.backlog) = (None, reader.head());
+        (self.reader, self.given_up) = (Some(reader.clone()), 0..0);
         self.definition = Some(definition);
         Ok(())
     }
 
     pub fn grain(&mut self, grain: &Grain) -> Result<()> {
         let (index, arrival) = (grain.index(), time::now());
+        if self.given_up.contains(&index) {
+            return Ok(());
+        }
+        self.given_up = 0..0;
         let framing = self
             .framing
             .as_ref()
@@ -131,7 +142,7 @@ impl Recorder {
             for offset in (0..grain.len()).step_by(self.bytes.len()) {
                 let length = self.bytes.len().min(grain.len() - offset);
                 if !intact(grain.read_at(offset, &mut self.bytes[..length]))? {
-                    self.cause = SkipCause::Overrun;
+                    self.overtaken(index);
                     return Ok(self.output.retract()?);
                 }
                 self.output.write(&self.bytes[..length])?;
@@ -146,7 +157,7 @@ impl Recorder {
             return Ok(());
         }
         if !intact(grain.copy_to(&mut self.bytes))? {
-            self.cause = SkipCause::Overrun;
+            self.overtaken(index);
             return Ok(());
         }
         framing.weave(&self.bytes, second.into(), &mut self.frame);
@@ -158,6 +169,18 @@ impl Recorder {
             self.first_field = Some(index);
         }
         Ok(())
+    }
+
+    /// The next grain is about to be overwritten too. An output that is slower than the flow
+    /// would never finish a frame if it stayed at this end of the ring.
+    fn overtaken(&mut self, index: u64) {
+        self.cause = SkipCause::Overrun;
+        self.given_up = index..self.reader.as_ref().and_then(Reader::head).unwrap_or(index);
+    }
+
+    /// Lets go of a flow that has gone, whose ring would otherwise stay in memory.
+    pub fn detach(&mut self) {
+        self.reader = None;
     }
 
     pub fn window(&mut self, window: &Window) -> Result<()> {
@@ -214,7 +237,7 @@ impl Recorder {
         Ok(())
     }
 
-    fn record(&mut self, indices: std::ops::Range<u64>, due: u64, arrival: u64) {
+    fn record(&mut self, indices: Range<u64>, due: u64, arrival: u64) {
         if let Some(definition) = &self.definition
             && Some(due) > self.backlog
         {
@@ -241,5 +264,34 @@ fn intact<T>(copied: grainline::Result<T>) -> Result<bool> {
         Ok(_) => Ok(true),
         Err(Error::Overwritten { .. } | Error::Gone { .. }) => Ok(false),
         Err(error) => Err(error.into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use grainline::{Domain, Rate, WriterOptions};
+
+    #[test]
+    fn once_overtaken_it_goes_on_at_the_head_and_counts_the_gap() -> Result<()> {
+        let directory = tempfile::tempdir()?;
+        let (domain, path) = (Domain::open(&directory)?, directory.path().join("out"));
+        let definition = Definition::opaque(1, Rate::hz(50)).build()?;
+        let writer = domain.grain_writer(&definition, &WriterOptions::new().slots(4))?;
+        let reader = domain.grain_reader(definition.id())?;
+        let mut recorder = Recorder::new(definition.id(), Output::open(&path)?, None, false);
+        recorder.attach(&reader.clone().into())?;
+
+        (1..=2).try_for_each(|index| writer.write(index, &[index as u8]))?;
+        recorder.grain(&reader.try_get(1)?)?;
+        let held = reader.try_get(2)?;
+        (3..=6).try_for_each(|index| writer.write(index, &[index as u8]))?;
+        recorder.grain(&held)?;
+        for index in 3..=6 {
+            recorder.grain(&reader.try_get(index)?)?;
+        }
+        assert_eq!(recorder.finish().lost, 4);
+        assert_eq!(std::fs::read(path)?, [1, 6]);
+        Ok(())
     }
 }
