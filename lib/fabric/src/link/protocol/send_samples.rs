@@ -30,8 +30,8 @@ pub(super) struct SampleSender {
     max_count: u64,
     frame_bytes: usize,
     scratch: Vec<u8>,
-    /// When there was last nothing left to send.
-    caught_up_at: Option<Instant>,
+    /// The source's count of samples jumped over, while all before its head has been sent.
+    jumped_before: Option<u64>,
     seen: (Option<u64>, u32),
     moved_quietly_at: Option<Instant>,
 }
@@ -61,7 +61,7 @@ impl SampleSender {
             max_count: max_count as u64,
             frame_bytes,
             scratch: vec![0; max_count * frame_bytes],
-            caught_up_at: None,
+            jumped_before: None,
             seen: (None, 0),
             moved_quietly_at: None,
         }
@@ -91,7 +91,8 @@ impl SampleSender {
             None => {}
         }
 
-        let committed_at = self.reader.runtime().last_write;
+        let runtime = self.reader.runtime();
+        let committed_at = runtime.last_write;
         // A stock MXL writer leaves the time at that of creation.
         let committed_at = if now.tai.saturating_sub(committed_at) > RECENTLY.as_nanos() as u64 {
             now.tai
@@ -102,7 +103,7 @@ impl SampleSender {
             let count = (head - self.next).min(self.max_count);
             let (end, len) = (self.next + count, count as usize * self.frame_bytes);
             if !self.copy(end, count) {
-                self.skip(now);
+                self.skip();
                 return Some(Duration::from_micros(1));
             }
             let lost = std::mem::take(&mut self.unreported_loss);
@@ -119,7 +120,10 @@ impl SampleSender {
                 .update(|counts| counts.count_media(end, count, len, now.instant));
             (self.next, self.room) = (end, self.room - 1);
         }
-        self.caught_up_at = (self.next == head).then_some(now.instant);
+        // A writer counts a jump before it moves the head, so an idle look must not take the count.
+        if self.seen.0 != Some(head) || self.jumped_before.is_none() {
+            self.jumped_before = (self.next == head).then_some(runtime.lost);
+        }
         self.poll_interval(head, now)
     }
 
@@ -145,14 +149,18 @@ impl SampleSender {
     }
 
     /// Moves on from samples that the ring no longer holds.
-    fn skip(&mut self, now: Now) {
+    fn skip(&mut self) {
         let head = self.reader.head().unwrap_or(self.next);
         let first_sound = self.first_sound(head);
-        let was_attentive = self
-            .caught_up_at
-            .take()
-            .is_some_and(|at| now.instant - at < RECENTLY);
-        if was_attentive && first_sound > self.oldest(head).max(self.next) {
+        // Silence in the ring does not show a jump: the programme may be silent.
+        let jumped = self.jumped_before.take().map_or(0, |before| {
+            self.reader.runtime().lost.saturating_sub(before)
+        });
+        let oldest = self.oldest(head);
+        if jumped > 0
+            && self.next.saturating_add(jumped) >= oldest
+            && first_sound > oldest.max(self.next)
+        {
             // The writer jumped and left silence, as the replica's writer will.
             self.next = first_sound;
             return;
@@ -162,7 +170,7 @@ impl SampleSender {
         } else {
             head
         };
-        let lost = live.saturating_sub(self.next);
+        let lost = live.saturating_sub(self.next).saturating_sub(jumped);
         self.unreported_loss = self.unreported_loss.saturating_add(lost);
         self.tally.update(|counts| counts.count_loss(lost));
         self.next = live;
@@ -197,5 +205,51 @@ impl SampleSender {
             start += count;
         }
         limit
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use grainline::{Definition, Domain, Rate, WriterOptions};
+
+    use super::*;
+    use crate::link::status::Path;
+
+    const BATCH: u64 = 480;
+
+    /// The samples sent and lost of batches that are committed while the sender does not look.
+    fn outcome(jump: u64, batches: u64, level: f32) -> (u64, u64) {
+        let directory = tempfile::tempdir().unwrap();
+        let domain = Domain::open(directory.path()).unwrap();
+        let flow = Definition::audio(1, Rate::hz(48_000)).build().unwrap();
+        let writer = domain.sample_writer(&flow, &WriterOptions::new()).unwrap();
+        let write = |end, level: f32| writer.write_interleaved(end, &[level; BATCH as usize]);
+        let tally = Arc::new(Tally::new(flow.id(), Path::HostBounce));
+        let reader = domain.sample_reader(flow.id()).unwrap();
+        let (first, mut output) = (1 << 20, Output::default());
+        write(first, 0.5).unwrap();
+        let mut sender = SampleSender::new(1, reader, tally.clone(), Start::Resume(first), 4096);
+        sender.handle_room(1000);
+        sender.send(&mut output, Now::read());
+
+        for batch in 1..=batches {
+            write(first + jump + batch * BATCH, level).unwrap();
+        }
+        while sender.send(&mut output, Now::read()).is_some() {}
+        let status = tally.status();
+        (status.grains, status.lost)
+    }
+
+    #[test]
+    fn an_overrun_is_counted_whatever_the_ring_holds() {
+        for (jump, level) in [(0, 0.0), (0, 0.5), (1 << 30, 0.0), (1 << 30, 0.5)] {
+            assert_eq!(outcome(jump, 100, level), (BATCH, 99 * BATCH));
+        }
+    }
+
+    #[test]
+    fn a_writers_jump_is_no_loss() {
+        assert_eq!(outcome(1 << 30, 2, 0.5), (2 * BATCH, 0));
+        assert_eq!(outcome(1 << 30, 2, 0.0).1, 0);
     }
 }
