@@ -175,10 +175,12 @@ pub fn run(args: Args) -> Result<()> {
         output::note(format_args!("writing {media} to {address}"));
     }
 
-    let played = playout.run(args.count, &interrupt)?;
+    let played = playout.run(args.count, &interrupt);
+    // Also after a short last frame: the whole ones before it have yet to reach replicas.
     if !args.keep {
         playout.linger(&interrupt);
     }
+    let played = played?;
     if args.json {
         let (written, skipped) = (played.written, played.skipped);
         output::json(&json!({"id": id, "unit": unit, "written": written, "skipped": skipped}))?;

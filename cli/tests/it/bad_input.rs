@@ -231,6 +231,18 @@ fn a_short_last_frame_in_a_pipe_is_never_committed() {
 }
 
 #[test]
+fn a_stream_without_a_whole_frame_leaves_the_domain_as_it_was() {
+    for media in ["--video VIDEO", "--audio 2x48000"] {
+        let studio = Studio::new();
+        let empty = format!("write --id ID {media} --input /dev/null");
+        refused(&studio, &format!("{empty} --keep"), "is empty");
+        studio.json(&format!("write --id ID {media} --count 1 --keep --json"));
+        studio.run(&empty).failure_with("is empty");
+        assert!(studio.open().reader(id()).unwrap().head().is_some());
+    }
+}
+
+#[test]
 fn a_damaged_flow_is_named_and_can_be_replaced_or_collected() {
     for (file, length) in [
         ("data", Some(100)),

@@ -71,6 +71,10 @@ impl Playout {
         };
         match result {
             Err(error) if !matches!(error.downcast_ref(), Some(grainline::Error::Interrupted)) => {
+                // Input that is bad from its start neither leaves a new flow nor takes an old one.
+                if run.played.written == 0 {
+                    self.writer.set_keep_on_release(!self.writer.created());
+                }
                 Err(error)
             }
             _ => Ok(run.played),
