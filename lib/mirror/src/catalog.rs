@@ -14,8 +14,10 @@ use crate::status::MAX_FLOWS;
 use crate::text::clip;
 use crate::{FlowSummary, SourceState};
 
-const MAX_DEFINITION_BYTES_IN_ALL: usize = 64 << 20;
+const MAX_TEXT_BYTES_IN_ALL: usize = 64 << 20;
 const MAX_GROUP_HINTS: usize = 64;
+/// More than a puller takes, so that it can refuse the one flow and keep its session.
+const MAX_LISTED_HOPS: usize = 128;
 
 /// How often the directory and the flows' mapped headers are looked at.
 const LOOK: Duration = Duration::from_millis(50);
@@ -43,13 +45,33 @@ pub(crate) struct SourceFlow {
     pub via: Vec<String>,
 }
 
+impl SourceFlow {
+    /// The memory that its text takes, all of which a peer chooses.
+    fn text_bytes(&self) -> usize {
+        let summary = &self.summary;
+        let single = [
+            &self.definition,
+            &summary.label,
+            &summary.media_type,
+            &summary.rate,
+        ];
+        let texts = single
+            .into_iter()
+            .chain(&summary.group_hints)
+            .chain(&self.via);
+        texts.map(|text| size_of::<String>() + text.len()).sum()
+    }
+}
+
 /// Refuses a flow that would take `catalog` past its limits.
 pub(crate) fn check_room(catalog: &Catalog, flow: &SourceFlow) -> Result<(), String> {
-    let bytes: usize = catalog.values().map(|listed| listed.definition.len()).sum();
+    let bytes: usize = catalog.values().map(|listed| listed.text_bytes()).sum();
     if catalog.len() >= MAX_FLOWS {
         Err(format!("there are more than {MAX_FLOWS} flows"))
-    } else if bytes + flow.definition.len() > MAX_DEFINITION_BYTES_IN_ALL {
-        Err("the flows' definitions take more than 64 MiB".into())
+    } else if flow.summary.group_hints.len() > MAX_GROUP_HINTS || flow.via.len() > MAX_LISTED_HOPS {
+        Err("a flow lists too many group hints or domains".into())
+    } else if bytes + flow.text_bytes() > MAX_TEXT_BYTES_IN_ALL {
+        Err("the flows' definitions and labels take more than 64 MiB".into())
     } else {
         Ok(())
     }
@@ -273,4 +295,40 @@ fn route(domain: &Domain, id: FlowId, identity: &str) -> Vec<String> {
         .unwrap_or_default();
     via.push(identity.into());
     via
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn all_of_a_peers_text_counts_towards_the_limit() {
+        let definition = Definition::ancillary(grainline::Rate::hz(50))
+            .build()
+            .unwrap();
+        let plain = SourceFlow {
+            summary: summarize(&definition, SourceState::Live),
+            generation: 0,
+            definition: definition.json().into(),
+            commit_batch: 1,
+            sync_batch: 1,
+            via: Vec::new(),
+        };
+        assert!(check_room(&Catalog::new(), &plain).is_ok());
+        let places: [fn(&mut SourceFlow, String); 6] = [
+            |flow, text| flow.definition = text,
+            |flow, text| flow.summary.label = text,
+            |flow, text| flow.summary.media_type = text,
+            |flow, text| flow.summary.rate = text,
+            |flow, text| flow.summary.group_hints.push(text),
+            |flow, text| flow.via.push(text),
+        ];
+        for place in places {
+            let mut flow = plain.clone();
+            place(&mut flow, "x".repeat(1 << 20));
+            let flow = Arc::new(flow);
+            let catalog = (0..63).map(|_| (FlowId::random(), flow.clone())).collect();
+            assert!(check_room(&catalog, &flow).is_err());
+        }
+    }
 }

@@ -141,13 +141,13 @@ impl Api {
 }
 
 pub(crate) fn json(value: &impl Serialize) -> Response {
-    let mut body = serde_json::to_vec_pretty(value).expect("answers have only string keys");
-    body.push(b'\n');
-    json_text(body)
+    let mut body = serde_json::to_string_pretty(value).expect("answers have only string keys");
+    body.push('\n');
+    json_text(&body)
 }
 
-pub(crate) fn json_text(body: Vec<u8>) -> Response {
-    respond("application/json", body)
+pub(crate) fn json_text(body: &str) -> Response {
+    respond("application/json", crate::text::printable_json(body).into())
 }
 
 pub(crate) fn refusal(status: StatusCode, why: &str) -> Response {

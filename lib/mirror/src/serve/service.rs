@@ -76,7 +76,7 @@ impl ServerApi {
             return refusal(StatusCode::BAD_REQUEST, "a flow id is a UUID");
         };
         match self.state.catalog.borrow().get(&id) {
-            Some(flow) => json_text(flow.definition.trim_start_matches('\u{feff}').into()),
+            Some(flow) => json_text(flow.definition.trim_start_matches('\u{feff}')),
             None => refusal(StatusCode::NOT_FOUND, "no such flow"),
         }
     }
