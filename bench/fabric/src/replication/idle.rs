@@ -12,20 +12,20 @@ use grainline_mirror::Provider;
 use super::many_flows::Rig;
 
 pub fn run(options: &Options, report: &mut Report) -> Result<()> {
-    let time = Duration::from_secs(options.pick(5, 1));
-    measure(report, Provider::Tcp, IpAddr::from([127, 0, 0, 1]), time)?;
+    measure(options, report, Provider::Tcp, IpAddr::from([127, 0, 0, 1]))?;
     let interfaces = grainline_fabric::survey(None)?.interfaces;
     let mut verbs = interfaces
         .iter()
         .filter(|interface| interface.provider == Provider::Verbs);
     match verbs.find_map(|interface| interface.address.filter(IpAddr::is_ipv4)) {
-        Some(host) => measure(report, Provider::Verbs, host, time)?,
+        Some(host) => measure(options, report, Provider::Verbs, host)?,
         None => report.skip("idle on verbs", "no RDMA device with an IPv4 address"),
     }
     Ok(())
 }
 
-fn measure(report: &mut Report, provider: Provider, host: IpAddr, time: Duration) -> Result<()> {
+fn measure(options: &Options, report: &mut Report, provider: Provider, host: IpAddr) -> Result<()> {
+    let time = Duration::from_secs(options.pick(6, 3));
     let mut add = |name: String, percent| {
         report.add(Measurement::single(
             &name,
@@ -39,7 +39,8 @@ fn measure(report: &mut Report, provider: Provider, host: IpAddr, time: Duration
             1.0,
         ));
     };
-    for (case, flows, lanes) in [("1 flow", 1, 1), ("200 flows on 4 lanes", 200, 4)] {
+    let cases = [("1 flow", 1, 1), ("200 flows on 4 lanes", 200, 4)];
+    for (case, flows, lanes) in cases.into_iter().take(options.pick(2, 1)) {
         let mut rig = Rig::new(flows, &host.to_string(), provider, lanes)?;
         rig.play(1, false)?;
         // Until the flows count as stalled, which is the state that lasts.
