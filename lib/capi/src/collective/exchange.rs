@@ -19,6 +19,10 @@ use crate::status::*;
 /// No exchange is deeper.
 const STEPS: usize = 32;
 
+#[allow(
+    clippy::large_enum_variant,
+    reason = "a box would allocate in every step"
+)]
 enum Step {
     Pending(Pending),
     Done(grainline_collective::Outcome),
@@ -223,9 +227,8 @@ pub unsafe extern "C" fn mxlExchangeWait(
             *place = Some(Step::Done(pending.wait(Duration::from_nanos(timeoutNs))?));
         }
         // SAFETY: the crate's contract on pointer arguments.
-        if let (Some(Step::Done(outcome)), Some(count)) =
-            (&*place, unsafe { Out::optional(partCount) })
-        {
+        let count = unsafe { Out::optional(partCount) };
+        if let (Some(Step::Done(outcome)), Some(count)) = (&*place, count) {
             count.write(outcome.parts().len());
         }
         Ok(())
