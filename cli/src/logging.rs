@@ -24,6 +24,7 @@ pub fn start() {
         }
     };
     tracing_subscriber::fmt()
+        .with_ansi(false)
         .with_max_level(level)
         .with_target(level > LevelFilter::INFO)
         .with_writer(|| EscapedStderr)

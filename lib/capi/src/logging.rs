@@ -20,6 +20,7 @@ pub fn start() {
             _ => LevelFilter::INFO,
         };
         let subscriber = tracing_subscriber::fmt()
+            .with_ansi(false)
             .with_max_level(level)
             .with_writer(std::io::stderr);
         // Reporting that stderr is closed, on stderr, would panic.
