@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 
 use anyhow::{Context, Result, bail};
 use clap::ValueHint;
-use grainline::{Address, Domain, FlowId};
+use grainline::{Address, Domain, FlowId, Payload};
 
 /// `--domain`
 #[derive(clap::Args)]
@@ -29,6 +29,31 @@ impl DomainArg {
             Some(address) => (Domain::open(&address.domain)?, address.flows),
             None => (Domain::open(place)?, Vec::new()),
         })
+    }
+}
+
+/// `--payload` and `--device`
+#[derive(clap::Args)]
+pub struct PayloadArgs {
+    /// Where grains live: host, cuda, cuda-linear, cuda-vmm or another backend
+    #[arg(
+        long,
+        value_name = "NAME",
+        default_value = "host",
+        help_heading = "Memory"
+    )]
+    payload: Payload,
+    /// The device for a payload that is not host
+    #[arg(long, value_name = "N", help_heading = "Memory")]
+    device: Option<u32>,
+}
+
+impl PayloadArgs {
+    pub fn choice(&self) -> Result<Payload> {
+        if self.device.is_some() && self.payload == Payload::host() {
+            bail!("--device needs a --payload such as cuda");
+        }
+        Ok(self.payload.clone().on_device(self.device.unwrap_or(0)))
     }
 }
 

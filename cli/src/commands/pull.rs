@@ -6,11 +6,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use grainline::{Address, FlowId, Payload};
+use grainline::{Address, FlowId};
 use grainline_mirror::{Puller, PullerBuilder, Selection, Source, TlsTrust};
 use grainline_tools::text::parse_duration;
 
-use crate::arguments::DomainArg;
+use crate::arguments::{DomainArg, PayloadArgs};
 use crate::daemon::{self, AccessArgs, TransportArgs};
 
 /// Keep replicas of flows from a server, or from another domain on this host
@@ -44,17 +44,8 @@ pub struct Args {
     #[arg(long, value_name = "HOST:PORT")]
     listen: Option<String>,
 
-    /// Where grains live: host, cuda, cuda-linear, cuda-vmm or another backend
-    #[arg(
-        long,
-        value_name = "NAME",
-        default_value = "host",
-        help_heading = "Replicas"
-    )]
-    payload: Payload,
-    /// The device for a payload that is not host
-    #[arg(long, value_name = "N", help_heading = "Replicas")]
-    device: Option<u32>,
+    #[command(flatten)]
+    payload: PayloadArgs,
     /// How long a replica outlives its source, in seconds or such as 5min [default: 30s]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, help_heading = "Replicas")]
     grace: Option<Duration>,
@@ -117,7 +108,7 @@ impl Args {
     fn puller(&self) -> Result<PullerBuilder> {
         let (source, selection) = self.source_and_selection()?;
         let mut puller = Puller::builder(source, selection, self.domain.open()?)
-            .payload(self.payload.clone().on_device(self.device.unwrap_or(0)))
+            .payload(self.payload.choice()?)
             .hmem(self.transport.hmem)
             .remove_on_stop(self.remove_on_exit);
         puller = given(puller, self.transport.provider, PullerBuilder::provider);

@@ -4,14 +4,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use grainline::{
-    Address, Definition, FlowId, Interlace, Payload, PixelFormat, Rate, WriterOptions,
-};
+use grainline::{Address, Definition, FlowId, Interlace, PixelFormat, Rate, WriterOptions};
 use grainline_tools::text::{counted, parse_duration};
 use grainline_tools::{Input, Playout, shorthand, unit_of};
 use serde_json::json;
 
-use crate::arguments::DomainArg;
+use crate::arguments::{DomainArg, PayloadArgs};
 use crate::{output, shutdown};
 
 /// Play raw media, colour bars or a tone into a flow
@@ -114,17 +112,8 @@ pub struct Args {
     /// Interlaced video starts with its bottom field
     #[arg(long, conflicts_with = "def", help_heading = "Flow")]
     bottom_field_first: bool,
-    /// Where grains live: host, cuda, cuda-linear, cuda-vmm or another backend
-    #[arg(
-        long,
-        value_name = "NAME",
-        default_value = "host",
-        help_heading = "Flow"
-    )]
-    payload: Payload,
-    /// The device for a payload that is not host
-    #[arg(long, value_name = "N", help_heading = "Flow")]
-    device: Option<u32>,
+    #[command(flatten)]
+    payload: PayloadArgs,
     /// How much the ring keeps, such as 500ms [default: the domain's setting, or 200ms]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, help_heading = "Flow")]
     history: Option<Duration>,
@@ -237,15 +226,8 @@ impl Args {
     }
 
     fn options(&self) -> Result<WriterOptions> {
-        let payload = match self.device {
-            Some(_) if self.payload == Payload::host() => {
-                bail!("--device needs a --payload such as cuda")
-            }
-            Some(device) => self.payload.clone().on_device(device),
-            None => self.payload.clone(),
-        };
         let options = WriterOptions::new()
-            .payload(payload)
+            .payload(self.payload.choice()?)
             .keep_on_release(self.keep)
             .exclusive(self.exclusive);
         match self.history {

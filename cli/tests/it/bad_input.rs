@@ -73,6 +73,18 @@ fn a_bad_id_address_or_output() {
 }
 
 #[test]
+fn a_device_without_a_device_payload() {
+    let studio = Studio::new();
+    for command in ["write --video VIDEO", "pull 127.0.0.1:1 --all"] {
+        refused(
+            &studio,
+            &format!("{command} --device 1"),
+            "needs a --payload",
+        );
+    }
+}
+
+#[test]
 fn a_bad_definition() {
     let (studio, good) = (Studio::new(), definition());
     let with = |value: &str| good.replacen('{', &format!("{{\"extra\": {value},"), 1);
