@@ -1,5 +1,6 @@
 //! The sink's behaviour as an element.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
 
@@ -30,11 +31,15 @@ struct Running {
     undecided: Option<gst::Caps>,
     /// An error has been posted. Refusing the caps would bury it under `not-negotiated`.
     failed: bool,
+    /// The flow was kept through READY, and gives way if the new stream has another format.
+    inherited: bool,
 }
 
 #[derive(Default)]
 pub struct MxlSink {
     values: Values,
+    /// A property has been set since the settings were read.
+    changed: AtomicBool,
     timeline: Timeline,
     running: Mutex<Option<Running>>,
     stats: Mutex<Stats>,
@@ -58,6 +63,7 @@ impl ObjectImpl for MxlSink {
 
     fn set_property(&self, _: usize, value: &glib::Value, spec: &glib::ParamSpec) {
         self.values.set(self.obj().upcast_ref(), spec, value);
+        self.changed.store(true, Ordering::Relaxed);
     }
 
     fn property(&self, _: usize, spec: &glib::ParamSpec) -> glib::Value {
@@ -102,22 +108,23 @@ impl ElementImpl for MxlSink {
         self.timeline.set_context(context);
         self.parent_set_context(context);
     }
+
+    fn change_state(
+        &self,
+        transition: gst::StateChange,
+    ) -> Result<gst::StateChangeSuccess, gst::StateChangeError> {
+        // The base class's `start` comes before READY, in which properties may still be set.
+        if transition == gst::StateChange::ReadyToPaused
+            && let Err(error) = self.begin_stream()
+        {
+            self.post_error_message(error);
+            return Err(gst::StateChangeError);
+        }
+        self.parent_change_state(transition)
+    }
 }
 
 impl BaseSinkImpl for MxlSink {
-    fn start(&self) -> Result<(), gst::ErrorMessage> {
-        let settings = Settings::of(self.obj().upcast_ref())?;
-        self.timeline.join(self.obj().upcast_ref());
-        *locked(&self.stats) = Stats::default();
-        *locked(&self.running) = Some(Running {
-            settings,
-            output: None,
-            undecided: None,
-            failed: false,
-        });
-        Ok(())
-    }
-
     fn stop(&self) -> Result<(), gst::ErrorMessage> {
         *locked(&self.running) = None;
         Ok(())
@@ -252,6 +259,26 @@ struct Notes {
 }
 
 impl MxlSink {
+    /// Reads the properties. If none was set, an open flow is kept, so that its readers carry on.
+    fn begin_stream(&self) -> Result<(), gst::ErrorMessage> {
+        let changed = self.changed.swap(false, Ordering::Relaxed);
+        let before = locked(&self.running).take();
+        let output = before
+            .filter(|before| !changed && !before.failed)
+            .and_then(|before| before.output);
+        let settings = Settings::of(self.obj().upcast_ref())?;
+        self.timeline.join(self.obj().upcast_ref());
+        *locked(&self.stats) = Stats::default();
+        *locked(&self.running) = Some(Running {
+            settings,
+            inherited: output.is_some(),
+            output,
+            undecided: None,
+            failed: false,
+        });
+        Ok(())
+    }
+
     /// Does `work` on the running sink, then posts what came of it.
     fn attempt(
         &self,
@@ -313,6 +340,11 @@ impl MxlSink {
             definition => definition?,
         };
 
+        if std::mem::take(&mut running.inherited) {
+            running
+                .output
+                .take_if(|kept| format::caps_of(&kept.definition) != format::caps_of(&definition));
+        }
         let Some(output) = &running.output else {
             if !settings.exclusive && settings.domain.is_active(settings.id).unwrap_or(false) {
                 notes.flaw = Some(format!(

@@ -80,6 +80,8 @@ impl Buffers {
                     device: None,
                 },
             ) if self.zero_copy && picture.is_grain_by_default() => {
+                // The grain may have waited out a pause.
+                grain.verify()?;
                 let lent = Lent {
                     address: grain.as_ptr()?,
                     len: picture.len(),

@@ -17,6 +17,8 @@ use crate::element::{Warning, bad_format, locked};
 
 /// Media this much older than the pipeline is not ordinary latency.
 const LONG_AGO_NS: i128 = 1_000_000_000;
+/// A pause can set running time back a little. More than this, and it has been reset.
+const SETBACK: ClockTime = ClockTime::SECOND;
 
 pub(super) struct Task {
     shared: Arc<Shared>,
@@ -26,6 +28,8 @@ pub(super) struct Task {
     announced_wait: bool,
     /// Where the last buffer or gap ended, and the origin that it was stamped against.
     position: Option<(ClockTime, i128)>,
+    /// The pipeline's running time when `position` was set.
+    played: ClockTime,
     /// Whether the flow has given media from long ago. Once is a writer that has stopped.
     met_old_media: bool,
     far_behind: Warning,
@@ -41,6 +45,7 @@ impl Task {
             discont: true,
             announced_wait: false,
             position: None,
+            played: ClockTime::ZERO,
             met_old_media: false,
             far_behind: Warning::default(),
             malformed: Warning::default(),
@@ -137,16 +142,18 @@ impl Task {
         else {
             return Ok(None);
         };
+        let now = source.current_running_time().unwrap_or(self.played);
         if let Some((position, stamped_against)) = self.position
             && stamped_against != origin
         {
             self.discont = true;
             // What was committed during a pause would repeat running time that has been played.
-            if start < position {
+            // After a reset, as by a flush, repeating it is right.
+            if start < position && self.played.saturating_sub(now) < SETBACK {
                 return Ok(None);
             }
         }
-        self.position = Some((end, origin));
+        (self.position, self.played) = (Some((end, origin)), now);
         Ok(Some(start..end))
     }
 

@@ -105,6 +105,86 @@ fn running_time_never_goes_back_after_a_pause() {
 }
 
 #[test]
+fn the_source_goes_on_after_running_time_is_reset() {
+    let flow = Flow::new();
+    let source = flow.source("");
+    let (writer, _) = flow.video_writer(96);
+    let hour = gst::ClockTime::from_seconds(3600);
+    let restart_at = |running_time| {
+        source.set_state(Paused);
+        source.pipeline.set_start_time(running_time);
+        source.set_state(Playing);
+    };
+    comes_through(&source, &writer);
+    // The monotonic clock of a machine that has just booted has not run for an hour.
+    source.pipeline.use_clock(Some(
+        &gst::glib::Object::builder::<gst::SystemClock>()
+            .property("clock-type", gst::ClockType::Realtime)
+            .build(),
+    ));
+    restart_at(hour * 2);
+    eventually("a late timestamp", || {
+        comes_through(&source, &writer).pts() > Some(hour)
+    });
+    restart_at(gst::ClockTime::ZERO);
+    eventually("an early timestamp", || {
+        comes_through(&source, &writer).pts() < Some(hour)
+    });
+}
+
+#[test]
+fn a_slot_overwritten_during_a_pause_is_not_lent() {
+    let flow = Flow::new();
+    let source = flow.source("zero-copy=true");
+    let (writer, soon) = flow.video_writer(96);
+    source.wait_for_stat("attachments", 1);
+    source.set_state(Paused);
+    // However long the pause, these are not skipped as too old.
+    let first = soon + 25 * 3600;
+    commit(&writer, first);
+    // The source should take the grain now; if it is slower, the outcome is the same.
+    std::thread::sleep(std::time::Duration::from_millis(200));
+    (1..=5).for_each(|n| commit(&writer, first + n));
+    source.set_state(Playing);
+    let received = source.pull();
+    pattern::check(&bytes(&received), 0, received.offset()).unwrap();
+}
+
+#[test]
+fn a_sink_in_ready_takes_new_properties_and_formats() {
+    let (flow, other) = (Flow::new(), Flow::new());
+    let sink = Pipeline::new("mxlsink name=mxl sync=false async=false");
+    let element = sink.element("mxl");
+    let name = |flow: &Flow| {
+        element.set_property("domain", flow.directory.path().to_str());
+        element.set_property("flow-id", flow.id.to_string());
+    };
+    let play = |caps: &str, size: usize| {
+        sink.set_state(Playing);
+        let pad = feed(&element, caps);
+        let pushed = pad.push(buffer(&vec![1; size], START));
+        assert!(pushed.is_ok(), "{:?}", sink.errors());
+        sink.set_state(Ready);
+        pad.unlink(&sink.pad("sink")).unwrap();
+    };
+    sink.set_state(Ready);
+    name(&flow);
+    play(VIDEO, VIDEO_SIZE);
+    let reader = flow.domain().reader(flow.id).unwrap();
+    play(VIDEO, VIDEO_SIZE);
+    assert!(!reader.is_gone());
+
+    let taller = VIDEO.replace("height=16", "height=32");
+    play(&taller, 2 * VIDEO_SIZE);
+    assert_eq!(flow.grain(flow.head()), [1; 2 * VIDEO_SIZE]);
+
+    name(&other);
+    play(&taller, 2 * VIDEO_SIZE);
+    assert_eq!(other.grain(other.head()), [1; 2 * VIDEO_SIZE]);
+    assert_eq!(flow.domain().flows().unwrap(), []);
+}
+
+#[test]
 fn a_restarted_writer_is_followed_with_discont_and_new_caps() {
     let flow = Flow::new();
     let source = flow.source("");
