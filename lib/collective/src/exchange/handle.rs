@@ -76,7 +76,9 @@ fn progress(rank: &Rank) {
     while rank.check().is_ok() {
         let step = rank.completed();
         let in_flight = rank.board.own().started.load(Ordering::Relaxed) > step;
-        let outcome = rank.wait(step, Duration::MAX, Waiter::ProgressThread, || {
+        // While results only drain, a rank that has run the same steps is free to leave.
+        let latest = step.saturating_sub(u64::from(!in_flight));
+        let outcome = rank.wait(latest, Duration::MAX, Waiter::ProgressThread, || {
             let draining = rank.retire_drained(&mut lock(&rank.ledger))?;
             let attempt = if in_flight {
                 rank.advance(step)?

@@ -93,6 +93,21 @@ impl Exchange {
         Loan::take(&self.handle, count, timeout, self.timeout)
     }
 
+    /// The loan of a blocking call. Giving up ends the exchange: otherwise the other ranks would
+    /// take this rank's next call for this one.
+    pub(crate) fn loan_or_end(&self, count: usize) -> Result<Loan> {
+        self.loan(count, self.timeout).map_err(|error| match error {
+            Error::TimedOut { .. } | Error::Interrupted => self.handle.rank.fail(error),
+            other => other,
+        })
+    }
+
+    /// Whether this rank still takes part in the group.
+    pub(crate) fn is_in_group(&self) -> bool {
+        let peers = &self.handle.rank.peers;
+        peers.fate(peers.rank(), false).is_none()
+    }
+
     /// Runs one step from a slice to a slice, whose lengths give the count. A rank that has no
     /// input or no output gives an empty slice.
     pub fn run<T: Scalar>(&self, input: &[T], output: &mut [T]) -> Result<()> {
@@ -123,13 +138,7 @@ impl Exchange {
         output: Region,
         stream: Option<&Stream>,
     ) -> Result<()> {
-        let rank = &self.handle.rank;
-        let mut loan = self
-            .loan(count, self.timeout)
-            .map_err(|error| match error {
-                Error::TimedOut { .. } | Error::Interrupted => rank.fail(error),
-                other => other,
-            })?;
+        let mut loan = self.loan_or_end(count)?;
         stream.map_or(Ok(()), |stream| loan.after(stream))?;
         // SAFETY: the caller's promises; `run` completes the step or ends the exchange.
         unsafe {

@@ -27,7 +27,7 @@ impl Group {
         if self.rank() != root {
             return exchange.run(&[], data);
         }
-        let mut loan = exchange.loan(data.len(), self.timeout())?;
+        let mut loan = exchange.loan_or_end(data.len())?;
         // SAFETY: the slice is borrowed for the call, and the exchange is in host memory.
         unsafe { loan.copy_from(region_of_mut(data)) }?;
         loan.run().map(drop)

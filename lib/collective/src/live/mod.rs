@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use grainline::payload::Element;
 
-use crate::error::{Result, require};
+use crate::error::{Error, Result, require};
 use crate::exchange::Exchange;
 use crate::fold::Fold;
 use crate::group::Group;
@@ -151,13 +151,26 @@ impl Group {
 }
 
 /// Closes the root's pipe if its other end has gone.
-fn survive<P>(
+fn survive<P: AsRef<Exchange>>(
     pipe: &mut Option<P>,
     rank: usize,
     call: impl FnOnce(&mut P) -> Result<()>,
 ) -> Result<()> {
-    match pipe.as_mut().map_or(Ok(()), call) {
-        Err(error) if error.rank() == Some(rank) => {
+    let Some(open) = pipe else { return Ok(()) };
+    let result = call(open);
+    // The other end passes on why it stopped, which may name a third rank, or the root if it saw
+    // their link break first.
+    let is_passed_on = |error: &Error| {
+        matches!(
+            error,
+            Error::PeerLost { .. }
+                | Error::PeerLeft { .. }
+                | Error::Stalled { .. }
+                | Error::Mismatch { .. }
+        ) && open.as_ref().is_in_group()
+    };
+    match result {
+        Err(error) if error.rank() == Some(rank) || is_passed_on(&error) => {
             tracing::warn!("carrying on without rank {rank}: {error}");
             *pipe = None;
             Ok(())

@@ -74,6 +74,12 @@ pub(super) struct Outlet {
     dropped: u64,
 }
 
+impl AsRef<Exchange> for Outlet {
+    fn as_ref(&self) -> &Exchange {
+        &self.exchange
+    }
+}
+
 impl Outlet {
     pub fn new(exchange: Exchange) -> Self {
         Self {
@@ -120,6 +126,12 @@ pub(super) struct Inlet {
     newest: Option<(Header, Outcome)>,
     /// The sender's count of dropped messages, as far as it is known here.
     pub dropped: u64,
+}
+
+impl AsRef<Exchange> for Inlet {
+    fn as_ref(&self) -> &Exchange {
+        &self.exchange
+    }
 }
 
 impl Inlet {

@@ -139,6 +139,30 @@ fn callers_streams_and_allocations() {
 }
 
 #[test]
+fn a_rank_may_leave_while_another_ranks_stream_reads_the_last_result() {
+    use grainline_test_support::{Process, role, role_command};
+    if role("slow").is_none() {
+        let mut command = role_command("slow", "");
+        let mut process = Process::spawn(command.env("GRAINLINE_TEST_DELAY_US", "30000"));
+        return drop(process.wait().success());
+    }
+    let (cluster, device) = (Cluster::one_node(2), device("test", 0));
+    let spec = Spec::new(Operation::AllGather, Element::U8, 8).device(device);
+    let mut ends = crate::api::ends(&cluster, &spec);
+    let mut outcomes = each(&ends, |end| end.loan(8, DEADLINE).unwrap().run().unwrap());
+    drop((outcomes.pop(), ends.pop()));
+    let (stream, buffer) = (device.stream().unwrap(), device.alloc(8).unwrap());
+    for _ in 0..10 {
+        // SAFETY: the stream is waited for while the buffer lives.
+        unsafe { stream.fill(buffer.region(), 1) }.unwrap();
+    }
+    outcomes.remove(0).release_after(&stream).unwrap();
+    stream.synchronize().unwrap();
+    // Had the exchange ended, it would also have failed the ranks still in that step.
+    drop(ends[0].loan(8, DEADLINE).unwrap());
+}
+
+#[test]
 fn ranks_in_processes() {
     across_processes("test");
 }

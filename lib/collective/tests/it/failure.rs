@@ -242,6 +242,23 @@ fn a_blocking_call_that_times_out_ends_the_exchange_for_all() {
 }
 
 #[test]
+fn a_broadcast_that_its_root_gives_up_ends_the_exchange_for_all() {
+    let (cluster, interrupt) = (Cluster::one_node(2), grainline::Interrupt::new());
+    let builders = [
+        cluster.builder(0).interrupt(interrupt.clone()),
+        cluster.builder(1),
+    ];
+    let groups = each(builders, |builder| builder.join().unwrap());
+    each(&groups, |group| group.broadcast(&mut [0], 0).unwrap());
+    interrupt.raise();
+    // More than the ring holds, so that the root has to wait for a slot.
+    let flood = |group: &Group| error_of((0..64).try_for_each(|_| group.broadcast(&mut [1], 0)));
+    assert!(matches!(flood(&groups[0]), Error::Interrupted));
+    let error = flood(&groups[1]);
+    assert!(matches!(error, Error::Aborted { rank: 0, .. }), "{error}");
+}
+
+#[test]
 fn leaving_and_aborting_are_told_apart() {
     let sum = Spec::new(Operation::AllReduce, Element::I32, 1);
     for cluster in [Cluster::one_node(3), Cluster::new(&[0, 1, 0])] {

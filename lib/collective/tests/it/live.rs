@@ -173,6 +173,20 @@ fn only_the_death_of_the_root_ends_it() {
     }
 }
 
+#[test]
+fn the_root_outlives_a_rank_that_blames_another() {
+    let cluster = Cluster::one_node(3);
+    let spec = Spec::new(Operation::Reduce, Element::I32, 1);
+    let mut groups = cluster.join();
+    let mut ends = each(&groups, |group| group.live(&spec, Missing::Last).unwrap());
+    drop((ends.pop(), groups.pop()));
+    assert_fails(groups[1].barrier(), "rank 2 has left");
+    assert_eq!(
+        step(&mut ends[0], 0, Some(&[4]), DEADLINE),
+        (vec![4], vec![0])
+    );
+}
+
 /// Slow enough that grains written beforehand cover a loaded machine's delays.
 const RATE: Rate = Rate::hz(5);
 const AHEAD: u64 = 400;
