@@ -27,19 +27,13 @@ use crate::topology::Topology;
 const CACHED: usize = 32;
 const SMALLEST_CACHED: usize = 2048;
 
-#[derive(Default)]
-struct Cache {
-    calls: u32,
-    /// The most recently used is last.
-    exchanges: Vec<Exchange>,
-}
-
 /// This rank's membership of a group. Clones share it.
 ///
 /// Calls that are marked as collective must be made by all ranks, in the same order.
 #[derive(Clone)]
 pub struct Group {
-    cache: Arc<Mutex<Cache>>,
+    /// The most recently used is last.
+    cache: Arc<Mutex<Vec<Exchange>>>,
     registry: Arc<Registry>,
     peers: Arc<Peers>,
 }
@@ -158,24 +152,23 @@ impl Group {
         let roomy = roomy.flatten();
         let spec = roomy.as_ref().unwrap_or(spec);
         let mut cache = lock(&self.cache);
-        cache.calls = cache.calls.wrapping_add(1);
-        let exchange = match cache
-            .exchanges
-            .iter()
-            .rposition(|exchange| exchange.spec() == spec)
-        {
-            Some(position) => cache.exchanges.remove(position),
-            None => {
-                let number = self.peers.agenda().exchanges;
-                self.peers.mark(cache.calls, number);
-                self.exchange(spec)?
-            }
-        };
-        self.peers.mark(cache.calls, exchange.number());
-        if cache.exchanges.len() == CACHED {
-            cache.exchanges.remove(0);
+        let known = cache.iter().rposition(|exchange| exchange.spec() == spec);
+        self.peers.mark(known.map_or_else(
+            || self.peers.agenda().exchanges,
+            |position| cache[position].number(),
+        ));
+        // A rank that only sends waits for nobody, and would not otherwise look.
+        if let Some(cause) = (0..self.size()).find_map(|rank| self.peers.dissent(rank)) {
+            return Err(cause.into());
         }
-        cache.exchanges.push(exchange.clone());
+        let exchange = match known {
+            Some(position) => cache.remove(position),
+            None => self.exchange(spec)?,
+        };
+        if cache.len() == CACHED {
+            cache.remove(0);
+        }
+        cache.push(exchange.clone());
         Ok(exchange)
     }
 

@@ -8,6 +8,8 @@ use crate::shared::Shareable;
 /// The longest note that a rank can post in a round.
 pub(crate) const NOTE_BYTES: usize = 2040;
 
+const KEPT_MARKS: usize = 256;
+
 #[repr(C)]
 struct Note {
     len: AtomicU64,
@@ -32,9 +34,12 @@ pub(super) struct Card {
     rounds: AtomicU64,
     /// Two suffice: a rank starts a round only after everyone has posted in the one before.
     notes: [Note; 2],
+    /// The latest marks, each at its call's number. A rank cannot get this far ahead of one that
+    /// reads it: that is more steps than a group's cached exchanges hold by default.
+    earlier_marks: [AtomicU64; KEPT_MARKS],
 }
 
-const _: () = assert!(size_of::<Card>() == 4280 && std::mem::offset_of!(Card, rounds) == 176);
+const _: () = assert!(size_of::<Card>() == 6328 && std::mem::offset_of!(Card, rounds) == 176);
 
 // SAFETY: only atomics, aligned to 8.
 unsafe impl Shareable for Card {
@@ -43,6 +48,18 @@ unsafe impl Shareable for Card {
 }
 
 impl Card {
+    /// Sequentially consistent, so that of two ranks that mark and then look, one sees the other.
+    pub fn set_mark(&self, mark: u64) {
+        self.earlier_marks[(mark >> 32) as usize % KEPT_MARKS].store(mark, Ordering::SeqCst);
+        self.mark.store(mark, Ordering::SeqCst);
+    }
+
+    /// Whether this rank has made the call that `mark` is of, and marked it otherwise.
+    pub fn contradicts(&self, mark: u64) -> bool {
+        let own = self.earlier_marks[(mark >> 32) as usize % KEPT_MARKS].load(Ordering::SeqCst);
+        own >> 32 == mark >> 32 && own != mark
+    }
+
     pub fn post(&self, round: u64, text: &str) {
         let note = &self.notes[round as usize % 2];
         note.len.store(text.len() as u64, Ordering::Relaxed);

@@ -10,7 +10,7 @@ mod settings;
 mod wire;
 
 use std::net::{IpAddr, TcpListener};
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use serde::Serialize;
@@ -145,21 +145,32 @@ impl Peers {
         }
     }
 
-    /// Shows the others which exchange this rank's latest call of the group went to.
-    pub fn mark(&self, call: u32, exchange: u64) {
-        let mark = u64::from(call) << 32 | exchange & u64::from(u32::MAX);
-        self.node.own().mark.store(mark, Relaxed);
+    /// Counts a call of the group that goes to `exchange`, and shows it to the others. A mark is
+    /// the count and a digest of every call's exchange, so a disagreement stays visible for good.
+    pub fn mark(&self, exchange: u64) {
+        let last = self.node.own().mark.load(Relaxed);
+        let (calls, digest) = ((last >> 32) as u32, last as u32);
+        let digest = (digest ^ exchange as u32)
+            .wrapping_mul(0x0100_0193)
+            .rotate_left(13);
+        let mark = u64::from(calls.wrapping_add(1)) << 32 | u64::from(digest);
+        self.node.own().set_mark(mark);
         if let Some(mesh) = &self.mesh {
             mesh.set_mark(mark);
         }
     }
 
-    /// A mismatch, if `rank` took the same call to another exchange than this rank did.
+    /// A mismatch, if `rank` has taken any call to another exchange than this rank did.
+    /// Another node's marks come with its heartbeats, so they show a little later.
     pub fn dissent(&self, rank: usize) -> Option<Cause> {
-        let own = self.node.own().mark.load(Relaxed);
-        let local = self.node.card(rank).map(|card| card.mark.load(Relaxed));
-        let theirs = local.or_else(|| self.mesh.as_ref()?.mark(rank))?;
-        (own >> 32 == theirs >> 32 && own != theirs).then_some(Kind::Mismatch.of(rank))
+        let own = self.node.own();
+        let differs = match self.node.card(rank) {
+            Some(card) => {
+                own.contradicts(card.mark.load(SeqCst)) || card.contradicts(own.mark.load(Relaxed))
+            }
+            None => own.contradicts(self.mesh.as_ref()?.mark(rank)?),
+        };
+        differs.then_some(Kind::Mismatch.of(rank))
     }
 
     /// Where this rank's link with `rank` is bound.

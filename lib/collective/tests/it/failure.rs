@@ -325,3 +325,24 @@ fn ranks_that_disagree_get_an_error() {
         });
     }
 }
+
+#[test]
+fn two_roots_of_one_broadcast_get_an_error_and_never_a_late_result() {
+    let cluster = Cluster::one_node(2);
+    let groups = cluster.join();
+    for root in [0, 1] {
+        each(&groups, |group| group.broadcast(&mut [0], root).unwrap());
+    }
+    let is_mismatch =
+        |error, blamed| matches!(error, Error::Mismatch { rank, .. } if rank == blamed);
+    // Neither has to wait, and the first cannot know yet.
+    groups[0].broadcast(&mut [1], 0).unwrap();
+    assert!(is_mismatch(error_of(groups[1].broadcast(&mut [2], 1)), 0));
+    let mut received = [0];
+    assert!(is_mismatch(
+        error_of(groups[1].broadcast(&mut received, 0)),
+        0
+    ));
+    assert_eq!(received, [0]);
+    assert!(is_mismatch(error_of(groups[0].barrier()), 1));
+}
