@@ -43,6 +43,8 @@ mod info;
 mod interrupt;
 mod json;
 mod media;
+#[cfg(test)]
+mod model;
 mod options;
 pub mod payload;
 mod printable;

@@ -5,9 +5,9 @@
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::fence;
 
 use crate::info::SampleLayout;
+use crate::shm::atomic::fence;
 use crate::shm::header::FlowHeader;
 
 /// How a range that is being opened relates to what is committed.
@@ -23,10 +23,12 @@ pub(super) enum Placement {
 
 /// The first sample that no writer has said it overwrites.
 pub(super) fn intact_from(header: &FlowHeader, head: u64) -> u64 {
-    // Past the head it is left over from before a stock writer moved the head back.
-    Some(header.extension().intact_from.load(Relaxed))
-        .filter(|&first| first <= head)
-        .unwrap_or(0)
+    unless_left_over(header.extension().intact_from.load(Relaxed), head)
+}
+
+/// Past the head, `intact_from` is left over from before a stock writer moved the head back.
+fn unless_left_over(intact_from: u64, head: u64) -> u64 {
+    if intact_from <= head { intact_from } else { 0 }
 }
 
 /// Announces a write to `range`, before any sample of it changes.
@@ -46,10 +48,9 @@ pub(super) fn announce(header: &FlowHeader, layout: &SampleLayout, range: Range<
         start if start >= oldest => Placement::Rewrite,
         _ => Placement::Restart,
     };
-    extension.intact_from.store(
-        oldest.max(range.end.saturating_sub(ring_len).min(head)),
-        Relaxed,
-    );
+    let intact_from = oldest.max(range.end.saturating_sub(ring_len).min(head));
+    // Pairs with the acquire load in `holds`: who sees this sees a head that is not before it.
+    extension.intact_from.store(intact_from, Release);
     if placement == Placement::Ahead {
         end_rewrite(header);
     } else {
@@ -91,14 +92,19 @@ pub(super) fn holds(
     rewrites_then: u64,
 ) -> bool {
     fence(Acquire);
-    let (extension, head) = (header.extension(), header.head());
-    let mut oldest = intact_from(header, head);
+    let extension = header.extension();
+    // Before the head: one announced after a later commit would be taken for a leftover.
+    let intact_from = extension.intact_from.load(Acquire);
+    let head = header.head();
+    let mut oldest = unless_left_over(intact_from, head);
     let half = layout.max_window() as u64;
     // Our own writer's note runs just ahead of the head. Any other head is a stock writer's.
     if !(head..=head.saturating_add(half)).contains(&extension.own_head.load(Relaxed)) {
         oldest = oldest.max(head.saturating_sub(half));
     }
-    let in_doubt = extension.rewrite_start.load(Acquire)..extension.rewrite_end.load(Acquire);
+    // The end first, since it is stored last: an older start would put too much in doubt.
+    let doubt_end = extension.rewrite_end.load(Acquire);
+    let in_doubt = extension.rewrite_start.load(Acquire)..doubt_end;
     let rewrites_now = extension.rewrites.load(Relaxed);
     let none_since = rewrites_now == rewrites_then && rewrites_now.is_multiple_of(2);
     let only_the_latest = rewrites_now <= (rewrites_then | 1).wrapping_add(1);

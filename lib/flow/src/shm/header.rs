@@ -2,8 +2,8 @@
 
 use std::mem::offset_of;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicU64};
 
+use super::atomic::{AtomicU32, AtomicU64};
 use super::futex::futex_wake;
 use super::mapping::{Mapping, Shared};
 use crate::info::{FlowInfo, Layout, Runtime};

@@ -1,5 +1,6 @@
 //! The structures that processes share, and the rules for touching them.
 
+pub(crate) mod atomic;
 pub(crate) mod cache;
 pub(crate) mod futex;
 pub(crate) mod header;

@@ -1,9 +1,9 @@
 //! One grain file: header, payload and trailer.
 
 use std::mem::offset_of;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::atomic::AtomicU64;
 use super::cache::{self, LINE, prefetch};
 use super::mapping::{Mapping, Shared};
 use super::slot_state::{GrainHeader, SlotState, Snapshot, Trailer};

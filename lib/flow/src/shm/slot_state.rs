@@ -5,7 +5,8 @@
 //! payload, and looks again. Stock MXL writers change only the index, which still reveals a new lap.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64, fence};
+
+use super::atomic::{AtomicU16, AtomicU32, AtomicU64, fence};
 
 /// The grain carries no media.
 pub(crate) const FLAG_INVALID: u32 = 1;
