@@ -1,5 +1,7 @@
 //! The flags that every benchmark takes.
 
+use std::path::PathBuf;
+
 use anyhow::{Result, bail};
 
 /// The flags that every benchmark takes.
@@ -9,6 +11,9 @@ pub struct Options {
     /// Print the report as JSON
     #[arg(long)]
     pub json: bool,
+    /// Also write the report to this file, as JSON
+    #[arg(long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
     /// Run briefly: shows that the benchmark works, with rough figures
     #[arg(long)]
     pub quick: bool,

@@ -4,7 +4,7 @@ use std::fmt;
 use std::io::Write;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
@@ -174,13 +174,17 @@ impl Report {
         })
     }
 
-    /// Prints the report. With `--check`, a missed target is an error.
+    /// Prints the report, and saves it for `--output`. With `--check`, a missed target is an error.
     pub fn finish(&self, options: &Options) -> Result<()> {
         let mut stdout = std::io::stdout().lock();
         if options.json {
             writeln!(stdout, "{:#}", self.to_json())?;
         } else {
             write!(stdout, "{self}")?;
+        }
+        if let Some(path) = &options.output {
+            std::fs::write(path, format!("{:#}\n", self.to_json()))
+                .with_context(|| format!("cannot write the report to {path:?}"))?;
         }
         let missed = self.targets.iter().filter(|target| !target.met).count();
         ensure!(
@@ -275,6 +279,24 @@ mod tests {
         let table = report.to_string();
         assert!(table.contains("0.851 >= 0.900 MISSED"), "{table}");
         assert!(table.contains("skipped gpu: no device"), "{table}");
+    }
+
+    #[test]
+    fn a_report_is_saved_even_when_its_check_fails() {
+        let scratch = crate::Scratch::new().unwrap();
+        let path = scratch.path().join("report.json");
+        let mut report = Report::new("example");
+        report.target(Target::at_least("ratio", 0.5, 0.9));
+        let options = Options {
+            output: Some(path.clone()),
+            check: true,
+            ..Options::default()
+        };
+
+        let error = report.finish(&options).unwrap_err();
+        assert_eq!(error.to_string(), "1 of 1 targets missed");
+        let saved: Value = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
+        assert_eq!(saved, report.to_json());
     }
 
     #[test]
