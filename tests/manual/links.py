@@ -1,0 +1,34 @@
+#!/usr/bin/env python3
+"""Checks that the manual's links lead somewhere, and that the README lists every page."""
+
+import re
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+README = ROOT / "README.md"
+PAGES = [README, *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def faults():
+    for page in PAGES:
+        for link in re.findall(r"]\((?!https?:)([^)]+)\)", prose(page)):
+            name, _, anchor = link.partition("#")
+            target = page.parent / name if name else page
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                yield f"{page.name}: {link} leads nowhere"
+        if page != README and f"(docs/{page.name})" not in README.read_text():
+            yield f"the README does not list {page.name}"
+
+
+if __name__ == "__main__":
+    sys.exit("\n".join(faults()) or 0)
