@@ -3,6 +3,7 @@
 
 mod bands;
 mod bare;
+mod calls;
 mod footprint;
 mod pair;
 mod peer;
@@ -42,7 +43,7 @@ const CASES: &[(&str, Case)] = &[
 
 /// Runs the chosen cases and prints the report.
 pub fn run(args: &Args) -> Result<()> {
-    args.peer.as_deref().map(peer::load).transpose()?;
+    args.peer.as_deref().map(calls::load).transpose()?;
     if let Some(parent) = Parent::of_this_process() {
         return match parent.role() {
             target::ROLE => target::serve(parent),

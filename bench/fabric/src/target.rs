@@ -10,7 +10,7 @@ use grainline_fabric::{Offer, Provider, ReceiveOptions, Receiver};
 use serde::{Deserialize, Serialize};
 
 use crate::ring::{PATIENCE, Payloads, link_options, writer_options};
-use crate::{bare, peer, socket};
+use crate::{bare, calls, socket};
 
 pub const ROLE: &str = "target";
 
@@ -38,7 +38,7 @@ pub enum Job {
     },
     /// Answered with target information. The target lasts until this grain, and a further message.
     Mxl {
-        calls: peer::Calls,
+        calls: calls::Calls,
         last: u64,
     },
     /// Ends a contender's turn, and checks what it moved.
@@ -81,7 +81,7 @@ pub fn serve(mut parent: Parent) -> Result<()> {
                 arrived?;
                 parent.send(&count)?;
             }
-            Job::Mxl { calls, last } => peer::receive(&mut parent, calls, &domain, ring, last)?,
+            Job::Mxl { calls, last } => calls::receive(&mut parent, calls, &domain, ring, last)?,
             Job::Finish => {
                 drop(link.take());
                 Payloads(ring).check_and_clear()?;

@@ -1,125 +1,26 @@
 //! `--peer`: Grainline beside another `libmxl-fabrics.so`, on the same rings and the same libfabric.
 
-mod stock;
-
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use grainline::{Domain, GrainWriter};
-use grainline_bench::{
-    Better, Measurement, Options, Parent, Report, Samples, Target, alternate_with,
-};
+use grainline_bench::{Better, Measurement, Options, Report, Samples, Target, alternate_with};
 use grainline_fabric::Provider;
-use grainline_fabric::mxl::{self, Arrival, Config, Progress};
-use serde::{Deserialize, Serialize};
 
+use crate::calls::{Calls, Sending, initiator};
 use crate::pair::Pair;
 use crate::ring::{AHEAD, HD, PATIENCE, SLOTS};
 use crate::target::Job;
-pub use stock::load;
 
 /// Grains of 4 KiB, the size of ancillary data.
 const SMALL: (u32, u32) = (48, 32);
-const WAIT_MS: u16 = 100;
-
-/// Whose fabrics calls both ends use.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub enum Calls {
-    Ours,
-    Peer,
-}
-
-trait Sending {
-    fn transfer(&mut self, index: u64, slices: u16) -> Result<()>;
-    /// Waits a little, and says whether everything has been delivered.
-    fn progress(&mut self) -> Result<bool>;
-}
-
-trait Receiving {
-    /// Waits a little, and commits a grain if one arrives.
-    fn commit_next(&mut self) -> Result<Option<u64>>;
-}
-
-fn config() -> Config {
-    Config::new(Provider::Tcp).node("127.0.0.1").lanes(1)
-}
-
-impl Sending for mxl::Initiator {
-    fn transfer(&mut self, index: u64, slices: u16) -> Result<()> {
-        Ok(self.transfer_grain(index, 0..slices)?)
-    }
-
-    fn progress(&mut self) -> Result<bool> {
-        Ok(self.progress(Duration::from_millis(WAIT_MS.into()))? == Progress::Done)
-    }
-}
-
-impl Receiving for (mxl::Target, &GrainWriter) {
-    fn commit_next(&mut self) -> Result<Option<u64>> {
-        let arrival = self.0.receive(Duration::from_millis(WAIT_MS.into()))?;
-        let Some(Arrival::Grain { index, slices, .. }) = arrival else {
-            return Ok(None);
-        };
-        ensure!(
-            slices == self.1.layout().total_slices,
-            "grain {index} was lost"
-        );
-        self.1.open(index)?.commit()?;
-        Ok(Some(index))
-    }
-}
-
-/// The worker's part: answers with its target information, and commits grains up to `last`.
-pub fn receive(
-    parent: &mut Parent,
-    calls: Calls,
-    domain: &Domain,
-    ring: &GrainWriter,
-    last: u64,
-) -> Result<()> {
-    let (mut end, info): (Box<dyn Receiving>, String) = match calls {
-        Calls::Ours => {
-            let target = mxl::Target::for_grains(ring, &config())?;
-            let info = target.info().to_json();
-            (Box::new((target, ring)), info)
-        }
-        Calls::Peer => {
-            let (target, info) =
-                stock::End::target(domain.path(), domain.definition(ring.id())?.json())?;
-            (Box::new(target), info)
-        }
-    };
-    parent.send(&info)?;
-    let started = Instant::now();
-    while end.commit_next()? != Some(last) {
-        ensure!(
-            started.elapsed() < 4 * PATIENCE,
-            "grain {last} never arrived"
-        );
-    }
-    // The sender may still be waiting for its last acknowledgement, which closing could discard.
-    parent.receive()
-}
 
 /// Sends `grains` after a lap to warm up, waiting for delivery after every `batch`.
 fn send(pair: &mut Pair, calls: Calls, grains: u64, batch: u64) -> Result<Duration> {
     let last = pair.next_index() + u64::from(SLOTS) + grains - 1;
     pair.target.send(&Job::Mxl { calls, last })?;
     let info: String = pair.target.receive()?;
-    let mut end: Box<dyn Sending> = match calls {
-        Calls::Ours => {
-            let mut initiator =
-                mxl::Initiator::new(pair.domain.reader(pair.source.id())?, &config())?;
-            initiator.add_target(&info.parse()?)?;
-            Box::new(initiator)
-        }
-        Calls::Peer => Box::new(stock::End::initiator(
-            pair.domain.path(),
-            pair.source.id(),
-            &info,
-        )?),
-    };
+    let mut end = initiator(calls, &pair.domain, pair.source.id(), &info)?;
     let deliver = |end: &mut dyn Sending| {
         let started = Instant::now();
         while !end.progress()? {
