@@ -3,11 +3,12 @@
 mod scanner;
 
 use std::collections::BTreeMap;
+use std::ops::Deref;
 use std::os::unix::fs::MetadataExt;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use grainline::{Definition, Domain, FlowId};
+use grainline::{Definition, Domain, FlowId, Reader};
 use serde::{Deserialize, Serialize};
 
 use crate::status::MAX_FLOWS;
@@ -19,8 +20,6 @@ const MAX_TEXT_BYTES_IN_ALL: usize = 64 << 20;
 const MAX_GROUP_HINTS: usize = 64;
 /// More than a puller takes, so that it can refuse the one flow and keep its session.
 const MAX_LISTED_HOPS: usize = 128;
-
-pub(crate) type Catalog = BTreeMap<FlowId, Arc<SourceFlow>>;
 
 /// All that a puller needs to make and keep a replica.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -34,9 +33,23 @@ pub(crate) struct SourceFlow {
     /// The domains that the media has been through, this one last. It keeps two hosts that pull
     /// from each other from feeding a flow back to where it came from.
     pub via: Vec<String>,
+    /// The scanner's own reader, while the flow is listed.
+    #[serde(skip)]
+    mapped: Weak<Reader>,
 }
 
 impl SourceFlow {
+    /// A reader for one more link. Links share a host flow's mappings, since each slot takes one
+    /// and Linux gives a process 65,530. A device flow's imports are to end with their link.
+    pub fn reader(&self, domain: &Domain) -> grainline::Result<Reader> {
+        match self.mapped.upgrade() {
+            Some(reader) if reader.info().device_index.is_none() && !reader.is_gone() => {
+                Ok(Reader::clone(&reader))
+            }
+            _ => domain.reader(self.summary.id),
+        }
+    }
+
     /// The memory that its text takes, all of which a peer chooses.
     fn text_bytes(&self) -> usize {
         let summary = &self.summary;
@@ -54,17 +67,53 @@ impl SourceFlow {
     }
 }
 
-/// Refuses a flow that would take `catalog` past its limits.
-pub(crate) fn check_room(catalog: &Catalog, flow: &SourceFlow) -> Result<(), String> {
-    let bytes: usize = catalog.values().map(|listed| listed.text_bytes()).sum();
-    if catalog.len() >= MAX_FLOWS {
-        Err(format!("there are more than {MAX_FLOWS} flows"))
-    } else if flow.summary.group_hints.len() > MAX_GROUP_HINTS || flow.via.len() > MAX_LISTED_HOPS {
-        Err("a flow lists too many group hints or domains".into())
-    } else if bytes + flow.text_bytes() > MAX_TEXT_BYTES_IN_ALL {
-        Err("the flows' definitions and labels take more than 64 MiB".into())
-    } else {
-        Ok(())
+/// Flows by their ids, within the limits of what a puller takes.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Catalog {
+    flows: BTreeMap<FlowId, Arc<SourceFlow>>,
+    text_bytes: usize,
+}
+
+impl Catalog {
+    /// Lists `flow` in place of any with its id. Past a limit it changes nothing.
+    pub fn insert(&mut self, flow: Arc<SourceFlow>) -> Result<(), String> {
+        let old = self.flows.get(&flow.summary.id);
+        let text_bytes =
+            self.text_bytes - old.map_or(0, |old| old.text_bytes()) + flow.text_bytes();
+        if old.is_none() && self.flows.len() >= MAX_FLOWS {
+            Err(format!("there are more than {MAX_FLOWS} flows"))
+        } else if flow.summary.group_hints.len() > MAX_GROUP_HINTS
+            || flow.via.len() > MAX_LISTED_HOPS
+        {
+            Err("a flow lists too many group hints or domains".into())
+        } else if text_bytes > MAX_TEXT_BYTES_IN_ALL {
+            Err("the flows' definitions and labels take more than 64 MiB".into())
+        } else {
+            self.text_bytes = text_bytes;
+            self.flows.insert(flow.summary.id, flow);
+            Ok(())
+        }
+    }
+
+    /// Says whether the flow was listed.
+    pub fn remove(&mut self, id: FlowId) -> bool {
+        let removed = self.flows.remove(&id);
+        self.text_bytes -= removed.as_ref().map_or(0, |flow| flow.text_bytes());
+        removed.is_some()
+    }
+
+    pub fn retain(&mut self, keep: impl Fn(&SourceFlow) -> bool) {
+        for (_, flow) in self.flows.extract_if(.., |_, flow| !keep(flow)) {
+            self.text_bytes -= flow.text_bytes();
+        }
+    }
+}
+
+impl Deref for Catalog {
+    type Target = BTreeMap<FlowId, Arc<SourceFlow>>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.flows
     }
 }
 
@@ -124,8 +173,8 @@ mod tests {
             commit_batch: 1,
             sync_batch: 1,
             via: Vec::new(),
+            mapped: Weak::new(),
         };
-        assert!(check_room(&Catalog::new(), &plain).is_ok());
         let places: [fn(&mut SourceFlow, String); 6] = [
             |flow, text| flow.definition = text,
             |flow, text| flow.summary.label = text,
@@ -137,9 +186,16 @@ mod tests {
         for place in places {
             let mut flow = plain.clone();
             place(&mut flow, "x".repeat(1 << 20));
-            let flow = Arc::new(flow);
-            let catalog = (0..63).map(|_| (FlowId::random(), flow.clone())).collect();
-            assert!(check_room(&catalog, &flow).is_err());
+            let mut catalog = Catalog::default();
+            let mut add = |catalog: &mut Catalog, name: u32| {
+                flow.summary.id = FlowId::from_name(&name.to_string());
+                catalog.insert(Arc::new(flow.clone())).is_ok()
+            };
+            assert!((0..63).all(|name| add(&mut catalog, name)));
+            assert!(!add(&mut catalog, 63) && add(&mut catalog, 0));
+            assert!(catalog.remove(FlowId::from_name("0")) && add(&mut catalog, 63));
+            catalog.retain(|_| false);
+            assert_eq!(catalog.text_bytes, 0);
         }
     }
 }

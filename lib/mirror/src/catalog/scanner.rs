@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use grainline::{Domain, FlowChange, FlowId, FlowWatch, Reader};
 
-use super::{Catalog, SourceFlow, check_room, identity, quiet_after, summarize};
+use super::{Catalog, SourceFlow, identity, quiet_after, summarize};
 use crate::SourceState;
 use crate::marker::Marker;
 use crate::rate::Log;
@@ -39,7 +39,7 @@ pub(crate) struct Scanner {
 
 /// What tells whether a flow is being written.
 struct Pulse {
-    reader: Reader,
+    reader: Arc<Reader>,
     /// The head as well as the time, because the reference's audio writer moves only the head.
     seen: (Option<u64>, u64),
     moved_at: Instant,
@@ -82,7 +82,7 @@ impl Scanner {
             identity: identity(&domain),
             watch: domain.watch(),
             domain,
-            catalog: Catalog::new(),
+            catalog: Catalog::default(),
             pulses: BTreeMap::new(),
             unreadable: BTreeMap::new(),
             changed: false,
@@ -120,7 +120,8 @@ impl Scanner {
 
     fn take_pulses(&mut self, now: Instant) {
         self.any_writerless = false;
-        for (pulse, flow) in self.pulses.values_mut().zip(self.catalog.values_mut()) {
+        let mut news = Vec::new();
+        for (pulse, flow) in self.pulses.values_mut().zip(self.catalog.values()) {
             let state = pulse.state(&self.domain, flow.summary.state, now);
             self.any_writerless |= state == SourceState::Writerless;
             if state != flow.summary.state {
@@ -128,7 +129,15 @@ impl Scanner {
                 changed.summary.state = state;
                 // A puller marks its replica after creating it, but before the first commit.
                 changed.via = route(&self.domain, changed.summary.id, &self.identity);
-                (*flow, self.changed) = (Arc::new(changed), true);
+                news.push(changed);
+            }
+        }
+        for flow in news {
+            let id = flow.summary.id;
+            self.changed = true;
+            if let Err(cause) = self.catalog.insert(Arc::new(flow)) {
+                self.remove(id);
+                self.leave_out(id, &cause);
             }
         }
     }
@@ -148,29 +157,34 @@ impl Scanner {
 
     fn remove(&mut self, id: FlowId) {
         self.pulses.remove(&id);
-        self.changed |= self.catalog.remove(&id).is_some();
+        self.changed |= self.catalog.remove(id);
     }
 
     fn add(&mut self, id: FlowId) {
         self.remove(id);
-        match self.describe(id) {
-            Ok((flow, pulse)) => {
+        let listed = self.describe(id).and_then(|(flow, pulse)| {
+            self.catalog.insert(Arc::new(flow))?;
+            Ok(pulse)
+        });
+        match listed {
+            Ok(pulse) => {
                 self.unreadable.remove(&id);
-                self.catalog.insert(id, Arc::new(flow));
                 self.pulses.insert(id, pulse);
                 self.changed = true;
             }
-            Err(cause) => {
-                let first = self.unreadable.insert(id, Instant::now()).is_none();
-                if first && self.domain.flow_path(id).exists() {
-                    self.log.warn(format!("flow {id} is left out: {cause}"));
-                }
-            }
+            Err(cause) => self.leave_out(id, &cause.to_string()),
+        }
+    }
+
+    fn leave_out(&mut self, id: FlowId, cause: &str) {
+        let first = self.unreadable.insert(id, Instant::now()).is_none();
+        if first && self.domain.flow_path(id).exists() {
+            self.log.warn(format!("flow {id} is left out: {cause}"));
         }
     }
 
     fn describe(&self, id: FlowId) -> Result<(SourceFlow, Pulse), Box<dyn std::error::Error>> {
-        let reader = self.domain.reader(id)?;
+        let reader = Arc::new(self.domain.reader(id)?);
         let definition = reader.definition()?;
         if definition.id() != id {
             return Err(format!("its definition has the id {}", definition.id()).into());
@@ -192,8 +206,8 @@ impl Scanner {
             commit_batch: reader.info().commit_batch,
             sync_batch: reader.info().sync_batch,
             via: route(&self.domain, id, &self.identity),
+            mapped: Arc::downgrade(&reader),
         };
-        check_room(&self.catalog, &flow)?;
         let now = Instant::now();
         Ok((
             flow,

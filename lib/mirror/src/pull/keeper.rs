@@ -83,7 +83,7 @@ impl Keeper {
 
     fn take_in(&mut self, mut view: View) {
         let here = self.context.store.identity();
-        view.catalog.retain(|_, flow| {
+        view.catalog.retain(|flow| {
             self.selection.includes(&flow.summary) && !flow.via.iter().any(|hop| hop == here)
         });
         let same_link = match (&self.view.carrier, &view.carrier) {

@@ -225,7 +225,7 @@ impl Hearing<'_> {
         outbox: &mpsc::Sender<FromPuller>,
         timeout: Duration,
     ) -> Result<Infallible, Failure> {
-        let mut catalog = Catalog::new();
+        let mut catalog = Catalog::default();
         let mut heartbeat = interval(HEARTBEAT);
         // Counting beats, not time, keeps a pause of this process from being blamed on the server.
         heartbeat.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -249,13 +249,16 @@ impl Hearing<'_> {
 
     fn hear(&mut self, message: FromServer, catalog: &mut Catalog) -> Result<(), Failure> {
         match message {
-            FromServer::Flow { flow } => {
-                catalog.remove(&flow.summary.id);
-                crate::catalog::check_room(catalog, &flow).map_err(Failure::Transient)?;
-                catalog.insert(flow.summary.id, flow);
+            FromServer::Flow { flow } => self
+                .amend(catalog, |catalog| catalog.insert(flow))
+                .map_err(Failure::Transient)?,
+            FromServer::Gone { id } => drop(self.amend(catalog, |catalog| catalog.remove(id))),
+            FromServer::Listed if *self.listed.borrow() => {}
+            FromServer::Listed => {
+                self.upstream
+                    .update(|view| view.catalog = std::mem::take(catalog));
+                self.listed.send_replace(true);
             }
-            FromServer::Gone { id } => drop(catalog.remove(&id)),
-            FromServer::Listed => drop(self.listed.send_replace(true)),
             FromServer::Welcome { domain, .. } if domain == self.identity => {
                 return Err(Failure::Rejected(
                     "its domain is both the source and the destination".into(),
@@ -263,19 +266,23 @@ impl Hearing<'_> {
             }
             FromServer::Welcome { offer, .. } => {
                 self.welcome.take().map(|welcome| welcome.send(offer));
-                return Ok(());
             }
             FromServer::LinkFailed { reason } => {
                 let reason = crate::text::printable(&reason);
                 let _ = self.faults.try_send(format!("the server says: {reason}"));
-                return Ok(());
             }
-            FromServer::Pong | FromServer::Unknown => return Ok(()),
-        }
-        if *self.listed.borrow() {
-            self.upstream.update(|view| view.catalog = catalog.clone());
+            FromServer::Pong | FromServer::Unknown => {}
         }
         Ok(())
+    }
+
+    /// The keeper sees nothing of the first listing until it is complete, and then each change.
+    fn amend<T>(&self, first_listing: &mut Catalog, change: impl FnOnce(&mut Catalog) -> T) -> T {
+        if *self.listed.borrow() {
+            self.upstream.update(|view| change(&mut view.catalog))
+        } else {
+            change(first_listing)
+        }
     }
 }
 

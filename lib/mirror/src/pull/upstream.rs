@@ -44,14 +44,15 @@ pub(super) struct Upstream {
 }
 
 impl Upstream {
-    pub fn update(&self, change: impl FnOnce(&mut View)) {
+    pub fn update<T>(&self, change: impl FnOnce(&mut View) -> T) -> T {
         let mut state = lock(&self.state);
         // Dropping a carrier joins threads that may be waiting for this lock, so it outlives the lock.
         let _carrier = state.0.carrier.clone();
-        change(&mut state.0);
+        let outcome = change(&mut state.0);
         state.1 = true;
         drop(state);
         self.changed.notify_one();
+        outcome
     }
 
     /// Makes the keeper look at its transfers now.

@@ -109,9 +109,8 @@ fn send(state: &State, sender: &Sender, flows: &mut BTreeMap<FlowId, Flow>, id: 
     flow.tally.settle();
     flow.tally.status.label.clone_from(&source.summary.label);
 
-    let added = state
-        .domain
-        .reader(id)
+    let added = source
+        .reader(&state.domain)
         .map_err(|cause| cause.to_string())
         .and_then(|reader| {
             flow.quiet = quiet_after(reader.info().rate);

@@ -97,11 +97,11 @@ async fn listen(
 /// reads slowly gets the latest state, not a backlog.
 async fn announce(state: &State, selection: &Selection, outbox: &Outbox) {
     let mut catalog = state.catalog.clone();
-    let mut told = Catalog::new();
+    let mut told = Catalog::default();
     let mut listed = Some(FromServer::Listed);
     loop {
         let mut now = catalog.borrow_and_update().clone();
-        now.retain(|_, flow| selection.includes(&flow.summary));
+        now.retain(|flow| selection.includes(&flow.summary));
         let gone = told
             .keys()
             .filter(|id| !now.contains_key(id))

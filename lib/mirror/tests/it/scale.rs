@@ -24,6 +24,11 @@ fn thirty_two_links_are_set_up_at_once_and_leave_nothing_behind() {
     let _producer = Producer::start(&source, [&flow]);
     let mut server = source.serve();
     let descriptors = count(&server, "fd");
+    let mappings = |server: &End| {
+        let maps = std::fs::read_to_string(format!("/proc/{}/maps", server.process.id())).unwrap();
+        maps.matches(source.path()).count()
+    };
+    let mapped_for_no_link = mappings(&server);
     let targets: Vec<_> = (0..32).map(|_| Site::new()).collect();
 
     // They queue up behind the frozen server, and so arrive together.
@@ -57,6 +62,8 @@ fn thirty_two_links_are_set_up_at_once_and_leave_nothing_behind() {
             .count(),
         32
     );
+    assert!(mapped_for_no_link > 0);
+    assert_eq!(mappings(&server), mapped_for_no_link);
 
     std::thread::scope(|scope| {
         pullers
