@@ -17,7 +17,6 @@ mod pool;
 mod provider;
 mod sink;
 mod source;
-mod st2038;
 mod streaming;
 
 use gst::glib;

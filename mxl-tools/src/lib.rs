@@ -3,7 +3,6 @@
 //! People's scripts parse these programs' output, so its wording and spacing are fixed.
 
 mod address;
-mod ancillary;
 pub mod info;
 pub mod interfaces;
 pub mod probe;

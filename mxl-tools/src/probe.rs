@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use grainline::{Domain, Error, Format, Grain, Media};
+use grainline_ancillary::{Packet, Packets};
 
 use crate::Location;
-use crate::ancillary::Payload;
 
 /// Prints the RFC 8331 ancillary packets in a data flow, from its head on.
 #[derive(clap::Parser)]
@@ -55,16 +55,34 @@ pub fn run(args: Args, out: &mut dyn Write) -> Result<()> {
         let (grain, bytes) = read
             .map_err(status_name)
             .with_context(|| format!("Failed to read grain {index}"))?;
-        let payload = bytes.map(|bytes| Payload::parse(&bytes)).transpose();
-        print(
-            &grain,
-            &payload
-                .with_context(|| format!("Failed to parse grain {index}"))?
-                .unwrap_or_default(),
-            out,
-        )?;
+        let payload = bytes.as_deref().map(Payload::parse).transpose();
+        let payload = payload.with_context(|| format!("Failed to parse grain {index}"))?;
+        print(&grain, &payload.unwrap_or_default(), out)?;
     }
     Ok(())
+}
+
+#[derive(Default)]
+struct Payload<'a> {
+    length: usize,
+    packets: Vec<Packet<'a>>,
+}
+
+impl<'a> Payload<'a> {
+    /// Padding, parity and checksums are not checked: a probe should show a faulty stream too.
+    fn parse(grain: &'a [u8]) -> Result<Self> {
+        let packets = (Packets::of(grain).ok())
+            .context("RFC-8331 Length field exceeds the available grain payload.")?;
+        let length = packets.length();
+        let packets = packets.enumerate().map(|(number, found)| {
+            (found.ok().map(|(packet, _padding)| packet))
+                .with_context(|| format!("ANC element {number} lies past the end of the data."))
+        });
+        Ok(Self {
+            length,
+            packets: packets.collect::<Result<_>>()?,
+        })
+    }
 }
 
 fn status_name(error: Error) -> anyhow::Error {
@@ -93,18 +111,16 @@ fn print(grain: &Grain, payload: &Payload, out: &mut dyn Write) -> Result<()> {
     }
     for (number, packet) in payload.packets.iter().enumerate() {
         let words: Vec<_> = packet
-            .words
-            .iter()
+            .user_data()
             .map(|word| format!("0x{word:02X}"))
             .collect();
         writeln!(out, "  ANC element {number}")?;
-        writeln!(out, "    line: {}", packet.line)?;
+        writeln!(out, "    line: {}", packet.line())?;
+        let [did, sdid] = packet.kind();
         writeln!(
             out,
-            "    DID/SDID: 0x{:02X}/0x{:02X} - {}",
-            packet.did,
-            packet.sdid,
-            packet.name()
+            "    DID/SDID: 0x{did:02X}/0x{sdid:02X} - {}",
+            packet_name(did, sdid)
         )?;
         writeln!(out, "    DC: {}", words.len())?;
         writeln!(
@@ -118,4 +134,21 @@ fn print(grain: &Grain, payload: &Payload, out: &mut dyn Write) -> Result<()> {
         )?;
     }
     Ok(())
+}
+
+fn packet_name(did: u8, sdid: u8) -> &'static str {
+    match (did, sdid) {
+        (0x41, 0x01) => "SMPTE ST 352 Video Payload ID",
+        (0x41, 0x05) => "SMPTE ST 2016 Active Format Description",
+        (0x41, 0x07) => "ANSI/SCTE 104 messages",
+        (0x41, 0x08) => "SMPTE ST 2031 VBI data",
+        (0x41, 0x0c) => "SMPTE ST 2108-1 HDR/WCG metadata",
+        (0x43, 0x02) => "OP-47 Subtitling Distribution Packet",
+        (0x43, 0x03) => "OP-47 VANC multipacket",
+        (0x50, 0x01) => "Wide Screen Signaling",
+        (0x60, 0x60) => "SMPTE ST 12-2 Ancillary Time Code",
+        (0x61, 0x01) => "SMPTE ST 334 Caption Distribution Packet",
+        (0x61, 0x02) => "SMPTE ST 334 CEA-608 closed captions",
+        _ => "Unknown ancillary data",
+    }
 }

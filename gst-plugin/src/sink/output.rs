@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use grainline::{Definition, GrainWriter, Layout, Media, Writer};
+use grainline_ancillary::st2038;
 
 use super::audio::AudioOutput;
 use super::settings::Settings;
@@ -11,7 +12,6 @@ use super::timing::FrameCadence;
 use super::video::VideoOutput;
 use crate::element::{bad_format, failure};
 use crate::picture::Picture;
-use crate::st2038;
 
 pub(super) struct Output {
     pub(super) definition: Definition,

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use grainline::payload::Device;
 use grainline::{Grain, Sample, Window};
+use grainline_ancillary::{Malformed, st2038};
 use gst::prelude::*;
 
 use super::reading::Piece;
@@ -13,7 +14,6 @@ use crate::element::{bad_format, failure};
 use crate::frame::Frame;
 use crate::gpu::Transfer;
 use crate::picture::Picture;
-use crate::st2038::{self, Malformed};
 
 /// Why a piece gave no buffer.
 pub(super) enum Miss {

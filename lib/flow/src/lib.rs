@@ -36,6 +36,8 @@ mod definition;
 mod domain;
 mod error;
 mod follow;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod grain;
 mod handles;
 mod id;

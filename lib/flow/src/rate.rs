@@ -208,6 +208,8 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(grainline_property::seeded(256))]
+
         #[test]
         fn an_index_survives_the_trip_through_time(n in 1u32..400_000, d in 1u32..1002, t in 0u64..1 << 62) {
             let rate = Rate::new(n, d).unwrap();

@@ -16,7 +16,6 @@
 //! # anyhow::Ok(())
 //! ```
 
-mod ancillary;
 mod capture;
 pub mod demo;
 mod framing;

@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use grainline::{Definition, Media, Rate};
+use grainline_ancillary::GrainBuilder;
 
-use crate::ancillary;
 use crate::framing::Framing;
 use crate::picture::{Bars, Raster};
 
@@ -21,7 +21,7 @@ impl Signal {
     pub fn new(definition: &Definition, framing: &Framing) -> Result<Self> {
         Ok(match definition.media() {
             Media::Video { .. } => Self::Bars(Bars::new(Raster::new(definition, framing)?).into()),
-            Media::Ancillary => Self::Packet(ancillary::test_grain()),
+            Media::Ancillary => Self::Packet(ancillary_grain()?),
             _ => Self::Index(0),
         })
     }
@@ -51,6 +51,13 @@ impl Signal {
             }
         }
     }
+}
+
+/// One Active Format Description packet on line 11, which says full-frame 16:9.
+fn ancillary_grain() -> Result<Vec<u8>> {
+    let mut grain = Vec::new();
+    GrainBuilder::new(&mut grain).push_data(11, [0x41, 0x05], &[0x44, 0, 0, 0, 0, 0, 0, 0])?;
+    Ok(grain)
 }
 
 /// Interleaved sines at -18 dBFS: 1 kHz on the first channel and 250 Hz higher on each next one,

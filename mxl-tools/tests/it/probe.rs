@@ -69,4 +69,9 @@ fn failures_name_their_cause() {
         .failure_with("ERROR: Failed to read grain 0: MXL_ERR_OUT_OF_RANGE_TOO_EARLY");
     data.write(100, &[0xff; 4096]).unwrap();
     run(&mut probe(&domain, 2)).failure_with("ERROR: Failed to parse grain 100: RFC-8331 Length");
+    // The Length ends inside the packet, and what follows may be left from an older grain.
+    let mut cut_off = [0; 4096];
+    cut_off[..3].copy_from_slice(&[0, 8, 1]);
+    data.write(101, &cut_off).unwrap();
+    run(&mut probe(&domain, 2)).failure_with("ANC element 0 lies past the end of the data.");
 }

@@ -164,7 +164,7 @@ fn a_short_opaque_grain_is_copied_whatever_planes_the_header_claims() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+    #![proptest_config(grainline_property::seeded(256))]
 
     #[test]
     fn scribbled_headers_give_errors_or_bounded_reads(

@@ -434,7 +434,7 @@ fn a_racing_reader_never_accepts_a_torn_grain() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 64, rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+    #![proptest_config(grainline_property::seeded(64))]
 
     /// Opens, partial commits, cancels and jumps in both directions, against a record of what was committed.
     #[test]

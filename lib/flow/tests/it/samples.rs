@@ -208,7 +208,7 @@ fn commits_move_the_write_time() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 128, rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+    #![proptest_config(grainline_property::seeded(128))]
 
     /// Commits and cancelled writes that overlap, jump and go back, in a ring of 1024.
     #[test]

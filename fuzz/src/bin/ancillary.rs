@@ -1,0 +1,5 @@
+//! ST 2038 buffers and ancillary grains.
+
+#![cfg_attr(fuzzing, no_main)]
+
+grainline_fuzz::fuzzer!(grainline_ancillary::fuzz::ANCILLARY);

@@ -1,0 +1,5 @@
+//! Flow definitions.
+
+#![cfg_attr(fuzzing, no_main)]
+
+grainline_fuzz::fuzzer!(grainline::fuzz::DEFINITION);
