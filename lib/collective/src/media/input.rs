@@ -5,6 +5,7 @@ use std::time::Duration;
 use grainline::{Domain, FlowId, Interrupt, Reader, ReaderOptions};
 
 use super::format::Format;
+use crate::deadline::Deadline;
 use crate::error::{Error, Result};
 
 pub(super) struct Input {
@@ -19,21 +20,14 @@ pub(super) struct Input {
 }
 
 impl Input {
-    /// Waits up to `timeout` for the flow to exist, and learns its format.
-    pub fn find(
-        domain: &Domain,
-        id: FlowId,
-        timeout: Duration,
-        interrupt: &Interrupt,
-    ) -> Result<Self> {
-        let begun = std::time::Instant::now();
+    /// Waits until the deadline for the flow to exist, and learns its format.
+    pub fn find(domain: &Domain, id: FlowId, deadline: &Deadline) -> Result<Self> {
         let definition = loop {
             match domain.definition(id) {
-                Err(grainline::Error::NotFound { .. }) if begun.elapsed() < timeout => {
-                    interrupt
-                        .sleep(Duration::from_millis(20))
-                        .map_err(|_| Error::Interrupted)?;
-                }
+                Err(absent @ grainline::Error::NotFound { .. }) => match deadline.nap(Vec::new) {
+                    Err(Error::TimedOut { .. }) => return Err(absent.into()),
+                    other => other?,
+                },
                 other => break other?,
             }
         };

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 pub use spec::MediaSpec;
 
+use crate::deadline::Deadline;
 use crate::error::{Error, Result, printable, require};
 use crate::fold::Fold;
 use crate::group::Group;
@@ -72,7 +73,8 @@ impl Group {
                 .map(|()| spec.shared_part()),
         )?;
         // Less than the whole timeout, so that the others hear which flow is absent.
-        let find = |&id| Input::find(self.domain(), id, self.timeout() / 10 * 9, self.interrupt());
+        let deadline = Deadline::after(self.timeout() / 10 * 9, self.interrupt());
+        let find = |&id| Input::find(self.domain(), id, &deadline);
         let mut inputs = Vec::new();
         let supply = spec
             .inputs

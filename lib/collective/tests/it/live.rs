@@ -324,3 +324,34 @@ fn flows_that_do_not_fit_are_refused_on_every_rank() {
         }
     });
 }
+
+#[test]
+fn all_missing_inputs_share_one_timeout() {
+    const TIMEOUT: Duration = Duration::from_secs(2);
+    let cluster = Cluster::one_node(1);
+    let group = cluster.builder(0).timeout(TIMEOUT).join().unwrap();
+    let inputs = [(); 3].map(|()| Definition::video(48, 2, RATE).build().unwrap());
+    let spec = MediaSpec::new(Operation::Gather).output(FlowId::random());
+    let spec = inputs
+        .iter()
+        .map(Definition::id)
+        .fold(spec, MediaSpec::input);
+    std::thread::scope(|threads| {
+        // Each flow comes well within the timeout of the one before, and the last long after all.
+        let late = threads.spawn(|| {
+            inputs.each_ref().map(|definition| {
+                std::thread::sleep(TIMEOUT * 2 / 3);
+                group
+                    .domain()
+                    .writer(definition, &WriterOptions::new())
+                    .unwrap()
+            })
+        });
+        let error = error_of(group.media(&spec));
+        assert!(
+            matches!(error, Error::Flow(grainline::Error::NotFound { .. })),
+            "{error}"
+        );
+        late.join().unwrap();
+    });
+}

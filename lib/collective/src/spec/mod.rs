@@ -1,0 +1,190 @@
+//! What an exchange does: the operation, its type and its sizes.
+
+mod operation;
+mod validate;
+
+use grainline::payload::{Device, Element, Operator};
+
+pub use operation::{Algorithm, Operation};
+
+/// The most ranks in a group.
+pub const MAX_RANKS: usize = 128;
+/// The most steps in flight.
+pub(crate) const MAX_DEPTH: usize = 32;
+
+/// How blocks lie in the buffer that holds one for each rank. Tables are `(offset, length)`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Shape {
+    Even,
+    Blocks(Vec<(usize, usize)>),
+    Segments(Vec<(usize, usize)>),
+}
+
+/// The fixed properties of an exchange. Every rank gives the same, apart from the device.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Spec {
+    pub(crate) operation: Operation,
+    pub(crate) element: Element,
+    pub(crate) max_count: usize,
+    pub(crate) operator: Operator,
+    pub(crate) root: usize,
+    pub(crate) depth: usize,
+    pub(crate) algorithm: Option<Algorithm>,
+    pub(crate) regroup_floats: bool,
+    pub(crate) shape: Shape,
+    pub(crate) device: Option<Device>,
+}
+
+impl Spec {
+    /// An operation on blocks of at most `max_count` elements in host memory.
+    pub fn new(operation: Operation, element: Element, max_count: usize) -> Self {
+        Self {
+            operation,
+            element,
+            max_count,
+            operator: Operator::Sum,
+            root: 0,
+            depth: 4,
+            algorithm: None,
+            regroup_floats: false,
+            shape: Shape::Even,
+            device: None,
+        }
+    }
+
+    /// How elements are combined. The default is their sum.
+    #[must_use]
+    pub fn operator(self, operator: Operator) -> Self {
+        Self { operator, ..self }
+    }
+
+    /// The root of a broadcast, gather, scatter or reduce. The default is rank 0.
+    #[must_use]
+    pub fn root(self, root: usize) -> Self {
+        Self { root, ..self }
+    }
+
+    /// How many steps may be in flight or held, from 2 to 32. The default is 4.
+    #[must_use]
+    pub fn depth(self, depth: usize) -> Self {
+        Self { depth, ..self }
+    }
+
+    /// Uses this algorithm, whatever the selector would choose.
+    #[must_use]
+    pub fn algorithm(self, algorithm: Algorithm) -> Self {
+        Self {
+            algorithm: Some(algorithm),
+            ..self
+        }
+    }
+
+    /// Lets a floating-point sum or product be folded node by node.
+    ///
+    /// All ranks still get the same bits, but those depend on how ranks are placed on nodes.
+    #[must_use]
+    pub fn regroup_floats(self) -> Self {
+        Self {
+            regroup_floats: true,
+            ..self
+        }
+    }
+
+    /// Gives each rank's block its own `(offset, length)`, in elements.
+    ///
+    /// The table describes the output of a gather or all-gather, and the input of a scatter,
+    /// reduce-scatter or all-to-all. `max_count` is then the length of that whole buffer, and is
+    /// the count of every step. Blocks of an input may overlap.
+    #[must_use]
+    pub fn blocks(self, table: Vec<(usize, usize)>) -> Self {
+        Self {
+            shape: Shape::Blocks(table),
+            ..self
+        }
+    }
+
+    /// Splits each block of a gather, all-gather or scatter into `(offset, length)` segments,
+    /// such as the planes of a picture.
+    ///
+    /// The whole buffer is ordered by segment and then by rank: among n ranks, rank r's segment
+    /// lies at `n * offset + r * length`. `max_count` is the count of every step.
+    #[must_use]
+    pub fn segments(self, table: Vec<(usize, usize)>) -> Self {
+        Self {
+            shape: Shape::Segments(table),
+            ..self
+        }
+    }
+
+    /// Keeps the payloads in this device's memory. Ranks may name different devices.
+    #[must_use]
+    pub fn device(self, device: Device) -> Self {
+        Self {
+            device: Some(device),
+            ..self
+        }
+    }
+
+    /// The operation.
+    pub fn operation(&self) -> Operation {
+        self.operation
+    }
+
+    /// The type of the elements.
+    pub fn element(&self) -> Element {
+        self.element
+    }
+
+    /// The largest count of a step.
+    pub fn max_count(&self) -> usize {
+        self.max_count
+    }
+
+    /// Whether folding node by node is exact, or has been allowed.
+    pub(crate) fn may_regroup(&self) -> bool {
+        let float = matches!(
+            self.element,
+            Element::F32 | Element::F64 | Element::F16 | Element::Bf16
+        );
+        let rounds = float && matches!(self.operator, Operator::Sum | Operator::Product);
+        self.regroup_floats || !(self.operation.folds() && rounds)
+    }
+
+    /// The text that ranks compare. It leaves out what the operation ignores.
+    pub(crate) fn fingerprint(&self) -> String {
+        let mut text = format!(
+            "{} of up to {} {}",
+            self.operation, self.max_count, self.element
+        );
+        if self.operation.folds() {
+            text += &format!(" by {}", self.operator);
+        }
+        if self.operation.has_root() {
+            text += &format!(", root {}", self.root);
+        }
+        text += &format!(", depth {}", self.depth);
+        if let Some(algorithm) = self.algorithm {
+            text += &format!(", {algorithm}");
+        }
+        if self.regroup_floats {
+            text += ", regrouped";
+        }
+        let digest = |table: &[(usize, usize)]| {
+            let numbers = table
+                .iter()
+                .flat_map(|&(offset, len)| [offset as u64, len as u64]);
+            let bytes: Vec<u8> = numbers.flat_map(u64::to_le_bytes).collect();
+            uuid::Uuid::new_v5(&uuid::Uuid::NAMESPACE_OID, &bytes).simple()
+        };
+        match &self.shape {
+            Shape::Even => {}
+            Shape::Blocks(table) => text += &format!(", blocks {}", digest(table)),
+            Shape::Segments(table) => text += &format!(", segments {}", digest(table)),
+        }
+        text + if self.device.is_some() {
+            ", on a device"
+        } else {
+            ", on the host"
+        }
+    }
+}
