@@ -10,6 +10,7 @@ mod tests;
 use grainline::payload::{Element, Operator};
 use half::{bf16, f16};
 
+use crate::spec::MAX_RANKS;
 use lanes::{Arithmetic, Lane};
 
 /// With up to this many inputs, a tile's accumulators stay in registers. With more, the
@@ -186,6 +187,33 @@ impl Fold<'_> {
             start += N * size_of::<T>();
         }
         start
+    }
+}
+
+/// Folds up to [`MAX_RANKS`] slices, each as long as `output`. With none, it is left as it is.
+pub(crate) fn fold_slices<'a>(
+    element: Element,
+    operator: Operator,
+    output: &mut [u8],
+    inputs: impl Iterator<Item = &'a [u8]>,
+) {
+    let (mut pointers, mut count) = ([std::ptr::null(); MAX_RANKS], 0);
+    for input in inputs {
+        assert_eq!(input.len(), output.len());
+        pointers[count] = input.as_ptr();
+        count += 1;
+    }
+    let fold = Fold {
+        element,
+        operator,
+        output: output.as_mut_ptr(),
+        inputs: &pointers[..count],
+        len: output.len(),
+        bypass_cache: false,
+    };
+    if count > 0 {
+        // SAFETY: there is an input, and each is a borrowed slice as long as the output.
+        unsafe { fold.run() };
     }
 }
 

@@ -3,50 +3,21 @@
 //! Everything passes through the root, so that one rank decides who was late and all ranks that
 //! get a result get the same one.
 
+mod missing;
 mod pipe;
+mod setup;
 
 use std::time::Duration;
 
-use grainline::payload::Element;
+pub use missing::Missing;
 
 use crate::error::{Error, Result, require};
 use crate::exchange::Exchange;
-use crate::fold::Fold;
-use crate::group::Group;
+use crate::fold::fold_slices;
 use crate::layout::Layout;
 use crate::scalar::{self, Scalar};
-use crate::spec::{MAX_RANKS, Operation, Shape, Spec};
-use pipe::{HEADER, Inlet, Outlet, Patience};
-
-/// What stands in for a block, or a whole result, that did not come in time.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Missing {
-    /// These bytes, repeated: zeros for silence, or a pattern for black.
-    Fill(Vec<u8>),
-    /// What the output already holds, which is the last that came if the caller reuses it.
-    Last,
-}
-
-impl Missing {
-    pub(crate) fn cover(&self, output: &mut [u8]) {
-        let Self::Fill(pattern) = self else { return };
-        let mut done = pattern.len().min(output.len());
-        output[..done].copy_from_slice(&pattern[..done]);
-        while 0 < done && done < output.len() {
-            let more = done.min(output.len() - done);
-            output.copy_within(..more, done);
-            done += more;
-        }
-    }
-
-    pub(crate) fn put(&self, output: &mut [u8], block: Option<&[u8]>) {
-        match block {
-            Some(block) => output.copy_from_slice(block),
-            None => self.cover(output),
-        }
-    }
-}
+use crate::spec::{MAX_RANKS, Operation, Spec};
+use pipe::{Inlet, Outlet, Patience};
 
 /// How a live step went on this rank.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,7 +41,8 @@ impl Report {
     }
 }
 
-/// An exchange that carries on without the ranks that are late, frozen or dead; see [`Group::live`].
+/// An exchange that carries on without the ranks that are late, frozen or dead; see
+/// [`Group::live`](crate::Group::live).
 pub struct LiveExchange {
     spec: Spec,
     missing: Missing,
@@ -80,74 +52,6 @@ pub struct LiveExchange {
     outlets: Vec<Option<Outlet>>,
     last_index: Option<u64>,
     dropped: u64,
-}
-
-impl Group {
-    /// Makes an exchange with the live policy. Collective.
-    ///
-    /// It does broadcast, gather, scatter, all-gather, reduce and all-reduce in host memory, and
-    /// every step has the specification's largest count. It ends only if the root does.
-    pub fn live(&self, spec: &Spec, missing: Missing) -> Result<LiveExchange> {
-        use Operation::*;
-        let (operation, root, ranks) = (spec.operation, spec.root, self.size());
-        let acceptable = || {
-            let supported = matches!(
-                operation,
-                Broadcast | Gather | Scatter | AllGather | Reduce | AllReduce
-            );
-            require!(supported, "there is no live {operation}");
-            require!(spec.device.is_none(), "a live exchange is in host memory");
-            require!(
-                spec.algorithm.is_none(),
-                "a live exchange has only one algorithm"
-            );
-            require!(
-                !matches!(spec.shape, Shape::Segments(_)),
-                "a live exchange has no segmented form"
-            );
-            require!(
-                missing != Missing::Fill(Vec::new()),
-                "the pattern for missing blocks is empty"
-            );
-            spec.validate(ranks)
-        };
-        self.agree(
-            acceptable().map(|()| format!("a live {}, through rank {root}", spec.fingerprint())),
-        )?;
-        let layout = Layout::new(spec, ranks, spec.max_count)?;
-        let pipe = |from: usize, to: usize, len: usize| -> Result<Option<Exchange>> {
-            self.exchange_among(
-                &Spec::new(Broadcast, Element::U8, HEADER + len).depth(spec.depth),
-                &[from, to],
-            )
-        };
-        let mut inlets: Vec<_> = (0..ranks).map(|_| None).collect();
-        let mut outlets: Vec<_> = (0..ranks).map(|_| None).collect();
-        for rank in (0..ranks).filter(|&rank| rank != root) {
-            let up = (!matches!(operation, Broadcast | Scatter))
-                .then(|| (rank, root, layout.input_len(rank)));
-            let down = (!matches!(operation, Gather | Reduce))
-                .then(|| (root, rank, layout.output_len(rank)));
-            for (from, to, len) in up.into_iter().chain(down) {
-                match pipe(from, to, len)? {
-                    Some(exchange) if self.rank() == from => {
-                        outlets[to] = Some(Outlet::new(exchange))
-                    }
-                    Some(exchange) => inlets[from] = Some(Inlet::new(exchange)),
-                    None => {}
-                }
-            }
-        }
-        Ok(LiveExchange {
-            spec: spec.clone(),
-            missing,
-            rank: self.rank(),
-            inlets,
-            outlets,
-            last_index: None,
-            dropped: 0,
-        })
-    }
 }
 
 /// Closes the root's pipe if its other end has gone.
@@ -301,27 +205,8 @@ impl LiveExchange {
             }
             _ if contributors == 0 => self.missing.cover(output),
             _ => {
-                let mut inputs = [std::ptr::null(); MAX_RANKS];
-                inputs
-                    .iter_mut()
-                    .zip(present())
-                    .for_each(|(pointer, (_, input))| *pointer = input.as_ptr());
-                let Spec {
-                    element, operator, ..
-                } = self.spec;
-                let inputs = &inputs[..contributors.count_ones() as usize];
-                // SAFETY: there is an input, and each is a borrowed slice as long as the output.
-                unsafe {
-                    Fold {
-                        element,
-                        operator,
-                        output: output.as_mut_ptr(),
-                        inputs,
-                        len: output.len(),
-                        bypass_cache: false,
-                    }
-                    .run()
-                };
+                let inputs = present().map(|(_, input)| input);
+                fold_slices(self.spec.element, self.spec.operator, output, inputs);
             }
         }
         for (rank, outlet) in self.outlets.iter_mut().enumerate() {

@@ -9,7 +9,7 @@ use super::format::Format;
 use crate::error::{Result, require};
 use crate::spec::{MAX_DEPTH, Operation, Spec};
 
-pub(super) const MAX_INPUTS: usize = 64;
+const MAX_INPUTS: usize = 64;
 const MAX_LATENCY: Duration = Duration::from_secs(60);
 /// A ring between two ranks covers the latency, as far as this much memory allows.
 const RING_BYTES: usize = 128 << 20;
