@@ -5,6 +5,12 @@ use std::ops::Range;
 use crate::error::{Error, Result, require};
 use crate::spec::{Operation, Shape, Spec};
 
+/// Shares of at least this many bytes are worth mapping rather than copying.
+const MAPPED_SHARE_FROM: usize = 32 << 10;
+/// Plans are the same on every machine, so this is not the page size of this one.
+const PAGE: usize = 4096;
+const CACHE_LINE: usize = 64;
+
 /// A stretch of one rank's block, and where it lies in the buffer that holds all the blocks.
 pub(crate) struct Piece {
     pub in_block: usize,
@@ -118,9 +124,21 @@ impl<'a> Layout<'a> {
         }
     }
 
-    /// The room for one of `ways` shares of a block. Shares start on cache lines.
+    /// Whether a result of `ways` shares is lent where the shares lie. The count has no say: a
+    /// flow is released in the same way in every step.
+    pub fn lends_shares(&self, ways: usize) -> bool {
+        let largest = self.spec.max_count * self.spec.element.size();
+        self.spec.device.is_none() && largest / ways >= MAPPED_SHARE_FROM
+    }
+
+    /// The room for one of `ways` shares of a block.
     pub fn share_capacity(&self, ways: usize) -> usize {
-        self.bytes.div_ceil(ways).next_multiple_of(64)
+        let unit = if self.lends_shares(ways) {
+            PAGE
+        } else {
+            CACHE_LINE
+        };
+        self.bytes.div_ceil(ways).next_multiple_of(unit)
     }
 
     /// Share `index` of `ways`. The last ones may be short or empty.

@@ -7,6 +7,11 @@ use crate::topology::Topology;
 
 /// Two shots pay on the host once they spare each rank this many bytes of reading.
 const HOST_SAVING: usize = 32 << 10;
+/// The size from which two ranks use them for an all-reduce on the host. They read as much as in
+/// one shot, but each folds half.
+const HOST_PAIR_FROM: usize = 128 << 10;
+/// The same between nodes, where the second shot costs another round of messages.
+const REMOTE_PAIR_FROM: usize = 2 << 20;
 /// The size from which they are used by ranks whose devices work at the same time.
 const DEVICE_TWO_SHOT_FROM: usize = 1 << 20;
 
@@ -43,6 +48,11 @@ pub(crate) fn select(spec: &Spec, topology: &Topology, memory: Memory) -> Algori
         // One shot reads each input whole, and two shots read two inputs' worth in all.
         _ => HOST_SAVING / ranks.saturating_sub(2).max(1),
     };
+    let pair_from = if nodes == 1 {
+        HOST_PAIR_FROM
+    } else {
+        REMOTE_PAIR_FROM
+    };
     match spec.operation {
         AllToAll if leaders_help && bytes < AGGREGATED_BELOW => Algorithm::Aggregated,
         AllToAll if leaders_help && bytes < PAIRWISE_FROM => Algorithm::Hierarchical,
@@ -54,6 +64,9 @@ pub(crate) fn select(spec: &Spec, topology: &Topology, memory: Memory) -> Algori
             Algorithm::Hierarchical
         }
         Reduce | AllReduce if ranks > 2 && bytes >= two_shot_from => Algorithm::TwoShot,
+        AllReduce if ranks == 2 && memory == Memory::Host && bytes >= pair_from => {
+            Algorithm::TwoShot
+        }
         _ => Algorithm::OneShot,
     }
 }
@@ -80,6 +93,16 @@ mod tests {
             assert_eq!(choose(&spec(from - 1), &[0; 4], memory), OneShot);
             assert_eq!(choose(&spec(from), &[0; 4], memory), TwoShot);
             assert_eq!(choose(&spec(from), &[0; 2], memory), OneShot);
+        }
+    }
+
+    #[test]
+    fn two_ranks_share_a_large_fold_on_the_host_only() {
+        let spec = |bytes| Spec::new(AllReduce, Element::U8, bytes);
+        for (hosts, from) in [([0, 0], HOST_PAIR_FROM), ([0, 1], REMOTE_PAIR_FROM)] {
+            assert_eq!(choose(&spec(from - 1), &hosts, Memory::Host), OneShot);
+            assert_eq!(choose(&spec(from), &hosts, Memory::Host), TwoShot);
+            assert_eq!(choose(&spec(1 << 30), &hosts, Memory::Device), OneShot);
         }
     }
 

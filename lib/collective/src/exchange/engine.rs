@@ -101,7 +101,8 @@ impl Rank {
             if let (Some(output), Some(scratch)) = (step.output, &step.scratch) {
                 self.copy(
                     engine,
-                    self.worker(step, Place::Output),
+                    step,
+                    Place::Output,
                     output,
                     scratch.region().slice(0, output.len()),
                 )?;
@@ -128,14 +129,18 @@ impl Rank {
         }
     }
 
-    fn worker(&self, step: &Step, destination: Place) -> Worker<'_> {
-        // A later phase is read at once, so it stays in the cache.
-        let whole = if destination == Place::Output {
-            step.schedule.plan.output_len
-        } else {
-            0
-        };
-        Worker::new(self.gpu.as_ref().map(|gpu| &gpu.work), whole)
+    /// Has `work` write `len` bytes of `destination`, on the device or with the stores that suit it.
+    fn write(
+        &self,
+        step: &Step,
+        destination: Place,
+        len: usize,
+        work: impl FnOnce(Worker) -> Result<()>,
+    ) -> Result<()> {
+        match (destination, self.gpu.as_ref().map(|gpu| &gpu.work)) {
+            (Place::Flow(source), None) => lock(&self.stores[source.phase]).write(len, work),
+            (_, stream) => work(Worker::new(stream, step.schedule.plan.output_len)),
+        }
     }
 
     fn act(&self, engine: &mut Engine, step: &Step, action: &Action) -> Result<Attempt<()>> {
@@ -166,16 +171,18 @@ impl Rank {
             Action::Copy { to, from, len } => {
                 self.copy(
                     engine,
-                    self.worker(step, to.place),
+                    step,
+                    to.place,
                     self.resolve(step, to, len),
                     self.resolve(step, from, len),
                 )?;
             }
             Action::Lend { offset, from, len } => {
-                if let Some(output) = step.output {
+                if let Some(output) = step.destination() {
                     self.copy(
                         engine,
-                        self.worker(step, Place::Output),
+                        step,
+                        Place::Output,
                         output.slice(offset, len),
                         self.resolve(step, from, len),
                     )?;
@@ -195,16 +202,11 @@ impl Rank {
                     .operands
                     .extend(spans.iter().map(|&span| self.resolve(step, span, len)));
                 engine.unfenced = true;
-                let worker = self.worker(step, to.place);
+                let (spec, output) = (&self.terms.spec, self.resolve(step, to, len));
                 // SAFETY: as in `copy`.
-                unsafe {
-                    memory::fold(
-                        worker,
-                        &self.terms.spec,
-                        self.resolve(step, to, len),
-                        &engine.operands,
-                    )
-                }?;
+                self.write(step, to.place, len, |worker| unsafe {
+                    memory::fold(worker, spec, output, &engine.operands)
+                })?;
             }
             Action::Publish(phase) => {
                 pass!(self.fence(engine)?);
@@ -214,12 +216,21 @@ impl Rank {
         Ok(Attempt::Ready(()))
     }
 
-    fn copy(&self, engine: &mut Engine, worker: Worker, to: Region, from: Region) -> Result<()> {
+    fn copy(
+        &self,
+        engine: &mut Engine,
+        step: &Step,
+        place: Place,
+        to: Region,
+        from: Region,
+    ) -> Result<()> {
         engine.unfenced = true;
         // SAFETY: plans read only slots that are published and not yet released, and write only
         // open slots and the output. The caller's buffers stay valid until the step completes or
         // the exchange ends, and both wait for the stream.
-        unsafe { memory::copy(worker, to, from) }
+        self.write(step, place, to.len(), |worker| unsafe {
+            memory::copy(worker, to, from)
+        })
     }
 
     /// Passes once the device has done all that it was given.

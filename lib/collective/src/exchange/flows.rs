@@ -1,14 +1,15 @@
 //! The flows under an exchange: those this rank writes, mirrors and reads.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use grainline::payload::Region;
 use grainline::{FlowId, GrainReader, GrainWriter, Payload, ReaderOptions, Writer, WriterOptions};
 
+use super::mosaic::Mosaic;
 use super::terms::Terms;
 use crate::error::{Error, Result};
 use crate::peers::{Peers, define};
-use crate::plan::{PHASES, Routes, Source};
+use crate::plan::{PHASES, Routes, Shares, Source};
 
 pub(super) struct Flows {
     /// By phase.
@@ -18,6 +19,8 @@ pub(super) struct Flows {
     /// Each flow's slots, by [`Source::index`]. Empty if this rank never touches the flow.
     slots: Vec<Vec<Region>>,
     readers: Vec<GrainReader>,
+    /// By slot, from the first step that lends its shares. `None` if they cannot be mapped.
+    mosaics: OnceLock<Option<Vec<Mosaic>>>,
 }
 
 /// A flow has the same id on every node, and one that no other exchange ever has.
@@ -54,6 +57,7 @@ impl Flows {
             replicas: Vec::new(),
             slots: vec![Vec::new(); ranks * PHASES],
             readers: Vec::new(),
+            mosaics: OnceLock::new(),
         };
         let payload = terms.spec.device.map_or_else(Payload::host, Payload::from);
         let options = WriterOptions::new()
@@ -126,6 +130,27 @@ impl Flows {
             self.readers.push(reader);
         }
         Ok(())
+    }
+
+    /// The shares in one slot as a single region, if they are as far apart as in the largest step.
+    pub fn joined(&self, routes: &Routes, shares: &Shares, slot: usize) -> Option<Region> {
+        let first = *shares.sources.first()?;
+        if shares.stride != routes.get(first).capacity {
+            return None;
+        }
+        let mosaic = |slot| {
+            let tile = |&source| self.region(source, slot, 0, shares.stride);
+            // SAFETY: only flows in host memory lend shares, and those are shared mappings.
+            unsafe { Mosaic::new(&shares.sources.iter().map(tile).collect::<Vec<_>>()) }
+        };
+        let mosaics = self.mosaics.get_or_init(|| {
+            (0..self.slots[first.index()].len())
+                .map(mosaic)
+                .collect::<Result<_, _>>()
+                .inspect_err(|error| tracing::debug!("shares are copied, not mapped: {error}"))
+                .ok()
+        });
+        Some(mosaics.as_ref()?[slot].region())
     }
 
     /// A range of one slot. An empty one needs no flow.

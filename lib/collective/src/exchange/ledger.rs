@@ -27,8 +27,10 @@ pub(super) struct Step {
     /// The caller's output.
     pub output: Option<Region>,
     pub claim: Option<Claim>,
-    /// Takes a computed result that cannot go straight to the caller's output.
+    /// Takes a result that can be neither lent nor written straight to the caller's output.
     pub scratch: Option<Private>,
+    /// Where a result in shares is lent.
+    pub joined: Option<Region>,
 }
 
 impl Step {
@@ -42,7 +44,13 @@ impl Step {
             output: None,
             claim: None,
             scratch: None,
+            joined: None,
         }
+    }
+
+    /// Where the parts of the result that lie in flows are copied to, unless they are lent.
+    pub fn destination(&self) -> Option<Region> {
+        self.output.or(self.scratch.as_ref().map(Private::region))
     }
 
     /// Moves out what a completed step's result needs.

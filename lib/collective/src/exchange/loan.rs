@@ -144,13 +144,20 @@ impl Loan {
         {
             gpu.intake.wait_for(&gpu.filled[slot])?;
         }
-        let worker = memory::Worker::new(gpu.map(|gpu| &gpu.intake), input.len());
-        for range in ranges.iter().filter(|range| !range.is_empty()) {
-            let part = |whole: Region| whole.slice(range.start, range.len());
-            // SAFETY: the slot is open, and the callers vouch for the input.
-            unsafe { memory::copy(worker, part(self.region), part(input)) }?;
-        }
-        Ok(gpu.map_or(Ok(()), |gpu| gpu.intake.record(&gpu.filled[slot]))?)
+        let copy = |worker: memory::Worker<'_>| {
+            let mut ranges = ranges.iter().filter(|range| !range.is_empty());
+            ranges.try_for_each(|range| {
+                let part = |whole: Region| whole.slice(range.start, range.len());
+                // SAFETY: the slot is open, and the callers vouch for the input.
+                unsafe { memory::copy(worker, part(self.region), part(input)) }
+            })
+        };
+        let Some(gpu) = gpu else {
+            let len = ranges.iter().map(ExactSizeIterator::len).sum();
+            return lock(&self.handle.rank.stores[INPUT]).write(len, copy);
+        };
+        copy(memory::Worker::Device(&gpu.intake))?;
+        Ok(gpu.intake.record(&gpu.filled[slot])?)
     }
 
     fn check_buffer(&self, what: &str, buffer: Region, len: usize) -> Result<()> {
@@ -233,13 +240,21 @@ impl Loan {
         let direct = step
             .output
             .is_some_and(|output| output.location() == spec.device);
-        if plan.computes && plan.output_len > 0 && !direct {
+        let mut needs_scratch = plan.computes && !direct;
+        if let Some(shares) = plan.shares.as_ref().filter(|_| !direct) {
+            let slot = rank.board.slot(step.number);
+            step.joined = rank.flows.joined(&rank.terms.routes, shares, slot);
+            needs_scratch = step.joined.is_none();
+        }
+        if needs_scratch && plan.output_len > 0 {
             let spare = lock(&rank.ledger).spare.pop();
             let largest = rank.terms.layout(spec.max_count)?.output_len(rank.terms.me);
             step.scratch = Some(spare.map_or_else(|| Private::new(spec.device, largest), Ok)?);
         }
-        let only_waits =
-            plan.only_lends && step.output.is_none() && rank.gpu.is_none() && rank.remote.is_none();
+        let only_waits = plan.only_lends
+            && step.destination().is_none()
+            && rank.gpu.is_none()
+            && rank.remote.is_none();
         rank.check()?;
         if rank.gpu.is_none() {
             let grain = step.grain.take();

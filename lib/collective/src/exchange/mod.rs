@@ -7,11 +7,14 @@ mod handle;
 mod ledger;
 mod loan;
 mod memory;
+mod mosaic;
 mod outcome;
 mod rank;
 mod remote;
 mod setup;
+mod stores;
 mod terms;
+mod verdict;
 mod waiting;
 
 use std::sync::Arc;

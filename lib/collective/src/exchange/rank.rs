@@ -12,11 +12,12 @@ use super::flows::Flows;
 use super::ledger::{Cell, Ledger, Step};
 use super::memory::{Gpu, Private, nothing};
 use super::remote::Remote;
+use super::stores::Stores;
 use super::terms::Terms;
 use crate::cause::Cause;
 use crate::error::{Error, Result};
 use crate::peers::Peers;
-use crate::plan::{INPUT, Place, Source, Span};
+use crate::plan::{INPUT, PHASES, Place, Source, Span};
 use crate::sync::lock;
 
 /// What a rank is waiting for.
@@ -84,6 +85,8 @@ pub(super) struct Rank {
     /// Mirrors the ledger's count, for waiters.
     pub retired: AtomicU64,
     pub vigil: Mutex<Vigil>,
+    /// By phase.
+    pub stores: [Mutex<Stores>; PHASES],
     /// Why the exchange ended, and a better text than the cause's own.
     pub failure: OnceLock<(Cause, Option<String>)>,
     pub remote: Option<Remote>,
@@ -110,6 +113,21 @@ impl Rank {
         self.board.own().completed.load(Ordering::Acquire)
     }
 
+    pub fn is_published(&self, source: Source, step: u64) -> bool {
+        self.board
+            .length(source, self.publishers[source.index()], step)
+            .is_some()
+    }
+
+    /// The rank of this node that clears the obstacle.
+    pub fn bell_for(&self, obstacle: Obstacle) -> usize {
+        match obstacle {
+            Obstacle::Unpublished { source, .. } => self.publishers[source.index()],
+            Obstacle::Unreleased { consumer, .. } => consumer,
+            _ => self.terms.me,
+        }
+    }
+
     /// The memory that a span of a step's plan stands for.
     pub fn resolve(&self, step: &Step, span: Span, len: usize) -> Region {
         let whole = match span.place {
@@ -119,7 +137,12 @@ impl Rank {
                     .flows
                     .region(source, self.board.slot(step.number), span.offset, len);
             }
-            Place::Output => step.scratch.as_ref().map(Private::region).or(step.output),
+            Place::Output => step
+                .scratch
+                .as_ref()
+                .map(Private::region)
+                .or(step.output)
+                .or(step.joined),
             Place::Identity => self.identity.as_ref().map(Private::region),
         };
         whole

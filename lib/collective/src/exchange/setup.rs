@@ -269,6 +269,7 @@ fn open(
         ledger: Mutex::new(Ledger::new(spec.depth)),
         retired: 0.into(),
         vigil: Mutex::default(),
+        stores: Default::default(),
         failure: OnceLock::new(),
         remote: endings
             .map(|endings| Remote::attach(peers, &terms, &flows, &board, ends, endings))
@@ -314,7 +315,7 @@ fn await_pairing(peers: &Peers, members: &[usize], remote: &Remote) -> Result<()
             None => {}
             Some((member, reason)) => {
                 let since = broken_since.get_or_insert_with(std::time::Instant::now);
-                if since.elapsed() >= super::waiting::LINK_GRACE {
+                if since.elapsed() >= super::verdict::LINK_GRACE {
                     return Err(Error::Link {
                         rank: members[member],
                         reason: printable(&reason),

@@ -61,6 +61,12 @@ pub(super) fn output(offset: usize) -> Span {
     }
 }
 
+/// Every rank from `rank` on, wrapping round: its own data needs no wait, and no two ranks
+/// start on the same peer.
+pub(super) fn from_own(rank: usize, ranks: usize) -> impl Iterator<Item = usize> {
+    (rank..ranks).chain(0..rank)
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Action {
     /// Waits until the consumers of this rank's phase have released the slot, and takes it.
@@ -78,7 +84,7 @@ pub(crate) enum Action {
         operands: Range<usize>,
         len: usize,
     },
-    /// Part of the result lies in a flow: copies it if the caller gave an output.
+    /// Part of the result lies in a flow: copies it if the result is wanted elsewhere.
     Lend {
         offset: usize,
         from: Span,
@@ -96,6 +102,14 @@ pub(crate) struct Part {
     pub len: usize,
 }
 
+/// A result that is one part to the caller, but lies in the slots of several flows.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Shares {
+    pub sources: Vec<Source>,
+    /// How far apart the shares start in the result.
+    pub stride: usize,
+}
+
 /// What one rank does in one step, after its input has been published.
 #[derive(Debug, Default)]
 pub(crate) struct Plan {
@@ -103,6 +117,7 @@ pub(crate) struct Plan {
     pub operands: Vec<Span>,
     /// The result, by segment and then by rank.
     pub parts: Vec<Part>,
+    pub shares: Option<Shares>,
     /// Other ranks' flows that are released as soon as the actions have completed.
     pub consumed: Vec<Source>,
     /// Other ranks' flows that hold parts of the result, and are released with it.
@@ -264,6 +279,22 @@ impl<'a> Draft<'a> {
         }
     }
 
+    /// Makes the result of the shares that `sources` publish, starting with share `first`.
+    pub fn collect_shares(&mut self, sources: Vec<Source>, first: usize) {
+        let ways = sources.len();
+        let lends = self.layout.lends_shares(ways);
+        for index in from_own(first, ways) {
+            let (share, from) = (self.layout.share(index, ways), sources[index].at(0));
+            if lends {
+                self.lend((0, index), share.start, from, share.len());
+            } else {
+                self.copy(output(share.start), from, share.len());
+            }
+        }
+        let stride = self.layout.share_capacity(ways);
+        self.plan.shares = lends.then_some(Shares { sources, stride });
+    }
+
     pub fn finish(mut self) -> Plan {
         for source in Source::all(self.layout.ranks) {
             match self.uses[source.index()] {
@@ -278,7 +309,7 @@ impl<'a> Draft<'a> {
             .iter()
             .all(|action| matches!(action, Action::Wait(_) | Action::Lend { .. }));
         self.parts.sort_unstable_by_key(|(order, _)| *order);
-        if self.plan.computes {
+        if self.plan.computes || self.plan.shares.is_some() {
             self.plan.parts = vec![Part {
                 offset: 0,
                 from: output(0),

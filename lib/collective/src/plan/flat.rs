@@ -1,15 +1,9 @@
 //! Algorithms that treat all ranks alike, wherever they are.
 
-use super::actions::{Draft, Source, input, output};
+use super::actions::{Draft, Source, from_own, input, output};
 use crate::spec::Operation;
 
 const SHARE: usize = 1;
-
-/// Every rank from `rank` on, wrapping round: its own data needs no wait, and no two ranks
-/// start on the same peer.
-pub(super) fn from_own(rank: usize, ranks: usize) -> impl Iterator<Item = usize> {
-    (rank..ranks).chain(0..rank)
-}
 
 pub(super) fn broadcast(plan: &mut Draft) {
     let len = plan.layout.output_len(plan.rank);
@@ -66,14 +60,8 @@ pub(super) fn reduce_in_two_shots(plan: &mut Draft) {
         },
     );
     if plan.receives() {
-        for rank in from_own(plan.rank, ranks) {
-            let share = layout.share(rank, ranks);
-            plan.copy(
-                output(share.start),
-                Source { rank, phase: SHARE }.at(0),
-                share.len(),
-            );
-        }
+        let shares = (0..ranks).map(|rank| Source { rank, phase: SHARE });
+        plan.collect_shares(shares.collect(), plan.rank);
     }
 }
 

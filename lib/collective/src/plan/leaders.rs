@@ -1,7 +1,7 @@
 //! Algorithms in which only node leaders send between nodes.
 
-use super::actions::{Draft, Source, Span, input, output};
-use super::flat::{from_own, scan_end};
+use super::actions::{Draft, Source, Span, from_own, input, output};
+use super::flat::scan_end;
 use crate::layout::Layout;
 use crate::topology::Topology;
 
@@ -56,14 +56,7 @@ pub(super) fn all_reduce(plan: &mut Draft, topology: &Topology) {
             },
         );
     }
-    for node in from_own(home, nodes.len()) {
-        let share = layout.share(node, nodes.len());
-        plan.copy(
-            output(share.start),
-            exchanged(nodes[node][0]).at(0),
-            share.len(),
-        );
-    }
+    plan.collect_shares(nodes.iter().map(|node| exchanged(node[0])).collect(), home);
 }
 
 /// Each leader flattens its node's inputs into one grain for the other nodes.

@@ -10,7 +10,7 @@ mod routes;
 #[cfg(test)]
 mod simulation;
 
-pub(crate) use actions::{Action, INPUT, PHASES, Place, Plan, Source, Span};
+pub(crate) use actions::{Action, INPUT, PHASES, Place, Plan, Shares, Source, Span};
 pub(crate) use routes::{Routes, Schedule};
 
 use crate::layout::Layout;

@@ -8,6 +8,7 @@ use std::ops::Range;
 
 use grainline::payload::Element;
 
+use super::actions::output;
 use super::routes::demand;
 use super::{Action, INPUT, PHASES, Place, Plan, Routes, Source, Span, plans};
 use crate::layout::Layout;
@@ -167,6 +168,15 @@ impl World<'_> {
             Some(&Action::Open(phase)) if !self.is_free(own(phase), rank, step) => return false,
             Some(&Action::Wait(source)) if self.ring(source, rank).published <= step => {
                 return false;
+            }
+            Some(&Action::Lend { offset, from, len }) if let Some(shares) = &plan.shares => {
+                assert_eq!(
+                    shares.sources[offset / shares.stride].at(offset % shares.stride),
+                    from
+                );
+                let data = self.memory(rank, from, len).to_vec();
+                self.memory(rank, output(offset), len)
+                    .copy_from_slice(&data);
             }
             Some(Action::Open(_) | Action::Wait(_) | Action::Lend { .. }) => {}
             Some(&Action::Copy { to, from, len }) => {
@@ -372,6 +382,17 @@ fn small_topologies() -> impl Iterator<Item = Topology> {
 fn small_groups_in_every_placement() {
     for topology in small_topologies() {
         every_algorithm(&topology, &[37, 0, 1, 32, 17]);
+    }
+}
+
+#[test]
+fn shares_that_are_lent_in_place() {
+    let spec = Spec::new(Operation::AllReduce, Element::I64, 13_001);
+    let topology = placed(3, |rank| rank / 2);
+    for algorithm in [Algorithm::TwoShot, Algorithm::Hierarchical] {
+        let largest = Layout::new(&spec, 3, spec.max_count).unwrap();
+        assert!(plans(largest, &topology, algorithm)[1].shares.is_some());
+        simulate(&spec, &topology, algorithm, &[13_001, 0, 1, 1025]);
     }
 }
 

@@ -187,6 +187,26 @@ fn inputs_are_real_flows_and_an_all_gather_reads_them_in_place() {
 }
 
 #[test]
+fn a_large_sum_is_read_where_the_ranks_folded_it() {
+    const COUNT: usize = 1 << 16;
+    let cluster = Cluster::one_node(2);
+    let ends = ends(&cluster, &sum(COUNT));
+    let mut steps = [1, 2].map(|value| start(&ends[value - 1], &vec![value as i32; COUNT]));
+    let outcome = steps[0].wait(DEADLINE).unwrap();
+    let result = outcome.part::<i32>(0).unwrap();
+    assert!(result.iter().all(|&sum| sum == 3));
+    let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+    for share in result.chunks(COUNT / 2) {
+        let start = format!("{:x}-", share.as_ptr().addr());
+        let line = maps.lines().find(|line| line.starts_with(&start)).unwrap();
+        assert!(
+            line.contains(" r--s ") && line.contains(".mxl-flow/"),
+            "{line}"
+        );
+    }
+}
+
+#[test]
 fn a_result_outlives_its_exchange_and_the_other_ranks() {
     let cluster = Cluster::one_node(2);
     let ends = ends(&cluster, &Spec::new(Operation::AllGather, Element::I32, 1));

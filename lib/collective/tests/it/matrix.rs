@@ -1,7 +1,9 @@
 //! Every operation, algorithm and type against the scalar oracle.
 
 use grainline::payload::{Device, Region};
-use grainline_collective::{Algorithm, Element, Exchange, Group, Operation, Operator, Spec};
+use grainline_collective::{
+    Algorithm, Element, Exchange, Group, Operation, Operator, Outcome, Spec,
+};
 
 use crate::cluster::Cluster;
 use crate::oracle;
@@ -343,13 +345,50 @@ pub fn check_large(group: &Group, device: Option<Device>, count: usize) -> Algor
 }
 
 #[test]
-fn the_selector_takes_two_shots_for_a_large_sum_among_three() {
-    assert_eq!(
-        Cluster::one_node(2).run(|group| check_large(&group, None, 300_001)),
-        [Algorithm::OneShot; 2]
-    );
-    assert_eq!(
-        Cluster::one_node(3).run(|group| check_large(&group, None, 300_001)),
-        [Algorithm::TwoShot; 3]
-    );
+fn the_selector_takes_two_shots_for_a_large_sum() {
+    for ranks in [2, 3] {
+        assert_eq!(
+            Cluster::one_node(ranks).run(|group| check_large(&group, None, 300_001)),
+            vec![Algorithm::TwoShot; ranks]
+        );
+    }
+}
+
+/// Results whose shares are lent in place: at the largest count, which is mapped, and at smaller
+/// ones, which are copied. Each is checked again after the next step has run.
+pub fn check_lent_shares(group: &Group, operation: Operation, algorithm: Algorithm) {
+    const LARGEST: usize = 30_001;
+    let spec = Spec::new(operation, Element::I32, LARGEST)
+        .algorithm(algorithm)
+        .depth(2);
+    let exchange = group.exchange(&spec).unwrap();
+    let n = group.size() as i32;
+    let mut held: Option<(Outcome, Vec<i32>)> = None;
+    let counts = [LARGEST, LARGEST - 1, 9000, LARGEST, 0, LARGEST, 1, LARGEST];
+    for (step, count) in (0..).zip(counts) {
+        let mut loan = exchange.loan(count, group.timeout()).unwrap();
+        for (index, value) in (0..).zip(loan.as_mut::<i32>().unwrap()) {
+            *value = 10 * index + step + group.rank() as i32;
+        }
+        let outcome = loan.start().unwrap().wait(group.timeout()).unwrap();
+        let sums = (0..).map(|index| n * (10 * index + step) + n * (n - 1) / 2);
+        let expected: Vec<_> = sums.take(exchange.output_len(count).unwrap() / 4).collect();
+        group.barrier().unwrap();
+        let earlier = held.replace((outcome, expected));
+        for (outcome, expected) in earlier
+            .iter()
+            .chain(&held)
+            .filter(|(outcome, _)| !outcome.is_empty())
+        {
+            assert_eq!(outcome.parts().len(), 1);
+            assert!(outcome.part::<i32>(0).unwrap() == expected, "step {step}");
+        }
+    }
+}
+
+#[test]
+fn shares_are_lent_as_one_slice() {
+    for operation in [Operation::AllReduce, Operation::Reduce] {
+        Cluster::one_node(3).run(|group| check_lent_shares(&group, operation, Algorithm::TwoShot));
+    }
 }

@@ -31,6 +31,15 @@ fn uneven_and_segmented_forms() {
 }
 
 #[test]
+fn shares_from_other_nodes_are_lent_as_one_slice() {
+    Cluster::new(&[0, 0, 1]).run(|group| {
+        for algorithm in [Algorithm::TwoShot, Algorithm::Hierarchical] {
+            matrix::check_lent_shares(&group, Operation::AllReduce, algorithm);
+        }
+    });
+}
+
+#[test]
 fn large_steps_on_four_lanes_of_tcp_and_on_shm() {
     let mut cluster = Cluster::new(&[0, 0, 1]);
     cluster.tune = |builder| builder.provider(Provider::Tcp).lanes(4);

@@ -1,0 +1,87 @@
+//! Maps the slots of several flows side by side, so that a result in shares is lent as one slice.
+
+use std::ffi::c_void;
+use std::ptr::null_mut;
+
+use grainline::payload::Region;
+use rustix::io::{Errno, Result};
+use rustix::mm::{self, Advice, MapFlags, MprotectFlags, MremapFlags, ProtFlags};
+
+/// A second, read-only mapping of some shared memory.
+pub(super) struct Mosaic(Region);
+
+impl Mosaic {
+    /// Fails unless every tile is whole pages, and the system can map pages a second time.
+    ///
+    /// # Safety
+    ///
+    /// Each tile lies in a shared mapping.
+    pub unsafe fn new(tiles: &[Region]) -> Result<Self> {
+        let len = tiles.iter().map(Region::len).sum();
+        let page = rustix::param::page_size();
+        let is_pages = |tile: &Region| (tile.address() as usize | tile.len()).is_multiple_of(page);
+        if !tiles.iter().all(is_pages) {
+            return Err(Errno::INVAL);
+        }
+        // SAFETY: the tiles go into a range that is reserved here and used by nothing else. With an
+        // old size of 0, `mremap` leaves the first mapping as it is.
+        unsafe {
+            let start = mm::mmap_anonymous(null_mut(), len, ProtFlags::empty(), MapFlags::PRIVATE)?;
+            let mut done = 0;
+            for tile in tiles {
+                let (from, to) = (tile.address() as *mut c_void, start.byte_add(done));
+                let mapped = mm::mremap_fixed(from, 0, tile.len(), MremapFlags::MAYMOVE, to);
+                if let Err(error) = mapped {
+                    // The call may have unmapped its target, which another thread may own by now.
+                    let _ = mm::munmap(start, done);
+                    let _ = mm::munmap(to.byte_add(tile.len()), len - done - tile.len());
+                    return Err(error);
+                }
+                done += tile.len();
+            }
+            let mosaic = Self(Region::host(start.cast(), len));
+            mm::mprotect(start, len, MprotectFlags::READ)?;
+            // Kernels before 5.14 take the page faults at the first read instead.
+            let _ = mm::madvise(start, len, Advice::LinuxPopulateRead);
+            Ok(mosaic)
+        }
+    }
+
+    pub fn region(&self) -> Region {
+        self.0
+    }
+}
+
+impl Drop for Mosaic {
+    fn drop(&mut self) {
+        // SAFETY: the mapping is this value's own, and the results that point into it are gone.
+        let _ = unsafe { mm::munmap(self.0.address() as *mut c_void, self.0.len()) };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tiles_show_later_writes_and_part_of_a_page_is_refused() {
+        let (file, page) = (tempfile::tempfile().unwrap(), rustix::param::page_size());
+        file.set_len(3 * page as u64).unwrap();
+        let map = memmap2::MmapRaw::map_raw(&file).unwrap();
+        let tile = |offset, len| Region::host(map.as_ptr(), map.len()).slice(offset, len);
+        // SAFETY: the tiles lie in the shared mapping, and the accesses inside it and the mosaic.
+        unsafe {
+            assert!(Mosaic::new(&[tile(0, page), tile(page + 64, page)]).is_err());
+            let mosaic = Mosaic::new(&[tile(2 * page, page), tile(0, page)]).unwrap();
+            for number in 0..3 {
+                map.as_mut_ptr()
+                    .add(number * page)
+                    .write_bytes(number as u8 + 1, page);
+            }
+            drop(map);
+            let bytes =
+                std::slice::from_raw_parts(mosaic.region().address() as *const u8, 2 * page);
+            assert!(bytes == [vec![3; page], vec![1; page]].concat());
+        }
+    }
+}
