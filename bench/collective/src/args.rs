@@ -80,7 +80,8 @@ pub struct Args {
     /// Where payloads live: host, or a backend such as cuda
     #[arg(long, value_name = "NAME", default_value = "host")]
     pub(crate) payload: String,
-    /// Also time Open MPI and MPICH, or PyTorch for device payloads, and judge the targets
+    /// Also time Open MPI and MPICH, or PyTorch for device payloads, and judge the targets.
+    /// Two ranks on the host are also timed with no library, in the rows named "bare"
     #[arg(long, conflicts_with = "join")]
     pub(crate) peers: bool,
     /// Start no ranks, but be one: for mpirun, torchrun or srun on real nodes
@@ -112,6 +113,14 @@ pub(crate) struct Size {
     pub count: usize,
     pub bytes: usize,
     pub steps: usize,
+}
+
+impl Size {
+    /// Whether the operation is one of those that have a target against MPI.
+    pub fn is_compared(&self) -> bool {
+        use Operation::*;
+        matches!(self.operation, AllReduce | AllGather | AllToAll)
+    }
 }
 
 /// One line of the table for Grainline.
@@ -196,14 +205,16 @@ impl Args {
         Ok(Some(backend.device((local_rank % spread) as u32)?))
     }
 
+    /// The calls over slices use a depth of 2.
+    pub(crate) fn depth(&self, form: Form) -> usize {
+        self.depth
+            .unwrap_or(if form == Form::Copying { 2 } else { 4 })
+    }
+
     pub(crate) fn spec(&self, case: Case, device: Option<Device>) -> Spec {
-        // The calls over slices use a depth of 2.
-        let depth = self
-            .depth
-            .unwrap_or(if case.form == Form::Copying { 2 } else { 4 });
         let spec = Spec::new(case.size.operation, self.element, case.size.count)
             .operator(self.operator)
-            .depth(depth);
+            .depth(self.depth(case.form));
         let spec = case
             .algorithm
             .into_iter()

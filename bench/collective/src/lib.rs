@@ -1,6 +1,7 @@
 //! `grainline bench collective`. The Rust API of this crate is internal.
 
 mod args;
+mod bare;
 mod check;
 mod cublas;
 mod device;
@@ -15,7 +16,7 @@ use grainline_bench::{Parent, Report};
 
 pub use args::Args;
 use steps::Timing;
-use table::Row;
+use table::{Row, Subject};
 
 const TIMED_RANK: &str = "timed rank";
 
@@ -86,15 +87,15 @@ pub fn run(args: &Args) -> Result<()> {
 fn by_case(rounds: Vec<Vec<Timing>>) -> impl Iterator<Item = Vec<Timing>> {
     let mut rounds: Vec<_> = rounds.into_iter().map(Vec::into_iter).collect();
     std::iter::from_fn(move || rounds.iter_mut().map(Iterator::next).collect())
+        .take_while(|timings: &Vec<_>| !timings.is_empty())
 }
 
 fn own_rows(args: &Args, ranks: usize, rounds: Vec<Vec<Timing>>) -> Vec<Row> {
     let cases = args.cases(ranks).into_iter().zip(by_case(rounds));
     cases
         .map(|(case, rounds)| Row {
-            library: "Grainline",
+            subject: Subject::Grainline(case.form),
             size: case.size,
-            form: Some(case.form),
             rounds,
         })
         .collect()
@@ -134,6 +135,7 @@ fn compare(args: &Args, report: &mut Report) -> Result<()> {
     };
     let contenders = peers.len() + 1;
     let mut timings: Vec<Vec<_>> = (0..contenders).map(|_| Vec::new()).collect();
+    let mut bare_rounds = Vec::new();
     for round in 0..args.common.rounds_or(if args.peers { 5 } else { 3 }) {
         for turn in (0..contenders).map(|turn| (turn + round) % contenders) {
             timings[turn].push(
@@ -142,17 +144,25 @@ fn compare(args: &Args, report: &mut Report) -> Result<()> {
                     .map_or_else(|| own_round(args), peers::Peer::round)?,
             );
         }
+        if args.peers {
+            bare_rounds.push(bare::round(args)?);
+        }
     }
     let mut rows = own_rows(args, ranks, timings.pop().unwrap_or_default());
     for (peer, rounds) in peers.iter().zip(timings) {
         let sizes = peer.sizes.iter().zip(by_case(rounds));
         rows.extend(sizes.map(|(&size, rounds)| Row {
-            library: peer.name,
+            subject: Subject::Peer(peer.name),
             size,
-            form: None,
             rounds,
         }));
     }
+    let bare = bare::cases(args).into_iter().zip(by_case(bare_rounds));
+    rows.extend(bare.map(|((size, form), rounds)| Row {
+        subject: Subject::Bare(form),
+        size,
+        rounds,
+    }));
     let sizes = args.sizes(ranks);
     rows.sort_by_key(|row| sizes.iter().position(|&size| size == row.size));
     table::judge(args, &rows, report);

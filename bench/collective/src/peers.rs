@@ -142,12 +142,7 @@ fn mpi(
         .env("FI_TCP_IFACE", "lo")
         .env("FI_SOCKETS_IFACE", "lo");
     let mut sizes = args.sizes(args.ranks.into());
-    sizes.retain(|size| {
-        matches!(
-            size.operation,
-            Operation::AllReduce | Operation::AllGather | Operation::AllToAll
-        )
-    });
+    sizes.retain(Size::is_compared);
     Peer::new(name, sizes, command, directory)
 }
 

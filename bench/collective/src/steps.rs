@@ -15,7 +15,12 @@ use crate::args::{Args, Case, Form};
 use crate::check::Check;
 
 /// Untimed steps, which touch every slot of the rings.
-const WARM_UP: usize = 10;
+pub(crate) const WARM_UP: usize = 10;
+
+/// What a rank fills its input with. These bytes make ordinary numbers of every type.
+pub(crate) fn fresh_byte(step: usize, rank: usize) -> u8 {
+    0x3c + ((step + rank) % 4) as u8
+}
 
 /// What a library measured for one case in one round.
 #[derive(Serialize, Deserialize)]
@@ -119,8 +124,7 @@ impl Runner<'_> {
 
     fn steps(&self, clock: fn() -> Duration, times_us: &mut [f64]) -> Result<()> {
         for (step, time) in times_us.iter_mut().enumerate() {
-            // These bytes make ordinary numbers of every type.
-            let byte = 0x3c + ((step + self.group.rank()) % 4) as u8;
+            let byte = fresh_byte(step, self.group.rank());
             *time = self.step(clock, byte, None, |_| Ok(()))?.as_secs_f64() * 1e6;
         }
         Ok(())

@@ -11,12 +11,18 @@ use crate::steps::Timing;
 
 const MIB: usize = 1 << 20;
 
-/// One library on one case, over all rounds.
+/// Whose time a row gives.
+#[derive(Clone, Copy)]
+pub(crate) enum Subject {
+    Grainline(Form),
+    Peer(&'static str),
+    Bare(Form),
+}
+
+/// One subject on one case, over all rounds.
 pub(crate) struct Row {
-    pub library: &'static str,
+    pub subject: Subject,
     pub size: Size,
-    /// `None` for a peer.
-    pub form: Option<Form>,
     pub rounds: Vec<Timing>,
 }
 
@@ -42,7 +48,7 @@ impl Row {
 /// Adds the rows to the report, which prints them as a table.
 pub(crate) fn record(args: &Args, ranks: usize, rows: &[Row], report: &mut Report) {
     let mut table = format!(
-        "# {:13} {:>10} {:>9} {:5} {:12} {:13} {:>10} {:>10} {:>10} {:>11} {:>11}\n",
+        "# {:13} {:>10} {:>9} {:5} {:15} {:13} {:>10} {:>10} {:>10} {:>11} {:>11}\n",
         "op",
         "bytes",
         "count",
@@ -75,13 +81,15 @@ pub(crate) fn record(args: &Args, ranks: usize, rows: &[Row], report: &mut Repor
             .collect::<Samples>()
             .median();
         let (algbw, algorithm) = (bytes as f64 / p50 / 1e3, row.rounds[0].algorithm.as_str());
-        let (busbw, who) = (
-            algbw * row.bus_factor(ranks),
-            row.form.map_or(row.library, Form::name),
-        );
+        let busbw = algbw * row.bus_factor(ranks);
+        let (library, form, who) = match row.subject {
+            Subject::Grainline(form) => ("Grainline", form, form.name().to_owned()),
+            Subject::Peer(name) => (name, Form::Copying, name.to_owned()),
+            Subject::Bare(form) => ("bare", form, format!("bare {}", form.name())),
+        };
         let _ = writeln!(
             table,
-            "  {operation:13} {bytes:>10} {count:>9} {:5} {who:12} {algorithm:13} {p50:>10.2} {p99:>10.2} {cpu:>10.2} {algbw:>11.2} {busbw:>11.2}",
+            "  {operation:13} {bytes:>10} {count:>9} {:5} {who:15} {algorithm:13} {p50:>10.2} {p99:>10.2} {cpu:>10.2} {algbw:>11.2} {busbw:>11.2}",
             args.element.to_string()
         );
         let result = Measurement::new(
@@ -90,10 +98,10 @@ pub(crate) fn record(args: &Args, ranks: usize, rows: &[Row], report: &mut Repor
             Better::Lower,
             &row.medians(),
         )
-        .with("library", row.library)
+        .with("library", library)
         .with("op", operation.as_str())
         .with("algorithm", algorithm)
-        .with("form", row.form.unwrap_or(Form::Copying).name())
+        .with("form", form.name())
         .with("type", args.element.to_string())
         .with("ranks", ranks)
         .with("bytes", bytes)
@@ -110,16 +118,20 @@ pub(crate) fn record(args: &Args, ranks: usize, rows: &[Row], report: &mut Repor
 
 /// Adds a target for each of Grainline's rows that has one, if a peer ran the same case.
 pub(crate) fn judge(args: &Args, rows: &[Row], report: &mut Report) {
-    for (ours, form) in rows.iter().filter_map(|row| Some((row, row.form?))) {
+    for ours in rows {
+        let Subject::Grainline(form) = ours.subject else {
+            continue;
+        };
         let Size {
             operation, bytes, ..
         } = ours.size;
-        let peers = rows
-            .iter()
-            .filter(|row| row.form.is_none() && row.size == ours.size);
-        let mut speedups: Vec<_> = peers
-            .map(|peer| (peer.library, peer.medians().ratio_to(&ours.medians())))
-            .collect();
+        let speedup = |row: &Row| match row.subject {
+            Subject::Peer(name) if row.size == ours.size => {
+                Some((name, row.medians().ratio_to(&ours.medians())))
+            }
+            _ => None,
+        };
+        let mut speedups: Vec<_> = rows.iter().filter_map(speedup).collect();
         speedups.sort_by(|a, b| a.1.total_cmp(&b.1));
         if args.payload == "host" {
             speedups.truncate(1);
