@@ -147,6 +147,12 @@ fn list(ranks: &[usize]) -> String {
 
 /// A peer's text, made safe for a terminal and cut to a sentence or two.
 pub(crate) fn printable(text: &str) -> String {
-    let visible = |c: char| if c.is_control() { '\u{fffd}' } else { c };
+    let visible = |c: char| {
+        if grainline::raw::acts_on_terminal(c) {
+            '\u{fffd}'
+        } else {
+            c
+        }
+    };
     text.chars().take(400).map(visible).collect()
 }

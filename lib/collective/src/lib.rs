@@ -54,6 +54,8 @@ pub use exchange::{Exchange, Loan, Outcome, Part, Pending};
 pub use group::{Group, GroupBuilder};
 pub use live::{LiveExchange, Missing, Report};
 pub use media::{MediaExchange, MediaSpec, Tick};
+#[cfg(any(test, fuzzing))]
+pub use peers::fuzz;
 pub use scalar::Scalar;
 pub use spec::{Algorithm, MAX_RANKS, Operation, Spec};
 pub use topology::Topology;

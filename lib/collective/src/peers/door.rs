@@ -1,6 +1,7 @@
 //! Accepts connections and checks who they are, without letting a slow one hold up the rest.
 
 use std::collections::VecDeque;
+use std::io::{self, ErrorKind};
 use std::net::TcpListener;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
@@ -11,12 +12,16 @@ use super::wire::{Connection, Hello, Message, VERSION, await_input};
 /// How many connections may be waiting to say who they are, and for how long.
 const MAX_STRANGERS: usize = 256;
 const PATIENCE: Duration = Duration::from_secs(10);
+/// For how long, while they keep others out.
+const SHORT_PATIENCE: Duration = Duration::from_secs(1);
 
 pub(super) struct Door<'a> {
     listener: &'a TcpListener,
     identity: &'a Identity,
     token: &'a str,
     strangers: VecDeque<(Connection, Instant)>,
+    /// Why the last caller could not be accepted: for want of descriptors, most likely.
+    pub jam: Option<io::Error>,
 }
 
 impl<'a> Door<'a> {
@@ -27,6 +32,7 @@ impl<'a> Door<'a> {
             identity,
             token,
             strangers: VecDeque::new(),
+            jam: None,
         }
     }
 
@@ -36,25 +42,37 @@ impl<'a> Door<'a> {
             .strangers
             .iter()
             .map(|(connection, _)| connection.as_fd());
-        await_input(
-            sockets.chain([self.listener.as_fd()]),
-            Duration::from_millis(20),
-        );
-        let arrivals = std::iter::from_fn(|| self.listener.accept().ok()).take(MAX_STRANGERS);
-        let arrivals = arrivals.filter_map(|(stream, _)| Connection::new(stream).ok());
-        self.strangers
-            .extend(arrivals.map(|connection| (connection, Instant::now())));
+        // A caller that cannot be accepted keeps the listener readable, and the wait would spin.
+        let listener = self.jam.take().is_none().then(|| self.listener.as_fd());
+        await_input(sockets.chain(listener), Duration::from_millis(20));
+        for _ in 0..MAX_STRANGERS {
+            match self.listener.accept() {
+                Ok((stream, _)) => {
+                    let connection = Connection::new(stream, self.identity.size).ok();
+                    self.strangers.extend(connection.zip(Some(Instant::now())));
+                }
+                Err(error) => {
+                    self.jam = Some(error).filter(|error| error.kind() != ErrorKind::WouldBlock);
+                    break;
+                }
+            }
+        }
 
+        let patience = self.jam.as_ref().map_or(PATIENCE, |_| SHORT_PATIENCE);
         let mut admitted = Vec::new();
         for (mut connection, since) in std::mem::take(&mut self.strangers) {
             match connection.receive() {
-                Ok(None) if since.elapsed() < PATIENCE => {
+                Ok(None) if since.elapsed() < patience => {
                     self.strangers.push_back((connection, since))
                 }
-                Ok(Some(Message::Hello(hello))) => match self.objection(&hello) {
-                    Some((reason, retry)) => connection.send(&Message::Refused { reason, retry }),
-                    None => admitted.push((hello, connection.trusted())),
-                },
+                Ok(Some(Message::Hello(hello))) => {
+                    match objection(self.identity, self.token, &hello) {
+                        Some((reason, retry)) => {
+                            connection.send(&Message::Refused { reason, retry })
+                        }
+                        None => admitted.push((hello, connection.trusted())),
+                    }
+                }
                 _ => {}
             }
         }
@@ -62,40 +80,40 @@ impl<'a> Door<'a> {
             .drain(..self.strangers.len().saturating_sub(MAX_STRANGERS));
         admitted
     }
+}
 
-    /// Why the caller is refused, and whether it may have better luck later.
-    fn objection(&self, hello: &Hello) -> Option<(String, bool)> {
-        let Identity {
-            name,
-            epoch,
-            rank,
-            size,
-        } = self.identity;
-        if !same_secret(&hello.token, self.token) {
-            Some((
-                "the token is wrong; give every rank the same token file".into(),
-                false,
-            ))
-        } else if hello.version != VERSION {
-            Some((
-                format!("rank {rank} speaks version {VERSION} of the protocol"),
-                false,
-            ))
-        } else if hello.name != *name || hello.epoch != *epoch {
-            Some((
-                format!("it is in use for epoch {epoch} of group {name}"),
-                true,
-            ))
-        } else if hello.size != *size {
-            Some((
-                format!("rank {rank} expects {size} ranks, not {}", hello.size),
-                false,
-            ))
-        } else if hello.rank <= *rank || hello.rank >= *size {
-            Some((format!("rank {} is not expected here", hello.rank), false))
-        } else {
-            None
-        }
+/// Why the caller is refused, and whether it may have better luck later.
+pub(super) fn objection(identity: &Identity, token: &str, hello: &Hello) -> Option<(String, bool)> {
+    let Identity {
+        name,
+        epoch,
+        rank,
+        size,
+    } = identity;
+    if !same_secret(&hello.token, token) {
+        Some((
+            "the token is wrong; give every rank the same token file".into(),
+            false,
+        ))
+    } else if hello.version != VERSION {
+        Some((
+            format!("rank {rank} speaks version {VERSION} of the protocol"),
+            false,
+        ))
+    } else if hello.name != *name || hello.epoch != *epoch {
+        Some((
+            format!("it is in use for epoch {epoch} of group {name}"),
+            true,
+        ))
+    } else if hello.size != *size {
+        Some((
+            format!("rank {rank} expects {size} ranks, not {}", hello.size),
+            false,
+        ))
+    } else if hello.rank <= *rank || hello.rank >= *size {
+        Some((format!("rank {} is not expected here", hello.rank), false))
+    } else {
+        None
     }
 }
 

@@ -201,7 +201,8 @@ impl State {
     }
 
     fn listen(&self) {
-        let mut last_beat = Instant::now();
+        // A beat at once reads what arrived together with the last message of the meeting.
+        let mut last_beat = Instant::now() - HEARTBEAT;
         loop {
             let sockets = self
                 .open_peers()

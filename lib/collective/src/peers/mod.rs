@@ -2,7 +2,10 @@
 
 mod card;
 mod door;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod links;
+mod meeting;
 mod mesh;
 mod node;
 mod rendezvous;
@@ -55,8 +58,9 @@ impl Peers {
         let mut node = node::Node::enter(settings.domain.clone(), settings.identity.clone())?;
         let mut topology = Topology::from_hosts(&vec![(); size]);
         let (mut mesh, mut next_venue) = (None, None);
+        let local_session;
         if let Some(venue) = &settings.venue {
-            let meeting = rendezvous::meet(
+            let mut meeting = rendezvous::meet(
                 &settings,
                 venue,
                 node::host_of(&settings.domain)?,
@@ -70,12 +74,16 @@ impl Peers {
                     .map(|seat| seat.host)
                     .collect::<Vec<_>>(),
             );
+            local_session = (node.meet(topology.neighbours(rank), &deadline, || meeting.check()))
+                .and_then(|session| meeting.conclude(&deadline).map(|()| session))
+                .map_err(|error| meeting.give_up(error))?;
             if topology.nodes().len() > 1 {
                 mesh = Some(mesh::Mesh::start(meeting.connections, rank)?);
-                next_venue = Some((meeting.table, Arc::new(meeting.listener)));
+                next_venue = Some((meeting.table, meeting.listener));
             }
+        } else {
+            local_session = node.meet(topology.neighbours(rank), &deadline, || Ok(()))?;
         }
-        let local_session = node.meet(topology.neighbours(rank), &deadline)?;
         Ok(Self {
             session: next_venue
                 .as_ref()

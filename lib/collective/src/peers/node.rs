@@ -147,7 +147,13 @@ impl Node {
     ///
     /// A card may be left from an earlier run, or belong to one that is still ending. Such a rank
     /// never shows a session that has this rank's nonce in it, and is looked for again when it goes.
-    pub fn meet(&mut self, ranks: &[usize], deadline: &Deadline) -> Result<u64> {
+    /// `check` can end the wait, if there is another way to learn of a rank's death.
+    pub fn meet(
+        &mut self,
+        ranks: &[usize],
+        deadline: &Deadline,
+        mut check: impl FnMut() -> Result<()>,
+    ) -> Result<u64> {
         let others: Vec<_> = ranks
             .iter()
             .copied()
@@ -181,6 +187,7 @@ impl Node {
                 self.own.joined.store(1, Relaxed);
                 return Ok(session);
             }
+            check()?;
             deadline.nap(|| late)?;
         }
     }

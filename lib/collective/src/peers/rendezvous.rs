@@ -7,25 +7,19 @@ use std::fmt::Display;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
 use std::os::fd::AsFd;
+use std::sync::Arc;
 use std::time::Duration;
 
 use uuid::Uuid;
 
 use super::door::Door;
-use super::settings::{Settings, Venue};
+use super::meeting::Meeting;
+use super::settings::{Identity, Settings, Venue};
 use super::wire::{Connection, Hello, Message, Seat, Table, VERSION, await_input};
 use crate::deadline::Deadline;
 use crate::error::{Error, Result, printable, require};
 
 const CONNECT_ATTEMPT: Duration = Duration::from_secs(2);
-
-pub(super) struct Meeting {
-    pub table: Table,
-    /// By rank; `None` for this node's ranks.
-    pub connections: Vec<Option<Connection>>,
-    /// Stays open as the venue of the next epoch.
-    pub listener: TcpListener,
-}
 
 struct Rendezvous<'a> {
     settings: &'a Settings,
@@ -80,7 +74,7 @@ pub(super) fn meet(
         Venue::Address(_) => rendezvous.preside(&rendezvous.listen(ip, port)?)?,
         Venue::LastEpoch { listener, .. } => rendezvous.preside(listener)?,
     };
-    rendezvous.connect_the_rest(&mut meeting)?;
+    (rendezvous.connect_the_rest(&mut meeting)).map_err(|error| meeting.give_up(error))?;
     Ok(meeting)
 }
 
@@ -130,6 +124,16 @@ impl Rendezvous<'_> {
         self.settings.token.as_deref().unwrap_or_default()
     }
 
+    /// Ranks that could not be let in are not to blame for a timeout.
+    fn keep_waiting(&self, door: &Door, absent: Vec<usize>) -> Result<()> {
+        match (self.deadline.check(|| absent), &door.jam) {
+            (Err(Error::TimedOut { .. }), Some(jam)) => Err(self.error(format_args!(
+                "cannot accept a connection: {jam}; raise the limit of open files"
+            ))),
+            (outcome, _) => outcome,
+        }
+    }
+
     fn preside(&self, venue: &TcpListener) -> Result<Meeting> {
         let identity = &self.settings.identity;
         let failed = |error: io::Error| self.error(error);
@@ -175,7 +179,7 @@ impl Rendezvous<'_> {
             for connection in connections.iter_mut().flatten().filter(|_| news) {
                 connection.send(&Message::Absent(absent.clone()));
             }
-            self.deadline.check(|| absent)?;
+            self.keep_waiting(&door, absent)?;
         }
         let secret = Uuid::new_v4().simple().to_string();
         let table = Table {
@@ -193,11 +197,7 @@ impl Rendezvous<'_> {
                 connection.flush();
             }
         }
-        Ok(Meeting {
-            table,
-            connections,
-            listener,
-        })
+        Ok(Meeting::new(0, table, connections, listener))
     }
 
     fn dial(&self, address: impl ToSocketAddrs) -> io::Result<Connection> {
@@ -212,7 +212,9 @@ impl Rendezvous<'_> {
                 Ok(stream) if stream.local_addr()? == address => {
                     failure = io::ErrorKind::ConnectionRefused.into()
                 }
-                Ok(stream) => return Ok(Connection::new(stream)?.trusted()),
+                Ok(stream) => {
+                    return Ok(Connection::new(stream, self.settings.identity.size)?.trusted());
+                }
                 Err(error) => failure = error,
             }
         }
@@ -248,7 +250,7 @@ impl Rendezvous<'_> {
         mut connection: Connection,
         absent: &mut Vec<usize>,
     ) -> Result<Result<Meeting, String>> {
-        let size = self.settings.identity.size;
+        let Identity { rank, size, .. } = self.settings.identity;
         let (Ok(own), Ok(first)) = (
             connection.stream.local_addr(),
             connection.stream.peer_addr(),
@@ -261,7 +263,9 @@ impl Rendezvous<'_> {
         connection.send(&self.hello(self.token(), &listener)?);
         let mut table = loop {
             match connection.receive() {
-                Ok(Some(Message::Table(table))) if table.seats.len() == size => break table,
+                Ok(Some(Message::Table(table))) if table.seats[rank].host == self.host => {
+                    break table;
+                }
                 Ok(Some(Message::Absent(ranks))) => *absent = ranks,
                 Ok(Some(Message::Refused {
                     reason,
@@ -290,50 +294,40 @@ impl Rendezvous<'_> {
         }
         let mut connections: Vec<_> = (0..size).map(|_| None).collect();
         connections[0] = Some(connection);
-        Ok(Ok(Meeting {
-            table,
-            connections,
-            listener,
-        }))
+        Ok(Ok(Meeting::new(rank, table, connections, listener)))
     }
 
     /// Calls the lower ranks on other nodes, and waits for the higher ones.
     fn connect_the_rest(&self, meeting: &mut Meeting) -> Result<()> {
-        let Meeting {
-            table,
-            connections,
-            listener,
-        } = meeting;
-        let identity = &self.settings.identity;
-        let is_remote = |rank: &usize| table.seats[*rank].host != self.host;
-        for rank in (0..identity.size).filter(|rank| !is_remote(rank)) {
-            connections[rank] = None;
-        }
-        for rank in (1..identity.rank).filter(is_remote) {
-            let address = table.seats[rank].address;
+        let (identity, secret) = (&self.settings.identity, meeting.table.secret.clone());
+        let listener = Arc::clone(&meeting.listener);
+        let remote: Vec<_> = (1..identity.size)
+            .filter(|&rank| meeting.is_remote(rank))
+            .collect();
+        for &rank in remote.iter().filter(|&&rank| rank < identity.rank) {
+            let address = meeting.table.seats[rank].address;
             let unreachable = |error| {
                 self.error(format_args!(
                     "cannot reach rank {rank} at {address}: {error}"
                 ))
             };
-            let connection = connections[rank].insert(self.dial(address).map_err(unreachable)?);
-            connection.send(&self.hello(&table.secret, listener)?);
+            let connection =
+                meeting.connections[rank].insert(self.dial(address).map_err(unreachable)?);
+            connection.send(&self.hello(&secret, &listener)?);
         }
-        let mut door = Door::new(listener, identity, &table.secret);
+        let mut door = Door::new(&listener, identity, &secret);
         loop {
-            let absent: Vec<_> = (0..identity.size)
-                .filter(|rank| is_remote(rank) && connections[*rank].is_none())
-                .collect();
+            let mut absent = remote.clone();
+            absent.retain(|&rank| meeting.connections[rank].is_none());
             if absent.is_empty() {
                 return Ok(());
             }
-            self.deadline.check(|| absent)?;
-            for (hello, connection) in door
-                .admit()
-                .into_iter()
-                .filter(|(hello, _)| is_remote(&hello.rank))
-            {
-                connections[hello.rank].get_or_insert(connection);
+            meeting.check()?;
+            self.keep_waiting(&door, absent)?;
+            for (hello, connection) in door.admit() {
+                if remote.contains(&hello.rank) {
+                    meeting.connections[hello.rank].get_or_insert(connection);
+                }
             }
         }
     }

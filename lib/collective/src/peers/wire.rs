@@ -55,6 +55,8 @@ pub(super) enum Message {
     /// The ranks that rank 0 has not heard from.
     Absent(Vec<usize>),
     Table(Table),
+    /// To rank 0: the sender has joined. From rank 0: everyone has.
+    Ready,
     Round {
         note: String,
         private: String,
@@ -72,29 +74,99 @@ pub(super) enum Message {
     },
 }
 
-/// A socket that never blocks, with its unsent and unread bytes.
-pub(super) struct Connection {
-    pub stream: Arc<TcpStream>,
-    unread: Vec<u8>,
-    unsent: Vec<u8>,
-    max_line: usize,
+impl Message {
+    /// Whether the ranks that it names are those of a group of `size`. A `Hello` is answered instead.
+    fn fits(&self, size: usize) -> bool {
+        match self {
+            Self::Absent(ranks) => {
+                ranks.is_sorted_by(|a, b| a < b) && ranks.last().is_some_and(|&last| last < size)
+            }
+            Self::Table(table) => table.seats.len() == size,
+            Self::Ended { cause, .. } | Self::Out(cause) => cause.rank < size,
+            _ => true,
+        }
+    }
 }
 
-impl Connection {
-    pub fn new(stream: TcpStream) -> io::Result<Self> {
-        stream.set_nonblocking(true)?;
-        stream.set_nodelay(true)?;
-        Ok(Self {
-            stream: Arc::new(stream),
+/// Cuts a peer's bytes into messages.
+pub(super) struct Inbox {
+    unread: Vec<u8>,
+    /// How many of those bytes are known to hold no line end.
+    searched: usize,
+    max_line: usize,
+    group_size: usize,
+}
+
+impl Inbox {
+    pub fn new(group_size: usize) -> Self {
+        Self {
             unread: Vec::new(),
-            unsent: Vec::new(),
+            searched: 0,
             max_line: STRANGER_LINE,
-        })
+            group_size,
+        }
     }
 
     pub fn trusted(self) -> Self {
         Self {
             max_line: MEMBER_LINE,
+            ..self
+        }
+    }
+
+    /// The next whole message, if it has arrived. The end of the stream is an error.
+    pub fn receive(&mut self, mut stream: impl Read) -> io::Result<Option<Message>> {
+        let refuse = |why: &str| Err(io::Error::new(ErrorKind::InvalidData, why));
+        loop {
+            let mut fresh = self.unread[self.searched..].iter();
+            let end = fresh.position(|&byte| byte == b'\n');
+            self.searched = end.map_or(self.unread.len(), |end| self.searched + end);
+            if self.searched > self.max_line {
+                return refuse("the peer's message is too long");
+            }
+            if end.is_some() {
+                let end = std::mem::take(&mut self.searched);
+                let message = serde_json::from_slice::<Message>(&self.unread[..end]);
+                self.unread.drain(..=end);
+                return match message {
+                    Ok(message) if message.fits(self.group_size) => Ok(Some(message)),
+                    // The parser's own message could quote a token.
+                    _ => refuse("the peer is no rank of this version"),
+                };
+            }
+            let mut chunk = [0; 4096];
+            match stream.read(&mut chunk) {
+                Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
+                Ok(len) => self.unread.extend_from_slice(&chunk[..len]),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(None),
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+    }
+}
+
+/// A socket that never blocks, with its unsent and unread bytes.
+pub(super) struct Connection {
+    pub stream: Arc<TcpStream>,
+    inbox: Inbox,
+    unsent: Vec<u8>,
+}
+
+impl Connection {
+    pub fn new(stream: TcpStream, group_size: usize) -> io::Result<Self> {
+        stream.set_nonblocking(true)?;
+        stream.set_nodelay(true)?;
+        Ok(Self {
+            stream: Arc::new(stream),
+            inbox: Inbox::new(group_size),
+            unsent: Vec::new(),
+        })
+    }
+
+    pub fn trusted(self) -> Self {
+        Self {
+            inbox: self.inbox.trusted(),
             ..self
         }
     }
@@ -121,29 +193,9 @@ impl Connection {
         self.unsent.is_empty()
     }
 
-    /// The next whole message, if it has arrived. The end of the stream is an error.
+    /// See [`Inbox::receive`].
     pub fn receive(&mut self) -> io::Result<Option<Message>> {
-        loop {
-            if let Some(end) = self.unread.iter().position(|&byte| byte == b'\n') {
-                let message = serde_json::from_slice(&self.unread[..end]);
-                self.unread.drain(..=end);
-                // The parser's own message could quote a token.
-                return message
-                    .map(Some)
-                    .map_err(|_| io::Error::other("the peer is no rank of this version"));
-            }
-            if self.unread.len() > self.max_line {
-                return Err(io::Error::other("the peer's message is too long"));
-            }
-            let mut chunk = [0; 4096];
-            match (&*self.stream).read(&mut chunk) {
-                Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
-                Ok(len) => self.unread.extend_from_slice(&chunk[..len]),
-                Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(None),
-                Err(error) if error.kind() == ErrorKind::Interrupted => {}
-                Err(error) => return Err(error),
-            }
-        }
+        self.inbox.receive(&*self.stream)
     }
 }
 
@@ -161,7 +213,11 @@ pub(super) fn await_input<'a>(
     let mut sockets: Vec<_> = sockets
         .map(|socket| PollFd::from_borrowed_fd(socket, PollFlags::IN))
         .collect();
-    let _ = poll(&mut sockets, Timespec::try_from(timeout).ok().as_ref());
+    let polled = poll(&mut sockets, Timespec::try_from(timeout).ok().as_ref());
+    if polled.is_err_and(|error| error != rustix::io::Errno::INTR) {
+        // Out of memory, say. Every caller loops, and would spin.
+        std::thread::sleep(timeout);
+    }
     sockets
         .iter()
         .map(|socket| !socket.revents().is_empty())

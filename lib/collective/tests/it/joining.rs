@@ -1,7 +1,7 @@
 //! Finding each other: launchers, leftovers, wrong settings, and strangers at the rendezvous.
 
-use std::io::{Read, Write};
-use std::net::TcpStream;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
 use std::process::Command;
 use std::time::Duration;
 
@@ -10,6 +10,9 @@ use grainline_collective::{Error, Group, Operator};
 use grainline_test_support::{
     DEADLINE, Process, TempDomain, eventually, eventually_some, role, role_command, run,
 };
+use rustix::process::{Resource, Rlimit, setrlimit};
+use rustix::time::{ClockId, clock_gettime};
+use serde_json::{Value, json};
 
 use crate::cluster::{
     Cluster, NAME, assert_fails, each, error_of, join_from_environment, private_address,
@@ -244,4 +247,101 @@ fn strangers_and_wrong_tokens_do_not_disturb_a_rendezvous() {
         );
         assert_eq!(first.join().unwrap().topology(), second.topology());
     });
+}
+
+fn call(cluster: &Cluster) -> TcpStream {
+    let address = cluster.rendezvous.as_ref().unwrap();
+    eventually_some("rank 0 listens", || TcpStream::connect(address).ok())
+}
+
+/// The body of the next message of this kind.
+fn await_message(stream: &TcpStream, kind: &str) -> Value {
+    stream.set_read_timeout(Some(DEADLINE)).unwrap();
+    let mut lines = BufReader::new(stream).lines();
+    let body = |line: String| {
+        serde_json::from_str::<Value>(&line)
+            .unwrap()
+            .get(kind)
+            .cloned()
+    };
+    lines.find_map(|line| body(line.unwrap())).unwrap()
+}
+
+#[test]
+fn a_rank_that_dies_with_the_table_in_hand_is_named_by_all() {
+    let cluster = Cluster::new(&[0, 1, 2, 2]);
+    let mut seats = Value::Null;
+    // On a node of its own, then as the neighbour of rank 0, then as that of rank 1.
+    for (dying, beside) in [(3, None), (3, Some(0)), (3, Some(1)), (1, None)] {
+        let host = beside.map_or(json!(7), |rank| seats[rank]["host"].clone());
+        std::thread::scope(|scope| {
+            let others = (0..4).filter(|&rank| rank != dying);
+            let errors =
+                scope.spawn(|| each(others, |rank| error_of(cluster.builder(rank).join())));
+            let mut stream = call(&cluster);
+            let hello = json!({"hello": {
+                "version": 1, "token": "", "name": NAME, "epoch": 0,
+                "rank": dying, "size": 4, "host": host, "port": 0,
+            }});
+            writeln!(stream, "{hello}").unwrap();
+            seats = await_message(&stream, "table")["seats"].take();
+            drop(stream);
+            for error in errors.join().unwrap() {
+                // If this thread is slow to hang up, a rank finds the dead one's port closed first.
+                let is_unreachable =
+                    matches!(error, Error::Rendezvous { .. } | Error::Aborted { .. });
+                let is_named = matches!(error, Error::PeerLost { rank, .. } if rank == dying);
+                assert!(is_named || dying == 1 && is_unreachable, "{error:?}");
+            }
+        });
+        cluster.assert_clean();
+    }
+}
+
+#[test]
+fn a_first_rank_that_dies_or_names_no_rank_of_the_group_is_lost() {
+    let cluster = Cluster::new(&[0, 1, 2]);
+    let address = cluster.rendezvous.as_ref().unwrap();
+    let listener = TcpListener::bind(address).unwrap();
+    for last_words in ["", "{\"out\":{\"kind\":\"lost\",\"rank\":3}}\n"] {
+        std::thread::scope(|scope| {
+            let error = scope.spawn(|| error_of(cluster.builder(1).join()));
+            let (mut stream, _) = listener.accept().unwrap();
+            let hosts = [
+                json!(7),
+                await_message(&stream, "hello")["host"].take(),
+                json!(8),
+            ];
+            let seats = hosts.map(|host| json!({"host": host, "address": address}));
+            let table = json!({"table": {"session": 1, "secret": "s", "seats": seats}});
+            write!(stream, "{table}\n{last_words}").unwrap();
+            drop(stream);
+            let error = error.join().unwrap();
+            assert!(
+                matches!(error, Error::PeerLost { rank: 0, .. }),
+                "{error:?}"
+            );
+        });
+    }
+}
+
+#[test]
+fn a_rendezvous_that_runs_out_of_descriptors_sleeps_and_recovers() {
+    if role("first").is_some() {
+        let limit = Rlimit {
+            current: Some(64),
+            maximum: Some(64),
+        };
+        setrlimit(Resource::Nofile, limit).unwrap();
+        let _group = join_from_environment();
+        let used = Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap();
+        // The door is jammed for over a second, all of which a spin would use.
+        assert!(used < Duration::from_millis(400), "{used:?}");
+        return;
+    }
+    let cluster = Cluster::new(&[0, 1]);
+    let mut first = Process::spawn(cluster.place(&mut role_command("first", ""), 0));
+    let _silent: Vec<_> = (0..120).map(|_| call(&cluster)).collect();
+    let _second = cluster.builder(1).join().unwrap();
+    first.wait().success();
 }
