@@ -45,3 +45,10 @@ pub use link::{
 };
 pub use provider::{Hmem, Provider};
 pub use survey::{Interface, Survey, survey};
+
+/// The invariants of what this crate parses, for property tests and fuzzers.
+#[cfg(any(test, fuzzing))]
+pub mod fuzz {
+    pub use crate::link::LINK;
+    pub use crate::mxl::fuzz::{GUARD, TARGET_INFO};
+}

@@ -52,3 +52,10 @@ pub use status::{
 };
 pub use tls::{TlsIdentity, TlsTrust};
 pub use token::Token;
+
+/// The invariants of what this crate parses, for property tests and fuzzers.
+#[cfg(any(test, fuzzing))]
+pub mod fuzz {
+    pub use crate::pull::SESSION;
+    pub use crate::serve::fuzz::API;
+}

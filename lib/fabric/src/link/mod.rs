@@ -23,5 +23,7 @@ pub use flows::{Incoming, Outgoing};
 pub(crate) use memory::{Registered, Registrar, Ring, Role};
 pub use negotiate::{Invitation, Offer};
 pub use options::{LinkOptions, MAX_LANES, ReceiveOptions, SendOptions};
+#[cfg(any(test, fuzzing))]
+pub use protocol::simulation::fuzz::LINK;
 pub use status::{End, Event, FlowState, FlowStatus, Histogram, LinkState, LinkStatus, Path};
 pub(crate) use transport::{interfaces, ip_of};

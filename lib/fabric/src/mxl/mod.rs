@@ -44,6 +44,8 @@ mod config;
 mod destination;
 mod door;
 mod error;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod grain_sink;
 mod guard;
 mod initiator;

@@ -2,6 +2,8 @@
 
 mod admission;
 mod api;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod listener;
 mod metrics;
 

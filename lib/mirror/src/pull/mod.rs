@@ -14,4 +14,6 @@ mod upstream;
 
 pub use builder::PullerBuilder;
 pub use puller::Puller;
+#[cfg(any(test, fuzzing))]
+pub use remote::fuzz::SESSION;
 pub use source::Source;

@@ -1,5 +1,8 @@
 //! The puller's half of a session, and the loop that starts a new one whenever it ends.
 
+#[cfg(any(test, fuzzing))]
+pub(super) mod fuzz;
+
 use std::convert::Infallible;
 use std::net::{IpAddr, UdpSocket};
 use std::sync::{Arc, Mutex};

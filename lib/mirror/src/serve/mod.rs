@@ -1,5 +1,7 @@
 //! Offers a domain's flows to pullers.
 
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod sending;
 mod service;
 mod session;

@@ -20,8 +20,9 @@ mod send;
 mod send_channel;
 mod send_grains;
 mod send_samples;
-#[cfg(test)]
-mod simulation;
+#[cfg(any(test, fuzzing))]
+#[cfg_attr(not(test), allow(dead_code, reason = "the fuzzer uses a part of it"))]
+pub(super) mod simulation;
 mod source;
 mod steps;
 

@@ -2,7 +2,9 @@
 //! reorders writes, and stalls any part for as long as a seed says. Whatever a replica shows must
 //! have been committed at the source.
 
+pub(in crate::link) mod fuzz;
 mod network;
+#[cfg(test)]
 mod nonsense;
 mod producer;
 
@@ -10,7 +12,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use grainline::{
-    Definition, Domain, GrainReader, PixelFormat, Rate, Reader, SampleReader, Writer, WriterOptions,
+    Definition, Domain, FlowId, GrainReader, PixelFormat, Rate, Reader, SampleReader, Writer,
+    WriterOptions,
 };
 use grainline_test_support::TempDomain;
 
@@ -87,10 +90,14 @@ impl World {
         let directories = [TempDomain::new(), TempDomain::new()];
         let [here, there] = [0, 1].map(|at| Domain::open(directories[at].path()).unwrap());
         let picture = Definition::video(48, 6, Rate::hz(50))
+            .id(FlowId::from_name("picture"))
             .pixel_format(PixelFormat::V210a)
             .build()
             .unwrap();
-        let sound = Definition::audio(2, Rate::hz(48_000)).build().unwrap();
+        let sound = Definition::audio(2, Rate::hz(48_000))
+            .id(FlowId::from_name("sound"))
+            .build()
+            .unwrap();
         let mut depth = || WriterOptions::new().slots(2 + dice.below(11) as u32);
         let history = |millis| WriterOptions::new().history(Duration::from_millis(millis));
         let video = VideoProducer::new(here.grain_writer(&picture, &depth()).unwrap());
