@@ -137,6 +137,16 @@ impl Process {
         self.stdout.text()
     }
 
+    /// Removes the whole lines from the standard output so far, for a child that prints without end.
+    pub fn take_stdout_lines(&mut self) -> Vec<String> {
+        let collected = self.stdout.collected.lock();
+        let mut collected = collected.unwrap_or_else(PoisonError::into_inner);
+        let last = collected.iter().rposition(|&byte| byte == b'\n');
+        let whole: Vec<u8> = collected.drain(..last.map_or(0, |at| at + 1)).collect();
+        let text = String::from_utf8_lossy(&whole);
+        text.lines().map(str::to_owned).collect()
+    }
+
     /// The standard error so far.
     pub fn stderr(&self) -> String {
         self.stderr.text()

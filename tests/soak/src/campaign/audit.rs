@@ -1,0 +1,203 @@
+//! Sets a puller's counts of losses against what the writers wrote and its replicas hold.
+
+use std::collections::BTreeMap;
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::ops::Range;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use grainline::Domain;
+use serde::Deserialize;
+
+use super::ranges::{Ranges, total};
+use super::witness::Witness;
+use crate::media::Flow;
+use crate::report::{Defect, MirrorLosses};
+
+/// The indices that each flow's writers say they committed whole.
+pub type Written = BTreeMap<Flow, Ranges>;
+
+pub struct Audit {
+    /// The puller's place in the cast.
+    pub member: usize,
+    pub losses: MirrorLosses,
+    address: String,
+    domain: Domain,
+    books: BTreeMap<Flow, Book>,
+    reconnects: u64,
+}
+
+struct Book {
+    witness: Witness,
+    /// Where the last audit ended. Absent for a replica that starts afresh, which owes no past.
+    settled: Option<Reading>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Reading {
+    head: u64,
+    lost: u64,
+}
+
+/// A puller's status at one moment.
+pub struct Statement {
+    reconnects: u64,
+    readings: BTreeMap<Flow, Reading>,
+}
+
+impl Statement {
+    /// Whether every flow has moved on since `earlier` with no loss, so that none is half counted.
+    pub fn is_steady_since(&self, earlier: &Self) -> bool {
+        let mut pairs = self.readings.values().zip(earlier.readings.values());
+        pairs.all(|(now, then)| now.head > then.head && now.lost == then.lost)
+    }
+
+    pub fn is_newer_than(&self, time: u64) -> bool {
+        (self.readings.iter()).all(|(flow, reading)| flow.rate().time_of(reading.head) > time)
+    }
+
+    pub fn forget_losses(&mut self) {
+        self.readings
+            .values_mut()
+            .for_each(|reading| reading.lost = 0);
+    }
+}
+
+impl Audit {
+    pub fn new(member: usize, address: String, domain: &Path, flows: &[Flow]) -> Result<Self> {
+        let book = |&flow| {
+            (
+                flow,
+                Book {
+                    witness: Witness::new(flow),
+                    settled: None,
+                },
+            )
+        };
+        Ok(Self {
+            member,
+            losses: MirrorLosses::default(),
+            address,
+            domain: Domain::open(domain)?,
+            books: flows.iter().map(book).collect(),
+            reconnects: 0,
+        })
+    }
+
+    /// Fails on wrong media.
+    pub fn look(&mut self) -> Result<(), String> {
+        (self.books.values_mut()).try_for_each(|book| book.witness.look(&self.domain))
+    }
+
+    /// A new puller counts from nothing, and answers for all that follows the replicas' heads.
+    pub fn start_over(&mut self) -> Result<(), String> {
+        self.look()?;
+        for book in self.books.values_mut() {
+            book.settled = book.witness.reach().map(|head| Reading { head, lost: 0 });
+        }
+        Ok(())
+    }
+
+    pub fn statement(&self) -> Result<Statement> {
+        #[derive(Deserialize)]
+        struct Link {
+            reconnects: u64,
+            flows: Vec<Transfer>,
+        }
+        #[derive(Deserialize)]
+        struct Transfer {
+            id: String,
+            head: Option<u64>,
+            lost: u64,
+        }
+        let link = Link::deserialize(&self.get("/v1/links")?["links"][0])?;
+        let reading = |&flow: &Flow| {
+            let found = link
+                .flows
+                .iter()
+                .find(|found| found.id == flow.id().to_string())?;
+            Some((
+                flow,
+                Reading {
+                    head: found.head?,
+                    lost: found.lost,
+                },
+            ))
+        };
+        let readings = self.books.keys().map(reading).collect::<Option<_>>();
+        Ok(Statement {
+            reconnects: link.reconnects,
+            readings: readings.context("a flow has no head")?,
+        })
+    }
+
+    fn get(&self, path: &str) -> Result<serde_json::Value> {
+        let patience = Duration::from_secs(2);
+        let mut stream = TcpStream::connect_timeout(&self.address.parse()?, patience)?;
+        stream.set_read_timeout(Some(patience))?;
+        let request = format!(
+            "GET {path} HTTP/1.1\r\nhost: {}\r\nconnection: close\r\n\r\n",
+            self.address
+        );
+        stream.write_all(request.as_bytes())?;
+        let mut answer = String::new();
+        stream.read_to_string(&mut answer)?;
+        Ok(serde_json::from_str(
+            answer.split_once("\r\n\r\n").context("no body")?.1,
+        )?)
+    }
+
+    /// Closes the books up to `statement`. `in_peace`: no fault struck a mirror since the last time.
+    pub fn settle(
+        &mut self,
+        statement: &Statement,
+        written: &Written,
+        in_peace: bool,
+    ) -> Vec<(Defect, String)> {
+        let same_link =
+            std::mem::replace(&mut self.reconnects, statement.reconnects) == statement.reconnects;
+        let mut findings = Vec::new();
+        for (flow, book) in &mut self.books {
+            let now = statement.readings[flow];
+            let Some(then) = book.settled.replace(now) else {
+                continue;
+            };
+            let (window, counted) = (then.head..now.head, now.lost.wrapping_sub(then.lost));
+            let gaps = book.witness.held.gaps(window.clone());
+            let part_of = |set: &Ranges, runs: &[Range<u64>]| -> Vec<_> {
+                runs.iter()
+                    .flat_map(|run| set.within(run.clone()))
+                    .collect()
+            };
+            let unseen_or_missing = part_of(&written[flow], &gaps);
+            let missing = part_of(&book.witness.seen, &unseen_or_missing);
+            // A mirror that was away cannot always tell what it missed from what never was.
+            let most = match in_peace && same_link && unseen_or_missing.is_empty() {
+                true => 0,
+                false => total(&gaps),
+            };
+            let defect = match counted {
+                _ if counted < total(&missing) => Some(Defect::UncountedLoss),
+                _ => (counted > most).then_some(Defect::OvercountedLoss),
+            };
+            findings.extend(defect.map(|defect| {
+                let name = flow.name();
+                let detail = format!(
+                    "{name}: {counted} were counted as lost in {window:?}, not {} to {most}; the replica lacks {gaps:?}, of which the source had {missing:?}",
+                    total(&missing)
+                );
+                (defect, detail)
+            }));
+            let losses = match flow {
+                Flow::Audio => &mut self.losses.samples,
+                _ => &mut self.losses.grains,
+            };
+            losses.missing += total(&missing);
+            losses.counted = losses.counted.saturating_add(counted);
+            losses.gaps += total(&gaps);
+        }
+        findings
+    }
+}

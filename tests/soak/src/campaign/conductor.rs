@@ -1,0 +1,325 @@
+//! Keeps the cast running, makes the faults, and listens.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use grainline::Domain;
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+use super::audit::Written;
+use super::cast::Cast;
+use super::member::State;
+use super::schedule::{Fault, Target};
+use super::stage::Stage;
+use super::usage;
+use crate::media::Flow;
+use crate::message::Message;
+use crate::options::{FaultKind, Options, spelling};
+use crate::report::{Defect, Finding, Report};
+
+const TICK: Duration = Duration::from_millis(20);
+const LOOK_INTERVAL: Duration = Duration::from_millis(400);
+const MEASURE_INTERVAL: Duration = Duration::from_secs(1);
+const MAX_FINDINGS: usize = 20;
+
+pub struct Conductor<'a> {
+    pub options: &'a Options,
+    pub report: Report,
+    // Declared before the stage, which can be cleared only once they have left it.
+    pub cast: Cast,
+    pub stage: Stage,
+    pub written: Written,
+    /// The silence that each reader of the source was given.
+    pub silences: Vec<(usize, Range<u64>)>,
+    /// Whether the cast has come up, so that what it holds says something of leaks.
+    pub is_measuring: bool,
+    epochs: BTreeMap<String, u64>,
+    looked_at: Instant,
+    measured_at: Instant,
+    interrupted: Arc<AtomicBool>,
+}
+
+impl<'a> Conductor<'a> {
+    pub fn new(options: &'a Options, report: Report, cast: Cast, stage: Stage) -> Result<Self> {
+        let interrupted = Arc::default();
+        for signal in [SIGINT, SIGTERM] {
+            signal_hook::flag::register(signal, Arc::clone(&interrupted))?;
+        }
+        Ok(Self {
+            options,
+            report,
+            cast,
+            stage,
+            written: Written::new(),
+            silences: Vec::new(),
+            is_measuring: false,
+            epochs: BTreeMap::new(),
+            looked_at: Instant::now(),
+            measured_at: Instant::now(),
+            interrupted,
+        })
+    }
+
+    pub fn patience(&self) -> Duration {
+        Duration::from_secs(self.options.patience)
+    }
+
+    pub fn has_findings(&self) -> bool {
+        !self.report.findings.is_empty()
+    }
+
+    pub fn note(&mut self, defect: Defect, actor: String, detail: String) {
+        if self.report.findings.len() < MAX_FINDINGS {
+            let round = self.report.rounds;
+            self.report.findings.push(Finding {
+                defect,
+                actor,
+                round,
+                detail,
+            });
+        }
+    }
+
+    pub fn blame(&mut self, member: usize, defect: Defect, detail: &str) {
+        let member = &self.cast.members[member];
+        self.note(
+            defect,
+            member.name.clone(),
+            format!("{detail}{}", member.last_words()),
+        );
+    }
+
+    /// Listens until `is_done`, and says whether that came within `limit` and before any finding.
+    pub fn wait(
+        &mut self,
+        limit: Duration,
+        mut is_done: impl FnMut(&Self) -> bool,
+    ) -> Result<bool> {
+        let start = Instant::now();
+        loop {
+            let left = limit.saturating_sub(start.elapsed());
+            self.listen()?;
+            if self.has_findings() {
+                return Ok(false);
+            }
+            let done = is_done(self);
+            if done || left.is_zero() {
+                return Ok(done);
+            }
+            std::thread::sleep(left.min(TICK));
+        }
+    }
+
+    pub fn pause(&mut self, length: Duration) -> Result<()> {
+        self.wait(length, |_| false).map(drop)
+    }
+
+    fn listen(&mut self) -> Result<()> {
+        ensure!(!self.interrupted.load(Ordering::Relaxed), "interrupted");
+        self.stage.top_up()?;
+        for at in 0..self.cast.members.len() {
+            if let Err(how) = self.cast.members[at].check_exit() {
+                self.blame(at, Defect::Crash, &how);
+            }
+            for message in self.cast.members[at].messages() {
+                self.hear(at, message);
+            }
+        }
+        if self.looked_at.elapsed() >= LOOK_INTERVAL {
+            self.look_at_replicas();
+        }
+        if self.measured_at.elapsed() >= MEASURE_INTERVAL {
+            self.measure();
+        }
+        Ok(())
+    }
+
+    pub fn look_at_replicas(&mut self) {
+        self.looked_at = Instant::now();
+        for at in 0..self.cast.audits.len() {
+            if let Err(wrong) = self.cast.audits[at].look() {
+                self.blame(self.cast.audits[at].member, Defect::WrongByte, &wrong);
+            }
+        }
+    }
+
+    pub fn measure(&mut self) {
+        self.measured_at = Instant::now();
+        for member in self
+            .cast
+            .members
+            .iter_mut()
+            .filter(|member| member.spared && self.is_measuring)
+        {
+            member
+                .usage
+                .extend(member.process_id().and_then(usage::measure));
+        }
+    }
+
+    fn hear(&mut self, at: usize, message: Message) {
+        let (member, checked) = (&mut self.cast.members[at], &mut self.report.checked);
+        match message {
+            Message::Wrote(flow, indices) => {
+                member
+                    .newest
+                    .insert(Some(flow), flow.rate().time_of(indices.start));
+                self.written.entry(flow).or_default().insert(indices);
+            }
+            Message::Refused => self.report.refusals += 1,
+            Message::Read {
+                flow,
+                newest,
+                received,
+                lost,
+            } => {
+                member.newest.insert(Some(flow), newest);
+                let (all_received, all_lost) = match flow {
+                    Flow::Audio => (&mut checked.samples, &mut checked.samples_lost),
+                    _ => (&mut checked.grains, &mut checked.grains_lost),
+                };
+                *all_received += received;
+                *all_lost += lost;
+            }
+            Message::Silence(run) if member.domain == self.cast.source => {
+                self.silences.push((at, run))
+            }
+            // In a replica it is a loss, which the audit deals with.
+            Message::Silence(_) => {}
+            Message::Stepped { steps, newest } => {
+                member.newest.insert(None, newest);
+                checked.steps += steps;
+            }
+            Message::Ended(epoch) => {
+                if member
+                    .group()
+                    .is_some_and(|group| self.epochs.get(group) == Some(&epoch))
+                {
+                    checked.failed_epochs += 1;
+                    self.announce_epoch(at);
+                }
+            }
+            Message::Found(defect, detail) => self.blame(at, defect, &detail),
+        }
+    }
+
+    /// Has the group of a member meet anew, if it has one.
+    fn announce_epoch(&mut self, member: usize) {
+        let Some(group) = self.cast.members[member].group().map(str::to_owned) else {
+            return;
+        };
+        let epoch = self.epochs.entry(group.clone()).or_default();
+        *epoch += 1;
+        for rank in self
+            .cast
+            .members
+            .iter_mut()
+            .filter(|member| member.group() == Some(&group))
+        {
+            rank.tell(&epoch.to_string());
+        }
+    }
+
+    pub fn start(&mut self, member: usize) {
+        let audit = self
+            .cast
+            .audits
+            .iter_mut()
+            .find(|audit| audit.member == member);
+        if let Some(Err(wrong)) = audit.map(|audit| audit.start_over()) {
+            self.blame(member, Defect::WrongByte, &wrong);
+        }
+        self.cast.members[member].start();
+        self.announce_epoch(member);
+    }
+
+    /// Waits for members that have been told to leave.
+    pub fn see_off(&mut self, members: &[usize]) -> Result<()> {
+        let lingerer = |this: &Self| {
+            members
+                .iter()
+                .copied()
+                .find(|&at| this.cast.members[at].state != State::Gone)
+        };
+        self.wait(self.patience(), |this| lingerer(this).is_none())?;
+        if let Some(member) = lingerer(self).filter(|_| !self.has_findings()) {
+            self.blame(member, Defect::Hang, "it did not exit on SIGTERM");
+        }
+        Ok(())
+    }
+
+    /// Makes and ends a round's faults, each at its time.
+    pub fn perform(&mut self, faults: &[Fault]) -> Result<()> {
+        let mut moments: Vec<_> = (faults.iter())
+            .flat_map(|fault| [(fault.begins, true, fault), (fault.ends, false, fault)])
+            .collect();
+        moments.sort_by_key(|(time, ..)| *time);
+        let start = Instant::now();
+        for (time, begins, fault) in moments {
+            self.pause(time.saturating_sub(start.elapsed()))?;
+            if self.has_findings() {
+                break;
+            }
+            if begins {
+                self.begin(fault)?
+            } else {
+                self.end(fault)?
+            }
+        }
+        Ok(())
+    }
+
+    fn begin(&mut self, fault: &Fault) -> Result<()> {
+        self.report.fault_count += 1;
+        *self.report.faults.entry(fault.kind).or_default() += 1;
+        if self.options.verbose {
+            let target = match fault.target {
+                Target::Member(at) => self.cast.members[at].name.clone(),
+                other => format!("{other:?}"),
+            };
+            let (index, length) = (
+                Flow::Video.rate().current_index(),
+                fault.ends - fault.begins,
+            );
+            eprintln!(
+                "at grain {index}: {} {target} for {length:?}",
+                spelling(&fault.kind)
+            );
+        }
+        let member = match fault.target {
+            Target::Wire(host) => return self.stage.set_wire(host, false),
+            Target::Tmpfs => return self.stage.set_full(true),
+            Target::Member(at) => &mut self.cast.members[at],
+        };
+        member.put(match fault.kind {
+            FaultKind::Freeze => State::Frozen,
+            FaultKind::Restart => State::Leaving,
+            _ => State::Gone,
+        });
+        if fault.kind == FaultKind::Collect {
+            self.report.collected += Domain::open(&member.domain)?.collect_garbage()?.flows.len();
+        }
+        Ok(())
+    }
+
+    fn end(&mut self, fault: &Fault) -> Result<()> {
+        match fault.target {
+            Target::Wire(host) => self.stage.set_wire(host, true)?,
+            Target::Tmpfs => self.stage.set_full(false)?,
+            Target::Member(at) if fault.kind == FaultKind::Freeze => {
+                self.cast.members[at].put(State::Running)
+            }
+            Target::Member(at) => {
+                self.see_off(&[at])?;
+                if !self.has_findings() {
+                    self.start(at);
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,165 @@
+//! One member of the cast, over all the processes that play it.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+use std::process::{ChildStdin, Command};
+
+use grainline_test_support::Process;
+use rustix::process::Signal;
+
+use crate::media::Flow;
+use crate::message::{Message, Role};
+use crate::report::Usage;
+
+#[derive(Debug)]
+pub enum Job {
+    Actor(Role),
+    Server,
+    Puller,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum State {
+    Running,
+    Frozen,
+    /// It has been sent SIGTERM.
+    Leaving,
+    Gone,
+}
+
+pub struct Member {
+    pub name: String,
+    pub job: Job,
+    pub domain: PathBuf,
+    /// It is frozen at most, so that it lives long enough to show a leak.
+    pub spared: bool,
+    pub state: State,
+    /// The TAI time of its newest good media on each flow, or of a rank's last step.
+    pub newest: BTreeMap<Option<Flow>, u64>,
+    /// Of the current process, once a second.
+    pub usage: Vec<Usage>,
+    command: Command,
+    process: Option<Process>,
+    input: Option<ChildStdin>,
+    unread: Vec<String>,
+}
+
+impl Member {
+    pub fn new(name: &str, job: Job, domain: PathBuf, command: Command) -> Self {
+        let streams = match &job {
+            Job::Actor(Role::Writer(flow)) => vec![Some(*flow)],
+            Job::Actor(Role::Reader(_, flows)) => flows.iter().copied().map(Some).collect(),
+            Job::Actor(Role::Rank(_)) => vec![None],
+            // The readers of their replicas show their progress.
+            Job::Server | Job::Puller => Vec::new(),
+        };
+        Self {
+            name: name.to_owned(),
+            job,
+            domain,
+            spared: false,
+            state: State::Gone,
+            newest: streams.into_iter().map(|stream| (stream, 0)).collect(),
+            usage: Vec::new(),
+            command,
+            process: None,
+            input: None,
+            unread: Vec::new(),
+        }
+    }
+
+    pub fn group(&self) -> Option<&str> {
+        match &self.job {
+            Job::Actor(Role::Rank(seat)) => Some(&seat.group),
+            _ => None,
+        }
+    }
+
+    pub fn is_writer(&self) -> bool {
+        matches!(self.job, Job::Actor(Role::Writer(_)))
+    }
+
+    pub fn process_id(&self) -> Option<u32> {
+        self.process
+            .as_ref()
+            .filter(|_| self.state != State::Gone)
+            .map(Process::id)
+    }
+
+    pub fn start(&mut self) {
+        if let Some(last) = &mut self.process {
+            self.unread.extend(last.take_stdout_lines());
+        }
+        let process = self
+            .process
+            .insert(Process::spawn_with_stdin(&mut self.command));
+        self.input = Some(process.take_stdin());
+        self.usage.clear();
+        self.state = State::Running;
+    }
+
+    /// Sends the signal that leads to `state`. A process that has died is left for `check_exit`.
+    pub fn put(&mut self, state: State) {
+        let Some(process) = self
+            .process
+            .as_mut()
+            .and_then(|process| process.is_running().then_some(process))
+        else {
+            return;
+        };
+        match state {
+            State::Running => process.resume(),
+            State::Frozen => process.stop(),
+            State::Leaving => process.terminate(),
+            State::Gone => process.kill(),
+        }
+        self.state = state;
+    }
+
+    pub fn tell(&mut self, line: &str) {
+        if let Some(input) = &mut self.input {
+            // A dead process hears nothing, and its successor is told anew.
+            let _ = input.write_all(format!("{line}\n").as_bytes());
+        }
+    }
+
+    pub fn messages(&mut self) -> Vec<Message> {
+        self.unread
+            .extend(self.process.iter_mut().flat_map(Process::take_stdout_lines));
+        let lines = self.unread.drain(..);
+        lines
+            .filter_map(|line| serde_json::from_str(&line).ok())
+            .collect()
+    }
+
+    /// Fails if the process has ended unasked, or badly.
+    pub fn check_exit(&mut self) -> Result<(), String> {
+        let Some(process) = self.process.as_mut().filter(|_| self.state != State::Gone) else {
+            return Ok(());
+        };
+        if process.is_running() {
+            return Ok(());
+        }
+        let status = process.wait().status;
+        // The signal can come before the program has a handler for it.
+        let is_orderly = status.success() || status.signal() == Some(Signal::TERM.as_raw());
+        match std::mem::replace(&mut self.state, State::Gone) {
+            State::Leaving if is_orderly => Ok(()),
+            _ => Err(format!("it ended with {status}")),
+        }
+    }
+
+    /// The end of its log.
+    pub fn last_words(&self) -> String {
+        let log = self
+            .process
+            .as_ref()
+            .map(Process::stderr)
+            .unwrap_or_default();
+        let lines: Vec<_> = log.lines().collect();
+        let last = &lines[lines.len().saturating_sub(8)..];
+        last.iter().flat_map(|line| ["\n    ", line]).collect()
+    }
+}

@@ -1,0 +1,72 @@
+//! What a process holds, and whether that grows.
+
+use crate::report::{Growth, Usage};
+
+/// What may be gained without a leak: pools that grow to their high-water marks, and the like.
+const ALLOWANCE: Usage = Usage {
+    descriptors: 4,
+    threads: 2,
+    shared_mappings: 8,
+    private_kib: 8 * 1024,
+};
+
+pub fn measure(process: u32) -> Option<Usage> {
+    let read = |name| std::fs::read_to_string(format!("/proc/{process}/{name}")).ok();
+    let status = read("status")?;
+    let field = |name| -> Option<u64> {
+        let value = status.lines().find_map(|line| line.strip_prefix(name))?;
+        value.split_whitespace().next()?.parse().ok()
+    };
+    let is_shared = |line: &&str| {
+        line.split(' ')
+            .nth(1)
+            .is_some_and(|mode| mode.ends_with('s'))
+    };
+    Some(Usage {
+        descriptors: std::fs::read_dir(format!("/proc/{process}/fd"))
+            .ok()?
+            .count() as u64,
+        threads: field("Threads:")?,
+        shared_mappings: read("maps")?.lines().filter(is_shared).count() as u64,
+        private_kib: field("RssAnon:")? + field("VmSwap:").unwrap_or(0),
+    })
+}
+
+/// Sets the most at the start against the least at the end, so that a passing peak is no leak.
+pub fn growth(history: &[Usage]) -> Option<Growth> {
+    let quarter = history.len().div_ceil(4);
+    let fold = |part: &[Usage], pick: fn(u64, u64) -> u64| {
+        part.iter().copied().reduce(|a, b| Usage {
+            descriptors: pick(a.descriptors, b.descriptors),
+            threads: pick(a.threads, b.threads),
+            shared_mappings: pick(a.shared_mappings, b.shared_mappings),
+            private_kib: pick(a.private_kib, b.private_kib),
+        })
+    };
+    Some(Growth {
+        early: fold(&history[..quarter], u64::max)?,
+        late: fold(&history[history.len() - quarter..], u64::min)?,
+    })
+}
+
+pub fn leaks(Growth { early, late }: &Growth) -> Vec<String> {
+    let amounts = |usage: &Usage| {
+        [
+            usage.descriptors,
+            usage.threads,
+            usage.shared_mappings,
+            usage.private_kib,
+        ]
+    };
+    let (early, late, allowance) = (amounts(early), amounts(late), amounts(&ALLOWANCE));
+    let names = [
+        "descriptors",
+        "threads",
+        "shared mappings",
+        "KiB of private memory",
+    ];
+    (0..names.len())
+        .filter(|&at| late[at] > early[at] + allowance[at])
+        .map(|at| format!("from {} to {} {}", early[at], late[at], names[at]))
+        .collect()
+}

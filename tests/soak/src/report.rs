@@ -1,0 +1,182 @@
+//! The outcome of a campaign, as text and as JSON.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::options::{FaultKind, spelling};
+use crate::plant::Plant;
+
+pub const VERSION: u32 = 1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Defect {
+    WrongByte,
+    UncountedLoss,
+    OvercountedLoss,
+    Hang,
+    Crash,
+    Leak,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Finding {
+    pub defect: Defect,
+    pub actor: String,
+    pub round: u64,
+    pub detail: String,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Report {
+    pub version: u32,
+    pub passed: bool,
+    pub seed: u64,
+    pub plant: Option<Plant>,
+    pub seconds: f64,
+    pub rounds: u64,
+    pub fault_count: u64,
+    pub faults: BTreeMap<FaultKind, u64>,
+    /// The kinds that could not be made, and why.
+    pub skipped: BTreeMap<FaultKind, String>,
+    pub slowest_recovery_seconds: f64,
+    pub checked: Checked,
+    pub mirrors: BTreeMap<String, MirrorLosses>,
+    /// Of the processes that ran from start to end.
+    pub usage: BTreeMap<String, Growth>,
+    /// Times that a writer found the file system full.
+    pub refusals: u64,
+    /// Directories that killed processes had left for garbage collection.
+    pub collected: usize,
+    pub findings: Vec<Finding>,
+}
+
+/// Summed over all readers and ranks.
+#[derive(Debug, Default, Serialize)]
+pub struct Checked {
+    pub grains: u64,
+    pub grains_lost: u64,
+    pub samples: u64,
+    pub samples_lost: u64,
+    pub steps: u64,
+    pub failed_epochs: u64,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct MirrorLosses {
+    pub grains: Losses,
+    pub samples: Losses,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Losses {
+    /// Written at the source, and seen to be missing from the replica.
+    pub missing: u64,
+    /// What the puller's counter said.
+    pub counted: u64,
+    /// Not seen in the replica, whether or not the source had it.
+    pub gaps: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct Usage {
+    pub descriptors: u64,
+    pub threads: u64,
+    pub shared_mappings: u64,
+    pub private_kib: u64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Growth {
+    /// The most in the first quarter of the run.
+    pub early: Usage,
+    /// The least in the last quarter.
+    pub late: Usage,
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kinds: Vec<_> = (self.faults.iter())
+            .map(|(kind, count)| format!("{count} {}", spelling(kind)))
+            .collect();
+        let (seed, rounds, seconds, kinds) =
+            (self.seed, self.rounds, self.seconds, kinds.join(", "));
+        writeln!(
+            f,
+            "seed {seed}: {} faults in {rounds} rounds and {seconds:.0} s ({kinds})",
+            self.fault_count
+        )?;
+        for (kind, why) in &self.skipped {
+            writeln!(f, "skipped: {} faults ({why})", spelling(kind))?;
+        }
+        let Checked {
+            grains,
+            grains_lost,
+            samples,
+            samples_lost,
+            steps,
+            failed_epochs,
+        } = self.checked;
+        writeln!(
+            f,
+            "readers checked {grains} grains and {samples} samples; {grains_lost} and {samples_lost} were reported lost"
+        )?;
+        writeln!(
+            f,
+            "ranks checked {steps} steps; {failed_epochs} epochs failed"
+        )?;
+        writeln!(f, "writers met a full file system {} times", self.refusals)?;
+        writeln!(
+            f,
+            "slowest recovery: {:.1} s",
+            self.slowest_recovery_seconds
+        )?;
+        for (name, mirror) in &self.mirrors {
+            for (
+                unit,
+                Losses {
+                    missing,
+                    counted,
+                    gaps,
+                },
+            ) in [("grains", &mirror.grains), ("samples", &mirror.samples)]
+            {
+                writeln!(
+                    f,
+                    "{name}: {missing} {unit} missing, {counted} counted, {gaps} in all gaps"
+                )?;
+            }
+        }
+        for (name, Growth { early, late }) in &self.usage {
+            writeln!(
+                f,
+                "{name}: descriptors {} to {}, threads {} to {}, shared mappings {} to {}, private memory {} to {} KiB",
+                early.descriptors,
+                late.descriptors,
+                early.threads,
+                late.threads,
+                early.shared_mappings,
+                late.shared_mappings,
+                early.private_kib,
+                late.private_kib
+            )?;
+        }
+        writeln!(
+            f,
+            "left by killed processes, and collected: {} directories",
+            self.collected
+        )?;
+        for Finding {
+            defect,
+            actor,
+            round,
+            detail,
+        } in &self.findings
+        {
+            writeln!(f, "{defect:?} in round {round}: {actor}: {detail}")?;
+        }
+        writeln!(f, "{}", if self.passed { "passed" } else { "FAILED" })
+    }
+}
