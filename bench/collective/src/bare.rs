@@ -1,5 +1,5 @@
 //! What a form costs two ranks with no library: only its passes over memory and, between nodes,
-//! its bytes through a TCP socket. It has no headers, commits or acknowledgements, and uses the C
+//! its bytes through a TCP socket each way. It has no headers, commits or acknowledgements, and uses the C
 //! library's copy.
 
 use std::io::{ErrorKind, Read, Write};
@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
 use grainline_bench::usage;
-use grainline_collective::{Element, Operation, Operator, Provider};
+use grainline_collective::{Algorithm, Element, Operator, Provider};
 
 use crate::args::{Args, Form, Size};
 use crate::ranks::cores;
@@ -46,27 +46,62 @@ pub(crate) fn cases(args: &Args) -> Vec<(Size, Form)> {
         .collect()
 }
 
-/// Times every case once.
-pub(crate) fn round(args: &Args) -> Result<Vec<Timing>> {
-    cases(args)
-        .into_iter()
-        .map(|(size, form)| time(args, size, form))
-        .collect()
+/// Times every case once. An all-reduce has the shots that the library took for its size.
+pub(crate) fn round(args: &Args, own_round: &[Timing]) -> Result<Vec<Timing>> {
+    let own_cases = args.cases(2);
+    let time = |(size, form)| {
+        let own = own_cases
+            .iter()
+            .zip(own_round)
+            .find(|(case, _)| case.size == size);
+        let one_shot =
+            own.is_some_and(|(_, timing)| timing.algorithm == Algorithm::OneShot.as_str());
+        time(
+            args,
+            Job {
+                size,
+                form,
+                one_shot,
+            },
+        )
+    };
+    cases(args).into_iter().map(time).collect()
 }
 
-fn time(args: &Args, size: Size, form: Form) -> Result<Timing> {
-    let mut sockets = [None, None];
+#[derive(Clone, Copy)]
+struct Job {
+    size: Size,
+    form: Form,
+    /// Whether the other rank reads all of the input, and not half.
+    one_shot: bool,
+}
+
+impl Job {
+    fn slot_len(self) -> usize {
+        let is_whole = self.one_shot && self.size.operation.folds();
+        self.size.bytes / if is_whole { 1 } else { 2 }
+    }
+}
+
+fn time(args: &Args, job: Job) -> Result<Timing> {
+    let mut wires = [None, None];
     if args.nodes > 1 {
-        let listener = TcpListener::bind("127.0.0.1:0")?;
-        sockets = [
-            Some(TcpStream::connect(listener.local_addr()?)?),
-            Some(listener.accept()?.0),
+        let ([to_1, from_0], [to_0, from_1]) = (connection()?, connection()?);
+        wires = [
+            Some(Wire {
+                to: to_1,
+                from: from_1,
+            }),
+            Some(Wire {
+                to: to_0,
+                from: from_0,
+            }),
         ];
     }
     // Each rank has a ring for each phase, and a replica of the other's.
     let ring = || {
-        (0..args.depth(form) * PHASES)
-            .map(|_| Buffer::new(size.bytes / 2).into())
+        (0..args.depth(job.form) * PHASES)
+            .map(|_| Buffer::new(job.slot_len()).into())
             .collect()
     };
     let node = Node {
@@ -78,8 +113,8 @@ fn time(args: &Args, size: Size, form: Form) -> Result<Timing> {
         let node = &node;
         [0, 1]
             .map(|me| {
-                let socket = sockets[me].take();
-                threads.spawn(move || Rank::new(node, me, socket, size, form)?.run())
+                let wire = wires[me].take();
+                threads.spawn(move || Rank::new(node, me, wire, job)?.run())
             })
             .map(|thread| {
                 thread
@@ -139,37 +174,26 @@ struct Node {
 struct Rank<'a> {
     node: &'a Node,
     me: usize,
-    socket: Option<TcpStream>,
-    size: Size,
-    form: Form,
+    wire: Option<Wire>,
+    job: Job,
     meetings: usize,
-    /// The half of the input that stays with this rank, and the half for the other. An all-gather
-    /// has only the first, which serves as both.
+    /// The half of the input that stays with this rank, and the half for the other. In one shot,
+    /// the first is the whole input and serves as both.
     kept: Buffer,
     given: Buffer,
     output: Buffer,
 }
 
 impl<'a> Rank<'a> {
-    fn new(
-        node: &'a Node,
-        me: usize,
-        socket: Option<TcpStream>,
-        size: Size,
-        form: Form,
-    ) -> Result<Self> {
+    fn new(node: &'a Node, me: usize, wire: Option<Wire>, job: Job) -> Result<Self> {
         usage::pin_to_core(me)?;
-        if let Some(socket) = &socket {
-            socket.set_nodelay(true)?;
-            socket.set_nonblocking(true)?;
-        }
-        let [kept, given, output] = [size.bytes / 2, size.bytes / 2, size.bytes].map(Buffer::new);
+        let [kept, given, output] =
+            [job.slot_len(), job.slot_len(), job.size.bytes].map(Buffer::new);
         Ok(Self {
             node,
             me,
-            socket,
-            size,
-            form,
+            wire,
+            job,
             meetings: 0,
             kept,
             given,
@@ -179,7 +203,7 @@ impl<'a> Rank<'a> {
 
     fn run(mut self) -> Result<Timing> {
         let (mut steps_us, mut cpu) = (Vec::new(), Duration::ZERO);
-        for step in 0..WARM_UP + self.size.steps {
+        for step in 0..WARM_UP + self.job.size.steps {
             let slot = step * PHASES % self.node.rings[0].len();
             self.fill(slot, fresh_byte(step, self.me));
             self.meet()?;
@@ -192,7 +216,7 @@ impl<'a> Rank<'a> {
             self.check(step, result)?;
         }
         Ok(Timing {
-            algorithm: self.socket.map_or("memory", |_| "sockets").into(),
+            algorithm: self.wire.map_or("memory", |_| "sockets").into(),
             cpu_us: cpu.as_secs_f64() * 1e6 / steps_us.len() as f64,
             steps_us,
             allocations: None,
@@ -200,64 +224,76 @@ impl<'a> Rank<'a> {
     }
 
     fn fill(&mut self, slot: usize, byte: u8) {
-        let gathers = self.size.operation == Operation::AllGather;
-        if self.form != Form::Copying {
+        let Job { form, one_shot, .. } = self.job;
+        if form != Form::Copying {
             write(&self.node.rings[self.me][slot], |slot| slot.fill(byte));
-        } else if !gathers {
+        } else if !one_shot {
             self.given.bytes_mut().fill(byte);
         }
-        if self.form == Form::Copying || !gathers {
+        if form == Form::Copying || !one_shot {
             self.kept.bytes_mut().fill(byte);
         }
     }
 
-    /// Returns the slot that holds the other rank's half of the result.
-    fn step(&mut self, slot: usize) -> Result<&'a RwLock<Buffer>> {
-        let (own, operation) = (&self.node.rings[self.me], self.size.operation);
-        if self.form == Form::Copying {
-            let given = if operation == Operation::AllGather {
-                &self.kept
-            } else {
-                &self.given
-            };
+    /// Returns the slot that holds the end of the result, unless that is in the output.
+    fn step(&mut self, slot: usize) -> Result<Option<&'a RwLock<Buffer>>> {
+        let (
+            own,
+            Job {
+                size,
+                form,
+                one_shot,
+            },
+        ) = (&self.node.rings[self.me], self.job);
+        if form == Form::Copying {
+            let given = if one_shot { &self.kept } else { &self.given };
             write(&own[slot], |slot| slot.copy_from_slice(given.bytes()));
         }
         let mut theirs = self.swap(slot)?;
-        let mut ours =
-            (operation == Operation::AllGather && self.form != Form::Copying).then_some(&own[slot]);
-        if operation.folds() {
+        let mut ours = (one_shot && form != Form::Copying).then_some(&own[slot]);
+        if size.operation.folds() && !one_shot {
             write(&own[slot + 1], |sum| {
                 read(theirs, |theirs| add(sum, self.kept.bytes(), theirs))
             });
             (ours, theirs) = (Some(&own[slot + 1]), self.swap(slot + 1)?);
         }
-        if self.form != Form::Loaned {
-            let (first, second) = self.output.bytes_mut().split_at_mut(self.size.bytes / 2);
-            match ours {
-                Some(ours) => read(ours, |ours| first.copy_from_slice(ours)),
-                None => first.copy_from_slice(self.kept.bytes()),
-            }
-            read(theirs, |theirs| second.copy_from_slice(theirs));
+        let sums = size.operation.folds() && one_shot;
+        if form == Form::Loaned && !sums {
+            return Ok(Some(theirs));
         }
-        Ok(theirs)
+        let output = self.output.bytes_mut();
+        let mut finish = |ours: &[u8]| {
+            read(theirs, |theirs| {
+                if sums {
+                    return add(output, ours, theirs);
+                }
+                output[..ours.len()].copy_from_slice(ours);
+                output[ours.len()..].copy_from_slice(theirs);
+            })
+        };
+        match ours {
+            Some(ours) => read(ours, finish),
+            None => finish(self.kept.bytes()),
+        }
+        Ok(None)
     }
 
-    fn check(&self, step: usize, theirs: &RwLock<Buffer>) -> Result<()> {
+    fn check(&self, step: usize, lent: Option<&RwLock<Buffer>>) -> Result<()> {
         let value = |rank| f32::from_ne_bytes([fresh_byte(step, rank); 4]);
-        let own = if self.size.operation.folds() {
+        let own = if self.job.size.operation.folds() {
             value(self.me)
         } else {
             0.0
         };
         let expected = (own + value(1 - self.me)).to_ne_bytes();
-        let is_right = match self.form {
-            Form::Loaned => read(theirs, |theirs| theirs.ends_with(&expected)),
-            _ => self.output.bytes().ends_with(&expected),
+        let is_right = match lent {
+            Some(slot) => read(slot, |bytes| bytes.ends_with(&expected)),
+            None => self.output.bytes().ends_with(&expected),
         };
         ensure!(
             is_right,
             "the bare {} is wrong in step {step}",
-            self.size.operation
+            self.job.size.operation
         );
         Ok(())
     }
@@ -265,12 +301,12 @@ impl<'a> Rank<'a> {
     /// Gives the other rank a slot, and returns where its own can be read.
     fn swap(&mut self, slot: usize) -> Result<&'a RwLock<Buffer>> {
         let node = self.node;
-        let Some(socket) = &self.socket else {
+        let Some(wire) = &self.wire else {
             return self.meet().map(|()| &node.rings[1 - self.me][slot]);
         };
         let replica = &node.replicas[self.me][slot];
         read(&node.rings[self.me][slot], |own| {
-            write(replica, |replica| transfer(socket, own, replica))
+            write(replica, |replica| wire.transfer(own, replica))
         })?;
         Ok(replica)
     }
@@ -296,25 +332,47 @@ fn add(sum: &mut [u8], left: &[u8], right: &[u8]) {
     }
 }
 
-/// Sends and receives by turns, without sleeping.
-fn transfer(mut socket: &TcpStream, mut unsent: &[u8], mut unfilled: &mut [u8]) -> Result<()> {
-    /// The length of the fabric's writes.
-    const TURN: usize = 512 << 10;
-    let moved = |outcome: std::io::Result<usize>| match outcome {
-        Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(0),
-        Ok(0) => Err(ErrorKind::UnexpectedEof.into()),
-        other => other,
-    };
-    let begun = Instant::now();
-    while !unsent.is_empty() || !unfilled.is_empty() {
-        if !unsent.is_empty() {
-            unsent = &unsent[moved(socket.write(&unsent[..unsent.len().min(TURN)]))?..];
-        }
-        if !unfilled.is_empty() {
-            let filled = moved(socket.read(unfilled))?;
-            unfilled = &mut unfilled[filled..];
-        }
-        ensure!(begun.elapsed() < PATIENCE, "the other bare rank stopped");
+/// The two ends of a connection on loopback.
+fn connection() -> Result<[TcpStream; 2]> {
+    let listener = TcpListener::bind("127.0.0.1:0")?;
+    let ends = [
+        TcpStream::connect(listener.local_addr()?)?,
+        listener.accept()?.0,
+    ];
+    for end in &ends {
+        end.set_nodelay(true)?;
+        end.set_nonblocking(true)?;
     }
-    Ok(())
+    Ok(ends)
+}
+
+/// A connection each way, as the fabric has. That is faster than one for both.
+struct Wire {
+    to: TcpStream,
+    from: TcpStream,
+}
+
+impl Wire {
+    /// Sends and receives by turns, without sleeping.
+    fn transfer(&self, mut unsent: &[u8], mut unfilled: &mut [u8]) -> Result<()> {
+        /// The length of the fabric's writes.
+        const TURN: usize = 512 << 10;
+        let moved = |outcome: std::io::Result<usize>| match outcome {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(0),
+            Ok(0) => Err(ErrorKind::UnexpectedEof.into()),
+            other => other,
+        };
+        let begun = Instant::now();
+        while !unsent.is_empty() || !unfilled.is_empty() {
+            if !unsent.is_empty() {
+                unsent = &unsent[moved((&self.to).write(&unsent[..unsent.len().min(TURN)]))?..];
+            }
+            if !unfilled.is_empty() {
+                let filled = moved((&self.from).read(unfilled))?;
+                unfilled = &mut unfilled[filled..];
+            }
+            ensure!(begun.elapsed() < PATIENCE, "the other bare rank stopped");
+        }
+        Ok(())
+    }
 }

@@ -145,7 +145,7 @@ fn compare(args: &Args, report: &mut Report) -> Result<()> {
             );
         }
         if args.peers {
-            bare_rounds.push(bare::round(args)?);
+            bare_rounds.push(bare::round(args, &timings[contenders - 1][round])?);
         }
     }
     let mut rows = own_rows(args, ranks, timings.pop().unwrap_or_default());
