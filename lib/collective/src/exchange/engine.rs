@@ -8,8 +8,9 @@ use grainline::payload::Region;
 use super::ledger::{Cell, Step};
 use super::memory::{self, Worker};
 use super::rank::{Attempt, Engine, Obstacle, Rank};
+use super::remote::Stage;
 use crate::error::{Error, Result};
-use crate::plan::{Action, INPUT, PHASES, Place};
+use crate::plan::{Action, INPUT, Place, Source};
 use crate::sync::lock;
 
 /// Before a fold of this many bytes, a rank finishes sending its input: it may be the only thread
@@ -110,20 +111,20 @@ impl Rank {
             engine.action += 1;
         }
         pass!(self.fence(engine)?);
-        Ok(self.delivered(number, PHASES))
+        Ok(self.delivered(number, Stage::AllDelivered))
     }
 
-    /// Passes once other nodes have the first `phases` phases of a step.
-    pub fn delivered(&self, step: u64, phases: usize) -> Attempt<()> {
+    /// Passes once what a step sends to other nodes has come as far as `stage`.
+    fn delivered(&self, step: u64, stage: Stage) -> Attempt<()> {
         match self
             .remote
             .as_ref()
-            .and_then(|remote| remote.undelivered(&self.terms, step, phases))
+            .and_then(|remote| remote.undelivered(&self.terms, step, stage))
         {
             Some(keeper) => Attempt::Blocked(Obstacle::Undelivered {
                 keeper,
                 step,
-                phases,
+                stage,
             }),
             None => Attempt::Ready(()),
         }
@@ -141,6 +142,14 @@ impl Rank {
             (Place::Flow(source), None) => lock(&self.stores[source.phase]).write(len, work),
             (_, stream) => work(Worker::new(stream, step.schedule.plan.output_len)),
         }
+    }
+
+    /// Where `place` belongs in the result, if it is a share that this rank folds.
+    fn own_share(&self, step: &Step, place: Place) -> Option<usize> {
+        let shares = step.schedule.plan.shares.as_ref()?;
+        let is_own =
+            |&source: &Source| source.rank == self.terms.me && place == Place::Flow(source);
+        Some(shares.sources.iter().position(is_own)? * shares.stride)
     }
 
     fn act(&self, engine: &mut Engine, step: &Step, action: &Action) -> Result<Attempt<()>> {
@@ -178,7 +187,8 @@ impl Rank {
                 )?;
             }
             Action::Lend { offset, from, len } => {
-                if let Some(output) = step.destination() {
+                let came_with_fold = self.own_share(step, from.place).is_some();
+                if let Some(output) = step.destination().filter(|_| !came_with_fold) {
                     self.copy(
                         engine,
                         step,
@@ -194,7 +204,7 @@ impl Rank {
                 len,
             } => {
                 if len >= LONG_FOLD && self.gpu.is_none() {
-                    pass!(self.delivered(step.number, INPUT + 1));
+                    pass!(self.delivered(step.number, Stage::InputSent));
                 }
                 let spans = &step.schedule.plan.operands[operands.clone()];
                 engine.operands.clear();
@@ -203,9 +213,13 @@ impl Rank {
                     .extend(spans.iter().map(|&span| self.resolve(step, span, len)));
                 engine.unfenced = true;
                 let (spec, output) = (&self.terms.spec, self.resolve(step, to, len));
+                let also = self.own_share(step, to.place).zip(step.destination());
+                let also = also.map(|(offset, whole)| {
+                    (Worker::new(None, whole.len()), whole.slice(offset, len))
+                });
                 // SAFETY: as in `copy`.
                 self.write(step, to.place, len, |worker| unsafe {
-                    memory::fold(worker, spec, output, &engine.operands)
+                    memory::fold(worker, spec, output, also, &engine.operands)
                 })?;
             }
             Action::Publish(phase) => {

@@ -4,7 +4,7 @@ use grainline::payload::{Buffer, Device, Event, Region, Stream};
 use memmap2::{MmapMut, MmapRaw};
 
 use crate::error::{Error, Result};
-use crate::fold::{Fold, identity, streaming};
+use crate::fold::{Fold, Second, identity, streaming};
 use crate::spec::{MAX_RANKS, Spec};
 
 /// A region of no bytes, aligned for any element.
@@ -110,6 +110,10 @@ impl<'a> Worker<'a> {
             Self::Device,
         )
     }
+
+    fn bypasses_cache(self) -> bool {
+        matches!(self, Self::Host { bypass_cache: true })
+    }
 }
 
 /// Copies at once on the host, or in the order of a stream.
@@ -139,15 +143,17 @@ pub(super) unsafe fn copy(worker: Worker, to: Region, from: Region) -> Result<()
     Ok(())
 }
 
-/// Folds at once on the host, or in the order of a stream.
+/// Folds at once on the host, or in the order of a stream. On the host, the same pass can `also`
+/// write the result to a second place.
 ///
 /// # Safety
 ///
-/// As for [`copy`]. There is at least one input, and the output overlaps none.
+/// As for [`copy`]. There is at least one input, and the outputs overlap nothing.
 pub(super) unsafe fn fold(
     worker: Worker,
     spec: &Spec,
     output: Region,
+    also: Option<(Worker, Region)>,
     inputs: &[Region],
 ) -> Result<()> {
     if let Worker::Device(stream) = worker {
@@ -164,7 +170,11 @@ pub(super) unsafe fn fold(
         output: output.address() as *mut u8,
         inputs: &pointers[..inputs.len()],
         len: output.len(),
-        bypass_cache: matches!(worker, Worker::Host { bypass_cache: true }),
+        bypass_cache: worker.bypasses_cache(),
+        second: also.map(|(worker, to)| Second {
+            output: to.address() as *mut u8,
+            bypass_cache: worker.bypasses_cache(),
+        }),
     };
     // SAFETY: the caller's promises.
     unsafe { fold.run() };

@@ -11,7 +11,7 @@ use super::board::Board;
 use super::flows::Flows;
 use super::ledger::{Cell, Ledger, Step};
 use super::memory::{Gpu, Private, nothing};
-use super::remote::Remote;
+use super::remote::{Remote, Stage};
 use super::stores::Stores;
 use super::terms::Terms;
 use crate::cause::Cause;
@@ -36,7 +36,7 @@ pub(super) enum Obstacle {
     Undelivered {
         keeper: usize,
         step: u64,
-        phases: usize,
+        stage: Stage,
     },
     /// This rank's own work on its device.
     Device,

@@ -14,7 +14,16 @@ use super::flows::{Flows, flow_id};
 use super::terms::Terms;
 use crate::error::Result;
 use crate::peers::{Ending, Peers};
-use crate::plan::{PHASES, Source};
+use crate::plan::{INPUT, PHASES, Source};
+
+/// How far a step's grains have got on their way to other nodes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Stage {
+    /// The network has taken the input.
+    InputSent,
+    /// Every phase is in its replicas.
+    AllDelivered,
+}
 
 struct Outbound {
     keeper: usize,
@@ -114,8 +123,8 @@ impl Remote {
         }
     }
 
-    /// A keeper that does not yet have all that this rank sent it in a step's first `phases`.
-    pub fn undelivered(&self, terms: &Terms, step: u64, phases: usize) -> Option<usize> {
+    /// A keeper for which what this rank sends in a step has not come as far as `stage`.
+    pub fn undelivered(&self, terms: &Terms, step: u64, stage: Stage) -> Option<usize> {
         // A keeper that completed the step has it all, even if it left before saying so.
         let completed = |keeper: usize| {
             self.endings[terms.members[keeper]]
@@ -123,8 +132,12 @@ impl Remote {
                 .load(Ordering::Relaxed)
                 > step
         };
+        let (phases, steps): (_, fn(&Outgoing) -> u64) = match stage {
+            Stage::InputSent => (INPUT + 1, Outgoing::sent),
+            Stage::AllDelivered => (PHASES, Outgoing::delivered),
+        };
         let mut all = self.outbound[..phases].iter().flatten();
-        all.find(|outbound| outbound.flow.delivered() <= step && !completed(outbound.keeper))
+        all.find(|outbound| steps(&outbound.flow) <= step && !completed(outbound.keeper))
             .map(|outbound| outbound.keeper)
     }
 

@@ -138,11 +138,11 @@ impl Rank {
             Obstacle::Undelivered {
                 keeper,
                 step,
-                phases,
+                stage,
             } => {
                 self.remote
                     .as_ref()
-                    .and_then(|remote| remote.undelivered(&self.terms, step, phases))
+                    .and_then(|remote| remote.undelivered(&self.terms, step, stage))
                     != Some(keeper)
             }
             Obstacle::Device => true,

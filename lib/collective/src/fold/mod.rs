@@ -50,13 +50,22 @@ pub(crate) struct Fold<'a> {
     pub len: usize,
     /// Whether the output is too large to be worth keeping in the cache.
     pub bypass_cache: bool,
+    pub second: Option<Second>,
+}
+
+/// Another place for a fold's result. Writing it in the same pass saves reading the first again.
+#[derive(Clone, Copy)]
+pub(crate) struct Second {
+    pub output: *mut u8,
+    pub bypass_cache: bool,
 }
 
 impl Fold<'_> {
     /// # Safety
     ///
     /// There is at least one input. Every pointer is valid for `len` bytes, and nobody else
-    /// writes them meanwhile. The output is either one of the inputs or overlaps none.
+    /// writes them meanwhile. The output is either one of the inputs or overlaps none, and a
+    /// second output overlaps nothing.
     pub unsafe fn run(&self) {
         // SAFETY: the caller's promises, and the processor has its own best instructions.
         unsafe { self.run_with(Vectors::best()) }
@@ -141,10 +150,12 @@ impl Fold<'_> {
                 done = self.cover::<T, 1024, F16C, false>(done, combine);
             } else if self.bypass_cache && self.output.addr().is_multiple_of(16) {
                 done = self.cover::<T, 64, F16C, true>(done, combine);
-                streaming::finish();
             }
             done = self.cover::<T, 64, F16C, false>(done, combine);
             self.cover::<T, 1, false, false>(done, combine);
+        }
+        if self.bypass_cache || self.second.is_some_and(|second| second.bypass_cache) {
+            streaming::finish();
         }
     }
 
@@ -157,6 +168,17 @@ impl Fold<'_> {
     ) -> usize {
         let (output, first, others, len) =
             (self.output, self.inputs[0], &self.inputs[1..], self.len);
+        let second = self.second.map(
+            |Second {
+                 output,
+                 bypass_cache,
+             }| {
+                (
+                    output,
+                    bypass_cache && N > 1 && output.addr().is_multiple_of(16),
+                )
+            },
+        );
         while len - start >= N * size_of::<T>() {
             if N == 64 && len - start > streaming::AHEAD {
                 self.inputs.iter().for_each(|input| {
@@ -172,21 +194,35 @@ impl Fold<'_> {
                         *total = combine(*total, *next);
                     }
                 }
-                if BYPASS {
-                    let mut narrow = [T::default(); N];
-                    T::store::<N, F16C>(narrow.as_mut_ptr().cast(), tile);
-                    streaming::store(
-                        output.add(start),
-                        narrow.as_ptr().cast(),
-                        size_of_val(&narrow),
-                    );
-                } else {
-                    T::store::<N, F16C>(output.add(start), tile);
+                store::<T, N, F16C>(output.add(start), tile, BYPASS);
+                if let Some((output, bypass)) = second {
+                    store::<T, N, F16C>(output.add(start), tile, bypass);
                 }
             }
             start += N * size_of::<T>();
         }
         start
+    }
+}
+
+/// # Safety
+///
+/// As for [`Lane::store`]. To bypass the cache, 16 divides the address and the tile's bytes.
+#[inline(always)]
+unsafe fn store<T: Lane, const N: usize, const F16C: bool>(
+    to: *mut u8,
+    tile: [T::Wide; N],
+    bypass_cache: bool,
+) {
+    // SAFETY: the caller's promises.
+    unsafe {
+        if bypass_cache {
+            let mut narrow = [T::default(); N];
+            T::store::<N, F16C>(narrow.as_mut_ptr().cast(), tile);
+            streaming::store(to, narrow.as_ptr().cast(), size_of_val(&narrow));
+        } else {
+            T::store::<N, F16C>(to, tile);
+        }
     }
 }
 
@@ -210,6 +246,7 @@ pub(crate) fn fold_slices<'a>(
         inputs: &pointers[..count],
         len: output.len(),
         bypass_cache: false,
+        second: None,
     };
     if count > 0 {
         // SAFETY: there is an input, and each is a borrowed slice as long as the output.

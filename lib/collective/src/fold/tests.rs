@@ -12,6 +12,7 @@ fn fold(vectors: Vectors, element: Element, operator: Operator, inputs: &[&[u8]]
     let len = inputs[0].len();
     // Starts off alignment, with a guard byte at each end.
     let mut output = vec![0xa5; len + 2];
+    let mut second = output.clone();
     let inputs: Vec<_> = inputs.iter().map(|input| input.as_ptr()).collect();
     let fold = Fold {
         element,
@@ -20,10 +21,15 @@ fn fold(vectors: Vectors, element: Element, operator: Operator, inputs: &[&[u8]]
         inputs: &inputs,
         len,
         bypass_cache: false,
+        second: Some(Second {
+            output: second[1..].as_mut_ptr(),
+            bypass_cache: false,
+        }),
     };
     // SAFETY: all buffers have `len` bytes, and `available` lists what the processor has.
     unsafe { fold.run_with(vectors) };
     assert_eq!((output[0], output[len + 1]), (0xa5, 0xa5));
+    assert!(second == output);
     output[1..=len].to_vec()
 }
 
@@ -122,9 +128,12 @@ fn bypassing_the_cache_changes_no_byte() {
         let [a, b] = [1, 2].map(|seed| oracle::sample(element, 700, seed));
         let (len, inputs) = (a.len(), [a.as_ptr(), b.as_ptr()]);
         let mut buffer = vec![0; len + 128];
+        let mut other = buffer.clone();
+        let second = other.as_ptr().align_offset(64) + start;
+        let second = &mut other[second..][..len];
         let start = buffer.as_ptr().align_offset(64) + start;
         let output = buffer[start..].as_mut_ptr();
-        // SAFETY: all three buffers have `len` bytes.
+        // SAFETY: all four buffers have `len` bytes.
         unsafe {
             Fold {
                 element,
@@ -133,10 +142,15 @@ fn bypassing_the_cache_changes_no_byte() {
                 inputs: &inputs,
                 len,
                 bypass_cache: true,
+                second: Some(Second {
+                    output: second.as_mut_ptr(),
+                    bypass_cache: true,
+                }),
             }
             .run()
         };
         assert!(buffer[start..][..len] == oracle::fold(element, Operator::Sum, &[&a, &b]));
+        assert!(buffer[start..][..len] == *second);
         for len in [3, len] {
             // SAFETY: as above.
             unsafe { streaming::copy(buffer[start..].as_mut_ptr(), a.as_ptr(), len) };
