@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU8};
 use std::sync::{Arc, Condvar, Mutex, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
@@ -21,8 +21,10 @@ use super::tally::{Tally, lock};
 use super::transport::{Connection, Doorbell, Lanes, Network, sleep};
 use crate::{Error, Result};
 
-/// The link's thread leaves the queues to an owner who has polled within this time.
-const OWNER_POLLS_WITHIN: Duration = Duration::from_millis(2);
+/// While the owner polls, the link's thread naps instead of waiting on the queues. It takes them
+/// back when it has woken this often with no poll in between.
+const OWNER_LEASE: u8 = 2;
+const NAP: Duration = Duration::from_millis(2);
 const CLOSED: &str = "the link was closed";
 
 /// The engine while the link is up, and what its turns leave behind.
@@ -45,7 +47,8 @@ pub(super) struct Hub {
     commands: Mutex<Option<Vec<Command>>>,
     seat: Mutex<Seat>,
     doorbell: Arc<Doorbell>,
-    has_owner_polled: AtomicBool,
+    /// What is left of [`OWNER_LEASE`].
+    owner_lease: AtomicU8,
     must_stop: AtomicBool,
 }
 
@@ -70,7 +73,7 @@ impl Hub {
                 ..Seat::default()
             }),
             doorbell: Arc::new(Doorbell::new()?),
-            has_owner_polled: AtomicBool::new(false),
+            owner_lease: AtomicU8::new(0),
             must_stop: AtomicBool::new(false),
         })
     }
@@ -162,21 +165,21 @@ impl Hub {
             Ok(has_worked && engine.turn()?)
         });
         let is_left_over = outcome.is_none_or(|(has_worked, is_busy)| has_worked || is_busy);
-        if outcome.is_none() || is_left_over && !self.has_owner_polled.load(SeqCst) {
+        if outcome.is_none() || is_left_over && self.owner_lease.load(SeqCst) == 0 {
             self.doorbell.ring();
         }
     }
 
     pub fn poll(&self) -> bool {
-        if !self.has_owner_polled.load(SeqCst) {
-            self.has_owner_polled.store(true, SeqCst);
+        if self.owner_lease.load(SeqCst) != OWNER_LEASE {
+            self.owner_lease.store(OWNER_LEASE, SeqCst);
         }
         self.take_turn(Engine::turn)
             .is_some_and(|(has_worked, _)| has_worked)
     }
 
     pub fn rest(&self) {
-        self.has_owner_polled.store(false, SeqCst);
+        self.owner_lease.store(0, SeqCst);
         self.doorbell.ring();
     }
 
@@ -311,8 +314,19 @@ impl Hub {
             (Instant::now(), Waiter::new(self.network()?.fabric()));
         loop {
             let must_stop = self.must_stop.load(SeqCst);
-            let is_owner_polling = self.has_owner_polled.swap(false, SeqCst);
-            let mut seat = lock(&self.seat);
+            let lease = self
+                .owner_lease
+                .update(SeqCst, SeqCst, |left| left.saturating_sub(1));
+            let is_owner_polling = lease > 1;
+            let mut seat = match self.seat.try_lock() {
+                Ok(seat) => seat,
+                // Queuing for the seat would cost the owner a wake-up, and then its next turns.
+                Err(_) if is_owner_polling && !must_stop => {
+                    sleep(&mut no_queues, &self.doorbell, NAP)?;
+                    continue;
+                }
+                Err(_) => lock(&self.seat),
+            };
             let has_worked = self.turn(&mut seat, Engine::turn)?;
             let Some(engine) = &mut seat.engine else {
                 return Ok(());
@@ -325,7 +339,7 @@ impl Hub {
             drop(seat);
 
             if is_owner_polling {
-                sleep(&mut no_queues, &self.doorbell, OWNER_POLLS_WITHIN)?;
+                sleep(&mut no_queues, &self.doorbell, NAP)?;
             } else if has_worked {
                 waiter.progressed();
                 worked_at = Instant::now();
