@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 
 use anyhow::{Context, Result, bail};
 use clap::ValueHint;
-use grainline::{Address, Domain, FlowId, Payload};
+use grainline::{Address, Domain, FlowId, Payload, WaitPolicy};
 
 /// `--domain`
 #[derive(clap::Args)]
@@ -95,6 +95,27 @@ impl FlowOperand {
                 "{address} names {} flows; it needs one `?id=UUID`",
                 flows.len()
             ),
+        }
+    }
+}
+
+/// `--wait`
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Wait {
+    /// Sleep until woken
+    Sleep,
+    /// Sleep until just before the commit is due, then poll
+    Paced,
+    /// Poll, using a whole core
+    Poll,
+}
+
+impl Wait {
+    pub fn policy(self) -> WaitPolicy {
+        match self {
+            Self::Sleep => WaitPolicy::Sleep,
+            Self::Paced => WaitPolicy::Paced,
+            Self::Poll => WaitPolicy::Poll,
         }
     }
 }

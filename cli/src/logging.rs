@@ -7,12 +7,13 @@ use tracing::level_filters::LevelFilter;
 
 use crate::output;
 
-pub fn start() {
+pub fn start(usual: LevelFilter) {
     let setting = std::env::var("MXL_LOG_LEVEL").unwrap_or_default();
     let level = match setting.trim().to_ascii_lowercase().as_str() {
         "trace" => LevelFilter::TRACE,
         "debug" => LevelFilter::DEBUG,
-        "info" | "" => LevelFilter::INFO,
+        "" => usual,
+        "info" => LevelFilter::INFO,
         "warn" | "warning" => LevelFilter::WARN,
         "error" | "err" | "critical" => LevelFilter::ERROR,
         "off" => LevelFilter::OFF,
@@ -20,7 +21,7 @@ pub fn start() {
             output::note(format_args!(
                 "ignoring MXL_LOG_LEVEL={setting}: use trace, debug, info, warn, error or off"
             ));
-            LevelFilter::INFO
+            usual
         }
     };
     tracing_subscriber::fmt()

@@ -23,9 +23,9 @@ static ALLOCATOR: CountingAllocator = CountingAllocator;
 
 fn main() -> ExitCode {
     let command_line = commands::CommandLine::parse();
-    logging::start();
+    logging::start(command_line.usual_log_level());
     match command_line.run() {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(status) => status,
         // Whoever reads our output has seen enough, as with `grainline ls | head -1`.
         Err(error) if output::is_broken_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {

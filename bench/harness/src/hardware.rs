@@ -4,7 +4,8 @@ use serde_json::{Map, Value};
 
 use crate::usage::kilobytes;
 
-pub(crate) fn describe() -> Map<String, Value> {
+/// The processor, memory, kernel and present load.
+pub fn describe() -> Map<String, Value> {
     let read = |path| std::fs::read_to_string(path).unwrap_or_default();
     let cpuinfo = read("/proc/cpuinfo");
     let model = cpuinfo

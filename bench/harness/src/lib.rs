@@ -18,7 +18,7 @@
 //! ```
 
 pub mod allocations;
-mod hardware;
+pub mod hardware;
 mod options;
 mod report;
 mod rounds;

@@ -1,6 +1,7 @@
 //! One file a subcommand, each with its `Args` and `run`.
 
 mod bench;
+mod canary;
 mod completions;
 mod demo;
 mod doctor;
@@ -16,7 +17,10 @@ mod snapshot;
 mod top;
 mod write;
 
+use std::process::ExitCode;
+
 use clap::CommandFactory;
+use tracing::level_filters::LevelFilter;
 
 /// Move uncompressed video, audio and data between programs, GPUs and hosts
 ///
@@ -55,6 +59,7 @@ enum Command {
     Pull(pull::Args),
     Doctor(doctor::Args),
     Exchange(exchange::Args),
+    Canary(canary::Args),
     Demo(demo::Args),
     Bench(bench::Args),
     Completions(completions::Args),
@@ -62,8 +67,17 @@ enum Command {
 }
 
 impl CommandLine {
-    pub fn run(self) -> anyhow::Result<()> {
-        match self.command {
+    /// The level of logs unless `MXL_LOG_LEVEL` sets one.
+    pub fn usual_log_level(&self) -> LevelFilter {
+        match &self.command {
+            Command::Canary(args) => args.usual_log_level(),
+            _ => LevelFilter::INFO,
+        }
+    }
+
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        let outcome = match self.command {
+            Command::Canary(args) => return canary::run(args),
             Command::Write(args) => write::run(args),
             Command::Read(args) => read::run(args),
             Command::Ls(args) => ls::run(args),
@@ -79,7 +93,8 @@ impl CommandLine {
             Command::Bench(args) => bench::run(args),
             Command::Completions(args) => completions::run(args, Self::command()),
             Command::Man(args) => man::run(args, Self::command()),
-        }
+        };
+        outcome.map(|()| ExitCode::SUCCESS)
     }
 }
 

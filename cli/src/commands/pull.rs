@@ -1,17 +1,14 @@
 //! `grainline pull`
 
-use std::net::IpAddr;
-use std::ops::RangeInclusive;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use grainline::{Address, FlowId};
-use grainline_mirror::{Puller, PullerBuilder, Selection, Source, TlsTrust};
+use grainline_mirror::{Puller, PullerBuilder, Selection, Source};
 use grainline_tools::text::parse_duration;
 
 use crate::arguments::{DomainArg, PayloadArgs};
-use crate::daemon::{self, AccessArgs, TransportArgs};
+use crate::daemon::{self, AccessArgs, PullLinkArgs, TransportArgs, given};
 
 /// Keep replicas of flows from a server, or from another domain on this host
 ///
@@ -55,24 +52,11 @@ pub struct Args {
 
     #[command(flatten)]
     transport: TransportArgs,
-    /// Endpoints of the link, from 1 to 16 [default: GRAINLINE_LANES, or 1]
-    #[arg(long, value_name = "N", help_heading = "Link")]
-    lanes: Option<usize>,
-    /// The address that the server sends media to [default: the one that it sees this host at]
-    #[arg(long, value_name = "IP", help_heading = "Link")]
-    advertise: Option<IpAddr>,
-    /// The ports on which media may arrive; one is used [default: any]
-    #[arg(long, visible_alias = "port-range", value_name = "LOW-HIGH", value_parser = parse_ports, help_heading = "Link")]
-    ports: Option<RangeInclusive<u16>>,
-    /// How long either end may be silent before the link is made anew [default: 1s]
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration, help_heading = "Link")]
-    timeout: Option<Duration>,
+    #[command(flatten)]
+    link: PullLinkArgs,
 
     #[command(flatten)]
     access: AccessArgs,
-    /// Speak TLS to the server, and trust the PEM certificates in this file
-    #[arg(long, value_name = "FILE", help_heading = "Access")]
-    tls_ca: Option<PathBuf>,
 }
 
 pub fn run(args: Args) -> Result<()> {
@@ -109,13 +93,7 @@ impl Args {
         let (source, selection) = self.source_and_selection()?;
         let mut puller = Puller::builder(source, selection, self.domain.open()?)
             .payload(self.payload.choice()?)
-            .hmem(self.transport.hmem)
             .remove_on_stop(self.remove_on_exit);
-        puller = given(puller, self.transport.provider, PullerBuilder::provider);
-        puller = given(puller, self.lanes, PullerBuilder::lanes);
-        puller = given(puller, self.advertise, PullerBuilder::advertise);
-        puller = given(puller, self.ports.clone(), PullerBuilder::ports);
-        puller = given(puller, self.timeout, PullerBuilder::timeout);
         puller = given(puller, self.grace, PullerBuilder::grace);
 
         ensure!(
@@ -127,26 +105,7 @@ impl Args {
             .listen
             .as_ref()
             .map(|address| self.access.api(address, token.clone()));
-        let trust = self.tls_ca.as_ref().map(TlsTrust::from_pem_file);
         puller = given(puller, api.transpose()?, PullerBuilder::api);
-        puller = given(puller, trust.transpose()?, PullerBuilder::tls);
-        Ok(given(puller, token, PullerBuilder::token))
-    }
-}
-
-/// Applies a setting if it was given.
-fn given<T>(
-    puller: PullerBuilder,
-    value: Option<T>,
-    set: fn(PullerBuilder, T) -> PullerBuilder,
-) -> PullerBuilder {
-    value.into_iter().fold(puller, set)
-}
-
-fn parse_ports(text: &str) -> Result<RangeInclusive<u16>, &'static str> {
-    let (low, high) = text.split_once('-').unwrap_or((text, text));
-    match (low.parse(), high.parse()) {
-        (Ok(low @ 1..), Ok(high)) if low <= high => Ok(low..=high),
-        _ => Err("expected a port, or a range such as 7500-7599"),
+        Ok(self.link.settings(&self.transport, token)?(puller))
     }
 }

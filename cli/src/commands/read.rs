@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
-use grainline::{Start, WaitPolicy};
+use grainline::Start;
 use grainline_tools::text::{counted, parse_duration, size, span};
 use grainline_tools::{Capture, Output};
 
-use crate::arguments::FlowOperand;
+use crate::arguments::{FlowOperand, Wait};
 use crate::{output, shutdown};
 
 /// Copy a flow out as raw media
@@ -61,16 +61,6 @@ enum From {
     Oldest,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Wait {
-    /// Sleep until woken
-    Sleep,
-    /// Sleep until just before the commit is due, then poll
-    Paced,
-    /// Poll, using a whole core
-    Poll,
-}
-
 pub fn run(args: Args) -> Result<()> {
     let (domain, flow) = args.flow.open()?;
     let destination = Output::open(&args.output)?;
@@ -82,11 +72,7 @@ pub fn run(args: Args) -> Result<()> {
             From::Head => Start::Head,
             From::Oldest => Start::Oldest,
         },
-        wait: match args.wait {
-            Wait::Sleep => WaitPolicy::Sleep,
-            Wait::Paced => WaitPolicy::Paced,
-            Wait::Poll => WaitPolicy::Poll,
-        },
+        wait: args.wait.policy(),
         device: args.device,
         count: args.count,
         timeout: args.timeout,

@@ -29,12 +29,9 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     let api = args.access.api(&args.listen, args.access.token()?)?;
-    let mut server = Server::builder(args.domain.open()?)
-        .api(api)
-        .hmem(args.transport.hmem);
-    if let Some(provider) = args.transport.provider {
-        server = server.provider(provider);
-    }
+    let server = args
+        .transport
+        .apply(Server::builder(args.domain.open()?).api(api));
     let interrupt = daemon::prepare()?;
     let server = server.start()?;
     daemon::wait(Some(server.url()), &interrupt, || server.is_finished());

@@ -1,0 +1,237 @@
+//! Follows one flow's header, commit by commit.
+
+use std::sync::atomic::Ordering::Acquire;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use grainline::raw::futex_wait;
+use grainline::{Domain, Error, FlowId, Layout, Reader, ReaderOptions, Runtime};
+
+use super::session::Session;
+use super::steps::{self, Change, Place};
+use crate::trace::{Commit, Life, MAX_INDEX};
+
+/// How long a sleep lasts if no commit ends it.
+const LOOK: Duration = Duration::from_millis(50);
+/// A stock audio writer neither stamps its commits nor wakes readers for each.
+const LOOK_UNSTAMPED: Duration = Duration::from_millis(1);
+/// A flow that looks older than this when it appears was made elsewhere and moved in.
+const LONGEST_UNNOTICED: u64 = 1_000_000;
+
+pub(super) struct Observer {
+    reader: Reader,
+    life: Life,
+    /// Whether the flow was there before the recording.
+    was_present: bool,
+    /// `None` until the flow has a commit.
+    place: Option<Place>,
+    /// The counters, as of the last commit that was written down.
+    commits: u32,
+    runtime: Runtime,
+}
+
+impl Observer {
+    /// `None` for a flow that has gone again, or that cannot be recorded, which is logged.
+    pub fn open(domain: &Domain, id: FlowId) -> Option<Self> {
+        let error = match Self::try_open(domain, id) {
+            Ok(observer) => return Some(observer),
+            Err(error) => error,
+        };
+        if !matches!(
+            error.downcast_ref(),
+            Some(Error::NotFound { .. } | Error::Gone { .. })
+        ) {
+            tracing::warn!("flow {id} is left out: {error:#}");
+        }
+        None
+    }
+
+    fn try_open(domain: &Domain, id: FlowId) -> Result<Self> {
+        let reader = domain.reader_with(id, &ReaderOptions::new().record_reads(false))?;
+        let (definition, info) = (reader.definition()?, *reader.info());
+        let (depth, slices, grain_size) = match info.layout {
+            Layout::Grains(ring) => (ring.slots, ring.total_slices, Some(ring.grain_size)),
+            Layout::Samples(ring) => (ring.ring_len, 0, None),
+        };
+        ensure!(
+            definition.grain_size() == grain_size,
+            "its definition does not describe its ring"
+        );
+        let life = Life {
+            definition,
+            depth,
+            slices,
+            commit_batch: info.commit_batch.max(1),
+            sync_batch: info.sync_batch.max(1),
+            on_device: info.device_index.is_some(),
+            appears: 0,
+            leaves: None,
+            estimated: 0,
+            commits: Vec::new(),
+        };
+        life.check(0)?;
+        let mut runtime = reader.runtime();
+        (runtime.lost, runtime.last_write) = (0, runtime.last_read.min(runtime.last_write));
+        Ok(Self {
+            reader,
+            life,
+            was_present: false,
+            place: None,
+            commits: 0,
+            runtime,
+        })
+    }
+
+    /// Leaves out what the flow holds already.
+    pub fn skip_the_past(&mut self) {
+        self.was_present = true;
+        (self.commits, self.runtime) = self.counters();
+        self.place = self.runtime.head.map(|head| {
+            let mut place = self.place_at(head);
+            if let Reader::Grains(reader) = &self.reader {
+                let grain = reader.try_get_slices(head, 0).ok();
+                let valid = grain.filter(|grain| !grain.is_invalid());
+                place.slices = valid.map_or(self.life.slices, |grain| grain.valid_slices());
+            }
+            place
+        });
+    }
+
+    /// Records until the flow or the session ends.
+    pub fn run(mut self, session: &Session) -> Vec<Life> {
+        let mut lives = Vec::new();
+        if !self.was_present {
+            // A flow's times start as that of its creation.
+            let created = session.time_of(self.runtime.last_write);
+            self.life.appears = created.max(session.now().saturating_sub(LONGEST_UNNOTICED));
+        }
+        if !session.admit_life(self.life.definition.json().len()) {
+            return lives;
+        }
+        let (mut look, mut is_last_look) = (LOOK, false);
+        loop {
+            let (commits, runtime) = self.counters();
+            let has_moved = (commits, runtime.head) != (self.commits, self.runtime.head);
+            let is_stamped = runtime.last_write != self.runtime.last_write;
+            let is_fresh = is_stamped || runtime.head != self.runtime.head;
+            if has_moved {
+                look = match is_stamped || !is_fresh || !self.life.is_audio() {
+                    true => LOOK,
+                    false => LOOK_UNSTAMPED,
+                };
+                let at = match is_stamped {
+                    true => session.time_of(runtime.last_write),
+                    false => session.now(),
+                };
+                if !self.take(session, &mut lives, (commits, runtime), at) {
+                    return lives;
+                }
+            }
+            if is_last_look {
+                break;
+            }
+            // A deletion moves the counter, but leaves no stamp.
+            if !is_fresh && self.reader.is_gone() {
+                self.life.leaves = Some(session.now());
+            }
+            is_last_look = self.life.leaves.is_some() || session.is_over();
+            if !is_last_look {
+                futex_wait(self.reader.commit_word(), commits, look);
+            }
+        }
+        self.life.leaves = self.life.leaves.map(|leaves| leaves.max(self.last_time()));
+        lives.push(self.life);
+        lives
+    }
+
+    /// The commit counter and the header, as of one moment unless the writer is very quick.
+    fn counters(&self) -> (u32, Runtime) {
+        let word = self.reader.commit_word();
+        let read = || (word.load(Acquire), self.reader.runtime());
+        let mut settled = (0..4).map(|_| read());
+        (settled.find(|(commits, _)| *commits == word.load(Acquire))).unwrap_or_else(read)
+    }
+
+    fn last_time(&self) -> u64 {
+        let last = self.life.commits.last();
+        last.map_or(self.life.appears, |commit| commit.at)
+    }
+
+    fn place_at(&self, index: u64) -> Place {
+        Place {
+            index,
+            slices: 0,
+            stride: self.life.commit_batch.min(u16::MAX.into()) as u16,
+            length: self.life.unit_bytes() as u32,
+        }
+    }
+
+    /// Writes down the commits up to the one made `at`. False if the trace has no room for the
+    /// flow any more; all of it is in `lives` then.
+    fn take(
+        &mut self,
+        session: &Session,
+        lives: &mut Vec<Life>,
+        (commits, runtime): (u32, Runtime),
+        at: u64,
+    ) -> bool {
+        let counted = commits.wrapping_sub(std::mem::replace(&mut self.commits, commits));
+        let before = std::mem::replace(&mut self.runtime, runtime);
+        let Some(head) = runtime.head.filter(|&head| head < MAX_INDEX) else {
+            return true;
+        };
+        let at = at.max(self.last_time());
+        let mut place = match self.place {
+            Some(place) if place.index <= head => place,
+            Some(_) => {
+                let commits = std::mem::take(&mut self.life.commits);
+                lives.push(Life {
+                    leaves: Some(at),
+                    commits,
+                    ..self.life.clone()
+                });
+                (self.life.appears, self.life.estimated) = (at, 0);
+                if !session.admit_life(self.life.definition.json().len()) {
+                    return false;
+                }
+                let batch = u64::from(self.life.commit_batch) * u64::from(self.life.is_audio());
+                self.place_at(head.saturating_sub(batch))
+            }
+            None => self.place_at(self.reader.oldest().unwrap_or(head).min(head)),
+        };
+        let change = Change {
+            head,
+            commits: counted,
+            lost: runtime.lost.saturating_sub(before.lost),
+        };
+        let steps = match &self.reader {
+            Reader::Grains(reader) => steps::of_grains(reader, &self.life, &mut place, change),
+            Reader::Samples(reader) => steps::of_samples(reader, &mut place, change),
+        };
+        self.place = Some(place);
+        if session.admit_commits(steps.len()) {
+            self.spread(&steps, at);
+        }
+        true
+    }
+
+    /// Only the last of `steps` has a stamp. The others go before it, evenly, and no further back
+    /// than the flow's rate makes likely: the writer may have paused since the last look.
+    fn spread(&mut self, steps: &[steps::Step], at: u64) {
+        let (Some(first), Some(last)) = (steps.first(), steps.last()) else {
+            return;
+        };
+        let count = steps.len() as u64;
+        let own = first.1.filter(|_| self.life.is_audio()).unwrap_or(1);
+        let rate = self.life.definition.rate();
+        let likely = rate.time_of(last.0 - first.0 + u64::from(own)) / 1000;
+        let span = (at - self.last_time()).min(likely);
+        self.life.estimated += count - 1;
+        let timed = (1..).zip(steps).map(|(number, &(index, amount))| Commit {
+            at: at - span * (count - number) / count,
+            index,
+            amount,
+        });
+        self.life.commits.extend(timed);
+    }
+}

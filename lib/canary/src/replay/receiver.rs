@@ -1,0 +1,185 @@
+//! The end of a link that checks.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use grainline::{Domain, FlowId, time};
+use grainline_mirror::{
+    LinkState, LinkStatus, Puller, PullerBuilder, Selection, Source, TransferState,
+};
+
+use super::audience::Audience;
+use super::clock::Clocks;
+use super::mail::{self, Plan};
+use super::score::score;
+use super::script::Script;
+use super::settings::Replay;
+use super::stage::{self, Stage};
+use crate::report::{Configuration, Link, Report, Run};
+
+/// How long the receiver stays after the last run, for the sender to see that it is done.
+const FAREWELL: Duration = Duration::from_secs(5);
+
+type Connect<'a> = &'a dyn Fn(Selection) -> Result<Puller>;
+
+impl Replay<'_> {
+    /// Checks what a [`send`](Self::send) at `source` plays. The trace comes from there too.
+    pub fn receive(
+        &self,
+        source: &Source,
+        configure: impl Fn(PullerBuilder) -> PullerBuilder,
+    ) -> Result<Report> {
+        self.pull(source, configure, "remote")
+    }
+
+    pub(super) fn pull(
+        &self,
+        source: &Source,
+        configure: impl Fn(PullerBuilder) -> PullerBuilder,
+        route: &str,
+    ) -> Result<Report> {
+        let stage = Stage::new(&self.domain)?;
+        let domain = &stage.domain;
+        let connect = |selection| {
+            let puller = Puller::builder(source.clone(), selection, domain.clone());
+            Ok(configure(puller).remove_on_stop(true).start()?)
+        };
+        let puller = connect(Selection::none().flow(mail::plan_id()))?;
+        let awaited = format!("`grainline canary replay --listen` at {source}");
+        let plan = self.collect(
+            puller,
+            domain,
+            mail::plan_id(),
+            self.patience,
+            &awaited,
+            |_| {},
+        )?;
+        let (plan, programme) = Plan::decode(plan.0).context("cannot use the sender's plan")?;
+        let needed = stage::replica_bytes(&programme.trace, domain.history());
+        stage::require_room(&self.domain, needed)?;
+
+        let mut report = self.report(&programme, route);
+        report.optimised &= plan.optimised;
+        report.configuration.sender = plan.machine;
+        let script = |run| programme.script(plan.session, run);
+        let report = self.repeat(report, |run, configuration| {
+            self.check_run(domain, script(run), &connect, configuration)
+        })?;
+        if report.cut_short.is_none() && route == "remote" {
+            // Only a courtesy to the sender, so a failure changes nothing.
+            let _ = self.take_leave(script(programme.runs + 1), &connect);
+        }
+        Ok(report)
+    }
+
+    /// Each run has a link of its own, so that the luck of one connection is part of the spread.
+    fn check_run(
+        &self,
+        domain: &Domain,
+        script: Script,
+        connect: Connect,
+        configuration: &mut Configuration,
+    ) -> Result<Run> {
+        let (mut clocks, mut reconnects) = (Clocks::default(), 0);
+        let has_two_clocks = configuration.route == "remote";
+        let observe = |link: &LinkStatus| {
+            if has_two_clocks {
+                clocks.note(time::now(), link);
+            }
+            reconnects = link.reconnects;
+            if let Some(provider) = link
+                .provider
+                .as_ref()
+                .filter(|_| link.state == LinkState::Up)
+            {
+                configuration.link = Some(Link {
+                    provider: provider.clone(),
+                    lanes: link.lanes,
+                    history_us: domain.history().as_micros() as u64,
+                });
+            }
+        };
+        let limit = 2 * self.patience + 2 * Duration::from_micros(script.trace.duration);
+        let awaited = format!("the end of run {}", script.run);
+        let ((stamps, _puller), arrivals) =
+            Audience::new(domain, script, self.wait).during(|| {
+                let puller = connect(Selection::none().group(script.group()))?;
+                self.collect(
+                    puller,
+                    domain,
+                    mail::stamps_id(script),
+                    limit,
+                    &awaited,
+                    observe,
+                )
+            })?;
+        ensure!(
+            !(has_two_clocks && clocks.is_empty()),
+            "the link gave no measure of the sender's clock"
+        );
+        let stamps = mail::decode_stamps(&stamps, script.trace)?;
+        Ok(Run {
+            reconnects,
+            ..score(script, &stamps, &arrivals, &clocks)
+        })
+    }
+
+    /// Waits for a message, and gives the puller back with it.
+    fn collect(
+        &self,
+        puller: Puller,
+        domain: &Domain,
+        id: FlowId,
+        limit: Duration,
+        awaited: &str,
+        mut observe: impl FnMut(&LinkStatus),
+    ) -> Result<(Vec<u8>, Puller)> {
+        let mut last_sound = Instant::now();
+        let attempt = || {
+            let link = puller.status();
+            observe(&link);
+            match trouble(&link) {
+                None => last_sound = Instant::now(),
+                Some(trouble) if last_sound.elapsed() > self.patience => {
+                    bail!(
+                        "gave up after {:?} waiting for {awaited}: {trouble}",
+                        self.patience
+                    )
+                }
+                Some(_) => {}
+            }
+            let message = mail::collect(domain, id)?;
+            Ok((message.is_some() || puller.is_finished()).then_some(message))
+        };
+        let explain = || match trouble(&puller.status()) {
+            Some(trouble) => format!("{awaited}: {trouble}"),
+            None => awaited.into(),
+        };
+        match self.wait_for(limit, attempt, explain)? {
+            Some(message) => Ok((message, puller)),
+            None => {
+                puller.stop()?;
+                bail!("the link ended while waiting for {awaited}")
+            }
+        }
+    }
+
+    fn take_leave(&self, script: Script, connect: Connect) -> Result<()> {
+        let (puller, mut was_up) = (connect(Selection::none().group(script.group()))?, false);
+        let has_left = || {
+            let is_up = puller.status().state == LinkState::Up;
+            Ok((std::mem::replace(&mut was_up, is_up) && !is_up).then_some(()))
+        };
+        self.wait_for(FAREWELL, has_left, String::new)
+    }
+}
+
+/// Why media cannot travel.
+fn trouble(link: &LinkStatus) -> Option<String> {
+    let mut flows = link.flows.iter();
+    match flows.find(|flow| flow.state == TransferState::Refused) {
+        _ if link.state != LinkState::Up => Some(link.reason.clone().unwrap_or("no link".into())),
+        Some(refused) => refused.reason.clone(),
+        None => None,
+    }
+}
