@@ -25,7 +25,8 @@ use crate::output;
     group(ArgGroup::new("hosts").args(["listen", "from"])),
     group(ArgGroup::new("pulling").multiple(true).requires("route").conflicts_with("listen")
         .args(["lanes", "advertise", "ports", "timeout", "tls_ca"])),
-    group(ArgGroup::new("serving").multiple(true).requires("listen").args(["no_auth", "tls_cert"])),
+    group(ArgGroup::new("serving").multiple(true).requires("listen").conflicts_with_all(["loopback", "from"])
+        .args(["no_auth", "tls_cert"])),
     mut_arg("provider", |arg| arg.requires("route")),
     mut_arg("token_file", |arg| arg.requires("hosts")),
     // A replay's flows are in host memory.

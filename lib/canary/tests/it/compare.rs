@@ -1,0 +1,302 @@
+//! `compare`, on reports and benchmark results with chosen figures.
+
+use serde_json::{Value, json};
+
+use crate::support::Site;
+
+const STEADY: [f64; 5] = [1000.0, 1010.0, 990.0, 1005.0, 995.0];
+
+/// A report whose runs have these video latencies, times `factor`.
+fn report(name: &str, latencies: &[f64], factor: f64) -> Value {
+    let all =
+        |value: f64| json!({"p50": value, "p90": value, "p99": value, "p999": value, "max": value});
+    let runs = latencies.iter().map(|latency| {
+        let video = json!({"commits": 500, "lost": 0, "bytes": 5000, "wrong_bytes": 0,
+            "latency_us": all(latency * factor), "lateness_us": all(80.0)});
+        json!({"media": {"video": video}, "join_us": null, "clock_uncertainty_us": 0, "reconnects": 0})
+    });
+    json!({
+        "format": "grainline-canary", "version": 1, "grainline": "0.1.0", "optimised": true,
+        "started_unix": 0, "name": name,
+        "trace": {"hash": "sha256:aa", "duration_us": 10_000_000, "played_us": 10_000_000},
+        "configuration": {"route": "local", "wait": "sleep", "link": null, "sender": {}, "receiver": {}},
+        "runs_wanted": latencies.len(), "cut_short": null, "runs": runs.collect::<Vec<_>>(),
+    })
+}
+
+fn with(mut value: Value, pointer: &str, new: impl Into<Value>) -> Value {
+    *value.pointer_mut(pointer).unwrap() = new.into();
+    value
+}
+
+/// A time and a rate.
+fn bench(times: &[f64], rates: &[f64]) -> Value {
+    json!({"format": "grainline-bench", "version": 1, "benchmark": "flow", "optimised": true, "results": [
+        {"name": "wake", "unit": "ns", "better": "lower", "samples": times},
+        {"name": "rate", "unit": "GB/s", "better": "higher", "samples": rates},
+    ]})
+}
+
+#[track_caller]
+fn check(verdict: &str, baseline: &Value, candidate: &Value, flags: &str, says: &str) {
+    let site = Site::new();
+    site.save("old.json", baseline);
+    site.save("new.json", candidate);
+    let output = site.expect(verdict, &format!("old.json new.json {flags}"));
+    assert!(output.contains(says), "{output}");
+}
+
+#[test]
+fn the_margin_and_the_spread_decide() {
+    let old = report("old", &STEADY, 1.0);
+    // The margin is 1000 µs, 10% and 100 µs.
+    for (verdict, factor) in [
+        ("pass", 0.5),
+        ("pass", 1.15),
+        ("inconclusive", 1.2),
+        ("fail", 1.25),
+    ] {
+        check(
+            verdict,
+            &old,
+            &report("new", &STEADY, factor),
+            "",
+            "1000 ± 8",
+        );
+    }
+    check(
+        "pass",
+        &old,
+        &report("new", &STEADY, 1.25),
+        "--tolerance 20%",
+        "+25%",
+    );
+    check("fail", &old, &report("new", &STEADY, 1.15), "--slack 0", "");
+    let noisy = [300.0, 2500.0, 700.0, 1900.0, 600.0];
+    for factor in [0.8, 1.0, 1.6] {
+        check("inconclusive", &old, &report("new", &noisy, factor), "", "");
+    }
+}
+
+#[test]
+fn nothing_doubtful_passes_at_either_side() {
+    let sound = || report("sound", &STEADY, 1.0);
+    for (doubtful, says) in [
+        (report("few", &STEADY[..2], 1.0), "fewer than 3 runs"),
+        (
+            with(sound(), "/trace/hash", "sha256:bb"),
+            "different traces",
+        ),
+        (
+            with(sound(), "/trace/played_us", 1_000_000),
+            "different lengths",
+        ),
+        (
+            with(sound(), "/optimised", false),
+            "a debug and a release build",
+        ),
+        (
+            with(sound(), "/cut_short", "interrupted"),
+            "cut short: interrupted",
+        ),
+        (
+            with(sound(), "/runs/4/media/video/lateness_us/p99", 2001),
+            "timing in 1 of 5 runs",
+        ),
+        (
+            with(sound(), "/runs/1/media/video/latency_us", Value::Null),
+            "missing",
+        ),
+        (
+            with(sound(), "/runs/0/clock_uncertainty_us", 2000),
+            "inconclusive",
+        ),
+    ] {
+        check("inconclusive", &sound(), &doubtful, "", says);
+        check("inconclusive", &doubtful, &sound(), "", says);
+    }
+}
+
+#[test]
+fn one_loss_or_wrong_byte_or_stall_is_enough() {
+    let sound = || report("sound", &STEADY, 1.0);
+    let lossy = with(sound(), "/runs/2/media/video/lost", 1);
+    check("fail", &sound(), &lossy, "--only p50", "video lost");
+    check("inconclusive", &lossy, &lossy, "", "");
+    check("pass", &lossy, &sound(), "", "");
+    let wrong = with(sound(), "/runs/2/media/video/wrong_bytes", 1);
+    check(
+        "fail",
+        &with(sound(), "/trace/hash", "other"),
+        &wrong,
+        "",
+        "wrong bytes",
+    );
+    check("inconclusive", &wrong, &sound(), "", "wrong bytes");
+    let stalled = with(sound(), "/runs/2/media/video/latency_us/max", 30_000);
+    check("pass", &sound(), &stalled, "--deadline 40ms", "");
+    check("fail", &sound(), &stalled, "--deadline 20ms", "30.0 ms");
+    let unsure = with(stalled, "/runs/2/clock_uncertainty_us", 200);
+    check(
+        "inconclusive",
+        &sound(),
+        &unsure,
+        "--deadline 30.1ms",
+        "too uncertain",
+    );
+}
+
+#[test]
+fn benchmarks_are_judged_by_which_way_is_better() {
+    let [steady, half, double] = [1.0, 0.5, 2.0].map(|factor| STEADY.map(|value| value * factor));
+    let old = bench(&steady, &steady);
+    check("pass", &old, &bench(&half, &double), "", "-50%");
+    check("fail", &old, &bench(&double, &steady), "", "");
+    check("fail", &old, &bench(&steady, &half), "", "");
+    check("pass", &old, &bench(&steady, &half), "--only wake", "");
+    check(
+        "inconclusive",
+        &old,
+        &bench(&steady, &steady[..1]),
+        "",
+        "fewer than 3 samples for 1",
+    );
+    check(
+        "inconclusive",
+        &old,
+        &with(old.clone(), "/results/1/unit", "MB/s"),
+        "",
+        "missing",
+    );
+    check(
+        "inconclusive",
+        &old,
+        &with(old.clone(), "/results/1/samples/0", Value::Null),
+        "",
+        "missing",
+    );
+    check(
+        "inconclusive",
+        &old,
+        &with(old.clone(), "/benchmark", "gpu"),
+        "",
+        "different benchmarks",
+    );
+}
+
+#[test]
+fn a_folder_pools_repeats() {
+    let site = Site::new();
+    for (number, value) in STEADY.into_iter().enumerate() {
+        site.save(
+            &format!("old/{number}.json"),
+            &bench(&[value], &[value, 1.0, 9e9]),
+        );
+        site.save(&format!("new/{number}.json"), &bench(&[value], &[value]));
+        site.save(
+            &format!("runs/{number}.json"),
+            &report("same", &[value], 1.0),
+        );
+    }
+    site.expect("pass", "old new");
+    site.expect("pass", "runs runs");
+    site.save("runs/other.json", &report("other", &STEADY, 1.0));
+    site.run("compare runs runs").failure_with("no repeat");
+    site.run("compare old runs/0.json")
+        .failure_with("one is a replay's report");
+    site.run("compare old new --only latency")
+        .failure_with("no figure");
+    site.run("compare old new --tolerance 0.1")
+        .failure_with("percentage");
+}
+
+/// Saves `a`, `b` and `c` with these factors, and again as `short-a` and so on.
+fn tournament(whole: [f64; 3], short: [f64; 3]) -> Site {
+    let site = Site::new();
+    for (number, name) in ["a", "b", "c"].into_iter().enumerate() {
+        site.save(name, &report(name, &STEADY, whole[number]));
+        let shortened = with(
+            report(name, &STEADY, short[number]),
+            "/trace/played_us",
+            1_000_000,
+        );
+        site.save(&format!("short-{name}"), &shortened);
+    }
+    site
+}
+
+#[test]
+fn configurations_are_ranked_with_ties_and_losers_last() {
+    let site = tournament([3.0, 1.02, 1.0], [1.0; 3]);
+    site.save(
+        "d",
+        &with(report("d", &STEADY, 0.1), "/runs/0/media/video/lost", 1),
+    );
+    let finished = site.run("compare a b c d --json");
+    let outcome: Value = serde_json::from_slice(&finished.stdout).unwrap();
+    let places = outcome["rankings"][0]["places"].as_array().unwrap().iter();
+    let places: Value = places
+        .map(|place| json!([place["rank"], place["name"]]))
+        .collect();
+    assert_eq!(places, json!([[1, "c"], [1, "b"], [3, "a"], [4, "d"]]));
+    assert_eq!(
+        (finished.status.code(), &outcome["verdict"]),
+        (Some(3), &json!("fail"))
+    );
+    assert!(
+        site.expect("pass", "a b c --by p50")
+            .contains("ranked by video latency p50")
+    );
+    site.run("compare a b c --by latency")
+        .failure_with("fits both");
+}
+
+#[test]
+fn a_shortened_trace_is_held_to_the_whole_ones_ranking() {
+    let all = "short-c a b c short-a short-b";
+    for (verdict, whole, short, says) in [
+        (
+            "pass",
+            [1.0, 2.0, 4.0],
+            [2.0, 3.0, 9.0],
+            "as the whole trace does",
+        ),
+        (
+            "fail",
+            [1.0, 2.0, 4.0],
+            [1.0, 4.0, 2.0],
+            "puts \"c\" before \"b\"",
+        ),
+        (
+            "inconclusive",
+            [1.0, 2.0, 4.0],
+            [1.0, 4.0, 4.0],
+            "tells \"b\" from \"c\"",
+        ),
+        ("inconclusive", [1.0; 3], [1.0; 3], "neither length"),
+    ] {
+        let output = tournament(whole, short).expect(verdict, all);
+        assert!(output.contains(says), "{output}");
+    }
+    let site = tournament([1.0, 2.0, 4.0], [1.0, 2.0, 4.0]);
+    assert!(
+        site.expect("inconclusive", "a b c short-a short-b")
+            .contains("only one of the lengths")
+    );
+    assert!(
+        site.expect("inconclusive", &format!("{all} a"))
+            .contains("same name")
+    );
+    assert!(
+        site.expect("inconclusive", &format!("{all} --lateness 0"))
+            .contains("doubtful")
+    );
+}
+
+#[test]
+fn a_closed_pipe_does_not_change_the_status() {
+    let site = tournament([1.0, 2.0, 4.0], [1.0; 3]);
+    let (_, closed) = std::io::pipe().unwrap();
+    let status = site.command("compare a b").stdout(closed).status().unwrap();
+    assert_eq!(status.code(), Some(3));
+}

@@ -1,0 +1,194 @@
+//! `replay` on one host.
+
+use std::time::Duration;
+
+use grainline::{Definition, Domain, Rate, WriterOptions};
+use grainline_test_support::eventually_some;
+use serde_json::{Value, json};
+
+use crate::support::{FRAME, Site, audio, each_run, flow, trace, video};
+
+/// One second of video and audio, and data that comes and goes with a gap and an unfinished grain.
+fn show() -> Value {
+    let definition = Definition::ancillary(Rate::hz(50)).build().unwrap();
+    let commits = [[300_000, 1, 4096], [20_000, 1, 100], [20_000, 3, 4096]];
+    let mut data = flow(
+        &definition,
+        50,
+        4096,
+        commits.map(|commit| json!(commit)).into(),
+    );
+    data["appears_us"] = 200_000.into();
+    trace(1_000_000, vec![video(100, 200), audio(100, 102_400), data])
+}
+
+/// The replay's own domain, once it has a flow.
+fn stage(site: &Site) -> Domain {
+    eventually_some("the replay's flows", || {
+        let hidden = site
+            .domain
+            .entries()
+            .into_iter()
+            .find(|name| name.starts_with('.'))?;
+        let stage = Domain::open(site.domain.path().join(hidden)).ok()?;
+        (!stage.flows().ok()?.is_empty()).then_some(stage)
+    })
+}
+
+#[test]
+fn every_byte_arrives_locally_and_through_a_link() {
+    let site = Site::new();
+    let show = show();
+    site.save("show.trace", &show);
+    for (flags, route) in [
+        ("", "local"),
+        ("--loopback --provider tcp --lanes 2", "loopback"),
+    ] {
+        let finished = site.run(&format!(
+            "replay show.trace --runs 2 -o report.json --json {flags}"
+        ));
+        let report: Value = serde_json::from_slice(&finished.success().stdout).unwrap();
+        assert_eq!(report, site.load("report.json"));
+        assert_eq!(report["trace"]["hash"], show["hash"]);
+        assert_eq!(report["configuration"]["route"], route);
+        for (medium, commits, bytes) in [
+            ("video", 200, 100 * FRAME),
+            ("audio", 100, 384_000),
+            ("data", 2, 8192),
+        ] {
+            let counts = ["commits", "bytes", "lost", "wrong_bytes"];
+            let counts = counts.map(|count| each_run(&report, medium, count));
+            assert_eq!(
+                counts,
+                [[commits; 2], [bytes; 2], [0; 2], [0; 2]],
+                "{route} {medium}"
+            );
+        }
+        let run = &report["runs"][0];
+        assert!(run["media"]["video"]["latency_us"]["p50"].as_f64() > Some(0.0));
+        assert!(run["join_us"].as_f64() > Some(0.0));
+        assert_eq!(run["clock_uncertainty_us"], 0.0);
+        assert_eq!(site.domain.entries(), [""; 0]);
+    }
+    assert_eq!(
+        site.load("report.json")["configuration"]["link"]["lanes"],
+        2
+    );
+}
+
+#[test]
+fn a_shortened_replay_plays_the_start_and_names_the_whole_trace() {
+    let site = Site::new();
+    let show = show();
+    site.save("show.trace", &show);
+    site.run("replay show.trace --runs 1 --first 105ms -o short.json")
+        .success();
+    let report = site.load("short.json");
+    let played = json!({"hash": show["hash"], "duration_us": 1_000_000, "played_us": 105_000});
+    assert_eq!(report["trace"], played);
+    assert_eq!(each_run(&report, "video", "commits"), [20]);
+    site.run("replay show.trace --first 1ms")
+        .failure_with("no whole grain");
+    site.run("replay show.trace -o show.trace")
+        .failure_with("would replace the trace");
+}
+
+#[test]
+fn a_wrong_byte_is_counted_and_fails() {
+    let site = Site::new();
+    let definition = Definition::ancillary(Rate::hz(50)).build().unwrap();
+    let late_grain = flow(&definition, 10, 4096, vec![json!([4_000_000, 7, 4096])]);
+    site.save("show.trace", &trace(4_000_000, vec![late_grain]));
+    let mut replay = site.spawn("replay show.trace --runs 1 -o wrong.json");
+    let stage = stage(&site);
+    let definition = stage.definition(stage.flows().unwrap()[0]).unwrap();
+    let rogue = stage
+        .grain_writer(&definition, &WriterOptions::new())
+        .unwrap();
+    rogue.write((1 << 32) + 7, &[0; 4096]).unwrap();
+    replay.wait().failure_with("4096 wrong bytes");
+    let output = site.expect("fail", "wrong.json wrong.json");
+    assert!(output.contains("had wrong bytes: 4096"), "{output}");
+}
+
+#[test]
+fn a_live_flow_with_the_recorded_id_is_left_alone() {
+    let site = Site::new();
+    let show = trace(100_000, vec![video(10, 20)]);
+    site.save("show.trace", &show);
+    let definition = Definition::parse(show["flows"][0]["definition"].as_str().unwrap()).unwrap();
+    let domain = Domain::open(&site.domain).unwrap();
+    let live = domain
+        .grain_writer(&definition, &WriterOptions::new())
+        .unwrap();
+    let (before, mut watch) = (live.runtime(), domain.watch());
+    watch.next(Duration::ZERO).unwrap().unwrap();
+    let mut replay = site.spawn("replay show.trace --runs 1 --loopback");
+    while replay.is_running() {
+        assert_eq!(watch.next(Duration::from_millis(20)).unwrap(), None);
+    }
+    replay.wait().success();
+    assert_eq!(live.runtime(), before);
+}
+
+#[test]
+fn a_signal_keeps_the_finished_runs_and_a_kill_is_cleared_up() {
+    let site = Site::new();
+    site.save("show.trace", &trace(200_000, vec![video(20, 50)]));
+    for flags in ["", "--loopback"] {
+        let mut killed = site.spawn("replay show.trace --runs 1000");
+        killed.wait_for_stderr("playing run 1");
+        killed.kill();
+        assert_eq!(site.domain.entries().len(), 1);
+
+        let mut replay = site.spawn(&format!(
+            "replay show.trace --runs 1000 -o cut.json {flags}"
+        ));
+        replay.wait_for_stderr("run 1:");
+        replay.interrupt();
+        replay.wait().success();
+        assert_eq!(site.load("cut.json")["cut_short"], "interrupted");
+        assert_eq!(
+            each_run(&site.load("cut.json"), "video", "bytes")[0],
+            20 * FRAME
+        );
+        assert_eq!(site.domain.entries(), [""; 0]);
+    }
+    assert!(
+        site.expect("inconclusive", "cut.json cut.json --slack 1min")
+            .contains("cut short")
+    );
+}
+
+#[test]
+fn rings_that_do_not_fit_are_refused_before_any_is_made() {
+    let site = Site::new();
+    let definition = Definition::opaque(1 << 31, Rate::hz(50)).build().unwrap();
+    let huge = flow(&definition, 16_384, 1, vec![json!([0, 1, 1])]);
+    site.save("show.trace", &trace(1, vec![huge]));
+    site.run("replay show.trace")
+        .failure_with("rings need 35184574 MB");
+    assert_eq!(site.domain.entries(), [""; 0]);
+}
+
+#[test]
+fn flags_of_another_route_are_wrong_usage() {
+    let site = Site::new();
+    for arguments in [
+        "",
+        "t --lanes 2",
+        "t --provider tcp",
+        "t --loopback --token-file token",
+        "t --loopback --no-auth",
+        "t --loopback --listen 127.0.0.1:0",
+        "t --listen 127.0.0.1:0 --output report.json",
+        "t --listen 127.0.0.1:0 --lanes 2",
+        "t --from 127.0.0.1:1",
+        "--from 127.0.0.1:1 --runs 3",
+        "t --runs 0",
+        "t --runs 1001",
+    ] {
+        let finished = site.run(&format!("replay {arguments}"));
+        assert_eq!(finished.status.code(), Some(2), "{finished}");
+    }
+}
