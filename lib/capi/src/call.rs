@@ -46,6 +46,7 @@ impl Failure {
         }
     }
 
+    #[cold]
     pub const fn null(argument: &'static str) -> Self {
         Self {
             status: MXL_ERR_INVALID_ARG,
@@ -135,11 +136,13 @@ pub fn guard_or<T>(function: &'static str, fallback: T, body: impl FnOnce() -> O
 
 #[inline(always)]
 fn attempt<T>(function: &'static str, body: impl FnOnce() -> Outcome<T>) -> Result<T, mxlStatus> {
-    catch_unwind(AssertUnwindSafe(body))
-        .unwrap_or_else(|payload| Err(Failure::panicked(payload)))
-        .map_err(|failure| record(function, failure))
+    // Only a status leaves the closure, so that a call that succeeds copies no `Failure`.
+    let recorded = || body().map_err(|failure| record(function, failure));
+    catch_unwind(AssertUnwindSafe(recorded))
+        .unwrap_or_else(|payload| Err(record(function, Failure::panicked(payload))))
 }
 
+#[cold]
 fn record(function: &'static str, failure: Failure) -> mxlStatus {
     let status = failure.status;
     // A call from an exit handler can outlive the thread's storage; it still gets its status.

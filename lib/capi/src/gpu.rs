@@ -83,7 +83,7 @@ pub unsafe extern "C" fn mxlFlowWriterCommitGrainOnStream(
     guard("mxlFlowWriterCommitGrainOnStream", || {
         // SAFETY: the crate's contract on pointer arguments.
         let (info, stream) = unsafe { (pointer::input(info, "grain")?, borrow(stream)?) };
-        write_grains::commit(writer, info, Some(&stream))
+        write_grains::commit_on(writer, info, &stream)
     })
 }
 
@@ -92,7 +92,6 @@ pub extern "C" fn mxlFlowWriterFlush(writer: mxlFlowWriter, timeout_ns: u64) -> 
     guard("mxlFlowWriterFlush", || {
         Ok(writer::lookup(writer)?
             .grains()?
-            .writer
             .flush(Duration::from_nanos(timeout_ns))?)
     })
 }

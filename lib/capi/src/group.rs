@@ -1,9 +1,10 @@
 //! Synchronization groups.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use grainline::Error;
+use grainline::raw::lock;
 
 use crate::call::{Failure, Outcome, guard};
 use crate::handle::{Handle, Kind, Pinned, Table};
@@ -30,7 +31,7 @@ struct Member {
 
 impl Group {
     fn members(&self) -> MutexGuard<'_, Arc<Vec<Member>>> {
-        self.members.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.members)
     }
 
     /// Makes `reader` a member that waits for `min_slices`, or with `None` removes it.

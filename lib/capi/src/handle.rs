@@ -3,7 +3,7 @@
 //! C sees a pointer, but a handle is a number: a kind, a slot in that kind's table, and the slot's
 //! generation. Nothing is ever read through it, so a stale, foreign or made-up value is simply not
 //! found. A look-up takes no lock, and pins the value so that another thread's release cannot
-//! free it during a call.
+//! free it during a call. A call that changes a handle's state locks it instead, to the same effect.
 
 use std::cell::UnsafeCell;
 use std::ffi::c_void;
@@ -12,7 +12,10 @@ use std::marker::PhantomData;
 use std::ops::Deref;
 use std::ptr;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock};
+
+use grainline::raw::lock;
+use grainline::raw::{Latch, Latched};
 
 use crate::call::{Failure, Outcome};
 use crate::status::MXL_ERR_UNKNOWN;
@@ -100,29 +103,46 @@ impl<T> Hash for Handle<T> {
 }
 
 /// A cache line of its own keeps threads that use different handles from slowing each other.
-#[repr(align(64))]
-struct Slot<T> {
+#[repr(C, align(64))]
+struct Slot<T, S> {
     state: AtomicU64,
     value: UnsafeCell<Option<Box<T>>>,
+    changing: Latch<S>,
 }
 
 // SAFETY: `value` is written only while the slot is neither live nor pinned, by the one thread that
-// took it from the free list or dropped its last pin. At other times threads share the `T`.
-unsafe impl<T: Send + Sync> Sync for Slot<T> {}
+// took it from the free list, or that dropped its last pin and then got the latch. At other times
+// threads share the `T`.
+unsafe impl<T: Send + Sync, S: Send> Sync for Slot<T, S> {}
+
+impl<T, S> Slot<T, S> {
+    /// # Safety
+    /// The caller has a pin, or has seen the slot live while holding the latch that it still holds.
+    #[inline]
+    unsafe fn value(&self) -> &T {
+        // SAFETY: nobody writes to a pinned or locked slot.
+        unsafe { &*self.value.get() }
+            .as_deref()
+            .expect("a live slot holds a value")
+    }
+}
+
+type Chunk<T, S> = [Slot<T, S>; CHUNK];
 
 struct FreeSlots {
     released: Vec<usize>,
     never_used: usize,
 }
 
-/// The live values of one kind of handle.
-pub struct Table<T> {
+/// The live values of one kind of handle: for each a `T` that threads share, and an `S` that they
+/// take turns to change.
+pub struct Table<T, S = ()> {
     kind: Kind,
-    chunks: [OnceLock<Box<[Slot<T>; CHUNK]>>; CHUNKS],
+    chunks: [OnceLock<Box<Chunk<T, S>>>; CHUNKS],
     free: Mutex<FreeSlots>,
 }
 
-impl<T> Table<T> {
+impl<T, S: Default> Table<T, S> {
     pub const fn new(kind: Kind) -> Self {
         Self {
             kind,
@@ -140,20 +160,17 @@ impl<T> Table<T> {
             "65536 handles of this kind are in use; release some",
         ))?;
         let chunk = self.chunks[index / CHUNK].get_or_init(|| {
-            Box::new(
-                [const {
-                    Slot {
-                        state: AtomicU64::new(0),
-                        value: UnsafeCell::new(None),
-                    }
-                }; CHUNK],
-            )
+            Box::new(std::array::from_fn(|_| Slot {
+                state: AtomicU64::new(0),
+                value: UnsafeCell::new(None),
+                changing: Latch::default(),
+            }))
         });
         let slot = &chunk[index % CHUNK];
         // SAFETY: a claimed slot is ours alone, and no look-up can pin it before it is live.
         unsafe { *slot.value.get() = Some(Box::new(value)) };
         let generation = ((slot.state.load(Ordering::Relaxed) >> 32) as u32).wrapping_add(1);
-        // Pairs with the acquire in `get`.
+        // Pairs with the acquires in `get` and `lock`.
         slot.state
             .store(u64::from(generation) << 32 | LIVE, Ordering::Release);
         Ok(Handle::new(self.kind, generation, index))
@@ -161,13 +178,8 @@ impl<T> Table<T> {
 
     /// The value behind `handle`, unless that is NULL, released, of another kind or made up.
     #[inline]
-    pub fn get(&'static self, handle: Handle<T>) -> Option<Pinned<T>> {
-        let (index, generation) = (handle.slot(), handle.generation());
-        if handle != Handle::new(self.kind, generation, index) {
-            return None;
-        }
-        let slot = &self.chunks[index / CHUNK].get()?[index % CHUNK];
-        let wanted = u64::from(generation) << 32 | LIVE;
+    pub fn get(&'static self, handle: Handle<T>) -> Option<Pinned<T, S>> {
+        let (slot, wanted) = self.find(handle)?;
         let pin = |state: u64| (state & !PINS == wanted).then(|| state + 1);
         // Pairs with the release in `insert`.
         slot.state
@@ -176,19 +188,40 @@ impl<T> Table<T> {
         Some(Pinned {
             table: self,
             slot,
-            index,
+            index: handle.slot(),
         })
     }
 
+    /// As [`get`](Self::get), and with the `S`. It costs one atomic operation, where a pin and a
+    /// mutex would cost four.
+    #[inline]
+    pub fn lock(&'static self, handle: Handle<T>) -> Option<Locked<T, S>> {
+        let (slot, wanted) = self.find(handle)?;
+        let changing = slot.changing.lock();
+        // Pairs with the release in `insert`.
+        (slot.state.load(Ordering::Acquire) & !PINS == wanted).then_some(Locked { slot, changing })
+    }
+
+    /// The slot that `handle` names, and its state apart from pins if the handle is live.
+    #[inline]
+    fn find(&self, handle: Handle<T>) -> Option<(&Slot<T, S>, u64)> {
+        let (index, generation) = (handle.slot(), handle.generation());
+        if handle != Handle::new(self.kind, generation, index) {
+            return None;
+        }
+        let slot = &self.chunks[index / CHUNK].get()?[index % CHUNK];
+        Some((slot, u64::from(generation) << 32 | LIVE))
+    }
+
     /// Ends `handle`. Its value is dropped with the last pin, which may be the one returned.
-    pub fn remove(&'static self, handle: Handle<T>) -> Option<Pinned<T>> {
+    pub fn remove(&'static self, handle: Handle<T>) -> Option<Pinned<T, S>> {
         let pinned = self.get(handle)?;
         let before = pinned.slot.state.fetch_and(!LIVE, Ordering::Relaxed);
         (before & LIVE != 0).then_some(pinned)
     }
 
     fn claim(&self) -> Option<usize> {
-        let mut free = self.free.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut free = lock(&self.free);
         free.released.pop().or_else(|| {
             let index = free.never_used;
             (index < CHUNK * CHUNKS).then(|| {
@@ -200,47 +233,56 @@ impl<T> Table<T> {
 }
 
 /// A value that stays alive, even if its handle is released meanwhile.
-pub struct Pinned<T: 'static> {
-    table: &'static Table<T>,
-    slot: &'static Slot<T>,
+pub struct Pinned<T: 'static, S: Default + 'static = ()> {
+    table: &'static Table<T, S>,
+    slot: &'static Slot<T, S>,
     index: usize,
 }
 
-impl<T> Pinned<T> {
+impl<T, S: Default> Pinned<T, S> {
     #[cold]
     fn free(&mut self) {
-        // SAFETY: the slot is not live and this was its last pin, so nobody else can reach it.
+        // Waits for a call that locked the slot while it was live. Later ones see that it is not.
+        let changing = std::mem::take(&mut *self.slot.changing.lock());
+        // SAFETY: the slot is not live, and has neither a pin nor such a call.
         let value = unsafe { (*self.slot.value.get()).take() };
-        self.table
-            .free
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .released
-            .push(self.index);
+        lock(&self.table.free).released.push(self.index);
         // Outside the lock, since dropping a value may release other handles.
-        drop(value);
+        drop((changing, value));
     }
 }
 
-impl<T> Deref for Pinned<T> {
+impl<T, S: Default> Deref for Pinned<T, S> {
     type Target = T;
 
     #[inline]
     fn deref(&self) -> &T {
-        // SAFETY: nobody writes to a pinned slot.
-        unsafe { &*self.slot.value.get() }
-            .as_deref()
-            .expect("a pinned slot holds a value")
+        // SAFETY: this is a pin.
+        unsafe { self.slot.value() }
     }
 }
 
-impl<T> Drop for Pinned<T> {
+impl<T, S: Default> Drop for Pinned<T, S> {
     #[inline]
     fn drop(&mut self) {
         // Each pin's release pairs with the acquire of the last one, which frees the value.
         if self.slot.state.fetch_sub(1, Ordering::AcqRel) & (LIVE | PINS) == 1 {
             self.free();
         }
+    }
+}
+
+/// One thread's turn with a handle. A release by another thread waits for it to end.
+pub struct Locked<T: 'static, S: 'static> {
+    slot: &'static Slot<T, S>,
+    changing: Latched<'static, S>,
+}
+
+impl<T, S> Locked<T, S> {
+    #[inline]
+    pub fn parts(&mut self) -> (&T, &mut S) {
+        // SAFETY: `lock` saw the slot live, and the latch has been held since.
+        (unsafe { self.slot.value() }, &mut self.changing)
     }
 }
 
@@ -289,6 +331,29 @@ mod tests {
         assert_eq!(Arc::strong_count(&value), 2);
         drop(pin);
         assert_eq!(Arc::strong_count(&value), 1);
+    }
+
+    #[test]
+    fn a_release_waits_for_a_lock_and_clears_the_state() {
+        let table: &Table<_, Option<Arc<()>>> = Box::leak(Box::new(Table::new(Kind::Writer)));
+        let value = Arc::new(());
+        let handle = table.insert(value.clone()).unwrap();
+        let mut locked = table.lock(handle).unwrap();
+        *locked.parts().1 = Some(value.clone());
+        thread::scope(|scope| {
+            scope.spawn(|| assert!(table.remove(handle).is_some()));
+            // Not by `get`, whose pin could be the last.
+            while locked.slot.state.load(Ordering::Relaxed) & (LIVE | PINS) != 0 {
+                thread::yield_now();
+            }
+            thread::sleep(std::time::Duration::from_millis(20));
+            assert_eq!(Arc::strong_count(locked.parts().0), 3);
+            drop(locked);
+        });
+        assert_eq!(Arc::strong_count(&value), 1);
+        let reused = table.insert(value).unwrap();
+        assert!(table.lock(handle).is_none());
+        assert!(table.lock(reused).unwrap().parts().1.is_none());
     }
 
     #[test]

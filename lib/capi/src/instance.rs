@@ -4,8 +4,9 @@ use std::collections::HashSet;
 use std::ffi::{OsStr, c_char};
 use std::mem;
 use std::os::unix::ffi::OsStrExt;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
+use grainline::raw::lock;
 use grainline::{Definition, Domain, Error, FlowId, Reader, ReaderOptions, WriterOptions};
 
 use crate::call::{Failure, Outcome, guard, guard_or};
@@ -28,10 +29,6 @@ pub struct Instance {
     writers: Mutex<Registry<OpenWriter>>,
     groups: Mutex<HashSet<mxlFlowSynchronizationGroup>>,
     domain: Domain,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn no_instance() -> Failure {

@@ -2,6 +2,9 @@
 
 use std::time::Duration;
 
+use grainline::GrainReader;
+use grainline::payload::DeviceRing;
+
 use crate::call::{Outcome, guard};
 use crate::layout::{MXL_GRAIN_VALID_SLICES_ALL as ALL, mxlGrainInfo, mxlPayloadView};
 use crate::payload::{DeviceFlow, PayloadOutput};
@@ -26,29 +29,40 @@ unsafe fn read<P: PayloadOutput>(
     let (info, payload) = unsafe { (Out::new(info, "grain")?, Out::new(payload, "payload")?) };
     let pinned = reader::lookup(reader)?;
     let reader = reader::of_grains(&pinned)?;
+    let timeout = Duration::from_nanos(timeout_ns);
+    if let Some(ring) = reader.device_ring() {
+        return read_on_device(reader, ring, index, min_slices, timeout, &info, &payload);
+    }
+    // SAFETY: an `mxlGrainInfo` has 4096 bytes.
+    let (pointer, stamp) =
+        unsafe { reader.get_in_place(index, min_slices, timeout, info.as_ptr().cast()) }
+            .map_err(reader::read_failure)?;
+    payload.write(P::from_host(pointer.cast_mut(), reader.layout()));
+    Ok(stamp)
+}
+
+#[cold]
+#[inline(never)]
+fn read_on_device<P: PayloadOutput>(
+    reader: &GrainReader,
+    ring: &DeviceRing,
+    index: u64,
+    min_slices: u16,
+    timeout: Duration,
+    info: &Out<mxlGrainInfo>,
+    payload: &Out<P>,
+) -> Outcome<u64> {
     let grain = reader
-        .get_for_copy(
-            index,
-            min_slices,
-            Duration::from_nanos(timeout_ns),
-            info.as_ptr().cast(),
-        )
+        .get_slices(index, min_slices, timeout)
         .map_err(reader::read_failure)?;
     // SAFETY: an `mxlGrainInfo` has 4096 bytes.
     unsafe { grain.copy_header(info.as_ptr().cast()) };
-    let layout = reader.layout();
-    match reader.device_ring() {
-        None => payload.write(P::from_host(grain.as_ptr()?.cast_mut(), layout)),
-        Some(ring) => P::write_device(
-            &payload,
-            DeviceFlow {
-                info: reader.info(),
-                layout,
-                ring,
-            },
-            || grain.region(),
-        )?,
-    }
+    let flow = DeviceFlow {
+        info: reader.info(),
+        layout: reader.layout(),
+        ring,
+    };
+    P::write_device(payload, flow, || grain.region())?;
     Ok(grain.stamp())
 }
 

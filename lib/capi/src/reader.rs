@@ -22,6 +22,8 @@ const MXL_WAIT_POLICY_PACED: mxlWaitPolicy = 2;
 pub static READERS: Table<Reader> = Table::new(Kind::Reader);
 
 impl Opened for Reader {
+    type State = ();
+
     fn table() -> &'static Table<Self> {
         &READERS
     }
@@ -35,6 +37,7 @@ impl Opened for Reader {
     }
 }
 
+#[cold]
 fn invalid(reason: &'static str) -> Failure {
     Failure::fixed(MXL_ERR_INVALID_FLOW_READER, reason)
 }

@@ -149,13 +149,7 @@ pub unsafe extern "C" fn mxlFlowWriterGetMaxWriteLengthSamples(
     guard("mxlFlowWriterGetMaxWriteLengthSamples", || {
         // SAFETY: the crate's contract on pointer arguments.
         let length = unsafe { Out::new(length, "maxWriteLength") }?;
-        length.write(
-            writer::lookup(writer)?
-                .samples()?
-                .writer
-                .layout()
-                .max_window(),
-        );
+        length.write(writer::lookup(writer)?.samples()?.layout().max_window());
         Ok(())
     })
 }
@@ -170,16 +164,12 @@ pub unsafe extern "C" fn mxlFlowWriterOpenSamples(
     guard("mxlFlowWriterOpenSamples", || {
         // SAFETY: the crate's contract on pointer arguments.
         let slices = unsafe { Out::new(slices, "payloadBuffersSlices") }?;
-        let pinned = writer::lookup(writer)?;
-        let samples = pinned.samples()?;
-        let mut open = samples.open();
+        let mut locked = writer::lock(writer)?;
+        let (opened, loans) = locked.parts();
+        let (samples, open) = (opened.samples()?, &mut loans.samples);
         // A run that is too long is refused below, and leaves the open one alone.
-        open.take_if(|_| count <= samples.writer.layout().max_window());
-        slices.write(
-            open.insert(samples.writer.open(end, count)?)
-                .fragments()
-                .into(),
-        );
+        open.take_if(|_| count <= samples.layout().max_window());
+        slices.write(open.insert(samples.open(end, count)?).fragments().into());
         Ok(())
     })
 }
@@ -187,7 +177,10 @@ pub unsafe extern "C" fn mxlFlowWriterOpenSamples(
 #[unsafe(no_mangle)]
 pub extern "C" fn mxlFlowWriterCancelSamples(writer: mxlFlowWriter) -> mxlStatus {
     guard("mxlFlowWriterCancelSamples", || {
-        *writer::lookup(writer)?.samples()?.open() = None;
+        let mut locked = writer::lock(writer)?;
+        let (opened, loans) = locked.parts();
+        opened.samples()?;
+        loans.samples = None;
         Ok(())
     })
 }
@@ -195,9 +188,11 @@ pub extern "C" fn mxlFlowWriterCancelSamples(writer: mxlFlowWriter) -> mxlStatus
 #[unsafe(no_mangle)]
 pub extern "C" fn mxlFlowWriterCommitSamples(writer: mxlFlowWriter) -> mxlStatus {
     guard("mxlFlowWriterCommitSamples", || {
-        let pinned = writer::lookup(writer)?;
-        let mut open = pinned.samples()?.open();
-        Ok(open
+        let mut locked = writer::lock(writer)?;
+        let (opened, loans) = locked.parts();
+        opened.samples()?;
+        Ok(loans
+            .samples
             .take()
             .ok_or(Failure::fixed(MXL_ERR_INVALID_ARG, "no samples are open"))?
             .commit()?)

@@ -100,4 +100,39 @@ macro_rules! writer_accessors {
     };
 }
 
-pub(crate) use {flow_accessors, reader_accessors, writer_accessors};
+/// Needs a `ring: GrainRing` in the first field.
+macro_rules! grain_ring_accessors {
+    () => {
+        /// The ring's geometry.
+        pub fn layout(&self) -> &$crate::info::GrainLayout {
+            &self.0.ring.layout
+        }
+
+        /// The payloads of a device flow.
+        pub fn device_ring(&self) -> Option<&$crate::payload::DeviceRing> {
+            self.0.ring.device.as_deref()
+        }
+
+        /// A slot's payload, in host or device memory.
+        pub fn payload_region(&self, slot: u32) -> $crate::error::Result<$crate::payload::Region> {
+            self.0.ring.region(slot)
+        }
+
+        /// Registers a host flow's payloads with a device's backend for as long as they are mapped, so
+        /// that streams copy them asynchronously and at full speed. A device flow needs nothing.
+        pub fn register_with(&self, device: $crate::payload::Device) -> $crate::error::Result<()> {
+            self.0
+                .ring
+                .register_with(device)
+                .map_err(|error| $crate::error::Error::payload(self.id(), error))
+        }
+
+        /// A slot's header and any host payload, for registration with a fabric.
+        #[doc(hidden)]
+        pub fn slot_region(&self, slot: u32) -> (*mut u8, usize) {
+            self.0.ring.host_region(slot)
+        }
+    };
+}
+
+pub(crate) use {flow_accessors, grain_ring_accessors, reader_accessors, writer_accessors};

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use crate::definition::Definition;
@@ -17,10 +17,12 @@ use crate::options::WriterOptions;
 use crate::reader_options::ReaderOptions;
 use crate::samples::{SampleReader, SampleWriter};
 use crate::status::FlowStatus;
-use crate::store::claim::{Claim, Request};
+use crate::store::claim::Claim;
 use crate::store::collect::{self, Collected};
 use crate::store::directory::{FlowDirectory, is_absent};
+use crate::store::request::Request;
 use crate::store::{ReadTracker, names, open};
+use crate::thread::lock;
 use crate::watch::{self, FlowWatch};
 
 const HISTORY_KEY: &str = "urn:x-mxl:option:history_duration/v1.0";
@@ -169,13 +171,7 @@ impl Domain {
 
     fn track_reads(&self, claim: &mut Claim) -> io::Result<()> {
         let tracker = ReadTracker::shared()?;
-        claim.track_reads(
-            self.0
-                .read_tracker
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .insert(tracker),
-        )
+        claim.track_reads(lock(&self.0.read_tracker).insert(tracker))
     }
 
     /// [`writer`](Self::writer) for a video or data flow.

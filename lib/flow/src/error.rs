@@ -3,6 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use crate::device_error::DeviceError;
 use crate::id::FlowId;
 
 /// The result of any call in this crate.
@@ -151,10 +152,10 @@ pub enum Error {
 
     /// A device failed, in work that belongs to no flow.
     #[error(transparent)]
-    Device(#[from] crate::payload::DeviceError),
+    Device(#[from] DeviceError),
 
     /// A system call failed.
-    #[error("cannot {action} {path:?}: {cause}")]
+    #[error("cannot {action} {path:?}: {cause}{}", limit_behind(action, cause))]
     #[non_exhaustive]
     Io {
         action: &'static str,
@@ -196,11 +197,42 @@ impl Error {
     }
 }
 
+/// The limit that thousands of flows in one process run into, which the system's own words do not name.
+fn limit_behind(action: &str, cause: &io::Error) -> &'static str {
+    match (cause.raw_os_error(), action) {
+        (Some(libc::EMFILE), _) => "; each writer holds a descriptor, so raise `ulimit -n`",
+        (Some(libc::ENOMEM), "map" | "create") => {
+            "; each reader and writer maps every slot, so see whether `vm.max_map_count` is reached"
+        }
+        _ => "",
+    }
+}
+
 /// Quotes a user's text for a message: escaped, and cut to a length that a terminal can show.
 pub(crate) fn quoted(text: &str) -> String {
     const LONGEST: usize = 64;
     match text.char_indices().nth(LONGEST) {
         Some((cut, _)) => format!("{:?}...", &text[..cut]),
         None => format!("{text:?}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_limit_of_the_process_is_named() {
+        let message = |action, code| {
+            Error::io(
+                action,
+                Path::new("flow"),
+                io::Error::from_raw_os_error(code),
+            )
+            .to_string()
+        };
+        assert!(message("open", libc::EMFILE).contains("ulimit -n"));
+        assert!(message("map", libc::ENOMEM).contains("vm.max_map_count"));
+        assert!(message("map", libc::EACCES).ends_with("(os error 13)"));
     }
 }

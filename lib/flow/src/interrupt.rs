@@ -2,11 +2,12 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU32};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::Duration;
 
 use crate::error::{Error, Result};
 use crate::shm::futex::{futex_wait, futex_wake};
+use crate::thread::lock;
 
 /// A switch that ends waits. Clones share it.
 ///
@@ -105,9 +106,6 @@ impl Interrupt {
     }
 
     fn sleepers(&self) -> MutexGuard<'_, Vec<usize>> {
-        self.0
-            .sleepers
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0.sleepers)
     }
 }

@@ -33,6 +33,7 @@ mod accessors;
 mod address;
 mod attachment;
 mod definition;
+mod device_error;
 mod domain;
 mod error;
 mod follow;
@@ -44,6 +45,7 @@ mod id;
 mod info;
 mod interrupt;
 mod json;
+mod latch;
 mod media;
 #[cfg(test)]
 mod model;
@@ -59,6 +61,7 @@ mod store;
 mod sync_group;
 mod thread;
 pub mod time;
+mod wait;
 mod watch;
 
 pub use address::Address;
@@ -87,9 +90,11 @@ pub use watch::{FlowChange, FlowWatch};
 pub mod raw {
     pub use crate::domain::is_tmpfs;
     pub use crate::grain::SlotStamp;
+    pub use crate::latch::{Latch, Latched};
     pub use crate::printable::{Printable, acts_on_terminal};
     pub use crate::rate::{index_at, time_of};
+    pub use crate::shm::cache::{copy as copy_header, equal as headers_are_equal, prefetch_commit};
     pub use crate::shm::futex::{futex_wait, futex_wait_any, futex_wake};
     pub use crate::store::lock::DescriptorLock;
-    pub use crate::thread::spawn_without_signals;
+    pub use crate::thread::{lock, spawn_without_signals};
 }

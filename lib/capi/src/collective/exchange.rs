@@ -1,10 +1,11 @@
 //! Exchanges, whose loan and steps C knows by number.
 
 use std::ffi::c_void;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use grainline::payload::{Device, Region, Stream};
+use grainline::raw::lock;
 use grainline_collective::{Exchange, Loan, Pending};
 
 use super::config::{mxlAlgorithm, mxlExchangeConfig, number_of};
@@ -60,10 +61,6 @@ pub struct mxlResultPart {
 
 fn lookup(exchange: mxlExchange) -> Outcome<Pinned<OpenExchange>> {
     EXCHANGES.get(exchange).ok_or(NO_EXCHANGE)
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// # Safety

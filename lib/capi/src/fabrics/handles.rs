@@ -1,9 +1,11 @@
 //! Fabrics instances, and the life of the targets and initiators that they own.
 
 use std::ffi::c_char;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use grainline_fabric::mxl::{Initiator, Target, TargetInfo};
+
+use grainline::raw::lock;
 
 use crate::call::{Failure, Outcome, guard};
 use crate::handle::{Handle, Kind, Pinned, Table};
@@ -83,10 +85,6 @@ impl<T> Drop for Children<T> {
             self.table.remove(handle);
         }
     }
-}
-
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 const NO_INSTANCE: Failure = Failure::fixed(MXL_ERR_INVALID_ARG, "not a live fabrics instance");

@@ -5,11 +5,12 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::{process, ptr};
 
+use grainline::raw::lock;
 use grainline_fabric::Provider;
 use grainline_fabric::mxl::{Interface, interfaces};
 
 use super::config::*;
-use super::handles::{fabrics, lock, mxlFabricsInstance};
+use super::handles::{fabrics, mxlFabricsInstance};
 use crate::call::{Failure, guard};
 use crate::pointer::{self, Out};
 use crate::status::*;

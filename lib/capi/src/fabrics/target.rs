@@ -3,6 +3,7 @@
 use std::ffi::{c_char, c_int};
 use std::time::Duration;
 
+use grainline::Writer;
 use grainline_fabric::mxl::{Arrival, Config, Target};
 use serde_json::{Map, Value};
 
@@ -11,7 +12,7 @@ use super::handles::{TARGET_INFOS, mxlFabricsTarget, mxlFabricsTargetInfo, targe
 use crate::call::{Failure, Outcome, guard};
 use crate::pointer::{self, Out};
 use crate::status::*;
-use crate::writer::{Ring, WRITERS, mxlFlowWriter};
+use crate::writer::{WRITERS, mxlFlowWriter};
 
 #[repr(C)]
 pub struct mxlFabricsTargetConfig {
@@ -88,9 +89,9 @@ pub unsafe extern "C" fn mxlFabricsTargetSetup(
                 MXL_ERR_INVALID_ARG,
                 "`writer` is not a live writer",
             ))?;
-            let target = match &writer.ring {
-                Ring::Grains(grains) => Target::for_grains(&grains.writer, &interface),
-                Ring::Samples(samples) => Target::for_samples(&samples.writer, &interface),
+            let target = match &writer.writer {
+                Writer::Grains(grains) => Target::for_grains(grains, &interface),
+                Writer::Samples(samples) => Target::for_samples(samples, &interface),
             }?;
             out.write(TARGET_INFOS.insert(target.info().clone())?);
             Ok(target)

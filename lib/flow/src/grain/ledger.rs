@@ -1,10 +1,12 @@
 //! A writer's record of its loans, and the changes to the ring that depend on it.
 
+use std::hint::cold_path;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use crate::error::{Error, Result};
+use crate::latch::Latch;
 use crate::shm::slot_state::{CHANGING, FLAG_INVALID};
 use crate::store::claim::Claim;
 use crate::store::open::GrainRing;
@@ -15,7 +17,7 @@ pub(super) struct Sink {
     // Before the ring, so that the flow leaves the domain before its device memory is freed.
     pub claim: Claim,
     pub ring: Arc<GrainRing>,
-    ledger: Mutex<Ledger>,
+    ledger: Latch<Ledger>,
     /// Whether any commit has been put on a stream.
     pub has_streamed: AtomicBool,
     /// The first such commit to fail since the last flush.
@@ -60,29 +62,22 @@ impl Sink {
             ring: Arc::new(ring),
             has_streamed: AtomicBool::new(false),
             stream_failure: Mutex::new(None),
-            ledger: Mutex::new(Ledger {
+            ledger: Latch::new(Ledger {
                 slots,
                 own_head: None,
             }),
         }
     }
 
-    #[inline]
-    fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    #[inline]
-    pub(super) fn lend(&self, index: u64) -> Result<Entry> {
+    /// Fails with the index for which the slot is on loan already.
+    #[inline(always)]
+    pub(super) fn lend(&self, index: u64) -> Result<Entry, u64> {
         let slot = self.ring.layout.slot_of(index);
-        let mut ledger = self.ledger();
+        let mut ledger = self.ledger.lock();
         let usage = &mut ledger.slots[slot as usize];
         if let Some(lent) = usage.lent {
-            return Err(Error::Busy {
-                flow: self.claim.flow.info.id,
-                index,
-                lent,
-            });
+            cold_path();
+            return Err(lent);
         }
         usage.lent = Some(index);
         let landed = usage.landed.take() == Some(index);
@@ -102,6 +97,7 @@ impl Sink {
         if seen.index != index || state.is_marked_skipped(&seen) {
             state.retire(index);
         } else {
+            cold_path();
             entry.valid_slices = seen.valid_slices.min(self.ring.layout.total_slices);
             entry.flags = seen.flags;
             entry.torn = !state.still_holds(&seen);
@@ -122,20 +118,19 @@ impl Sink {
     }
 
     /// Publishes the slot's header and then the head. The caller wakes the readers.
-    #[inline]
     pub(super) fn commit(&self, entry: &mut Entry, flags: u32, valid_slices: u16) -> Result<()> {
-        self.publish(&mut self.ledger(), entry, flags, valid_slices)
+        self.publish(&mut self.ledger.lock(), entry, flags, valid_slices)
     }
 
     /// [`Self::commit`] of every slice, then [`Self::take_back`], for the price of one lock.
-    #[inline]
+    #[inline(always)]
     pub(super) fn finish(&self, entry: &mut Entry, flags: u32) -> Result<()> {
-        let mut ledger = self.ledger();
+        let mut ledger = self.ledger.lock();
         ledger.slots[entry.slot as usize].lent = None;
         self.publish(&mut ledger, entry, flags, self.ring.layout.total_slices)
     }
 
-    #[inline]
+    #[inline(always)]
     fn publish(
         &self,
         ledger: &mut Ledger,
@@ -146,6 +141,7 @@ impl Sink {
         let (header, index) = (&self.claim.flow.header, entry.index);
         let state = self.ring.slot(entry.slot).state();
         if state.header.index.load(Relaxed) != index {
+            cold_path();
             // Another writer has taken the slot, so its bytes are a mixture.
             return Err(Error::Overwritten {
                 flow: self.claim.flow.info.id,
@@ -154,6 +150,7 @@ impl Sink {
         }
         state.commit(flags, valid_slices);
         if entry.rewriting || valid_slices < entry.valid_slices {
+            cold_path();
             state.end_rewrite();
         }
         let mut lost = u64::from(flags & !entry.flags & FLAG_INVALID);
@@ -169,6 +166,7 @@ impl Sink {
             _ => index,
         };
         if lost > 0 {
+            cold_path();
             header.extension().lost.fetch_add(lost, Relaxed);
         }
         ledger.own_head = Some(head);
@@ -207,10 +205,9 @@ impl Sink {
     }
 
     /// Ends a loan. `touched` says whether the payload may have changed since the last commit.
-    #[inline]
     pub(super) fn take_back(&self, entry: &Entry, touched: bool) {
         let (header, state) = (&self.claim.flow.header, self.ring.slot(entry.slot).state());
-        let mut ledger = self.ledger();
+        let mut ledger = self.ledger.lock();
         ledger.slots[entry.slot as usize].lent = None;
         if state.header.index.load(Relaxed) != entry.index {
             return;
@@ -246,7 +243,7 @@ impl Sink {
             )));
         }
         file.state().commit(flags, valid_slices);
-        self.ledger().slots[slot as usize].landed = Some(seen.index);
+        self.ledger.lock().slots[slot as usize].landed = Some(seen.index);
         Ok(seen.index)
     }
 }

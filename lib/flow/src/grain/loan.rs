@@ -1,5 +1,6 @@
 //! A slot as a writer fills it.
 
+use std::hint::cold_path;
 use std::io;
 use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd};
@@ -41,10 +42,9 @@ pub struct GrainLoan {
 }
 
 impl GrainLoan {
-    #[inline]
-    pub(super) fn new(sink: &Arc<Sink>, index: u64) -> Result<Self> {
-        let entry = sink.lend(index)?;
-        Ok(Self {
+    #[inline(always)]
+    pub(super) fn new(sink: &Arc<Sink>, entry: Entry) -> Self {
+        Self {
             sink: Arc::clone(sink),
             entry,
             chosen_flags: None,
@@ -52,7 +52,7 @@ impl GrainLoan {
             touched: false,
             queued: false,
             finished: false,
-        })
+        }
     }
 
     /// The index of the grain being written.
@@ -123,11 +123,12 @@ impl GrainLoan {
     }
 
     /// Stores up to 4068 bytes in the part of the header that MXL leaves to applications.
-    #[inline]
+    #[inline(always)]
     pub fn set_user_data(&mut self, bytes: &[u8]) -> Result<()> {
         check_user_data(bytes.len())?;
         // It rarely changes, and a store would take all its cache lines from every reader.
         if !self.file().mapping().holds(USER_DATA_OFFSET, bytes) {
+            cold_path();
             self.file().mapping().write(USER_DATA_OFFSET, bytes);
         }
         Ok(())
@@ -259,8 +260,26 @@ impl GrainLoan {
     }
 
     /// Makes the whole grain readable, and flags any indices that it jumps over as invalid.
-    #[inline]
+    #[inline(always)]
     pub fn commit(mut self) -> Result<()> {
+        self.finish_and_wake()
+    }
+
+    /// [`commit`](Self::commit)s the loan in `held`, if any, and leaves `None`. It spares the move.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn commit_held(held: &mut Option<Self>) -> Result<()> {
+        if let Some(Err(error)) = held.as_mut().map(Self::finish_and_wake) {
+            cold_path();
+            *held = None;
+            return Err(error);
+        }
+        *held = None;
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn finish_and_wake(&mut self) -> Result<()> {
         self.finish()?;
         self.sink.claim.flow.header.wake();
         Ok(())
@@ -278,10 +297,11 @@ impl GrainLoan {
         self.finish()
     }
 
-    #[inline]
+    #[inline(always)]
     fn finish(&mut self) -> Result<()> {
         let slices = self.final_slices();
         if self.queued || slices < self.layout().total_slices {
+            cold_path();
             return self.publish(slices);
         }
         let flags = self.prepare(slices)?;
@@ -300,7 +320,7 @@ impl GrainLoan {
     /// # Safety
     /// `out` must be valid for writing 4096 bytes.
     #[doc(hidden)]
-    #[inline]
+    #[inline(always)]
     pub unsafe fn copy_header(&self, out: *mut u8) {
         // SAFETY: the caller vouches for `out`.
         unsafe {
@@ -318,13 +338,20 @@ impl GrainLoan {
         }
     }
 
-    #[inline]
     fn publish(&mut self, valid_slices: u16) -> Result<()> {
         if self.queued {
             self.settle()?;
         }
         let flags = self.prepare(valid_slices)?;
         self.sink.commit(&mut self.entry, flags, valid_slices)
+    }
+
+    fn give_back(&self) {
+        let touched = self.touched;
+        match self.queued {
+            true => publisher::follow(&self.sink, self.entry, Action::TakeBack { touched }),
+            false => self.sink.take_back(&self.entry, touched),
+        }
     }
 
     /// Waits for this loan's commits on streams.
@@ -336,14 +363,10 @@ impl GrainLoan {
     }
 
     /// Checks a commit, and gives its flags.
-    #[inline]
+    #[inline(always)]
     fn prepare(&mut self, valid_slices: u16) -> Result<u32> {
-        let total = self.layout().total_slices;
-        if valid_slices > total {
-            return Err(Error::argument(format!(
-                "flow {}: a grain has {total} slices, not {valid_slices}",
-                self.flow()
-            )));
+        if valid_slices > self.layout().total_slices {
+            return Err(self.too_many_slices(valid_slices));
         }
         // A grain that was here already, from a fabric say, keeps its length.
         if self.is_opaque() && (self.len.is_some() || self.valid_slices() == 0) {
@@ -351,6 +374,14 @@ impl GrainLoan {
                 .note_length(self.index(), self.len.unwrap_or(self.layout().grain_size));
         }
         Ok(self.flags())
+    }
+
+    #[cold]
+    fn too_many_slices(&self, valid_slices: u16) -> Error {
+        let (flow, total) = (self.flow(), self.layout().total_slices);
+        Error::argument(format!(
+            "flow {flow}: a grain has {total} slices, not {valid_slices}"
+        ))
     }
 
     fn touch(&mut self, bytes: &Range<usize>) -> Result<()> {
@@ -389,18 +420,10 @@ impl GrainLoan {
 }
 
 impl Drop for GrainLoan {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        if self.queued {
-            publisher::follow(
-                &self.sink,
-                self.entry,
-                Action::TakeBack {
-                    touched: self.touched,
-                },
-            );
-        } else if !self.finished {
-            self.sink.take_back(&self.entry, self.touched);
+        if !self.finished {
+            self.give_back();
         }
     }
 }

@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 
 use super::ledger::{Entry, Sink};
 use crate::error::{Error, Result};
-use crate::payload::{DeviceError, Ticket, lock, pause_after, poll};
-use crate::thread::spawn_without_signals;
+use crate::payload::{DeviceError, Ticket, pause_after, poll};
+use crate::thread::{lock, spawn_without_signals};
 
 const IDLE_LIFE: Duration = Duration::from_secs(5);
 /// How often a device that makes no progress is asked whether it has faulted.

@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use super::stamp::SlotStamp;
 use super::view::{Grain, Source};
-use crate::accessors::reader_accessors;
+use crate::accessors::{grain_ring_accessors, reader_accessors};
 use crate::attachment::{Attachment, Miss};
-use crate::error::{Error, Result};
-use crate::info::GrainLayout;
-use crate::payload::{Device, DeviceRing, Region};
+use crate::error::Result;
+use crate::shm::cache;
+use crate::shm::slot::{INFO_LEN, Slot};
 use crate::shm::slot_state::{FLAG_INVALID, Snapshot};
-use crate::shm::{cache, slot::INFO_LEN};
 use crate::store::open::GrainRing;
+use crate::time;
 
 /// Reads a video or data flow by index. It holds no lock and no descriptor, and clones are cheap.
 ///
@@ -31,30 +31,7 @@ impl GrainReader {
     }
 
     reader_accessors!();
-
-    /// The ring's geometry.
-    pub fn layout(&self) -> &GrainLayout {
-        &self.0.ring.layout
-    }
-
-    /// The payloads of a device flow.
-    pub fn device_ring(&self) -> Option<&DeviceRing> {
-        self.0.ring.device.as_deref()
-    }
-
-    /// A slot's payload, in host or device memory.
-    pub fn payload_region(&self, slot: u32) -> Result<Region> {
-        self.0.ring.region(slot)
-    }
-
-    /// Registers a host flow's payloads with a device's backend for as long as they are mapped, so
-    /// that streams copy them asynchronously and at full speed. A device flow needs nothing.
-    pub fn register_with(&self, device: Device) -> Result<()> {
-        self.0
-            .ring
-            .register_with(device)
-            .map_err(|error| Error::payload(self.id(), error))
-    }
+    grain_ring_accessors!();
 
     /// Waits up to `timeout` for grain `index` to be complete or [invalid](Grain::is_invalid).
     ///
@@ -73,25 +50,37 @@ impl GrainReader {
         Ok(self.hand_out(found))
     }
 
-    /// [`get_slices`](Self::get_slices), for a caller that will copy the header to `header`, which is only prefetched.
+    /// [`get_slices`](Self::get_slices) from a host flow, as the C API does it: copies the grain's
+    /// header to `header`, and gives its payload's address and its stamp.
+    ///
+    /// # Safety
+    /// `header` must be valid for writing 4096 bytes.
     #[doc(hidden)]
     #[inline(always)]
-    pub fn get_for_copy(
+    pub unsafe fn get_in_place(
         &self,
         index: u64,
         min_slices: u16,
         timeout: Duration,
-        header: *const u8,
-    ) -> Result<Grain> {
+        header: *mut u8,
+    ) -> Result<(*const u8, u64)> {
+        let ring = &self.0.ring;
+        let slot = self.layout().slot_of(index);
+        let (file, payload) = (ring.slot(slot), ring.host_pointer(self.id(), slot)?);
         let warm = || {
-            self.0.ring.slot(self.layout().slot_of(index)).warm();
+            file.warm();
             cache::prepare_copy(header, INFO_LEN);
+            // The clock that `note_read` will use.
+            std::hint::black_box(time::monotonic_coarse());
         };
-        let attempt = || self.look_up(index, min_slices);
-        Ok(self.hand_out(
-            self.attachment()
-                .wait_warming(index, timeout, attempt, warm)?,
-        ))
+        let attempt = || self.look_in(file, index, min_slices);
+        let seen = self
+            .attachment()
+            .wait_warming(index, timeout, attempt, warm)?;
+        // SAFETY: the caller vouches for `header`.
+        unsafe { file.copy_info(&seen, self.layout(), header) };
+        self.attachment().note_read();
+        Ok((payload, seen.writes))
     }
 
     /// [`Attachment::wait`], keeping the slot of `index` in the caches while it spins.
@@ -158,12 +147,6 @@ impl GrainReader {
         }
     }
 
-    /// A slot's header and any host payload, for registration with a fabric.
-    #[doc(hidden)]
-    pub fn slot_region(&self, slot: u32) -> (*mut u8, usize) {
-        self.0.ring.host_region(slot)
-    }
-
     /// What a slot holds now.
     #[doc(hidden)]
     pub fn slot_stamp(&self, slot: u32) -> SlotStamp {
@@ -178,6 +161,14 @@ impl GrainReader {
 
     #[inline]
     pub(crate) fn look_up(&self, index: u64, min_slices: u16) -> Result<(u32, Snapshot), Miss> {
+        let slot = self.layout().slot_of(index);
+        let seen = self.look_in(self.0.ring.slot(slot), index, min_slices)?;
+        Ok((slot, seen))
+    }
+
+    /// `slot` is the one that `index` maps to.
+    #[inline(always)]
+    fn look_in(&self, slot: &Slot, index: u64, min_slices: u16) -> Result<Snapshot, Miss> {
         let (head, layout) = (self.flow().header.head(), self.layout());
         if index > head {
             return Err(Miss::Early);
@@ -185,31 +176,23 @@ impl GrainReader {
         if head - index >= u64::from(layout.slots) {
             return Err(Miss::Late);
         }
-        let slot = layout.slot_of(index);
-        self.0.ring.slot(slot).prefetch_payload();
-        let seen = self.0.ring.slot(slot).state().snapshot();
+        slot.prefetch_payload();
+        let seen = slot.state().snapshot();
         let enough = seen.valid_slices >= min_slices.min(layout.total_slices) || seen.is_invalid();
         if seen.index > index {
             Err(Miss::Late)
         } else if seen.index == index {
-            if enough {
-                Ok((slot, seen))
-            } else {
-                Err(Miss::Early)
-            }
+            if enough { Ok(seen) } else { Err(Miss::Early) }
         } else if seen.is_unused() && min_slices > 0 {
             Err(Miss::Early)
         } else {
             // The writer jumped over this index and left an older lap here, as stock MXL does.
-            Ok((
-                slot,
-                Snapshot {
-                    index,
-                    flags: FLAG_INVALID,
-                    valid_slices: 0,
-                    ..seen
-                },
-            ))
+            Ok(Snapshot {
+                index,
+                flags: FLAG_INVALID,
+                valid_slices: 0,
+                ..seen
+            })
         }
     }
 

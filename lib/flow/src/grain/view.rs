@@ -253,6 +253,7 @@ impl Grain {
 }
 
 /// Only opaque flows are data flows of one slice.
+#[inline]
 pub(super) fn has_opaque_grains(info: &crate::info::FlowInfo) -> bool {
     info.format == Format::Data
         && matches!(info.layout, Layout::Grains(ring) if ring.total_slices == 1)

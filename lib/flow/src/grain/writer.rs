@@ -8,12 +8,11 @@ use super::ledger::Sink;
 use super::loan::{GrainLoan, STREAM_PATIENCE};
 use super::publisher;
 use super::view::has_opaque_grains;
-use crate::accessors::writer_accessors;
+use crate::accessors::{grain_ring_accessors, writer_accessors};
 use crate::error::{Error, Result};
-use crate::info::GrainLayout;
-use crate::payload::{Device, DeviceRing, Region, lock};
 use crate::store::claim::Claim;
 use crate::store::open::GrainRing;
+use crate::thread::lock;
 
 /// Writes a video or data flow. When the flow's last writer is dropped, the flow is deleted.
 #[derive(Debug)]
@@ -29,6 +28,7 @@ impl GrainWriter {
     }
 
     writer_accessors!();
+    grain_ring_accessors!();
 
     /// Another handle on this same writer, which shares its loans and keeps the flow alive.
     #[doc(hidden)]
@@ -36,46 +36,30 @@ impl GrainWriter {
         Self(Arc::clone(&self.0))
     }
 
-    /// The ring's geometry.
-    pub fn layout(&self) -> &GrainLayout {
-        &self.0.ring.layout
-    }
-
-    /// The payloads of a device flow.
-    pub fn device_ring(&self) -> Option<&DeviceRing> {
-        self.0.ring.device.as_deref()
-    }
-
-    /// A slot's payload, in host or device memory.
-    pub fn payload_region(&self, slot: u32) -> Result<Region> {
-        self.0.ring.region(slot)
-    }
-
-    /// Registers a host flow's payloads with a device's backend for as long as they are mapped, so
-    /// that streams copy them asynchronously and at full speed. A device flow needs nothing.
-    pub fn register_with(&self, device: Device) -> Result<()> {
-        self.0
-            .ring
-            .register_with(device)
-            .map_err(|error| Error::payload(self.id(), error))
-    }
-
     /// Lends the slot for grain `index`, which retires the grain that it held.
     ///
     /// Several slots can be on loan at once, but each only once ([`Error::Busy`]). If the slot
     /// is only waiting for a [commit on a stream](GrainLoan::commit_on), this waits too, for up to
     /// a second.
-    #[inline]
+    #[inline(always)]
     pub fn open(&self, index: u64) -> Result<GrainLoan> {
-        match GrainLoan::new(&self.0, index) {
-            Err(Error::Busy { .. }) if self.0.has_streamed.load(Relaxed) => {
-                // If this times out, the second try says that the slot is busy.
-                let _ =
-                    publisher::wait(&self.0, Some(self.layout().slot_of(index)), STREAM_PATIENCE);
-                GrainLoan::new(&self.0, index)
-            }
-            loan => loan,
+        match self.0.lend(index) {
+            Ok(entry) => Ok(GrainLoan::new(&self.0, entry)),
+            Err(lent) => self.open_busy(index, lent),
         }
+    }
+
+    #[cold]
+    fn open_busy(&self, index: u64, lent: u64) -> Result<GrainLoan> {
+        let mut entry = Err(lent);
+        if self.0.has_streamed.load(Relaxed) {
+            // If this times out, the second try says that the slot is busy.
+            let _ = publisher::wait(&self.0, Some(self.layout().slot_of(index)), STREAM_PATIENCE);
+            entry = self.0.lend(index);
+        }
+        let flow = self.id();
+        let entry = entry.map_err(|lent| Error::Busy { flow, index, lent })?;
+        Ok(GrainLoan::new(&self.0, entry))
     }
 
     /// Waits until every commit that was put on a stream has been made, and reports the first that
@@ -121,12 +105,6 @@ impl GrainWriter {
         let seen = slot.state().snapshot();
         seen.index == index
             && (seen.is_invalid() || seen.valid_slices >= self.layout().total_slices)
-    }
-
-    /// A slot's header and any host payload, for registration with a fabric.
-    #[doc(hidden)]
-    pub fn slot_region(&self, slot: u32) -> (*mut u8, usize) {
-        self.0.ring.host_region(slot)
     }
 
     /// Drops a slot's grain and gives the slot to `index`, for a fabric to fill and [`land`](Self::land).

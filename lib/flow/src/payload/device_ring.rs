@@ -10,7 +10,7 @@ use std::time::Duration;
 use grainline_backend::HANDLE_LEN;
 
 use super::descriptor::{self, Descriptor, Scheme};
-use super::device::{Access, Backend, Device, DeviceError, Region, lock, poll};
+use super::device::{Access, Backend, Device, DeviceError, Region, poll};
 use super::handover;
 use super::private_copy::PrivateCopy;
 use super::request::{PLACEHOLDER, Payload};
@@ -20,6 +20,7 @@ use crate::id::FlowId;
 use crate::info::{FlowInfo, GrainLayout};
 use crate::interrupt::Interrupt;
 use crate::shm::slot_state::Snapshot;
+use crate::thread::lock;
 
 /// A dying process gives up its device memory a moment before its locks.
 const DEATH_PATIENCE: Duration = Duration::from_millis(250);

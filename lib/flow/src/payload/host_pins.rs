@@ -2,7 +2,8 @@
 
 use std::sync::Mutex;
 
-use super::device::{Access, Backend, Device, DeviceError, Region, Registration, lock};
+use super::device::{Access, Backend, Device, DeviceError, Region, Registration};
+use crate::thread::lock;
 
 /// Must be dropped before the ring is unmapped.
 #[derive(Debug, Default)]

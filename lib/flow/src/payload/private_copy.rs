@@ -4,9 +4,10 @@ use std::ops::Range;
 use std::sync::Mutex;
 
 use super::descriptor::slot_stride;
-use super::device::{Buffer, Device, DeviceError, Region, lock};
+use super::device::{Buffer, Device, DeviceError, Region};
 use crate::info::GrainLayout;
 use crate::shm::slot_state::Snapshot;
+use crate::thread::lock;
 
 /// A slot here is rewritten only after its original has been, so the original's overwrite check
 /// covers the copy too.

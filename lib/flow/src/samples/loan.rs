@@ -1,7 +1,7 @@
 //! A run of samples as a writer fills it.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::integrity::{self, Placement};
 use super::span::{Fragments, Sample, Span};
@@ -10,6 +10,7 @@ use crate::error::{Error, Result};
 use crate::info::SampleLayout;
 use crate::store::claim::Claim;
 use crate::store::open::SampleRing;
+use crate::thread::lock;
 
 /// What a writer and its loan share.
 #[derive(Debug)]
@@ -37,7 +38,7 @@ impl Sink {
     }
 
     fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.ledger)
     }
 }
 

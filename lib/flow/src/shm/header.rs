@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::atomic::{AtomicU32, AtomicU64};
 use super::futex::futex_wake;
-use super::mapping::{Mapping, Shared};
+use super::mapping::{Mapping, Place, Shared};
 use crate::info::{FlowInfo, Layout, Runtime};
 use crate::time;
 
@@ -22,6 +22,7 @@ const EXTENSION_MAGIC: u32 = u32::from_le_bytes(*b"GLfl");
 const EXTENSION_VERSION: u32 = 1;
 
 #[repr(C)]
+#[derive(Debug)]
 pub(crate) struct Header {
     pub version: AtomicU32,
     size: AtomicU32,
@@ -91,6 +92,7 @@ unsafe impl Shared for Extension {}
 #[derive(Debug)]
 pub(crate) struct FlowHeader {
     mapping: Mapping,
+    fields: Place<Header>,
     /// Stands in, for this handle alone, when stock MXL created the flow.
     private_extension: Option<Box<Extension>>,
 }
@@ -105,6 +107,8 @@ impl FlowHeader {
                 && extension.version.load(Relaxed) >= EXTENSION_VERSION
         };
         Self {
+            // SAFETY: this keeps the mapping.
+            fields: unsafe { Place::of(mapping.at(0)) },
             mapping,
             private_extension: (!extended).then(Box::default),
         }
@@ -145,7 +149,7 @@ impl FlowHeader {
 
     #[inline]
     pub(crate) fn fields(&self) -> &Header {
-        self.mapping.at(0)
+        self.fields.get()
     }
 
     #[inline]
@@ -165,6 +169,11 @@ impl FlowHeader {
     /// The head, unless nothing was ever committed.
     #[inline]
     pub(crate) fn committed_head(&self) -> Option<u64> {
+        // This spares a commit the counter's cache line.
+        if let head @ 1.. = self.head() {
+            return Some(head);
+        }
+        std::hint::cold_path();
         // The counter first: `publish` moves it after the head.
         let commits = self.fields().commits.load(Acquire);
         let head = self.head();
@@ -172,7 +181,7 @@ impl FlowHeader {
     }
 
     /// Moves the head, after the media and its slot header are in place. The caller then wakes.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn publish(&self, head: u64) {
         let header = self.fields();
         header.last_write.store(time::now(), Relaxed);

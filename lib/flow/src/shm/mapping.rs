@@ -2,8 +2,11 @@
 
 use std::fs::File;
 use std::io;
+use std::ptr::NonNull;
 
 use memmap2::{Advice, MmapOptions, MmapRaw};
+
+use super::cache::{copy_media, equal};
 
 /// Whether a flow is opened by a reader or by a writer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,6 +20,29 @@ pub(crate) enum Access {
 /// # Safety
 /// Every field must be an atomic integer, or an array of them.
 pub(crate) unsafe trait Shared {}
+
+/// A `T` in a [`Mapping`], whose bounds were checked once so that each use need not.
+#[derive(Debug)]
+pub(super) struct Place<T>(NonNull<T>);
+
+// SAFETY: it stands for a shared reference to atomics.
+unsafe impl<T: Shared> Send for Place<T> {}
+// SAFETY: as for `Send`.
+unsafe impl<T: Shared> Sync for Place<T> {}
+
+impl<T: Shared> Place<T> {
+    /// # Safety
+    /// The memory of `shared` must outlive the result.
+    pub(super) unsafe fn of(shared: &T) -> Self {
+        Self(shared.into())
+    }
+
+    #[inline(always)]
+    pub(super) fn get(&self) -> &T {
+        // SAFETY: the caller of `of` vouched for it.
+        unsafe { self.0.as_ref() }
+    }
+}
 
 /// It holds no descriptor: the file may be closed once this exists.
 #[derive(Debug)]
@@ -63,7 +89,7 @@ impl Mapping {
     }
 
     /// The address of `len` bytes at `offset`. Callers have checked their sizes, so a miss is a bug.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn pointer(&self, offset: usize, len: usize) -> *mut u8 {
         assert!(
             offset <= self.len() && len <= self.len() - offset,
@@ -86,27 +112,27 @@ impl Mapping {
     #[inline]
     pub(crate) fn read(&self, offset: usize, out: &mut [u8]) {
         // SAFETY: `pointer` checks the source, and `out` is memory that nothing else refers to.
-        unsafe {
-            self.pointer(offset, out.len())
-                .copy_to_nonoverlapping(out.as_mut_ptr(), out.len())
-        }
+        unsafe { copy_media(self.pointer(offset, out.len()), out.as_mut_ptr(), out.len()) }
     }
 
     /// Whether the mapping has `bytes` at `offset`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn holds(&self, offset: usize, bytes: &[u8]) -> bool {
         let ours = self.pointer(offset, bytes.len());
         // SAFETY: `pointer` checks our range, and the other is a slice.
-        unsafe { super::cache::equal(ours, bytes.as_ptr(), bytes.len()) }
+        unsafe { equal(ours, bytes.as_ptr(), bytes.len()) }
     }
 
     #[inline]
     pub(crate) fn write(&self, offset: usize, bytes: &[u8]) {
         assert_eq!(self.access, Access::Write);
-        // SAFETY: `pointer` checks the destination, which is writable; `copy_from` allows overlap.
+        // SAFETY: `pointer` checks the destination, which is writable; `copy_media` allows overlap.
         unsafe {
-            self.pointer(offset, bytes.len())
-                .copy_from(bytes.as_ptr(), bytes.len())
+            copy_media(
+                bytes.as_ptr(),
+                self.pointer(offset, bytes.len()),
+                bytes.len(),
+            )
         }
     }
 
@@ -126,8 +152,11 @@ impl Mapping {
         assert_eq!(self.access, Access::Write);
         // SAFETY: `pointer` checks both ranges, and the destination is writable.
         unsafe {
-            self.pointer(offset, len)
-                .copy_from(source.pointer(source_offset, len), len)
+            copy_media(
+                source.pointer(source_offset, len),
+                self.pointer(offset, len),
+                len,
+            )
         }
     }
 }

@@ -1,11 +1,12 @@
 //! One grain file: header, payload and trailer.
 
 use std::mem::offset_of;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::atomic::AtomicU64;
 use super::cache::{self, LINE, prefetch};
-use super::mapping::{Mapping, Shared};
+use super::mapping::{Mapping, Place, Shared};
 use super::slot_state::{GrainHeader, SlotState, Snapshot, Trailer};
 use crate::info::GrainLayout;
 
@@ -60,9 +61,10 @@ pub(crate) fn file_len(layout: &GrainLayout) -> usize {
 #[derive(Debug)]
 pub(crate) struct Slot {
     mapping: Mapping,
-    trailer_offset: usize,
+    header: Place<GrainHeader>,
+    trailer: Place<Trailer>,
     /// Stands in, for this handle alone, when stock MXL created the flow.
-    private_trailer: Option<Box<Trailer>>,
+    _private_trailer: Option<Arc<Trailer>>,
 }
 
 impl Slot {
@@ -75,10 +77,16 @@ impl Slot {
             trailer.magic.load(Relaxed) == TRAILER_MAGIC
                 && trailer.version.load(Relaxed) >= TRAILER_VERSION
         };
+        let private = (!ours).then(Arc::default);
+        let trailer = private.as_deref();
+        let trailer = trailer.unwrap_or_else(|| mapping.at(trailer_offset));
+        // SAFETY: the slot keeps both the mapping and the private trailer.
+        let (header, trailer) = unsafe { (Place::of(mapping.at(0)), Place::of(trailer)) };
         Self {
             mapping,
-            trailer_offset,
-            private_trailer: (!ours).then(Box::default),
+            header,
+            trailer,
+            _private_trailer: private,
         }
     }
 
@@ -104,15 +112,11 @@ impl Slot {
         &self.mapping
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn state(&self) -> SlotState<'_> {
-        let trailer = match &self.private_trailer {
-            Some(private) => &**private,
-            None => self.mapping.at(self.trailer_offset),
-        };
         SlotState {
-            header: self.mapping.at(0),
-            trailer,
+            header: self.header.get(),
+            trailer: self.trailer.get(),
         }
     }
 
@@ -155,7 +159,7 @@ impl Slot {
     ///
     /// # Safety
     /// `out` must be valid for writing [`INFO_LEN`] bytes, outside this mapping.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn copy_info(&self, seen: &Snapshot, layout: &GrainLayout, out: *mut u8) {
         let fixed = GrainHeader {
             version: VERSION.into(),

@@ -6,8 +6,10 @@ use std::os::fd::{AsFd, BorrowedFd, IntoRawFd, RawFd};
 use std::path::Path;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+use std::sync::{Mutex, MutexGuard, Once};
 use std::time::{Duration, Instant};
+
+use crate::thread::lock;
 
 use rustix::fs::{FlockOperation, Mode, OFlags};
 use rustix::io::Errno;
@@ -21,7 +23,7 @@ thread_local! {
 }
 
 fn descriptors() -> MutexGuard<'static, Vec<RawFd>> {
-    DESCRIPTORS.lock().unwrap_or_else(PoisonError::into_inner)
+    lock(&DESCRIPTORS)
 }
 
 extern "C" fn before_fork() {
@@ -94,12 +96,12 @@ impl DescriptorLock {
     }
 
     /// Takes or converts to a shared lock.
-    pub fn try_shared(&self) -> io::Result<bool> {
+    pub(crate) fn try_shared(&self) -> io::Result<bool> {
         self.apply(FlockOperation::NonBlockingLockShared)
     }
 
     /// Whether this is a forked child's copy, which holds nothing.
-    pub fn is_inherited(&self) -> bool {
+    pub(crate) fn is_inherited(&self) -> bool {
         self.fork_count != FORKS.load(Relaxed)
     }
 
@@ -125,7 +127,13 @@ impl Drop for DescriptorLock {
         // Closing is not enough: a child between `vfork` and `exec` shares the descriptor.
         let _ = self.apply(FlockOperation::Unlock);
         let mut descriptors = descriptors();
-        descriptors.retain(|&descriptor| descriptor != self.descriptor);
+        // From the end, since most locks are held for a moment among those of many writers.
+        if let Some(position) = descriptors
+            .iter()
+            .rposition(|&listed| listed == self.descriptor)
+        {
+            descriptors.swap_remove(position);
+        }
         if descriptors.is_empty() {
             descriptors.shrink_to_fit();
         }

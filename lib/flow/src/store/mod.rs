@@ -8,5 +8,6 @@ pub(crate) mod lock;
 pub(crate) mod names;
 pub(crate) mod open;
 mod read_tracker;
+pub(crate) mod request;
 
 pub(crate) use read_tracker::ReadTracker;

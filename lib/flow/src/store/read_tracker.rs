@@ -4,12 +4,13 @@
 //! process copies the news into the header. One thread and one inotify instance serve the whole
 //! process, since a user may have only 128 of the latter.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::thread::JoinHandle;
 
 use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
@@ -17,15 +18,17 @@ use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
 use super::lock::fork_count;
 use crate::shm::header::FlowHeader;
-use crate::thread::spawn_without_signals;
+use crate::thread::{lock, spawn_without_signals};
 use crate::time;
+
+/// The headers of each watch number. Two writers of one flow share a number.
+type Watches = BTreeMap<i32, Vec<Arc<FlowHeader>>>;
 
 #[derive(Debug)]
 struct Shared {
     inotify: OwnedFd,
     stop: OwnedFd,
-    /// Two writers of one flow share a watch number.
-    watches: Mutex<Vec<(i32, Arc<FlowHeader>)>>,
+    watches: Mutex<Watches>,
 }
 
 #[derive(Debug)]
@@ -47,7 +50,7 @@ static CURRENT: Mutex<Weak<ReadTracker>> = Mutex::new(Weak::new());
 impl ReadTracker {
     /// The process's tracker. Its thread ends when the last reference goes.
     pub(crate) fn shared() -> io::Result<Arc<Self>> {
-        let mut current = CURRENT.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut current = lock(&CURRENT);
         if let Some(tracker) = current.upgrade().filter(|tracker| !tracker.is_inherited()) {
             return Ok(tracker);
         }
@@ -83,7 +86,7 @@ impl ReadTracker {
             access,
             WatchFlags::ACCESS | WatchFlags::ATTRIB,
         )?;
-        watches.push((watch, Arc::clone(header)));
+        watches.entry(watch).or_default().push(Arc::clone(header));
         Ok(Tracking {
             tracker: Arc::clone(self),
             watch,
@@ -93,8 +96,8 @@ impl ReadTracker {
 }
 
 impl Shared {
-    fn watches(&self) -> MutexGuard<'_, Vec<(i32, Arc<FlowHeader>)>> {
-        self.watches.lock().unwrap_or_else(PoisonError::into_inner)
+    fn watches(&self) -> MutexGuard<'_, Watches> {
+        lock(&self.watches)
     }
 
     fn run(&self) {
@@ -113,10 +116,8 @@ impl Shared {
                 if event
                     .events()
                     .intersects(ReadFlags::ACCESS | ReadFlags::ATTRIB)
-                    && let Some((_, header)) = self
-                        .watches()
-                        .iter()
-                        .find(|(watch, _)| *watch == event.wd())
+                    && let Some(header) =
+                        self.watches().get(&event.wd()).and_then(|all| all.first())
                 {
                     header.fields().last_read.store(time::now(), Relaxed);
                 }
@@ -132,8 +133,10 @@ impl Drop for Tracking {
         }
         let shared = &self.tracker.shared;
         let mut watches = shared.watches();
-        watches.retain(|(_, header)| !Arc::ptr_eq(header, &self.header));
-        if watches.iter().all(|(watch, _)| *watch != self.watch) {
+        let headers = watches.entry(self.watch).or_default();
+        headers.retain(|header| !Arc::ptr_eq(header, &self.header));
+        if headers.is_empty() {
+            watches.remove(&self.watch);
             // The kernel has dropped the watch already if the file was deleted.
             let _ = inotify::remove_watch(&shared.inotify, self.watch);
         }

@@ -10,8 +10,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use grainline_backend::{self as abi, DeviceInfo, Status, Table};
 use uuid::Uuid;
 
-use super::error::{DeviceError, Result};
-use super::{loader, lock};
+use super::loader;
+use crate::device_error::{DeviceError, Result};
+use crate::thread::lock;
 
 /// More devices than any host has; a backend that claims more is broken.
 const MOST_DEVICES: u32 = 1024;

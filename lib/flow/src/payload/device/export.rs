@@ -7,10 +7,10 @@ use grainline_backend::HANDLE_LEN;
 use uuid::Uuid;
 
 use super::backend::Device;
-use super::error::{DeviceError, Result};
-use super::lock;
 use super::memory::{Buffer, Reference};
 use super::region::Region;
+use crate::device_error::{DeviceError, Result};
+use crate::thread::lock;
 
 /// The last byte is the format's version. Numbers are little-endian, and the rest is zero.
 const MAGIC: &[u8; 8] = b"GLEXPRT1";

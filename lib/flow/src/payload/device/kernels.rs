@@ -7,9 +7,9 @@ use std::str::FromStr;
 
 use grainline_backend::{self as abi, MAX_FOLD_INPUTS};
 
-use super::error::{DeviceError, Result};
 use super::region::Region;
 use super::stream::{Stream, writable};
+use crate::device_error::{DeviceError, Result};
 
 /// The type of the elements of a fold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use grainline_backend::{ABI_VERSION, ENTRY_POINT, Table};
 use libloading::Library;
 
-use super::error::{DeviceError, Result};
+use crate::device_error::{DeviceError, Result};
 
 const LONGEST_NAME: usize = 32;
 

@@ -8,9 +8,9 @@ use grainline_backend::{self as abi, HANDLE_LEN, Sharing};
 use memmap2::{MmapOptions, MmapRaw};
 
 use super::backend::{Backend, Device};
-use super::error::{DeviceError, Result};
-use super::lock;
 use super::region::{MemoryKind, Region};
+use crate::device_error::{DeviceError, Result};
+use crate::thread::lock;
 
 /// What a device may do with some memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,7 +1,6 @@
 //! Devices, their memory and their streams, over a loaded backend. Knows nothing of flows.
 
 mod backend;
-mod error;
 mod export;
 mod kernels;
 mod loader;
@@ -11,8 +10,8 @@ mod staging;
 mod stream;
 mod ticket;
 
+pub use crate::device_error::DeviceError;
 pub use backend::{Backend, ContextGuard, Device, Interface, Usage};
-pub use error::DeviceError;
 pub use export::Export;
 pub use kernels::{Element, Matrix, Operator, Picture, Samples};
 pub use memory::{Access, Buffer, HostBuffer, Registration};
@@ -22,10 +21,3 @@ pub use stream::{Event, Signal, Stream};
 pub(crate) use loader::family;
 pub(crate) use stream::{pause_after, poll};
 pub(crate) use ticket::Ticket;
-
-/// Locks a mutex whose contents stay valid if a holder panics.
-pub(crate) fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex
-        .lock()
-        .unwrap_or_else(std::sync::PoisonError::into_inner)
-}

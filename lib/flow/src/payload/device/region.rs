@@ -3,7 +3,7 @@
 use std::os::fd::{FromRawFd, OwnedFd};
 
 use super::backend::Device;
-use super::error::{DeviceError, Result};
+use crate::device_error::{DeviceError, Result};
 
 /// Where a region's memory came from, which decides how it can reach a network adapter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,7 +75,7 @@ impl Region {
     }
 
     /// Whether streams refuse to write to it, as they do for a reader's grains.
-    pub fn is_read_only(&self) -> bool {
+    pub(crate) fn is_read_only(&self) -> bool {
         self.read_only
     }
 

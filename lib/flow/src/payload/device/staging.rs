@@ -7,11 +7,11 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use super::backend::Device;
-use super::error::{DeviceError, Result};
-use super::lock;
 use super::memory::{Buffer, HostBuffer, is_registered};
 use super::region::Region;
 use super::stream::{Event, Stream};
+use crate::device_error::{DeviceError, Result};
+use crate::thread::lock;
 
 /// Small enough to stay in the processor's cache, and large enough to dwarf a driver call.
 const CHUNK: usize = 512 << 10;

@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 use grainline_backend::{self as abi, Place, Status, Table, Transfer};
 
 use super::backend::Device;
-use super::error::{DeviceError, Result};
-use super::lock;
 use super::memory::HostBuffer;
 use super::region::Region;
+use crate::device_error::{DeviceError, Result};
+use crate::thread::lock;
 
 /// An ordered queue of work on a device. Calls return as soon as the work is queued.
 ///

@@ -7,9 +7,9 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::backend::Device;
-use super::error::Result;
-use super::lock;
 use super::stream::Stream;
+use crate::device_error::Result;
+use crate::thread::lock;
 
 const WORDS_A_PAGE: usize = 512;
 

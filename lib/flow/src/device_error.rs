@@ -1,3 +1,5 @@
+//! The error of payload backends, which the crate's own error wraps.
+
 use std::path::PathBuf;
 
 pub(crate) type Result<T> = std::result::Result<T, DeviceError>;
