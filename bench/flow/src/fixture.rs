@@ -8,6 +8,8 @@ use grainline_bench::Scratch;
 
 /// The rate of every video flow here.
 pub(crate) const RATE: Rate = Rate::hz(50);
+/// The default history at that rate.
+pub(crate) const SLOTS: u64 = 10;
 
 /// Samples in an audio commit: 10 ms.
 pub(crate) const BATCH: usize = 480;
@@ -44,4 +46,14 @@ impl Fixture {
             .sample_writer(&definition, &WriterOptions::new())?;
         Ok((writer, self.domain.sample_reader(definition.id())?))
     }
+}
+
+/// A worker's word that its flows did not fit.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct NoRoom(pub String);
+
+/// Whether a case failed only because the tmpfs is too small for it.
+pub(crate) fn lacks_room(error: &anyhow::Error) -> bool {
+    error.is::<NoRoom>() || matches!(error.downcast_ref(), Some(grainline::Error::NoSpace { .. }))
 }

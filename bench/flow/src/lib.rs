@@ -1,5 +1,6 @@
 //! `grainline bench flow`: what flows cost on one host. This crate's Rust API is internal.
 
+mod arrivals;
 mod cost;
 mod first_lap;
 mod fixture;
@@ -21,7 +22,7 @@ use grainline_bench::{Options, Parent, Report};
   first-lap  a new UHD ring beside a later lap
   memory     a UHD writer's and reader's own memory over time
   wake       latency and CPU time of each wait policy
-  scale      2,000 flows, 64 readers and 8K (only when named in --only)")]
+  scale      8K, 64 readers and 2,000 flows beside the usual load (only when named in --only)")]
 pub struct Args {
     #[command(flatten)]
     common: Options,
@@ -34,12 +35,11 @@ type Case = fn(&Options, &mut Report) -> Result<()>;
 
 const CASES: [(&str, Case); 6] = [
     ("cost", cost::run),
-    // Before `first-lap`, whose freed frame would count as this case's memory.
-    (ON_REQUEST, scale::run),
     ("steady", steady::run),
     ("first-lap", first_lap::run),
     ("memory", memory::run),
     ("wake", wake::run),
+    (ON_REQUEST, scale::run),
 ];
 
 /// This case needs a gigabyte of tmpfs, and thousands of descriptors.
@@ -53,6 +53,7 @@ pub fn run(args: &Args) -> Result<()> {
             memory::WRITER => memory::write(&mut parent),
             memory::READER => memory::read(&mut parent),
             peer::ROLE => peer::work(&mut parent),
+            scale::ROLE => scale::work(&mut parent),
             other => bail!("this benchmark has no {other} worker"),
         };
     }
@@ -67,11 +68,7 @@ pub fn run(args: &Args) -> Result<()> {
             continue;
         }
         match case(options, &mut report) {
-            Err(error)
-                if matches!(error.downcast_ref(), Some(grainline::Error::NoSpace { .. })) =>
-            {
-                report.skip(name, error)
-            }
+            Err(error) if fixture::lacks_room(&error) => report.skip(name, error),
             result => result?,
         }
     }

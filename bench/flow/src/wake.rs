@@ -3,10 +3,9 @@
 
 use anyhow::Result;
 use grainline::WaitPolicy;
-use grainline_bench::{
-    Better, CpuMeter, Measurement, Options, Report, Samples, Target, alternate_with,
-};
+use grainline_bench::{Better, Measurement, Options, Report, Target, alternate_with};
 
+use crate::arrivals::{Arrivals, summarize};
 use crate::metronome::{Metronome, next_commit};
 
 const POLICIES: [(&str, WaitPolicy); 3] = [
@@ -15,50 +14,17 @@ const POLICIES: [(&str, WaitPolicy); 3] = [
     ("poll", WaitPolicy::Poll),
 ];
 
-struct Round {
-    microseconds: Samples,
-    cpu: f64,
-}
-
 pub(crate) fn run(options: &Options, report: &mut Report) -> Result<()> {
     let commits = options.pick(25, 2);
     let metronome = Metronome::start()?;
     let reader = metronome.reader()?;
     let results = alternate_with(options.rounds_or(6), POLICIES.len(), |which| {
         reader.set_wait_policy(POLICIES[which].1);
-        let mut microseconds = Samples::with_capacity(commits);
-        let meter = CpuMeter::thread();
-        for _ in 0..commits {
-            microseconds.push(next_commit(&reader)? as f64 / 1e3);
-        }
-        Ok(Round {
-            microseconds,
-            cpu: meter.percent()?,
-        })
+        Arrivals::time(commits, |_| next_commit(&reader).map(Some))
     })?;
 
     for ((name, policy), rounds) in POLICIES.into_iter().zip(results) {
-        let medians = rounds
-            .iter()
-            .map(|round| round.microseconds.median())
-            .collect();
-        let all: Samples = rounds
-            .iter()
-            .flat_map(|round| round.microseconds.values())
-            .copied()
-            .collect();
-        let cpu: Samples = rounds.iter().map(|round| round.cpu).collect();
-        let tail = all.percentile(99.0);
-        report.add(
-            Measurement::new(
-                format!("commit to reader, {name}"),
-                "µs",
-                Better::Lower,
-                &medians,
-            )
-            .with("p99_us", tail)
-            .with("note", format!("p99 {tail:.1} µs")),
-        );
+        let cpu = summarize(report, name, &rounds).cpu;
         report.add(Measurement::new(
             format!("reader's CPU, {name}"),
             "% core",

@@ -37,6 +37,27 @@ fn steady_reads_and_writes_allocate_nothing_and_reads_make_no_system_call() {
 }
 
 #[test]
+fn a_flow_costs_one_descriptor_and_a_reader_none() {
+    let scratch = TempDomain::new();
+    let mut command = grainline();
+    command.args([
+        "bench", "flow", "--only", "scale", "--quick", "--rounds", "1", "--json",
+    ]);
+    command.env("GRAINLINE_BENCH_DIR", &scratch);
+    let report: Value = serde_json::from_slice(&run(&mut command).success().stdout).unwrap();
+    let descriptors = |load: &str| {
+        let name = format!("{load}: descriptors");
+        let mut results = report["results"].as_array().unwrap().iter();
+        results.find(|result| result["name"] == name).unwrap()["value"]
+            .as_f64()
+            .unwrap()
+    };
+    assert_eq!(descriptors("20 flows") - descriptors("2 flows"), 18.0);
+    assert_eq!(descriptors("4 readers"), descriptors("2 readers"));
+    assert_eq!(scratch.entries(), [""; 0]);
+}
+
+#[test]
 fn an_interrupted_benchmark_leaves_nothing_behind() {
     let scratch = TempDomain::new();
     let mut command = grainline();

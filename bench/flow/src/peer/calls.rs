@@ -5,15 +5,13 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use grainline::Definition;
 use grainline_bench::{
-    Options, Report, Samples, Scratch, Target, alternate_with, nanoseconds_each,
+    Better, Measurement, Options, Report, Samples, Scratch, Target, alternate_with,
+    nanoseconds_each,
 };
 
-use super::add_pair;
 use super::library::{Library, OK, TOO_EARLY};
-use crate::fixture::RATE;
-
-/// The default history at 50 Hz.
-const SLOTS: u64 = 10;
+use super::{add_ceiling, add_pair, bare};
+use crate::fixture::{RATE, SLOTS};
 
 /// One figure of each round, for each library.
 fn column<const N: usize>(rounds: &[Vec<[f64; N]>], figure: usize) -> [Samples; 2] {
@@ -22,6 +20,7 @@ fn column<const N: usize>(rounds: &[Vec<[f64; N]>], figure: usize) -> [Samples; 
 
 pub(super) fn cost(both: &[Library; 2], options: &Options, report: &mut Report) -> Result<()> {
     let (scratch, calls) = (Scratch::new()?, options.pick(20_000, 200));
+    let mut bare = bare::Ring::open(scratch.path())?;
     let rounds = alternate_with(options.rounds_or(15), 2, |which| {
         let definition = Definition::video(1280, 720, RATE).build()?;
         let mut writer = both[which].writer(scratch.path(), &definition)?;
@@ -31,6 +30,12 @@ pub(super) fn cost(both: &[Library; 2], options: &Options, report: &mut Report) 
             head += 1;
             wrong += u64::from(writer.write(head, |_| {}).is_err());
         });
+        let mut index = head;
+        let floor = nanoseconds_each(calls, || {
+            index += 1;
+            wrong += u64::from(bare.write(index, |_| {}).is_err());
+        });
+        let wake = nanoseconds_each(calls, || bare.wake());
         let read = nanoseconds_each(calls, || {
             turn += 1;
             wrong += u64::from(reader.try_get(head - turn % 8) != OK);
@@ -43,7 +48,7 @@ pub(super) fn cost(both: &[Library; 2], options: &Options, report: &mut Report) 
             "{wrong} calls in {:?} gave the wrong status",
             both[which].path
         );
-        Ok([read, miss, write])
+        Ok([read, miss, write, floor, wake])
     })?;
     let targets = [
         ("successful read", 10.0),
@@ -57,6 +62,15 @@ pub(super) fn cost(both: &[Library; 2], options: &Options, report: &mut Report) 
             ratio,
             target,
         ));
+    }
+    // The floors that were timed in the peer's own rounds.
+    let [_, peer] = column(&rounds, 2);
+    for (figure, name) in [(3, "bare floor"), (4, "wake-up call alone")] {
+        let [_, floor] = column(&rounds, figure);
+        let row = format!("open and commit, {name}");
+        report.add(Measurement::new(row, "ns", Better::Lower, &floor));
+        let row = format!("open and commit, peer / {name}");
+        add_ceiling(report, row, peer.ratio_to(&floor));
     }
     Ok(())
 }
@@ -82,6 +96,17 @@ pub(super) fn first_lap(both: &[Library; 2], options: &Options, report: &mut Rep
         }
         Ok(figures)
     })?;
+    // Private memory of a ring's size, with its page faults behind it.
+    let grain_size = (width.div_ceil(48) * 128 * height) as usize;
+    let mut plain = vec![1u8; grain_size * SLOTS as usize];
+    let fill_plain = |_| {
+        let start = Instant::now();
+        for grain in plain.chunks_mut(grain_size) {
+            std::hint::black_box(grain).fill(3);
+        }
+        milliseconds(start) / SLOTS as f64
+    };
+    let floor: Samples = (0..rounds[1].len()).map(fill_plain).collect();
     add_pair(
         report,
         &format!("create a {height}p ring"),
@@ -95,6 +120,11 @@ pub(super) fn first_lap(both: &[Library; 2], options: &Options, report: &mut Rep
         "ms",
         &column(&rounds, 2),
     );
+    let row = "fill a grain, floor in plain memory";
+    report.add(Measurement::new(row, "ms", Better::Lower, &floor));
+    let [_, peer] = column(&rounds, 1);
+    let row = "first lap, peer / floor in plain memory";
+    add_ceiling(report, row.into(), peer.ratio_to(&floor));
     report.target(Target::at_least("first lap, peer / Grainline", ratio, 5.0));
     Ok(())
 }

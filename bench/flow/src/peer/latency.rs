@@ -7,17 +7,18 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{Ordering, fence};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use grainline::{Definition, FlowId};
 use grainline_bench::usage::{monotonic_ns, pin_to_core};
 use grainline_bench::{
-    Better, CpuMeter, Measurement, Options, Parent, Report, Samples, Scratch, Target, Worker,
-    alternate_with,
+    Better, Measurement, Options, Parent, Report, Scratch, Target, Worker, alternate_with,
 };
 use serde::{Deserialize, Serialize};
 
 use super::iceoryx2::End;
 use super::library::Library;
+use super::{add_ceiling, bare};
+use crate::arrivals::{Arrivals, Summary, summarize};
 use crate::fixture::RATE;
 
 pub(crate) const ROLE: &str = "peer writer";
@@ -38,6 +39,7 @@ enum Contender {
     Iceoryx2 {
         library: PathBuf,
     },
+    Bare,
 }
 
 impl Contender {
@@ -57,17 +59,6 @@ struct Job {
     first: u64,
     commits: u64,
     interval_ns: u64,
-}
-
-struct Round {
-    microseconds: Samples,
-    cpu: f64,
-}
-
-/// One contender's rounds.
-struct Outcome {
-    medians: Samples,
-    cpu: Samples,
 }
 
 pub(super) fn wake(
@@ -90,12 +81,12 @@ pub(super) fn wake(
     ));
     report.target(Target::at_least(
         "sleeping wake-up, peer / Grainline",
-        peer.medians.ratio_to(&sleeping.medians),
+        peer.latency.ratio_to(&sleeping.latency),
         1.0,
     ));
     report.target(Target::at_least(
         "paced latency, peer / Grainline",
-        peer.medians.ratio_to(&paced.medians),
+        peer.latency.ratio_to(&paced.latency),
         10.0,
     ));
     report.target(Target::at_most(
@@ -113,11 +104,15 @@ pub(super) fn poll(
     report: &mut Report,
 ) -> Result<()> {
     for (pace, interval_ns) in [("at 50 Hz", FRAME_NS), ("at 50 kHz", BURST_NS)] {
-        let names = ["Grainline", "iceoryx2"].map(|name| format!("polling {pace}, {name}"));
-        let mut contenders = vec![(names[0].as_str(), Contender::mxl(ours, Some(POLL)))];
+        let names =
+            ["Grainline", "bare floor", "iceoryx2"].map(|name| format!("polling {pace}, {name}"));
+        let mut contenders = vec![
+            (names[0].as_str(), Contender::mxl(ours, Some(POLL))),
+            (names[1].as_str(), Contender::Bare),
+        ];
         contenders.extend(iceoryx2.map(|library| {
             (
-                names[1].as_str(),
+                names[2].as_str(),
                 Contender::Iceoryx2 {
                     library: library.into(),
                 },
@@ -125,11 +120,12 @@ pub(super) fn poll(
         }));
         let target = format!("polling {pace}, iceoryx2 / Grainline");
         match &race(&contenders, interval_ns, options, report)?[..] {
-            [ours, theirs] => report.target(Target::at_least(
-                target,
-                theirs.medians.ratio_to(&ours.medians),
-                1.0,
-            )),
+            [ours, floor, theirs] => {
+                let name = format!("polling {pace}, iceoryx2 / bare floor");
+                add_ceiling(report, name, theirs.latency.ratio_to(&floor.latency));
+                let ratio = theirs.latency.ratio_to(&ours.latency);
+                report.target(Target::at_least(target, ratio, 1.0));
+            }
             _ => report.skip(target, "no --iceoryx2 was given"),
         }
     }
@@ -141,7 +137,7 @@ fn race(
     interval_ns: u64,
     options: &Options,
     report: &mut Report,
-) -> Result<Vec<Outcome>> {
+) -> Result<Vec<Summary>> {
     let commits = if interval_ns == FRAME_NS {
         options.pick(25, 2)
     } else {
@@ -175,37 +171,13 @@ fn race(
         .unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
     worker.finish()?;
 
-    let outcomes = contenders.iter().zip(results).map(|((name, _), rounds)| {
-        let medians = rounds
-            .iter()
-            .map(|round| round.microseconds.median())
-            .collect();
-        let all: Samples = rounds
-            .iter()
-            .flat_map(|round| round.microseconds.values())
-            .copied()
-            .collect();
-        let tail = all.percentile(99.0);
-        let measurement = Measurement::new(
-            format!("commit to reader, {name}"),
-            "µs",
-            Better::Lower,
-            &medians,
-        );
-        report.add(
-            measurement
-                .with("p99_us", tail)
-                .with("note", format!("p99 {tail:.1} µs")),
-        );
-        Outcome {
-            medians,
-            cpu: rounds.iter().map(|round| round.cpu).collect(),
-        }
-    });
-    Ok(outcomes.collect())
+    let named = contenders.iter().zip(results);
+    Ok(named
+        .map(|((name, _), rounds)| summarize(report, name, &rounds))
+        .collect())
 }
 
-fn read(worker: &mut Worker, job: &Job) -> Result<Round> {
+fn read(worker: &mut Worker, job: &Job) -> Result<Arrivals> {
     worker.send(job)?;
     worker.receive::<()>()?;
     match &job.contender {
@@ -214,14 +186,16 @@ fn read(worker: &mut Worker, job: &Job) -> Result<Round> {
             let mut reader = library.reader(&job.directory, job.flow)?;
             policy.map_or(Ok(()), |policy| reader.set_wait_policy(policy))?;
             time_arrivals(worker, job, |index| {
-                Ok(reader
-                    .first_word(index, PATIENCE_NS)?
-                    .map(|sent| monotonic_ns().saturating_sub(sent)))
+                Ok(reader.first_word(index, PATIENCE_NS)?.map(age))
             })
         }
         Contender::Iceoryx2 { library } => {
             let subscriber = End::open(library, &job.directory, false)?;
             time_arrivals(worker, job, |_| subscriber.receive().map(Some))
+        }
+        Contender::Bare => {
+            let mut ring = bare::Ring::open(&job.directory)?;
+            time_arrivals(worker, job, |index| Ok(ring.first_word(index)?.map(age)))
         }
     }
 }
@@ -231,25 +205,28 @@ fn time_arrivals(
     worker: &mut Worker,
     job: &Job,
     mut age_of: impl FnMut(u64) -> Result<Option<u64>>,
-) -> Result<Round> {
-    let mut microseconds = Samples::with_capacity(job.commits as usize);
+) -> Result<Arrivals> {
     worker.send(&())?;
     // The first commit only sets the rhythm.
     age_of(job.first)?;
-    let meter = CpuMeter::thread();
-    for index in job.first + 1..=job.first + job.commits {
-        if let Some(age) = age_of(index)? {
-            microseconds.push(age as f64 / 1e3);
-        }
-    }
-    let cpu = meter.percent()?;
+    let arrivals = Arrivals::time(job.commits, |commit| age_of(job.first + commit))?;
     worker.send(&())?;
     worker.receive::<()>()?;
-    ensure!(
-        !microseconds.values().is_empty(),
-        "the reader missed every commit"
-    );
-    Ok(Round { microseconds, cpu })
+    Ok(arrivals)
+}
+
+#[inline]
+fn stamp(payload: &mut [u8]) {
+    // Filling the payload brings it into the caches, which is no part of the commit.
+    payload[..8].fill(0);
+    std::hint::black_box(&mut *payload);
+    fence(Ordering::SeqCst);
+    payload[..8].copy_from_slice(&monotonic_ns().to_ne_bytes());
+}
+
+#[inline]
+fn age(stamp: u64) -> u64 {
+    monotonic_ns().saturating_sub(stamp)
 }
 
 /// The writing process.
@@ -263,18 +240,15 @@ pub(crate) fn work(parent: &mut Parent) -> Result<()> {
                     Definition::video(1280, 720, RATE).id(job.flow).build()?,
                 );
                 let mut writer = library.writer(&job.directory, &definition)?;
-                let stamp = |payload: &mut [u8]| {
-                    // Filling the payload brings it into the caches, which is no part of the commit.
-                    payload[..8].fill(0);
-                    std::hint::black_box(&mut *payload);
-                    fence(Ordering::SeqCst);
-                    payload[..8].copy_from_slice(&monotonic_ns().to_ne_bytes());
-                };
                 commit_in_rhythm(parent, &job, |index| writer.write(index, stamp))?;
             }
             Contender::Iceoryx2 { library } => {
                 let publisher = End::open(library, &job.directory, true)?;
                 commit_in_rhythm(parent, &job, |_| publisher.send())?;
+            }
+            Contender::Bare => {
+                let mut ring = bare::Ring::open(&job.directory)?;
+                commit_in_rhythm(parent, &job, |index| ring.write(index, stamp))?;
             }
         }
         parent.send(&())?;

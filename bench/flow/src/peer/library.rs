@@ -17,13 +17,20 @@ type Handle = *mut c_void;
 type Text = *const c_char;
 
 #[repr(C)]
-struct GrainInfo {
+pub(super) struct GrainInfo {
     before: [u64; 2],
     flags: u32,
     grain_size: u32,
     total_slices: u16,
     valid_slices: u16,
     reserved: [u8; 4068],
+}
+
+impl GrainInfo {
+    pub fn zeroed() -> Box<Self> {
+        // SAFETY: zero is a valid value of every field.
+        Box::new(unsafe { std::mem::zeroed() })
+    }
 }
 
 /// A shared object that stays loaded, since its threads and destructors may outlive our use of it.
@@ -117,12 +124,10 @@ impl Library {
             "{:?} cannot open the domain {domain:?}",
             self.path
         );
-        // SAFETY: zero is a valid value of every field.
-        let grain = Box::new(unsafe { std::mem::zeroed() });
         Ok(Instance {
             library: self,
             handle,
-            grain,
+            grain: GrainInfo::zeroed(),
             payload: null_mut(),
         })
     }

@@ -1,5 +1,6 @@
 //! `--peer`: our `libmxl.so` beside another, both through the C ABI, in alternating rounds.
 
+mod bare;
 mod calls;
 mod iceoryx2;
 mod latency;
@@ -88,4 +89,9 @@ fn add_pair(report: &mut Report, name: &str, unit: &str, [ours, peer]: &[Samples
         peer,
     ));
     peer.ratio_to(ours)
+}
+
+/// Adds the ratio that a floor reaches, which no library can beat.
+fn add_ceiling(report: &mut Report, name: String, ratio: f64) {
+    report.add(Measurement::single(name, "×", Better::Higher, ratio));
 }
