@@ -1,6 +1,6 @@
 //! What a form costs two ranks with no library: only its passes over memory and, between nodes,
-//! its bytes through a TCP socket each way. It has no headers, commits or acknowledgements, and uses the C
-//! library's copy.
+//! its bytes through a TCP socket each way. It has no headers, commits or acknowledgements, and
+//! uses the C library's copy, which Grainline's own choice of stores can beat.
 
 use std::io::{ErrorKind, Read, Write};
 use std::net::{TcpListener, TcpStream};
