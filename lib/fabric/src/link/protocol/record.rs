@@ -285,10 +285,19 @@ impl<'a> Record<'a> {
 }
 
 /// Encoded records, first in, first out.
-#[derive(Default)]
 pub(in crate::link) struct Queue {
     bytes: Vec<u8>,
     start: usize,
+}
+
+impl Default for Queue {
+    /// Has room for a short burst, which may first come long after media has begun to flow.
+    fn default() -> Self {
+        Self {
+            bytes: Vec::with_capacity(1024),
+            start: 0,
+        }
+    }
 }
 
 impl Queue {
