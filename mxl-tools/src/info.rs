@@ -7,9 +7,9 @@ use std::io::{self, IsTerminal, Read, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use grainline::{Domain, FlowId, Format, Layout, Reader};
+use grainline::{Address, Domain, FlowId, Format, Layout, Reader};
 use grainline_tools::text::Printable;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::Location;
 
@@ -62,8 +62,8 @@ fn describe_domain(file: &Path, out: &mut dyn Write) -> Result<()> {
         text.len() as u64 <= LONGEST_DOMAIN_DEFINITION,
         "{file:?} is larger than 1 MiB."
     );
-    let definition: serde_json::Map<_, _> =
-        serde_json::from_slice(&text).with_context(|| format!("{file:?} is not a JSON object"))?;
+    let definition =
+        parse_object(&text).with_context(|| format!("{file:?} is not a JSON object"))?;
 
     writeln!(out, "Domain Definition:")?;
     for key in ["id", "label", "description"] {
@@ -75,6 +75,11 @@ fn describe_domain(file: &Path, out: &mut dyn Write) -> Result<()> {
         writeln!(out, "\t{key}: {value}")?;
     }
     Ok(writeln!(out)?)
+}
+
+/// Editors on Windows start a file with a byte-order mark.
+fn parse_object(text: &[u8]) -> serde_json::Result<Map<String, Value>> {
+    serde_json::from_slice(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text))
 }
 
 struct Member {
@@ -106,7 +111,7 @@ fn list(domain: &Domain, path: &Path, out: &mut dyn Write) -> Result<()> {
             }
         };
         // A flow that breaks the rules is listed too: it is the one that someone is looking for.
-        let definition: Value = serde_json::from_slice(&text).unwrap_or_default();
+        let definition = Value::Object(parse_object(&text).unwrap_or_default());
         let hint = definition["tags"]["urn:x-nmos:tag:grouphint/v1.0"][0]
             .as_str()
             .unwrap_or("");
@@ -125,16 +130,8 @@ fn list(domain: &Domain, path: &Path, out: &mut dyn Write) -> Result<()> {
         } else {
             group
         };
-        let ids: Vec<_> = members
-            .iter()
-            .map(|member| format!("id={}", member.id))
-            .collect();
-        writeln!(
-            out,
-            "{group}: mxl://{}?{}",
-            printable(&path.to_string_lossy()),
-            ids.join("&")
-        )?;
+        let address = Address::new(path, members.iter().map(|member| member.id));
+        writeln!(out, "{group}: {address}")?;
         for Member { id, role, label } in members {
             let role = if role.is_empty() {
                 warning("MISSING ROLE")

@@ -40,6 +40,42 @@ fn lists_flows_by_group() {
 }
 
 #[test]
+fn a_listed_address_leads_back_to_its_flow() {
+    let parent = TempDomain::new();
+    let domain = TempDomain::new();
+    let _writer = create(&domain, 1, "desk:audio", AUDIO);
+    for name in ["what?", "100%20", "a b#c", "plain"] {
+        std::os::unix::fs::symlink(domain.path(), parent.path().join(name)).unwrap();
+        let mut command = Command::new(binary("mxl-info"));
+        let listed = run(command.current_dir(parent.path()).args(["-d", name]))
+            .success()
+            .text();
+        let address = listed.split_whitespace().nth(1).unwrap();
+        let described = info(&[address]).success().text();
+        assert!(
+            described.starts_with(&format!("- Flow [{}]", id(1))),
+            "{address}"
+        );
+    }
+}
+
+#[test]
+fn a_byte_order_mark_hides_nothing() {
+    let domain = TempDomain::new();
+    let _writer = create(&domain, 1, "desk:audio", AUDIO);
+    let file = domain
+        .path()
+        .join(format!("{}.mxl-flow/flow_def.json", id(1)));
+    let plain = info(&["-d", domain.arg()]).success().text();
+    fs::write(
+        &file,
+        format!("\u{feff}{}", fs::read_to_string(&file).unwrap()),
+    )
+    .unwrap();
+    assert_eq!(info(&["-d", domain.arg()]).success().text(), plain);
+}
+
+#[test]
 fn describes_a_flow() {
     let domain = TempDomain::new();
     let writer = create(&domain, 1, "a:b", AUDIO).into_samples().unwrap();
