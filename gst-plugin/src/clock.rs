@@ -26,6 +26,11 @@ pub(crate) fn tai() -> gst::Clock {
     CLOCK.clone().upcast()
 }
 
+/// The clock that an element offers its pipeline, if it was asked to.
+pub(crate) fn provided_by(element: &gst::Element) -> Option<gst::Clock> {
+    element.property::<bool>("provide-clock").then(tai)
+}
+
 pub(crate) fn tai_now() -> i128 {
     grainline::time::now().into()
 }

@@ -10,6 +10,7 @@ use gst::subclass::prelude::*;
 use gst_base::prelude::*;
 use gst_base::subclass::prelude::*;
 
+use super::draft::interlace_of;
 use super::output::{Kind, Output};
 use super::settings::{self, Settings};
 use super::stats::Stats;
@@ -88,20 +89,13 @@ impl ElementImpl for MxlSink {
     }
 
     fn pad_templates() -> &'static [gst::PadTemplate] {
-        static TEMPLATES: LazyLock<[gst::PadTemplate; 1]> = LazyLock::new(|| {
-            let (direction, presence) = (gst::PadDirection::Sink, gst::PadPresence::Always);
-            [
-                gst::PadTemplate::new("sink", direction, presence, &format::template_caps())
-                    .expect("a valid template"),
-            ]
-        });
+        static TEMPLATES: LazyLock<[gst::PadTemplate; 1]> =
+            LazyLock::new(|| [format::pad_template("sink", gst::PadDirection::Sink)]);
         &*TEMPLATES
     }
 
     fn provide_clock(&self) -> Option<gst::Clock> {
-        self.obj()
-            .property::<bool>("provide-clock")
-            .then(clock::tai)
+        clock::provided_by(self.obj().upcast_ref())
     }
 
     fn set_context(&self, context: &gst::Context) {
@@ -324,7 +318,7 @@ impl MxlSink {
         let structure = caps
             .structure(0)
             .ok_or_else(|| bad_format("the caps are empty"))?;
-        let Some(interlace) = format::interlace_of(structure, first) else {
+        let Some(interlace) = interlace_of(structure, first) else {
             running.undecided = Some(caps.clone());
             return Ok(());
         };

@@ -1,6 +1,7 @@
 //! `mxlsink`: writes a stream to a flow.
 
 mod audio;
+mod draft;
 mod imp;
 mod output;
 mod pages;

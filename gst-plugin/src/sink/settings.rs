@@ -4,10 +4,11 @@ use grainline::{Definition, Domain, FlowId, Interlace, Payload, WriterOptions};
 use gst::glib::{self, ParamSpec};
 use gst::prelude::*;
 
+use super::draft::Draft;
 use crate::element::{
     self, bad_format, bad_settings, failure, string_property, switch_property, text,
 };
-use crate::format::{self, Draft};
+use crate::format;
 
 pub(super) fn properties() -> Vec<ParamSpec> {
     let string = |name, nick, blurb| string_property(name, nick, blurb, Some(""));

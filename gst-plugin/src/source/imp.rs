@@ -84,20 +84,13 @@ impl ElementImpl for MxlSrc {
     }
 
     fn pad_templates() -> &'static [gst::PadTemplate] {
-        static TEMPLATES: LazyLock<[gst::PadTemplate; 1]> = LazyLock::new(|| {
-            let (direction, presence) = (gst::PadDirection::Src, gst::PadPresence::Always);
-            [
-                gst::PadTemplate::new("src", direction, presence, &format::template_caps())
-                    .expect("a valid template"),
-            ]
-        });
+        static TEMPLATES: LazyLock<[gst::PadTemplate; 1]> =
+            LazyLock::new(|| [format::pad_template("src", gst::PadDirection::Src)]);
         &*TEMPLATES
     }
 
     fn provide_clock(&self) -> Option<gst::Clock> {
-        self.obj()
-            .property::<bool>("provide-clock")
-            .then(clock::tai)
+        clock::provided_by(self.obj().upcast_ref())
     }
 
     fn set_context(&self, context: &gst::Context) {
