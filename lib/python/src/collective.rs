@@ -7,9 +7,10 @@ use grainline::Interrupt;
 use grainline_collective::{self as collective, Error, Pending, Spec};
 use pyo3::prelude::*;
 
-use crate::device::{Device, Stream};
+use crate::device::Device;
 use crate::error::{Outcome, invalid};
 use crate::memory::Memory;
+use crate::stream::Stream;
 use crate::wait::{duration, in_slices, lock, on_thread};
 
 /// The arrays of one step.

@@ -96,9 +96,15 @@ impl Domain {
         device: Option<u32>,
     ) -> Outcome<Py<PyAny>> {
         let (id, options) = (id.parse()?, reader_options(wait, device)?);
-        Ok(match py.detach(|| self.0.reader_with(id, &options))? {
-            Reader::Grains(reader) => GrainReader(reader).into_py_any(py)?,
-            Reader::Samples(reader) => SampleReader(reader).into_py_any(py)?,
+        let reader = py.detach(|| self.0.reader_with(id, &options))?;
+        let base = PyClassInitializer::from(crate::reader::Reader(reader.clone()));
+        Ok(match reader {
+            Reader::Grains(reader) => {
+                Py::new(py, base.add_subclass(GrainReader(reader)))?.into_any()
+            }
+            Reader::Samples(reader) => {
+                Py::new(py, base.add_subclass(SampleReader(reader)))?.into_any()
+            }
         })
     }
 

@@ -8,10 +8,11 @@ use grainline::payload::DeviceError;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
-use crate::device::Stream;
 use crate::error::{Outcome, invalid};
 use crate::info::describe;
 use crate::memory::{Memory, Owner};
+use crate::reader::Reader;
+use crate::stream::Stream;
 use crate::wait::{duration, in_slices, lock};
 
 #[pyclass(frozen, module = "grainline._native")]
@@ -105,34 +106,11 @@ impl GrainLoan {
     }
 }
 
-#[pyclass(frozen, module = "grainline._native")]
+#[pyclass(frozen, extends = Reader, module = "grainline._native")]
 pub(crate) struct GrainReader(pub grainline::GrainReader);
 
 #[pymethods]
 impl GrainReader {
-    fn info<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
-        describe(py, self.0.info())
-    }
-
-    fn definition(&self) -> Option<String> {
-        self.0
-            .definition()
-            .ok()
-            .map(|definition| definition.json().into())
-    }
-
-    fn head(&self) -> Option<u64> {
-        self.0.head()
-    }
-
-    fn oldest(&self) -> Option<u64> {
-        self.0.oldest()
-    }
-
-    fn interrupt(&self, py: Python<'_>) {
-        py.detach(|| self.0.interrupt().raise());
-    }
-
     fn get(&self, py: Python<'_>, index: u64, slices: u16, timeout: Option<f64>) -> Outcome<Grain> {
         let attempt = |slice| self.0.get_slices(index, slices, slice);
         Ok(Grain(in_slices(

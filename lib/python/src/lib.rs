@@ -13,7 +13,9 @@ mod follow;
 mod grains;
 mod info;
 mod memory;
+mod reader;
 mod samples;
+mod stream;
 mod wait;
 
 #[pyo3::pymodule]
@@ -23,7 +25,7 @@ mod _native {
     #[pymodule_export]
     use crate::definition::{build_definition, describe_definition, flow_id_from_name};
     #[pymodule_export]
-    use crate::device::{Device, Stream};
+    use crate::device::Device;
     #[pymodule_export]
     use crate::dlpack::{export_dlpack, import_dlpack};
     #[pymodule_export]
@@ -38,6 +40,8 @@ mod _native {
     use crate::memory::Memory;
     #[pymodule_export]
     use crate::samples::{SampleReader, SampleWriter, Window};
+    #[pymodule_export]
+    use crate::stream::Stream;
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

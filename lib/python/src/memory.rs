@@ -79,6 +79,16 @@ impl Memory {
         Self::new(region, read_only, Arc::new(owner))
     }
 
+    #[staticmethod]
+    fn allocate(py: Python<'_>, device: &Device, nbytes: usize) -> Outcome<Self> {
+        let buffer = py.detach(|| device.0.alloc(nbytes.max(1)))?;
+        Ok(Self::new(
+            buffer.region().slice(0, nbytes),
+            false,
+            Arc::new(buffer),
+        ))
+    }
+
     fn first(&self, nbytes: usize) -> Self {
         Self {
             region: self.region.slice(0, nbytes.min(self.region.len())),

@@ -7,6 +7,7 @@ use pyo3::types::PyDict;
 use crate::error::Outcome;
 use crate::info::describe;
 use crate::memory::Memory;
+use crate::reader::Reader;
 use crate::wait::{duration, in_slices};
 
 #[pyclass(frozen, module = "grainline._native")]
@@ -39,34 +40,11 @@ impl SampleWriter {
     }
 }
 
-#[pyclass(frozen, module = "grainline._native")]
+#[pyclass(frozen, extends = Reader, module = "grainline._native")]
 pub(crate) struct SampleReader(pub grainline::SampleReader);
 
 #[pymethods]
 impl SampleReader {
-    fn info<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
-        describe(py, self.0.info())
-    }
-
-    fn definition(&self) -> Option<String> {
-        self.0
-            .definition()
-            .ok()
-            .map(|definition| definition.json().into())
-    }
-
-    fn head(&self) -> Option<u64> {
-        self.0.head()
-    }
-
-    fn oldest(&self) -> Option<u64> {
-        self.0.oldest()
-    }
-
-    fn interrupt(&self, py: Python<'_>) {
-        py.detach(|| self.0.interrupt().raise());
-    }
-
     fn get(&self, py: Python<'_>, end: u64, count: usize, timeout: Option<f64>) -> Outcome<Window> {
         let attempt = |slice| self.0.get(end, count, slice);
         Ok(Window(in_slices(

@@ -62,7 +62,7 @@ def _cuda_view(array: Any) -> View:
         raise InvalidInput("the array is not contiguous; make a contiguous copy first")
     device = _native.Device.holding("cuda", address)
     if interface.get("stream") is not None:
-        device.stream(interface["stream"]).synchronize()
+        _native.Stream(device, interface["stream"]).synchronize()
     memory = _native.Memory(address, math.prod(shape) * dtype.itemsize, read_only, device, array)
     return View(memory, shape, _element(dtype))
 

@@ -43,7 +43,7 @@ class DeviceArray:
     def empty(cls, shape: tuple[int, ...], dtype: DTypeLike, *, device: int = 0, backend: str = "cuda") -> DeviceArray:
         """Allocates an array with any contents. That is slow, so keep it from frame to frame."""
         nbytes = math.prod(shape) * np.dtype(dtype).itemsize
-        return cls(_native.Device(backend, device).allocate(nbytes), shape, dtype)
+        return cls(_native.Memory.allocate(_native.Device(backend, device), nbytes), shape, dtype)
 
     @classmethod
     def from_numpy(cls, array: NDArray[Any], *, device: int = 0, backend: str = "cuda") -> DeviceArray:
@@ -77,7 +77,7 @@ class DeviceArray:
     def _order_before(self, consumer: int) -> None:
         written_on = self._written_on
         if written_on is not None and (written_on or LEGACY_DEFAULT) != (consumer or LEGACY_DEFAULT):
-            self._device.stream(written_on).synchronize()
+            _native.Stream(self._device, written_on).synchronize()
             self._written_on = None
 
     @property

@@ -28,7 +28,7 @@ def raw_stream(device: _native.Device, stream: Stream) -> int:
 
 
 def borrow(device: _native.Device, stream: Stream) -> _native.Stream:
-    return device.stream(raw_stream(device, stream))
+    return _native.Stream(device, raw_stream(device, stream))
 
 
 def _current(device: _native.Device) -> int:

@@ -54,4 +54,4 @@ def _prepare(
         planes._order_before(raw)
     if isinstance(written, DeviceArray):
         written._written_on = raw
-    return packed._device.stream(raw), (width, lines, matrix)
+    return _native.Stream(packed._device, raw), (width, lines, matrix)
