@@ -109,6 +109,8 @@ impl Recorder {
         if let Layout::Grains(layout) = &reader.info().layout {
             let framing = Framing::new(media, layout);
             let interlaced = framing.grains > 1;
+            // A pipe cannot take bytes back and the writer waits for nobody, so the whole frame must
+            // be ours before its first byte leaves.
             let in_parts = self.output.can_retract() && !interlaced;
             let size = if in_parts {
                 layout.grain_size.min(CHUNK)
@@ -269,6 +271,9 @@ fn intact<T>(copied: grainline::Result<T>) -> Result<bool> {
 
 #[cfg(test)]
 mod tests {
+    use std::io::Read;
+    use std::os::fd::AsRawFd;
+
     use super::*;
     use grainline::{Domain, Rate, WriterOptions};
 
@@ -292,6 +297,34 @@ mod tests {
         }
         assert_eq!(recorder.finish().lost, 4);
         assert_eq!(std::fs::read(path)?, [1, 6]);
+        Ok(())
+    }
+
+    #[test]
+    fn a_pipe_gets_a_whole_frame_even_if_the_writer_laps_it_meanwhile() -> Result<()> {
+        const SIZE: usize = 4 * CHUNK;
+        let directory = tempfile::tempdir()?;
+        let domain = Domain::open(&directory)?;
+        let definition = Definition::opaque(SIZE, Rate::hz(50)).build()?;
+        let writer = domain.grain_writer(&definition, &WriterOptions::new().slots(2))?;
+        let reader = domain.grain_reader(definition.id())?;
+        let (mut consumer, pipe) = std::io::pipe()?;
+        let output = Output::open(format!("/proc/self/fd/{}", pipe.as_raw_fd()).as_ref())?;
+        drop(pipe);
+        let mut recorder = Recorder::new(definition.id(), output, None, false);
+        recorder.attach(&reader.clone().into())?;
+
+        writer.write(1, &vec![1; SIZE])?;
+        let recording = std::thread::spawn(move || {
+            recorder.grain(&reader.try_get(1)?)?;
+            anyhow::Ok(recorder.finish())
+        });
+        let mut received = vec![0];
+        consumer.read_exact(&mut received)?;
+        writer.write(3, &vec![3; SIZE])?;
+        consumer.read_to_end(&mut received)?;
+        assert!(received == vec![1; SIZE]);
+        assert_eq!(recording.join().unwrap()?.read, 1);
         Ok(())
     }
 }
