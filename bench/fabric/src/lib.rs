@@ -39,6 +39,7 @@ const CASES: &[(&str, Case)] = &[
     ("many-flows", replication::many_flows::run),
     ("idle", replication::idle::run),
     ("recovery", replication::recovery::run),
+    ("scale", replication::scale::run),
 ];
 
 /// Runs the chosen cases and prints the report.

@@ -9,7 +9,7 @@ use grainline_bench::usage::CpuMeter;
 use grainline_bench::{Better, Measurement, Options, Report, Target};
 use grainline_mirror::Provider;
 
-use super::many_flows::Rig;
+use super::rig::{Load, Rig};
 
 pub fn run(options: &Options, report: &mut Report) -> Result<()> {
     measure(options, report, Provider::Tcp, IpAddr::from([127, 0, 0, 1]))?;
@@ -41,7 +41,7 @@ fn measure(options: &Options, report: &mut Report, provider: Provider, host: IpA
     };
     let cases = [("1 flow", 1, 1), ("200 flows on 4 lanes", 200, 4)];
     for (case, flows, lanes) in cases.into_iter().take(options.pick(2, 1)) {
-        let mut rig = Rig::new(flows, &host.to_string(), provider, lanes)?;
+        let mut rig = Rig::new(&Load::small(flows), &host.to_string(), provider, lanes)?;
         rig.play(1, false)?;
         // Until the flows count as stalled, which is the state that lasts.
         sleep(Duration::from_secs(1));
@@ -54,7 +54,7 @@ fn measure(options: &Options, report: &mut Report, provider: Provider, host: IpA
         if (provider, flows) == (Provider::Tcp, 1) {
             drop(rig.server);
             sleep(Duration::from_secs(1));
-            let meter = CpuMeter::of(rig.puller.id())?;
+            let meter = CpuMeter::of(rig.pullers[0].id())?;
             sleep(time);
             add("puller whose source is away".into(), meter.percent()?);
         }
