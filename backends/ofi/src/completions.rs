@@ -71,11 +71,6 @@ impl CompletionQueue {
         })))
     }
 
-    /// Whether a [`Waiter`](crate::Waiter) can sleep on this queue instead of polling it.
-    pub fn can_block(&self) -> bool {
-        self.0.descriptor.is_some()
-    }
-
     /// Fills the start of `completions` with what is ready, and says how many. Never blocks.
     pub fn read(&self, completions: &mut [Completion]) -> Result<usize> {
         let raw = self.0.handle.get();

@@ -1,5 +1,3 @@
-use crate::sys;
-
 /// The result of a libfabric call.
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -12,12 +10,14 @@ pub enum Error {
         "libfabric 1.17 or later is not available ({reason}); install it (Debian and Ubuntu: \
          apt-get install libfabric1) or set GRAINLINE_LIBFABRIC to the path of libfabric.so.1"
     )]
+    #[non_exhaustive]
     NotInstalled {
         /// What the loader said.
         reason: String,
     },
     /// A call failed.
     #[error("{call} failed: {description}")]
+    #[non_exhaustive]
     Call {
         /// The libfabric function.
         call: &'static str,
@@ -35,10 +35,5 @@ impl Error {
             Self::Call { code, .. } => Some(*code),
             Self::NotInstalled { .. } => None,
         }
-    }
-
-    /// Whether the call may succeed after some progress.
-    pub fn is_again(&self) -> bool {
-        self.code() == Some(sys::FI_EAGAIN)
     }
 }

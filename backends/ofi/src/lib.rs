@@ -1,5 +1,5 @@
 //! libfabric for Grainline: bindings, a run-time loader and owning wrappers. Its Rust API is
-//! internal to Grainline.
+//! internal to Grainline, apart from [`Error`], which the errors of `grainline-fabric` carry.
 //!
 //! libfabric is loaded on first use, so a program that never asks for it runs without it.
 //! Handles are cheap to clone and keep their parents open. Nothing here knows about flows.

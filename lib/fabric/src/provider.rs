@@ -39,8 +39,7 @@ impl Provider {
     }
 
     /// The kind of endpoint that we use on it.
-    #[doc(hidden)]
-    pub fn endpoint_type(self) -> EndpointType {
+    pub(crate) fn endpoint_type(self) -> EndpointType {
         match self {
             Self::Tcp | Self::Verbs => EndpointType::Msg,
             Self::Efa | Self::Shm => EndpointType::Rdm,
@@ -73,6 +72,7 @@ impl FromStr for Provider {
 /// Whether the network reads and writes device memory itself (libfabric's `FI_HMEM`).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Hmem {
     /// Refuse a device flow that would have to pass through host memory.
     Require,

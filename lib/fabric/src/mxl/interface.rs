@@ -74,6 +74,7 @@ pub fn interfaces(provider: Option<Provider>, node: Option<&str>) -> Result<Vec<
 }
 
 /// Whether the installed libfabric offers blocking waits on `provider`.
+#[doc(hidden)]
 pub fn can_block(provider: Provider) -> Result<bool> {
     Ok(provider != Provider::Efa || grainline_ofi::version()? >= EFA_BLOCKS)
 }
