@@ -6,9 +6,10 @@ use grainline_ofi::{
     ConnectionRequest, Endpoint, EndpointId, Event, EventQueue, Listener, Peer, Write, sys,
 };
 
+use super::datagram::Datagram;
 use super::error::Result;
 use super::guard::{Credit, Knock, Reply};
-use super::port::{Datagram, Port};
+use super::port::Port;
 
 /// The context of a credit. A receive's is the number of its connection.
 const CREDIT: usize = usize::MAX;

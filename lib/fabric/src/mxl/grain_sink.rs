@@ -7,11 +7,13 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use grainline::{GrainLayout, GrainWriter};
 use grainline_ofi::{Region, random_key, sys};
 
+use super::buffer::{Buffer, register_host};
+use super::enclosure;
 use super::error::Result;
 use super::guard::{Note, SMALL_GRAIN, UNCOMMITTED};
 use super::payloads::Payloads;
-use super::plan::{CANARY_AT, FIXED_HEADER, FLAG_INVALID, FLAGS_AT, HEADER, INDEX_AT, Spans};
-use super::port::{Buffer, Port, register_host};
+use super::plan::{CANARY_AT, FIXED_HEADER, FLAG_INVALID, FLAGS_AT, HEADER, INDEX_AT};
+use super::port::Port;
 use super::target_info::Remote;
 use crate::link::Role;
 
@@ -208,12 +210,17 @@ impl GrainSink {
         }
         self.bring_in(slot, note.start..note.end)?;
         if note.enclosed {
-            Spans::of(&self.layout, note.start..note.end)
-                .iter()
-                .fold(at, |at, span| {
-                    self.copy_in(slot, span.clone(), mailbox.pointer(at, span.len()));
-                    at + span.len()
-                });
+            let copy = |bytes, from| self.copy_in(slot, bytes, from);
+            let mut at = match note.start {
+                0 => enclosure::expand(mailbox, at, note.omitted, copy),
+                _ => at,
+            };
+            let planes = self.layout.byte_ranges(note.start..note.end);
+            for plane in planes.filter(|plane| !plane.is_empty()) {
+                let from = mailbox.pointer(at, plane.len());
+                copy(HEADER + plane.start..HEADER + plane.end, from);
+                at += plane.len();
+            }
         }
         Ok(Some((note.index, self.publish(slot, note.flags, note.end))))
     }

@@ -48,6 +48,8 @@ pub(super) struct Note {
     pub end: u16,
     /// Whether the media follows the note.
     pub enclosed: bool,
+    /// The blocks of an enclosed header that hold only zeros, and do not follow.
+    pub omitted: u16,
 }
 
 /// Where credits go. Each note repeats it, so no handshake is needed.
@@ -65,7 +67,7 @@ impl Note {
     /// `name` is the initiator's address on a datagram provider, of at most 256 bytes.
     pub fn encode(&self, name: &[u8]) -> [u8; NOTE] {
         let Self { reply, .. } = self;
-        let fields: [&[u8]; 13] = [
+        let fields: [&[u8]; 14] = [
             &MAGIC,
             &self.flags.to_le_bytes(),
             &reply.session.to_le_bytes(),
@@ -78,7 +80,8 @@ impl Note {
             &self.start.to_le_bytes(),
             &self.end.to_le_bytes(),
             &(name.len() as u16).to_le_bytes(),
-            &[self.enclosed.into()],
+            &u16::from(self.enclosed).to_le_bytes(),
+            &self.omitted.to_le_bytes(),
         ];
         let mut bytes = [0; NOTE];
         let mut at = 0;
@@ -102,7 +105,7 @@ impl Note {
         let mut short = || take(rest).map(u16::from_le_bytes);
         let (token, slot, start, end, name_len) =
             (short()?, short()?, short()?, short()?, short()?);
-        let enclosed = take(rest)? != [0];
+        let (enclosed, omitted) = (short()? != 0, short()?);
         let reply = Reply {
             session,
             address,
@@ -118,6 +121,7 @@ impl Note {
             start,
             end,
             enclosed,
+            omitted,
         };
         Some((note, bytes[NAME_AT..].get(..name_len.into())?))
     }
@@ -202,12 +206,13 @@ mod tests {
             start: 9,
             end: 10,
             enclosed: true,
+            omitted: 11,
         };
         let mut bytes = note.encode(b"peer");
         assert_eq!(&bytes[..4], b"GLn\x01");
         assert_eq!(
-            [4, 8, 16, 24, 32, 40, 48, 50, 52, 54].map(|at| bytes[at]),
-            [1, 2, 3, 4, 5, 6, 7, 8, 9, 10]
+            [4, 8, 16, 24, 32, 40, 48, 50, 52, 54, 60].map(|at| bytes[at]),
+            [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11]
         );
         assert_eq!((bytes[56], bytes[58], &bytes[64..68]), (4, 1, &b"peer"[..]));
         assert_eq!(Note::decode(&bytes), Some((note, &b"peer"[..])));

@@ -8,12 +8,13 @@ use grainline::{FlowInfo, Reader};
 use grainline_ofi::{Completion, Event, describe_code, sys};
 
 use super::config::Config;
+use super::datagram::Datagram;
 use super::destination::Destination;
 use super::error::{Error, Result};
 use super::guard::Credit;
 use super::outbox::{Outbox, from_context};
 use super::payloads::Payloads;
-use super::port::{Datagram, Port};
+use super::port::Port;
 use super::route::{RECEIVE, Route, TargetState, TargetStatus};
 use super::source::Source;
 use super::target_info::TargetInfo;

@@ -40,9 +40,12 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod buffer;
 mod config;
+mod datagram;
 mod destination;
 mod door;
+mod enclosure;
 mod error;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;

@@ -1,19 +1,16 @@
 //! An open interface with its queues: what a target and an initiator have in common.
 
-use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
-use grainline::payload;
 use grainline_ofi::{
-    AddressVector, CompletionQueue, Domain, Endpoint, EndpointType, EventQueue, Fabric, Info,
-    Query, Region, Segment, Waiter, Wake, random_key, sys,
+    CompletionQueue, Domain, Endpoint, EndpointType, EventQueue, Fabric, Info, Query, Waiter, Wake,
+    sys,
 };
-use memmap2::{MmapOptions, MmapRaw};
 
+use super::buffer::Buffer;
 use super::config::Config;
 use super::error::{Error, Result};
 use super::interface;
-use crate::registration::register;
 use crate::{Hmem, Provider};
 
 /// How many writes with immediate data a connection can take before we look at its queue.
@@ -171,131 +168,4 @@ impl Port {
             _ => Ok(()),
         }
     }
-}
-
-/// A datagram endpoint and its peers.
-pub(super) struct Datagram {
-    pub endpoint: Endpoint,
-    pub peers: AddressVector,
-    pub name: Vec<u8>,
-}
-
-/// `shm` gives endpoints of one process pointers into each other's memory, which closing one
-/// unmaps. So each end has to know when its peer is such a neighbour, and whether it is still open.
-static OPEN: Mutex<Vec<(Vec<u8>, Weak<Datagram>)>> = Mutex::new(Vec::new());
-
-impl Datagram {
-    /// An endpoint at the address that the port was opened with.
-    pub fn named(port: &Port) -> Result<Arc<Self>> {
-        Self::open(port, port.info())
-    }
-
-    /// An endpoint at an address of its own. `shm` would make that from the node or the process id,
-    /// either of which another process that shares `/dev/shm` may have too.
-    pub fn anonymous(port: &Port) -> Result<Arc<Self>> {
-        let mut found = Vec::new();
-        if port.provider == Provider::Shm {
-            let name = format!("fi_ns://grainline-mxl-{:016x}", random_key());
-            found = port.query().source(Some(&name), None).run()?;
-        }
-        Self::open(port, found.first().unwrap_or(port.info()))
-    }
-
-    fn open(port: &Port, info: &Info) -> Result<Arc<Self>> {
-        let peers = AddressVector::open(&port.domain)?;
-        let endpoint = Endpoint::datagram(&port.domain, info, &port.completions, &peers)?;
-        let datagram = Arc::new(Self {
-            name: endpoint.address()?,
-            endpoint,
-            peers,
-        });
-        let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
-        open.retain(|(_, other)| other.strong_count() > 0);
-        open.push((datagram.name.clone(), Arc::downgrade(&datagram)));
-        Ok(datagram)
-    }
-
-    /// The endpoint of this process that has `name`.
-    pub fn neighbour(name: &[u8]) -> Option<Arc<Self>> {
-        let open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
-        open.iter()
-            .filter(|(other, _)| other == name)
-            .find_map(|(_, datagram)| datagram.upgrade())
-    }
-}
-
-/// Registered host memory of our own. It is reached only through pointers, since a peer may write to it.
-pub(super) struct Buffer {
-    pub region: Region,
-    memory: MmapRaw,
-}
-
-impl Buffer {
-    pub fn new(domain: &Domain, bytes: usize, access: u64) -> Result<Self> {
-        let memory = MmapOptions::new().len(bytes).map_anon().map_err(|error| {
-            Error::Memory(format!(
-                "cannot allocate {bytes} bytes for transfers: {error}"
-            ))
-        })?;
-        let memory = MmapRaw::from(memory);
-        // SAFETY: the region is dropped before the mapping.
-        let region = unsafe { register_host(domain, memory.as_ptr(), bytes, access) }?;
-        Ok(Self { region, memory })
-    }
-
-    /// Panics unless the bytes are inside the buffer.
-    pub fn pointer(&self, offset: usize, len: usize) -> *mut u8 {
-        assert!(
-            offset
-                .checked_add(len)
-                .is_some_and(|end| end <= self.memory.len())
-        );
-        self.memory.as_mut_ptr().wrapping_add(offset)
-    }
-
-    pub fn segment(&self, offset: usize, len: usize) -> Segment {
-        Segment {
-            address: self.pointer(offset, len) as u64,
-            len,
-            descriptor: self.region.descriptor(),
-        }
-    }
-
-    pub fn load<const N: usize>(&self, offset: usize) -> [u8; N] {
-        // SAFETY: `pointer` checks the range. A peer that writes meanwhile can only spoil the value.
-        unsafe { self.pointer(offset, N).cast::<[u8; N]>().read() }
-    }
-
-    pub fn store(&self, offset: usize, bytes: &[u8]) {
-        // SAFETY: `pointer` checks the range, to which no reference exists.
-        unsafe {
-            self.pointer(offset, bytes.len())
-                .copy_from_nonoverlapping(bytes.as_ptr(), bytes.len())
-        }
-    }
-
-    pub fn zero(&self, offset: usize, len: usize) {
-        // SAFETY: as in `store`.
-        unsafe { self.pointer(offset, len).write_bytes(0, len) }
-    }
-}
-
-/// # Safety
-/// The memory stays mapped while the region lives.
-pub(super) unsafe fn register_host(
-    domain: &Domain,
-    start: *const u8,
-    len: usize,
-    access: u64,
-) -> Result<Region> {
-    // SAFETY: passed on to the caller.
-    unsafe {
-        register(
-            domain,
-            payload::Region::host(start, len),
-            access,
-            random_key(),
-        )
-    }
-    .map_err(|reason| Error::Memory(format!("cannot register {len} bytes: {reason}")))
 }

@@ -7,11 +7,12 @@ use std::time::{Duration, Instant};
 
 use grainline_ofi::{Endpoint, EndpointId, Info, Peer, socket_address, socket_address_bytes, sys};
 
+use super::datagram::Datagram;
 use super::destination::Destination;
 use super::error::Result;
 use super::guard::Knock;
 use super::outbox::{Outbox, Tally, Wire, context};
-use super::port::{Datagram, Port};
+use super::port::Port;
 use super::source::Source;
 use crate::Provider;
 

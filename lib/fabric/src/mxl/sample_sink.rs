@@ -5,9 +5,10 @@ use std::slice;
 use grainline::SampleWriter;
 use grainline_ofi::sys;
 
+use super::buffer::Buffer;
 use super::error::{Error, Result};
 use super::plan::SAMPLES_HEADER;
-use super::port::{Buffer, Port};
+use super::port::Port;
 use super::target_info::{BounceBuffer, Remote};
 
 pub(super) struct SampleSink {

@@ -1,17 +1,18 @@
 //! The flow that a target receives into.
 
+use super::buffer::Buffer;
 use super::error::Result;
 use super::grain_sink::GrainSink;
 use super::guard::Note;
 use super::payloads::Payloads;
 use super::plan::announced;
-use super::port::Buffer;
 use super::sample_sink::SampleSink;
 use super::target_info::{BounceBuffer, Remote};
 use crate::Path;
 
 /// Media that has reached a target's ring, and waits for the program to commit it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Arrival {
     /// Open the grain, and commit these slices without touching it. It may be flagged invalid.
     #[non_exhaustive]

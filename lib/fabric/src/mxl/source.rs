@@ -6,11 +6,12 @@ use std::slice;
 use grainline::raw::SlotStamp;
 use grainline::{GrainLayout, GrainReader, Reader, SampleLayout, SampleReader};
 
+use super::buffer::Buffer;
 use super::error::Result;
 use super::guard::UNCOMMITTED;
 use super::payloads::Payloads;
 use super::plan::CANARY_AT;
-use super::port::{Buffer, Port};
+use super::port::Port;
 use crate::link::Role;
 
 pub(super) enum Source {

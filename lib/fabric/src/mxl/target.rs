@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use grainline::{FlowInfo, GrainWriter, SampleWriter};
 use grainline_ofi::{Completion, random_key, sys};
 
+use super::buffer::Buffer;
 use super::config::Config;
 use super::door::{Door, Step};
 use super::error::{Error, Result};
@@ -13,7 +14,7 @@ use super::grain_sink::GrainSink;
 use super::guard::{self, NOTE, NOTE_MARK, Note, Reply};
 use super::limits;
 use super::payloads::Payloads;
-use super::port::{Buffer, Port};
+use super::port::Port;
 use super::sample_sink::SampleSink;
 use super::sink::{Arrival, Sink};
 use super::target_info::{Document, Extension, Mailbox, TargetInfo};

@@ -163,6 +163,50 @@ fn host_and_device_rings_feed_each_other_with_and_without_the_guard() {
 }
 
 #[test]
+fn a_small_grains_user_data_arrives_and_none_of_an_older_grains_stays() {
+    const USER_DATA: usize = 4068;
+    let definition = Definition::opaque(100, Rate::hz(50)).build().unwrap();
+    let directories = [TempDomain::new(), TempDomain::new()];
+    let [here, there] = [0, 1].map(|end| Domain::open(directories[end].path()).unwrap());
+    let options = WriterOptions::new().slots(2);
+    let [source, replica] =
+        [&here, &there].map(|domain| domain.grain_writer(&definition, &options).unwrap());
+    let config = on(Provider::Tcp);
+    let mut target = Target::for_grains(&replica, &config).unwrap();
+    let mut initiator = Initiator::new(here.reader(source.id()).unwrap(), &config).unwrap();
+    initiator.add_target(target.info()).unwrap();
+    eventually("the connection", || {
+        target.receive(BRIEFLY).unwrap();
+        initiator.progress(BRIEFLY).unwrap() == Progress::Done
+    });
+
+    let reader = there.grain_reader(source.id()).unwrap();
+    let marks = [0..USER_DATA, 483..485, 0..0, 2000..2001, 4067..4068, 0..0];
+    for (index, marked) in (0..).zip(marks) {
+        let mut user_data = [0; USER_DATA];
+        user_data[marked].fill(index as u8 + 1);
+        let payload = pattern::bytes(100, 1, index);
+        let mut loan = source.open(index).unwrap();
+        loan.set_user_data(&user_data).unwrap();
+        loan.write_at(0, &payload).unwrap();
+        loan.commit().unwrap();
+        let slices = source.layout().total_slices;
+        initiator.transfer_grain(index, 0..slices).unwrap();
+        eventually_some("the grain", || {
+            initiator.progress(Duration::ZERO).unwrap();
+            target.receive(BRIEFLY).unwrap()
+        });
+        replica.open(index).unwrap().commit().unwrap();
+
+        let grain = reader.try_get(index).unwrap();
+        assert_eq!(grain.to_vec().unwrap(), payload);
+        let mut arrived = [0xff; USER_DATA];
+        grain.read_user_data(&mut arrived).unwrap();
+        assert!(arrived == user_data, "grain {index}");
+    }
+}
+
+#[test]
 fn shm_takes_shared_device_memory_through_a_device_buffer() {
     let config = on(Provider::Shm).hmem(Hmem::Require);
     assert_eq!(

@@ -12,11 +12,13 @@ use std::time::Instant;
 use grainline::raw::SlotStamp;
 use grainline_ofi::{random_key, sys};
 
+use super::buffer::Buffer;
 use super::destination::Destination;
+use super::enclosure;
 use super::error::Result;
 use super::guard::{self, Credit, NOTE, Reply, UNCOMMITTED};
 use super::plan::{self, CANARY_AT, FLAG_INVALID, HEADER, SAMPLES_HEADER, Spans};
-use super::port::{Buffer, Port};
+use super::port::Port;
 use super::source::{Grains, Samples, Source};
 use super::target_info::Mailbox;
 pub(super) use post::Wire;
@@ -40,6 +42,8 @@ struct Transfer {
     slot: usize,
     slices: Range<u16>,
     spans: Spans,
+    /// The blocks of an enclosed header that were left out.
+    omitted: u16,
     /// The source's state before the first write.
     stamp: Option<SlotStamp>,
     lost: bool,
@@ -214,6 +218,10 @@ impl Outbox {
             // An empty range is announced too. `shm` 1.17 loses an empty write, so repeat the header's version.
             self.finish_header(grains, &transfer, body);
             transfer.spans = Spans::single(size_of::<u32>());
+        }
+        if matches!(self.mode, Mode::Enclosed(_)) && transfer.slices.start == 0 {
+            let (omitted, len) = enclosure::squeeze(&self.buffer, body, transfer.spans.len());
+            (transfer.omitted, transfer.spans) = (omitted, Spans::single(len));
         }
         self.push(transfer);
     }

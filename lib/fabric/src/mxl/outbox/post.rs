@@ -219,6 +219,7 @@ impl Outbox {
                 transfer.slices.end
             },
             enclosed: matches!(self.mode, Mode::Enclosed(_)),
+            omitted: transfer.omitted,
         };
         self.buffer
             .store(entry * self.stride, &note.encode(wire.name));
