@@ -115,12 +115,23 @@ fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
         let place = format!(" at line {} column {}", error.line(), error.column());
         let whole = error.to_string();
         let cause = clip(whole.strip_suffix(&place).unwrap_or(&whole));
+        let near = excerpt(text, &error);
         match error.classify() {
             serde_json::error::Category::Eof => anyhow!("it is cut short{place}"),
-            serde_json::error::Category::Data => anyhow!("it is damaged{place}: {cause}"),
-            _ => anyhow!("it is not valid JSON{place}: {cause}"),
+            serde_json::error::Category::Data => {
+                anyhow!("it is damaged{place}, near {near:?}: {cause}")
+            }
+            _ => anyhow!("it is not valid JSON{place}, near {near:?}: {cause}"),
         }
     })
+}
+
+/// The text around an error, which shows the key. A trace is one long line.
+fn excerpt<'a>(text: &'a str, error: &serde_json::Error) -> &'a str {
+    let line = text.lines().nth(error.line().saturating_sub(1));
+    let (line, column) = (line.unwrap_or_default(), error.column());
+    let start = line.floor_char_boundary(column.saturating_sub(30));
+    line[start..line.floor_char_boundary(column + 10)].trim()
 }
 
 /// Keeps a file's own text from flooding a message.

@@ -8,6 +8,7 @@
 
 pub mod compare;
 mod file;
+mod mappings;
 mod record;
 mod replay;
 pub mod report;

@@ -103,9 +103,10 @@ pub fn run(args: Args) -> Result<()> {
     let report = match args.play(&replay, programme.as_ref()) {
         Ok(Some(report)) => report,
         Ok(None) => return Ok(()),
+        Err(_) if replay.interrupt.is_raised() && args.listen.is_some() => return Ok(()),
+        // An error, so that no script takes an older report for this replay's.
         Err(_) if replay.interrupt.is_raised() => {
-            output::note("interrupted, with no report");
-            return Ok(());
+            bail!("interrupted in the first run, so there is no report")
         }
         Err(error) => return Err(error),
     };

@@ -70,6 +70,16 @@ pub(super) fn compare(
     if !reasons.is_empty() {
         verdict = verdict.max(Verdict::Inconclusive);
     }
+    let is_measured = |spread: Spread| !spread.mean.is_nan();
+    let is_missing = |figure: &&Judged| {
+        !(is_measured(figure.baseline) && figure.candidate.is_some_and(is_measured))
+    };
+    if let Some(figure) = figures.iter().find(is_missing) {
+        let (name, unit) = (clip(&figure.name), clip(&figure.unit));
+        reasons.push(format!(
+            "not every run at both sides has {name:?} in {unit}"
+        ));
+    }
     let is_thin = |figure: &&Judged| {
         let candidate = figure.candidate.map_or(usize::MAX, |spread| spread.runs);
         baseline.runs.is_empty() && figure.baseline.runs.min(candidate) < LEAST_RUNS

@@ -111,6 +111,10 @@ impl Ranking {
             .iter()
             .flat_map(|subject| doubts(subject, rules))
             .collect();
+        let corrupt = subjects
+            .iter()
+            .filter(|subject| subject.total(|medium| medium.wrong_bytes) > 0);
+        doubts.extend(corrupt.map(|subject| format!("{} had wrong bytes", subject.label)));
         let unmeasured = entries
             .iter()
             .filter(|(_, figure)| cost(*figure).is_infinite());

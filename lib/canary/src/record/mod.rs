@@ -4,12 +4,13 @@ mod observer;
 mod session;
 mod steps;
 
-use std::thread::{Builder, scope};
+use std::thread::{Builder, ScopedJoinHandle, scope};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result, bail, ensure};
 use grainline::{Domain, FlowChange, FlowId, Interrupt};
 
+use crate::mappings;
 use crate::trace::{MAX_DURATION, Trace};
 use observer::Observer;
 use session::Session;
@@ -33,19 +34,30 @@ pub fn record(
         }
         _ => None,
     };
-    let mut present = Vec::new();
+    let (mut present, mut mapped) = (Vec::new(), 0);
     while let Some(change) = watch.next(Duration::ZERO)? {
-        present.extend(open(change));
+        if let Some(observer) = open(change) {
+            mapped += observer.mappings();
+            mappings::require(mapped)?;
+            present.push(observer);
+        }
     }
     let (session, began) = (Session::start(), Instant::now());
     present.iter_mut().for_each(Observer::skip_the_past);
 
     let (duration, lives) = scope(|scope| {
-        let mut threads = Vec::new();
+        let mut threads: Vec<(ScopedJoinHandle<_>, u64)> = Vec::new();
         let mut observe = |observer: Observer| {
+            let running = threads.iter().filter(|(thread, _)| !thread.is_finished());
+            let (held, more) = (
+                running.map(|(_, held)| held).sum::<u64>(),
+                observer.mappings(),
+            );
+            // A thread that has ended keeps its stack until it is joined.
+            mappings::require(held + more + threads.len() as u64 * 2)?;
             let thread = Builder::new().name("canary-record".into());
             let thread = thread.spawn_scoped(scope, || observer.run(&session));
-            threads.push(thread.context("cannot start a thread for a flow")?);
+            threads.push((thread.context("cannot start a thread for a flow")?, more));
             anyhow::Ok(())
         };
         let watched = present.into_iter().try_for_each(&mut observe).map(|()| {
@@ -63,7 +75,7 @@ pub fn record(
             }
         });
         let duration = session.end().min(length.as_micros() as u64);
-        let joined = threads.into_iter().map(|thread| thread.join());
+        let joined = threads.into_iter().map(|(thread, _)| thread.join());
         let lives = joined.flat_map(|lives| lives.expect("an observer panicked"));
         watched.map(|()| (duration, lives.collect::<Vec<_>>()))
     })?;

@@ -1,7 +1,7 @@
 //! Follows one flow's header, commit by commit.
 
 use std::sync::atomic::Ordering::Acquire;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use grainline::raw::futex_wait;
@@ -9,6 +9,7 @@ use grainline::{Domain, Error, FlowId, Layout, Reader, ReaderOptions, Runtime};
 
 use super::session::Session;
 use super::steps::{self, Change, Place};
+use crate::mappings;
 use crate::trace::{Commit, Life, MAX_INDEX};
 
 /// How long a sleep lasts if no commit ends it.
@@ -82,6 +83,11 @@ impl Observer {
         })
     }
 
+    /// The mappings that it holds while it runs.
+    pub fn mappings(&self) -> u64 {
+        mappings::of_a_handle(&self.life, self.life.depth.into()) + mappings::OF_A_THREAD
+    }
+
     /// Leaves out what the flow holds already.
     pub fn skip_the_past(&mut self) {
         self.was_present = true;
@@ -108,17 +114,16 @@ impl Observer {
         if !session.admit_life(self.life.definition.json().len()) {
             return lives;
         }
-        let (mut look, mut is_last_look) = (LOOK, false);
+        let (mut is_unstamped, mut is_last_look, mut fresh_at) = (false, false, Instant::now());
         loop {
             let (commits, runtime) = self.counters();
-            let has_moved = (commits, runtime.head) != (self.commits, self.runtime.head);
             let is_stamped = runtime.last_write != self.runtime.last_write;
+            // A deletion moves the counter, but neither the stamp nor the head.
             let is_fresh = is_stamped || runtime.head != self.runtime.head;
-            if has_moved {
-                look = match is_stamped || !is_fresh || !self.life.is_audio() {
-                    true => LOOK,
-                    false => LOOK_UNSTAMPED,
-                };
+            if is_fresh {
+                (is_unstamped, fresh_at) = (!is_stamped && self.life.is_audio(), Instant::now());
+            }
+            if is_fresh || commits != self.commits {
                 let at = match is_stamped {
                     true => session.time_of(runtime.last_write),
                     false => session.now(),
@@ -130,8 +135,11 @@ impl Observer {
             if is_last_look {
                 break;
             }
-            // A deletion moves the counter, but leaves no stamp.
-            if !is_fresh && self.reader.is_gone() {
+            let look = match is_unstamped && fresh_at.elapsed() < LOOK {
+                true => LOOK_UNSTAMPED,
+                false => LOOK,
+            };
+            if !is_fresh && look == LOOK && self.reader.is_gone() {
                 self.life.leaves = Some(session.now());
             }
             is_last_look = self.life.leaves.is_some() || session.is_over();
@@ -166,6 +174,17 @@ impl Observer {
         }
     }
 
+    /// Where a flow began whose first `commits` have brought it to `head`.
+    fn first_index(&self, head: u64, commits: u32) -> u64 {
+        let oldest = self.reader.oldest().unwrap_or(head).min(head);
+        // Stock MXL does not note its first sample, so all that can be read seems written.
+        if self.life.is_audio() && head - oldest >= u64::from(self.life.depth / 2) {
+            let hinted = u64::from(self.life.commit_batch) * u64::from(commits.max(1));
+            return oldest.max(head.saturating_sub(hinted));
+        }
+        oldest
+    }
+
     /// Writes down the commits up to the one made `at`. False if the trace has no room for the
     /// flow any more; all of it is in `lives` then.
     fn take(
@@ -197,7 +216,7 @@ impl Observer {
                 let batch = u64::from(self.life.commit_batch) * u64::from(self.life.is_audio());
                 self.place_at(head.saturating_sub(batch))
             }
-            None => self.place_at(self.reader.oldest().unwrap_or(head).min(head)),
+            None => self.place_at(self.first_index(head, counted)),
         };
         let change = Change {
             head,

@@ -9,7 +9,7 @@ use super::pattern::{PIECE, pieces};
 use super::script::Part;
 
 /// How long a wait lasts before the checker looks whether the flow has gone on without the commit.
-const LOOK: Duration = Duration::from_millis(20);
+const LOOK: Duration = Duration::from_millis(50);
 
 /// What arrived of one flow.
 #[derive(Default)]

@@ -9,6 +9,7 @@ mod pattern;
 mod player;
 mod programme;
 mod receiver;
+mod room;
 mod score;
 mod script;
 mod sender;

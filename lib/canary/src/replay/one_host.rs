@@ -11,15 +11,16 @@ use super::audience::Audience;
 use super::clock::Clocks;
 use super::player::Player;
 use super::programme::Programme;
+use super::room::Needs;
 use super::score::score;
 use super::settings::{Progress, Replay, is_interruption};
-use super::stage::{self, Stage};
+use super::stage::Stage;
 use crate::report::Report;
 
 impl Replay<'_> {
     /// Writers and readers share the rings.
     pub fn local(&self, programme: &Programme) -> Result<Report> {
-        stage::require_room(&self.domain, stage::source_bytes(&programme.trace))?;
+        Needs::of_sources(&programme.trace).require_in(&self.domain)?;
         let (stage, session) = (Stage::new(&self.domain)?, FlowId::random());
         self.repeat(self.report(programme, "local"), |run, _| {
             let script = programme.script(session, run);
@@ -42,9 +43,8 @@ impl Replay<'_> {
         programme: &Programme,
         configure: impl Fn(PullerBuilder) -> PullerBuilder + Send,
     ) -> Result<Report> {
-        let replicas = stage::replica_bytes(&programme.trace, self.domain.history());
-        let needed = stage::source_bytes(&programme.trace).saturating_add(replicas);
-        stage::require_room(&self.domain, needed)?;
+        let (trace, domain) = (&programme.trace, &self.domain);
+        (Needs::of_sources(trace) + Needs::of_replicas(trace, domain)).require_in(domain)?;
         let stage = Stage::new(&self.domain)?;
         let server = Server::builder(stage.domain.clone());
         let server = server.api(ApiOptions::new("127.0.0.1:0")).start()?;

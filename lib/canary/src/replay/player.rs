@@ -1,5 +1,6 @@
 //! Makes a trace's commits at their times, each flow on a thread of its own as its writer was.
 
+use std::sync::OnceLock;
 use std::thread::{Builder, scope};
 use std::time::{Duration, Instant};
 
@@ -7,12 +8,11 @@ use anyhow::{Context, Result, ensure};
 use grainline::{Domain, FlowId, GrainLoan, GrainWriter, Interrupt, SampleWriter, Writer, time};
 
 use super::pattern::pieces;
+use super::room::ring_bytes;
 use super::script::{Part, Script};
-use super::stage::ring_bytes;
 
-/// Time for the threads to start and for the first payloads to be filled, and more for each thread.
+/// Time for the threads to wake and for the first payloads to be filled.
 const RUN_UP: Duration = Duration::from_millis(100);
-const RUN_UP_EACH: Duration = Duration::from_micros(200);
 /// Filling starts this many nanoseconds a byte before a commit is due, as if at 0.5 GB/s.
 const FILL_PACE: u64 = 2;
 
@@ -49,13 +49,12 @@ impl<'a> Player<'a> {
     }
 
     pub fn play(&mut self, interrupt: &Interrupt) -> Result<Stamps> {
-        let run_up = RUN_UP + RUN_UP_EACH * self.flows.len() as u32;
-        let start = time::now() + run_up.as_nanos() as u64;
         let timer = Timer {
-            start: Instant::now() + run_up,
+            start: OnceLock::new(),
             stops: [interrupt.clone(), Interrupt::new()],
         };
         let (domain, timer) = (self.domain, &timer);
+        let mut start = 0;
         let outcomes: Vec<Result<_>> = scope(|scope| {
             let threads = self.flows.iter_mut().map(|(part, writer)| {
                 let play = move || timer.stop_on_error(play(domain, part, writer, timer));
@@ -64,6 +63,8 @@ impl<'a> Player<'a> {
                 timer.stop_on_error(thread.context("cannot start a thread for a flow"))
             });
             let threads: Vec<_> = threads.collect();
+            start = time::now() + RUN_UP.as_nanos() as u64;
+            timer.start.get_or_init(|| Instant::now() + RUN_UP);
             let joined = threads.into_iter();
             joined
                 .map(|thread| thread?.join().expect("a player panicked"))
@@ -78,7 +79,8 @@ impl<'a> Player<'a> {
 }
 
 struct Timer {
-    start: Instant,
+    /// Set once every flow has its thread.
+    start: OnceLock<Instant>,
     /// The user's, and the one that a failure raises.
     stops: [Interrupt; 2],
 }
@@ -86,7 +88,7 @@ struct Timer {
 impl Timer {
     /// Sleeps until `early` nanoseconds before the trace's time `at`.
     fn wait(&self, at: u64, early: u64) -> Result<()> {
-        let due = self.start + Duration::from_micros(at);
+        let due = *self.start.wait() + Duration::from_micros(at);
         loop {
             if self.stops.iter().any(Interrupt::is_raised) {
                 return Err(grainline::Error::Interrupted.into());

@@ -11,10 +11,11 @@ use grainline_mirror::{
 use super::audience::Audience;
 use super::clock::Clocks;
 use super::mail::{self, Plan};
+use super::room::Needs;
 use super::score::score;
 use super::script::Script;
 use super::settings::Replay;
-use super::stage::{self, Stage};
+use super::stage::Stage;
 use crate::report::{Configuration, Link, Report, Run};
 
 /// How long the receiver stays after the last run, for the sender to see that it is done.
@@ -55,8 +56,7 @@ impl Replay<'_> {
             |_| {},
         )?;
         let (plan, programme) = Plan::decode(plan.0).context("cannot use the sender's plan")?;
-        let needed = stage::replica_bytes(&programme.trace, domain.history());
-        stage::require_room(&self.domain, needed)?;
+        Needs::of_replicas(&programme.trace, domain).require_in(&self.domain)?;
 
         let mut report = self.report(&programme, route);
         report.optimised &= plan.optimised;

@@ -10,11 +10,13 @@ use grainline_mirror::{LinkState, Server, ServerBuilder, TransferState};
 use super::mail::{self, Plan};
 use super::player::Player;
 use super::programme::Programme;
+use super::room::Needs;
 use super::settings::{Progress, Replay};
-use super::stage::{self, Stage};
+use super::stage::Stage;
 
 /// Time for the receiver's readers to attach, and for a few heartbeats on the idle link.
 const SETTLE: Duration = Duration::from_millis(400);
+const SETTLE_EACH: Duration = Duration::from_millis(1);
 
 impl Replay<'_> {
     /// Serves the programme to one [`receive`](Self::receive), which makes the report.
@@ -23,7 +25,7 @@ impl Replay<'_> {
         programme: &Programme,
         configure: impl FnOnce(ServerBuilder) -> ServerBuilder,
     ) -> Result<()> {
-        stage::require_room(&self.domain, stage::source_bytes(&programme.trace))?;
+        Needs::of_sources(&programme.trace).require_in(&self.domain)?;
         let stage = Stage::new(&self.domain)?;
         let server = configure(Server::builder(stage.domain.clone())).start()?;
         (self.progress)(Progress::Listening(server.url()));
@@ -56,7 +58,8 @@ impl Replay<'_> {
             drop(earlier);
             let mut player = Player::new(domain, script)?;
             self.wait_until_taken(server, &player.present(), "the receiver to take the flows")?;
-            self.interrupt.sleep(SETTLE)?;
+            let flows = programme.trace.lives.len() as u32;
+            self.interrupt.sleep(SETTLE + SETTLE_EACH * flows)?;
             (self.progress)(Progress::Playing(run, programme.runs));
             let stamps = mail::encode_stamps(&player.play(&self.interrupt)?);
             let stamps = mail::post(domain, mail::stamps_id(script), &script.group(), &stamps)?;

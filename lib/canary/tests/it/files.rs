@@ -103,6 +103,10 @@ fn a_bad_file_is_refused_with_its_cause() {
         ("", "it is empty"),
         (&TRACE[..TRACE.len() / 2], "cut short"),
         (&deep, "cut short"),
+        (
+            &TRACE.replace("\"slices\":8", "\"slices\":NaN"),
+            "slices\\\":NaN",
+        ),
         ("[1]", "not a JSON object"),
         ("{}", "no `format`"),
         (REPORT, "it is a replay's report"),

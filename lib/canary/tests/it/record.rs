@@ -1,9 +1,10 @@
 //! `record`, watching this process's writers.
 
+use std::process::Command;
 use std::time::Duration;
 
 use grainline::{Definition, Domain, Rate, WriterOptions};
-use grainline_test_support::{Process, eventually};
+use grainline_test_support::{Process, eventually, repository_root, run};
 use serde_json::{Value, json};
 
 use crate::support::{Site, each_run};
@@ -211,6 +212,39 @@ fn a_writer_that_goes_back_in_time_starts_a_new_life() {
     let trace = finish(&site, recorder);
     let found: Vec<_> = lives(&trace, &definition).into_iter().map(steps).collect();
     assert_eq!(found, [json!([]), json!([[7, 4096]])]);
+}
+
+#[test]
+#[ignore = "needs MXL_REFERENCE"]
+fn needs_reference_a_stock_writer_is_recorded() {
+    let (site, root) = (Site::new(), repository_root());
+    let stock = format!(
+        "{}/lib",
+        std::env::var("MXL_REFERENCE").expect("MXL_REFERENCE")
+    );
+    let mut compile = Command::new("cc");
+    compile.arg("-I").arg(root.join("lib/capi/include"));
+    compile.arg(root.join("lib/canary/tests/it/stock_writer.c"));
+    run(compile
+        .args(["-L", &stock, "-lmxl", "-o"])
+        .arg(site.path("writer")))
+    .success();
+    let camera = Definition::video(96, 8, Rate::hz(50)).build().unwrap();
+    let sound = Definition::audio(2, Rate::hz(48_000)).build().unwrap();
+    let mut command = Command::new(site.path("writer"));
+    command.args([site.domain.arg(), camera.json(), sound.json()]);
+    let mut writer = Process::spawn_with_stdin(command.env("LD_LIBRARY_PATH", &stock));
+    writer.wait_for_stdout("ready");
+    let recorder = start(&site);
+    wait_for_observers(&recorder, 2);
+    writer.wait().success();
+    wait_for_observers(&recorder, 0);
+    let trace = finish(&site, recorder);
+
+    let halves = (1000..1050).flat_map(|index| [json!([index, 4]), json!([index, 8])]);
+    assert_eq!(steps(lives(&trace, &camera)[0]), halves.collect::<Value>());
+    let batches = (0..100).map(|batch| json!([960_000 + batch * 480, 480]));
+    assert_eq!(steps(lives(&trace, &sound)[0]), batches.collect::<Value>());
 }
 
 #[test]

@@ -1,9 +1,10 @@
 //! `replay` on one host.
 
+use std::process::Command;
 use std::time::Duration;
 
 use grainline::{Definition, Domain, Rate, WriterOptions};
-use grainline_test_support::eventually_some;
+use grainline_test_support::{binary, eventually_some, run};
 use serde_json::{Value, json};
 
 use crate::support::{FRAME, Site, audio, each_run, flow, trace, video};
@@ -168,6 +169,58 @@ fn rings_that_do_not_fit_are_refused_before_any_is_made() {
     site.save("show.trace", &trace(1, vec![huge]));
     site.run("replay show.trace")
         .failure_with("rings need 35184574 MB");
+    assert_eq!(site.domain.entries(), [""; 0]);
+}
+
+#[test]
+fn more_rings_than_a_process_can_map_are_refused() {
+    let limit = std::fs::read_to_string("/proc/sys/vm/max_map_count").unwrap();
+    let flows = limit.trim().parse::<usize>().unwrap() / (2 * 16_384) + 1;
+    let site = Site::new();
+    site.save(
+        "show.trace",
+        &trace(10_000, vec![video(1, 16_384); flows.min(4000)]),
+    );
+    // Where the limit is high, the rings are too large first.
+    let cause = site.run("replay show.trace").failure_with(" need ").stderr;
+    assert!(
+        cause.contains("raise vm.max_map_count") || cause.contains("MB free"),
+        "{cause}"
+    );
+    assert_eq!(site.domain.entries(), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn needs_root_a_replay_leaves_half_the_space_to_a_domains_own_flows() {
+    let site = Site::new();
+    site.save("show.trace", &trace(10_000, vec![video(1, 400)]));
+    let script = r#"mount -t tmpfs -o size=8m tmpfs "$MXL_DOMAIN" &&
+        "$0" canary replay show.trace --runs 1 && echo alone it fits &&
+        "$0" write --data 50 --count 1 --keep && "$0" canary replay show.trace --runs 1"#;
+    let mut command = Command::new("unshare");
+    command
+        .args(["--mount", "sh", "-c", script])
+        .arg(binary("grainline"));
+    command
+        .current_dir(site.path(""))
+        .env("MXL_DOMAIN", &site.domain);
+    let finished = run(&mut command).failure_with("takes at most half");
+    assert!(finished.text().contains("alone it fits"), "{finished}");
+}
+
+#[test]
+fn a_signal_in_the_first_run_is_an_error_and_leaves_the_old_report() {
+    let site = Site::new();
+    let mut flow = video(0, 10);
+    flow["commits"] = json!([[3_600_000_000u64, 1, 8]]);
+    site.save("show.trace", &trace(3_600_000_000, vec![flow]));
+    site.save("report.json", &json!("older"));
+    let mut replay = site.spawn("replay show.trace --loopback -o report.json");
+    replay.wait_for_stderr("playing run 1");
+    replay.terminate();
+    replay.wait().failure_with("there is no report");
+    assert_eq!(site.load("report.json"), "older");
     assert_eq!(site.domain.entries(), [""; 0]);
 }
 

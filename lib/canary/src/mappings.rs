@@ -1,0 +1,33 @@
+//! Linux limits a process's mappings, and a thread that starts without room for its own aborts
+//! the process. So they are counted beforehand.
+
+use anyhow::{Result, ensure};
+
+use crate::trace::Life;
+
+/// A stack and a signal stack, each with a guard.
+pub(crate) const OF_A_THREAD: u64 = 4;
+/// For the program, its libraries and its allocator.
+const RESERVE: u64 = 2000;
+
+/// What one reader or writer of a ring takes.
+pub(crate) fn of_a_handle(life: &Life, depth: u64) -> u64 {
+    if life.is_audio() {
+        2
+    } else {
+        depth.saturating_add(1)
+    }
+}
+
+pub(crate) fn require(needed: u64) -> Result<()> {
+    let limit = std::fs::read_to_string("/proc/sys/vm/max_map_count").unwrap_or_default();
+    let (limit, needed) = (
+        limit.trim().parse().unwrap_or(65_530),
+        needed.saturating_add(RESERVE),
+    );
+    ensure!(
+        needed <= limit,
+        "these flows need {needed} memory mappings, and a process may have {limit}; raise vm.max_map_count"
+    );
+    Ok(())
+}
