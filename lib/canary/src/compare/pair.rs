@@ -174,6 +174,9 @@ pub(super) fn doubts(subject: &Subject, rules: &Rules) -> Vec<String> {
     if let Some(cause) = &subject.cut_short {
         doubts.push(format!("{label} was cut short: {}", clip(cause)));
     }
+    if runs.iter().any(|run| run.reconnects > 0) {
+        doubts.push(format!("the link of {label} broke during a run"));
+    }
     let late = runs.iter().filter(|run| !run.is_faithful(rules.lateness));
     if let Some(worst) = late.clone().map(|run| run.lateness_us()).reduce(f64::max) {
         doubts.push(format!(

@@ -82,6 +82,8 @@ impl Replay<'_> {
     ) -> Result<Run> {
         let (mut clocks, mut reconnects) = (Clocks::default(), 0);
         let has_two_clocks = configuration.route == "remote";
+        let provider_of = |link: &Option<Link>| link.as_ref().map(|link| link.provider.clone());
+        let mut seen = None;
         let observe = |link: &LinkStatus| {
             if has_two_clocks {
                 clocks.note(time::now(), link);
@@ -92,7 +94,7 @@ impl Replay<'_> {
                 .as_ref()
                 .filter(|_| link.state == LinkState::Up)
             {
-                configuration.link = Some(Link {
+                seen = Some(Link {
                     provider: provider.clone(),
                     lanes: link.lanes,
                     history_us: domain.history().as_micros() as u64,
@@ -117,6 +119,14 @@ impl Replay<'_> {
             !(has_two_clocks && clocks.is_empty()),
             "the link gave no measure of the sender's clock"
         );
+        // A puller falls back to another provider by itself, and a report is of one.
+        if let Some((before, now)) = provider_of(&configuration.link).zip(provider_of(&seen)) {
+            ensure!(
+                before == now,
+                "the link went from {before} to {now}; give --provider"
+            );
+        }
+        configuration.link = configuration.link.take().or(seen);
         let stamps = mail::decode_stamps(&stamps, script.trace)?;
         Ok(Run {
             reconnects,

@@ -95,6 +95,7 @@ fn nothing_doubtful_passes_at_either_side() {
             with(sound(), "/optimised", false),
             "a debug and a release build",
         ),
+        (with(sound(), "/runs/3/reconnects", 1), "broke during a run"),
         (
             with(sound(), "/cut_short", "interrupted"),
             "cut short: interrupted",

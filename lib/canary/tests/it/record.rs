@@ -248,6 +248,33 @@ fn needs_reference_a_stock_writer_is_recorded() {
 }
 
 #[test]
+fn a_recording_that_reaches_a_limit_ends_and_is_saved() {
+    let site = Site::new();
+    let domain = Domain::open(&site.domain).unwrap();
+    let create = |bytes| {
+        let definition = Definition::ancillary(Rate::hz(1)).description("x".repeat(bytes));
+        domain
+            .grain_writer(&definition.build().unwrap(), &WriterOptions::new())
+            .unwrap()
+    };
+    let first = create(1);
+    let mut recorder = start(&site);
+    first.write(1, &[0; 4096]).unwrap();
+    let _wordy: Vec<_> = (0..17).map(|_| create(1_000_000)).collect();
+    let finished = recorder.wait().success();
+    assert!(
+        finished
+            .stderr
+            .contains("at most 16777216 bytes of definitions"),
+        "{finished}"
+    );
+    let saved = grainline_canary::Trace::read(&site.path("show.trace"))
+        .unwrap()
+        .summary();
+    assert_eq!((saved.flows, saved.commits), (17, 1));
+}
+
+#[test]
 fn a_recording_of_nothing_leaves_the_old_trace() {
     let site = Site::new();
     site.save("show.trace", &json!("older"));
