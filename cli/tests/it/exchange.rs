@@ -222,9 +222,12 @@ fn the_benchmark_reports_every_operation() {
 
 #[test]
 fn the_benchmark_runs_mpi_beside_it() {
+    // The bare ranks need a core each.
+    let cores = std::thread::available_parallelism().unwrap().get();
+    let over_tcp = &["Grainline", "Open MPI", "bare"][..1 + cores.min(2)];
     for (arguments, expected) in [
         ("--ranks 1", &["Grainline", "Open MPI", "MPICH"][..]),
-        ("--nodes 2", &["Grainline", "Open MPI"]),
+        ("--nodes 2", over_tcp),
     ] {
         let report = bench(&format!("--peers --bytes 1M {arguments}"));
         let libraries: Vec<_> = report["results"]
