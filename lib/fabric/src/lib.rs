@@ -52,3 +52,9 @@ pub mod fuzz {
     pub use crate::link::LINK;
     pub use crate::mxl::fuzz::{GUARD, TARGET_INFO};
 }
+
+/// For Grainline's own crates. This, and every other hidden item, may change in any release.
+#[doc(hidden)]
+pub mod raw {
+    pub use crate::link::{Lookout, Skip};
+}

@@ -34,9 +34,12 @@ impl Marker {
         (marker.version == VERSION).then_some(marker)
     }
 
+    /// An old marker is written over in place, so that a full file system cannot take its page.
     pub fn write(&self, domain: &Domain, id: FlowId) -> io::Result<()> {
-        open(domain, id, OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC)?
-            .write_all(&serde_json::to_vec(self)?)
+        let text = serde_json::to_vec(self)?;
+        let mut file = open(domain, id, OFlags::WRONLY | OFlags::CREATE)?;
+        file.write_all(&text)?;
+        file.set_len(text.len() as u64)
     }
 }
 

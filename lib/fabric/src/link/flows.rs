@@ -191,6 +191,12 @@ impl Incoming {
         self.handle.tally.status()
     }
 
+    /// Stops the flow, and gives counters that cover all that reaches the replica.
+    pub fn stop(self) -> FlowStatus {
+        self.handle.tally.update(|counts| counts.is_stopped = true);
+        self.status()
+    }
+
     /// Says that every grain of a lossless flow below `count` is done with, and may be overwritten.
     pub fn release(&self, count: u64) {
         let Handle { hub, tally } = &self.handle;

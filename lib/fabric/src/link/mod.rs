@@ -25,5 +25,6 @@ pub use negotiate::{Invitation, Offer};
 pub use options::{LinkOptions, MAX_LANES, ReceiveOptions, SendOptions};
 #[cfg(any(test, fuzzing))]
 pub use protocol::simulation::fuzz::LINK;
+pub use protocol::{Lookout, Skip};
 pub use status::{End, Event, FlowState, FlowStatus, Histogram, LinkState, LinkStatus, Path};
 pub(crate) use transport::{interfaces, ip_of};

@@ -31,6 +31,8 @@ pub(super) struct Counts {
     pub delivered: u64,
     pub released: u64,
     pub orders: VecDeque<Order>,
+    /// The owner has taken the final counts, so nothing more may be published.
+    pub is_stopped: bool,
     waiters: usize,
 }
 
@@ -77,6 +79,11 @@ impl Tally {
             self.changed.notify_all();
         }
         result
+    }
+
+    /// Says whether the change was made.
+    pub fn update_unless_stopped(&self, change: impl FnOnce(&mut Counts)) -> bool {
+        self.update(|counts| (!counts.is_stopped).then(|| change(counts)).is_some())
     }
 
     pub fn status(&self) -> FlowStatus {

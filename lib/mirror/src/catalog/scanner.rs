@@ -44,6 +44,7 @@ struct Pulse {
     seen: (Option<u64>, u64),
     moved_at: Instant,
     probed_at: Option<Instant>,
+    routed_at: Instant,
 }
 
 impl Pulse {
@@ -124,11 +125,17 @@ impl Scanner {
         for (pulse, flow) in self.pulses.values_mut().zip(self.catalog.values()) {
             let state = pulse.state(&self.domain, flow.summary.state, now);
             self.any_writerless |= state == SourceState::Writerless;
-            if state != flow.summary.state {
+            // A puller marks its replica after creating it, but before the first commit. A producer
+            // can take a replica over too quickly for its state to change.
+            if state == flow.summary.state && (flow.via.len() == 1 || now - pulse.routed_at < PROBE)
+            {
+                continue;
+            }
+            pulse.routed_at = now;
+            let via = route(&self.domain, flow.summary.id, &self.identity);
+            if state != flow.summary.state || via != flow.via {
                 let mut changed = SourceFlow::clone(flow);
-                changed.summary.state = state;
-                // A puller marks its replica after creating it, but before the first commit.
-                changed.via = route(&self.domain, changed.summary.id, &self.identity);
+                (changed.summary.state, changed.via) = (state, via);
                 news.push(changed);
             }
         }
@@ -215,6 +222,7 @@ impl Scanner {
                 reader,
                 seen,
                 moved_at: now,
+                routed_at: now,
                 probed_at: (state != SourceState::Live).then_some(now),
             },
         ))

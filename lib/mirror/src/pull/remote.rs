@@ -322,4 +322,8 @@ impl Transfer for Incoming {
     fn progress(&self) -> Progress {
         self.status().into()
     }
+
+    fn stop(self: Box<Self>) -> Progress {
+        Incoming::stop(*self).into()
+    }
 }

@@ -100,7 +100,7 @@ impl Replica {
     /// Ends the transfer, keeping its counts.
     pub fn detach(&mut self) {
         if let Some(running) = self.running.take() {
-            let mut last = running.transfer.progress();
+            let mut last = running.transfer.stop();
             if running.since.is_none() && last.head.is_some() {
                 self.unfed_since = None;
             }

@@ -23,6 +23,9 @@ pub(super) trait Carrier: Send + Sync {
 /// One flow being carried. Once it is dropped, nothing more reaches the replica.
 pub(super) trait Transfer: Send {
     fn progress(&self) -> Progress;
+
+    /// Ends it, with counts that cover all that reaches the replica.
+    fn stop(self: Box<Self>) -> Progress;
 }
 
 #[derive(Clone, Default)]

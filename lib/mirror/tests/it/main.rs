@@ -5,6 +5,7 @@ mod doctor;
 mod guards;
 mod lifetime;
 mod local;
+mod losses;
 mod needs_guest;
 mod needs_root;
 mod recovery;

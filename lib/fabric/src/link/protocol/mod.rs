@@ -10,6 +10,7 @@
 //!    has landed. So it neither publishes a range nor takes back a slot with a write under way.
 
 mod output;
+mod overrun;
 mod pulse;
 mod receive;
 mod receive_grains;
@@ -27,6 +28,7 @@ mod source;
 mod steps;
 
 pub(super) use output::{MAX_FLOWS, Output, Piece};
+pub use overrun::{Lookout, Skip};
 pub(super) use pulse::{Clock, Now, Pulse};
 pub(super) use receive::{Receiving, Replica};
 pub(super) use record::{MAX_BATCH, Record, Violation};

@@ -51,6 +51,8 @@ pub(super) struct GrainReceiver {
     /// `None` until the first seek.
     next_credit: Option<u64>,
     uncommitted_bytes: usize,
+    /// Counted with the next commit. Without one, the next link finds the same gap and counts it.
+    pending_loss: u64,
     reported: Option<(u64, u64)>,
 }
 
@@ -74,6 +76,7 @@ impl GrainReceiver {
             seek: 0,
             next_credit: None,
             uncommitted_bytes: 0,
+            pending_loss: 0,
             reported: options.lossless_from.map(|first| (first, first)),
             options,
         }
@@ -113,7 +116,7 @@ impl GrainReceiver {
             Record::Abandon { index, lost, .. } => {
                 let at = self.position(index)?;
                 self.lent[at].loan = None;
-                self.tally.update(|counts| counts.count_loss(lost.into()));
+                self.pending_loss = self.pending_loss.saturating_add(lost.into());
             }
             Record::Seek {
                 seek, index, lost, ..
@@ -177,12 +180,17 @@ impl GrainReceiver {
         }
         // Counted first, so that whoever has read a grain finds it in the counters.
         let bytes = std::mem::take(&mut self.uncommitted_bytes);
-        self.tally.update(|counts| {
+        let lost = std::mem::take(&mut self.pending_loss);
+        let is_counted = self.tally.update_unless_stopped(|counts| {
             counts.count_media(index, is_whole.into(), bytes, now.instant);
+            counts.count_loss(lost);
             if is_whole {
                 counts.status.latency.record(latency);
             }
         });
+        if !is_counted {
+            return Ok(());
+        }
         if is_whole && loan.valid_slices() == 0 && self.options.lossless_from.is_none() {
             self.respite.note_whole_grain(now.instant);
         }
@@ -208,7 +216,7 @@ impl GrainReceiver {
         {
             return Err(misled("a skip in a lossless flow"));
         }
-        self.tally.update(|counts| counts.count_loss(lost));
+        self.pending_loss = self.pending_loss.saturating_add(lost);
         for lent in self.lent.drain(..) {
             self.ring.recycle(lent.place.buffer);
             // A begun grain that is skipped would otherwise keep its readers waiting for the rest.
@@ -216,7 +224,14 @@ impl GrainReceiver {
                 .loan
                 .filter(|loan| loan.valid_slices() > 0 && lent.index < index)
             {
-                loan.commit_invalid().map_err(failed)?;
+                let lost = self.pending_loss.min(1);
+                self.pending_loss -= lost;
+                if self
+                    .tally
+                    .update_unless_stopped(|counts| counts.count_loss(lost))
+                {
+                    loan.commit_invalid().map_err(failed)?;
+                }
             }
         }
         (self.seek, self.next_credit, self.uncommitted_bytes) = (seek, Some(index), 0);

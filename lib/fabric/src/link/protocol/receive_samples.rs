@@ -56,12 +56,14 @@ impl SampleReceiver {
         }
         let mut loan = writer.open(end, count as usize).map_err(failed)?;
         loan.write_planar_bytes(bytes).map_err(failed)?;
-        self.tally.update(|counts| {
+        let is_counted = self.tally.update_unless_stopped(|counts| {
             counts.count_media(end, count.into(), bytes.len(), now.instant);
             counts.count_loss(lost);
             counts.status.latency.record(latency);
         });
-        loan.commit().map_err(failed)?;
+        if is_counted {
+            loan.commit().map_err(failed)?;
+        }
         self.unannounced += 1;
         Ok(())
     }

@@ -3,9 +3,10 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use grainline::{Error, Grain, GrainLayout, GrainReader};
+use grainline::{Grain, GrainLayout, GrainReader};
 
 use super::output::{Output, PADDING, USER_DATA};
+use super::overrun::{Lookout, Media, Skip};
 use super::pulse::Now;
 use super::record::{Record, Start, Violation};
 use super::steps::{Destination, Step, Steps};
@@ -41,6 +42,9 @@ pub(super) struct GrainSender {
     lossless: bool,
     /// Until the first seek.
     start: Option<Start>,
+    /// Whether the source was seen before its first commit, so that all of it is wanted.
+    saw_empty: bool,
+    lookout: Lookout,
     seek: u32,
     /// Consecutive indices, ending just before `next_credit`.
     lent: VecDeque<Lent>,
@@ -74,6 +78,8 @@ impl GrainSender {
             eager,
             lossless: matches!(start, Start::Lossless(_)),
             start: Some(start),
+            saw_empty: false,
+            lookout: Lookout::default(),
             seek: 0,
             lent: VecDeque::with_capacity(MAX_WINDOW as usize),
             next_credit: 0,
@@ -128,19 +134,25 @@ impl GrainSender {
             return self.plan_orders(now);
         }
         let Some(head) = self.reader.head() else {
-            // All that is ever committed comes after the receiver asked.
-            self.start = self.start.map(|_| Start::Oldest);
+            self.saw_empty = true;
             return Ok(());
         };
         match self.start.take() {
-            Some(Start::Oldest) => self.seek_to(self.oldest_with_media(head).0, 0),
+            Some(Start::Resume(index)) if self.saw_empty => {
+                let oldest = Media::of(&self.reader, head).oldest;
+                self.seek_to(oldest, oldest.saturating_sub(index));
+            }
             Some(Start::Resume(index)) if index <= head.saturating_add(1) => self.seek_to(index, 0),
+            Some(start) if self.saw_empty || matches!(start, Start::Oldest) => {
+                self.seek_to(Media::of(&self.reader, head).oldest, 0);
+            }
             Some(_) => self.seek_to(head, 0),
             None if self.is_written_again(head) => self.seek_to(head, 0),
             None => {}
         }
-        if self.is_overrun(self.oldest_unfinished(), head) {
-            self.skip(head);
+        let next = self.oldest_unfinished();
+        if let Some(Skip { to, lost }) = self.lookout.watch_grains(&self.reader, next) {
+            self.seek_to(to, lost);
         }
         self.note_commit_times(head);
         for at in 0..self.lent.len() {
@@ -157,9 +169,13 @@ impl GrainSender {
         if lent.is_planned {
             return;
         }
-        if let Ok(grain) = self.reader.try_get_slices(lent.index, 1)
-            && grain.is_intact()
-        {
+        let found = self
+            .reader
+            .try_get_slices(lent.index, 1)
+            .ok()
+            .filter(Grain::is_intact);
+        let is_in_ring = found.is_some();
+        if let Some(grain) = found {
             let slices = grain.valid_slices();
             lent.is_planned = grain.is_invalid() || grain.is_complete();
             if lent.is_planned || slices > lent.planned_slices {
@@ -185,7 +201,7 @@ impl GrainSender {
             lent.is_planned = true;
             self.steps.push(Step::Abandon {
                 index: lent.index,
-                lost: lent.planned_slices == 0,
+                lost: !is_in_ring,
             });
         }
     }
@@ -351,14 +367,6 @@ impl GrainSender {
             && (self.seen_head > Some(head) || self.newest_sent.as_ref().is_some_and(is_replaced))
     }
 
-    fn is_overrun(&self, index: u64, head: u64) -> bool {
-        index <= head
-            && matches!(
-                self.reader.try_get_slices(index, 0),
-                Err(Error::TooLate { .. })
-            )
-    }
-
     fn seek_to(&mut self, index: u64, lost: u64) {
         self.steps.cancel();
         self.lent.clear();
@@ -370,37 +378,6 @@ impl GrainSender {
             index,
             lost,
         });
-    }
-
-    /// Moves on from grains that the ring no longer holds.
-    fn skip(&mut self, head: u64) {
-        let from = self.oldest_unfinished();
-        let (oldest, is_ring_full) = self.oldest_with_media(head);
-        if from == head {
-            self.seek_to(head.saturating_add(1), 1);
-        } else if is_ring_full {
-            self.seek_to(head, head - from);
-        } else {
-            // The writer jumped. What it jumped over never existed, so only our backlog is lost.
-            let backlog = self
-                .seen_head
-                .map_or(0, |seen| seen.saturating_add(1).saturating_sub(from));
-            let to = oldest.max(from + 1);
-            self.seek_to(to, backlog.min(to - from));
-        }
-    }
-
-    /// The oldest grain in the ring that has slices, and whether it is the oldest of any kind.
-    fn oldest_with_media(&self, head: u64) -> (u64, bool) {
-        let mut found = (head, true);
-        for index in (head.saturating_sub(u64::from(self.layout.slots) - 1)..head).rev() {
-            match self.reader.try_get_slices(index, 1) {
-                Ok(grain) if grain.valid_slices() > 0 => found = (index, true),
-                Err(Error::TooLate { .. }) => break,
-                _ => found.1 = false,
-            }
-        }
-        found
     }
 
     fn note_commit_times(&mut self, head: u64) {

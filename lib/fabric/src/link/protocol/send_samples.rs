@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use grainline::SampleReader;
 
 use super::output::Output;
+use super::overrun::{Lookout, Skip, first_sound, last_batch};
 use super::pulse::Now;
 use super::record::{MAX_BATCH, Record, Start};
 use crate::link::tally::Tally;
@@ -30,8 +31,9 @@ pub(super) struct SampleSender {
     max_count: u64,
     frame_bytes: usize,
     scratch: Vec<u8>,
-    /// The source's count of samples jumped over, while all before its head has been sent.
-    jumped_before: Option<u64>,
+    /// Whether the source was seen before its first commit, so that all of it is wanted.
+    saw_empty: bool,
+    lookout: Lookout,
     seen: (Option<u64>, u32),
     moved_quietly_at: Option<Instant>,
 }
@@ -61,7 +63,8 @@ impl SampleSender {
             max_count: max_count as u64,
             frame_bytes,
             scratch: vec![0; max_count * frame_bytes],
-            jumped_before: None,
+            saw_empty: false,
+            lookout: Lookout::default(),
             seen: (None, 0),
             moved_quietly_at: None,
         }
@@ -79,20 +82,30 @@ impl SampleSender {
     /// Sends what is new, and says how soon to come back unprompted.
     pub fn send(&mut self, output: &mut Output, now: Now) -> Option<Duration> {
         let Some(head) = self.reader.head() else {
-            // All that is ever committed comes after the receiver asked.
-            self.start = self.start.map(|_| Start::Oldest);
+            self.saw_empty = true;
             return None;
         };
         match self.start.take() {
-            Some(Start::Oldest) => self.next = self.first_sound(head),
+            Some(Start::Resume(index)) if self.saw_empty => {
+                let to = first_sound(&self.reader, head);
+                self.skip(Skip {
+                    to,
+                    lost: to.saturating_sub(index),
+                });
+            }
             Some(Start::Resume(index)) if index <= head => self.next = index,
-            Some(_) => self.next = self.last_batch(head),
-            None if head < self.next => self.next = self.last_batch(head),
+            Some(start) if self.saw_empty || matches!(start, Start::Oldest) => {
+                self.next = first_sound(&self.reader, head);
+            }
+            Some(_) => self.next = last_batch(&self.reader, head),
+            None if head < self.next => self.next = last_batch(&self.reader, head),
             None => {}
         }
+        if let Some(skip) = self.lookout.watch_samples(&self.reader, self.next) {
+            self.skip(skip);
+        }
 
-        let runtime = self.reader.runtime();
-        let committed_at = runtime.last_write;
+        let committed_at = self.reader.runtime().last_write;
         // A stock MXL writer leaves the time at that of creation.
         let committed_at = if now.tai.saturating_sub(committed_at) > RECENTLY.as_nanos() as u64 {
             now.tai
@@ -103,7 +116,8 @@ impl SampleSender {
             let count = (head - self.next).min(self.max_count);
             let (end, len) = (self.next + count, count as usize * self.frame_bytes);
             if !self.copy(end, count) {
-                self.skip();
+                let skip = self.lookout.skip_samples(&self.reader, self.next);
+                self.skip(skip);
                 return Some(Duration::from_micros(1));
             }
             let lost = std::mem::take(&mut self.unreported_loss);
@@ -119,10 +133,6 @@ impl SampleSender {
             self.tally
                 .update(|counts| counts.count_media(end, count, len, now.instant));
             (self.next, self.room) = (end, self.room - 1);
-        }
-        // A writer counts a jump before it moves the head, so an idle look must not take the count.
-        if self.seen.0 != Some(head) || self.jumped_before.is_none() {
-            self.jumped_before = (self.next == head).then_some(runtime.lost);
         }
         self.poll_interval(head, now)
     }
@@ -148,63 +158,10 @@ impl SampleSender {
             .is_ok()
     }
 
-    /// Moves on from samples that the ring no longer holds.
-    fn skip(&mut self) {
-        let head = self.reader.head().unwrap_or(self.next);
-        let first_sound = self.first_sound(head);
-        // Silence in the ring does not show a jump: the programme may be silent.
-        let jumped = self.jumped_before.take().map_or(0, |before| {
-            self.reader.runtime().lost.saturating_sub(before)
-        });
-        let oldest = self.oldest(head);
-        if jumped > 0
-            && self.next.saturating_add(jumped) >= oldest
-            && first_sound > oldest.max(self.next)
-        {
-            // The writer jumped and left silence, as the replica's writer will.
-            self.next = first_sound;
-            return;
-        }
-        let live = if self.next < self.last_batch(head) {
-            self.last_batch(head)
-        } else {
-            head
-        };
-        let lost = live.saturating_sub(self.next).saturating_sub(jumped);
+    fn skip(&mut self, Skip { to, lost }: Skip) {
         self.unreported_loss = self.unreported_loss.saturating_add(lost);
         self.tally.update(|counts| counts.count_loss(lost));
-        self.next = live;
-    }
-
-    fn oldest(&self, head: u64) -> u64 {
-        head.saturating_sub(self.reader.layout().max_window() as u64)
-    }
-
-    fn last_batch(&self, head: u64) -> u64 {
-        let batch = u64::from(self.reader.info().commit_batch)
-            .min(self.reader.layout().max_window() as u64 / 2);
-        head.saturating_sub(batch.max(1))
-    }
-
-    /// Where the ring's leading silence ends, or the last batch starts if that is sooner.
-    fn first_sound(&mut self, head: u64) -> u64 {
-        let (mut start, limit) = (self.oldest(head), self.last_batch(head));
-        let sample_size = self.reader.layout().sample_size as usize;
-        while start < limit {
-            let count = (limit - start).min(self.max_count);
-            if self.copy(start + count, count) {
-                let channels = self.scratch[..count as usize * self.frame_bytes]
-                    .chunks(count as usize * sample_size);
-                if let Some(byte) = channels
-                    .filter_map(|channel| channel.iter().position(|&byte| byte != 0))
-                    .min()
-                {
-                    return start + (byte / sample_size) as u64;
-                }
-            }
-            start += count;
-        }
-        limit
+        self.next = to;
     }
 }
 

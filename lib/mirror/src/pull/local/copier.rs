@@ -256,6 +256,11 @@ impl Transfer for Copying {
             peer_path: None,
         }
     }
+
+    fn stop(self: Box<Self>) -> Progress {
+        *lock(&self.job.work) = None;
+        self.progress()
+    }
 }
 
 impl Drop for Copying {

@@ -1,9 +1,9 @@
 //! Copies grains, slice by slice as they are committed.
 
 use std::collections::VecDeque;
-use std::sync::atomic::Ordering;
 
 use grainline::{Error, GrainLoan, GrainReader, GrainWriter, Result};
+use grainline_fabric::raw::{Lookout, Skip};
 
 use super::counts::Counts;
 
@@ -17,8 +17,8 @@ pub(super) struct GrainCopy {
     from_oldest: bool,
     /// Grains that the source has yet to complete, oldest first. A writer may have several open.
     unfinished: VecDeque<GrainLoan>,
-    /// The source's count of commits at the last pass.
-    commits: Option<u32>,
+    began: bool,
+    lookout: Lookout,
 }
 
 impl GrainCopy {
@@ -30,19 +30,15 @@ impl GrainCopy {
             next: resume_at,
             from_oldest,
             unfinished,
-            commits: None,
+            began: false,
+            lookout: Lookout::default(),
         }
     }
 
-    /// Where this pass starts: where the last one ended, or at the head if that is out of reach.
-    fn start(&mut self, head: u64, commits: u32, counts: &mut Counts) -> u64 {
-        let oldest = self.source.oldest().unwrap_or(head);
-        let made = self
-            .commits
-            .replace(commits)
-            .map(|before| commits.wrapping_sub(before));
-        match self.next {
-            None if self.from_oldest => oldest,
+    /// Where this pass starts: where the last one ended, unless that is out of reach.
+    fn start(&mut self, head: u64, counts: &mut Counts) -> u64 {
+        let next = match self.next {
+            None if self.from_oldest => self.source.oldest().unwrap_or(head),
             None => head,
             Some(next) if next > head.saturating_add(1) => {
                 // A writer that completes an open grain late moves the head back to it.
@@ -52,14 +48,13 @@ impl GrainCopy {
                 self.unfinished.clear();
                 head
             }
-            Some(next) if next < oldest => {
-                // Indices that the source itself jumped over were never there to lose.
-                let missed = made.map_or(u64::MAX, |made| made.saturating_sub(1).into());
-                counts.totals.lost += (head - next).min(missed);
-                head
-            }
             Some(next) => next,
-        }
+        };
+        let Some(Skip { to, lost }) = self.lookout.watch_grains(&self.source, next) else {
+            return next;
+        };
+        counts.pending_loss = counts.pending_loss.saturating_add(lost);
+        to
     }
 
     /// Brings one grain up to date, and gives its loan back if more may come.
@@ -73,16 +68,11 @@ impl GrainCopy {
         let grain = match self.source.try_get_slices(index, had + 1) {
             Ok(grain) => grain,
             Err(Error::TooEarly { .. }) => return Ok(Some(loan)),
-            Err(Error::TooLate { .. }) => {
-                counts.totals.lost += 1;
-                loan.commit_invalid()?;
-                return Ok(None);
-            }
+            Err(Error::TooLate { .. }) => return give_up(loan, 1, counts),
             Err(cause) => return Err(cause),
         };
         if grain.is_invalid() {
-            loan.commit_invalid()?;
-            return Ok(None);
+            return give_up(loan, 0, counts);
         }
         let slices = had..grain.valid_slices();
         let mut user_data = [0; USER_DATA_BYTES];
@@ -92,11 +82,7 @@ impl GrainCopy {
         loan.set_flags(grain.flags());
         match copied {
             Ok(()) => {}
-            Err(Error::Overwritten { .. }) => {
-                counts.totals.lost += 1;
-                loan.commit_invalid()?;
-                return Ok(None);
-            }
+            Err(Error::Overwritten { .. }) => return give_up(loan, 1, counts),
             Err(cause) => return Err(cause),
         }
         let bytes = grain.layout().byte_ranges(slices.clone());
@@ -116,15 +102,14 @@ impl GrainCopy {
 
     /// Copies what has been committed since the last call.
     pub fn catch_up(&mut self, replica: &GrainWriter, counts: &mut Counts) -> Result<()> {
-        let commits = self.source.commit_word().load(Ordering::Acquire);
         let runtime = self.source.runtime();
         let Some(head) = runtime.head else {
             return Ok(());
         };
         // What was there before the first pass says nothing of latency.
-        let written = self.commits.map(|_| runtime.last_write);
+        let written = std::mem::replace(&mut self.began, true).then_some(runtime.last_write);
         let written = |index| written.filter(|_| index == head);
-        let first = self.start(head, commits, counts);
+        let last_head = self.next.map(|next| next.saturating_sub(1));
 
         let depth = u64::from(self.source.layout().slots.min(replica.layout().slots));
         for _ in 0..self.unfinished.len() {
@@ -132,12 +117,15 @@ impl GrainCopy {
                 break;
             };
             let index = loan.index();
-            // What the source has left partial for a whole lap stays partial.
-            if head.saturating_sub(index) < u64::from(self.source.layout().slots) {
+            // What the source was seen to leave partial stays so. The last may have been completed unseen.
+            if Some(index) == last_head
+                || head.saturating_sub(index) < u64::from(self.source.layout().slots)
+            {
                 self.unfinished
                     .extend(self.fill(loan, written(index), counts)?);
             }
         }
+        let first = self.start(head, counts);
         for index in first..=head {
             self.unfinished.retain(|loan| index - loan.index() < depth);
             let mut loan = replica.open(index)?;
@@ -149,4 +137,11 @@ impl GrainCopy {
         self.next = Some(first.max(head.saturating_add(1)));
         Ok(())
     }
+}
+
+/// Flags a grain of the replica as invalid. `lost` is 1 if the source may have had it.
+fn give_up(loan: GrainLoan, lost: u64, counts: &mut Counts) -> Result<Option<GrainLoan>> {
+    counts.pending_loss = counts.pending_loss.saturating_add(lost);
+    counts.count_loss();
+    loan.commit_invalid().map(|()| None)
 }

@@ -1,6 +1,7 @@
 //! Copies audio.
 
 use grainline::{Error, Result, SampleReader, SampleWriter};
+use grainline_fabric::raw::{Lookout, Skip};
 
 use super::counts::Counts;
 
@@ -10,6 +11,7 @@ pub(super) struct SampleCopy {
     next: Option<u64>,
     from_oldest: bool,
     began: bool,
+    lookout: Lookout,
 }
 
 impl SampleCopy {
@@ -19,6 +21,7 @@ impl SampleCopy {
             next: resume_at,
             from_oldest,
             began: false,
+            lookout: Lookout::default(),
         }
     }
 
@@ -34,13 +37,16 @@ impl SampleCopy {
             .max(oldest);
         let mut start = match self.next {
             None if self.from_oldest => oldest,
-            Some(next) if (oldest..=head).contains(&next) => next,
-            Some(next) if next < oldest => {
-                counts.totals.lost += live - next;
-                live
-            }
+            Some(next) if next <= head => next,
             _ => live,
         };
+        let skip = |Skip { to, lost }, counts: &mut Counts| {
+            counts.pending_loss = counts.pending_loss.saturating_add(lost);
+            to
+        };
+        if let Some(overrun) = self.lookout.watch_samples(&self.source, start) {
+            start = skip(overrun, counts);
+        }
         let layout = self.source.layout();
         // Half a window, so that the source's writer is not at the heels of the copy.
         let most = (layout.max_window().min(replica.layout().max_window()) as u64).div_ceil(2);
@@ -58,7 +64,8 @@ impl SampleCopy {
                 }
                 // The next commit turns the gap into silence.
                 Err(Error::TooLate { .. } | Error::Overwritten { .. }) => {
-                    counts.totals.lost += count
+                    start = skip(self.lookout.skip_samples(&self.source, start), counts);
+                    continue;
                 }
                 Err(Error::TooEarly { .. }) => break,
                 Err(cause) => return Err(cause),

@@ -1,0 +1,137 @@
+//! What a puller counts as lost, which is the same over a link and in a local copy.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use grainline::{Definition, Writer, WriterOptions};
+
+use crate::support::{End, PATIENT, Producer, Site, audio, video};
+
+/// Video and audio in steps of a grain or 480 samples. Their rings hold 10 and 20 steps.
+struct Scene {
+    puller: End,
+    server: Option<End>,
+    writers: Vec<Writer>,
+    flows: [(Definition, u64); 2],
+    source: Site,
+    target: Site,
+}
+
+impl Scene {
+    /// Has carried step 1000.
+    fn new(is_linked: bool) -> Self {
+        let (source, target) = (Site::with_history(Duration::from_millis(200)), Site::new());
+        let server = is_linked.then(|| source.serve());
+        let mut scene = Self {
+            puller: pull(&source, server.as_ref(), &target),
+            server,
+            writers: Vec::new(),
+            flows: [(video(), 1), (audio(), 480)],
+            source,
+            target,
+        };
+        scene.create_flows();
+        scene.write(1000..=1000);
+        assert_eq!(scene.steps_lost_by(1000), [0, 0]);
+        scene
+    }
+
+    fn create_flows(&mut self) {
+        self.writers.clear();
+        let open = |(flow, _): &(Definition, u64)| {
+            self.source
+                .domain
+                .writer(flow, &WriterOptions::new())
+                .unwrap()
+        };
+        self.writers = self.flows.iter().map(open).collect();
+    }
+
+    fn write(&self, steps: RangeInclusive<u64>) {
+        for (writer, (_, size)) in self.writers.iter().zip(&self.flows) {
+            steps
+                .clone()
+                .for_each(|step| Producer::write(writer, step * size));
+        }
+    }
+
+    /// Does something while the process that reads the source is frozen.
+    fn unseen(&mut self, change: impl FnOnce(&mut Self)) {
+        self.server
+            .as_mut()
+            .unwrap_or(&mut self.puller)
+            .process
+            .stop();
+        change(self);
+        self.server
+            .as_mut()
+            .unwrap_or(&mut self.puller)
+            .process
+            .resume();
+    }
+
+    #[track_caller]
+    fn steps_lost_by(&self, step: u64) -> [u64; 2] {
+        self.flows.each_ref().map(|(flow, size)| {
+            let status = self
+                .puller
+                .flow_where(flow.id(), "the head", |flow| flow.head == Some(step * size));
+            assert_eq!(status.totals.lost % size, 0, "{status:?}");
+            status.totals.lost / size
+        })
+    }
+}
+
+fn pull(source: &Site, server: Option<&End>, target: &Site) -> End {
+    let from = server.map_or(source.path(), |server| &server.address);
+    target.pull(from, &["--all", PATIENT[0], PATIENT[1]])
+}
+
+#[test]
+fn a_writers_jump_is_no_loss_but_what_it_overwrites_is() {
+    for is_linked in [false, true] {
+        let mut scene = Scene::new(is_linked);
+        scene.unseen(|scene| scene.write(2000..=2001));
+        assert_eq!(scene.steps_lost_by(2001), [0, 0]);
+        scene.unseen(|scene| {
+            scene.write(2002..=2004);
+            scene.write(3000..=3001);
+        });
+        assert_eq!(scene.steps_lost_by(3001), [3, 3]);
+    }
+}
+
+#[test]
+fn a_new_puller_counts_the_gap_even_if_the_oldest_grain_is_invalid() {
+    for is_linked in [false, true] {
+        let mut scene = Scene::new(is_linked);
+        scene.puller.process.kill();
+        scene.write(1001..=1040);
+        scene.write(1042..=1050);
+        scene.puller = pull(&scene.source, scene.server.as_ref(), &scene.target);
+        assert_eq!(scene.steps_lost_by(1050), [41, 49]);
+    }
+}
+
+#[test]
+fn the_gap_between_a_flow_and_its_successor_is_counted() {
+    for is_linked in [false, true] {
+        let mut scene = Scene::new(is_linked);
+        scene.puller.process.kill();
+        scene.write(1001..=1002);
+        scene.create_flows();
+        scene.write(1005..=1006);
+        scene.puller = pull(&scene.source, scene.server.as_ref(), &scene.target);
+        assert_eq!(scene.steps_lost_by(1006), [4, 4]);
+
+        // This time the puller is there before the first commit.
+        scene.create_flows();
+        for (flow, _) in &scene.flows {
+            scene
+                .puller
+                .flow_in(flow.id(), grainline_mirror::TransferState::Idle);
+        }
+        scene.write(1100..=1101);
+        assert_eq!(scene.steps_lost_by(1101), [97, 97]);
+    }
+}
