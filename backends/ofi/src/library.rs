@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::sync::OnceLock;
 use std::{env, fmt, fs, mem, ptr};
 
-use crate::signals::preserving_handlers;
+use crate::signals::{guarding_handlers, preserving_handlers};
 use crate::sys::{fi_fabric_attr, fi_info, fid_fabric};
 use crate::{Error, Result};
 
@@ -119,7 +119,7 @@ fn load() -> std::result::Result<Library, String> {
     disable_registration_cache();
 
     // SAFETY: the path is a C string, and the library is never unloaded.
-    let handle = preserving_handlers(|| unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_NOW) });
+    let handle = guarding_handlers(|| unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_NOW) });
     if handle.is_null() {
         // SAFETY: after a failed `dlopen`, `dlerror` returns this thread's message.
         return Err(unsafe { CStr::from_ptr(libc::dlerror()) }

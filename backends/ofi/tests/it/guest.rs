@@ -68,6 +68,26 @@ fn signal_handlers_are_left_as_they_were() {
     assert_eq!(handlers(), before);
 }
 
+/// Debian's libfabric links a library that takes SIGTERM early in a load of 200 ms.
+#[test]
+fn signal_handlers_are_not_lent_out_for_the_whole_load() {
+    if !is_child(
+        "guest::signal_handlers_are_not_lent_out_for_the_whole_load",
+        &[],
+    ) {
+        return;
+    }
+    let (before, loading) = (handlers(), std::thread::spawn(version));
+    let (mut looks, mut taken) = (0, 0);
+    while !loading.is_finished() {
+        looks += 1;
+        taken += u32::from(handlers() != before);
+        std::thread::sleep(std::time::Duration::from_millis(1));
+    }
+    loading.join().unwrap().unwrap();
+    assert!(taken <= 20 + looks / 2, "taken at {taken} of {looks} looks");
+}
+
 #[test]
 fn a_missing_library_says_what_to_install() {
     let environment = [("GRAINLINE_LIBFABRIC", "/nonexistent/libfabric.so.1")];
