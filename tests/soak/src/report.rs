@@ -92,7 +92,7 @@ pub struct Usage {
 pub struct Growth {
     /// The most in the first quarter of the run.
     pub early: Usage,
-    /// The least in the last quarter.
+    /// In the calm at the end.
     pub late: Usage,
 }
 

@@ -95,7 +95,10 @@ impl Audit {
     pub fn start_over(&mut self) -> Result<(), String> {
         self.look()?;
         for book in self.books.values_mut() {
-            book.settled = book.witness.reach().map(|head| Reading { head, lost: 0 });
+            book.settled = book
+                .witness
+                .first_missing()
+                .map(|head| Reading { head, lost: 0 });
         }
         Ok(())
     }
@@ -173,9 +176,10 @@ impl Audit {
             };
             let unseen_or_missing = part_of(&written[flow], &gaps);
             let missing = part_of(&book.witness.seen, &unseen_or_missing);
-            // A mirror that was away cannot always tell what it missed from what never was.
+            // A mirror that was away cannot always tell what it missed from what never was. One that
+            // was there may miscount its backlog, but not a jump over the source's ring of a second.
             let most = match in_peace && same_link && unseen_or_missing.is_empty() {
-                true => 0,
+                true => total(&gaps).min(u64::from(flow.rate().numerator()) / 2),
                 false => total(&gaps),
             };
             let defect = match counted {

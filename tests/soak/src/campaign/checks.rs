@@ -16,6 +16,7 @@ use crate::report::Defect;
 
 /// Longer than a puller's status can be old.
 const STATEMENT_INTERVAL: Duration = Duration::from_millis(600);
+const RELEASE_TIME: Duration = Duration::from_secs(5);
 
 /// Every actor must get media, or finish a step, from after this moment.
 pub fn recovery(conductor: &mut Conductor<'_>, patience: Duration) -> Result<()> {
@@ -134,10 +135,23 @@ pub fn losses(conductor: &mut Conductor<'_>, in_peace: bool) -> Result<()> {
     Ok(())
 }
 
-pub fn growth(conductor: &mut Conductor<'_>) {
+/// In the last calm, the processes that ran throughout must hold about what they held early on.
+pub fn growth(conductor: &mut Conductor<'_>) -> Result<()> {
+    conductor.measure();
+    let histories = conductor
+        .cast
+        .members
+        .iter()
+        .map(|member| member.usage.len());
+    let quarter = histories.max().unwrap_or(0).div_ceil(4);
+    let is_lean = |member: &Member| {
+        usage::growth(&member.usage, quarter).is_none_or(|growth| usage::leaks(&growth).is_empty())
+    };
+    // What an old link or flow held may take a moment to go.
+    conductor.wait(RELEASE_TIME, |this| this.cast.members.iter().all(is_lean))?;
     for at in 0..conductor.cast.members.len() {
         let member = &conductor.cast.members[at];
-        let Some(growth) = usage::growth(&member.usage) else {
+        let Some(growth) = usage::growth(&member.usage, quarter) else {
             continue;
         };
         let name = member.name.clone();
@@ -146,6 +160,7 @@ pub fn growth(conductor: &mut Conductor<'_>) {
         }
         conductor.report.usage.insert(name, growth);
     }
+    Ok(())
 }
 
 /// Everyone must leave when asked, and take their files along.

@@ -66,8 +66,7 @@ pub fn run(options: &Options) -> Result<Report> {
         Schedule::new(options.seed, &kinds, options.round),
     )?;
     if !conductor.has_findings() {
-        conductor.measure();
-        checks::growth(&mut conductor);
+        checks::growth(&mut conductor)?;
         checks::departure(&mut conductor)?;
     }
 

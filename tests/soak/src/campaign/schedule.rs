@@ -7,7 +7,8 @@ use super::stage::Host;
 use crate::options::FaultKind;
 
 const FAULTS_PER_SECOND: u64 = 2;
-/// Every so many rounds the mirrors are left in peace, and must then count no loss of their own.
+/// Every so many rounds the mirrors are left in peace and the writers alive, so that the mirrors
+/// must tell a writer's jump from a loss.
 const QUIET_EVERY: u64 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -105,6 +106,7 @@ impl Schedule {
 pub fn targets(kind: FaultKind, members: &[Member], spare_mirrors: bool) -> Vec<Target> {
     let weight = |member: &Member| match (kind, &member.job) {
         (FaultKind::Kill | FaultKind::Restart | FaultKind::Collect, _) if member.spared => 0,
+        _ if spare_mirrors && kind != FaultKind::Freeze && member.is_writer() => 0,
         (FaultKind::Collect, _) => member.is_writer().into(),
         (_, Job::Server | Job::Puller) => 2 * usize::from(!spare_mirrors),
         _ => 1 + usize::from(member.is_writer()),

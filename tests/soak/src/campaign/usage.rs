@@ -32,20 +32,17 @@ pub fn measure(process: u32) -> Option<Usage> {
     })
 }
 
-/// Sets the most at the start against the least at the end, so that a passing peak is no leak.
-pub fn growth(history: &[Usage]) -> Option<Growth> {
-    let quarter = history.len().div_ceil(4);
-    let fold = |part: &[Usage], pick: fn(u64, u64) -> u64| {
-        part.iter().copied().reduce(|a, b| Usage {
-            descriptors: pick(a.descriptors, b.descriptors),
-            threads: pick(a.threads, b.threads),
-            shared_mappings: pick(a.shared_mappings, b.shared_mappings),
-            private_kib: pick(a.private_kib, b.private_kib),
-        })
-    };
+/// Sets the most in the first `early` entries of a history against its last.
+pub fn growth(history: &[Usage], early: usize) -> Option<Growth> {
+    let early = history.iter().take(early).copied().reduce(|a, b| Usage {
+        descriptors: a.descriptors.max(b.descriptors),
+        threads: a.threads.max(b.threads),
+        shared_mappings: a.shared_mappings.max(b.shared_mappings),
+        private_kib: a.private_kib.max(b.private_kib),
+    })?;
     Some(Growth {
-        early: fold(&history[..quarter], u64::max)?,
-        late: fold(&history[history.len() - quarter..], u64::min)?,
+        early,
+        late: *history.last()?,
     })
 }
 

@@ -27,8 +27,15 @@ impl Witness {
     }
 
     /// The index after the replica's head.
-    pub fn reach(&self) -> Option<u64> {
+    fn reach(&self) -> Option<u64> {
         Some(self.reader.as_ref()?.head()? + u64::from(self.flow != Flow::Audio))
+    }
+
+    /// Where a new puller takes the replica up: after its head, or at it if it is unfinished.
+    pub fn first_missing(&self) -> Option<u64> {
+        let end = self.reach()?;
+        let is_unfinished = matches!(&self.reader, Some(Reader::Grains(reader)) if reader.try_get(end - 1).is_err());
+        Some(end - u64::from(is_unfinished))
     }
 
     /// Fails on wrong media.
