@@ -157,7 +157,7 @@ fn read_grains(flow: &Flow, reader: &GrainReader) {
         let Ok(grain) = reader.try_get_slices(index, 0) else {
             continue;
         };
-        assert!(grain.index() == index && index <= head && index != u64::MAX);
+        assert!(grain.index() == index && index <= head);
         assert!(grain.len() <= layout.grain_size && grain.valid_slices() <= layout.total_slices);
         let Ok(bytes) = grain.to_vec() else { continue };
         let mut stored = vec![0; bytes.len()];
@@ -204,7 +204,7 @@ fn follow(domain: &Domain) {
 /// A writer that was there does not crash. Without one, a new writer mends the flow, and what it
 /// commits after the damaged head, or at a time of its own, reads back exactly.
 fn carry_on(flow: &Flow, head: u64) {
-    let after_head = |step: u64| head.saturating_add(step).clamp(BATCH, u64::MAX - 1);
+    let after_head = |step: u64| head.saturating_add(step).max(BATCH);
     let indices = [after_head(1), after_head(BATCH), 1003, 5000];
     if let Some(writer) = &flow.writer {
         for index in indices {

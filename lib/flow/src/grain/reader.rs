@@ -10,7 +10,7 @@ use crate::attachment::{Attachment, Miss};
 use crate::error::Result;
 use crate::shm::cache;
 use crate::shm::slot::{INFO_LEN, Slot};
-use crate::shm::slot_state::{FLAG_INVALID, Snapshot};
+use crate::shm::slot_state::{CHANGING, FLAG_INVALID, Snapshot};
 use crate::store::open::GrainRing;
 use crate::time;
 
@@ -182,7 +182,13 @@ impl GrainReader {
         if seen.index > index {
             Err(Miss::Late)
         } else if seen.index == index {
-            if enough { Ok(seen) } else { Err(Miss::Early) }
+            // The largest index is also that of a slot between two grains, and then it is not the head.
+            let is_between = index == CHANGING && self.flow().header.head() != index;
+            if enough && !is_between {
+                Ok(seen)
+            } else {
+                Err(Miss::Early)
+            }
         } else if seen.is_unused() && min_slices > 0 {
             Err(Miss::Early)
         } else {

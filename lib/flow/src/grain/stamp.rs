@@ -1,7 +1,7 @@
 //! A slot's state whatever grain it holds, for fabrics that address slots and not indices.
 
 use crate::shm::slot::Slot;
-use crate::shm::slot_state::Snapshot;
+use crate::shm::slot_state::{CHANGING, Snapshot};
 
 /// What a slot held at one moment.
 #[derive(Clone, Copy, Debug)]
@@ -14,7 +14,7 @@ impl SlotStamp {
 
     /// Slices that were never committed cannot be rewritten, so only a new index spoils those.
     pub(super) fn holds_in(&self, slot: &Slot) -> bool {
-        slot.state().still_holds(&self.0)
+        (self.index() != CHANGING && slot.state().still_holds(&self.0))
             || (!self.0.is_committed() && Self::of(slot).index() == self.index())
     }
 

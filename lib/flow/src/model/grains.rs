@@ -252,6 +252,17 @@ fn a_head_that_moves_back_brings_no_later_grain() {
 }
 
 #[test]
+fn a_slot_between_two_grains_is_not_taken_for_the_largest_index() {
+    let write = |writer: &GrainWriter| {
+        put(writer, u64::MAX, 7)?;
+        put(writer, 15, 15)?;
+        writer.open(18).map(drop)
+    };
+    let allowed = [Early, Invalid, Overwritten, media([7, 7])];
+    scenario(write, (u64::MAX, SLICES), allowed).check();
+}
+
+#[test]
 fn a_grain_from_a_fabric_is_whole_or_refused() {
     let write = |writer: &GrainWriter| {
         let slot = writer.layout().slot_of(13);

@@ -45,8 +45,9 @@ pub(crate) struct Trailer {
 
 const NO_MARK: u64 = 0;
 
+/// The two largest indices share a mark, but never a slot.
 fn mark(index: u64) -> u64 {
-    index.wrapping_add(1)
+    index.saturating_add(1)
 }
 
 /// A slot's state at one moment.
@@ -123,7 +124,8 @@ impl SlotState<'_> {
     pub(crate) fn retire(self, index: u64) {
         // Without the step through CHANGING a reader could pair one grain's index with the other's slices.
         if self.header.index.load(Relaxed) != index {
-            self.header.index.store(CHANGING, Relaxed);
+            // Whoever sees this sees the head of the last commit, and so tells it from grain `u64::MAX`.
+            self.header.index.store(CHANGING, Release);
         }
         self.header.valid_slices.store(0, Release);
         self.header.flags.store(0, Release);

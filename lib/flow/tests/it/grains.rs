@@ -254,6 +254,23 @@ fn a_loan_fails_if_another_writer_took_the_slot() {
 }
 
 #[test]
+fn the_largest_indices_verify_until_they_are_rewritten() {
+    let studio = Studio::new();
+    let (writer, reader) = studio.video();
+    for index in [u64::MAX - 1, u64::MAX] {
+        commit(&writer, [index]);
+        let grain = reader.try_get(index).unwrap();
+        assert_eq!(grain.to_vec().unwrap(), picture(index));
+        let mut loan = writer.open(index).unwrap();
+        loan.fill(0).unwrap();
+        fails!(grain.verify(), Overwritten);
+        fails!(reader.try_get(index).unwrap().verify(), Overwritten);
+        loan.commit().unwrap();
+        reader.try_get(index).unwrap().verify().unwrap();
+    }
+}
+
+#[test]
 fn a_bad_length_is_refused_before_anything_is_retired() {
     let studio = Studio::new();
     let (writer, reader) = studio.video();
