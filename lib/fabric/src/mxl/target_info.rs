@@ -216,6 +216,12 @@ impl FromStr for TargetInfo {
 }
 
 fn malformed(reason: impl fmt::Display) -> Error {
+    let reason = reason.to_string();
+    // serde quotes a misplaced value whole, which may be a key, or megabytes long.
+    let reason = match reason.rsplit_once(", expected ") {
+        Some((_, expected)) => format!("a value is not {expected}"),
+        None => reason,
+    };
     Error::Malformed(format!("the target information is damaged: {reason}"))
 }
 
@@ -326,6 +332,17 @@ mod tests {
                     .unwrap_err()
                     .to_string()
                     .contains("424242")
+            );
+        }
+    }
+
+    #[test]
+    fn a_misplaced_value_is_not_quoted() {
+        for value in ["424242".into(), format!(r#""{}""#, "424242".repeat(1000))] {
+            let error = changed(r#""regions":["#, &format!(r#""regions":[{value},"#)).unwrap_err();
+            assert_eq!(
+                error.to_string(),
+                "the target information is damaged: a value is not struct Remote"
             );
         }
     }

@@ -383,11 +383,23 @@ fn announce_end(tally: &Tally, reason: End, output: &mut Output) {
 
 /// The text is the peer's, and may end up on a terminal.
 fn peer_reason(code: u8, text: &[u8]) -> End {
-    let text = String::from_utf8_lossy(text).replace(char::is_control, "\u{fffd}");
+    const LONGEST: usize = 512;
+    let text = String::from_utf8_lossy(&text[..text.len().min(LONGEST)]);
+    let text = text.replace(grainline::raw::acts_on_terminal, "\u{fffd}");
     match code {
         end_code::SOURCE_GONE => End::SourceGone,
         end_code::CLOSED => End::Closed,
         end_code::REFUSED => End::Refused(text),
         _ => End::Failed(format!("at the sender: {text}")),
     }
+}
+
+#[test]
+fn a_peers_reason_is_cut_short_and_cannot_steer_a_terminal() {
+    let text = format!("\x1b\u{202e}{}", "x".repeat(10_000));
+    let shown = format!("\u{fffd}\u{fffd}{}", "x".repeat(508));
+    assert_eq!(
+        peer_reason(end_code::REFUSED, text.as_bytes()),
+        End::Refused(shown)
+    );
 }
