@@ -8,6 +8,8 @@
 
 pub mod compare;
 mod file;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod mappings;
 mod record;
 mod replay;

@@ -11,6 +11,8 @@ use serde::Serialize;
 
 use crate::file::{self, Destination};
 pub(crate) use life::{Commit, Life, MAX_INDEX};
+#[cfg(any(test, fuzzing))]
+pub(crate) use stored::rehashed;
 
 pub(crate) const MAX_MEBIBYTES: u64 = 256;
 pub(crate) const MAX_COMMITS: usize = 10_000_000;

@@ -71,6 +71,14 @@ pub(super) fn decode(bytes: Vec<u8>) -> Result<Trace> {
     })
 }
 
+/// The same file with the hash that its content should have.
+#[cfg(any(test, fuzzing))]
+pub(crate) fn rehashed(bytes: &[u8]) -> Option<Vec<u8>> {
+    let mut stored: StoredTrace = serde_json::from_slice(bytes).ok()?;
+    stored.hash = stored.content_hash();
+    serde_json::to_vec(&stored).ok()
+}
+
 impl StoredTrace {
     fn of(trace: &Trace) -> Self {
         let mut stored = Self {

@@ -221,7 +221,7 @@ fn any_value() -> impl Strategy<Value = Value> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+    #![proptest_config(grainline_property::seeded(256))]
 
     #[test]
     fn no_edit_of_a_traces_values_goes_unnoticed(place: Index, new in any_value()) {

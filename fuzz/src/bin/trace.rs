@@ -1,0 +1,5 @@
+//! Canaries' traces.
+
+#![cfg_attr(fuzzing, no_main)]
+
+grainline_fuzz::fuzzer!(grainline_canary::fuzz::TRACE);
