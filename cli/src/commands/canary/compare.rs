@@ -35,7 +35,7 @@ pub struct Args {
     /// How late 99% of a replay's commits may be for its timing to count as kept [default: 2ms]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     lateness: Option<Duration>,
-    /// Fail a replay whose longest latency is over this
+    /// Fail a replay in which a commit reached its reader this long after it was due
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     deadline: Option<Duration>,
     /// Judge only losses and the figures with this in their name; may be repeated

@@ -2,16 +2,20 @@
 
 use std::time::Duration;
 
+use super::conduct::too_many_late;
 use super::statistics::{self, Margin, Spread};
 use super::verdict::{Rules, Verdict};
 
 /// The watchers that find a new flow look at intervals, so this much of its joining is chance.
 const JOIN_SLACK: Duration = Duration::from_millis(100);
+/// The units in which benchmarks count events, such as allocations.
+const COUNT_UNITS: [&str; 2] = ["", "calls"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Role {
     Latency,
     Join,
+    Lateness,
     Loss,
     /// A benchmark's figures, by which way is better.
     Lower,
@@ -49,24 +53,42 @@ impl Figure {
 
     /// Judges `candidate` with this as the baseline, as one of so many `tests`.
     pub fn judge(&self, candidate: &Self, rules: &Rules, tests: usize) -> Verdict {
+        let margin = self.margin(candidate, rules);
+        let tested = statistics::judge(&self.samples, &candidate.samples, margin, tests);
+        match (self.role, &self.samples[..], &candidate.samples[..]) {
+            // A loss is no estimate: it happened, and would have gone to air.
+            (Role::Loss, ..) if candidate.is_zero() => Verdict::Pass,
+            (Role::Loss, ..) if self.is_zero() => Verdict::Fail,
+            (Role::Lateness, _, runs) if too_many_late(runs, rules).is_none() => Verdict::Pass,
+            (Role::Loss | Role::Lateness, ..) => tested.max(Verdict::Inconclusive),
+            (Role::Lower, &[ours], &[theirs]) if COUNT_UNITS.contains(&self.unit.as_str()) => {
+                statistics::judge_counts(ours, theirs, margin.share, tests)
+            }
+            _ => tested,
+        }
+    }
+
+    /// Whether `candidate` would pass if the samples were exact.
+    pub fn passes_but_for_bias(&self, candidate: &Self, rules: &Rules) -> bool {
+        let margin = Margin {
+            bias: 0.0,
+            ..self.margin(candidate, rules)
+        };
+        statistics::judge(&self.samples, &candidate.samples, margin, 1) == Verdict::Pass
+    }
+
+    fn margin(&self, candidate: &Self, rules: &Rules) -> Margin {
         let slack = match self.role {
             Role::Latency => rules.slack,
             Role::Join => rules.slack + JOIN_SLACK,
+            Role::Lateness => rules.lateness,
             _ => Duration::ZERO,
         };
-        let margin = Margin {
+        Margin {
             worse: self.worse(),
             share: rules.tolerance,
             slack: slack.as_secs_f64() * 1e6,
             bias: self.bias + candidate.bias,
-        };
-        let tested = statistics::judge(&self.samples, &candidate.samples, margin, tests);
-        match self.role {
-            // A loss is no estimate: it happened, and would have gone to air.
-            Role::Loss if candidate.is_zero() => Verdict::Pass,
-            Role::Loss if self.is_zero() => Verdict::Fail,
-            Role::Loss => tested.max(Verdict::Inconclusive),
-            _ => tested,
         }
     }
 }

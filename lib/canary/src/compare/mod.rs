@@ -1,5 +1,6 @@
 //! Judges replays' reports, or benchmarks' results, against one another.
 
+mod conduct;
 mod figure;
 mod pair;
 mod ranking;

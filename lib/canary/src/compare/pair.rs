@@ -1,9 +1,12 @@
 //! One candidate against the baseline.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
-use super::figure::Role;
+use super::conduct::{doubts, faults, open_stall};
+use super::figure::{Figure, Role};
 use super::statistics::{LEAST_RUNS, Spread};
 use super::subject::{Subject, Work};
 use super::verdict::{Rules, Verdict};
@@ -18,7 +21,7 @@ pub struct Comparison {
     pub candidate: String,
     /// The answer.
     pub verdict: Verdict,
-    /// What stands against a pass, apart from the figures.
+    /// What stands against a pass, apart from the figures that fail.
     pub reasons: Vec<String>,
     /// The figures that were judged.
     pub figures: Vec<Judged>,
@@ -37,6 +40,77 @@ pub struct Judged {
     pub candidate: Option<Spread>,
     /// The answer for this figure.
     pub verdict: Verdict,
+    #[serde(skip)]
+    obstacle: Option<Obstacle>,
+}
+
+/// Why a figure is inconclusive.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Obstacle {
+    Missing,
+    MeasuredOnce,
+    FewRounds,
+    Losses,
+    Clocks,
+    Noise,
+}
+
+impl Obstacle {
+    /// None where the doubts about a replay's runs say it already.
+    fn of(baseline: &Figure, candidate: Option<&Figure>, rules: &Rules) -> Option<Self> {
+        let is_measured = |figure: &&Figure| !figure.spread().mean.is_nan();
+        let Some(candidate) = candidate
+            .filter(is_measured)
+            .filter(|_| is_measured(&baseline))
+        else {
+            return Some(Self::Missing);
+        };
+        let samples = baseline.samples.len().min(candidate.samples.len());
+        match (baseline.role, samples) {
+            (Role::Lower | Role::Higher, 1) => Some(Self::MeasuredOnce),
+            (Role::Lower | Role::Higher, ..LEAST_RUNS) => Some(Self::FewRounds),
+            (Role::Loss, _) => Some(Self::Losses),
+            (Role::Lateness, _) | (_, ..LEAST_RUNS) => None,
+            _ if baseline.passes_but_for_bias(candidate, rules) => Some(Self::Clocks),
+            _ => Some(Self::Noise),
+        }
+    }
+
+    fn explain(self, figures: &str) -> String {
+        match self {
+            Self::Missing => format!("not every run at both sides has {figures}"),
+            Self::MeasuredOnce => format!(
+                "one sample only of {figures}; compare folders of {LEAST_RUNS} or more repeats, or choose others with --only"
+            ),
+            Self::FewRounds => format!(
+                "fewer than {LEAST_RUNS} samples of {figures}; run the benchmark with --rounds 5, or compare folders of repeats"
+            ),
+            Self::Losses => format!("both sides have losses: {figures}"),
+            Self::Clocks => format!(
+                "only the clocks' uncertainty stands against {figures}; add it to --slack to accept that"
+            ),
+            Self::Noise => format!(
+                "the runs vary too much to place {figures} on one side of the margin; add runs, or raise --tolerance"
+            ),
+        }
+    }
+}
+
+/// One line for each obstacle.
+fn obstacles(figures: &[Judged]) -> impl Iterator<Item = String> {
+    let mut hindered = BTreeMap::<_, Vec<_>>::new();
+    for figure in figures {
+        if let Some(obstacle) = figure.obstacle {
+            hindered.entry(obstacle).or_default().push(&figure.name);
+        }
+    }
+    hindered.into_iter().map(|(obstacle, names)| {
+        let first = clip(names[0]);
+        obstacle.explain(&match names.len() - 1 {
+            0 => format!("{first:?}"),
+            more => format!("{first:?} and {more} more"),
+        })
+    })
 }
 
 pub(super) fn compare(
@@ -59,10 +133,7 @@ pub(super) fn compare(
                 .into_iter()
                 .flat_map(|side| doubts(side, rules)),
         );
-        if verdict == Verdict::Pass && past_deadline(candidate, rules, 1.0).is_some() {
-            reasons
-                .push("the clocks are too uncertain to tell whether the deadline was kept".into());
-        }
+        reasons.extend(open_stall(baseline, candidate, rules));
         if baseline.total(|medium| medium.wrong_bytes) > 0 {
             reasons.push(format!("the baseline, {}, had wrong bytes", baseline.label));
         }
@@ -70,25 +141,7 @@ pub(super) fn compare(
     if !reasons.is_empty() {
         verdict = verdict.max(Verdict::Inconclusive);
     }
-    let is_measured = |spread: Spread| !spread.mean.is_nan();
-    let is_missing = |figure: &&Judged| {
-        !(is_measured(figure.baseline) && figure.candidate.is_some_and(is_measured))
-    };
-    if let Some(figure) = figures.iter().find(is_missing) {
-        let (name, unit) = (clip(&figure.name), clip(&figure.unit));
-        reasons.push(format!(
-            "not every run at both sides has {name:?} in {unit}"
-        ));
-    }
-    let is_thin = |figure: &&Judged| {
-        let candidate = figure.candidate.map_or(usize::MAX, |spread| spread.runs);
-        baseline.runs.is_empty() && figure.baseline.runs.min(candidate) < LEAST_RUNS
-    };
-    if let thin @ 1.. = figures.iter().filter(is_thin).count() {
-        reasons.push(format!(
-            "fewer than {LEAST_RUNS} samples for {thin} of the figures; raise --rounds, or compare folders of repeats"
-        ));
-    }
+    reasons.extend(obstacles(&figures));
     Ok(Comparison {
         baseline: baseline.label.clone(),
         candidate: candidate.label.clone(),
@@ -114,21 +167,24 @@ fn judge_figures(baseline: &Subject, candidate: &Subject, rules: &Rules) -> Resu
     let tests = chosen.clone().count();
     let judged = chosen.map(|figure| {
         let theirs = candidate.figure_like(figure);
+        let verdict = theirs.map_or(Verdict::Inconclusive, |theirs| {
+            figure.judge(theirs, rules, tests)
+        });
         Judged {
             name: figure.name.clone(),
             unit: figure.unit.clone(),
             baseline: figure.spread(),
             candidate: theirs.map(|theirs| theirs.spread()),
-            verdict: theirs.map_or(Verdict::Inconclusive, |theirs| {
-                figure.judge(theirs, rules, tests)
-            }),
+            verdict,
+            obstacle: Obstacle::of(figure, theirs, rules)
+                .filter(|_| verdict == Verdict::Inconclusive),
         }
     });
     Ok(judged.collect())
 }
 
 /// Why the two cannot be set side by side.
-pub(super) fn mismatch(a: &Subject, b: &Subject) -> Option<String> {
+fn mismatch(a: &Subject, b: &Subject) -> Option<String> {
     let what = match (&a.work, &b.work) {
         (Work::Replay(a), Work::Replay(b)) if a.hash != b.hash => {
             format!(
@@ -147,56 +203,4 @@ pub(super) fn mismatch(a: &Subject, b: &Subject) -> Option<String> {
         _ => return None,
     };
     Some(format!("{} and {} {what}", a.label, b.label))
-}
-
-/// What fails a replay whatever it is compared with.
-pub(super) fn faults(subject: &Subject, rules: &Rules) -> Vec<String> {
-    let (label, mut faults) = (&subject.label, Vec::new());
-    if let wrong @ 1.. = subject.total(|medium| medium.wrong_bytes) {
-        faults.push(format!("{label} had wrong bytes: {wrong}"));
-    }
-    if let Some(longest) = past_deadline(subject, rules, -1.0) {
-        faults.push(format!(
-            "{label} missed the deadline: a commit took {longest:.1} ms or more"
-        ));
-    }
-    faults
-}
-
-/// Why a replay's figures cannot be taken at their word.
-pub(super) fn doubts(subject: &Subject, rules: &Rules) -> Vec<String> {
-    let (label, runs, mut doubts) = (&subject.label, &subject.runs, Vec::new());
-    if (1..LEAST_RUNS).contains(&runs.len()) {
-        doubts.push(format!(
-            "{label} has fewer than {LEAST_RUNS} runs, so its spread is unknown"
-        ));
-    }
-    if let Some(cause) = &subject.cut_short {
-        doubts.push(format!("{label} was cut short: {}", clip(cause)));
-    }
-    if runs.iter().any(|run| run.reconnects > 0) {
-        doubts.push(format!("the link of {label} broke during a run"));
-    }
-    let late = runs.iter().filter(|run| !run.is_faithful(rules.lateness));
-    if let Some(worst) = late.clone().map(|run| run.lateness_us()).reduce(f64::max) {
-        doubts.push(format!(
-            "{label} did not keep the trace's timing in {} of {} runs: lateness p99 up to {:.1} ms, over {:?}",
-            late.count(),
-            runs.len(),
-            worst / 1e3,
-            rules.lateness
-        ));
-    }
-    doubts
-}
-
-/// The longest latency in milliseconds, with so many times the clocks' uncertainty added, if that
-/// is past the deadline.
-fn past_deadline(subject: &Subject, rules: &Rules, uncertainties: f64) -> Option<f64> {
-    let each = subject.runs.iter().flat_map(|run| {
-        let latencies = run.media.values().filter_map(|medium| medium.latency_us);
-        latencies.map(move |latency| latency.max + uncertainties * run.clock_uncertainty_us)
-    });
-    let longest = each.reduce(f64::max)? / 1e3;
-    (longest > rules.deadline?.as_secs_f64() * 1e3).then_some(longest)
 }

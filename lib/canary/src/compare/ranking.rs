@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result, bail};
 use serde::Serialize;
 
+use super::conduct::{doubts, faults};
 use super::figure::{Figure, Role};
-use super::pair::{doubts, faults};
 use super::statistics::Spread;
 use super::subject::{Subject, Work};
 use super::verdict::{Rules, Verdict};

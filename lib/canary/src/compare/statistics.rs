@@ -1,12 +1,12 @@
 //! Whether one set of runs is worse than another by more than a margin.
 
 use serde::Serialize;
-use statrs::distribution::{ContinuousCDF, StudentsT};
+use statrs::distribution::{ContinuousCDF, Normal, StudentsT};
 use statrs::statistics::Statistics;
 
 use super::verdict::Verdict;
 
-/// Fewer runs say too little about the spread.
+/// Fewer runs say little about the spread.
 pub(super) const LEAST_RUNS: usize = 3;
 /// The chance that is allowed for a wrong pass, and for a wrong fail.
 pub(super) const RISK: f64 = 0.05;
@@ -73,6 +73,21 @@ pub(super) fn judge(baseline: &[f64], candidate: &[f64], margin: Margin, tests: 
     }
 }
 
+/// The same for events that each side counted once. A count within the margin passes as it is.
+///
+/// One beyond it fails if chance does not explain it: the root of a Poisson count varies by a half.
+pub(super) fn judge_counts(baseline: f64, candidate: f64, share: f64, tests: usize) -> Verdict {
+    let limit = baseline * (1.0 + share);
+    let lead = (candidate.sqrt() - limit.sqrt()) * std::f64::consts::SQRT_2;
+    if lead <= 0.0 {
+        Verdict::Pass
+    } else if lead.is_finite() && Normal::standard().sf(lead) <= RISK / tests as f64 {
+        Verdict::Fail
+    } else {
+        Verdict::Inconclusive
+    }
+}
+
 /// Welch's t-test: how far `a` leads `b` in the `direction` of 1 or -1, and the chance that noise
 /// alone gives such a lead.
 ///
@@ -89,7 +104,8 @@ fn lead(a: &[f64], b: &[f64], direction: f64) -> Option<(f64, f64)> {
     let [a, b] = [a, b].map(|samples| Spread::of(&samples.iter().map(scale).collect::<Vec<_>>()));
     let lead = direction * (a.mean - b.mean);
     let variance = a.variance_of_mean() + b.variance_of_mean();
-    if a.runs.min(b.runs) < LEAST_RUNS || !(lead + variance).is_finite() {
+    // A single run has no variance, which shows here.
+    if !(lead + variance).is_finite() {
         return None;
     }
     if variance <= 0.0 {
@@ -97,14 +113,17 @@ fn lead(a: &[f64], b: &[f64], direction: f64) -> Option<(f64, f64)> {
     }
     let weight =
         |side: Spread| (side.variance_of_mean() / variance).powi(2) / (side.runs - 1) as f64;
-    let student = StudentsT::new(0.0, 1.0, 1.0 / (weight(a) + weight(b))).ok()?;
+    let freedom = match a.runs.min(b.runs) {
+        // Welch's estimate is too bold for two runs, and the least that it can be is always safe.
+        ..LEAST_RUNS => 1.0,
+        _ => 1.0 / (weight(a) + weight(b)),
+    };
+    let student = StudentsT::new(0.0, 1.0, freedom).ok()?;
     Some((lead, student.sf((lead / variance.sqrt()).clamp(-1e9, 1e9))))
 }
 
 #[cfg(test)]
 mod tests {
-    use statrs::distribution::Normal;
-
     use super::*;
 
     const TENTH: Margin = Margin {
@@ -153,7 +172,7 @@ mod tests {
             });
             samples.collect::<Vec<_>>()
         };
-        for count in [3, 5, 10] {
+        for count in [2, 3, 5, 10] {
             let verdicts: Vec<_> = (0..4000)
                 .map(|_| judge(&runs(count, 1.0), &runs(count, 1.1), TENTH, 1))
                 .collect();
@@ -161,7 +180,7 @@ mod tests {
                 let share =
                     verdicts.iter().filter(|&&found| found == wrong).count() as f64 / 4000.0;
                 assert!(
-                    (0.01..0.06).contains(&share),
+                    (0.005..0.06).contains(&share),
                     "{count} runs: {wrong} {share}"
                 );
             }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use ring::digest::{SHA256, digest};
 use serde::Deserialize;
 use statrs::statistics::{Data, Median};
 
@@ -160,9 +161,16 @@ impl Subject {
         }
         paths.sort();
         let mut pool: Option<Self> = None;
+        let mut seen = BTreeSet::new();
         for path in paths {
             let add = || {
-                let one = Self::parse("", file::read(&path, MAX_MEBIBYTES)?)?.with_rounds_merged();
+                let bytes = file::read(&path, MAX_MEBIBYTES)?;
+                // Copies would pass for repeats without any spread.
+                ensure!(
+                    seen.insert(digest(&SHA256, &bytes).as_ref().to_vec()),
+                    "it is a copy of another file in the folder, and no repeat"
+                );
+                let one = Self::parse("", bytes)?.with_rounds_merged();
                 match pool {
                     Some(pool) => pool.pooled(one),
                     None => Ok(one),
@@ -228,7 +236,10 @@ fn figures_of(runs: &[Run]) -> Vec<Figure> {
                 unit: if is_loss { "commits" } else { "us" }.into(),
                 role,
                 samples: (runs.iter().map(|run| sample(run).unwrap_or(f64::NAN))).collect(),
-                bias: if is_loss { 0.0 } else { bias },
+                bias: match role {
+                    Role::Latency | Role::Join => bias,
+                    _ => 0.0,
+                },
             });
         }
     };
@@ -250,6 +261,9 @@ fn figures_of(runs: &[Run]) -> Vec<Figure> {
             Some(run.media.get(name)?.lost as f64)
         });
     }
+    add("lateness".into(), Role::Lateness, &|run| {
+        Some(run.lateness_us())
+    });
     add("join".into(), Role::Join, &|run| run.join_us);
     figures
 }

@@ -48,10 +48,10 @@ impl Stage {
 pub(super) fn sweep(outer: &Path) {
     for entry in std::fs::read_dir(outer).into_iter().flatten().flatten() {
         let path = entry.path();
-        // The options are written once the lock is held, so a stage in the making is spared.
+        // A stage is empty until its lock is held, so one in the making is spared.
         if entry.file_name().to_string_lossy().starts_with(PREFIX)
             && entry.file_type().is_ok_and(|kind| kind.is_dir())
-            && path.join("options.json").exists()
+            && std::fs::read_dir(&path).is_ok_and(|mut inside| inside.next().is_some())
             && let Ok(lock) = File::open(&path)
             && lock.try_lock().is_ok()
         {

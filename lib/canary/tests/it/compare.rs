@@ -29,6 +29,17 @@ fn with(mut value: Value, pointer: &str, new: impl Into<Value>) -> Value {
     value
 }
 
+/// A steady report in which so many `runs` were late.
+fn late(runs: usize, lateness_us: u64) -> Value {
+    (0..runs).fold(report("late", &STEADY, 1.0), |report, run| {
+        with(
+            report,
+            &format!("/runs/{run}/media/video/lateness_us/p99"),
+            lateness_us,
+        )
+    })
+}
+
 /// A time and a rate.
 fn bench(times: &[f64], rates: &[f64]) -> Value {
     json!({"format": "grainline-bench", "version": 1, "benchmark": "flow", "optimised": true, "results": [
@@ -74,7 +85,13 @@ fn the_margin_and_the_spread_decide() {
     check("fail", &old, &report("new", &STEADY, 1.15), "--slack 0", "");
     let noisy = [300.0, 2500.0, 700.0, 1900.0, 600.0];
     for factor in [0.8, 1.0, 1.6] {
-        check("inconclusive", &old, &report("new", &noisy, factor), "", "");
+        check(
+            "inconclusive",
+            &old,
+            &report("new", &noisy, factor),
+            "",
+            "vary too much",
+        );
     }
 }
 
@@ -100,17 +117,14 @@ fn nothing_doubtful_passes_at_either_side() {
             with(sound(), "/cut_short", "interrupted"),
             "cut short: interrupted",
         ),
-        (
-            with(sound(), "/runs/4/media/video/lateness_us/p99", 2001),
-            "timing in 1 of 5 runs",
-        ),
+        (late(2, 2001), "timing in 2 of 5 runs"),
         (
             with(sound(), "/runs/1/media/video/latency_us", Value::Null),
             "missing",
         ),
         (
             with(sound(), "/runs/0/clock_uncertainty_us", 2000),
-            "inconclusive",
+            "only the clocks' uncertainty stands against \"video latency p50\" and 1 more",
         ),
     ] {
         check("inconclusive", &sound(), &doubtful, "", says);
@@ -123,7 +137,7 @@ fn one_loss_or_wrong_byte_or_stall_is_enough() {
     let sound = || report("sound", &STEADY, 1.0);
     let lossy = with(sound(), "/runs/2/media/video/lost", 1);
     check("fail", &sound(), &lossy, "--only p50", "video lost");
-    check("inconclusive", &lossy, &lossy, "", "");
+    check("inconclusive", &lossy, &lossy, "", "both sides have losses");
     check("pass", &lossy, &sound(), "", "");
     let wrong = with(sound(), "/runs/2/media/video/wrong_bytes", 1);
     check(
@@ -148,6 +162,74 @@ fn one_loss_or_wrong_byte_or_stall_is_enough() {
 }
 
 #[test]
+fn a_rare_stall_of_reader_or_writer_gives_no_pass() {
+    let sound = || report("sound", &STEADY, 1.0);
+    for time in ["latency_us", "lateness_us"] {
+        let stalled = |us: u64| with(sound(), &format!("/runs/2/media/video/{time}/max"), us);
+        check("pass", &sound(), &stalled(15_000), "", "");
+        check(
+            "inconclusive",
+            &sound(),
+            &stalled(150_000),
+            "",
+            "stalled for 150.0 ms",
+        );
+        check("pass", &stalled(140_000), &stalled(150_000), "", "");
+        check("pass", &sound(), &stalled(150_000), "--deadline 200ms", "");
+        check(
+            "fail",
+            &sound(),
+            &stalled(150_000),
+            "--deadline 40ms",
+            "150.0 ms",
+        );
+    }
+    let both = with(sound(), "/runs/0/media/video/latency_us/max", 30_000);
+    let both = with(both, "/runs/0/media/video/lateness_us/max", 25_000);
+    check(
+        "inconclusive",
+        &sound(),
+        &both,
+        "--deadline 40ms",
+        "30.0 to 55.0 ms",
+    );
+}
+
+#[test]
+fn one_late_run_in_five_passes_and_a_host_that_is_always_late_fails() {
+    check("pass", &late(1, 3000), &late(1, 5000), "", "");
+    check(
+        "inconclusive",
+        &late(0, 0),
+        &late(5, 2050),
+        "",
+        "5 of 5 runs",
+    );
+    check("fail", &late(0, 0), &late(5, 9000), "", "5 of 5 runs");
+    check(
+        "inconclusive",
+        &late(5, 9000),
+        &late(5, 9000),
+        "",
+        "5 of 5 runs",
+    );
+}
+
+#[test]
+fn events_that_a_benchmark_counts_once_are_judged() {
+    let counted = |count: f64| with(bench(&[count], &STEADY), "/results/0/unit", "");
+    for (verdict, old, new) in [
+        ("pass", 0.0, 0.0),
+        ("pass", 100.0, 105.0),
+        ("inconclusive", 1.0, 2.0),
+        ("inconclusive", 1.0, -1.0),
+        ("fail", 0.0, 50.0),
+    ] {
+        check(verdict, &counted(old), &counted(new), "", "");
+    }
+}
+
+#[test]
 fn benchmarks_are_judged_by_which_way_is_better() {
     let [steady, half, double] = [1.0, 0.5, 2.0].map(|factor| STEADY.map(|value| value * factor));
     let old = bench(&steady, &steady);
@@ -160,8 +242,15 @@ fn benchmarks_are_judged_by_which_way_is_better() {
         &old,
         &bench(&steady, &steady[..1]),
         "",
-        "fewer than 3 samples for 1",
+        "one sample only of \"rate\"",
     );
+    for (verdict, two, says) in [
+        ("pass", [1000.0, 1002.0], ""),
+        ("inconclusive", [900.0, 1100.0], "--rounds 5"),
+        ("fail", [3000.0, 3010.0], ""),
+    ] {
+        check(verdict, &old, &bench(&two, &steady), "", says);
+    }
     check(
         "inconclusive",
         &old,
@@ -201,6 +290,10 @@ fn a_folder_pools_repeats() {
     }
     site.expect("pass", "old new");
     site.expect("pass", "runs runs");
+    site.save("new/copy.json", &site.load("new/0.json"));
+    site.run("compare old new")
+        .failure_with("a copy of another");
+    std::fs::remove_file(site.path("new/copy.json")).unwrap();
     site.save("runs/other.json", &report("other", &STEADY, 1.0));
     site.run("compare runs runs").failure_with("no repeat");
     site.run("compare old runs/0.json")

@@ -60,7 +60,7 @@ fn a_version_1_report_and_benchmark_result_open_whole() {
         .map(|run| run.media["video"].latency_us.unwrap().p50);
     assert_eq!(
         (found.len(), found[0].name.as_str()),
-        (10, "video latency p50")
+        (11, "video latency p50")
     );
     assert!((found[0].baseline.mean - medians.sum::<f64>() / 3.0).abs() < 1e-6);
 

@@ -141,6 +141,11 @@ fn a_signal_keeps_the_finished_runs_and_a_kill_is_cleared_up() {
         killed.wait_for_stderr("playing run 1");
         killed.kill();
         assert_eq!(site.domain.entries().len(), 1);
+        if flags.is_empty() {
+            // As if the kill had come while it was clearing up.
+            let left = site.domain.path().join(&site.domain.entries()[0]);
+            std::fs::remove_file(left.join("options.json")).unwrap();
+        }
 
         let mut replay = site.spawn(&format!(
             "replay show.trace --runs 1000 -o cut.json {flags}"
