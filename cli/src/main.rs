@@ -1,6 +1,6 @@
 //! The `grainline` command: arguments and printing. The work is done by the library crates.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod arguments;
 mod commands;
@@ -22,6 +22,12 @@ use grainline_bench::allocations::CountingAllocator;
 static ALLOCATOR: CountingAllocator = CountingAllocator;
 
 fn main() -> ExitCode {
+    // Without this, a library that libfabric links takes SIGTERM for a moment as it loads.
+    #[expect(unsafe_code)]
+    // SAFETY: there is no other thread yet.
+    unsafe {
+        std::env::set_var("IPATH_NO_BACKTRACE", "1");
+    }
     let command_line = commands::CommandLine::parse();
     logging::start(command_line.usual_log_level());
     match command_line.run() {

@@ -249,6 +249,8 @@ impl Casting<'_> {
         command.arg("--act").arg(serde_json::to_string(&script)?);
         // The pipelines load the one plugin that they need.
         command.env("GST_REGISTRY_DISABLE", "yes");
+        // As the manual advises a program that may be told to stop while libfabric loads.
+        command.env("IPATH_NO_BACKTRACE", "1");
         Ok(self.add(Member::new(
             name,
             Job::Actor(script.role),
