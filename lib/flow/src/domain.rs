@@ -158,6 +158,10 @@ impl Domain {
             plan,
         }
         .claim()?;
+        if !claim.created && !options.replica {
+            // Hardly any flow has one, and a producer is not refused for one that stays.
+            let _ = std::fs::remove_file(self.flow_path(plan.id).join(names::REPLICA_MARKER));
+        }
         if plan.format != Format::Audio
             && let Err(error) = self.track_reads(&mut claim)
         {

@@ -96,5 +96,6 @@ pub mod raw {
     pub use crate::shm::cache::{copy as copy_header, equal as headers_are_equal, prefetch_commit};
     pub use crate::shm::futex::{futex_wait, futex_wait_any, futex_wake};
     pub use crate::store::lock::DescriptorLock;
+    pub use crate::store::names::REPLICA_MARKER;
     pub use crate::thread::{lock, spawn_without_signals};
 }

@@ -30,6 +30,7 @@ pub struct WriterOptions {
     sync_batch: Option<u32>,
     pub(crate) keep_on_release: bool,
     pub(crate) exclusive: bool,
+    pub(crate) replica: bool,
     pub(crate) payload: Payload,
 }
 
@@ -61,6 +62,13 @@ impl WriterOptions {
     /// Refuses a flow that has a writer, and keeps every other writer out, stock MXL's too.
     pub fn exclusive(mut self, exclusive: bool) -> Self {
         self.exclusive = exclusive;
+        self
+    }
+
+    /// Keeps the mark of a replica, which any other writer removes when it takes the flow over.
+    #[doc(hidden)]
+    pub fn replica(mut self) -> Self {
+        self.replica = true;
         self
     }
 

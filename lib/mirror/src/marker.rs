@@ -2,15 +2,16 @@
 
 use std::io::{self, Read, Write};
 
+use grainline::raw::REPLICA_MARKER;
 use grainline::{Domain, FlowId};
 use rustix::fs::{Mode, OFlags};
 use serde::{Deserialize, Serialize};
 
-const FILE: &str = "grainline-replica.json";
 const VERSION: u32 = 1;
 const MAX_BYTES: u64 = 16 * 1024;
 
 /// Lets a restarted puller find the replicas that it left, and a server say where a flow has been.
+/// Any other writer that takes the flow over removes it.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Marker {
     version: u32,
@@ -46,5 +47,10 @@ impl Marker {
 /// Others may write to the domain: neither a link nor a pipe in the marker's place is followed.
 fn open(domain: &Domain, id: FlowId, access: OFlags) -> io::Result<std::fs::File> {
     let flags = access | OFlags::CLOEXEC | OFlags::NOFOLLOW | OFlags::NONBLOCK;
-    Ok(rustix::fs::open(domain.flow_path(id).join(FILE), flags, Mode::from(0o664))?.into())
+    Ok(rustix::fs::open(
+        domain.flow_path(id).join(REPLICA_MARKER),
+        flags,
+        Mode::from(0o664),
+    )?
+    .into())
 }

@@ -13,6 +13,8 @@ pub(crate) const CHANNELS: &str = "channels";
 pub(crate) const GRAINS: &str = "grains";
 /// Takes the place of [`GRAINS`] in a flow that stock readers must fail to open.
 pub(crate) const HIDDEN_GRAINS: &str = "slots";
+/// Says that a flow is a replica, and of what. The mirror writes and reads it.
+pub const REPLICA_MARKER: &str = "grainline-replica.json";
 
 /// Starts the name of any directory that is being built or taken down.
 pub(crate) const SCRATCH_PREFIX: &str = ".mxl-tmp-";

@@ -86,6 +86,7 @@ impl Store {
             _ => self.payload.clone(),
         };
         let mut options = WriterOptions::new()
+            .replica()
             .exclusive(true)
             .keep_on_release(payload.device_index().is_none())
             .payload(payload);

@@ -109,6 +109,23 @@ fn two_hosts_that_pull_from_each_other_do_not_keep_a_dead_flow_alive() {
 }
 
 #[test]
+fn a_producer_that_takes_over_a_replica_is_pulled_back_to_its_old_domain() {
+    let (a, b, flow) = (Site::new(), Site::new(), video());
+    let producer = Producer::start(&a, [&flow]);
+    let mut into_b = b.pull(a.path(), &["--all"]);
+    Watcher::open(&b, flow.id()).sees_fresh_media();
+    let serves_b = b.serve();
+    let into_a = a.pull(&serves_b.address, &["--all"]);
+    assert!(into_a.link_in(LinkState::Up).flows.is_empty());
+
+    // So quickly that the server sees no pause in the flow.
+    into_b.process.kill();
+    let _successor = Producer::start(&b, [&flow]);
+    drop(producer);
+    Watcher::open(&a, flow.id()).sees_fresh_media();
+}
+
+#[test]
 fn a_replica_can_be_served_on() {
     let (a, b, c, flow) = (Site::new(), Site::new(), Site::new(), video());
     let (serves_a, serves_b) = (a.serve(), b.serve());
