@@ -64,7 +64,7 @@ impl Lookout {
         let media = Media::of(source, now.head);
         let (to, kept) = match media.is_ring_full {
             _ if next >= now.head => (next.saturating_add(1), 0),
-            true => (now.head, 1),
+            true => (now.head, media.has_head.into()),
             false => (media.oldest.max(next + 1), media.count),
         };
         let written = self.0.replace(now).map_or(u64::MAX, |then| {
@@ -137,7 +137,9 @@ impl Lookout {
 /// The grains in a ring that have slices.
 pub(super) struct Media {
     pub oldest: u64,
+    /// Of those that are not flagged invalid.
     count: u64,
+    has_head: bool,
     /// Whether the oldest is the oldest grain of any kind.
     is_ring_full: bool,
 }
@@ -147,6 +149,7 @@ impl Media {
         let mut media = Self {
             oldest: head,
             count: 0,
+            has_head: false,
             is_ring_full: true,
         };
         for index in (head.saturating_sub(u64::from(source.layout().slots) - 1)..=head).rev() {
@@ -154,6 +157,7 @@ impl Media {
                 Ok(grain) if grain.valid_slices() > 0 => {
                     (media.oldest, media.is_ring_full) = (index, true);
                     media.count += u64::from(!grain.is_invalid());
+                    media.has_head |= index == head && !grain.is_invalid();
                 }
                 Err(Error::TooLate { .. }) => break,
                 _ => media.is_ring_full = false,
@@ -291,6 +295,14 @@ mod tests {
             (104, 4),
             "the flow is new"
         );
+    }
+
+    #[test]
+    fn a_grain_that_the_writer_flagged_invalid_is_no_loss() {
+        let written = [101..110, 110..130];
+        assert_eq!(grains(true, &written, 105), skip(129, 27));
+        assert_eq!(grains(true, &written, 125), skip(129, 27));
+        assert_eq!(grains(true, &written, 129), skip(129, 28));
     }
 
     #[test]
