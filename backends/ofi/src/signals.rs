@@ -1,7 +1,7 @@
 //! Undoes the signal handlers that libfabric and the libraries it links install unasked.
 
 use std::ffi::{CStr, c_int, c_void};
-use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use std::{fs, mem, ptr, thread};
@@ -27,20 +27,55 @@ pub(crate) fn preserving_handlers<T>(call: impl FnOnce() -> T) -> T {
 /// then goes on for a fifth of a second.
 pub(crate) fn guarding_handlers<T>(call: impl FnOnce() -> T) -> T {
     let handlers = Handlers::take();
-    let before = &handlers.before;
-    let (running, ended) = mpsc::channel::<()>();
-    let result = thread::scope(|scope| {
-        // Without the thread they are still put back at the end.
-        let _ = thread::Builder::new().spawn_scoped(scope, move || {
-            while ended.recv_timeout(WATCH_INTERVAL) == Err(RecvTimeoutError::Timeout) {
-                restore(before, is_mapped_intruder);
-            }
-        });
-        let _running = running;
-        call()
-    });
+    let watched = Watched {
+        before: &handlers.before,
+        ended: AtomicBool::new(false),
+    };
+    // Without the thread they are still put back at the end.
+    let watcher = Watcher::start(&watched);
+    let result = call();
+    drop(watcher);
     restore(&handlers.before, is_intruder);
     result
+}
+
+struct Watched<'a> {
+    before: &'a [libc::sigaction],
+    ended: AtomicBool,
+}
+
+/// A bare thread. One of the standard library's registers thread-local destructors, which waits
+/// for the loader's lock: through the whole load, or for ever if a constructor is our caller.
+struct Watcher<'a> {
+    thread: libc::pthread_t,
+    watched: &'a Watched<'a>,
+}
+
+impl<'a> Watcher<'a> {
+    fn start(watched: &'a Watched<'a>) -> Option<Self> {
+        extern "C" fn watch(watched: *mut c_void) -> *mut c_void {
+            // SAFETY: the watcher borrows this until it has joined the thread.
+            let watched = unsafe { &*watched.cast::<Watched<'_>>() };
+            while !watched.ended.load(Ordering::Relaxed) {
+                restore(watched.before, is_mapped_intruder);
+                thread::sleep(WATCH_INTERVAL);
+            }
+            ptr::null_mut()
+        }
+        let mut thread = 0;
+        let argument = ptr::from_ref(watched).cast_mut().cast();
+        // SAFETY: `watch` takes such an argument, and the only caller drops the watcher.
+        let error = unsafe { libc::pthread_create(&mut thread, ptr::null(), watch, argument) };
+        (error == 0).then(|| Self { thread, watched })
+    }
+}
+
+impl Drop for Watcher<'_> {
+    fn drop(&mut self) {
+        self.watched.ended.store(true, Ordering::Relaxed);
+        // SAFETY: the thread is joinable, and is joined only here.
+        unsafe { libc::pthread_join(self.thread, ptr::null_mut()) };
+    }
 }
 
 struct Handlers {

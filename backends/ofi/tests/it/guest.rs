@@ -1,6 +1,8 @@
 //! Loading libfabric, in a process of its own so that nothing has loaded it before.
 
+use std::ffi::CString;
 use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::{env, fs};
 
 use grainline_ofi::*;
@@ -86,6 +88,35 @@ fn signal_handlers_are_not_lent_out_for_the_whole_load() {
     }
     loading.join().unwrap().unwrap();
     assert!(taken <= 20 + looks / 2, "taken at {taken} of {looks} looks");
+}
+
+/// A constructor runs with the loader's lock held, so it must not wait for a thread that needs it.
+#[test]
+fn a_plugins_constructor_may_be_the_first_caller() {
+    if !is_child("guest::a_plugins_constructor_may_be_the_first_caller", &[]) {
+        return;
+    }
+    static LOADED: AtomicBool = AtomicBool::new(false);
+    extern "C" fn construct() {
+        LOADED.store(version().is_ok(), Ordering::Relaxed);
+    }
+    let plugin = format!("{}/constructor.so", env!("CARGO_TARGET_TMPDIR"));
+    let source = format!("{plugin}.c");
+    let call = format!("((void (*)(void)){:p})();", construct as *const ());
+    let code = format!("__attribute__((constructor)) static void run(void) {{ {call} }}");
+    fs::write(&source, code).unwrap();
+    let built = Command::new("cc")
+        .args(["-shared", "-fPIC", "-o", &plugin, &source])
+        .status();
+    assert!(built.unwrap().success());
+
+    let plugin = CString::new(plugin).unwrap();
+    // SAFETY: the path is a C string, and the constructor calls a function of this process.
+    unsafe {
+        libc::alarm(120);
+        assert!(!libc::dlopen(plugin.as_ptr(), libc::RTLD_NOW).is_null());
+    }
+    assert!(LOADED.load(Ordering::Relaxed));
 }
 
 #[test]
