@@ -54,14 +54,15 @@ impl SampleReceiver {
         {
             return Err(misled("a number of samples other than it sent"));
         }
-        let mut loan = writer.open(end, count as usize).map_err(failed)?;
-        loan.write_planar_bytes(bytes).map_err(failed)?;
+        // A stopped flow leaves the ring alone: samples that are not committed spoil older ones.
         let is_counted = self.tally.update_unless_stopped(|counts| {
             counts.count_media(end, count.into(), bytes.len(), now.instant);
             counts.count_loss(lost);
             counts.status.latency.record(latency);
         });
         if is_counted {
+            let mut loan = writer.open(end, count as usize).map_err(failed)?;
+            loan.write_planar_bytes(bytes).map_err(failed)?;
             loan.commit().map_err(failed)?;
         }
         self.unannounced += 1;
