@@ -1,6 +1,6 @@
 //! Chooses an algorithm from topology, size and type, so that every rank chooses the same.
 //!
-//! `docs/performance/collectives.md` has the measurements behind the switch points.
+//! `docs/performance.md` has the measurements behind the switch points.
 
 use crate::spec::{Algorithm, Operation, Shape, Spec};
 use crate::topology::Topology;

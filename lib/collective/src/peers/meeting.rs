@@ -17,6 +17,9 @@ use crate::error::{Error, Result};
 const LOOK: Duration = Duration::from_millis(20);
 /// A rank that cannot be reached may have left because of another, which rank 0 is about to say.
 const VERDICT: Duration = Duration::from_secs(1);
+/// Ranks that wait say so this often, which tells them from the frozen one that they wait for.
+const BEAT: Duration = Duration::from_millis(100);
+const SILENCE: Duration = Duration::from_secs(1);
 
 pub(super) struct Meeting {
     pub table: Table,
@@ -27,6 +30,10 @@ pub(super) struct Meeting {
     rank: usize,
     /// The ranks that are not known to be ready.
     absent: Vec<usize>,
+    /// By rank.
+    heard: Vec<Instant>,
+    /// `None` once this rank has said that it is ready.
+    next_beat: Option<Instant>,
 }
 
 impl Meeting {
@@ -36,7 +43,10 @@ impl Meeting {
         connections: Vec<Option<Connection>>,
         listener: TcpListener,
     ) -> Self {
+        let now = Instant::now();
         let mut meeting = Self {
+            heard: vec![now; connections.len()],
+            next_beat: Some(now + BEAT),
             table,
             connections,
             listener: Arc::new(listener),
@@ -66,10 +76,36 @@ impl Meeting {
         }
     }
 
-    /// Says whether a partner spoke before the time was up.
-    fn listen(&self) -> bool {
+    /// Waits briefly for a partner to speak.
+    fn listen(&self) {
         let partners = self.connections[self.partners()].iter().flatten();
-        await_input(partners.map(AsFd::as_fd), LOOK).contains(&true)
+        await_input(partners.map(AsFd::as_fd), LOOK);
+    }
+
+    /// The partners that are awaited and no longer say anything.
+    fn silent(&self) -> Vec<usize> {
+        let is_awaited = |rank: &usize| *rank == 0 || self.absent.contains(rank);
+        let is_silent = |rank: &usize| self.heard[*rank].elapsed() > SILENCE;
+        self.partners()
+            .filter(is_awaited)
+            .filter(is_silent)
+            .collect()
+    }
+
+    /// Whom a timeout should name.
+    fn suspects(&self) -> Vec<usize> {
+        match self.silent() {
+            silent if silent.is_empty() => self.absent.clone(),
+            silent => silent,
+        }
+    }
+
+    fn beat(&mut self) {
+        let now = Instant::now();
+        if !self.absent.is_empty() && self.next_beat.is_some_and(|due| due <= now) {
+            self.next_beat = Some(now + BEAT);
+            self.tell(&Message::Absent(self.suspects()));
+        }
     }
 
     /// Fails if a rank has died or given up.
@@ -84,11 +120,14 @@ impl Meeting {
                     Ok(Some(Message::Ready)) if rank == 0 => self.absent.clear(),
                     Ok(Some(Message::Ready)) => self.absent.retain(|&other| other != rank),
                     Ok(Some(Message::Absent(ranks))) if rank == 0 => self.absent = ranks,
+                    Ok(Some(Message::Absent(_))) => {}
                     Ok(Some(Message::Out(cause))) => return Err(cause.into()),
                     Ok(Some(_)) | Err(_) => return Err(Kind::Lost.of(rank).into()),
                 }
+                self.heard[rank] = Instant::now();
             }
         }
+        self.beat();
         Ok(())
     }
 
@@ -99,6 +138,12 @@ impl Meeting {
             self.listen();
             error = self.check().err().unwrap_or(error);
         }
+        // The ranks that are late may only be waiting themselves.
+        let is_overdue = matches!(error, Error::TimedOut { .. } | Error::Stalled { .. });
+        if self.rank == 0 && is_overdue && !self.silent().is_empty() {
+            let ranks = self.silent();
+            error = Error::TimedOut { ranks };
+        }
         self.tell(&Message::Out(Cause::of_error(&error, self.rank)));
         error
     }
@@ -106,16 +151,13 @@ impl Meeting {
     /// Says that this rank is ready, and waits until all are.
     pub fn conclude(&mut self, deadline: &Deadline) -> Result<()> {
         if self.rank != 0 {
+            self.next_beat = None;
             self.tell(&Message::Ready);
         }
-        let mut told = Vec::new();
         self.check()?;
         while !self.absent.is_empty() {
-            deadline.check(|| self.absent.clone())?;
-            if !self.listen() && self.rank == 0 && told != self.absent {
-                told = self.absent.clone();
-                self.tell(&Message::Absent(told.clone()));
-            }
+            deadline.check(|| self.suspects())?;
+            self.listen();
             self.check()?;
         }
         if self.rank == 0 {

@@ -299,6 +299,30 @@ fn a_rank_that_dies_with_the_table_in_hand_is_named_by_all() {
 }
 
 #[test]
+fn a_rank_that_freezes_with_the_table_in_hand_is_named_and_not_those_that_wait_for_it() {
+    let cluster = Cluster::new(&[0, 1, 2, 3]);
+    std::thread::scope(|scope| {
+        let join = |rank| {
+            let patience = if rank == 0 { 6 } else { 60 };
+            let builder = cluster.builder(rank);
+            error_of(builder.timeout(Duration::from_secs(patience)).join())
+        };
+        let errors = scope.spawn(move || each(0..3, join));
+        let mut stream = call(&cluster);
+        let hello = json!({"hello": {
+            "version": 1, "token": "", "name": NAME, "epoch": 0,
+            "rank": 3, "size": 4, "host": 7, "port": 0,
+        }});
+        writeln!(stream, "{hello}").unwrap();
+        await_message(&stream, "table");
+        for error in errors.join().unwrap() {
+            assert_eq!(error.rank(), Some(3), "{error:?}");
+        }
+    });
+    cluster.assert_clean();
+}
+
+#[test]
 fn a_first_rank_that_dies_or_names_no_rank_of_the_group_is_lost() {
     let cluster = Cluster::new(&[0, 1, 2]);
     let address = cluster.rendezvous.as_ref().unwrap();
