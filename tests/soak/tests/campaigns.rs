@@ -76,7 +76,7 @@ fn a_campaign_that_could_show_nothing_is_refused() {
 /// These campaigns end at the finding, long before their time is up.
 const UNTIL_FOUND: &str = "--parts flows --kinds freeze --round 1 --duration 120";
 /// Leaks are judged at the end.
-const BRIEFLY: &str = "--parts flows --kinds freeze --round 1 --duration 1";
+const BRIEFLY: &str = "--parts flows --kinds freeze --round 1 --duration 4";
 
 #[track_caller]
 fn finds(plant: &str, arguments: &str, defect: &str, actor: &str, words: &str) {
