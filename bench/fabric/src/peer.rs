@@ -76,6 +76,7 @@ fn race(
         let name = match contender {
             None => "link".into(),
             Some((Calls::Ours, batch)) => format!("our calls, {batch} at a time"),
+            Some((Calls::Unguarded, batch)) => format!("our calls, guard off, {batch} at a time"),
             Some((Calls::Peer, batch)) => format!("peer's calls, {batch} at a time"),
         };
         report.add(
@@ -98,6 +99,8 @@ pub fn run(peer: &Path, options: &Options, report: &mut Report) -> Result<()> {
         (Calls::Peer, 1),
         (Calls::Ours, AHEAD),
         (Calls::Peer, AHEAD),
+        (Calls::Unguarded, 1),
+        (Calls::Unguarded, AHEAD),
     ]
     .map(Some);
     let hd = race(
@@ -115,17 +118,16 @@ pub fn run(peer: &Path, options: &Options, report: &mut Report) -> Result<()> {
     };
     report.target(Target::at_least(
         "1080p: link / peer's best",
-        hd[4].ratio_to(peers_best),
+        hd[calls.len()].ratio_to(peers_best),
         1.0,
     ));
     for (name, rates) in [("1080p", &hd), ("4 KiB", &small)] {
-        for (batch, at) in [(1, 0), (AHEAD, 2)] {
-            let name = format!("{name}: our calls / peer's, {batch} at a time");
-            report.target(Target::at_least(
-                name,
-                rates[at].ratio_to(&rates[at + 1]),
-                1.0,
-            ));
+        for (batch, ours, peers, unguarded) in [(1, 0, 1, 4), (AHEAD, 2, 3, 5)] {
+            for (whose, at) in [("our calls", ours), ("guard off", unguarded)] {
+                let name = format!("{name}: {whose} / peer's, {batch} at a time");
+                let ratio = rates[at].ratio_to(&rates[peers]);
+                report.target(Target::at_least(name, ratio, 1.0));
+            }
         }
     }
     Ok(())

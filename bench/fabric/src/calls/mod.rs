@@ -17,9 +17,11 @@ pub use stock::load;
 const WAIT_MS: u16 = 100;
 
 /// Whose fabrics calls both ends use.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Calls {
     Ours,
+    /// Ours with the guard off, which make the same writes as the peer's.
+    Unguarded,
     Peer,
 }
 
@@ -34,8 +36,11 @@ trait Receiving {
     fn commit_next(&mut self) -> Result<Option<u64>>;
 }
 
-fn config() -> Config {
-    Config::new(Provider::Tcp).node("127.0.0.1").lanes(1)
+fn config(calls: Calls) -> Config {
+    Config::new(Provider::Tcp)
+        .node("127.0.0.1")
+        .lanes(1)
+        .guard(calls == Calls::Ours)
 }
 
 impl Sending for mxl::Initiator {
@@ -72,8 +77,8 @@ pub fn receive(
     last: u64,
 ) -> Result<()> {
     let (mut end, info): (Box<dyn Receiving>, String) = match calls {
-        Calls::Ours => {
-            let target = mxl::Target::for_grains(ring, &config())?;
+        Calls::Ours | Calls::Unguarded => {
+            let target = mxl::Target::for_grains(ring, &config(calls))?;
             let info = target.info().to_json();
             (Box::new((target, ring)), info)
         }
@@ -103,8 +108,8 @@ pub fn initiator(
     target: &str,
 ) -> Result<Box<dyn Sending>> {
     Ok(match calls {
-        Calls::Ours => {
-            let mut initiator = mxl::Initiator::new(domain.reader(flow)?, &config())?;
+        Calls::Ours | Calls::Unguarded => {
+            let mut initiator = mxl::Initiator::new(domain.reader(flow)?, &config(calls))?;
             initiator.add_target(&target.parse()?)?;
             Box::new(initiator)
         }
