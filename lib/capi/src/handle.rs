@@ -240,6 +240,11 @@ pub struct Pinned<T: 'static, S: Default + 'static = ()> {
 }
 
 impl<T, S: Default> Pinned<T, S> {
+    /// Fetches what dropping the pin will need.
+    pub fn warm(&self) {
+        std::hint::black_box(self.slot.state.load(Ordering::Relaxed));
+    }
+
     #[cold]
     fn free(&mut self) {
         // Waits for a call that locked the slot while it was live. Later ones see that it is not.

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use grainline::GrainReader;
 use grainline::payload::DeviceRing;
+use grainline::raw::prefetch_lines;
 
 use crate::call::{Outcome, guard};
 use crate::layout::{MXL_GRAIN_VALID_SLICES_ALL as ALL, mxlGrainInfo, mxlPayloadView};
@@ -16,7 +17,7 @@ use crate::status::mxlStatus;
 ///
 /// # Safety
 /// The crate's contract on pointer arguments.
-#[inline]
+#[inline(never)]
 unsafe fn read<P: PayloadOutput>(
     reader: mxlFlowReader,
     index: u64,
@@ -33,9 +34,15 @@ unsafe fn read<P: PayloadOutput>(
     if let Some(ring) = reader.device_ring() {
         return read_on_device(reader, ring, index, min_slices, timeout, &info, &payload);
     }
+    let warm = || {
+        prefetch_lines(read::<P> as *const u8, 40);
+        prefetch_lines(mxlFlowReaderGetGrain as *const u8, 3);
+        prefetch_lines(payload.as_ptr().cast(), 1);
+        pinned.warm();
+    };
     // SAFETY: an `mxlGrainInfo` has 4096 bytes.
     let (pointer, stamp) =
-        unsafe { reader.get_in_place(index, min_slices, timeout, info.as_ptr().cast()) }
+        unsafe { reader.get_in_place(index, min_slices, timeout, info.as_ptr().cast(), warm) }
             .map_err(reader::read_failure)?;
     payload.write(P::from_host(pointer.cast_mut(), reader.layout()));
     Ok(stamp)

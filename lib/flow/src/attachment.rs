@@ -110,6 +110,13 @@ impl Attachment {
         }
     }
 
+    /// Fetches what [`Self::note_read`] will need.
+    pub(crate) fn warm(&self) {
+        let due = self.next_read_note.load(Relaxed);
+        let unnoted = self.has_unnoted_reads.load(Relaxed);
+        std::hint::black_box((time::monotonic_coarse(), due, unnoted));
+    }
+
     /// Makes the system call before a wait, where it delays no grain.
     pub(crate) fn note_earlier_reads(&self) {
         let now = time::monotonic_coarse();

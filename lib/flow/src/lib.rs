@@ -93,7 +93,9 @@ pub mod raw {
     pub use crate::latch::{Latch, Latched};
     pub use crate::printable::{Printable, acts_on_terminal};
     pub use crate::rate::{index_at, time_of};
-    pub use crate::shm::cache::{copy as copy_header, equal as headers_are_equal, prefetch_commit};
+    pub use crate::shm::cache::{
+        copy as copy_header, equal as headers_are_equal, prefetch_commit, prefetch_lines,
+    };
     pub use crate::shm::futex::{futex_wait, futex_wait_any, futex_wake};
     pub use crate::store::lock::DescriptorLock;
     pub use crate::store::names::REPLICA_MARKER;

@@ -12,7 +12,6 @@ use crate::shm::cache;
 use crate::shm::slot::{INFO_LEN, Slot};
 use crate::shm::slot_state::{CHANGING, FLAG_INVALID, Snapshot};
 use crate::store::open::GrainRing;
-use crate::time;
 
 /// Reads a video or data flow by index. It holds no lock and no descriptor, and clones are cheap.
 ///
@@ -51,7 +50,8 @@ impl GrainReader {
     }
 
     /// [`get_slices`](Self::get_slices) from a host flow, as the C API does it: copies the grain's
-    /// header to `header`, and gives its payload's address and its stamp.
+    /// header to `header`, and gives its payload's address and its stamp. A spinning wait calls
+    /// `warm_caller` now and then, to fetch what the way back will need.
     ///
     /// # Safety
     /// `header` must be valid for writing 4096 bytes.
@@ -63,15 +63,16 @@ impl GrainReader {
         min_slices: u16,
         timeout: Duration,
         header: *mut u8,
+        warm_caller: impl Fn(),
     ) -> Result<(*const u8, u64)> {
         let ring = &self.0.ring;
         let slot = self.layout().slot_of(index);
         let (file, payload) = (ring.slot(slot), ring.host_pointer(self.id(), slot)?);
         let warm = || {
+            warm_caller();
+            self.attachment().warm();
             file.warm();
             cache::prepare_copy(header, INFO_LEN);
-            // The clock that `note_read` will use.
-            std::hint::black_box(time::monotonic_coarse());
         };
         let attempt = || self.look_in(file, index, min_slices);
         let seen = self

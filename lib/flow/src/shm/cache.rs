@@ -15,24 +15,27 @@ pub(crate) fn prefetch(address: *const u8) {
     let _ = address;
 }
 
+/// Asks for `lines` cache lines of code or data.
+#[inline(always)]
+pub fn prefetch_lines(start: *const u8, lines: usize) {
+    for line in 0..lines {
+        prefetch(start.wrapping_add(line * LINE));
+    }
+}
+
 /// Fetches the code of a commit through the function `entry`, and of what that calls.
 ///
 /// A writer that has slept since its last grain has lost this code from its caches, and readers
 /// would wait while it came back line by line.
 #[inline(always)]
 pub fn prefetch_commit(entry: *const u8) {
-    let fetch = |code: *const u8, lines| {
-        for line in 0..lines {
-            prefetch(code.wrapping_add(line * LINE));
-        }
-    };
-    fetch(entry, 28);
-    fetch(libc::clock_gettime as *const u8, 2);
+    prefetch_lines(entry, 28);
+    prefetch_lines(libc::clock_gettime as *const u8, 2);
     match vector_len(LINE) {
         #[cfg(target_arch = "x86_64")]
-        64 => fetch(vectors::equal_512 as *const u8, 4),
+        64 => prefetch_lines(vectors::equal_512 as *const u8, 4),
         #[cfg(target_arch = "x86_64")]
-        32 => fetch(vectors::equal_256 as *const u8, 4),
+        32 => prefetch_lines(vectors::equal_256 as *const u8, 4),
         _ => {}
     }
 }
