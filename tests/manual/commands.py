@@ -21,7 +21,6 @@ CLONE, PREFIX = WORK / "clone", WORK / "prefix"
 LEFT_OUT = {
     r"^\./scripts/(test|fuzz|bench|package)\b|scripts/test$": "scripts/test --full runs it",
     r"^pip install": "tests/packaging/installs runs it",
-    r"grainline-soak": "scripts/test --full runs it",
     r"acme|my-program": "stands for a program of the reader's own",
     r"^docker ": "tests/packaging/image builds it with buildah",
     r"^kubectl ": "needs a cluster",
