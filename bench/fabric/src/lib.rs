@@ -20,6 +20,16 @@ use grainline_bench::{Options, Parent, Report};
 
 /// The benchmark's arguments.
 #[derive(Debug, clap::Args)]
+#[command(after_help = "Cases:
+  throughput  one lane beside a plain socket and bare libfabric
+  lanes       several lanes beside one
+  bands       a grain committed in bands beside one committed whole
+  footprint   each end's allocations and own memory
+  local-copy  a local pull beside memcpy
+  many-flows  200 small flows beside 20
+  idle        CPU time with nothing to send
+  recovery    the time until media flows again after each kind of fault
+  scale       8K, 2,000 flows and 64 pullers beside the usual load")]
 pub struct Args {
     #[command(flatten)]
     common: Options,

@@ -18,6 +18,13 @@ use rig::Rig;
 
 /// The benchmark's arguments.
 #[derive(Debug, clap::Args)]
+#[command(after_help = "Cases:
+  transfer  between host and device flows, beside a pinned copy
+  handoff   from one process to another, beside bare IPC
+  wire      device to device over tcp, beside a host flow
+  kernels   the conversions beside a device-to-device copy
+  overlap   that copy while a kernel runs
+  steady    allocations")]
 pub struct Args {
     #[command(flatten)]
     common: Options,
