@@ -49,7 +49,9 @@ spec:
             - --join
             - --op=all-reduce
             - --bytes=12K,1M
+            - --steps=$(STEPS)
           env:
+            - {name: STEPS, value: "200"}
             - {name: GRAINLINE_SIZE, value: "2"}
             - {name: GRAINLINE_DOMAIN, value: /domain}
             - {name: GRAINLINE_RENDEZVOUS, value: "collective-0.collective:7460"}

@@ -96,10 +96,13 @@ def node_server(cluster, cycle):
 
 def collective_job(cluster, _):
     file = "kube-collective-job.yaml"
+    # An unoptimised fold takes 40 ms a step.
     ranks = [
-        Pod(cluster, file, "collective", f"collective-{index}.collective", JOB_COMPLETION_INDEX=str(index)).start()
+        Pod(cluster, file, "collective", f"collective-{index}.collective", JOB_COMPLETION_INDEX=str(index), STEPS="5")
         for index in range(workload(file, "collective")["spec"]["completions"])
     ]
+    for rank in ranks:
+        rank.start()
     # The benchmark checks every result, and fails on a wrong one.
     outputs = [rank.processes["rank"].communicate(timeout=DEADLINE)[0].decode() for rank in ranks]
     assert [rank.processes["rank"].returncode for rank in ranks] == [0] * len(ranks)
