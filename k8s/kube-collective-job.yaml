@@ -49,9 +49,9 @@ spec:
             - --join
             - --op=all-reduce
             - --bytes=12K,1M
-            - --steps=$(STEPS)
+            - --rounds=$(ROUNDS)
           env:
-            - {name: STEPS, value: "200"}
+            - {name: ROUNDS, value: "5"}
             - {name: GRAINLINE_SIZE, value: "2"}
             - {name: GRAINLINE_DOMAIN, value: /domain}
             - {name: GRAINLINE_RENDEZVOUS, value: "collective-0.collective:7460"}

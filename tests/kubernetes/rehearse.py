@@ -96,9 +96,9 @@ def node_server(cluster, cycle):
 
 def collective_job(cluster, _):
     file = "kube-collective-job.yaml"
-    # An unoptimised fold takes 40 ms a step.
+    # An unoptimised build takes a quarter of a minute for each round.
     ranks = [
-        Pod(cluster, file, "collective", f"collective-{index}.collective", JOB_COMPLETION_INDEX=str(index), STEPS="5")
+        Pod(cluster, file, "collective", f"collective-{index}.collective", JOB_COMPLETION_INDEX=str(index), ROUNDS="1")
         for index in range(workload(file, "collective")["spec"]["completions"])
     ]
     for rank in ranks:
