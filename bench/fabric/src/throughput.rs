@@ -103,7 +103,7 @@ pub fn one_lane(options: &Options, report: &mut Report) -> Result<()> {
         &contenders,
         HD,
         options.pick(100, 20),
-        options.rounds_or(9),
+        options.rounds_or(31),
         report,
     )?;
     let against_the_faster = |ways: &[Samples]| {
