@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 use std::path::Path;
 use std::sync::Arc;
 
-use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
+use tokio_rustls::rustls::crypto::{CryptoProvider, aws_lc_rs};
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::{ClientConfig, RootCertStore, ServerConfig};
@@ -23,7 +23,7 @@ impl TlsIdentity {
         let private = PrivateKeyDer::from_pem_file(key).map_err(unusable("private key", key))?;
         let config = ServerConfig::builder_with_provider(cryptography())
             .with_safe_default_protocol_versions()
-            .expect("ring supports TLS 1.3")
+            .expect("aws-lc supports TLS 1.3")
             .with_no_client_auth()
             .with_single_cert(certificates(chain)?, private)
             .map_err(unusable("certificate and key", chain))?;
@@ -71,7 +71,7 @@ impl TlsTrust {
     fn of(roots: RootCertStore) -> Self {
         let config = ClientConfig::builder_with_provider(cryptography())
             .with_safe_default_protocol_versions()
-            .expect("ring supports TLS 1.3")
+            .expect("aws-lc supports TLS 1.3")
             .with_root_certificates(roots)
             .with_no_client_auth();
         Self(Arc::new(config).into())
@@ -84,12 +84,8 @@ impl fmt::Debug for TlsTrust {
     }
 }
 
-#[allow(
-    deprecated,
-    reason = "ring has no post-quantum key exchange, but aws-lc is a far heavier build"
-)]
 fn cryptography() -> Arc<CryptoProvider> {
-    Arc::new(ring::default_provider())
+    Arc::new(aws_lc_rs::default_provider())
 }
 
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {

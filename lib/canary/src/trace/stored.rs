@@ -1,8 +1,8 @@
 //! A trace's file, and its content hash.
 
 use anyhow::{Context, Result, ensure};
+use aws_lc_rs::digest;
 use grainline::Definition;
-use ring::digest;
 use serde::{Deserialize, Serialize};
 
 use super::{Commit, Life, MAX_COMMITS, MAX_DEFINITION_BYTES, MAX_LIVES, Trace};
