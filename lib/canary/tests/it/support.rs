@@ -60,7 +60,7 @@ pub fn trace(duration_us: u64, flows: Vec<Value>) -> Value {
             add(&mut bytes, number);
         }
     }
-    let sum = aws_lc_rs::digest::digest(&ring::digest::SHA256, &bytes);
+    let sum = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, &bytes);
     let digits: String = sum
         .as_ref()
         .iter()
