@@ -10,16 +10,12 @@ mod logging;
 mod output;
 mod screen;
 mod shutdown;
+mod sibling;
 mod table;
 
 use std::process::ExitCode;
 
 use clap::Parser;
-use grainline_bench::allocations::CountingAllocator;
-
-// `grainline bench` counts allocations. Steady reads and writes make none, so they pay nothing.
-#[global_allocator]
-static ALLOCATOR: CountingAllocator = CountingAllocator;
 
 fn main() -> ExitCode {
     // Without this, a library that libfabric links takes SIGTERM for a moment as it loads.

@@ -42,13 +42,7 @@ pub fn on_signal(react: impl FnOnce(i32) + Send + 'static) -> Result<()> {
         rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::TERM))?;
     }
     let thread = std::thread::Builder::new().name("signals".to_owned());
-    // A thread allocates as it starts, which must be over before a benchmark counts allocations.
-    let (started, has_started) = std::sync::mpsc::sync_channel(1);
-    thread.spawn(move || {
-        let _ = started.send(());
-        signals.forever().next().map(react)
-    })?;
-    has_started.recv()?;
+    thread.spawn(move || signals.forever().next().map(react))?;
     Ok(())
 }
 

@@ -33,7 +33,7 @@ fn there_is_a_manual_page_for_each_subcommand() {
         page.contains(".SH EXAMPLES\n.nf\ngrainline write"),
         "{page}"
     );
-    assert!(studio.path("man1/grainline-bench-flow.1").exists());
+    assert!(studio.path("man1/grainline-canary-replay.1").exists());
 }
 
 #[test]

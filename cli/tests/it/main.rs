@@ -1,7 +1,6 @@
 //! Tests of the `grainline` command, as real processes.
 
 mod bad_input;
-mod bench;
 mod demo;
 mod end_to_end;
 mod exchange;

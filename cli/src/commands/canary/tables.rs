@@ -1,7 +1,6 @@
 //! Reports and verdicts for people.
 
 use anyhow::Result;
-use grainline_bench::Samples;
 use grainline_canary::compare::{Comparison, Outcome, Ranking, Spread};
 use grainline_canary::report::{DEFAULT_LATENESS, Medium, Report};
 use grainline_tools::text::{counted, span};
@@ -47,26 +46,29 @@ pub fn report(report: &Report) -> Result<()> {
         .map(|name| {
             let each = || runs.iter().filter_map(|run| run.media.get(name));
             let sum = |count: fn(&Medium) -> u64| each().map(count).sum::<u64>().to_string();
-            let all =
-                |value: fn(&Medium) -> Option<f64>| each().filter_map(value).collect::<Samples>();
-            let time = |value: f64| {
-                if value.is_nan() {
-                    "-".into()
-                } else {
-                    micros(value)
-                }
+            // The least, the median and the greatest of the runs.
+            let range = |value: fn(&Medium) -> Option<f64>| {
+                let mut values: Vec<f64> = each().filter_map(value).collect();
+                values.sort_by(f64::total_cmp);
+                let last = values.len().checked_sub(1)?;
+                let median = values[last / 2].midpoint(values[last.div_ceil(2)]);
+                Some([values[0], median, values[last]].map(micros))
             };
-            let tail = all(|medium| Some(medium.latency_us?.p99));
+            let times = |value| range(value).unwrap_or_else(|| ["-"; 3].map(String::from));
+            let [_, median, _] = times(|medium| Some(medium.latency_us?.p50));
+            let [least_tail, tail, greatest_tail] = times(|medium| Some(medium.latency_us?.p99));
+            let [.., worst] = times(|medium| Some(medium.latency_us?.max));
+            let [.., lateness] = times(|medium| Some(medium.lateness_us?.p99));
             vec![
                 name.clone(),
                 sum(|medium| medium.commits),
                 sum(|medium| medium.lost),
                 sum(|medium| medium.wrong_bytes),
-                time(all(|medium| Some(medium.latency_us?.p50)).median()),
-                time(tail.median()),
-                format!("{} to {}", time(tail.min()), time(tail.max())),
-                time(all(|medium| Some(medium.latency_us?.max)).max()),
-                time(all(|medium| Some(medium.lateness_us?.p99)).max()),
+                median,
+                tail,
+                format!("{least_tail} to {greatest_tail}"),
+                worst,
+                lateness,
             ]
         });
     print(&heading, rows)?;

@@ -1,0 +1,64 @@
+//! What the two ends of a link allocate, and how much memory they own beyond their rings.
+
+use anyhow::Result;
+use crate::harness::{Better, Measurement, Options, Report, Target, allocations, usage};
+use grainline_fabric::Provider;
+
+use crate::fabric::pair::Pair;
+use crate::fabric::ring::HD;
+use crate::fabric::target::Job;
+
+const MEGABYTE: f64 = 1e6;
+/// The kernel counts a process's pages in batches, so its figure wanders by a few.
+const FLAT_MEGABYTES: f64 = 0.5;
+
+pub fn run(options: &Options, report: &mut Report) -> Result<()> {
+    let mut pair = Pair::new(HD)?;
+    let link = pair.link(Provider::Tcp, 1)?;
+    let (processes, grains) = (
+        [std::process::id(), pair.target.id()],
+        options.pick(1500, 50),
+    );
+    let own_memory = || {
+        anyhow::Ok([
+            usage::own_memory_of(processes[0])?,
+            usage::own_memory_of(processes[1])?,
+        ])
+    };
+    pair.stream(grains / 5)?;
+
+    let before = own_memory()?;
+    pair.target.send(&Job::CountAllocations {
+        until: pair.next_index() + grains - 1,
+    })?;
+    pair.target.receive::<()>()?;
+    let (streamed, at_sender) = allocations::in_process(|| pair.stream(grains));
+    streamed?;
+    let counts = [at_sender, pair.target.receive()?];
+    let after = own_memory()?;
+    pair.finish(Some(link))?;
+
+    for (at, end) in ["sender", "receiver"].into_iter().enumerate() {
+        let (before, after) = (before[at] as f64 / MEGABYTE, after[at] as f64 / MEGABYTE);
+        report.add(
+            Measurement::single(format!("{end}: own memory"), "MB", Better::Lower, after)
+                .with("grains", grains),
+        );
+        report.target(Target::at_most(
+            format!("{end}: own memory, MB"),
+            after,
+            20.0,
+        ));
+        report.target(Target::at_most(
+            format!("{end}: growth over {grains} grains, MB"),
+            after - before,
+            FLAT_MEGABYTES,
+        ));
+        report.target(Target::at_most(
+            format!("{end}: allocations over {grains} grains"),
+            counts[at] as f64,
+            0.0,
+        ));
+    }
+    Ok(())
+}

@@ -1,0 +1,59 @@
+//! `grainline bench gstreamer`: what the elements cost. Every pipeline runs in its own process,
+//! which loads one plugin by path, and is charged all of that process's CPU time.
+
+mod cpu;
+mod memory;
+mod pipeline;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use crate::harness::{Options, Parent, Report};
+
+/// The benchmark's arguments.
+#[derive(clap::Args)]
+#[command(after_help = "Cases: sink, source, audio, memory")]
+pub struct Args {
+    #[command(flatten)]
+    common: Options,
+    /// Our libgstmxl.so [default: the one beside this program]
+    #[arg(long, value_name = "FILE")]
+    plugin: Option<PathBuf>,
+    /// The reference's libgstmxl.so, to measure in alternating rounds
+    #[arg(long, value_name = "FILE")]
+    peer: Option<PathBuf>,
+}
+
+/// Runs the chosen cases and prints the report.
+pub fn run(args: &Args) -> Result<()> {
+    if let Some(parent) = Parent::of_this_process() {
+        return pipeline::serve(parent);
+    }
+    let options = &args.common;
+    options.require_known(&["sink", "source", "audio", "memory"])?;
+    let beside = std::env::current_exe()?.with_file_name("libgstmxl.so");
+    let plugins = cpu::Plugins {
+        ours: args.plugin.clone().unwrap_or(beside),
+        peer: args.peer.clone(),
+    };
+    for plugin in plugins.peer.iter().chain([&plugins.ours]) {
+        ensure!(plugin.is_file(), "no plugin at {}", plugin.display());
+    }
+
+    let mut report = Report::new("gst");
+    report.describe("gstreamer", gst::version_string().as_str());
+    for (case, measure) in [
+        ("sink", cpu::sink as cpu::Case),
+        ("source", cpu::source),
+        ("audio", cpu::audio),
+    ] {
+        if options.wants(case) {
+            measure(&plugins, options, &mut report)
+                .with_context(|| format!("in the {case} case"))?;
+        }
+    }
+    if options.wants("memory") {
+        memory::measure(&plugins.ours, options, &mut report).context("in the memory case")?;
+    }
+    report.finish(options)
+}

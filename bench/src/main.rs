@@ -1,0 +1,96 @@
+//! The program that `grainline bench` starts, with a module for each area. It is apart from the
+//! command so that the command carries neither the benchmarks nor their counting allocator.
+
+mod collective;
+mod fabric;
+mod flow;
+mod gpu;
+#[cfg(feature = "gstreamer")]
+mod gstreamer;
+mod harness;
+
+use std::io;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+use tracing_subscriber::filter::LevelFilter;
+
+use crate::harness::allocations::CountingAllocator;
+
+#[global_allocator]
+static ALLOCATOR: CountingAllocator = CountingAllocator;
+
+/// Measure this machine against Grainline's targets
+#[derive(Parser)]
+#[command(
+    bin_name = "grainline bench",
+    version,
+    after_help = "Examples:
+  grainline bench flow
+  grainline bench flow --only first-lap,wake --json"
+)]
+enum Area {
+    /// Flows on one host: cost, allocations, system calls, memory and wake-up latency
+    Flow(flow::Args),
+    /// Replication between two processes, beside a plain socket and bare libfabric
+    Fabric(fabric::Args),
+    /// Flows and kernels on a GPU, beside the bare CUDA driver
+    Gpu(gpu::Args),
+    /// Collective operations, beside MPI and PyTorch
+    Collective(collective::Args),
+    /// mxlsrc and mxlsink, beside stock MXL's
+    #[cfg(feature = "gstreamer")]
+    Gstreamer(gstreamer::Args),
+}
+
+fn main() -> ExitCode {
+    // Without this, a library that libfabric links takes SIGTERM for a moment as it loads.
+    // SAFETY: there is no other thread yet.
+    unsafe { std::env::set_var("IPATH_NO_BACKTRACE", "1") };
+    let area = Area::parse();
+    let level = std::env::var("MXL_LOG_LEVEL").ok();
+    let level = level.and_then(|level| level.parse().ok());
+    tracing_subscriber::fmt()
+        .with_max_level(level.unwrap_or(LevelFilter::INFO))
+        .with_writer(io::stderr)
+        .init();
+    match run(&area) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("grainline: error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(area: &Area) -> Result<()> {
+    clean_up_on_signal()?;
+    match area {
+        Area::Flow(args) => flow::run(args),
+        Area::Fabric(args) => fabric::run(args),
+        Area::Gpu(args) => gpu::run(args),
+        Area::Collective(args) => collective::run(args),
+        #[cfg(feature = "gstreamer")]
+        Area::Gstreamer(args) => gstreamer::run(args),
+    }
+}
+
+fn clean_up_on_signal() -> Result<()> {
+    let ignored = procfs::process::Process::myself()?.status()?.sigign;
+    let under_nohup = ignored & 1 << (SIGHUP - 1) != 0;
+    let hang_up = (!under_nohup).then_some(SIGHUP);
+    let mut signals = Signals::new([SIGINT, SIGTERM].into_iter().chain(hang_up))?;
+    // A thread allocates as it starts, which must be over before allocations are counted.
+    let (started, has_started) = std::sync::mpsc::sync_channel(1);
+    std::thread::spawn(move || {
+        let _ = started.send(());
+        if let Some(signal) = signals.forever().next() {
+            harness::remove_all_scratch();
+            std::process::exit(128 + signal);
+        }
+    });
+    Ok(has_started.recv()?)
+}
