@@ -9,14 +9,11 @@ mod gpu;
 mod gstreamer;
 mod harness;
 
-use std::io;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
-use signal_hook::iterator::Signals;
-use tracing_subscriber::filter::LevelFilter;
+use grainline_program::{LevelFilter, shutdown};
 
 use crate::harness::allocations::CountingAllocator;
 
@@ -51,23 +48,14 @@ fn main() -> ExitCode {
     // SAFETY: there is no other thread yet.
     unsafe { std::env::set_var("IPATH_NO_BACKTRACE", "1") };
     let area = Area::parse();
-    let level = std::env::var("MXL_LOG_LEVEL").ok();
-    let level = level.and_then(|level| level.parse().ok());
-    tracing_subscriber::fmt()
-        .with_max_level(level.unwrap_or(LevelFilter::INFO))
-        .with_writer(io::stderr)
-        .init();
-    match run(&area) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("grainline: error: {error:#}");
-            ExitCode::FAILURE
-        }
-    }
+    grainline_program::run(LevelFilter::INFO, || run(&area).map(|()| ExitCode::SUCCESS))
 }
 
 fn run(area: &Area) -> Result<()> {
-    clean_up_on_signal()?;
+    shutdown::on_signal(|signal| {
+        harness::remove_all_scratch();
+        std::process::exit(128 + signal);
+    })?;
     match area {
         Area::Flow(args) => flow::run(args),
         Area::Fabric(args) => fabric::run(args),
@@ -76,21 +64,4 @@ fn run(area: &Area) -> Result<()> {
         #[cfg(feature = "gstreamer")]
         Area::Gstreamer(args) => gstreamer::run(args),
     }
-}
-
-fn clean_up_on_signal() -> Result<()> {
-    let ignored = procfs::process::Process::myself()?.status()?.sigign;
-    let under_nohup = ignored & 1 << (SIGHUP - 1) != 0;
-    let hang_up = (!under_nohup).then_some(SIGHUP);
-    let mut signals = Signals::new([SIGINT, SIGTERM].into_iter().chain(hang_up))?;
-    // A thread allocates as it starts, which must be over before allocations are counted.
-    let (started, has_started) = std::sync::mpsc::sync_channel(1);
-    std::thread::spawn(move || {
-        let _ = started.send(());
-        if let Some(signal) = signals.forever().next() {
-            harness::remove_all_scratch();
-            std::process::exit(128 + signal);
-        }
-    });
-    Ok(has_started.recv()?)
 }

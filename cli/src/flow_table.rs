@@ -1,7 +1,7 @@
 //! The columns that `ls` and `top` share.
 
-use grainline_tools::status::{Flow, State};
-use grainline_tools::text::span;
+use grainline_health::status::{Flow, State};
+use grainline_media::units::span;
 
 /// Stands in for what is not known.
 pub const NOTHING: &str = "-";

@@ -5,17 +5,16 @@
 mod arguments;
 mod commands;
 mod daemon;
+mod demo;
 mod flow_table;
-mod logging;
-mod output;
 mod screen;
-mod shutdown;
 mod sibling;
 mod table;
 
 use std::process::ExitCode;
 
 use clap::Parser;
+use grainline_program::{output, shutdown};
 
 fn main() -> ExitCode {
     // Without this, a library that libfabric links takes SIGTERM for a moment as it loads.
@@ -25,14 +24,5 @@ fn main() -> ExitCode {
         std::env::set_var("IPATH_NO_BACKTRACE", "1");
     }
     let command_line = commands::CommandLine::parse();
-    logging::start(command_line.usual_log_level());
-    match command_line.run() {
-        Ok(status) => status,
-        // Whoever reads our output has seen enough, as with `grainline ls | head -1`.
-        Err(error) if output::is_broken_pipe(&error) => ExitCode::SUCCESS,
-        Err(error) => {
-            output::note(format_args!("error: {error:#}"));
-            ExitCode::FAILURE
-        }
-    }
+    grainline_program::run(command_line.usual_log_level(), || command_line.run())
 }

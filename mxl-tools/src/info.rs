@@ -8,7 +8,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use grainline::{Address, Domain, FlowId, Format, Layout, Reader};
-use grainline_tools::text::Printable;
+use grainline::raw::Printable;
 use serde_json::{Map, Value};
 
 use crate::Location;

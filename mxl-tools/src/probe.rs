@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use grainline::{Domain, Error, Format, Grain, Media};
-use grainline_ancillary::{Packet, Packets};
+use grainline_media::ancillary::{Packet, Packets};
 
 use crate::Location;
 

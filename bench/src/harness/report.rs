@@ -176,14 +176,11 @@ impl Report {
 
     /// Prints the report, and saves it for `--output`. With `--check`, a missed target is an error.
     pub fn finish(&self, options: &Options) -> Result<()> {
-        let text = match options.json {
-            true => format!("{:#}\n", self.to_json()),
-            false => self.to_string(),
-        };
-        match std::io::stdout().write_all(text.as_bytes()) {
-            // Whoever reads our output has seen enough.
-            Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => {}
-            printed => printed?,
+        let mut stdout = std::io::stdout().lock();
+        if options.json {
+            writeln!(stdout, "{:#}", self.to_json())?;
+        } else {
+            write!(stdout, "{self}")?;
         }
         if let Some(path) = &options.output {
             std::fs::write(path, format!("{:#}\n", self.to_json()))

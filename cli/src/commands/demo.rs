@@ -6,8 +6,8 @@ use std::process::Command;
 
 use anyhow::Result;
 use grainline::payload::Backend;
-use grainline_tools::demo::{Demo, Outcome, Step};
-use grainline_tools::text::{size, span};
+use crate::demo::{Demo, Outcome, Step};
+use grainline_media::units::{size, span};
 
 use crate::{output, shutdown};
 

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::ValueHint;
-use grainline_mirror::doctor::{self, Level};
-use grainline_tools::text::counted;
+use grainline_health::doctor::{self, Level};
+use grainline_media::units::counted;
 use serde_json::json;
 
 use crate::{output, table};

@@ -1,7 +1,7 @@
 //! `grainline gc`
 
 use anyhow::{Result, ensure};
-use grainline_tools::text::counted;
+use grainline_media::units::counted;
 use serde_json::json;
 
 use crate::arguments::DomainOperand;

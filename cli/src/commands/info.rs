@@ -3,8 +3,8 @@
 use std::io::{IsTerminal, Write};
 
 use anyhow::{Result, bail};
-use grainline_tools::status::{self, Details, Flow, Ring};
-use grainline_tools::text::{size, span};
+use grainline_health::status::{self, Details, Flow, Ring};
+use grainline_media::units::{size, span};
 
 use crate::arguments::FlowOperand;
 use crate::{flow_table, output, table};

@@ -1,7 +1,7 @@
 //! `grainline ls`
 
 use anyhow::Result;
-use grainline_tools::status;
+use grainline_health::status;
 
 use crate::arguments::DomainOperand;
 use crate::{flow_table, output, table};

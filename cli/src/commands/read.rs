@@ -1,13 +1,12 @@
 //! `grainline read`
 
-use std::io::Write;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
 use grainline::Start;
-use grainline_tools::text::{counted, parse_duration, size, span};
-use grainline_tools::{Capture, Output};
+use grainline_media::units::{counted, parse_duration, size, span};
+use grainline_media::raw::{Capture, Output};
 
 use crate::arguments::{FlowOperand, Wait};
 use crate::{output, shutdown};
@@ -90,7 +89,7 @@ pub fn run(args: Args) -> Result<()> {
             captured.lost
         ));
     } else if args.output.as_os_str() == "-" {
-        writeln!(std::io::stderr(), "{}", serde_json::to_string(&captured)?)?;
+        output::json_note(&captured)?;
     } else {
         output::json(&captured)?;
     }

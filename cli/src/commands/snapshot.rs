@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use grainline_tools::status::{self, State};
-use grainline_tools::text::parse_duration;
-use grainline_tools::{Output, snapshot};
+use grainline_health::status::{self, State};
+use grainline_media::units::parse_duration;
+use grainline_media::{raw::Output, snapshot};
 
 use crate::arguments::FlowOperand;
 use crate::{flow_table, output, shutdown};

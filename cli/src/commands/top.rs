@@ -4,9 +4,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use grainline::Interrupt;
-use grainline_tools::monitor::{Activity, Monitor};
-use grainline_tools::status::State;
-use grainline_tools::text::{Printable, counted, parse_duration};
+use grainline_health::monitor::{Activity, Monitor};
+use grainline_health::status::State;
+use grainline::raw::Printable;
+use grainline_media::units::{counted, parse_duration};
 
 use crate::arguments::DomainOperand;
 use crate::flow_table::{self, NOTHING};

@@ -1,16 +1,3 @@
-//! Ancillary packets, in `video/smpte291` grains and in SMPTE ST 2038 buffers. This crate's Rust
-//! API is internal.
-//!
-//! Ten-bit words pass through unchanged; parity and checksums are the application's business.
+//! Moved to `grainline_media`.
 
-#![forbid(unsafe_code)]
-
-mod bits;
-#[cfg(any(test, fuzzing))]
-pub mod fuzz;
-mod grain;
-mod packet;
-pub mod st2038;
-
-pub use grain::{GRAIN_SIZE, GrainBuilder, Packets};
-pub use packet::{Malformed, Packet};
+pub use grainline_media::ancillary::*;

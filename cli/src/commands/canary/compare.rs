@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use grainline_canary::compare::{MAX_SUBJECTS, Rules, Subject, Verdict, compare};
-use grainline_tools::text::parse_duration;
+use grainline_media::units::parse_duration;
 
 use super::tables;
 use crate::output;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use grainline_canary::{Destination, record};
-use grainline_tools::text::{counted, parse_duration, span};
+use grainline_media::units::{counted, parse_duration, span};
 
 use crate::arguments::DomainOperand;
 use crate::{output, shutdown};

@@ -8,7 +8,7 @@ use clap::ArgGroup;
 use grainline_canary::report::Report;
 use grainline_canary::{Destination, MAX_RUNS, Programme, Progress, Replay, Trace};
 use grainline_mirror::Source;
-use grainline_tools::text::{counted, parse_duration};
+use grainline_media::units::{counted, parse_duration};
 
 use super::tables;
 use crate::arguments::{DomainArg, Wait};

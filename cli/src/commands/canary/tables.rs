@@ -3,7 +3,7 @@
 use anyhow::Result;
 use grainline_canary::compare::{Comparison, Outcome, Ranking, Spread};
 use grainline_canary::report::{DEFAULT_LATENESS, Medium, Report};
-use grainline_tools::text::{counted, span};
+use grainline_media::units::{counted, span};
 
 use crate::output::line;
 use crate::table::aligned;

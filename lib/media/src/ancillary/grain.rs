@@ -1,7 +1,7 @@
 //! A `video/smpte291` grain, which is an RFC 8331 payload from its Length field on.
 
-use crate::bits::{BitReader, BitWriter, WORD_BITS};
-use crate::packet::{LOCATION_BITS, Malformed, Packet};
+use crate::ancillary::bits::{BitReader, BitWriter, WORD_BITS};
+use crate::ancillary::packet::{LOCATION_BITS, Malformed, Packet};
 
 /// The size of every ancillary grain.
 pub const GRAIN_SIZE: usize = 4096;

@@ -4,7 +4,9 @@
 use std::fmt::{Display, Write as _};
 use std::io::{self, Write};
 
-use grainline_tools::text::{Printable, acts_on_terminal};
+use grainline::raw::{Printable, acts_on_terminal};
+
+use crate::log;
 
 /// Prints one line of results.
 pub fn line(text: impl Display) -> io::Result<()> {
@@ -13,6 +15,10 @@ pub fn line(text: impl Display) -> io::Result<()> {
 
 /// Prints a value as one line of JSON.
 pub fn json(value: &impl serde::Serialize) -> anyhow::Result<()> {
+    Ok(io::stdout().write_all(json_line(value)?.as_bytes())?)
+}
+
+fn json_line(value: &impl serde::Serialize) -> anyhow::Result<String> {
     let mut text = String::new();
     // JSON itself escapes only the ASCII control characters.
     for character in serde_json::to_string(value)?.chars() {
@@ -22,13 +28,18 @@ pub fn json(value: &impl serde::Serialize) -> anyhow::Result<()> {
             text.push(character);
         }
     }
-    Ok(writeln!(io::stdout(), "{text}")?)
+    Ok(text + "\n")
 }
 
-/// Prints a remark or an error.
+/// Prints a remark or an error. It waits only a moment for a standard error that nobody reads.
 pub fn note(text: impl Display) {
-    let line = format!("grainline: {}\n", Printable(text));
-    let _ = io::stderr().write_all(line.as_bytes());
+    log::write_and_wait(format!("grainline: {}\n", Printable(text)));
+}
+
+/// Prints a value as one line of JSON on standard error, for when standard output carries media.
+pub fn json_note(value: &impl serde::Serialize) -> anyhow::Result<()> {
+    log::write_and_wait(json_line(value)?);
+    Ok(())
 }
 
 /// Whether the error is our own output's reader going away. A broken pipe that was given a

@@ -2,8 +2,8 @@
 
 use grainline_property::Target;
 
-use crate::st2038::{from_grain, to_grain};
-use crate::{GRAIN_SIZE, GrainBuilder, Packets};
+use crate::ancillary::st2038::{from_grain, to_grain};
+use crate::ancillary::{GRAIN_SIZE, GrainBuilder, Packets};
 
 /// Each input is taken as an ST 2038 buffer and as a grain.
 pub const ANCILLARY: Target = Target {

@@ -11,7 +11,7 @@ use grainline::Interrupt;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
-use crate::text::counted;
+use crate::units::counted;
 
 /// The default pipe holds 64 KiB, which makes a frame a hundred context switches.
 pub(crate) const PIPE_SIZE: usize = 1 << 20;
@@ -39,7 +39,8 @@ impl Input {
         Self::new(name, file, repeat)
     }
 
-    pub(crate) fn new(name: String, mut file: File, repeat: bool) -> Result<Self> {
+    /// Reads an open file, which errors call `name`.
+    pub fn new(name: String, mut file: File, repeat: bool) -> Result<Self> {
         let metadata = file.metadata()?;
         ensure!(!metadata.is_dir(), "{name} is a directory, not raw media");
         ensure!(
@@ -102,7 +103,7 @@ impl Input {
     }
 
     /// Waits a moment, and tells whether a read would now return without blocking.
-    pub(crate) fn is_ready(&self) -> Result<bool> {
+    pub fn is_ready(&self) -> Result<bool> {
         const MOMENT: Timespec = Timespec {
             tv_sec: 0,
             tv_nsec: 50_000_000,
@@ -128,7 +129,7 @@ impl Input {
     }
 
     /// Reads until `buffer` is full or the input ends, and returns the length.
-    pub(crate) fn fill(&mut self, buffer: &mut [u8], interrupt: &Interrupt) -> Result<usize> {
+    pub fn fill(&mut self, buffer: &mut [u8], interrupt: &Interrupt) -> Result<usize> {
         self.transfer(buffer.len(), interrupt, |mut file, done| {
             file.read(&mut buffer[done..])
         })
@@ -157,7 +158,7 @@ impl Input {
     }
 
     /// Throws away what a pipe holds now.
-    pub(crate) fn discard_pending(&mut self) {
+    pub fn discard_pending(&mut self) {
         let pending = rustix::io::ioctl_fionread(&self.file).unwrap_or(0);
         let _ = io::copy(&mut (&self.file).take(pending), &mut io::sink());
     }

@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use grainline::{Domain, Error, Event, FlowId, Interrupt, ReaderOptions, Start, WaitPolicy};
 
-use crate::output::Output;
-use crate::recorder::{Captured, Recorder};
-use crate::text::{counted, span};
+use super::output::Output;
+use super::recorder::{Captured, Recorder};
+use crate::units::{counted, span};
 
 /// How long a flow may be quiet before a single take looks for its writer.
 const QUIET: Duration = Duration::from_millis(250);

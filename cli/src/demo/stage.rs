@@ -10,7 +10,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use grainline::Interrupt;
 use rustix::process::{Pid, Signal};
 
-use crate::input::Input;
+use grainline_media::raw::Input;
 
 /// A running subcommand. Dropping it ends it.
 pub(super) struct Stage {

@@ -4,13 +4,14 @@
 
 use std::time::Instant;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use grainline::{
     Address, Domain, Error, FlowId, FlowState, FlowStatus, Layout, Media, Reader, time,
 };
+use grainline_media::explain_damage;
+use grainline_media::shorthand::{self, per_second};
 use serde::Serialize;
 
-use crate::shorthand::{self, per_second};
 
 /// A flow's health in one word.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -190,19 +191,9 @@ fn look(domain: &Domain, id: FlowId, thorough: bool) -> grainline::Result<Flow> 
         Ok(FlowState::Writerless) => flow.state = State::Writerless,
         Ok(_) => flow.state = State::Stalled,
         Err(missing @ (Error::NotFound { .. } | Error::Gone { .. })) => return Err(missing),
-        Err(error) => flow.error = Some(explain(id, error).to_string()),
+        Err(error) => flow.error = Some(explain_damage(id, error).to_string()),
     }
     Ok(flow)
-}
-
-/// A stored definition that is invalid is damage to its flow, not the user's input.
-pub(crate) fn explain(id: FlowId, error: Error) -> anyhow::Error {
-    match error {
-        Error::Definition { .. } => {
-            anyhow!("flow {id} is damaged: {error}; restart its writer to replace it")
-        }
-        other => other.into(),
-    }
 }
 
 fn details(status: &FlowStatus) -> Details {

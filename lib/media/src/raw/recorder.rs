@@ -8,10 +8,10 @@ use anyhow::{Context, Result, ensure};
 use grainline::{Definition, Error, FlowId, Grain, Layout, Media, Reader, SkipCause, Window, time};
 
 use crate::framing::{Framing, grains_per_frame, unit_of};
-use crate::latency::{Histogram, Latency};
-use crate::output::Output;
-use crate::text::counted;
-use crate::{shorthand, status};
+use super::latency::{Histogram, Latency};
+use super::output::Output;
+use crate::units::counted;
+use crate::{explain_damage, shorthand};
 
 /// Bytes that pass through this process's own memory at a time, where the output allows it.
 const CHUNK: usize = 1 << 20;
@@ -94,7 +94,7 @@ impl Recorder {
         let definition = match reader.definition() {
             // It is gone again already, and the follower is about to say so.
             Err(_) if reader.is_gone() && self.definition.is_some() => return Ok(()),
-            definition => definition.map_err(|error| status::explain(reader.id(), error))?,
+            definition => definition.map_err(|error| explain_damage(reader.id(), error))?,
         };
         if let Some(old) = self.definition.as_ref().filter(|_| self.captured.read > 0) {
             ensure!(

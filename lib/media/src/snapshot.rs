@@ -7,10 +7,10 @@ use anyhow::{Result, bail};
 use grainline::{Domain, Error, FlowId, GrainReader, Interrupt, Media};
 
 use crate::framing::Framing;
-use crate::output::Output;
+use crate::raw::Output;
 use crate::picture::Raster;
-use crate::status;
-use crate::text::span;
+use crate::explain_damage;
+use crate::units::span;
 
 /// Which picture was taken.
 #[derive(Debug, Clone, Copy, serde::Serialize)]
@@ -41,7 +41,7 @@ pub fn take(
                 let reader = reader?;
                 let definition = reader
                     .definition()
-                    .map_err(|error| status::explain(flow, error))?;
+                    .map_err(|error| explain_damage(flow, error))?;
                 if !matches!(definition.media(), Media::Video { .. }) {
                     bail!(
                         "flow {flow} holds {}, and only video has a picture",

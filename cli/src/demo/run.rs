@@ -10,9 +10,8 @@ use grainline::{FlowId, Interrupt};
 
 use super::clip::{self, Clip};
 use super::stage::Stage;
-use crate::latency::Latency;
-use crate::recorder::Captured;
-use crate::shorthand;
+use grainline_media::raw::{Captured, Latency};
+use grainline_media::shorthand;
 
 /// From best to smallest, with the slots of each ring. A container's `/dev/shm` may be 64 MiB.
 const FORMATS: [(&str, u64); 4] = [
@@ -46,7 +45,6 @@ pub enum Step<'a> {
 
 /// What came out.
 #[derive(Debug, serde::Serialize)]
-#[allow(missing_docs, reason = "the names are those of the JSON output")]
 pub struct Outcome {
     pub video: &'static str,
     pub payload: String,

@@ -42,13 +42,16 @@ pub fn on_signal(react: impl FnOnce(i32) + Send + 'static) -> Result<()> {
         rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::TERM))?;
     }
     let thread = std::thread::Builder::new().name("signals".to_owned());
-    thread.spawn(move || signals.forever().next().map(react))?;
-    Ok(())
+    // A thread allocates as it starts, which must be over before a benchmark counts allocations.
+    let (started, has_started) = flume::bounded(1);
+    thread.spawn(move || {
+        let _ = started.send(());
+        signals.forever().next().map(react)
+    })?;
+    Ok(has_started.recv()?)
 }
 
 fn runs_under_nohup() -> bool {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
-    let ignored = ignored.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok());
-    ignored.is_none_or(|mask| mask & 1 << (SIGHUP - 1) != 0)
+    let status = procfs::process::Process::myself().and_then(|process| process.status());
+    status.ok().is_none_or(|status| status.sigign & 1 << (SIGHUP - 1) != 0)
 }

@@ -9,10 +9,10 @@ use grainline::{
 };
 
 use crate::framing::{Framing, grains_per_frame, unit_of};
-use crate::input::Input;
-use crate::pacer::Pacer;
-use crate::signal::{self, Signal};
-use crate::text::counted;
+use super::input::Input;
+use super::pacer::Pacer;
+use crate::test_signal::{self, Signal};
+use crate::units::counted;
 
 /// Bytes that pass through this process's own memory at a time.
 const CHUNK: usize = 1 << 20;
@@ -220,7 +220,7 @@ impl Run<'_> {
                     *sample = f32::from_le_bytes(*bytes);
                 }
             } else {
-                signal::tone(info.rate, first, channels, samples);
+                test_signal::tone(info.rate, first, channels, samples);
             }
             let end = first + count as u64;
             pacer.wait_for(end, self.interrupt)?;

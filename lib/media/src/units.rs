@@ -1,8 +1,6 @@
-//! Text for terminals.
+//! Sizes, counts and durations as people read and type them.
 
 use std::time::Duration;
-
-pub use grainline::raw::{Printable, acts_on_terminal};
 
 /// A size such as `5.53 MB`.
 pub fn size(bytes: u64) -> String {
@@ -33,22 +31,16 @@ pub fn counted(count: u64, noun: &str) -> String {
 
 /// Reads `200ms`, `1.5s`, `2min` or a plain number of seconds, up to a year.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    const YEAR: f64 = 365.0 * 86_400.0;
-    let text = text.trim();
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let scale = match unit {
-        "ms" => Some(1e-3),
-        "" | "s" => Some(1.0),
-        "m" | "min" => Some(60.0),
-        "h" => Some(3600.0),
-        _ => None,
+    const YEAR: Duration = Duration::from_secs(365 * 86_400);
+    let duration = match text.trim().parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX),
+        Err(_) => humantime::parse_duration(text)
+            .map_err(|_| "expected a duration such as 200ms, 1.5s or 2min")?,
     };
-    let seconds = number.trim().parse::<f64>().ok().zip(scale);
-    match seconds.map(|(number, scale)| number * scale) {
-        Some(seconds @ 0.0..=YEAR) => Ok(Duration::from_secs_f64(seconds.abs())),
-        Some(_) => Err("a duration lies between 0 and a year".to_owned()),
-        None => Err("expected a duration such as 200ms, 1.5s or 2min".to_owned()),
+    if duration > YEAR {
+        return Err("a duration lies between 0 and a year".to_owned());
     }
+    Ok(duration)
 }
 
 #[cfg(test)]
@@ -56,20 +48,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn escape_sequences_are_shown_and_other_scripts_kept() {
-        let shown = Printable("Caméra 一\x1b[2J\n\u{9b}\u{202e}").to_string();
-        assert_eq!(shown, r"Caméra 一\u{1b}[2J\n\u{9b}\u{202e}");
-    }
-
-    #[test]
     fn durations_take_a_unit_or_mean_seconds() {
-        for (text, milliseconds) in [("200ms", 200), ("1.5", 1500), ("2 min", 120_000), ("0", 0)] {
+        for (text, milliseconds) in [("200ms", 200), ("1.5", 1500), ("1.5s", 1500), ("2 min", 120_000), ("0.5h", 1_800_000), ("0", 0)] {
             assert_eq!(
                 parse_duration(text),
                 Ok(Duration::from_millis(milliseconds))
             );
         }
-        for text in ["", "-1", "nan", "inf", "1e400", "3 weeks", "9999999999"] {
+        for text in ["", "-1", "nan", "inf", "1e400", "3 frames", "9999999999"] {
             assert!(parse_duration(text).is_err(), "{text}");
         }
     }

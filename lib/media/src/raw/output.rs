@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use rustix::event::{PollFd, PollFlags, poll};
 
-use crate::input::PIPE_SIZE;
+use super::input::PIPE_SIZE;
 
 /// A destination that changes nothing until there is something to write: an old file keeps its
 /// content, and a new one that stays empty is removed again.

@@ -3,16 +3,16 @@
 //! A malformed packet is left out and reported, and the packets around it are kept where their
 //! boundaries can still be found.
 
-use crate::bits::{BitReader, BitWriter};
-use crate::grain::{GrainBuilder, Packets};
-use crate::packet::{LOCATION_BITS, Malformed, Packet};
+use crate::ancillary::bits::{BitReader, BitWriter};
+use crate::ancillary::grain::{GrainBuilder, Packets};
+use crate::ancillary::packet::{LOCATION_BITS, Malformed, Packet};
 
 /// A packet starts with this many zero bits.
 const LEADING_ZEROS: usize = 6;
 /// What a transport stream fills the rest of a PES packet with.
 const STUFFING: u8 = 0xff;
 
-/// Replaces `grain` with the [`GRAIN_SIZE`](crate::GRAIN_SIZE) bytes that hold `buffer`'s packets.
+/// Replaces `grain` with the [`GRAIN_SIZE`](crate::ancillary::GRAIN_SIZE) bytes that hold `buffer`'s packets.
 ///
 /// The grain is valid even when this reports the first fault that it met.
 pub fn to_grain(mut buffer: &[u8], grain: &mut Vec<u8>) -> Result<(), Malformed> {
@@ -62,7 +62,7 @@ pub fn from_grain(grain: &[u8], buffer: &mut Vec<u8>) -> Result<(), Malformed> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::GRAIN_SIZE;
+    use crate::ancillary::GRAIN_SIZE;
 
     /// Bytes from a string of binary digits, so that the layouts are spelled out here.
     fn bits(text: &str) -> Vec<u8> {

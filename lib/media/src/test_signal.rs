@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use grainline::{Definition, Media, Rate};
-use grainline_ancillary::GrainBuilder;
+use crate::ancillary::GrainBuilder;
 
 use crate::framing::Framing;
 use crate::picture::{Bars, Raster};

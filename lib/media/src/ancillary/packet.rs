@@ -1,6 +1,6 @@
 //! What the two layouts have in common.
 
-use crate::bits::{BitReader, WORD_BITS};
+use crate::ancillary::bits::{BitReader, WORD_BITS};
 
 /// C, the line number and the horizontal offset.
 pub(crate) const LOCATION_BITS: usize = 24;

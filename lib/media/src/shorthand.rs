@@ -104,7 +104,8 @@ pub fn rate(rate: Rate) -> String {
     }
 }
 
-pub(crate) fn per_second(rate: Rate) -> f64 {
+/// A rate as a decimal.
+pub fn per_second(rate: Rate) -> f64 {
     f64::from(rate.numerator()) / f64::from(rate.denominator())
 }
 

@@ -1,0 +1,134 @@
+//! Standard error, which only one thread writes. If nobody reads it, that thread blocks and lines
+//! are dropped and counted, so that the media and the signals go on.
+
+use std::io::{self, Write};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use grainline::raw::Printable;
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::Errno;
+use tracing::level_filters::LevelFilter;
+
+use crate::output;
+
+const QUEUED_LINES: usize = 1024;
+/// How long a remark, or the end of the program, waits for standard error.
+const LONGEST_WAIT: Duration = Duration::from_millis(500);
+
+static DROPPED: AtomicU64 = AtomicU64::new(0);
+
+static QUEUE: LazyLock<flume::Sender<Line>> = LazyLock::new(|| {
+    let (queue, lines) = flume::bounded(QUEUED_LINES);
+    let thread = std::thread::Builder::new().name("log".to_owned());
+    // Without the thread the queue is closed, and every line counts as dropped.
+    let _ = thread.spawn(move || write_lines(&lines));
+    queue
+});
+
+struct Line {
+    text: String,
+    /// Dropped once the text is written, which wakes whoever waits for that.
+    _written: Option<flume::Sender<()>>,
+}
+
+/// How many lines standard error has not taken since the program started.
+pub fn dropped_lines() -> u64 {
+    DROPPED.load(Relaxed)
+}
+
+pub(crate) fn start(usual: LevelFilter) {
+    let setting = std::env::var("MXL_LOG_LEVEL").unwrap_or_default();
+    let level = match setting.trim().to_ascii_lowercase().as_str() {
+        "" => usual,
+        // MXL's other names.
+        "warning" => LevelFilter::WARN,
+        "err" | "critical" => LevelFilter::ERROR,
+        name => name.parse().unwrap_or_else(|_| {
+            output::note(format_args!(
+                "ignoring MXL_LOG_LEVEL={setting}: use trace, debug, info, warn, error or off"
+            ));
+            usual
+        }),
+    };
+    tracing_subscriber::fmt()
+        .with_ansi(false)
+        .with_max_level(level)
+        .with_target(level > LevelFilter::INFO)
+        .with_writer(|| Events)
+        .init();
+    // The thread has started once this returns, so no media thread has to start it.
+    flush();
+}
+
+/// Writes `text` after all that is queued, and waits a moment for it to go out.
+pub(crate) fn write_and_wait(text: String) {
+    let deadline = Instant::now() + LONGEST_WAIT;
+    let (written, is_written) = flume::bounded(0);
+    let lines = text.lines().count() as u64;
+    let line = Line {
+        text,
+        _written: Some(written),
+    };
+    if QUEUE.send_deadline(line, deadline).is_err() {
+        DROPPED.fetch_add(lines, Relaxed);
+    }
+    let _ = is_written.recv_deadline(deadline);
+}
+
+/// Waits a moment for all that is queued to go out.
+pub(crate) fn flush() {
+    write_and_wait(String::new());
+}
+
+fn write_lines(lines: &flume::Receiver<Line>) {
+    let mut reported = 0;
+    for line in lines {
+        if write_all(line.text.as_bytes()).is_err() {
+            DROPPED.fetch_add(1, Relaxed);
+        }
+        let dropped = dropped_lines();
+        if dropped > reported && lines.is_empty() {
+            let more = dropped - std::mem::replace(&mut reported, dropped);
+            let text = format!("grainline: dropped {more} log lines: standard error was full\n");
+            let _ = write_all(text.as_bytes());
+        }
+    }
+}
+
+/// Goes past the standard library's lock, which a blocked write would hold against every thread.
+fn write_all(mut bytes: &[u8]) -> rustix::io::Result<()> {
+    let stderr = io::stderr();
+    while !bytes.is_empty() {
+        match rustix::io::write(&stderr, bytes) {
+            Ok(length) => bytes = &bytes[length..],
+            // Some parents hand down a pipe that does not block.
+            Err(Errno::AGAIN | Errno::INTR) => {
+                let _ = poll(&mut [PollFd::new(&stderr, PollFlags::OUT)], None);
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
+}
+
+/// Gets each event in one write, keeps it to one line, and never waits.
+struct Events;
+
+impl Write for Events {
+    fn write(&mut self, event: &[u8]) -> io::Result<usize> {
+        let line = Line {
+            text: format!("{}\n", Printable(String::from_utf8_lossy(event).trim_end())),
+            _written: None,
+        };
+        if QUEUE.try_send(line).is_err() {
+            DROPPED.fetch_add(1, Relaxed);
+        }
+        Ok(event.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
