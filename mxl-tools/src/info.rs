@@ -7,8 +7,8 @@ use std::io::{self, IsTerminal, Read, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use grainline::{Address, Domain, FlowId, Format, Layout, Reader};
 use grainline::raw::Printable;
+use grainline::{Address, Domain, FlowId, Format, Layout, Reader};
 use serde_json::{Map, Value};
 
 use crate::Location;

@@ -8,8 +8,8 @@ use std::sync::RwLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow, ensure};
 use crate::harness::usage;
+use anyhow::{Result, anyhow, ensure};
 use grainline_collective::{Algorithm, Element, Operator, Provider};
 
 use crate::collective::args::{Args, Form, Size};

@@ -3,9 +3,9 @@
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
+use crate::harness::{Better, Measurement, Report, Samples, Scratch, Target, alternate};
 use anyhow::{Context, Result, anyhow};
 use grainline::payload::Device;
-use crate::harness::{Better, Measurement, Report, Samples, Scratch, Target, alternate};
 use grainline_collective::{Element, Group, Operation, Operator, Spec};
 
 use crate::collective::args::Args;

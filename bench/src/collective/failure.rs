@@ -1,7 +1,7 @@
 //! The time from killing a rank until every other rank has an error that names it.
 
-use anyhow::{Context, Result, ensure};
 use crate::harness::{Better, Measurement, Parent, Report, Samples, Target, usage};
+use anyhow::{Context, Result, ensure};
 use grainline_collective::{Element, Error, Operation, Spec};
 
 use crate::collective::args::Args;

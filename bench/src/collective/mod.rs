@@ -11,8 +11,8 @@ mod ranks;
 mod steps;
 mod table;
 
-use anyhow::{Result, ensure};
 use crate::harness::{Parent, Report};
+use anyhow::{Result, ensure};
 
 pub use args::Args;
 use steps::Timing;

@@ -2,8 +2,8 @@
 
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, ensure};
 use crate::harness::Report;
+use anyhow::{Context, Result, ensure};
 use grainline_collective::{Element, Operation, Operator, Provider};
 use tempfile::TempDir;
 

@@ -2,8 +2,8 @@
 
 use std::net::TcpListener;
 
-use anyhow::Result;
 use crate::harness::{Scratch, Worker, usage};
+use anyhow::Result;
 use grainline_collective::{Group, Provider};
 
 use crate::collective::args::Args;

@@ -5,9 +5,9 @@
 
 use std::time::Duration;
 
+use crate::harness::{allocations, usage};
 use anyhow::Result;
 use grainline::payload::{Buffer, Device, Region, Stream};
-use crate::harness::{allocations, usage};
 use grainline_collective::{Element, Exchange, Group, Operation, Operator, Outcome, Spec};
 use serde::{Deserialize, Serialize};
 
@@ -215,11 +215,7 @@ fn time(
     let (mut steps_us, mut totals) = (vec![0.0; steps], [0.0; 2]);
     group.all_reduce(&own_us, &mut steps_us, Operator::Max)?;
     let cpu_us = own_cpu_us.iter().sum::<f64>() / own_cpu_us.len() as f64;
-    group.all_reduce(
-        &[cpu_us, allocated],
-        &mut totals,
-        Operator::Sum,
-    )?;
+    group.all_reduce(&[cpu_us, allocated], &mut totals, Operator::Sum)?;
     let algorithm = runner.exchange.algorithm().to_string();
     Ok(Timing {
         algorithm,

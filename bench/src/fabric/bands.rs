@@ -4,8 +4,8 @@
 use std::thread;
 use std::time::Instant;
 
-use anyhow::Result;
 use crate::harness::{Better, Measurement, Options, Report, Samples, Target, alternate_with};
+use anyhow::Result;
 use grainline_fabric::Provider;
 
 use crate::fabric::pair::Pair;

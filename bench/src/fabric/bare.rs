@@ -3,8 +3,8 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
 use crate::harness::{Parent, Worker};
+use anyhow::{Context, Result, bail, ensure};
 use grainline_ofi::{
     Completion, CompletionQueue, Domain, Endpoint, EndpointType, Event, EventQueue, Fabric,
     Listener, Memory, MemoryKind, Peer, Query, Segment, Waiter, Wake, Write, describe_code,

@@ -1,7 +1,7 @@
 //! What the two ends of a link allocate, and how much memory they own beyond their rings.
 
-use anyhow::Result;
 use crate::harness::{Better, Measurement, Options, Report, Target, allocations, usage};
+use anyhow::Result;
 use grainline_fabric::Provider;
 
 use crate::fabric::pair::Pair;

@@ -14,8 +14,8 @@ mod throughput;
 
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
 use crate::harness::{Options, Parent, Report};
+use anyhow::{Result, bail};
 
 /// The benchmark's arguments.
 #[derive(Debug, clap::Args)]

@@ -2,12 +2,14 @@
 
 use std::time::{Duration, Instant};
 
+use crate::harness::{Scratch, Worker};
 use anyhow::{Result, ensure};
 use grainline::{Domain, GrainReader, GrainWriter};
-use crate::harness::{Scratch, Worker};
 use grainline_fabric::{Offer, Outgoing, Provider, SendOptions, Sender};
 
-use crate::fabric::ring::{AHEAD, PATIENCE, Payloads, SLOTS, definition, link_options, writer_options};
+use crate::fabric::ring::{
+    AHEAD, PATIENCE, Payloads, SLOTS, definition, link_options, writer_options,
+};
 use crate::fabric::target::{self, Job, Setup};
 
 pub struct Pair {

@@ -3,8 +3,8 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
 use crate::harness::{Better, Measurement, Options, Report, Samples, Target, alternate_with};
+use anyhow::{Result, ensure};
 use grainline_fabric::Provider;
 
 use crate::fabric::calls::{Calls, Sending, initiator};

@@ -4,8 +4,8 @@ use std::io::{ErrorKind, Read, Write};
 use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
 use crate::harness::Parent;
+use anyhow::Result;
 
 use crate::fabric::ring::{Payloads, SLOTS};
 

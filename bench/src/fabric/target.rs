@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use crate::harness::{Parent, allocations};
 use anyhow::{Result, bail};
 use grainline::{Definition, Domain, Writer};
-use crate::harness::{Parent, allocations};
 use grainline_fabric::{Offer, Provider, ReceiveOptions, Receiver};
 use serde::{Deserialize, Serialize};
 

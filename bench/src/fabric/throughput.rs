@@ -1,8 +1,8 @@
 //! How fast a ring crosses loopback. Each round makes a new connection, sends a lap to warm it up,
 //! and checks the bytes afterwards.
 
-use anyhow::Result;
 use crate::harness::{Better, Measurement, Options, Report, Samples, Target, alternate_with};
+use anyhow::Result;
 use grainline_fabric::Provider;
 
 use crate::fabric::pair::Pair;

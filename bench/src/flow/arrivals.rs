@@ -1,7 +1,7 @@
 //! How long commits took to reach a reader, and what the waiting cost it.
 
-use anyhow::{Result, ensure};
 use crate::harness::{Better, CpuMeter, Measurement, Report, Samples};
+use anyhow::{Result, ensure};
 
 /// One round of commits.
 pub(crate) struct Arrivals {

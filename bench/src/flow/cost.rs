@@ -2,8 +2,8 @@
 
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
 use crate::harness::{Better, Measurement, Options, Report, alternate};
+use anyhow::{Result, ensure};
 
 use crate::flow::fixture::{BATCH, CHANNELS, Fixture, RATE};
 

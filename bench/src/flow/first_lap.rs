@@ -2,8 +2,8 @@
 
 use std::time::Instant;
 
-use anyhow::Result;
 use crate::harness::{Better, Measurement, Options, Report, Samples, Target};
+use anyhow::Result;
 
 use crate::flow::fixture::{Fixture, RATE};
 

@@ -1,10 +1,10 @@
 //! The flows that the cases measure.
 
+use crate::harness::Scratch;
 use anyhow::Result;
 use grainline::{
     Definition, Domain, GrainReader, GrainWriter, Rate, SampleReader, SampleWriter, WriterOptions,
 };
-use crate::harness::Scratch;
 
 /// The rate of every video flow here.
 pub(crate) const RATE: Rate = Rate::hz(50);

@@ -5,10 +5,10 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
-use grainline::{Definition, Domain, Error, Event, FlowId, WriterOptions, time};
 use crate::harness::usage::own_memory_of;
 use crate::harness::{Better, Measurement, Options, Parent, Report, Samples, Target, Worker};
+use anyhow::{Context, Result, ensure};
+use grainline::{Definition, Domain, Error, Event, FlowId, WriterOptions, time};
 use serde::{Deserialize, Serialize};
 
 use crate::flow::fixture::{Fixture, RATE};

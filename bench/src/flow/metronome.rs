@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use grainline::{Definition, Domain, FlowId, Grain, GrainReader, WriterOptions, time};
 use crate::harness::usage::monotonic_ns;
 use crate::harness::{Parent, Worker};
+use anyhow::{Context, Result};
+use grainline::{Definition, Domain, FlowId, Grain, GrainReader, WriterOptions, time};
 
 use crate::flow::fixture::{Fixture, RATE};
 

@@ -11,8 +11,8 @@ mod scale;
 mod steady;
 mod wake;
 
-use anyhow::{Result, bail};
 use crate::harness::{Options, Parent, Report};
+use anyhow::{Result, bail};
 
 /// The benchmark's arguments.
 #[derive(Debug, clap::Args)]

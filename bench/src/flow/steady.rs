@@ -2,11 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
-use grainline::{Error, Event, GrainReader, SyncGroup, WaitPolicy, time};
 use crate::harness::{
     Better, Measurement, Options, Report, Samples, Target, allocations, syscalls,
 };
+use anyhow::{Context, Result, bail, ensure};
+use grainline::{Error, Event, GrainReader, SyncGroup, WaitPolicy, time};
 
 use crate::flow::fixture::{BATCH, CHANNELS, Fixture, RATE};
 use crate::flow::metronome::{Metronome, PATIENCE, next_commit};

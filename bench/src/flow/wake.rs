@@ -1,9 +1,9 @@
 //! The wait policies: latency from a commit in one process to its reader in another, and the
 //! reader's CPU time, at 50 Hz.
 
+use crate::harness::{Better, Measurement, Options, Report, Target, alternate_with};
 use anyhow::Result;
 use grainline::WaitPolicy;
-use crate::harness::{Better, Measurement, Options, Report, Target, alternate_with};
 
 use crate::flow::arrivals::{Arrivals, summarize};
 use crate::flow::metronome::{Metronome, next_commit};

@@ -8,12 +8,12 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
-use grainline::payload::{Buffer, Stream};
-use grainline::{Domain, FlowId, ReaderOptions, WaitPolicy};
 use crate::harness::{
     Better, Measurement, Parent, Report, Samples, Scratch, Target, Worker, alternate_with,
 };
+use anyhow::{Context, Result, ensure};
+use grainline::payload::{Buffer, Stream};
+use grainline::{Domain, FlowId, ReaderOptions, WaitPolicy};
 use memmap2::MmapRaw;
 use serde::{Deserialize, Serialize};
 

@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant};
 
+use crate::harness::{Better, Measurement, Report, Samples, Target, alternate_with};
 use anyhow::Result;
 use grainline::payload::{Buffer, Element, Matrix, Operator, Picture, Samples as Layout};
-use crate::harness::{Better, Measurement, Report, Samples, Target, alternate_with};
 
 use crate::gpu::rig::{Rig, SLOTS};
 

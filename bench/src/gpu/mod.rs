@@ -9,9 +9,9 @@ mod steady;
 mod transfer;
 mod wire;
 
+use crate::harness::{Options, Parent, Report};
 use anyhow::Result;
 use grainline::payload::Backend;
-use crate::harness::{Options, Parent, Report};
 
 use bare::Cuda;
 use rig::Rig;

@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
+use crate::harness::{Options, Report, Scratch};
 use anyhow::{Result, ensure};
 use grainline::payload::{Device, Picture, Samples};
 use grainline::{Definition, Domain, GrainReader, GrainWriter, Payload, Rate, WriterOptions};
-use crate::harness::{Options, Report, Scratch};
 
 use crate::gpu::bare::Cuda;
 

@@ -1,8 +1,8 @@
 //! Allocations while frames go through upload, both kernels, a commit on a stream and download.
 
+use crate::harness::{Better, Measurement, Report, Target, allocations};
 use anyhow::Result;
 use grainline::payload::{Picture, Samples};
-use crate::harness::{Better, Measurement, Report, Target, allocations};
 
 use crate::gpu::rig::{PATIENCE, Rig, SLOTS};
 

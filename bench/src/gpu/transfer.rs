@@ -1,8 +1,8 @@
 //! Grains between a host flow and a device flow, beside a copy from and to pinned memory.
 
+use crate::harness::{Better, Measurement, Report, Samples, Target, alternate};
 use anyhow::Result;
 use grainline::Payload;
-use crate::harness::{Better, Measurement, Report, Samples, Target, alternate};
 
 use crate::gpu::rig::{Flow, Rig, SLOTS, next_index, seconds_each};
 

@@ -4,9 +4,9 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use crate::harness::{Better, Measurement, Report, Scratch, Target, alternate};
 use anyhow::{Result, ensure};
 use grainline::{Domain, FlowId, GrainReader, GrainWriter, Payload, Writer, WriterOptions};
-use crate::harness::{Better, Measurement, Report, Scratch, Target, alternate};
 use grainline_fabric::{
     Incoming, LinkOptions, Offer, Outgoing, Provider, ReceiveOptions, Receiver, SendOptions, Sender,
 };

@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
 use crate::harness::usage::CpuMeter;
 use crate::harness::{
     Better, Measurement, Options, Report, Samples, Scratch, Target, alternate_with,
 };
+use anyhow::{Context, Result, ensure};
 
 use crate::gstreamer::pipeline::Pipeline;
 

@@ -3,8 +3,8 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
 use crate::harness::{Better, Measurement, Options, Report, Samples, Scratch, Target};
+use anyhow::{Context, Result, ensure};
 
 use crate::gstreamer::cpu::FLOW;
 use crate::gstreamer::pipeline::Pipeline;

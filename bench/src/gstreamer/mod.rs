@@ -7,8 +7,8 @@ mod pipeline;
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
 use crate::harness::{Options, Parent, Report};
+use anyhow::{Context, Result, ensure};
 
 /// The benchmark's arguments.
 #[derive(clap::Args)]

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use anyhow::{Context, Result, bail};
 use crate::harness::{Parent, Worker};
+use anyhow::{Context, Result, bail};
 use gst::prelude::*;
 use serde::{Deserialize, Serialize};
 

@@ -4,7 +4,6 @@
 //! change in the machine's speed hits both, and compares the two with a [`Target`].
 
 pub mod allocations;
-pub mod hardware;
 mod options;
 mod report;
 mod rounds;

@@ -8,9 +8,9 @@ use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use crate::harness::hardware;
 use crate::harness::options::Options;
 use crate::harness::samples::Samples;
+use grainline_health::hardware;
 
 /// The JSON report's `version`. Adding a field does not change it.
 pub const REPORT_VERSION: u32 = 1;

@@ -88,11 +88,6 @@ impl CpuMeter {
         Self::starting(Subject::Thread, thread_cpu_time())
     }
 
-    /// Meters this process.
-    pub fn process() -> Self {
-        Self::starting(Subject::Process(std::process::id()), process_cpu_time())
-    }
-
     /// Meters another process.
     pub fn of(pid: u32) -> Result<Self> {
         Ok(Self::starting(Subject::Process(pid), cpu_time_of(pid)?))

@@ -4,9 +4,9 @@ use std::io::{IsTerminal, Write};
 use std::path::Path;
 use std::process::Command;
 
+use crate::demo::{Demo, Outcome, Step};
 use anyhow::Result;
 use grainline::payload::Backend;
-use crate::demo::{Demo, Outcome, Step};
 use grainline_media::units::{size, span};
 
 use crate::{output, shutdown};

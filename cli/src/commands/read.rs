@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use grainline::Start;
-use grainline_media::units::{counted, parse_duration, size, span};
 use grainline_media::raw::{Capture, Output};
+use grainline_media::units::{counted, parse_duration, size, span};
 
 use crate::arguments::{FlowOperand, Wait};
 use crate::{output, shutdown};

@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use grainline::Interrupt;
+use grainline::raw::Printable;
 use grainline_health::monitor::{Activity, Monitor};
 use grainline_health::status::State;
-use grainline::raw::Printable;
 use grainline_media::units::{counted, parse_duration};
 
 use crate::arguments::DomainOperand;

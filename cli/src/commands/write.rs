@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use grainline::{Address, Definition, FlowId, Interlace, PixelFormat, Rate, WriterOptions};
-use grainline_media::units::{counted, parse_duration};
 use grainline_media::raw::{Input, Playout, unit_of};
 use grainline_media::shorthand;
+use grainline_media::units::{counted, parse_duration};
 use serde_json::json;
 
 use crate::arguments::{DomainArg, PayloadArgs};

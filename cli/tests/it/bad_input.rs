@@ -7,13 +7,13 @@ use std::time::Duration;
 use grainline::{Definition, Rate};
 use grainline_test_support::{Process, binary, run};
 
-use crate::studio::{FRAME, ID, Studio, clip, id};
+use crate::support::{FRAME, ID, Rig, clip, domain, id};
 
 #[track_caller]
-fn refused(studio: &Studio, arguments: &str, reason: &str) {
-    studio.run(arguments).failure_with(reason);
-    assert_eq!(studio.domain.entries(), [""; 0], "{arguments}");
-    assert!(!studio.path("out").exists(), "{arguments}");
+fn refused(rig: &Rig, arguments: &str, reason: &str) {
+    rig.run(arguments).failure_with(reason);
+    assert_eq!(rig.domain.entries(), [""; 0], "{arguments}");
+    assert!(!rig.path("out").exists(), "{arguments}");
 }
 
 fn definition() -> String {
@@ -29,8 +29,8 @@ fn definition() -> String {
 
 #[test]
 fn a_missing_domain() {
-    let studio = Studio::new();
-    studio.save("file", "");
+    let rig = Rig::new();
+    rig.save("file", "");
     for command in [
         "write --video VIDEO",
         "read ID -o out",
@@ -41,52 +41,44 @@ fn a_missing_domain() {
         "top",
     ] {
         refused(
-            &studio,
+            &rig,
             &format!("{command} --domain nowhere"),
             "\"nowhere\" as a domain",
         );
-        refused(
-            &studio,
-            &format!("{command} --domain file"),
-            "Not a directory",
-        );
-        run(studio.command(command).env_remove("MXL_DOMAIN")).failure_with("set MXL_DOMAIN");
-        run(studio.command(command).env("MXL_DOMAIN", "")).failure_with("set MXL_DOMAIN");
-        assert!(!studio.path("nowhere").exists());
+        refused(&rig, &format!("{command} --domain file"), "Not a directory");
+        run(rig.command(command).env_remove("MXL_DOMAIN")).failure_with("set MXL_DOMAIN");
+        run(rig.command(command).env("MXL_DOMAIN", "")).failure_with("set MXL_DOMAIN");
+        assert!(!rig.path("nowhere").exists());
     }
 }
 
 #[test]
 fn a_bad_id_address_or_output() {
-    let studio = Studio::new();
-    refused(&studio, "info camera", "camera");
-    refused(&studio, "info ID", "is not in");
-    refused(&studio, "write --video VIDEO --id ../../escape", "escape");
-    refused(&studio, "read mxl://host/dev/shm?id=1 --output out", "host");
-    refused(&studio, "read mxl:///dev/shm --output out", "names 0 flows");
+    let rig = Rig::new();
+    refused(&rig, "info camera", "camera");
+    refused(&rig, "info ID", "is not in");
+    refused(&rig, "write --video VIDEO --id ../../escape", "escape");
+    refused(&rig, "read mxl://host/dev/shm?id=1 --output out", "host");
+    refused(&rig, "read mxl:///dev/shm --output out", "names 0 flows");
     refused(
-        &studio,
+        &rig,
         "read ID --output nowhere/out",
         "cannot write to \"nowhere/out\"",
     );
-    refused(&studio, "snapshot ID --output out --timeout 0", "is not in");
+    refused(&rig, "snapshot ID --output out --timeout 0", "is not in");
 }
 
 #[test]
 fn a_device_without_a_device_payload() {
-    let studio = Studio::new();
+    let rig = Rig::new();
     for command in ["write --video VIDEO", "pull 127.0.0.1:1 --all"] {
-        refused(
-            &studio,
-            &format!("{command} --device 1"),
-            "needs a --payload",
-        );
+        refused(&rig, &format!("{command} --device 1"), "needs a --payload");
     }
 }
 
 #[test]
 fn a_bad_definition() {
-    let (studio, good) = (Studio::new(), definition());
+    let (rig, good) = (Rig::new(), definition());
     let with = |value: &str| good.replacen('{', &format!("{{\"extra\": {value},"), 1);
     let nested = |depth| with(&format!("{}{}", "[".repeat(depth), "]".repeat(depth)));
     for (text, reason) in [
@@ -112,28 +104,27 @@ fn a_bad_definition() {
         (nested(70), "nested deeper"),
         (nested(100_000), "nested deeper"),
     ] {
-        studio.save("flow.json", text);
-        refused(&studio, "write --def flow.json", reason);
+        rig.save("flow.json", text);
+        refused(&rig, "write --def flow.json", reason);
     }
-    refused(&studio, "write --def absent.json", "absent.json");
-    refused(&studio, "write --def /dev/zero", "1 MiB");
+    refused(&rig, "write --def absent.json", "absent.json");
+    refused(&rig, "write --def /dev/zero", "1 MiB");
 }
 
 #[test]
 fn a_definition_from_windows_is_ordinary() {
-    let studio = Studio::new();
+    let rig = Rig::new();
     let text = format!("\u{feff}{}\r\n", definition().replace('\n', "\r\n"));
-    studio.save("flow.json", &text);
+    rig.save("flow.json", &text);
     assert_eq!(
-        studio
-            .run("write --def flow.json --count 1 --keep")
+        rig.run("write --def flow.json --count 1 --keep")
             .success()
             .text()
             .trim(),
         ID
     );
-    assert_eq!(studio.json("info ID --json")["media"], "96x8p50 v210");
-    assert_eq!(studio.run("info ID --definition").success().text(), text);
+    assert_eq!(rig.json("info ID --json")["media"], "96x8p50 v210");
+    assert_eq!(rig.run("info ID --definition").success().text(), text);
 }
 
 #[test]
@@ -143,20 +134,20 @@ fn a_doubtful_options_file_is_pointed_out() {
         ("\"1s\"", "ignoring", 10),
         ("NaN", "NaN", 10),
     ] {
-        let studio = Studio::new();
+        let rig = Rig::new();
         let options = format!("{{\"urn:x-mxl:option:history_duration/v1.0\": {value}}}");
-        std::fs::write(studio.domain.path().join("options.json"), options).unwrap();
-        let finished = studio
+        std::fs::write(rig.domain.path().join("options.json"), options).unwrap();
+        let finished = rig
             .run("write --id ID --data 50 --count 1 --keep")
             .success();
         assert!(finished.stderr.contains(warning), "{finished}");
-        assert_eq!(studio.json("info ID --json")["slots"], slots);
+        assert_eq!(rig.json("info ID --json")["slots"], slots);
     }
 }
 
 #[test]
 fn a_zero_or_absurd_rate_or_size() {
-    let studio = Studio::new();
+    let rig = Rig::new();
     for (media, reason) in [
         ("--video 1920x1080p0", "not a rate above zero"),
         ("--video 1920x1080p50/0", "not a rate above zero"),
@@ -181,41 +172,37 @@ fn a_zero_or_absurd_rate_or_size() {
         ("--video VIDEO --payload ../x", "payload backend"),
         ("--opaque 4000000000x50 --history 300s", "free"),
     ] {
-        refused(&studio, &format!("write {media}"), reason);
+        refused(&rig, &format!("write {media}"), reason);
     }
 }
 
 #[test]
 fn a_short_last_frame_in_a_file_is_refused_before_anything_is_written() {
-    let studio = Studio::new();
-    studio.save("short", &clip(3, FRAME)[..2 * FRAME + 5]);
-    studio.save("empty", "");
+    let rig = Rig::new();
+    rig.save("short", &clip(3, FRAME)[..2 * FRAME + 5]);
+    rig.save("empty", "");
     let reason = "it has 5 of 2048 bytes, after 2 whole frames";
-    refused(&studio, "write --video VIDEO --input short --keep", reason);
-    refused(&studio, "write --video VIDEO --input short --loop", reason);
+    refused(&rig, "write --video VIDEO --input short --keep", reason);
+    refused(&rig, "write --video VIDEO --input short --loop", reason);
     refused(
-        &studio,
+        &rig,
         "write --audio 2x48000 --input short",
         "it has 5 of 8 bytes",
     );
+    refused(&rig, "write --video VIDEO --input empty --loop", "is empty");
     refused(
-        &studio,
-        "write --video VIDEO --input empty --loop",
-        "is empty",
-    );
-    refused(
-        &studio,
+        &rig,
         "write --video VIDEO --input absent",
         "cannot open \"absent\"",
     );
-    refused(&studio, "write --video VIDEO --input .", "is a directory");
+    refused(&rig, "write --video VIDEO --input .", "is a directory");
     refused(
-        &studio,
+        &rig,
         "write --video VIDEO --input - --loop",
         "needs a regular file",
     );
     refused(
-        &studio,
+        &rig,
         "write --video VIDEO --input -",
         "standard input is empty",
     );
@@ -224,11 +211,11 @@ fn a_short_last_frame_in_a_file_is_refused_before_anything_is_written() {
 #[test]
 fn a_short_last_frame_in_a_pipe_is_never_committed() {
     for media in ["VIDEO", "96x8i25"] {
-        let studio = Studio::new();
-        let mut command = studio.command(&format!("write --id ID --video {media} --input -"));
+        let rig = Rig::new();
+        let mut command = rig.command(&format!("write --id ID --video {media} --input -"));
         let mut writer = Process::spawn_with_stdin(&mut command);
         writer.wait_for_stdout(ID);
-        let reader = studio.open().grain_reader(id()).unwrap();
+        let reader = domain(&rig).grain_reader(id()).unwrap();
         writer
             .take_stdin()
             .write_all(&clip(2, FRAME)[..2 * FRAME - 1])
@@ -238,19 +225,19 @@ fn a_short_last_frame_in_a_pipe_is_never_committed() {
             .failure_with("it has 2047 of 2048 bytes, after 1 whole frame;");
         let grains = reader.head().unwrap() - reader.oldest().unwrap() + 1;
         assert_eq!(grains as usize * reader.layout().grain_size, FRAME);
-        assert_eq!(studio.domain.entries(), [""; 0]);
+        assert_eq!(rig.domain.entries(), [""; 0]);
     }
 }
 
 #[test]
 fn a_stream_without_a_whole_frame_leaves_the_domain_as_it_was() {
     for media in ["--video VIDEO", "--audio 2x48000"] {
-        let studio = Studio::new();
+        let rig = Rig::new();
         let empty = format!("write --id ID {media} --input /dev/null");
-        refused(&studio, &format!("{empty} --keep"), "is empty");
-        studio.json(&format!("write --id ID {media} --count 1 --keep --json"));
-        studio.run(&empty).failure_with("is empty");
-        assert!(studio.open().reader(id()).unwrap().head().is_some());
+        refused(&rig, &format!("{empty} --keep"), "is empty");
+        rig.json(&format!("write --id ID {media} --count 1 --keep --json"));
+        rig.run(&empty).failure_with("is empty");
+        assert!(domain(&rig).reader(id()).unwrap().head().is_some());
     }
 }
 
@@ -262,12 +249,11 @@ fn a_damaged_flow_is_named_and_can_be_replaced_or_collected() {
         ("grains/data.2", None),
         ("flow_def.json", Some(10)),
     ] {
-        let studio = Studio::with_history(Duration::from_millis(200));
+        let rig = Rig::with_history(Duration::from_millis(200));
         let damage = || {
-            studio
-                .run("write --id ID --video VIDEO --count 1 --keep")
+            rig.run("write --id ID --video VIDEO --count 1 --keep")
                 .success();
-            let path = studio.open().flow_path(id()).join(file);
+            let path = domain(&rig).flow_path(id()).join(file);
             match length {
                 Some(length) => std::fs::File::options()
                     .write(true)
@@ -279,50 +265,41 @@ fn a_damaged_flow_is_named_and_can_be_replaced_or_collected() {
             .unwrap();
         };
         damage();
-        assert_eq!(studio.json("ls --json")[0]["state"], "damaged", "{file}");
-        studio.run("info ID").failure_with("is damaged");
-        studio
-            .run("snapshot ID --output out")
+        assert_eq!(rig.json("ls --json")[0]["state"], "damaged", "{file}");
+        rig.run("info ID").failure_with("is damaged");
+        rig.run("snapshot ID --output out")
             .failure_with("is damaged");
-        studio
-            .run("read ID --output out")
-            .failure_with("is damaged");
-        assert!(!studio.path("out").exists());
+        rig.run("read ID --output out").failure_with("is damaged");
+        assert!(!rig.path("out").exists());
 
-        studio
-            .run("write --id ID --video VIDEO --count 1 --keep")
+        rig.run("write --id ID --video VIDEO --count 1 --keep")
             .success();
-        assert_eq!(
-            studio.json("info ID --json")["state"],
-            "writerless",
-            "{file}"
-        );
+        assert_eq!(rig.json("info ID --json")["state"], "writerless", "{file}");
         damage();
-        studio.run("gc").success();
-        assert_eq!(studio.domain.entries(), [""; 0], "{file}");
+        rig.run("gc").success();
+        assert_eq!(rig.domain.entries(), [""; 0], "{file}");
     }
 }
 
 #[test]
 fn a_full_output_is_an_error() {
-    let studio = Studio::new();
-    let _writer = studio.writer("--video VIDEO");
-    studio
-        .run("read ID --output /dev/full")
+    let rig = Rig::new();
+    let _writer = rig.writer("--video VIDEO");
+    rig.run("read ID --output /dev/full")
         .failure_with("No space left");
 }
 
 #[test]
 #[ignore = "needs root, to mount a small tmpfs"]
 fn needs_root_a_full_tmpfs() {
-    let studio = Studio::new();
+    let rig = Rig::new();
     let script = r#"mount -t tmpfs -o size=1M small "$1" && "$0" write --domain "$1" --video 1080p50
         status=$?; ls -A "$1"; exit $status"#;
     let mut command = Command::new("unshare");
     command
         .args(["--mount", "sh", "-c", script])
         .arg(binary("grainline"))
-        .arg(&studio.domain);
+        .arg(&rig.domain);
     let finished = run(&mut command).failure_with("has 1048576 free");
     assert!(finished.stderr.contains("needs 55"), "{finished}");
     assert_eq!(finished.text(), "");

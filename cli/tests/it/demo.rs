@@ -4,13 +4,13 @@ use std::path::PathBuf;
 
 use grainline_test_support::{eventually, run, shared_object};
 
-use crate::studio::{Studio, last_json};
+use crate::support::{Rig, last_json};
 
 #[test]
 fn it_checks_every_frame_across_libfabric_and_ends_by_itself() {
     shared_object("libmxl_payload_test.so");
     for payload in ["host", "test"] {
-        let outcome = Studio::new().json(&format!("demo --frames 30 --payload {payload} --json"));
+        let outcome = Rig::new().json(&format!("demo --frames 30 --payload {payload} --json"));
         assert_eq!(
             (&outcome["frames"], &outcome["replicated"]),
             (&30.into(), &true.into())
@@ -24,9 +24,9 @@ fn it_checks_every_frame_across_libfabric_and_ends_by_itself() {
 
 #[test]
 fn without_libfabric_it_says_what_to_install_and_shows_the_local_part() {
-    let studio = Studio::new();
-    let mut demo = studio.command("demo --frames 3 --payload host --json");
-    let finished = run(demo.env("GRAINLINE_LIBFABRIC", studio.path("absent.so"))).success();
+    let rig = Rig::new();
+    let mut demo = rig.command("demo --frames 3 --payload host --json");
+    let finished = run(demo.env("GRAINLINE_LIBFABRIC", rig.path("absent.so"))).success();
     assert!(
         finished.stderr.contains("apt-get install libfabric1"),
         "{finished}"
@@ -36,7 +36,7 @@ fn without_libfabric_it_says_what_to_install_and_shows_the_local_part() {
 
 #[test]
 fn a_stage_that_fails_is_named_with_its_cause() {
-    let finished = Studio::new()
+    let finished = Rig::new()
         .run("demo --payload nonesuch")
         .failure_with("`grainline write` ended");
     assert!(
@@ -47,8 +47,8 @@ fn a_stage_that_fails_is_named_with_its_cause() {
 
 #[test]
 fn when_interrupted_it_leaves_no_process_and_no_directory() {
-    let studio = Studio::new();
-    let mut demo = studio.spawn("demo --frames 100000 --payload host");
+    let rig = Rig::new();
+    let mut demo = rig.spawn("demo --frames 100000 --payload host");
     demo.wait_for_stdout("$ grainline read");
     let list = format!("/proc/{0}/task/{0}/children", demo.id());
     let children = || {
@@ -69,7 +69,7 @@ fn when_interrupted_it_leaves_no_process_and_no_directory() {
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
 fn needs_gpu_it_finds_the_gpu() {
-    let outcome = Studio::new().json("demo --frames 50 --json");
+    let outcome = Rig::new().json("demo --frames 50 --json");
     assert_eq!(
         (&outcome["payload"], &outcome["replicated"]),
         (&"cuda".into(), &true.into())

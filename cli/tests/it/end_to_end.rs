@@ -6,7 +6,7 @@ use std::time::Duration;
 use grainline_test_support::run;
 
 use crate::snapshot::{assert_bars, decode};
-use crate::studio::{Studio, assert_consecutive, clip};
+use crate::support::{Rig, assert_consecutive, clip};
 
 const FRAME_1080: usize = 5_529_600;
 const CLIP_FRAMES: u64 = 7;
@@ -21,46 +21,46 @@ fn carry(clip: &[u8], payload: &str, rate: u32, wanted: usize) -> Vec<u8> {
         "the clip must move"
     );
     let history = Duration::from_secs(DEPTH.into()) / rate;
-    let (studio, gallery) = (Studio::with_history(history), Studio::with_history(history));
-    studio.save("clip.v210", clip);
+    let (source, replica_rig) = (Rig::with_history(history), Rig::with_history(history));
+    source.save("clip.v210", clip);
 
     // The reader starts first, and the puller before its flow: each waits for what it needs.
-    let mut reader = gallery.spawn("read ID --count 1 --output first");
-    let mut server = studio.spawn("serve --listen 127.0.0.1:0");
+    let mut reader = replica_rig.spawn("read ID --count 1 --output first");
+    let mut server = source.spawn("serve --listen 127.0.0.1:0");
     let greeting = server.wait_for_stdout("listening on");
     let address = greeting.rsplit('/').next().unwrap();
-    let mut puller = gallery.spawn(&format!(
+    let mut puller = replica_rig.spawn(&format!(
         "pull {address} ID --provider tcp --timeout 60 --payload {payload}"
     ));
-    let mut writer = studio.writer(&format!(
+    let mut writer = source.writer(&format!(
         "--video 1920x1080p{rate} --input clip.v210 --loop --payload {payload}"
     ));
     reader.wait().success();
-    assert_consecutive(&gallery.load("first"), clip, FRAME_1080, 1);
+    assert_consecutive(&replica_rig.load("first"), clip, FRAME_1080, 1);
 
     // A machine that freezes for half a ring does lose frames. That earns another attempt, as long as
     // the loss is reported and all that came before it is right.
     let complete = (0..4).any(|_| {
-        let finished = gallery.run(&format!("read ID --count {wanted} --output out --strict"));
+        let finished = replica_rig.run(&format!("read ID --count {wanted} --output out --strict"));
         let whole = finished.status.success();
         let count = if whole {
             wanted
         } else {
-            gallery.size("out") / FRAME_1080
+            replica_rig.size("out") / FRAME_1080
         };
-        assert_consecutive(&gallery.load("out"), clip, FRAME_1080, count);
+        assert_consecutive(&replica_rig.load("out"), clip, FRAME_1080, count);
         if !whole {
             finished.failure_with("lost");
         }
         whole
     });
     assert!(complete, "every attempt lost frames");
-    let replica = gallery.json("info ID --json");
+    let replica = replica_rig.json("info ID --json");
     assert!(
         replica["payload"].as_str().unwrap().starts_with(payload),
         "{replica}"
     );
-    let picture = gallery
+    let picture = replica_rig
         .run("snapshot ID --timeout 60 --output -")
         .success()
         .stdout;
@@ -69,7 +69,7 @@ fn carry(clip: &[u8], payload: &str, rate: u32, wanted: usize) -> Vec<u8> {
         process.terminate();
         process.wait().success();
     }
-    assert_eq!(studio.domain.entries(), [""; 0]);
+    assert_eq!(source.domain.entries(), [""; 0]);
     picture
 }
 
@@ -125,11 +125,11 @@ fn needs_gpu_video_goes_from_cuda_across_the_wire_into_cuda() {
 #[ignore = "needs an NVIDIA GPU"]
 fn needs_gpu_bars_in_either_kind_of_cuda_memory_can_be_pictured() {
     for payload in ["cuda-linear", "cuda-vmm"] {
-        let studio = Studio::new();
-        let _writer = studio.writer(&format!("--video 1080p50 --history 1s --payload {payload}"));
+        let source = Rig::new();
+        let _writer = source.writer(&format!("--video 1080p50 --history 1s --payload {payload}"));
         assert_bars(
             &decode(
-                &studio
+                &source
                     .run("snapshot ID --timeout 60 --output -")
                     .success()
                     .stdout,

@@ -1,11 +1,11 @@
 //! Help, completions and manual pages.
 
-use crate::studio::Studio;
+use crate::support::Rig;
 
 #[test]
 fn completions_know_the_subcommands_and_flags() {
     for shell in ["bash", "zsh", "fish"] {
-        let script = Studio::new()
+        let script = Rig::new()
             .run(&format!("completions {shell}"))
             .success()
             .text();
@@ -18,22 +18,16 @@ fn completions_know_the_subcommands_and_flags() {
 
 #[test]
 fn there_is_a_manual_page_for_each_subcommand() {
-    let studio = Studio::new();
-    assert!(
-        studio
-            .run("man")
-            .success()
-            .text()
-            .contains(".TH grainline 1")
-    );
-    studio.run("man --output man1").success();
-    let page = String::from_utf8(studio.load("man1/grainline-write.1")).unwrap();
+    let rig = Rig::new();
+    assert!(rig.run("man").success().text().contains(".TH grainline 1"));
+    rig.run("man --output man1").success();
+    let page = String::from_utf8(rig.load("man1/grainline-write.1")).unwrap();
     assert!(page.contains(r"\-\-video"), "{page}");
     assert!(
         page.contains(".SH EXAMPLES\n.nf\ngrainline write"),
         "{page}"
     );
-    assert!(studio.path("man1/grainline-canary-replay.1").exists());
+    assert!(rig.path("man1/grainline-canary-replay.1").exists());
 }
 
 #[test]
@@ -45,9 +39,7 @@ fn misuse_exits_with_2_and_shows_the_usage() {
         "read ID",
         "bench",
     ] {
-        let finished = Studio::new()
-            .run(arguments)
-            .failure_with("Usage: grainline");
+        let finished = Rig::new().run(arguments).failure_with("Usage: grainline");
         assert_eq!(finished.status.code(), Some(2));
     }
 }

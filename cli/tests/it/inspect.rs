@@ -4,31 +4,31 @@ use grainline::{Definition, Rate, WriterOptions};
 use grainline_test_support::{eventually, run};
 use serde_json::{Value, json};
 
-use crate::studio::{ID, Studio, id};
+use crate::support::{ID, Rig, domain, id};
 
 #[test]
 fn live_stalled_writerless_and_gone_are_told_apart() {
     for media in ["--video VIDEO", "--audio 2x48000"] {
-        let studio = Studio::new();
-        let mut writer = studio.writer(media);
-        let mut top = studio.spawn("top --json --interval 50ms");
-        let becomes = |state| eventually(state, || studio.json("ls --json")[0]["state"] == state);
+        let rig = Rig::new();
+        let mut writer = rig.writer(media);
+        let mut top = rig.spawn("top --json --interval 50ms");
+        let becomes = |state| eventually(state, || rig.json("ls --json")[0]["state"] == state);
         becomes("live");
         writer.stop();
         becomes("stalled");
         writer.resume();
         becomes("live");
-        assert_eq!(studio.json("gc --json")["removed"], json!([]));
+        assert_eq!(rig.json("gc --json")["removed"], json!([]));
         writer.kill();
         becomes("writerless");
         top.wait_for_stdout(r#""state":"writerless""#);
         // While `top` tests the flow's lock, it can pass for a writer.
         eventually("gc to remove it", || {
-            studio.run("gc").success().text().trim() == ID
+            rig.run("gc").success().text().trim() == ID
         });
         top.wait_for_stdout(r#""state":"gone""#);
-        assert_eq!(studio.json("ls --json"), json!([]));
-        assert_eq!(studio.domain.entries(), [""; 0]);
+        assert_eq!(rig.json("ls --json"), json!([]));
+        assert_eq!(rig.domain.entries(), [""; 0]);
         top.interrupt();
         top.wait().success();
     }
@@ -36,7 +36,7 @@ fn live_stalled_writerless_and_gone_are_told_apart() {
 
 #[test]
 fn info_gives_format_rate_latency_and_losses() {
-    let studio = Studio::new();
+    let rig = Rig::new();
     let definition = Definition::video(100, 4, Rate::new(60_000, 1001).unwrap());
     let definition = definition
         .id(id())
@@ -44,8 +44,7 @@ fn info_gives_format_rate_latency_and_losses() {
         .group("Studio", "Video")
         .build()
         .unwrap();
-    let writer = studio
-        .open()
+    let writer = domain(&rig)
         .grain_writer(&definition, &WriterOptions::new().slots(6))
         .unwrap();
     let a_minute_ago = definition.rate().current_index() - 3597;
@@ -54,12 +53,12 @@ fn info_gives_format_rate_latency_and_losses() {
     }
     let before = writer.runtime().last_read;
 
-    let info = studio.json("info ID --json");
+    let info = rig.json("info ID --json");
     let expected = json!({
         "id": ID, "label": "Camera 1", "group_hints": ["Studio:Video"], "format": "video",
         "media_type": "video/v210", "rate": "60000/1001", "width": 100, "height": 4, "slots": 6,
         "grain_size": 1536, "ring_bytes": 9216, "payload": "host", "head": a_minute_ago, "lost": 3,
-        "address": format!("mxl://{}?id={ID}", studio.domain.arg()),
+        "address": format!("mxl://{}?id={ID}", rig.domain.arg()),
     });
     for (key, value) in expected.as_object().unwrap() {
         assert_eq!(&info[key], value, "{key}");
@@ -69,14 +68,14 @@ fn info_gives_format_rate_latency_and_losses() {
         "{info}"
     );
     for command in ["info ID", "ls", "top --count 1 --interval 50ms"] {
-        let text = studio.run(command).success().text();
+        let text = rig.run(command).success().text();
         assert!(
             text.contains("100x4p59.94 v210") && text.contains("Camera 1"),
             "{text}"
         );
     }
     assert_eq!(
-        studio.run("info ID --definition").success().text(),
+        rig.run("info ID --definition").success().text(),
         definition.json()
     );
     assert_eq!(writer.runtime().last_read, before, "looking is not reading");
@@ -84,10 +83,10 @@ fn info_gives_format_rate_latency_and_losses() {
 
 #[test]
 fn top_measures_the_real_rate() {
-    let studio = Studio::new();
-    let _writer = studio.writer("--video VIDEO");
+    let rig = Rig::new();
+    let _writer = rig.writer("--video VIDEO");
     eventually("a rate near 100 frames a second", || {
-        let flow = &studio.json("top --json --count 1")[0];
+        let flow = &rig.json("top --json --count 1")[0];
         let near = |key, value: f64| {
             flow[key]
                 .as_f64()
@@ -99,35 +98,27 @@ fn top_measures_the_real_rate() {
 
 #[test]
 fn an_address_selects_flows() {
-    let studio = Studio::with_history(std::time::Duration::from_millis(200));
-    studio
-        .run("write --id ID --data 50 --count 1 --keep")
+    let rig = Rig::with_history(std::time::Duration::from_millis(200));
+    rig.run("write --id ID --data 50 --count 1 --keep")
         .success();
-    let other = studio
-        .run("write --data 50 --count 1 --keep")
-        .success()
-        .text();
-    let address = format!("mxl://{}?id={ID}", studio.domain.arg());
+    let other = rig.run("write --data 50 --count 1 --keep").success().text();
+    let address = format!("mxl://{}?id={ID}", rig.domain.arg());
     assert_eq!(
-        studio
-            .run(&format!("ls -q {address}"))
-            .success()
-            .text()
-            .trim(),
+        rig.run(&format!("ls -q {address}")).success().text().trim(),
         ID
     );
     assert_eq!(
-        studio.json(&format!("gc --json --domain {address}"))["removed"],
+        rig.json(&format!("gc --json --domain {address}"))["removed"],
         json!([ID])
     );
-    assert_eq!(studio.run("ls --quiet").success().text(), other);
+    assert_eq!(rig.run("ls --quiet").success().text(), other);
 }
 
 #[test]
 fn a_label_cannot_act_on_the_terminal() {
     const LABEL: &str = "Caméra\x1b]0;owned\x07\n\u{9b}2J\u{202e}";
-    let studio = Studio::new();
-    let mut write = studio.command("write --id ID --video VIDEO --count 1 --keep");
+    let rig = Rig::new();
+    let mut write = rig.command("write --id ID --video VIDEO --count 1 --keep");
     run(write.args(["--label", LABEL, "--group", &format!("{LABEL}:Video")])).success();
     let is_safe = |text: &str| !text.contains(['\x1b', '\x07', '\u{9b}', '\u{202e}']);
     for command in [
@@ -136,15 +127,15 @@ fn a_label_cannot_act_on_the_terminal() {
         "top --count 1 --interval 50ms",
         "ls --json",
     ] {
-        let text = studio.run(command).success().text();
+        let text = rig.run(command).success().text();
         assert!(
             text.contains("Caméra") && is_safe(&text),
             "{command}: {text:?}"
         );
     }
-    assert_eq!(studio.json("info ID --json")["label"], Value::from(LABEL));
+    assert_eq!(rig.json("info ID --json")["label"], Value::from(LABEL));
     assert!(is_safe(
-        &run(studio.command("ls --domain").arg(LABEL))
+        &run(rig.command("ls --domain").arg(LABEL))
             .failure_with("Caméra")
             .stderr
     ));

@@ -6,28 +6,28 @@ use std::process::{Command, Stdio};
 use grainline::{Definition, Rate, WriterOptions};
 use grainline_test_support::{Process, binary, eventually, eventually_some, run};
 
-use crate::studio::{FRAME, ID, Studio, clip, id};
+use crate::support::{FRAME, ID, Rig, clip, domain, id};
 
 #[test]
 fn either_signal_ends_a_writer_and_a_reader_cleanly() {
     for signal in [Process::interrupt, Process::terminate] {
-        let studio = Studio::new();
-        let mut writer = studio.writer("--video VIDEO");
-        let mut reader = studio.spawn("read ID --output out");
-        eventually("a frame", || studio.size("out") >= FRAME);
+        let rig = Rig::new();
+        let mut writer = rig.writer("--video VIDEO");
+        let mut reader = rig.spawn("read ID --output out");
+        eventually("a frame", || rig.size("out") >= FRAME);
         signal(&mut reader);
         reader.wait().success();
-        assert_eq!(studio.size("out") % FRAME, 0);
+        assert_eq!(rig.size("out") % FRAME, 0);
         signal(&mut writer);
         writer.wait().success();
-        assert_eq!(studio.domain.entries(), [""; 0]);
+        assert_eq!(rig.domain.entries(), [""; 0]);
     }
 }
 
 #[test]
 fn a_hang_up_ends_a_writer_cleanly_unless_it_runs_under_nohup() {
     for launcher in [&["env", "--default-signal=HUP"][..], &["nohup"]] {
-        let studio = Studio::new();
+        let rig = Rig::new();
         let mut command = Command::new(launcher[0]);
         command.args(&launcher[1..]).arg(binary("grainline"));
         command.args([
@@ -37,89 +37,86 @@ fn a_hang_up_ends_a_writer_cleanly_unless_it_runs_under_nohup() {
             "--data",
             "50",
             "--domain",
-            studio.domain.arg(),
+            rig.domain.arg(),
         ]);
         let mut writer = Process::spawn(&mut command);
         writer.wait_for_stdout(ID);
         run(Command::new("sh").args(["-c", &format!("kill -HUP {}", writer.id())])).success();
         if launcher == ["nohup"] {
-            let reader = studio.open().grain_reader(id()).unwrap();
+            let reader = domain(&rig).grain_reader(id()).unwrap();
             let later = reader.info().rate.current_index() + 10;
             eventually("more grains", || reader.head() > Some(later));
             writer.terminate();
         }
         writer.wait().success();
-        assert_eq!(studio.domain.entries(), [""; 0]);
+        assert_eq!(rig.domain.entries(), [""; 0]);
     }
 }
 
 #[test]
 fn a_signal_ends_a_wait_for_input_or_for_the_flow() {
-    let studio = Studio::new();
-    let mut reader = studio.spawn("read ID --output out");
+    let rig = Rig::new();
+    let mut reader = rig.spawn("read ID --output out");
     reader.wait_for_stderr("waiting for flow");
     reader.interrupt();
     reader.wait().success();
-    assert!(!studio.path("out").exists());
+    assert!(!rig.path("out").exists());
 
     let mut writer =
-        Process::spawn_with_stdin(&mut studio.command("write --id ID --video VIDEO --input -"));
+        Process::spawn_with_stdin(&mut rig.command("write --id ID --video VIDEO --input -"));
     writer.wait_for_stdout(ID);
     let mut pipe = writer.take_stdin();
     pipe.write_all(b"the start of a frame").unwrap();
     writer.terminate();
     writer.wait().success();
-    assert_eq!(studio.domain.entries(), [""; 0]);
+    assert_eq!(rig.domain.entries(), [""; 0]);
 }
 
 #[test]
 fn a_reader_outlasts_its_writer_but_not_a_change_of_format() {
-    let (studio, clip) = (Studio::new(), clip(2, FRAME));
+    let (rig, clip) = (Rig::new(), clip(2, FRAME));
     let write = |height, index, frame: &[u8]| {
         let definition = Definition::video(96, height, Rate::hz(50))
             .id(id())
             .build()
             .unwrap();
-        let writer = studio
-            .open()
+        let writer = domain(&rig)
             .grain_writer(&definition, &WriterOptions::new().slots(4))
             .unwrap();
         writer.write(index, frame).unwrap();
         writer
     };
-    let mut reader = studio.spawn("read ID --output out");
+    let mut reader = rig.spawn("read ID --output out");
     for (number, frame) in clip.chunks(FRAME).enumerate() {
         let _writer = write(8, 100 + 5 * number as u64, frame);
-        eventually("the frame", || studio.size("out") == (number + 1) * FRAME);
+        eventually("the frame", || rig.size("out") == (number + 1) * FRAME);
     }
     let _writer = write(4, 110, &clip[..FRAME / 2]);
     let finished = reader
         .wait()
         .failure_with("changed from 96x8p50 v210 to 96x4p50 v210");
     assert!(finished.stderr.contains("lost 4 frames"), "{finished}");
-    assert!(studio.load("out") == clip);
+    assert!(rig.load("out") == clip);
 }
 
 #[test]
 fn a_flow_that_ends_before_the_count_fails_a_single_take() {
-    let studio = Studio::new();
-    let mut writer = studio.writer("--video VIDEO");
-    let mut reader = studio.spawn("read ID --once --count 1000000 --output out");
-    eventually("a frame", || studio.size("out") > 0);
+    let rig = Rig::new();
+    let mut writer = rig.writer("--video VIDEO");
+    let mut reader = rig.spawn("read ID --once --count 1000000 --output out");
+    eventually("a frame", || rig.size("out") > 0);
     writer.terminate();
     reader.wait().failure_with("of 1000000 frames");
 }
 
 #[test]
 fn a_single_take_drains_a_flow_that_its_writer_left() {
-    let (studio, clip) = (Studio::new(), clip(3, FRAME));
-    studio.save("in", &clip);
-    studio
-        .run("write --id ID --video VIDEO --input in --keep")
+    let (rig, clip) = (Rig::new(), clip(3, FRAME));
+    rig.save("in", &clip);
+    rig.run("write --id ID --video VIDEO --input in --keep")
         .success();
     assert!(
-        studio
-            .run("read ID --from oldest --once --output -")
+        rig.run("read ID --from oldest --once --output -")
             .success()
             .stdout
             == clip
@@ -128,9 +125,9 @@ fn a_single_take_drains_a_flow_that_its_writer_left() {
 
 #[test]
 fn a_writer_that_was_frozen_leaves_a_counted_gap() {
-    let studio = Studio::with_history(std::time::Duration::from_millis(200));
-    let mut writer = studio.writer("--video VIDEO --json");
-    let reader = studio.open().grain_reader(id()).unwrap();
+    let rig = Rig::with_history(std::time::Duration::from_millis(200));
+    let mut writer = rig.writer("--video VIDEO --json");
+    let reader = domain(&rig).grain_reader(id()).unwrap();
     eventually("a commit", || reader.head().is_some());
     writer.stop();
     let frozen_at = reader.head().unwrap();
@@ -141,37 +138,34 @@ fn a_writer_that_was_frozen_leaves_a_counted_gap() {
     eventually("the jump", || reader.head().unwrap() > frozen_at + 40);
     writer.wait_for_stderr("fell behind the clock");
     writer.interrupt();
-    let summary = crate::studio::last_json(&writer.wait().success().text());
+    let summary = crate::support::last_json(&writer.wait().success().text());
     assert!(reader.runtime().lost >= 38);
     assert_eq!(summary["skipped"], reader.runtime().lost);
 }
 
 #[test]
 fn timeouts_say_what_was_missing() {
-    let studio = Studio::new();
-    studio
-        .run("read ID --output out --timeout 50ms")
+    let rig = Rig::new();
+    rig.run("read ID --output out --timeout 50ms")
         .failure_with("did not appear");
-    assert!(!studio.path("out").exists());
-    studio
-        .run("write --id ID --video VIDEO --count 1 --keep")
+    assert!(!rig.path("out").exists());
+    rig.run("write --id ID --video VIDEO --count 1 --keep")
         .success();
-    studio
-        .run("read ID --output out --timeout 50ms")
+    rig.run("read ID --output out --timeout 50ms")
         .failure_with("delivered nothing");
-    assert_eq!(studio.size("out"), FRAME);
+    assert_eq!(rig.size("out"), FRAME);
 }
 
 #[test]
 fn a_closed_pipe_ends_a_command_quietly() {
-    let studio = Studio::new();
-    let _writer = studio.writer("--video VIDEO");
+    let rig = Rig::new();
+    let _writer = rig.writer("--video VIDEO");
     for arguments in [
         "read ID --output -",
         "top --interval 50ms",
         "top --json --interval 50ms",
     ] {
-        let mut command = studio.command(arguments);
+        let mut command = rig.command(arguments);
         let mut child = command
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
@@ -189,24 +183,21 @@ fn a_closed_pipe_ends_a_command_quietly() {
 
 #[test]
 fn a_second_writer_is_warned_or_refused() {
-    let studio = Studio::new();
-    let _first = studio.writer("--video VIDEO");
-    studio
-        .run("write --id ID --video VIDEO --exclusive")
+    let rig = Rig::new();
+    let _first = rig.writer("--video VIDEO");
+    rig.run("write --id ID --video VIDEO --exclusive")
         .failure_with("already has a writer");
-    studio
-        .run("write --id ID --video 96x4p100")
+    rig.run("write --id ID --video 96x4p100")
         .failure_with("another layout");
-    studio
-        .spawn("write --id ID --video VIDEO")
+    rig.spawn("write --id ID --video VIDEO")
         .wait_for_stderr("has another writer");
 }
 
 #[test]
 fn the_log_level_comes_from_the_environment() {
-    let studio = Studio::new();
+    let rig = Rig::new();
     let stderr = |level| {
-        let mut command = studio.command("read ID --output out --timeout 0");
+        let mut command = rig.command("read ID --output out --timeout 0");
         run(command.env("MXL_LOG_LEVEL", level)).stderr
     };
     assert!(stderr("Debug").contains("waiting for flow"));

@@ -10,4 +10,4 @@ mod inspect;
 mod lifetime;
 mod round_trip;
 mod snapshot;
-mod studio;
+mod support;

@@ -7,21 +7,21 @@ use grainline::{Definition, Rate, WriterOptions};
 use grainline_test_support::{Process, eventually, pattern, run, shared_object};
 
 use crate::snapshot::{assert_bars, decode};
-use crate::studio::{FRAME, ID, Studio, assert_consecutive, clip, id, last_json};
+use crate::support::{FRAME, ID, Rig, assert_consecutive, clip, domain, id, last_json};
 
 #[track_caller]
-fn round_trip(studio: &Studio, media: &str, input: &[u8], count: usize) {
-    studio.save("in", input);
-    let played = studio.json(&format!("write --id ID {media} --input in --keep --json"));
+fn round_trip(rig: &Rig, media: &str, input: &[u8], count: usize) {
+    rig.save("in", input);
+    let played = rig.json(&format!("write --id ID {media} --input in --keep --json"));
     assert_eq!(played["written"], count, "{media}");
-    let captured = studio.json(&format!(
+    let captured = rig.json(&format!(
         "read ID --from oldest -n {count} -o out --strict --json"
     ));
     assert_eq!(
         (&captured["read"], &captured["lost"]),
         (&count.into(), &0.into())
     );
-    assert!(studio.load("out") == input, "{media} came out changed");
+    assert!(rig.load("out") == input, "{media} came out changed");
 }
 
 #[test]
@@ -40,7 +40,7 @@ fn every_type_of_grain() {
         ("--data 100", 4096),
     ] {
         round_trip(
-            &Studio::with_history(Duration::from_secs(10)),
+            &Rig::with_history(Duration::from_secs(10)),
             media,
             &clip(3, size),
             3,
@@ -54,30 +54,30 @@ fn device_payloads_are_written_read_listed_and_pictured() {
     // Larger than the pieces in which the commands copy.
     const SIZE: usize = 5120 * 270;
     for payload in ["test-linear", "test-vmm"] {
-        let (studio, clip) = (Studio::new(), clip(3, SIZE));
-        studio.save("in", &clip);
+        let (rig, clip) = (Rig::new(), clip(3, SIZE));
+        rig.save("in", &clip);
         let arguments = format!(
             "write --id ID --video 1920x270p10 --history 2s --input - --payload {payload} --device 1"
         );
-        let mut writer = Process::spawn_with_stdin(&mut studio.command(&arguments));
+        let mut writer = Process::spawn_with_stdin(&mut rig.command(&arguments));
         writer.wait_for_stdout(ID);
         let mut pipe = writer.take_stdin();
         for frame in clip.chunks(SIZE) {
-            let head = studio.open().status(id()).unwrap().runtime.head;
+            let head = domain(&rig).status(id()).unwrap().runtime.head;
             pipe.write_all(frame).unwrap();
             eventually("the commit", || {
-                studio.open().status(id()).unwrap().runtime.head != head
+                domain(&rig).status(id()).unwrap().runtime.head != head
             });
-            studio.run("read ID --count 1 --output out").success();
-            assert!(studio.load("out") == frame);
+            rig.run("read ID --count 1 --output out").success();
+            assert!(rig.load("out") == frame);
         }
-        let info = studio.json("info ID --json");
+        let info = rig.json("info ID --json");
         assert_eq!(
             (&info["payload"], &info["device_index"]),
             (&payload.into(), &1.into())
         );
 
-        let bars = Studio::new();
+        let bars = Rig::new();
         let _writer = bars.writer(&format!("--video VIDEO --history 2s --payload {payload}"));
         assert_bars(
             &decode(
@@ -92,7 +92,7 @@ fn device_payloads_are_written_read_listed_and_pictured() {
 
 #[test]
 fn opaque_grains_keep_the_length_of_a_short_last_one() {
-    round_trip(&Studio::new(), "--opaque 1000x50", &clip(1, 2345), 3);
+    round_trip(&Rig::new(), "--opaque 1000x50", &clip(1, 2345), 3);
 }
 
 #[test]
@@ -101,28 +101,26 @@ fn audio_is_interleaved_floats_whatever_the_ring_holds() {
         (0..1234).flat_map(|index| [0, 1, 2].map(|channel| pattern::sample(1, channel, index)));
     let input: Vec<u8> = samples.flat_map(f32::to_le_bytes).collect();
     for bits in [32, 64] {
-        let studio = Studio::new();
+        let rig = Rig::new();
         let definition = Definition::audio(3, Rate::hz(48_000))
             .bit_depth(bits)
             .build()
             .unwrap();
-        studio.save("audio.json", definition.json());
-        studio.save("in", &input);
-        studio
-            .run("write --id ID --def audio.json --input in --keep")
+        rig.save("audio.json", definition.json());
+        rig.save("in", &input);
+        rig.run("write --id ID --def audio.json --input in --keep")
             .success();
 
-        let reader = studio.open().sample_reader(id()).unwrap();
+        let reader = domain(&rig).sample_reader(id()).unwrap();
         let mut last = [0f32];
         let window = reader.try_get(reader.head().unwrap(), 1).unwrap();
         window.copy_channel(2, &mut last).unwrap();
         assert_eq!(last[0], pattern::sample(1, 2, 1233));
 
-        studio
-            .run("read ID --from oldest --count 1234 --output out")
+        rig.run("read ID --from oldest --count 1234 --output out")
             .success();
         assert!(
-            studio.load("out") == input,
+            rig.load("out") == input,
             "{bits}-bit audio came out changed"
         );
     }
@@ -131,14 +129,13 @@ fn audio_is_interleaved_floats_whatever_the_ring_holds() {
 #[test]
 fn a_frame_is_split_into_fields_with_the_first_at_the_even_index() {
     for (order, first_line) in [("", 0), ("--bottom-field-first", 1)] {
-        let studio = Studio::new();
-        studio.save("in", [[0; 128], [1; 128], [2; 128], [3; 128]].concat());
-        studio
-            .run(&format!(
-                "write --id ID --video 48x4i25 {order} --input in --keep"
-            ))
-            .success();
-        let reader = studio.open().grain_reader(id()).unwrap();
+        let rig = Rig::new();
+        rig.save("in", [[0; 128], [1; 128], [2; 128], [3; 128]].concat());
+        rig.run(&format!(
+            "write --id ID --video 48x4i25 {order} --input in --keep"
+        ))
+        .success();
+        let reader = domain(&rig).grain_reader(id()).unwrap();
         let first = reader.oldest().unwrap();
         assert_eq!((first % 2, reader.head()), (0, Some(first + 1)));
         let field = reader.try_get(first).unwrap().to_vec().unwrap();
@@ -148,11 +145,11 @@ fn a_frame_is_split_into_fields_with_the_first_at_the_even_index() {
 
 #[test]
 fn a_looping_file_reaches_a_reader_that_waited_for_it() {
-    let (studio, clip) = (Studio::new(), clip(3, FRAME));
-    studio.save("in", &clip);
-    let mut reader = studio.spawn("read ID --count 10 --output - --json");
+    let (rig, clip) = (Rig::new(), clip(3, FRAME));
+    rig.save("in", &clip);
+    let mut reader = rig.spawn("read ID --count 10 --output - --json");
     reader.wait_for_stderr("waiting for flow");
-    let _writer = studio.writer("--video VIDEO --input in --loop");
+    let _writer = rig.writer("--video VIDEO --input in --loop");
     let finished = reader.wait().success();
     assert_consecutive(&finished.stdout, &clip, FRAME, 10);
     assert_eq!(last_json(&finished.stderr)["bytes"], 10 * FRAME);
@@ -160,30 +157,29 @@ fn a_looping_file_reaches_a_reader_that_waited_for_it() {
 
 #[test]
 fn standard_input_may_arrive_in_any_pieces() {
-    let (studio, clip) = (Studio::new(), clip(4, FRAME));
+    let (rig, clip) = (Rig::new(), clip(4, FRAME));
     let mut writer =
-        Process::spawn_with_stdin(&mut studio.command("write --id ID --video VIDEO --input -"));
+        Process::spawn_with_stdin(&mut rig.command("write --id ID --video VIDEO --input -"));
     writer.wait_for_stdout(ID);
-    let mut reader = studio.spawn("read ID --from oldest --once --output out");
+    let mut reader = rig.spawn("read ID --from oldest --once --output out");
     let mut pipe = writer.take_stdin();
     clip.chunks(777)
         .for_each(|piece| pipe.write_all(piece).unwrap());
-    eventually("four frames", || studio.size("out") == clip.len());
+    eventually("four frames", || rig.size("out") == clip.len());
     drop(pipe);
     writer.wait().success();
     reader.wait().success();
-    assert!(studio.load("out") == clip);
-    assert_eq!(studio.domain.entries(), [""; 0]);
+    assert!(rig.load("out") == clip);
+    assert_eq!(rig.domain.entries(), [""; 0]);
 }
 
 #[test]
 fn no_frame_is_committed_before_its_time() {
-    let studio = Studio::new();
+    let rig = Rig::new();
     let start = grainline::time::now();
-    studio
-        .run("write --id ID --video VIDEO --count 20 --keep")
+    rig.run("write --id ID --video VIDEO --count 20 --keep")
         .success();
-    let reader = studio.open().grain_reader(id()).unwrap();
+    let reader = domain(&rig).grain_reader(id()).unwrap();
     let (rate, runtime) = (reader.info().rate, reader.runtime());
     assert!(rate.time_of(reader.oldest().unwrap()) > start);
     assert!(runtime.last_write >= rate.time_of(runtime.head.unwrap()));
@@ -192,28 +188,27 @@ fn no_frame_is_committed_before_its_time() {
 
 #[test]
 fn reading_starts_at_the_head() {
-    let (studio, clip) = (Studio::new(), clip(3, FRAME));
-    round_trip(&studio, "--video VIDEO", &clip, 3);
-    let address = format!("mxl://{}?id={ID}", studio.domain.arg());
-    let mut by_address = studio.command(&format!("read {address} --count 1 --output -"));
+    let (rig, clip) = (Rig::new(), clip(3, FRAME));
+    round_trip(&rig, "--video VIDEO", &clip, 3);
+    let address = format!("mxl://{}?id={ID}", rig.domain.arg());
+    let mut by_address = rig.command(&format!("read {address} --count 1 --output -"));
     assert!(run(by_address.env_remove("MXL_DOMAIN")).success().stdout == clip[2 * FRAME..]);
 }
 
 #[test]
 fn lost_frames_are_left_out_and_counted() {
-    let (studio, clip) = (Studio::new(), clip(3, FRAME));
+    let (rig, clip) = (Rig::new(), clip(3, FRAME));
     let definition = Definition::video(96, 8, Rate::hz(50))
         .id(id())
         .build()
         .unwrap();
-    let writer = studio
-        .open()
+    let writer = domain(&rig)
         .grain_writer(&definition, &WriterOptions::new())
         .unwrap();
     for (index, frame) in [100, 102, 106].into_iter().zip(clip.chunks(FRAME)) {
         writer.write(index, frame).unwrap();
     }
-    let finished = studio
+    let finished = rig
         .run("read ID --from oldest --count 3 --output out --json")
         .success();
     assert_eq!(last_json(&finished.text())["lost"], 4);
@@ -221,21 +216,19 @@ fn lost_frames_are_left_out_and_counted() {
         finished.stderr.contains("lost 1 frame at index 101"),
         "{finished}"
     );
-    assert!(studio.load("out") == clip);
+    assert!(rig.load("out") == clip);
 
-    studio
-        .run("read ID --from oldest --count 3 --output out --strict")
+    rig.run("read ID --from oldest --count 3 --output out --strict")
         .failure_with("lost 1 frame");
-    assert!(studio.load("out") == clip[..FRAME]);
+    assert!(rig.load("out") == clip[..FRAME]);
 }
 
 #[test]
 fn the_tone_is_one_kilohertz_at_minus_18_decibels() {
-    let studio = Studio::new();
-    studio
-        .run("write --id ID --audio 2x48000 --count 960 --keep")
+    let rig = Rig::new();
+    rig.run("write --id ID --audio 2x48000 --count 960 --keep")
         .success();
-    let bytes = studio
+    let bytes = rig
         .run("read ID --from oldest --count 960 --output -")
         .success()
         .stdout;
@@ -258,18 +251,16 @@ fn the_tone_is_one_kilohertz_at_minus_18_decibels() {
 
 #[test]
 fn data_flows_have_test_signals_too() {
-    let studio = Studio::new();
-    studio
-        .run("write --id ID --data 50 --count 1 --keep")
+    let rig = Rig::new();
+    rig.run("write --id ID --data 50 --count 1 --keep")
         .success();
-    let grain = studio.run("read ID --count 1 --output -").success().stdout;
+    let grain = rig.run("read ID --count 1 --output -").success().stdout;
     assert_eq!((grain.len(), &grain[..3]), (4096, &[0, 20, 1][..]));
 
-    studio
-        .run("write --id ID --opaque 12x50 --count 1 --keep")
+    rig.run("write --id ID --opaque 12x50 --count 1 --keep")
         .success();
-    let index = studio.json("read ID --count 1 --output out --json")["first_index"]
+    let index = rig.json("read ID --count 1 --output out --json")["first_index"]
         .as_u64()
         .unwrap();
-    assert_eq!(studio.load("out"), index.to_le_bytes().repeat(2)[..12]);
+    assert_eq!(rig.load("out"), index.to_le_bytes().repeat(2)[..12]);
 }

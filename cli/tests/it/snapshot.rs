@@ -4,7 +4,7 @@ use std::io::Cursor;
 
 use grainline::{Definition, Rate, WriterOptions};
 
-use crate::studio::{Studio, id};
+use crate::support::{Rig, domain, id};
 
 /// The rows of a PNG, each a list of pixels.
 pub fn decode(file: &[u8]) -> Vec<Vec<Vec<u8>>> {
@@ -52,18 +52,17 @@ fn bars_of_every_video_type_come_out_in_their_colours() {
         ("98x16i25 --pixel-format p010", 3),
         ("98x16p100 --pixel-format rgba", 4),
     ] {
-        let studio = Studio::new();
-        studio
-            .run(&format!(
-                "write --id ID --history 2s --count 1 --keep --video {media}"
-            ))
-            .success();
-        let finished = studio.run("snapshot ID --output frame.png").success();
+        let rig = Rig::new();
+        rig.run(&format!(
+            "write --id ID --history 2s --count 1 --keep --video {media}"
+        ))
+        .success();
+        let finished = rig.run("snapshot ID --output frame.png").success();
         assert!(
             finished.stderr.contains("the flow is writerless"),
             "{finished}"
         );
-        let rows = decode(&studio.load("frame.png"));
+        let rows = decode(&rig.load("frame.png"));
         assert_eq!(
             (rows.len(), rows[0].len(), rows[0][0].len()),
             (16, 98, samples),
@@ -80,11 +79,10 @@ fn bars_of_every_video_type_come_out_in_their_colours() {
 #[test]
 fn the_smallest_and_odd_pictures_work() {
     for (width, height) in [(2, 1), (47, 3), (49, 1)] {
-        let studio = Studio::new();
-        let _writer = studio.writer(&format!("--video {width}x{height}p50 --pixel-format v210a"));
+        let rig = Rig::new();
+        let _writer = rig.writer(&format!("--video {width}x{height}p50 --pixel-format v210a"));
         let rows = decode(
-            &studio
-                .run("snapshot ID --timeout 60 --output -")
+            &rig.run("snapshot ID --timeout 60 --output -")
                 .success()
                 .stdout,
         );
@@ -97,35 +95,32 @@ fn the_smallest_and_odd_pictures_work() {
 
 #[test]
 fn a_grain_that_is_invalid_or_unfinished_is_passed_over() {
-    let studio = Studio::new();
+    let rig = Rig::new();
     let definition = Definition::video(96, 8, Rate::hz(50))
         .id(id())
         .build()
         .unwrap();
-    let writer = studio
-        .open()
+    let writer = domain(&rig)
         .grain_writer(&definition, &WriterOptions::new())
         .unwrap();
-    studio
-        .run("snapshot ID --output frame.png --timeout 20ms")
+    rig.run("snapshot ID --output frame.png --timeout 20ms")
         .failure_with("no complete frame");
-    assert!(!studio.path("frame.png").exists());
+    assert!(!rig.path("frame.png").exists());
 
     writer.open(100).unwrap().commit().unwrap();
     writer.write_invalid(101).unwrap();
     let mut unfinished = writer.open(102).unwrap();
     unfinished.commit_slices(4).unwrap();
     assert_eq!(
-        studio.json("snapshot ID --output frame.png --json")["index"],
+        rig.json("snapshot ID --output frame.png --json")["index"],
         100
     );
 }
 
 #[test]
 fn audio_has_no_picture() {
-    let studio = Studio::new();
-    let _writer = studio.writer("--audio 2x48000");
-    studio
-        .run("snapshot ID --output frame.png")
+    let rig = Rig::new();
+    let _writer = rig.writer("--audio 2x48000");
+    rig.run("snapshot ID --output frame.png")
         .failure_with("only video has a picture");
 }

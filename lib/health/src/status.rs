@@ -12,7 +12,6 @@ use grainline_media::explain_damage;
 use grainline_media::shorthand::{self, per_second};
 use serde::Serialize;
 
-
 /// A flow's health in one word.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(into = "&str")]

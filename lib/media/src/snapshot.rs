@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use grainline::{Domain, Error, FlowId, GrainReader, Interrupt, Media};
 
-use crate::framing::Framing;
-use crate::raw::Output;
-use crate::picture::Raster;
 use crate::explain_damage;
+use crate::framing::Framing;
+use crate::picture::Raster;
+use crate::raw::Output;
 use crate::units::span;
 
 /// Which picture was taken.

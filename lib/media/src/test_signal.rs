@@ -1,8 +1,8 @@
 //! What a flow carries when it is given no input.
 
+use crate::ancillary::GrainBuilder;
 use anyhow::Result;
 use grainline::{Definition, Media, Rate};
-use crate::ancillary::GrainBuilder;
 
 use crate::framing::Framing;
 use crate::picture::{Bars, Raster};

@@ -49,7 +49,14 @@ mod tests {
 
     #[test]
     fn durations_take_a_unit_or_mean_seconds() {
-        for (text, milliseconds) in [("200ms", 200), ("1.5", 1500), ("1.5s", 1500), ("2 min", 120_000), ("0.5h", 1_800_000), ("0", 0)] {
+        for (text, milliseconds) in [
+            ("200ms", 200),
+            ("1.5", 1500),
+            ("1.5s", 1500),
+            ("2 min", 120_000),
+            ("0.5h", 1_800_000),
+            ("0", 0),
+        ] {
             assert_eq!(
                 parse_duration(text),
                 Ok(Duration::from_millis(milliseconds))

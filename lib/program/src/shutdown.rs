@@ -53,5 +53,7 @@ pub fn on_signal(react: impl FnOnce(i32) + Send + 'static) -> Result<()> {
 
 fn runs_under_nohup() -> bool {
     let status = procfs::process::Process::myself().and_then(|process| process.status());
-    status.ok().is_none_or(|status| status.sigign & 1 << (SIGHUP - 1) != 0)
+    status
+        .ok()
+        .is_none_or(|status| status.sigign & 1 << (SIGHUP - 1) != 0)
 }

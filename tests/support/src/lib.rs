@@ -16,11 +16,13 @@ mod artefacts;
 mod domain;
 pub mod pattern;
 mod process;
+mod rig;
 mod role;
 mod wait;
 
 pub use artefacts::{binary, build_dir, example, grainline, repository_root, shared_object};
 pub use domain::TempDomain;
 pub use process::{Finished, Process, run};
+pub use rig::{ID, Rig, VIDEO, last_json};
 pub use role::{role, role_command};
 pub use wait::{DEADLINE, eventually, eventually_some, eventually_within};

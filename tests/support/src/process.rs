@@ -2,10 +2,11 @@
 
 use std::io::{Read, Write};
 use std::process::{Child, ChildStdin, Command, ExitStatus, Stdio};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use rustix::process::{Pid, Signal};
 
 use crate::wait::{DEADLINE, eventually, eventually_some, eventually_within};
@@ -82,14 +83,11 @@ impl Process {
     #[track_caller]
     pub fn stop(&mut self) {
         self.signal(Signal::STOP);
-        let tasks = format!("/proc/{}/task", self.id());
+        let process = procfs::process::Process::new(self.id().cast_signed()).expect("the child");
         eventually("the child to stop", || {
-            let mut threads = std::fs::read_dir(&tasks).into_iter().flatten().flatten();
-            threads.all(|thread| {
-                let stat = std::fs::read_to_string(thread.path().join("stat")).unwrap_or_default();
-                stat.rsplit_once(") ")
-                    .is_none_or(|(_, state)| state.starts_with(['T', 'Z']))
-            })
+            let threads = process.tasks().into_iter().flatten().flatten();
+            let mut states = threads.flat_map(|thread| thread.stat());
+            states.all(|stat| matches!(stat.state, 'T' | 'Z'))
         });
     }
 
@@ -139,8 +137,7 @@ impl Process {
 
     /// Removes the whole lines from the standard output so far, for a child that prints without end.
     pub fn take_stdout_lines(&mut self) -> Vec<String> {
-        let collected = self.stdout.collected.lock();
-        let mut collected = collected.unwrap_or_else(PoisonError::into_inner);
+        let mut collected = self.stdout.collected.lock();
         let last = collected.iter().rposition(|&byte| byte == b'\n');
         let whole: Vec<u8> = collected.drain(..last.map_or(0, |at| at + 1)).collect();
         let text = String::from_utf8_lossy(&whole);
@@ -284,10 +281,7 @@ impl Capture {
                 match pipe.read(&mut chunk) {
                     Err(error) if error.kind() == std::io::ErrorKind::Interrupted => {}
                     Ok(0) | Err(_) => return,
-                    Ok(length) => shared
-                        .lock()
-                        .unwrap_or_else(PoisonError::into_inner)
-                        .extend_from_slice(&chunk[..length]),
+                    Ok(length) => shared.lock().extend_from_slice(&chunk[..length]),
                 }
             }
         });
@@ -299,8 +293,7 @@ impl Capture {
     }
 
     fn bytes(&self) -> Vec<u8> {
-        let collected = self.collected.lock();
-        collected.unwrap_or_else(PoisonError::into_inner).clone()
+        self.collected.lock().clone()
     }
 
     fn text(&self) -> String {

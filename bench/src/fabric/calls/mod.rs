@@ -4,9 +4,9 @@ mod stock;
 
 use std::time::{Duration, Instant};
 
+use crate::harness::Parent;
 use anyhow::{Result, ensure};
 use grainline::{Domain, FlowId, GrainWriter};
-use crate::harness::Parent;
 use grainline_fabric::Provider;
 use grainline_fabric::mxl::{self, Arrival, Config, Progress};
 use serde::{Deserialize, Serialize};

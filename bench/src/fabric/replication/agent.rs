@@ -5,9 +5,9 @@ use std::process::Command;
 use std::sync::OnceLock;
 use std::time::Duration;
 
+use crate::harness::{Parent, Worker};
 use anyhow::{Context, Result, bail, ensure};
 use grainline::{Definition, Domain, FlowId, WriterOptions, time};
-use crate::harness::{Parent, Worker};
 use grainline_mirror::{
     ApiOptions, LinkStatus, Provider, Puller, Selection, Server, Token, TransferState,
 };

@@ -4,9 +4,9 @@ use std::net::IpAddr;
 use std::thread::sleep;
 use std::time::Duration;
 
-use anyhow::Result;
 use crate::harness::usage::CpuMeter;
 use crate::harness::{Better, Measurement, Options, Report, Target};
+use anyhow::Result;
 use grainline_mirror::Provider;
 
 use super::rig::{Load, Rig};

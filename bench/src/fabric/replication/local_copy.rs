@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant};
 
+use crate::harness::{Better, Measurement, Options, Report, Scratch, Target, alternate};
 use anyhow::{Result, ensure};
 use grainline::{Definition, Domain, GrainReader, GrainWriter, Rate, WriterOptions};
-use crate::harness::{Better, Measurement, Options, Report, Scratch, Target, alternate};
 use grainline_mirror::{Puller, Selection, Source};
 
 /// Grains committed ahead of the copy, so that throughput is measured and not the wake-up.

@@ -1,7 +1,7 @@
 //! 200 small flows through one server and one puller, against 20.
 
-use anyhow::Result;
 use crate::harness::{Better, Measurement, Options, Report, Samples, Target};
+use anyhow::Result;
 use grainline_mirror::Provider;
 
 use super::rig::{Load, Rig};

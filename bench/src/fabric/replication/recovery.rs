@@ -4,9 +4,9 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use crate::harness::{Better, Measurement, Options, Report, Samples, Scratch, Target};
 use anyhow::{Context, Result, ensure};
 use grainline::{Definition, Domain, GrainReader, Rate};
-use crate::harness::{Better, Measurement, Options, Report, Samples, Scratch, Target};
 use grainline_mirror::Provider;
 use rustix::process::Signal;
 

@@ -2,13 +2,13 @@
 
 use std::time::{Duration, Instant};
 
+use crate::harness::Scratch;
+use crate::harness::usage::CpuMeter;
 use anyhow::{Result, ensure};
 use grainline::{
     Definition, DefinitionBuilder, Domain, GrainLoan, GrainReader, GrainWriter, Rate,
     WriterOptions, time,
 };
-use crate::harness::Scratch;
-use crate::harness::usage::CpuMeter;
 use grainline_mirror::Provider;
 
 use super::agent::Agent;

@@ -3,10 +3,10 @@
 use std::fs;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
-use grainline::{Definition, Rate};
 use crate::harness::usage::own_memory_of;
 use crate::harness::{Better, Measurement, Options, Report, Samples, Target, alternate_with};
+use anyhow::Result;
+use grainline::{Definition, Rate};
 use grainline_mirror::Provider;
 use rustix::process::{Resource, getrlimit, setrlimit};
 

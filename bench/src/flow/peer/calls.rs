@@ -2,15 +2,15 @@
 
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
-use grainline::Definition;
 use crate::harness::{
     Better, Measurement, Options, Report, Samples, Scratch, Target, alternate_with,
     nanoseconds_each,
 };
+use anyhow::{Result, ensure};
+use grainline::Definition;
 
 use super::library::{Library, OK, TOO_EARLY};
-use super::{add_ratio, add_pair, bare};
+use super::{add_pair, add_ratio, bare};
 use crate::flow::fixture::{RATE, SLOTS};
 
 /// One figure of each round, for each library.

@@ -7,16 +7,16 @@ use std::path::PathBuf;
 use std::sync::atomic::{Ordering, fence};
 use std::time::Duration;
 
-use anyhow::Result;
-use grainline::{Definition, FlowId};
 use crate::harness::usage::{monotonic_ns, pin_to_core};
 use crate::harness::{
     Better, Measurement, Options, Parent, Report, Scratch, Target, Worker, alternate_with,
 };
+use anyhow::Result;
+use grainline::{Definition, FlowId};
 use serde::{Deserialize, Serialize};
 
-use super::library::Library;
 use super::bare;
+use super::library::Library;
 use crate::flow::arrivals::{Arrivals, Summary, summarize};
 use crate::flow::fixture::RATE;
 

@@ -7,8 +7,8 @@ mod library;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
 use crate::harness::{Better, Measurement, Options, Report, Samples};
+use anyhow::{Context, Result, ensure};
 
 pub(crate) use latency::{ROLE, work};
 use library::Library;

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::harness::Samples;
 use anyhow::{Result, ensure};
 use grainline::{Definition, Domain, FlowId, GrainReader, WriterOptions};
-use crate::harness::Samples;
 use serde::{Deserialize, Serialize};
 
 use super::round::Round;

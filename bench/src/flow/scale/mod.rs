@@ -5,10 +5,10 @@ mod round;
 
 use std::path::Path;
 
-use anyhow::Result;
 use crate::harness::{
     Better, Measurement, Options, Parent, Report, Samples, Target, Worker, alternate_with,
 };
+use anyhow::Result;
 use rustix::process::{Resource, getrlimit, setrlimit};
 
 use crate::flow::fixture::{Fixture, NoRoom, lacks_room};

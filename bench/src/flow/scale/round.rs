@@ -3,8 +3,8 @@
 use std::fs;
 use std::time::Instant;
 
-use anyhow::{Context, Result};
 use crate::harness::usage::own_memory;
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 pub(super) const OWN_MEMORY: &str = "own memory";

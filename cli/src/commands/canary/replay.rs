@@ -7,8 +7,8 @@ use anyhow::{Result, bail, ensure};
 use clap::ArgGroup;
 use grainline_canary::report::Report;
 use grainline_canary::{Destination, MAX_RUNS, Programme, Progress, Replay, Trace};
-use grainline_mirror::Source;
 use grainline_media::units::{counted, parse_duration};
+use grainline_mirror::Source;
 
 use super::tables;
 use crate::arguments::{DomainArg, Wait};

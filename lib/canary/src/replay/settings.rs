@@ -127,10 +127,7 @@ fn name_of(configuration: &Configuration) -> String {
 }
 
 pub(super) fn machine() -> Map<String, Value> {
-    let mut machine = grainline_bench::hardware::describe();
-    let system = rustix::system::uname();
-    machine.insert("host".into(), system.nodename().to_string_lossy().into());
-    machine
+    grainline_health::hardware::describe()
 }
 
 pub(super) fn is_interruption(error: &anyhow::Error) -> bool {

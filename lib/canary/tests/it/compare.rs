@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::Site;
+use crate::support::{Rig, canary_rig, expect};
 
 const STEADY: [f64; 5] = [1000.0, 1010.0, 990.0, 1005.0, 995.0];
 
@@ -50,10 +50,10 @@ fn bench(times: &[f64], rates: &[f64]) -> Value {
 
 #[track_caller]
 fn check(verdict: &str, baseline: &Value, candidate: &Value, flags: &str, says: &str) {
-    let site = Site::new();
-    site.save("old.json", baseline);
-    site.save("new.json", candidate);
-    let output = site.expect(verdict, &format!("old.json new.json {flags}"));
+    let rig = canary_rig();
+    rig.save_json("old.json", baseline);
+    rig.save_json("new.json", candidate);
+    let output = expect(&rig, verdict, &format!("old.json new.json {flags}"));
     assert!(output.contains(says), "{output}");
 }
 
@@ -276,57 +276,56 @@ fn benchmarks_are_judged_by_which_way_is_better() {
 
 #[test]
 fn a_folder_pools_repeats() {
-    let site = Site::new();
+    let rig = canary_rig();
     for (number, value) in STEADY.into_iter().enumerate() {
-        site.save(
+        rig.save_json(
             &format!("old/{number}.json"),
             &bench(&[value], &[value, 1.0, 9e9]),
         );
-        site.save(&format!("new/{number}.json"), &bench(&[value], &[value]));
-        site.save(
+        rig.save_json(&format!("new/{number}.json"), &bench(&[value], &[value]));
+        rig.save_json(
             &format!("runs/{number}.json"),
             &report("same", &[value], 1.0),
         );
     }
-    site.expect("pass", "old new");
-    site.expect("pass", "runs runs");
-    site.save("new/copy.json", &site.load("new/0.json"));
-    site.run("compare old new")
-        .failure_with("a copy of another");
-    std::fs::remove_file(site.path("new/copy.json")).unwrap();
-    site.save("runs/other.json", &report("other", &STEADY, 1.0));
-    site.run("compare runs runs").failure_with("no repeat");
-    site.run("compare old runs/0.json")
+    expect(&rig, "pass", "old new");
+    expect(&rig, "pass", "runs runs");
+    rig.save_json("new/copy.json", &rig.load_json("new/0.json"));
+    rig.run("compare old new").failure_with("a copy of another");
+    std::fs::remove_file(rig.path("new/copy.json")).unwrap();
+    rig.save_json("runs/other.json", &report("other", &STEADY, 1.0));
+    rig.run("compare runs runs").failure_with("no repeat");
+    rig.run("compare old runs/0.json")
         .failure_with("one is a replay's report");
-    site.run("compare old new --only latency")
+    rig.run("compare old new --only latency")
         .failure_with("no figure");
-    site.run("compare old new --tolerance 0.1")
+    rig.run("compare old new --tolerance 0.1")
         .failure_with("percentage");
 }
 
 /// Saves `a`, `b` and `c` with these factors, and again as `short-a` and so on.
-fn tournament(whole: [f64; 3], short: [f64; 3]) -> Site {
-    let site = Site::new();
+fn tournament(whole: [f64; 3], short: [f64; 3]) -> Rig {
+    let rig = canary_rig();
     for (number, name) in ["a", "b", "c"].into_iter().enumerate() {
-        site.save(name, &report(name, &STEADY, whole[number]));
+        rig.save_json(name, &report(name, &STEADY, whole[number]));
         let shortened = with(
             report(name, &STEADY, short[number]),
             "/trace/played_us",
             1_000_000,
         );
-        site.save(&format!("short-{name}"), &shortened);
+        rig.save_json(&format!("short-{name}"), &shortened);
     }
-    site
+    rig
 }
 
 #[test]
 fn configurations_are_ranked_with_ties_and_losers_last() {
-    let site = tournament([3.0, 1.02, 1.0], [1.0; 3]);
-    site.save(
+    let rig = tournament([3.0, 1.02, 1.0], [1.0; 3]);
+    rig.save_json(
         "d",
         &with(report("d", &STEADY, 0.1), "/runs/0/media/video/lost", 1),
     );
-    let finished = site.run("compare a b c d --json");
+    let finished = rig.run("compare a b c d --json");
     let outcome: Value = serde_json::from_slice(&finished.stdout).unwrap();
     let places = outcome["rankings"][0]["places"].as_array().unwrap().iter();
     let places: Value = places
@@ -337,11 +336,8 @@ fn configurations_are_ranked_with_ties_and_losers_last() {
         (finished.status.code(), &outcome["verdict"]),
         (Some(3), &json!("fail"))
     );
-    assert!(
-        site.expect("pass", "a b c --by p50")
-            .contains("ranked by video latency p50")
-    );
-    site.run("compare a b c --by latency")
+    assert!(expect(&rig, "pass", "a b c --by p50").contains("ranked by video latency p50"));
+    rig.run("compare a b c --by latency")
         .failure_with("fits both");
 }
 
@@ -369,28 +365,21 @@ fn a_shortened_trace_is_held_to_the_whole_ones_ranking() {
         ),
         ("inconclusive", [1.0; 3], [1.0; 3], "neither length"),
     ] {
-        let output = tournament(whole, short).expect(verdict, all);
+        let output = expect(&tournament(whole, short), verdict, all);
         assert!(output.contains(says), "{output}");
     }
-    let site = tournament([1.0, 2.0, 4.0], [1.0, 2.0, 4.0]);
+    let rig = tournament([1.0, 2.0, 4.0], [1.0, 2.0, 4.0]);
     assert!(
-        site.expect("inconclusive", "a b c short-a short-b")
-            .contains("only one of the lengths")
+        expect(&rig, "inconclusive", "a b c short-a short-b").contains("only one of the lengths")
     );
-    assert!(
-        site.expect("inconclusive", &format!("{all} a"))
-            .contains("same name")
-    );
-    assert!(
-        site.expect("inconclusive", &format!("{all} --lateness 0"))
-            .contains("doubtful")
-    );
+    assert!(expect(&rig, "inconclusive", &format!("{all} a")).contains("same name"));
+    assert!(expect(&rig, "inconclusive", &format!("{all} --lateness 0")).contains("doubtful"));
 }
 
 #[test]
 fn a_closed_pipe_does_not_change_the_status() {
-    let site = tournament([1.0, 2.0, 4.0], [1.0; 3]);
+    let rig = tournament([1.0, 2.0, 4.0], [1.0; 3]);
     let (_, closed) = std::io::pipe().unwrap();
-    let status = site.command("compare a b").stdout(closed).status().unwrap();
+    let status = rig.command("compare a b").stdout(closed).status().unwrap();
     assert_eq!(status.code(), Some(3));
 }

@@ -7,7 +7,7 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 use serde_json::{Value, json};
 
-use crate::support::{Site, audio, bytes, each_run, trace, video};
+use crate::support::{audio, bytes, canary_rig, each_run, trace, video};
 
 // These files never change: every later release must open them.
 const TRACE: &str = include_str!("../version-1/show.trace");
@@ -30,11 +30,11 @@ fn a_version_1_trace_opens_whole_and_plays() {
         serde_json::from_slice::<Value>(&opened.to_bytes()).unwrap(),
         value(TRACE)
     );
-    let site = Site::new();
-    site.save("show.trace", &value(TRACE));
-    site.run("replay show.trace --runs 1 --output report.json")
+    let rig = canary_rig();
+    rig.save_json("show.trace", &value(TRACE));
+    rig.run("replay show.trace --runs 1 --output report.json")
         .success();
-    let (now, then) = (site.load("report.json"), value(REPORT));
+    let (now, then) = (rig.load_json("report.json"), value(REPORT));
     assert_eq!(now["trace"], then["trace"]);
     for medium in ["video", "audio", "data"] {
         assert_eq!(
@@ -168,14 +168,14 @@ fn what_no_writer_could_have_done_is_refused_whatever_its_hash() {
 
 #[test]
 fn a_file_past_the_limit_is_refused() {
-    let site = Site::new();
-    std::fs::File::create(site.path("huge"))
+    let rig = canary_rig();
+    std::fs::File::create(rig.path("huge"))
         .unwrap()
         .set_len(1 << 40)
         .unwrap();
-    site.run("replay huge")
+    rig.run("replay huge")
         .failure_with("over the limit of 256 MiB");
-    site.run("compare /dev/zero huge")
+    rig.run("compare /dev/zero huge")
         .failure_with("over the limit of 16 MiB");
 }
 

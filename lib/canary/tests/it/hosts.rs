@@ -6,7 +6,7 @@ use std::time::Duration;
 use grainline_test_support::{Process, run};
 use serde_json::Value;
 
-use crate::support::{FRAME, Site, audio, each_run, trace, video};
+use crate::support::{FRAME, Rig, audio, canary_rig, each_run, expect, trace, video};
 
 struct Ends {
     sender: Process,
@@ -15,8 +15,8 @@ struct Ends {
 
 impl Ends {
     /// The link outlasts a freeze.
-    fn start(site: &Site, runs: u32, report: &str, prepare: impl Fn(&mut Command)) -> Self {
-        let mut command = site.command(&format!(
+    fn start(rig: &Rig, runs: u32, report: &str, prepare: impl Fn(&mut Command)) -> Self {
+        let mut command = rig.command(&format!(
             "replay show.trace --runs {runs} --listen 127.0.0.1:0"
         ));
         prepare(&mut command);
@@ -24,7 +24,7 @@ impl Ends {
         let url = sender
             .wait_for_stdout("listening on")
             .replace("listening on", "");
-        let receiver = site.spawn(&format!(
+        let receiver = rig.spawn(&format!(
             "replay --from {url} --timeout 60s --output {report}"
         ));
         Self { sender, receiver }
@@ -37,8 +37,8 @@ impl Ends {
 }
 
 /// Replays with the receiver frozen for `freeze` from the start of each of the runs in `frozen`.
-fn replay(site: &Site, report: &str, runs: u32, frozen: &[u32], freeze: Duration) -> Value {
-    let mut ends = Ends::start(site, runs, report, |_| {});
+fn replay(rig: &Rig, report: &str, runs: u32, frozen: &[u32], freeze: Duration) -> Value {
+    let mut ends = Ends::start(rig, runs, report, |_| {});
     for run in frozen {
         ends.sender.wait_for_stderr(&format!("playing run {run}"));
         ends.receiver.stop();
@@ -46,13 +46,13 @@ fn replay(site: &Site, report: &str, runs: u32, frozen: &[u32], freeze: Duration
         ends.receiver.resume();
     }
     ends.finish();
-    site.load(report)
+    rig.load_json(report)
 }
 
 #[test]
 fn a_steady_slowdown_fails_and_one_bad_run_is_inconclusive() {
-    let (site, freeze) = (Site::new(), Duration::from_secs(2));
-    site.save("show.trace", &trace(1_000_000, vec![video(100, 200)]));
+    let (rig, freeze) = (canary_rig(), Duration::from_secs(2));
+    rig.save_json("show.trace", &trace(1_000_000, vec![video(100, 200)]));
     let plans = [
         ("old.json", &[][..]),
         ("new.json", &[]),
@@ -61,51 +61,64 @@ fn a_steady_slowdown_fails_and_one_bad_run_is_inconclusive() {
     ];
     std::thread::scope(|scope| {
         for (report, frozen) in plans {
-            let site = &site;
-            scope.spawn(move || replay(site, report, 3, frozen, freeze));
+            let rig = &rig;
+            scope.spawn(move || replay(rig, report, 3, frozen, freeze));
         }
     });
     // Margins that no load on the machine reaches.
-    site.expect("pass", "old.json new.json --lateness 1min --slack 1min");
+    expect(
+        &rig,
+        "pass",
+        "old.json new.json --lateness 1min --slack 1min",
+    );
     let margins = "--lateness 1min --slack 100ms";
-    site.expect("fail", &format!("old.json slow.json {margins}"));
-    site.expect("inconclusive", &format!("old.json noisy.json {margins}"));
-    site.expect(
+    expect(&rig, "fail", &format!("old.json slow.json {margins}"));
+    expect(
+        &rig,
+        "inconclusive",
+        &format!("old.json noisy.json {margins}"),
+    );
+    expect(
+        &rig,
         "fail",
         &format!("old.json noisy.json {margins} --deadline 1s"),
     );
-    assert_eq!(each_run(&site.load("slow.json"), "video", "lost"), [0; 3]);
+    assert_eq!(
+        each_run(&rig.load_json("slow.json"), "video", "lost"),
+        [0; 3]
+    );
 }
 
 #[test]
 fn a_receiver_that_falls_a_ring_behind_loses_media_and_fails() {
-    let site = Site::with_history(Duration::from_millis(100));
-    site.save(
+    let rig = Rig::with_history(Duration::from_millis(100)).subcommand("canary");
+    rig.save_json(
         "show.trace",
         &trace(3_000_000, vec![video(300, 150), audio(300, 147_456)]),
     );
-    site.run("replay show.trace --runs 1 --output old.json")
+    rig.run("replay show.trace --runs 1 --output old.json")
         .success();
-    let report = replay(&site, "new.json", 1, &[1], Duration::from_millis(3500));
+    let report = replay(&rig, "new.json", 1, &[1], Duration::from_millis(3500));
     for medium in ["video", "audio"] {
         assert!(each_run(&report, medium, "lost")[0] > 0, "{report:#}");
         assert_eq!(each_run(&report, medium, "wrong_bytes"), [0]);
     }
-    site.expect("fail", "old.json new.json --slack 1min");
+    expect(&rig, "fail", "old.json new.json --slack 1min");
 }
 
 #[test]
 fn a_sender_that_cannot_keep_time_gives_no_pass() {
-    let site = Site::new();
-    site.save("show.trace", &trace(1_000_000, vec![video(100, 200)]));
-    let mut ends = Ends::start(&site, 3, "late.json", |_| {});
+    let rig = canary_rig();
+    rig.save_json("show.trace", &trace(1_000_000, vec![video(100, 200)]));
+    let mut ends = Ends::start(&rig, 3, "late.json", |_| {});
     ends.sender.wait_for_stderr("playing run 1");
     std::thread::sleep(Duration::from_millis(200));
     ends.sender.stop();
     std::thread::sleep(Duration::from_secs(2));
     ends.sender.resume();
     ends.finish();
-    let output = site.expect(
+    let output = expect(
+        &rig,
         "inconclusive",
         "late.json late.json --slack 1min --lateness 1s",
     );
@@ -113,11 +126,15 @@ fn a_sender_that_cannot_keep_time_gives_no_pass() {
         output.contains("did not keep the trace's timing"),
         "{output}"
     );
-    site.expect("pass", "late.json late.json --slack 1min --lateness 1min");
+    expect(
+        &rig,
+        "pass",
+        "late.json late.json --slack 1min --lateness 1min",
+    );
 }
 
 /// Builds a library that puts a process's TAI clock 37 s ahead, as on a host with a time service.
-fn skew(site: &Site) -> std::path::PathBuf {
+fn skew(rig: &Rig) -> std::path::PathBuf {
     let source = "#define _GNU_SOURCE
         #include <sys/syscall.h>
         #include <time.h>
@@ -127,7 +144,7 @@ fn skew(site: &Site) -> std::path::PathBuf {
             time->tv_sec += clock == CLOCK_TAI ? 37 : 0;
             return (int)status;
         }";
-    let (file, library) = (site.path("skew.c"), site.path("skew.so"));
+    let (file, library) = (rig.path("skew.c"), rig.path("skew.so"));
     std::fs::write(&file, source).unwrap();
     run(Command::new("cc")
         .args(["-shared", "-fPIC", "-o"])
@@ -151,22 +168,22 @@ fn assert_measured_across_clocks(report: &Value) {
 
 #[test]
 fn latency_is_right_when_the_clocks_are_37_seconds_apart() {
-    let site = Site::new();
-    site.save("show.trace", &trace(500_000, vec![video(50, 100)]));
-    let library = skew(&site);
-    Ends::start(&site, 1, "link.json", |sender| {
+    let rig = canary_rig();
+    rig.save_json("show.trace", &trace(500_000, vec![video(50, 100)]));
+    let library = skew(&rig);
+    Ends::start(&rig, 1, "link.json", |sender| {
         _ = sender.env("LD_PRELOAD", &library)
     })
     .finish();
-    assert_measured_across_clocks(&site.load("link.json"));
+    assert_measured_across_clocks(&rig.load_json("link.json"));
 }
 
 #[test]
 #[ignore = "needs root"]
 fn needs_root_a_link_between_two_namespaces_is_measured() {
-    let site = Site::new();
-    site.save("show.trace", &trace(500_000, vec![video(50, 100)]));
-    std::fs::write(site.path("token"), "secret").unwrap();
+    let rig = canary_rig();
+    rig.save_json("show.trace", &trace(500_000, vec![video(50, 100)]));
+    std::fs::write(rig.path("token"), "secret").unwrap();
     let hosts = [(); 2].map(|()| {
         let script = "ip link set lo up && echo ready && exec sleep 600";
         let mut holder =
@@ -185,8 +202,8 @@ fn needs_root_a_link_between_two_namespaces_is_measured() {
             script,
         ]);
         command
-            .current_dir(site.path(""))
-            .env("MXL_DOMAIN", &site.domain);
+            .current_dir(rig.path(""))
+            .env("MXL_DOMAIN", &rig.domain);
         command.env("GRAINLINE", grainline_test_support::binary("grainline"));
         command
     };
@@ -207,7 +224,7 @@ fn needs_root_a_link_between_two_namespaces_is_measured() {
         0,
         &replay("show.trace --runs 1 --listen 10.9.0.1:7441 --token-file token"),
     );
-    let mut sender = Process::spawn(sender.env("LD_PRELOAD", skew(&site)));
+    let mut sender = Process::spawn(sender.env("LD_PRELOAD", skew(&rig)));
     sender.wait_for_stdout("listening on");
     run(&mut on(1, &replay("--from 10.9.0.1:7441"))).failure_with("token");
     run(&mut on(
@@ -216,22 +233,23 @@ fn needs_root_a_link_between_two_namespaces_is_measured() {
     ))
     .success();
     sender.wait().success();
-    assert_measured_across_clocks(&site.load("link.json"));
+    assert_measured_across_clocks(&rig.load_json("link.json"));
 }
 
 #[test]
 fn a_sender_that_dies_leaves_a_report_that_cannot_pass() {
-    let site = Site::new();
-    site.save("show.trace", &trace(100_000, vec![video(10, 20)]));
-    let mut sender = site.spawn("replay show.trace --runs 1000 --listen 127.0.0.1:0");
+    let rig = canary_rig();
+    rig.save_json("show.trace", &trace(100_000, vec![video(10, 20)]));
+    let mut sender = rig.spawn("replay show.trace --runs 1000 --listen 127.0.0.1:0");
     let url = sender
         .wait_for_stdout("listening on")
         .replace("listening on", "");
-    let mut receiver = site.spawn(&format!("replay --from {url} --patience 8s -o cut.json"));
+    let mut receiver = rig.spawn(&format!("replay --from {url} --patience 8s -o cut.json"));
     receiver.wait_for_stderr("run 3:");
     sender.kill();
     receiver.wait().failure_with("cut short: gave up after 8s");
-    let output = site.expect(
+    let output = expect(
+        &rig,
         "inconclusive",
         "cut.json cut.json --slack 1min --lateness 1min",
     );
@@ -240,17 +258,17 @@ fn a_sender_that_dies_leaves_a_report_that_cannot_pass() {
 
 #[test]
 fn an_end_that_is_alone_says_what_it_waits_for() {
-    let site = Site::new();
-    site.save("show.trace", &trace(100_000, vec![video(10, 20)]));
-    site.run("replay show.trace --listen 127.0.0.1:0 --patience 200ms")
+    let rig = canary_rig();
+    rig.save_json("show.trace", &trace(100_000, vec![video(10, 20)]));
+    rig.run("replay show.trace --listen 127.0.0.1:0 --patience 200ms")
         .failure_with("waiting for a receiver");
     let mut serve = grainline_test_support::grainline();
     let mut server =
-        Process::spawn(serve.args(["serve", "--listen", "127.0.0.1:0", "-d", site.domain.arg()]));
+        Process::spawn(serve.args(["serve", "--listen", "127.0.0.1:0", "-d", rig.domain.arg()]));
     let url = server
         .wait_for_stdout("listening on")
         .replace("listening on", "");
-    site.run(&format!("replay --from {url} --patience 1s"))
+    rig.run(&format!("replay --from {url} --patience 1s"))
         .failure_with("replay --listen");
-    assert_eq!(site.domain.entries(), [""; 0]);
+    assert_eq!(rig.domain.entries(), [""; 0]);
 }

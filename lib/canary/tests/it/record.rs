@@ -7,20 +7,20 @@ use grainline::{Definition, Domain, Rate, WriterOptions};
 use grainline_test_support::{Process, eventually, repository_root, run};
 use serde_json::{Value, json};
 
-use crate::support::{Site, each_run};
+use crate::support::{Rig, canary_rig, each_run};
 
 const DEEP: Duration = Duration::from_secs(5);
 
-fn start(site: &Site) -> Process {
-    let mut recorder = site.spawn("record --output show.trace --json");
+fn start(rig: &Rig) -> Process {
+    let mut recorder = rig.spawn("record --output show.trace --json");
     recorder.wait_for_stderr("recording");
     recorder
 }
 
-fn finish(site: &Site, mut recorder: Process) -> Value {
+fn finish(rig: &Rig, mut recorder: Process) -> Value {
     recorder.terminate();
     let summary: Value = serde_json::from_slice(&recorder.wait().success().stdout).unwrap();
-    let trace = site.load("show.trace");
+    let trace = rig.load_json("show.trace");
     assert_eq!(summary["hash"], trace["hash"]);
     trace
 }
@@ -53,9 +53,9 @@ fn steps(life: &Value) -> Value {
 }
 
 /// Writes a show with every kind of commit, and checks its trace.
-fn record_a_show(is_frozen: bool) -> Site {
-    let site = Site::new();
-    let domain = Domain::open(&site.domain).unwrap();
+fn record_a_show(is_frozen: bool) -> Rig {
+    let rig = canary_rig();
+    let domain = Domain::open(&rig.domain).unwrap();
     let camera = Definition::video(96, 8, Rate::hz(50)).build().unwrap();
     let sound = Definition::audio(2, Rate::hz(48_000)).build().unwrap();
     let coded = Definition::opaque(1000, Rate::hz(50)).build().unwrap();
@@ -70,7 +70,7 @@ fn record_a_show(is_frozen: bool) -> Site {
     audio.write_interleaved(9600, &[0.5f32; 960]).unwrap();
     let last_read = video.runtime().last_read;
 
-    let mut recorder = start(&site);
+    let mut recorder = start(&rig);
     if is_frozen {
         recorder.stop();
     }
@@ -95,7 +95,7 @@ fn record_a_show(is_frozen: bool) -> Site {
     wait_for_observers(&recorder, 3);
     // So that every commit lies before the end.
     pause();
-    let trace = finish(&site, recorder);
+    let trace = finish(&rig, recorder);
 
     let (video_life, audio_life) = (lives(&trace, &camera)[0], lives(&trace, &sound)[0]);
     let halves = json!([
@@ -128,21 +128,21 @@ fn record_a_show(is_frozen: bool) -> Site {
         last_read,
         "it counted as a reader"
     );
-    site
+    rig
 }
 
 #[test]
 fn every_kind_of_commit_is_recorded_and_plays_again() {
-    let site = record_a_show(false);
-    let before = site.domain.entries();
-    site.run("replay show.trace --runs 1 --output report.json")
+    let rig = record_a_show(false);
+    let before = rig.domain.entries();
+    rig.run("replay show.trace --runs 1 --output report.json")
         .success();
-    let report = site.load("report.json");
+    let report = rig.load_json("report.json");
     let counts =
         |count| ["video", "audio", "data"].map(|medium| each_run(&report, medium, count)[0]);
     assert_eq!(counts("commits"), [6, 3, 3]);
     assert_eq!(counts("bytes"), [3 * 2048, 3 * 480 * 8, 1500]);
-    assert_eq!(site.domain.entries(), before);
+    assert_eq!(rig.domain.entries(), before);
 }
 
 #[test]
@@ -152,18 +152,18 @@ fn commits_that_pass_while_the_recorder_is_frozen_are_estimated() {
 
 #[test]
 fn the_times_are_the_writers() {
-    let site = Site::new();
+    let rig = canary_rig();
     let definition = Definition::ancillary(Rate::hz(50)).build().unwrap();
-    let domain = Domain::open(&site.domain).unwrap();
+    let domain = Domain::open(&rig.domain).unwrap();
     let writer = domain
         .grain_writer(&definition, &WriterOptions::new())
         .unwrap();
-    let mut recorder = start(&site);
+    let mut recorder = start(&rig);
     recorder.stop();
     writer.write(1, &[0; 4096]).unwrap();
     std::thread::sleep(Duration::from_millis(1500));
     recorder.resume();
-    let trace = finish(&site, recorder);
+    let trace = finish(&rig, recorder);
     let at = trace["flows"][0]["commits"][0][0].as_u64().unwrap();
     assert!(
         at + 1_400_000 < trace["duration_us"].as_u64().unwrap(),
@@ -173,10 +173,10 @@ fn the_times_are_the_writers() {
 
 #[test]
 fn a_flow_that_comes_and_goes_has_a_life_each_time() {
-    let site = Site::new();
-    let domain = Domain::open(&site.domain).unwrap();
+    let rig = canary_rig();
+    let domain = Domain::open(&rig.domain).unwrap();
     let definition = Definition::ancillary(Rate::hz(50)).build().unwrap();
-    let recorder = start(&site);
+    let recorder = start(&rig);
     for index in [10, 5] {
         let writer = domain
             .grain_writer(&definition, &WriterOptions::new())
@@ -187,7 +187,7 @@ fn a_flow_that_comes_and_goes_has_a_life_each_time() {
         drop(writer);
         wait_for_observers(&recorder, 0);
     }
-    let trace = finish(&site, recorder);
+    let trace = finish(&rig, recorder);
     let [first, second] = lives(&trace, &definition)[..] else {
         panic!("{trace}");
     };
@@ -200,16 +200,16 @@ fn a_flow_that_comes_and_goes_has_a_life_each_time() {
 
 #[test]
 fn a_writer_that_goes_back_in_time_starts_a_new_life() {
-    let site = Site::new();
-    let domain = Domain::open(&site.domain).unwrap();
+    let rig = canary_rig();
+    let domain = Domain::open(&rig.domain).unwrap();
     let definition = Definition::ancillary(Rate::hz(50)).build().unwrap();
     let writer = domain
         .grain_writer(&definition, &WriterOptions::new())
         .unwrap();
     writer.write(1000, &[0; 4096]).unwrap();
-    let recorder = start(&site);
+    let recorder = start(&rig);
     writer.write(7, &[0; 4096]).unwrap();
-    let trace = finish(&site, recorder);
+    let trace = finish(&rig, recorder);
     let found: Vec<_> = lives(&trace, &definition).into_iter().map(steps).collect();
     assert_eq!(found, [json!([]), json!([[7, 4096]])]);
 }
@@ -217,7 +217,7 @@ fn a_writer_that_goes_back_in_time_starts_a_new_life() {
 #[test]
 #[ignore = "needs MXL_REFERENCE"]
 fn needs_reference_a_stock_writer_is_recorded() {
-    let (site, root) = (Site::new(), repository_root());
+    let (rig, root) = (canary_rig(), repository_root());
     let stock = format!(
         "{}/lib",
         std::env::var("MXL_REFERENCE").expect("MXL_REFERENCE")
@@ -227,19 +227,19 @@ fn needs_reference_a_stock_writer_is_recorded() {
     compile.arg(root.join("lib/canary/tests/it/stock_writer.c"));
     run(compile
         .args(["-L", &stock, "-lmxl", "-o"])
-        .arg(site.path("writer")))
+        .arg(rig.path("writer")))
     .success();
     let camera = Definition::video(96, 8, Rate::hz(50)).build().unwrap();
     let sound = Definition::audio(2, Rate::hz(48_000)).build().unwrap();
-    let mut command = Command::new(site.path("writer"));
-    command.args([site.domain.arg(), camera.json(), sound.json()]);
+    let mut command = Command::new(rig.path("writer"));
+    command.args([rig.domain.arg(), camera.json(), sound.json()]);
     let mut writer = Process::spawn_with_stdin(command.env("LD_LIBRARY_PATH", &stock));
     writer.wait_for_stdout("ready");
-    let recorder = start(&site);
+    let recorder = start(&rig);
     wait_for_observers(&recorder, 2);
     writer.wait().success();
     wait_for_observers(&recorder, 0);
-    let trace = finish(&site, recorder);
+    let trace = finish(&rig, recorder);
 
     let halves = (1000..1050).flat_map(|index| [json!([index, 4]), json!([index, 8])]);
     assert_eq!(steps(lives(&trace, &camera)[0]), halves.collect::<Value>());
@@ -249,8 +249,8 @@ fn needs_reference_a_stock_writer_is_recorded() {
 
 #[test]
 fn a_recording_that_reaches_a_limit_ends_and_is_saved() {
-    let site = Site::new();
-    let domain = Domain::open(&site.domain).unwrap();
+    let rig = canary_rig();
+    let domain = Domain::open(&rig.domain).unwrap();
     let create = |bytes| {
         let definition = Definition::ancillary(Rate::hz(1)).description("x".repeat(bytes));
         domain
@@ -258,7 +258,7 @@ fn a_recording_that_reaches_a_limit_ends_and_is_saved() {
             .unwrap()
     };
     let first = create(1);
-    let mut recorder = start(&site);
+    let mut recorder = start(&rig);
     first.write(1, &[0; 4096]).unwrap();
     let _wordy: Vec<_> = (0..17).map(|_| create(1_000_000)).collect();
     let finished = recorder.wait().success();
@@ -268,7 +268,7 @@ fn a_recording_that_reaches_a_limit_ends_and_is_saved() {
             .contains("at most 16777216 bytes of definitions"),
         "{finished}"
     );
-    let saved = grainline_canary::Trace::read(&site.path("show.trace"))
+    let saved = grainline_canary::Trace::read(&rig.path("show.trace"))
         .unwrap()
         .summary();
     assert_eq!((saved.flows, saved.commits), (17, 1));
@@ -276,16 +276,16 @@ fn a_recording_that_reaches_a_limit_ends_and_is_saved() {
 
 #[test]
 fn a_recording_of_nothing_leaves_the_old_trace() {
-    let site = Site::new();
-    site.save("show.trace", &json!("older"));
-    site.run("record --output show.trace --duration 50ms")
+    let rig = canary_rig();
+    rig.save_json("show.trace", &json!("older"));
+    rig.run("record --output show.trace --duration 50ms")
         .failure_with("nothing was committed");
-    assert_eq!(site.load("show.trace"), "older");
+    assert_eq!(rig.load_json("show.trace"), "older");
     // Without --duration, so these must be refused before the recording.
-    site.run("record --output missing/show.trace")
+    rig.run("record --output missing/show.trace")
         .failure_with("cannot write to \"missing/show.trace\"");
-    site.run("record --output .")
+    rig.run("record --output .")
         .failure_with("not a regular file");
-    site.run("record --output show.trace --duration 25h")
+    rig.run("record --output show.trace --duration 25h")
         .failure_with("at most 24 hours");
 }

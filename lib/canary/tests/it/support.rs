@@ -1,11 +1,9 @@
 //! Traces and reports made by hand, and the command pointed at a domain and a folder.
 
-use std::path::PathBuf;
-use std::process::Command;
 use std::time::Duration;
 
 use grainline::{Definition, Rate};
-use grainline_test_support::{Finished, Process, TempDomain, grainline, run};
+pub use grainline_test_support::Rig;
 use serde_json::{Value, json};
 
 /// A flow that is there throughout. `commits` are as stored: each relative to the one before.
@@ -83,69 +81,18 @@ pub fn each_run(report: &Value, medium: &str, count: &str) -> Vec<u64> {
         .collect()
 }
 
-pub struct Site {
-    pub domain: TempDomain,
-    files: tempfile::TempDir,
+/// Runs `grainline canary`. Its replicas are deep enough that no load on the machine causes a loss.
+pub fn canary_rig() -> Rig {
+    Rig::with_history(Duration::from_secs(5)).subcommand("canary")
 }
 
-impl Site {
-    /// Its replicas are deep enough that no load on the machine causes a loss.
-    pub fn new() -> Self {
-        Self::with_history(Duration::from_secs(5))
-    }
-
-    pub fn with_history(history: Duration) -> Self {
-        Self {
-            domain: TempDomain::with_history(history),
-            files: tempfile::tempdir().unwrap(),
-        }
-    }
-
-    /// `grainline canary` with these arguments, in the folder of files.
-    pub fn command(&self, arguments: &str) -> Command {
-        let mut command = grainline();
-        command
-            .current_dir(&self.files)
-            .env("MXL_DOMAIN", &self.domain);
-        command.arg("canary").args(arguments.split_whitespace());
-        command
-    }
-
-    pub fn spawn(&self, arguments: &str) -> Process {
-        Process::spawn(&mut self.command(arguments))
-    }
-
-    #[track_caller]
-    pub fn run(&self, arguments: &str) -> Finished {
-        run(&mut self.command(arguments))
-    }
-
-    /// Runs `compare`, asserts its status and last line, and gives its output.
-    #[track_caller]
-    pub fn expect(&self, verdict: &str, arguments: &str) -> String {
-        let finished = self.run(&format!("compare {arguments}"));
-        let statuses = [("pass", 0), ("fail", 3), ("inconclusive", 4)];
-        let status = statuses
-            .iter()
-            .find(|(name, _)| *name == verdict)
-            .unwrap()
-            .1;
-        assert_eq!(finished.status.code(), Some(status), "{finished}");
-        assert_eq!(finished.text().lines().last(), Some(verdict), "{finished}");
-        finished.text()
-    }
-
-    pub fn path(&self, name: &str) -> PathBuf {
-        self.files.path().join(name)
-    }
-
-    pub fn save(&self, name: &str, value: &Value) {
-        std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
-        std::fs::write(self.path(name), bytes(value)).unwrap();
-    }
-
-    #[track_caller]
-    pub fn load(&self, name: &str) -> Value {
-        serde_json::from_slice(&std::fs::read(self.path(name)).unwrap()).unwrap()
-    }
+/// Runs `compare`, asserts its status and last line, and gives its output.
+#[track_caller]
+pub fn expect(rig: &Rig, outcome: &str, arguments: &str) -> String {
+    let finished = rig.run(&format!("compare {arguments}"));
+    let statuses = [("pass", 0), ("fail", 3), ("inconclusive", 4)];
+    let (_, status) = statuses.iter().find(|(name, _)| *name == outcome).unwrap();
+    assert_eq!(finished.status.code(), Some(*status), "{finished}");
+    assert_eq!(finished.text().lines().last(), Some(outcome), "{finished}");
+    finished.text()
 }

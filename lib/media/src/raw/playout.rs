@@ -8,9 +8,9 @@ use grainline::{
     WriterOptions,
 };
 
-use crate::framing::{Framing, grains_per_frame, unit_of};
 use super::input::Input;
 use super::pacer::Pacer;
+use crate::framing::{Framing, grains_per_frame, unit_of};
 use crate::test_signal::{self, Signal};
 use crate::units::counted;
 

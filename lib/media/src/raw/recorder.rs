@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use grainline::{Definition, Error, FlowId, Grain, Layout, Media, Reader, SkipCause, Window, time};
 
-use crate::framing::{Framing, grains_per_frame, unit_of};
 use super::latency::{Histogram, Latency};
 use super::output::Output;
+use crate::framing::{Framing, grains_per_frame, unit_of};
 use crate::units::counted;
 use crate::{explain_damage, shorthand};
 

@@ -3,7 +3,7 @@
 use procfs::{CpuInfo, Current, LoadAverage, Meminfo};
 use serde_json::{Map, Value};
 
-/// The processor, memory, kernel and present load.
+/// The host name, processor, memory, kernel and present load.
 pub fn describe() -> Map<String, Value> {
     let cpus = CpuInfo::current().ok();
     let model = cpus.as_ref().and_then(|cpus| cpus.model_name(0));
@@ -15,6 +15,7 @@ pub fn describe() -> Map<String, Value> {
     let system = rustix::system::uname();
     let kernel = system.release().to_string_lossy();
     [
+        ("host", system.nodename().to_string_lossy().into()),
         ("cpu", Value::from(model)),
         ("cores", cores.into()),
         ("memory_bytes", memory.into()),
