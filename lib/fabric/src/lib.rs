@@ -30,12 +30,15 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod carrier;
 mod end;
 mod error;
 mod link;
 pub mod mxl;
+mod protocol;
 mod provider;
 mod registration;
+mod staging;
 mod survey;
 
 pub use error::{Error, Result};
@@ -49,12 +52,12 @@ pub use survey::{Interface, Survey, survey};
 /// The invariants of what this crate parses, for property tests and fuzzers.
 #[cfg(any(test, fuzzing))]
 pub mod fuzz {
-    pub use crate::link::LINK;
     pub use crate::mxl::fuzz::{GUARD, TARGET_INFO};
+    pub use crate::protocol::simulation::fuzz::LINK;
 }
 
 /// For Grainline's own crates. This, and every other hidden item, may change in any release.
 #[doc(hidden)]
 pub mod raw {
-    pub use crate::link::{Lookout, Skip};
+    pub use crate::protocol::{Lookout, Skip};
 }

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use grainline::payload::Device;
 use grainline_ofi::{Domain, Fabric, Info, random_key, sys};
 
-use crate::link::{interfaces, ip_of};
+use crate::carrier::ofi::{interfaces, ip_of};
 use crate::registration::register;
 use crate::{Hmem, Provider, Result};
 

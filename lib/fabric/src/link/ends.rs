@@ -9,14 +9,14 @@ use grainline::{FlowId, Reader, Writer};
 
 use super::flows::{Incoming, Outgoing};
 use super::hub::Hub;
-use super::memory::Registrar;
 use super::negotiate::{Invitation, Offer, accept, invite};
 use super::options::{LinkOptions, ReceiveOptions, SendOptions};
-use super::protocol::{Receiving, Replica, Sending, Source};
 use super::side::{Command, Side};
 use super::status::{LinkState, LinkStatus};
-use super::transport::Connection;
 use super::watcher::Watchers;
+use crate::carrier::ofi::Connection;
+use crate::protocol::{Receiving, Replica, Sending, Source};
+use crate::staging::Registrar;
 use crate::{Error, Result};
 
 /// Closing is local work. It only takes longer if a dead `shm` peer holds the provider's lock.

@@ -2,16 +2,16 @@
 
 use std::time::{Duration, Instant};
 
-use super::protocol::{Clock, Now, Output, Pulse, Record, Violation};
 use super::side::{Command, Side};
 use super::status::Event;
-use super::transport::{Connection, LaneEvent, Lanes};
+use crate::carrier::ofi::{Connection, LaneEvent, Lanes};
+use crate::protocol::{Clock, Now, Output, Pulse, Record, Violation};
 use crate::{Error, Result};
 
 /// A peer that lets this much pile up is asking for answers that it does not read.
 const MAX_UNSENT_BYTES: usize = 64 << 20;
 
-pub(super) struct Engine {
+pub(crate) struct Engine {
     // Fields drop in this order: the endpoints close before any flow's memory is let go.
     lanes: Lanes,
     connection: Connection,

@@ -69,7 +69,7 @@ pub struct Outgoing {
 }
 
 impl Outgoing {
-    pub(super) fn new(
+    pub(crate) fn new(
         hub: Arc<Hub>,
         tally: Arc<Tally>,
         reader: &Reader,
@@ -175,7 +175,7 @@ pub struct Incoming {
 }
 
 impl Incoming {
-    pub(super) fn new(hub: Arc<Hub>, tally: Arc<Tally>) -> Self {
+    pub(crate) fn new(hub: Arc<Hub>, tally: Arc<Tally>) -> Self {
         Self {
             handle: Handle { hub, tally },
         }

@@ -12,13 +12,14 @@ use grainline::FlowId;
 use grainline_ofi::Waiter;
 
 use super::engine::Engine;
-use super::memory::Registrar;
 use super::options::LinkOptions;
-use super::protocol::MAX_FLOWS;
 use super::side::{Command, Side};
 use super::status::{End, Event, FlowState, LinkState, LinkStatus};
 use super::tally::{Tally, lock};
-use super::transport::{Connection, Doorbell, Lanes, Network, sleep};
+use crate::carrier::Doorbell;
+use crate::carrier::ofi::{Connection, Lanes, Network, sleep};
+use crate::protocol::MAX_FLOWS;
+use crate::staging::Registrar;
 use crate::{Error, Result};
 
 /// While the owner polls, the link's thread naps instead of waiting on the queues. It takes them
@@ -36,7 +37,7 @@ struct Seat {
     failure: Option<Error>,
 }
 
-pub(super) struct Hub {
+pub(crate) struct Hub {
     options: LinkOptions,
     network: Weak<Network>,
     status: Mutex<LinkStatus>,

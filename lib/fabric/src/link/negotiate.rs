@@ -7,7 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use serde::{Deserialize, Serialize};
 
 use super::options::{LinkOptions, MAX_LANES};
-use super::transport::{Connection, Location, Secret, interfaces, ip_of};
+use crate::carrier::ofi::{Connection, Location, Secret, interfaces, ip_of};
 use crate::{Error, Hmem, Provider, Result};
 
 /// The version of the link protocol, these two values included.
@@ -112,7 +112,7 @@ impl Invitation {
 }
 
 /// Opens a receiver's end on the best provider that both hosts have and that opens.
-pub(super) fn invite(options: &LinkOptions, offer: &Offer) -> Result<(Connection, Invitation)> {
+pub(crate) fn invite(options: &LinkOptions, offer: &Offer) -> Result<(Connection, Invitation)> {
     let (lanes, secret) = (options.lane_count()?, Secret::random());
     if offer.version == 0 {
         return Err(Error::Invalid("the offer has no protocol version".into()));
@@ -169,7 +169,7 @@ pub(super) fn invite(options: &LinkOptions, offer: &Offer) -> Result<(Connection
 }
 
 /// Opens a sender's end.
-pub(super) fn accept(options: &LinkOptions, invitation: &Invitation) -> Result<Connection> {
+pub(crate) fn accept(options: &LinkOptions, invitation: &Invitation) -> Result<Connection> {
     let &Invitation {
         version,
         provider,

@@ -15,7 +15,7 @@ use crate::{Error, Hmem, Provider, Result};
 pub const MAX_LANES: usize = 16;
 
 /// A caller's function, or none.
-pub(super) struct Callback<F: ?Sized>(pub Option<Arc<F>>);
+pub(crate) struct Callback<F: ?Sized>(pub Option<Arc<F>>);
 
 impl<F: ?Sized> Default for Callback<F> {
     fn default() -> Self {
@@ -39,17 +39,17 @@ impl<F: ?Sized> fmt::Debug for Callback<F> {
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct LinkOptions {
-    pub(super) provider: Option<Provider>,
-    pub(super) excluded: Vec<Provider>,
+    pub(crate) provider: Option<Provider>,
+    pub(crate) excluded: Vec<Provider>,
     lanes: Option<usize>,
-    pub(super) bind: IpAddr,
-    pub(super) advertise: Option<IpAddr>,
-    pub(super) ports: RangeInclusive<u16>,
-    pub(super) hmem: Hmem,
-    pub(super) timeout: Duration,
-    pub(super) connect_timeout: Duration,
-    pub(super) spin: Duration,
-    pub(super) on_event: Callback<dyn Fn(Event) + Send + Sync>,
+    pub(crate) bind: IpAddr,
+    pub(crate) advertise: Option<IpAddr>,
+    pub(crate) ports: RangeInclusive<u16>,
+    pub(crate) hmem: Hmem,
+    pub(crate) timeout: Duration,
+    pub(crate) connect_timeout: Duration,
+    pub(crate) spin: Duration,
+    pub(crate) on_event: Callback<dyn Fn(Event) + Send + Sync>,
 }
 
 impl Default for LinkOptions {
@@ -178,7 +178,7 @@ impl LinkOptions {
         })
     }
 
-    pub(super) fn allows(&self, provider: Provider) -> bool {
+    pub(crate) fn allows(&self, provider: Provider) -> bool {
         self.provider
             .map_or(!self.excluded.contains(&provider), |forced| {
                 forced == provider
@@ -190,9 +190,9 @@ impl LinkOptions {
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct SendOptions {
-    pub(super) channel: Option<FlowId>,
-    pub(super) lossless: bool,
-    pub(super) on_delivered: Callback<dyn Fn(u64) + Send + Sync>,
+    pub(crate) channel: Option<FlowId>,
+    pub(crate) lossless: bool,
+    pub(crate) on_delivered: Callback<dyn Fn(u64) + Send + Sync>,
 }
 
 impl SendOptions {
@@ -231,10 +231,10 @@ impl SendOptions {
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct ReceiveOptions {
-    pub(super) channel: Option<FlowId>,
-    pub(super) from_oldest: bool,
-    pub(super) lossless_from: Option<u64>,
-    pub(super) on_grain: Callback<dyn Fn(u64, usize) + Send + Sync>,
+    pub(crate) channel: Option<FlowId>,
+    pub(crate) from_oldest: bool,
+    pub(crate) lossless_from: Option<u64>,
+    pub(crate) on_grain: Callback<dyn Fn(u64, usize) + Send + Sync>,
 }
 
 impl ReceiveOptions {

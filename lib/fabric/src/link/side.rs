@@ -5,11 +5,11 @@ use std::time::Instant;
 
 use grainline::FlowId;
 
-use super::protocol::{Now, Output, Piece, Receiving, Record, Replica, Sending, Source, Violation};
 use super::tally::Tally;
+use crate::protocol::{Now, Output, Piece, Receiving, Record, Replica, Sending, Source, Violation};
 
 /// What a link's owner asks of it.
-pub(super) enum Command {
+pub(crate) enum Command {
     Send(Box<Source>),
     Receive(Box<Replica>),
     Remove(Arc<Tally>),
@@ -18,7 +18,7 @@ pub(super) enum Command {
     Touch(FlowId),
 }
 
-pub(super) enum Side {
+pub(crate) enum Side {
     Sending(Sending),
     Receiving(Receiving),
 }

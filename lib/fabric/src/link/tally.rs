@@ -10,19 +10,19 @@ use grainline::FlowId;
 use super::status::{End, FlowState, FlowStatus, Path};
 
 /// Locks a mutex whose contents stay usable after a panic elsewhere.
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// A part of what the owner of a lossless flow has asked to send.
-pub(super) enum Order {
+pub(crate) enum Order {
     Bytes(Range<usize>),
     /// Ends the list of bytes for this grain.
     Grain(u64),
 }
 
 #[derive(Default)]
-pub(super) struct Counts {
+pub(crate) struct Counts {
     pub status: FlowStatus,
     pub last_media: Option<Instant>,
     /// In a lossless flow, every index below these has left the source ring, is in the replica, and
@@ -49,7 +49,7 @@ impl Counts {
     }
 }
 
-pub(super) struct Tally {
+pub(crate) struct Tally {
     /// What the two ends call the flow.
     pub flow: FlowId,
     counts: Mutex<Counts>,

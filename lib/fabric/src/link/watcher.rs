@@ -86,7 +86,7 @@ impl Group {
 }
 
 /// A sender's watching threads.
-pub(super) struct Watchers {
+pub(crate) struct Watchers {
     hub: Arc<Hub>,
     groups: Mutex<Vec<Weak<Group>>>,
 }
@@ -137,7 +137,7 @@ impl Watchers {
 }
 
 /// One flow's place in a group.
-pub(super) struct Watch {
+pub(crate) struct Watch {
     group: Arc<Group>,
     key: u64,
 }

@@ -15,7 +15,7 @@ use super::payloads::Payloads;
 use super::plan::{CANARY_AT, FIXED_HEADER, FLAG_INVALID, FLAGS_AT, HEADER, INDEX_AT};
 use super::port::Port;
 use super::target_info::Remote;
-use crate::link::Role;
+use crate::staging::Role;
 
 /// A grain's index, and how many of its slices are there.
 type Landed = Option<(u64, u16)>;

@@ -10,8 +10,8 @@ use super::error::{Error, Result};
 use super::plan::HEADER;
 use super::port::Port;
 use super::target_info::Remote;
-use crate::link::{Registered, Registrar, Ring, Role};
 use crate::registration::register;
+use crate::staging::{Registered, Registrar, Ring, Role};
 use crate::{Hmem, Path, Provider};
 
 pub(super) struct Payloads {

@@ -12,7 +12,7 @@ use super::guard::UNCOMMITTED;
 use super::payloads::Payloads;
 use super::plan::CANARY_AT;
 use super::port::Port;
-use crate::link::Role;
+use crate::staging::Role;
 
 pub(super) enum Source {
     Grains(Grains),

@@ -8,12 +8,12 @@ use grainline::{FlowId, FlowInfo, Layout};
 use crate::link::status::Path;
 
 /// The most bytes of records in one message.
-pub(in crate::link) const MAX_BATCH: usize = 16 * 1024 - 32;
+pub(crate) const MAX_BATCH: usize = 16 * 1024 - 32;
 const LENGTH_BYTES: usize = 2;
 
 /// A peer sent something that the protocol does not allow.
 #[derive(Debug, PartialEq, Eq)]
-pub(in crate::link) struct Violation(pub &'static str);
+pub(crate) struct Violation(pub &'static str);
 
 const MALFORMED: Violation = Violation("a malformed record");
 
@@ -97,7 +97,7 @@ impl Field<'_> for Option<Path> {
 
 /// Where the receiver wants a flow to start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::link) enum Start {
+pub(crate) enum Start {
     Head,
     Oldest,
     /// At this index if the source still has it.
@@ -132,7 +132,7 @@ impl Field<'_> for Start {
 
 /// What a source and its replica must have in common. Their depths may differ.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::link) struct Shape {
+pub(crate) struct Shape {
     format: u8,
     rate: [u32; 2],
     /// Slices in a grain, or channels.
@@ -214,7 +214,7 @@ macro_rules! records {
     ($($(#[$doc:meta])* $tag:literal => $name:ident { $($field:ident: $type:ty),* $(,)? })*) => {
         /// One control record. `channel` is the receiver's number for a flow, and is never reused.
         #[derive(Clone, Copy, PartialEq, Eq)]
-        pub(in crate::link) enum Record<'a> {
+        pub(crate) enum Record<'a> {
             $($(#[$doc])* $name { $($field: $type),* },)*
             /// From a later release.
             Unknown,
@@ -285,7 +285,7 @@ impl<'a> Record<'a> {
 }
 
 /// Encoded records, first in, first out.
-pub(in crate::link) struct Queue {
+pub(crate) struct Queue {
     bytes: Vec<u8>,
     start: usize,
 }

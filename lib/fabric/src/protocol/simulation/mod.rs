@@ -2,7 +2,7 @@
 //! reorders writes, and stalls any part for as long as a seed says. Whatever a replica shows must
 //! have been committed at the source.
 
-pub(in crate::link) mod fuzz;
+pub(crate) mod fuzz;
 mod network;
 #[cfg(test)]
 mod nonsense;

@@ -6,8 +6,8 @@
 use grainline_property::{Target, assert_printable};
 
 use super::{ACTORS, RECORDS_BACK, RECORDS_OUT, Seen, World};
-use crate::link::protocol::record::Queue;
-use crate::link::protocol::{MAX_BATCH, Output, Record};
+use crate::protocol::record::Queue;
+use crate::protocol::{MAX_BATCH, Output, Record};
 use crate::{End, Event};
 
 /// The link's control records.

@@ -11,10 +11,10 @@ use super::pulse::Now;
 use super::record::Record;
 use super::respite::Respite;
 use super::send_grains::MAX_WINDOW;
-use crate::link::memory::{Place, Ring, write_header};
 use crate::link::options::ReceiveOptions;
 use crate::link::status::End;
 use crate::link::tally::Tally;
+use crate::staging::{Place, Ring, write_header};
 
 /// How soon to try again for a slot that an earlier link has not given back yet.
 const BUSY_SLOT_POLL: Duration = Duration::from_millis(5);

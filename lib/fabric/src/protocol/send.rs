@@ -29,7 +29,7 @@ struct Request {
 }
 
 /// The protocol at the sending end.
-pub(in crate::link) struct Sending {
+pub(crate) struct Sending {
     lanes: usize,
     sources: HashMap<FlowId, Source>,
     requests: HashMap<FlowId, Request>,

@@ -20,7 +20,7 @@ use crate::{Error, Provider, Result};
 /// Where a receiver waits.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(in crate::link) enum Location {
+pub(crate) enum Location {
     /// All lanes connect here.
     Listener(SocketAddr),
     /// The provider's address for each lane.
@@ -36,7 +36,7 @@ struct Handshake {
 }
 
 /// A link's lanes while they connect, and what must stay open afterwards.
-pub(in crate::link) struct Connection {
+pub(crate) struct Connection {
     lanes: Vec<Lane>,
     handshakes: Vec<Handshake>,
     listener: Option<Listener>,

@@ -23,14 +23,14 @@ mod send_grains;
 mod send_samples;
 #[cfg(any(test, fuzzing))]
 #[cfg_attr(not(test), allow(dead_code, reason = "the fuzzer uses a part of it"))]
-pub(super) mod simulation;
+pub(crate) mod simulation;
 mod source;
 mod steps;
 
-pub(super) use output::{MAX_FLOWS, Output, Piece};
+pub(crate) use output::{MAX_FLOWS, Output, Piece};
 pub use overrun::{Lookout, Skip};
-pub(super) use pulse::{Clock, Now, Pulse};
-pub(super) use receive::{Receiving, Replica};
-pub(super) use record::{MAX_BATCH, Record, Violation};
-pub(super) use send::Sending;
-pub(super) use source::Source;
+pub(crate) use pulse::{Clock, Now, Pulse};
+pub(crate) use receive::{Receiving, Replica};
+pub(crate) use record::{MAX_BATCH, Record, Violation};
+pub(crate) use send::Sending;
+pub(crate) use source::Source;

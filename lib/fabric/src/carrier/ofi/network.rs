@@ -5,11 +5,11 @@ use std::sync::OnceLock;
 use grainline::payload::{ContextGuard, Device, Interface, Region};
 use grainline_ofi::{Domain, Fabric, Info, random_key, sys};
 
-use crate::link::memory::{Registered, Registrar, Role};
 use crate::registration::register;
+use crate::staging::{Registered, Registrar, Role};
 use crate::{Hmem, Provider, Result};
 
-pub(in crate::link) struct Network {
+pub(crate) struct Network {
     provider: Provider,
     hmem: Hmem,
     lanes: usize,

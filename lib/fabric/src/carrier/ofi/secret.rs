@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 /// Travels in the invitation, and then at the start of each connection request and message.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 #[serde(transparent)]
-pub(in crate::link) struct Secret([u8; Self::LEN]);
+pub(crate) struct Secret([u8; Self::LEN]);
 
 impl Secret {
     pub const LEN: usize = 16;

@@ -13,7 +13,7 @@ use super::record::{MAX_BATCH, Record, Start};
 use crate::link::tally::Tally;
 
 /// The most bytes of samples in a record. One sample of every channel must fit.
-pub(in crate::link) const MAX_SAMPLE_BYTES: usize = MAX_BATCH - 64;
+pub(crate) const MAX_SAMPLE_BYTES: usize = MAX_BATCH - 64;
 /// Some releases of MXL stop waking their readers. Such a writer is polled until it pauses.
 const QUIET_WRITER_POLL: Duration = Duration::from_millis(2);
 const RECENTLY: Duration = Duration::from_secs(1);

@@ -10,9 +10,9 @@ use super::overrun::{Lookout, Media, Skip};
 use super::pulse::Now;
 use super::record::{Record, Start, Violation};
 use super::steps::{Destination, Step, Steps};
-use crate::link::memory::read_header;
 use crate::link::status::End;
 use crate::link::tally::{Order, Tally};
+use crate::staging::read_header;
 
 /// With this many writes waiting for a lane, new slices are left to gather into larger ranges.
 const PLAN_AHEAD: usize = 4;

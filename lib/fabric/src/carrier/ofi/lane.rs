@@ -11,7 +11,7 @@ use grainline_ofi::{
 use memmap2::{MmapMut, MmapRaw};
 
 use super::secret::Secret;
-use crate::link::protocol::{MAX_BATCH, Piece};
+use crate::protocol::{MAX_BATCH, Piece};
 use crate::registration::register;
 use crate::{Error, Result};
 
@@ -29,7 +29,7 @@ const FIRST_SEND: usize = FIRST_RECEIVE + RECEIVES;
 const FIRST_WRITE: usize = FIRST_SEND + SENDS;
 const CONTEXTS: usize = FIRST_WRITE + MAX_WRITES;
 
-pub(in crate::link) enum LaneEvent<'a> {
+pub(crate) enum LaneEvent<'a> {
     /// A message that began with the link's secret.
     Message(&'a [u8]),
     /// The network no longer reads the piece's local bytes.
@@ -38,7 +38,7 @@ pub(in crate::link) enum LaneEvent<'a> {
     Landed(u32),
 }
 
-pub(in crate::link) struct Lane {
+pub(crate) struct Lane {
     // Fields drop in this order: the endpoint lets go of the buffers before they are unmapped.
     endpoint: Option<Endpoint>,
     completions: CompletionQueue,

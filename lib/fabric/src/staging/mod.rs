@@ -13,7 +13,7 @@ mod header;
 mod registrar;
 mod ring;
 
-pub(super) use header::{read_header, write_header};
+pub(crate) use header::{read_header, write_header};
 pub(crate) use registrar::{Registered, Registrar, Role};
 pub(crate) use ring::Ring;
-pub(super) use ring::{BYTES_IN_FLIGHT, MAX_PIECE, Place, Staged};
+pub(crate) use ring::{BYTES_IN_FLIGHT, MAX_PIECE, Place, Staged};

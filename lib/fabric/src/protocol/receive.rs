@@ -12,10 +12,10 @@ use super::pulse::Now;
 use super::receive_grains::{GrainReceiver, window};
 use super::receive_samples::SampleReceiver;
 use super::record::{Queue, Record, Shape, Start, Violation, end_code};
-use crate::link::memory::{Registrar, Ring};
 use crate::link::options::ReceiveOptions;
 use crate::link::status::{End, Event, Path};
 use crate::link::tally::Tally;
+use crate::staging::{Registrar, Ring};
 use crate::{Error, Result};
 
 /// Limits on what a sender can make us remember: writes that have landed or been named but not
@@ -24,7 +24,7 @@ const MAX_UNMATCHED: usize = 1 << 18;
 const MAX_HELD_BYTES: usize = 64 << 20;
 
 /// A flow that is ready to be filled.
-pub(in crate::link) struct Replica {
+pub(crate) struct Replica {
     pub tally: Arc<Tally>,
     ring: Option<Ring>,
     writer: Arc<Writer>,
@@ -112,7 +112,7 @@ enum Ticket {
 }
 
 /// The protocol at the receiving end.
-pub(in crate::link) struct Receiving {
+pub(crate) struct Receiving {
     channels: HashMap<u32, Channel>,
     /// The channel of each flow that is not closing.
     numbers: HashMap<FlowId, u32>,

@@ -9,7 +9,7 @@ use rustix::event::{EventfdFlags, eventfd};
 use crate::{Error, Result};
 
 /// Costs the ringer a system call only while the thread sleeps or is about to.
-pub(in crate::link) struct Doorbell {
+pub(crate) struct Doorbell {
     fd: OwnedFd,
     is_rung: AtomicBool,
     is_asleep: AtomicBool,

@@ -4,14 +4,14 @@ use std::mem;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use super::doorbell::Doorbell;
 use super::lane::{Lane, LaneEvent, MAX_WRITES};
 use super::network::Network;
 use super::worker::{RETRY, Report, Worker};
 use crate::Result;
-use crate::link::memory::BYTES_IN_FLIGHT;
-use crate::link::protocol::Piece;
+use crate::carrier::Doorbell;
 use crate::link::tally::lock;
+use crate::protocol::Piece;
+use crate::staging::BYTES_IN_FLIGHT;
 
 /// What a lane has been given that has not left yet.
 #[derive(Clone, Copy, Default)]
@@ -32,7 +32,7 @@ impl Load {
 }
 
 /// Dropping it closes every endpoint, after which the network touches none of our memory.
-pub(in crate::link) struct Lanes {
+pub(crate) struct Lanes {
     workers: Vec<Worker>,
     /// Driven by whoever calls [`poll`](Self::poll).
     first: Lane,

@@ -10,11 +10,11 @@ use std::time::{Duration, Instant};
 use grainline::raw::spawn_without_signals;
 use grainline_ofi::{Waiter, Wake};
 
-use super::doorbell::Doorbell;
 use super::lane::{Lane, LaneEvent};
 use super::network::Network;
-use crate::link::protocol::Piece;
+use crate::carrier::Doorbell;
 use crate::link::tally::lock;
+use crate::protocol::Piece;
 use crate::{Error, Result};
 
 /// How soon to retry what a provider turned down.
@@ -146,10 +146,6 @@ fn drive(
 }
 
 /// Sleeps until the waiter's queues or the doorbell have something.
-pub(in crate::link) fn sleep(
-    waiter: &mut Waiter,
-    doorbell: &Doorbell,
-    timeout: Duration,
-) -> Result<()> {
+pub(crate) fn sleep(waiter: &mut Waiter, doorbell: &Doorbell, timeout: Duration) -> Result<()> {
     doorbell.sleep_with(|fd| Ok(waiter.wait(Some(fd), timeout)? == Wake::Descriptor))
 }

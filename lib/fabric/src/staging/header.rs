@@ -4,7 +4,7 @@
 use grainline::{GrainLoan, GrainReader, GrainWriter};
 
 /// Copies the start of a slot's header. The caller checks afterwards that the grain is intact.
-pub(in crate::link) fn read_header(reader: &GrainReader, slot: u32, out: &mut [u8]) {
+pub(crate) fn read_header(reader: &GrainReader, slot: u32, out: &mut [u8]) {
     let (start, len) = reader.slot_region(slot);
     assert!(out.len() <= len);
     // SAFETY: the mapping is long enough, and lives as long as the reader.
@@ -12,7 +12,7 @@ pub(in crate::link) fn read_header(reader: &GrainReader, slot: u32, out: &mut [u
 }
 
 /// Overwrites a part of a lent slot's header. `offset` lies past the fields that the library uses.
-pub(in crate::link) fn write_header(
+pub(crate) fn write_header(
     writer: &GrainWriter,
     loan: &mut GrainLoan,
     offset: usize,

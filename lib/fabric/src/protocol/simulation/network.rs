@@ -2,8 +2,8 @@
 
 use grainline::payload::Region;
 
-use crate::link::memory::{Registered, Registrar, Role};
-use crate::link::protocol::{Piece, Receiving, Sending};
+use crate::protocol::{Piece, Receiving, Sending};
+use crate::staging::{Registered, Registrar, Role};
 use crate::{Hmem, Provider};
 
 pub const LANES: usize = 4;

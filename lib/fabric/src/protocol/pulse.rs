@@ -4,13 +4,13 @@ use std::time::{Duration, Instant};
 
 use super::record::Record;
 
-pub(in crate::link) const INTERVAL: Duration = Duration::from_millis(200);
+pub(crate) const INTERVAL: Duration = Duration::from_millis(200);
 /// The clock estimate comes from the quickest of this many exchanges, which queued least.
 const HISTORY: usize = 16;
 
 /// The time, read once for each turn of the link.
 #[derive(Clone, Copy, Debug)]
-pub(in crate::link) struct Now {
+pub(crate) struct Now {
     pub instant: Instant,
     pub tai: u64,
 }
@@ -25,13 +25,13 @@ impl Now {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::link) struct Clock {
+pub(crate) struct Clock {
     pub round_trip: Duration,
     /// The peer's clock minus ours.
     pub offset_ns: i64,
 }
 
-pub(in crate::link) struct Pulse {
+pub(crate) struct Pulse {
     timeout: Duration,
     due: Instant,
     silent_for: Duration,

@@ -6,14 +6,14 @@ use grainline::{GrainReader, Reader, SampleReader};
 
 use super::record::Shape;
 use super::send_samples::MAX_SAMPLE_BYTES;
-use crate::link::memory::{Registrar, Ring};
 use crate::link::options::SendOptions;
 use crate::link::status::Path;
 use crate::link::tally::Tally;
+use crate::staging::{Registrar, Ring};
 use crate::{Error, Result};
 
 /// A flow that is ready to be sent.
-pub(in crate::link) struct Source {
+pub(crate) struct Source {
     pub tally: Arc<Tally>,
     pub(super) shape: Shape,
     pub(super) media: Media,

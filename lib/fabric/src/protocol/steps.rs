@@ -7,8 +7,8 @@ use std::ops::Range;
 use grainline::Grain;
 
 use super::output::Piece;
-use crate::link::memory::{MAX_PIECE, Ring, Staged};
 use crate::link::status::End;
+use crate::staging::{MAX_PIECE, Ring, Staged};
 
 /// A range is not spread over lanes in pieces smaller than this.
 const MIN_STRIPE: usize = 64 * 1024;

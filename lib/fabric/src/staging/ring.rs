@@ -14,19 +14,19 @@ use crate::{Error, Hmem};
 
 /// The longest write. It bounds how long a small flow waits behind a large one, and is the unit in
 /// which copies overlap the wire. On `tcp`, longer writes are also slower.
-pub(in crate::link) const MAX_PIECE: usize = 512 << 10;
+pub(crate) const MAX_PIECE: usize = 512 << 10;
 /// A lane takes no further write while it has this much in hand.
-pub(in crate::link) const BYTES_IN_FLIGHT: usize = 4 * MAX_PIECE;
+pub(crate) const BYTES_IN_FLIGHT: usize = 4 * MAX_PIECE;
 
 /// Source bytes that the network can read once the fence is passed.
-pub(in crate::link) struct Staged {
+pub(crate) struct Staged {
     pub segment: Segment,
     pub fence: u64,
     pub buffer: Option<usize>,
 }
 
 /// Where a peer may write a grain.
-pub(in crate::link) struct Place {
+pub(crate) struct Place {
     pub address: u64,
     pub key: u64,
     pub buffer: Option<usize>,
@@ -156,11 +156,7 @@ impl Ring {
 
     /// At the source, makes at most [`MAX_PIECE`] bytes of a slot ready to be sent, unless every
     /// buffer is in use.
-    pub(in crate::link) fn stage(
-        &mut self,
-        slot: u32,
-        bytes: Range<usize>,
-    ) -> Result<Option<Staged>, End> {
+    pub(crate) fn stage(&mut self, slot: u32, bytes: Range<usize>) -> Result<Option<Staged>, End> {
         let source = self.slots[slot as usize].slice(bytes.start, bytes.len());
         let segment = |region: Region, registered: &Registered| Segment {
             address: region.address(),
@@ -190,7 +186,7 @@ impl Ring {
     }
 
     /// At the target, finds a place for the grain that is lent in `slot`.
-    pub(in crate::link) fn reserve(&mut self, slot: u32) -> Place {
+    pub(crate) fn reserve(&mut self, slot: u32) -> Place {
         match &mut self.route {
             Route::Direct(slots) => {
                 let &Registered {
@@ -218,7 +214,7 @@ impl Ring {
     }
 
     /// At the target, starts to move bytes that have landed at `place` on into their slot.
-    pub(in crate::link) fn unstage(
+    pub(crate) fn unstage(
         &mut self,
         place: &Place,
         slot: u32,

@@ -10,7 +10,7 @@ use super::record::{Queue, Record};
 use crate::link::status::Event;
 
 /// The most flows on one link.
-pub(in crate::link) const MAX_FLOWS: usize = 4096;
+pub(crate) const MAX_FLOWS: usize = 4096;
 /// How soon to look again at a device copy that is under way.
 pub(super) const COPY_POLL: Duration = Duration::from_micros(20);
 /// The part of a grain header that belongs to applications, and the padding that some of them use.
@@ -20,7 +20,7 @@ pub(super) const PADDING: std::ops::Range<usize> = 4096..8160;
 
 /// One RMA write, for any lane.
 #[derive(Clone, Copy)]
-pub(in crate::link) struct Piece {
+pub(crate) struct Piece {
     pub channel: u32,
     /// Travels as the write's immediate data.
     pub ticket: u32,
@@ -31,7 +31,7 @@ pub(in crate::link) struct Piece {
 
 /// Records for the peer and events for the owner.
 #[derive(Default)]
-pub(in crate::link) struct Output {
+pub(crate) struct Output {
     pub records: Queue,
     /// Whether the peer is waiting for any of the records.
     pub is_urgent: bool,
