@@ -3,9 +3,9 @@
 use grainline::raw::Printable;
 use grainline_property::{Target, assert_printable};
 
-use crate::compare::{Rules, Subject, Verdict, compare};
+use crate::compare::{Results, Rules, Verdict, compare};
 use crate::trace::rehashed;
-use crate::{Programme, Trace};
+use crate::{Trace, Workload};
 
 /// Traces. Each is also tried with the hash that it should have, which no fuzzer could guess.
 pub const TRACE: Target = Target {
@@ -44,13 +44,13 @@ fn trace(input: &[u8]) -> bool {
     assert_eq!(again.to_bytes(), trace.to_bytes());
     assert!(String::from_utf8_lossy(&again.to_bytes()).contains(&trace.summary().hash));
     again.shortened(trace.duration / 2).check().unwrap();
-    drop(Programme::new(trace, None, 1).inspect_err(assert_brief));
+    drop(Workload::new(trace, None, 1).inspect_err(assert_brief));
     true
 }
 
 /// Whatever is read can be judged and ranked, and one with wrong bytes never passes.
 fn report(input: &[u8]) -> bool {
-    let Ok(subject) = Subject::parse("odd", input.into()).inspect_err(assert_brief) else {
+    let Ok(subject) = Results::parse("odd", input.into()).inspect_err(assert_brief) else {
         return false;
     };
     let document: serde_json::Value = serde_json::from_slice(input).unwrap_or_default();
@@ -59,7 +59,7 @@ fn report(input: &[u8]) -> bool {
     let is_wrong = document["format"] == "grainline-canary"
         && media.any(|(_, medium)| medium["wrong_bytes"].as_u64() > Some(0));
     for stored in STORED_RESULTS {
-        let sound = Subject::parse("sound", stored.into()).unwrap();
+        let sound = Results::parse("sound", stored.into()).unwrap();
         let all = [sound.clone(), subject.clone(), sound, subject.clone()];
         for subjects in [&all[..2], &all[1..3], &all[1..]] {
             if let Ok(outcome) = compare(subjects, &Rules::default()).inspect_err(assert_brief) {

@@ -18,5 +18,5 @@ mod trace;
 
 pub use file::Destination;
 pub use record::record;
-pub use replay::{MAX_RUNS, Programme, Progress, Replay};
+pub use replay::{MAX_RUNS, Progress, Replay, Workload};
 pub use trace::{Summary, Trace};

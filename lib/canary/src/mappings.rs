@@ -3,7 +3,7 @@
 
 use anyhow::{Result, ensure};
 
-use crate::trace::Life;
+use crate::trace::TracedFlow;
 
 /// A stack and a signal stack, each with a guard.
 pub(crate) const OF_A_THREAD: u64 = 4;
@@ -11,8 +11,8 @@ pub(crate) const OF_A_THREAD: u64 = 4;
 const RESERVE: u64 = 2000;
 
 /// What one reader or writer of a ring takes.
-pub(crate) fn of_a_handle(life: &Life, depth: u64) -> u64 {
-    if life.is_audio() {
+pub(crate) fn of_a_handle(traced: &TracedFlow, depth: u64) -> u64 {
+    if traced.is_audio() {
         2
     } else {
         depth.saturating_add(1)

@@ -1,8 +1,8 @@
 //! Runs Grainline's programs with self-checking media while a seeded schedule harms them.
 //! See `docs/soak.md`.
 
-mod actors;
 mod campaign;
+mod clients;
 mod media;
 mod message;
 mod options;
@@ -24,8 +24,8 @@ fn main() -> ExitCode {
 }
 
 fn run(options: Options) -> Result<ExitCode> {
-    if let Some(script) = &options.act {
-        return actors::act(serde_json::from_str(script)?).map(|()| ExitCode::SUCCESS);
+    if let Some(assignment) = &options.act {
+        return clients::act(serde_json::from_str(assignment)?).map(|()| ExitCode::SUCCESS);
     }
     let report = campaign::run(&options)?;
     match options.json {

@@ -1,4 +1,4 @@
-//! What the conductor and its actors tell each other.
+//! What the supervisor and its clients tell each other.
 
 use std::ops::Range;
 use std::path::PathBuf;
@@ -11,7 +11,7 @@ use crate::report::Defect;
 
 /// An actor's part, given on its command line.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Script {
+pub struct Assignment {
     pub domain: PathBuf,
     pub role: Role,
     pub plant: Option<Plant>,
@@ -22,7 +22,7 @@ pub enum Role {
     Writer(Flow),
     Reader(Style, Vec<Flow>),
     /// Takes the number of each new epoch as a line of its input.
-    Rank(Seat),
+    Rank(RankSettings),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -34,7 +34,7 @@ pub enum Style {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Seat {
+pub struct RankSettings {
     pub group: String,
     pub rank: usize,
     pub size: usize,

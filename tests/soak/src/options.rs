@@ -44,7 +44,7 @@ pub struct Options {
     /// Prints each fault as it is made
     #[arg(long)]
     pub verbose: bool,
-    /// Plays one actor of a campaign
+    /// Runs as one client of a campaign
     #[arg(long, hide = true)]
     pub act: Option<String>,
 }

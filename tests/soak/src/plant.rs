@@ -31,8 +31,8 @@ pub enum Plant {
 }
 
 impl Plant {
-    /// The member of the cast that has the defect.
-    pub fn bearer(self) -> &'static str {
+    /// The member of the topology that has the defect.
+    pub fn process(self) -> &'static str {
         match self {
             Self::WrongByte | Self::StaleBand | Self::FileLeak => "writer-video",
             Self::SilentSample => "writer-audio",

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use grainline_canary::compare::{MAX_SUBJECTS, Rules, Subject, Verdict, compare};
+use grainline_canary::compare::{MAX_RESULTS, Results, Rules, Verdict, compare};
 use grainline_media::units::parse_duration;
 
 use super::tables;
@@ -24,7 +24,7 @@ use crate::output;
   grainline canary compare bench-before.json bench-after.json --only wake --tolerance 20%")]
 pub struct Args {
     /// The baseline, then the candidates. A folder stands for the repeats in it
-    #[arg(value_name = "FILE", required = true, num_args = 2..=MAX_SUBJECTS)]
+    #[arg(value_name = "FILE", required = true, num_args = 2..=MAX_RESULTS)]
     files: Vec<PathBuf>,
     /// How much worse than the baseline a figure may be [default: 10%]
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
@@ -50,7 +50,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let subjects = args.files.iter().map(|path| Subject::read(path));
+    let subjects = args.files.iter().map(|path| Results::read(path));
     let usual = Rules::default();
     let rules = Rules {
         tolerance: args.tolerance.unwrap_or(usual.tolerance),

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use clap::ArgGroup;
 use grainline_canary::report::Report;
-use grainline_canary::{Destination, MAX_RUNS, Programme, Progress, Replay, Trace};
+use grainline_canary::{Destination, MAX_RUNS, Progress, Replay, Trace, Workload};
 use grainline_media::units::{counted, parse_duration};
 use grainline_mirror::Source;
 
@@ -86,12 +86,12 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     let destination = args.output.as_deref().map(Destination::new).transpose()?;
-    let programme = args.trace.as_ref().map(|path| {
+    let workload = args.trace.as_ref().map(|path| {
         let is_output = destination.as_ref().is_some_and(|output| output.is(path));
         ensure!(!is_output, "the report would replace the trace {path:?}");
-        Programme::new(Trace::read(path)?, args.first, args.runs)
+        Workload::new(Trace::read(path)?, args.first, args.runs)
     });
-    let programme = programme.transpose()?;
+    let workload = workload.transpose()?;
     let replay = Replay {
         domain: args.domain.open()?,
         wait: args.wait.policy(),
@@ -100,7 +100,7 @@ pub fn run(args: Args) -> Result<()> {
         interrupt: daemon::prepare()?,
         progress: &tell,
     };
-    let report = match args.play(&replay, programme.as_ref()) {
+    let report = match args.play(&replay, workload.as_ref()) {
         Ok(Some(report)) => report,
         Ok(None) => return Ok(()),
         Err(_) if replay.interrupt.is_raised() && args.listen.is_some() => return Ok(()),
@@ -127,22 +127,22 @@ pub fn run(args: Args) -> Result<()> {
 
 impl Args {
     /// The end that only plays has no report.
-    fn play(&self, replay: &Replay, programme: Option<&Programme>) -> Result<Option<Report>> {
+    fn play(&self, replay: &Replay, workload: Option<&Workload>) -> Result<Option<Report>> {
         let token = self.access.token()?;
         let pull = self.link.settings(&self.transport, token.clone())?;
-        match (programme, &self.listen) {
+        match (workload, &self.listen) {
             (None, _) => {
                 let source: Source = self.from.as_deref().unwrap_or_default().parse()?;
                 output::note(format_args!("waiting for {source}"));
                 replay.receive(&source, pull).map(Some)
             }
-            (Some(programme), Some(address)) => {
+            (Some(workload), Some(address)) => {
                 let api = self.access.api(address, token)?;
-                replay.send(programme, |server| self.transport.apply(server.api(api)))?;
+                replay.send(workload, |server| self.transport.apply(server.api(api)))?;
                 Ok(None)
             }
-            (Some(programme), None) if self.loopback => replay.loopback(programme, pull).map(Some),
-            (Some(programme), None) => replay.local(programme).map(Some),
+            (Some(workload), None) if self.loopback => replay.loopback(workload, pull).map(Some),
+            (Some(workload), None) => replay.local(workload).map(Some),
         }
     }
 }

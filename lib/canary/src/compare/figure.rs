@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::conduct::too_many_late;
 use super::statistics::{self, Margin, Spread};
+use super::validity::too_many_late;
 use super::verdict::{Rules, Verdict};
 
 /// The watchers that find a new flow look at intervals, so this much of its joining is chance.

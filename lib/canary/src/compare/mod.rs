@@ -1,11 +1,11 @@
 //! Judges replays' reports, or benchmarks' results, against one another.
 
-mod conduct;
 mod figure;
 mod pair;
 mod ranking;
+mod results;
 mod statistics;
-mod subject;
+mod validity;
 mod verdict;
 
 use std::cmp::Reverse;
@@ -14,15 +14,15 @@ use std::collections::BTreeMap;
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
-pub use pair::{Comparison, Judged};
-pub use ranking::{Agreement, Place, Ranking};
+pub use pair::{Comparison, FigureComparison};
+pub use ranking::{Agreement, RankedEntry, Ranking};
+pub use results::Results;
+use results::Work;
 pub use statistics::Spread;
-pub use subject::Subject;
-use subject::Work;
 pub use verdict::{Rules, Verdict};
 
 /// The most subjects of one comparison.
-pub const MAX_SUBJECTS: usize = 64;
+pub const MAX_RESULTS: usize = 64;
 
 /// All that a comparison found.
 #[derive(Debug, Serialize)]
@@ -36,13 +36,13 @@ pub struct Outcome {
 }
 
 /// Judges each of `subjects` against the first, and ranks them if there are more than two.
-pub fn compare(subjects: &[Subject], rules: &Rules) -> Result<Outcome> {
+pub fn compare(subjects: &[Results], rules: &Rules) -> Result<Outcome> {
     ensure!(
-        (2..=MAX_SUBJECTS).contains(&subjects.len()),
-        "a comparison takes 2 to {MAX_SUBJECTS} results"
+        (2..=MAX_RESULTS).contains(&subjects.len()),
+        "a comparison takes 2 to {MAX_RESULTS} results"
     );
     let baseline = &subjects[0];
-    let is_replay = |subject: &Subject| matches!(subject.work, Work::Replay(_));
+    let is_replay = |subject: &Results| matches!(subject.work, Work::Replay(_));
     for other in subjects {
         ensure!(
             is_replay(other) == is_replay(baseline),
@@ -79,8 +79,8 @@ pub fn compare(subjects: &[Subject], rules: &Rules) -> Result<Outcome> {
 }
 
 /// Nothing, unless all did the same work or the start of it.
-fn rank(subjects: &[Subject], rules: &Rules) -> Result<Vec<Ranking>> {
-    let mut by_length = BTreeMap::<_, Vec<&Subject>>::new();
+fn rank(subjects: &[Results], rules: &Rules) -> Result<Vec<Ranking>> {
+    let mut by_length = BTreeMap::<_, Vec<&Results>>::new();
     let mut is_whole_played = false;
     for subject in subjects {
         let length = match (&subject.work, &subjects[0].work) {

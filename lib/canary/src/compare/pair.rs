@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
-use super::conduct::{doubts, faults, open_stall};
 use super::figure::{Figure, Role};
+use super::results::{Results, Work};
 use super::statistics::{LEAST_RUNS, Spread};
-use super::subject::{Subject, Work};
+use super::validity::{doubts, faults, open_stall};
 use super::verdict::{Rules, Verdict};
 use crate::file::clip;
 
@@ -24,12 +24,12 @@ pub struct Comparison {
     /// What stands against a pass, apart from the figures that fail.
     pub reasons: Vec<String>,
     /// The figures that were judged.
-    pub figures: Vec<Judged>,
+    pub figures: Vec<FigureComparison>,
 }
 
 /// One figure of a [`Comparison`].
 #[derive(Debug, Serialize)]
-pub struct Judged {
+pub struct FigureComparison {
     /// Its name.
     pub name: String,
     /// Its unit.
@@ -97,7 +97,7 @@ impl Obstacle {
 }
 
 /// One line for each obstacle.
-fn obstacles(figures: &[Judged]) -> impl Iterator<Item = String> {
+fn obstacles(figures: &[FigureComparison]) -> impl Iterator<Item = String> {
     let mut hindered = BTreeMap::<_, Vec<_>>::new();
     for figure in figures {
         if let Some(obstacle) = figure.obstacle {
@@ -114,8 +114,8 @@ fn obstacles(figures: &[Judged]) -> impl Iterator<Item = String> {
 }
 
 pub(super) fn compare(
-    baseline: &Subject,
-    candidate: &Subject,
+    baseline: &Results,
+    candidate: &Results,
     rules: &Rules,
 ) -> Result<Comparison> {
     let mut reasons = faults(candidate, rules);
@@ -151,7 +151,11 @@ pub(super) fn compare(
     })
 }
 
-fn judge_figures(baseline: &Subject, candidate: &Subject, rules: &Rules) -> Result<Vec<Judged>> {
+fn judge_figures(
+    baseline: &Results,
+    candidate: &Results,
+    rules: &Rules,
+) -> Result<Vec<FigureComparison>> {
     for text in &rules.only {
         let mut figures = baseline.figures.iter();
         ensure!(
@@ -170,7 +174,7 @@ fn judge_figures(baseline: &Subject, candidate: &Subject, rules: &Rules) -> Resu
         let verdict = theirs.map_or(Verdict::Inconclusive, |theirs| {
             figure.judge(theirs, rules, tests)
         });
-        Judged {
+        FigureComparison {
             name: figure.name.clone(),
             unit: figure.unit.clone(),
             baseline: figure.spread(),
@@ -184,7 +188,7 @@ fn judge_figures(baseline: &Subject, candidate: &Subject, rules: &Rules) -> Resu
 }
 
 /// Why the two cannot be set side by side.
-fn mismatch(a: &Subject, b: &Subject) -> Option<String> {
+fn mismatch(a: &Results, b: &Results) -> Option<String> {
     let what = match (&a.work, &b.work) {
         (Work::Replay(a), Work::Replay(b)) if a.hash != b.hash => {
             format!(

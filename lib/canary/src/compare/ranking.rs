@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result, bail};
 use serde::Serialize;
 
-use super::conduct::{doubts, faults};
 use super::figure::{Figure, Role};
+use super::results::{Results, Work};
 use super::statistics::Spread;
-use super::subject::{Subject, Work};
+use super::validity::{doubts, faults};
 use super::verdict::{Rules, Verdict};
 
 /// Configurations that did the same work, best first.
@@ -21,7 +21,7 @@ pub struct Ranking {
     /// Its unit.
     pub unit: String,
     /// The configurations.
-    pub places: Vec<Place>,
+    pub places: Vec<RankedEntry>,
     /// Why the order may mislead.
     pub doubts: Vec<String>,
     /// For a shortened trace, whether it ranks them as the whole one does.
@@ -33,7 +33,7 @@ pub struct Ranking {
 
 /// One configuration in a [`Ranking`].
 #[derive(Debug, Serialize)]
-pub struct Place {
+pub struct RankedEntry {
     /// One more than the number of those shown to be better, so that ties share a rank.
     pub rank: usize,
     /// The configuration.
@@ -56,7 +56,7 @@ pub struct Agreement {
 }
 
 /// The figure that `rules` name; by default the first 99th percentile, or a benchmark's first.
-pub(super) fn key<'a>(subject: &'a Subject, rules: &Rules) -> Result<&'a Figure> {
+pub(super) fn key<'a>(subject: &'a Results, rules: &Rules) -> Result<&'a Figure> {
     let figures = &subject.figures;
     let Some(text) = &rules.by else {
         let mut latencies = figures.iter().filter(|figure| figure.role == Role::Latency);
@@ -73,10 +73,10 @@ pub(super) fn key<'a>(subject: &'a Subject, rules: &Rules) -> Result<&'a Figure>
 }
 
 impl Ranking {
-    pub(super) fn new(subjects: &[&Subject], key: &Figure, rules: &Rules) -> Self {
+    pub(super) fn new(subjects: &[&Results], key: &Figure, rules: &Rules) -> Self {
         let entries = subjects.iter().map(|subject| {
             let figure = subject.figure_like(key);
-            let place = Place {
+            let place = RankedEntry {
                 rank: 1,
                 name: subject.name.as_ref().unwrap_or(&subject.label).clone(),
                 file: subject.label.clone(),

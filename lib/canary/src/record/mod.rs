@@ -1,8 +1,8 @@
 //! Watches a domain and writes down its commits. It takes no lock and reads no media.
 
 mod observer;
-mod session;
-mod steps;
+mod reconstruct;
+mod recording;
 
 use std::thread::{Builder, ScopedJoinHandle, scope};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
@@ -13,7 +13,7 @@ use grainline::{Domain, FlowChange, FlowId, Interrupt};
 use crate::mappings;
 use crate::trace::{MAX_DURATION, Trace};
 use observer::Observer;
-use session::Session;
+use recording::Recording;
 
 /// Records `flows`, or all if there are none, until `length` has passed, `interrupt` is raised or
 /// the trace is full. It calls `started` once it is watching.
@@ -42,10 +42,10 @@ pub fn record(
             present.push(observer);
         }
     }
-    let (session, began) = (Session::start(), Instant::now());
-    present.iter_mut().for_each(Observer::skip_the_past);
+    let (recording, began) = (Recording::start(), Instant::now());
+    present.iter_mut().for_each(Observer::skip_existing);
 
-    let (duration, lives) = scope(|scope| {
+    let (duration, flows) = scope(|scope| {
         let mut threads: Vec<(ScopedJoinHandle<_>, u64)> = Vec::new();
         let mut observe = |observer: Observer| {
             let running = threads.iter().filter(|(thread, _)| !thread.is_finished());
@@ -56,13 +56,13 @@ pub fn record(
             // A thread that has ended keeps its stack until it is joined.
             mappings::require(held + more + threads.len() as u64 * 2)?;
             let thread = Builder::new().name("canary-record".into());
-            let thread = thread.spawn_scoped(scope, || observer.run(&session));
+            let thread = thread.spawn_scoped(scope, || observer.run(&recording));
             threads.push((thread.context("cannot start a thread for a flow")?, more));
             anyhow::Ok(())
         };
         let watched = present.into_iter().try_for_each(&mut observe).map(|()| {
             started();
-            while began.elapsed() < length && !session.is_over() && !interrupt.is_raised() {
+            while began.elapsed() < length && !recording.is_over() && !interrupt.is_raised() {
                 let wait = length.saturating_sub(began.elapsed());
                 let outcome = match watch.next(wait.min(Duration::from_millis(100))) {
                     Ok(change) => change.and_then(open).map_or(Ok(()), &mut observe),
@@ -70,24 +70,24 @@ pub fn record(
                     Err(error) => Err(error.into()),
                 };
                 if let Err(error) = outcome {
-                    session.end_early(&format!("{error:#}"));
+                    recording.end_early(&format!("{error:#}"));
                 }
             }
         });
-        let duration = session.end().min(length.as_micros() as u64);
+        let duration = recording.end().min(length.as_micros() as u64);
         let joined = threads.into_iter().map(|(thread, _)| thread.join());
-        let lives = joined.flat_map(|lives| lives.expect("an observer panicked"));
-        watched.map(|()| (duration, lives.collect::<Vec<_>>()))
+        let flows = joined.flat_map(|flows| flows.expect("an observer panicked"));
+        watched.map(|()| (duration, flows.collect::<Vec<_>>()))
     })?;
 
     let trace = Trace {
         recorded_unix,
         duration: u64::MAX,
-        lives,
+        flows,
     };
     let trace = trace.shortened(duration);
     if trace.commits() == 0 {
-        let (path, flows) = (domain.path(), trace.lives.len());
+        let (path, flows) = (domain.path(), trace.flows.len());
         bail!("nothing was committed in {path:?} ({flows} flows watched), so there is no trace");
     }
     trace

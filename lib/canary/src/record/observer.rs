@@ -7,10 +7,10 @@ use anyhow::{Result, ensure};
 use grainline::raw::futex_wait;
 use grainline::{Domain, Error, FlowId, Layout, Reader, ReaderOptions, Runtime};
 
-use super::session::Session;
-use super::steps::{self, Change, Place};
+use super::reconstruct::{self, Change, Position};
+use super::recording::Recording;
 use crate::mappings;
-use crate::trace::{Commit, Life, MAX_INDEX};
+use crate::trace::{Commit, MAX_INDEX, TracedFlow};
 
 /// How long a sleep lasts if no commit ends it.
 const LOOK: Duration = Duration::from_millis(50);
@@ -21,11 +21,11 @@ const LONGEST_UNNOTICED: u64 = 1_000_000;
 
 pub(super) struct Observer {
     reader: Reader,
-    life: Life,
+    traced: TracedFlow,
     /// Whether the flow was there before the recording.
     was_present: bool,
     /// `None` until the flow has a commit.
-    place: Option<Place>,
+    position: Option<Position>,
     /// The counters, as of the last commit that was written down.
     commits: u32,
     runtime: Runtime,
@@ -58,7 +58,7 @@ impl Observer {
             definition.grain_size() == grain_size,
             "its definition does not describe its ring"
         );
-        let life = Life {
+        let traced = TracedFlow {
             definition,
             depth,
             slices,
@@ -70,14 +70,14 @@ impl Observer {
             estimated: 0,
             commits: Vec::new(),
         };
-        life.check(0)?;
+        traced.check(0)?;
         let mut runtime = reader.runtime();
         (runtime.lost, runtime.last_write) = (0, runtime.last_read.min(runtime.last_write));
         Ok(Self {
             reader,
-            life,
+            traced,
             was_present: false,
-            place: None,
+            position: None,
             commits: 0,
             runtime,
         })
@@ -85,34 +85,34 @@ impl Observer {
 
     /// The mappings that it holds while it runs.
     pub fn mappings(&self) -> u64 {
-        mappings::of_a_handle(&self.life, self.life.depth.into()) + mappings::OF_A_THREAD
+        mappings::of_a_handle(&self.traced, self.traced.depth.into()) + mappings::OF_A_THREAD
     }
 
     /// Leaves out what the flow holds already.
-    pub fn skip_the_past(&mut self) {
+    pub fn skip_existing(&mut self) {
         self.was_present = true;
         (self.commits, self.runtime) = self.counters();
-        self.place = self.runtime.head.map(|head| {
-            let mut place = self.place_at(head);
+        self.position = self.runtime.head.map(|head| {
+            let mut position = self.position_at(head);
             if let Reader::Grains(reader) = &self.reader {
                 let grain = reader.try_get_slices(head, 0).ok();
                 let valid = grain.filter(|grain| !grain.is_invalid());
-                place.slices = valid.map_or(self.life.slices, |grain| grain.valid_slices());
+                position.slices = valid.map_or(self.traced.slices, |grain| grain.valid_slices());
             }
-            place
+            position
         });
     }
 
-    /// Records until the flow or the session ends.
-    pub fn run(mut self, session: &Session) -> Vec<Life> {
-        let mut lives = Vec::new();
+    /// Records until the flow or the recording ends.
+    pub fn run(mut self, recording: &Recording) -> Vec<TracedFlow> {
+        let mut flows = Vec::new();
         if !self.was_present {
             // A flow's times start as that of its creation.
-            let created = session.time_of(self.runtime.last_write);
-            self.life.appears = created.max(session.now().saturating_sub(LONGEST_UNNOTICED));
+            let created = recording.time_of(self.runtime.last_write);
+            self.traced.appears = created.max(recording.now().saturating_sub(LONGEST_UNNOTICED));
         }
-        if !session.admit_life(self.life.definition.json().len()) {
-            return lives;
+        if !recording.admit_flow(self.traced.definition.json().len()) {
+            return flows;
         }
         let (mut is_unstamped, mut is_last_look, mut fresh_at) = (false, false, Instant::now());
         loop {
@@ -121,15 +121,15 @@ impl Observer {
             // A deletion moves the counter, but neither the stamp nor the head.
             let is_fresh = is_stamped || runtime.head != self.runtime.head;
             if is_fresh {
-                (is_unstamped, fresh_at) = (!is_stamped && self.life.is_audio(), Instant::now());
+                (is_unstamped, fresh_at) = (!is_stamped && self.traced.is_audio(), Instant::now());
             }
             if is_fresh || commits != self.commits {
                 let at = match is_stamped {
-                    true => session.time_of(runtime.last_write),
-                    false => session.now(),
+                    true => recording.time_of(runtime.last_write),
+                    false => recording.now(),
                 };
-                if !self.take(session, &mut lives, (commits, runtime), at) {
-                    return lives;
+                if !self.take(recording, &mut flows, (commits, runtime), at) {
+                    return flows;
                 }
             }
             if is_last_look {
@@ -140,16 +140,19 @@ impl Observer {
                 false => LOOK,
             };
             if !is_fresh && look == LOOK && self.reader.is_gone() {
-                self.life.leaves = Some(session.now());
+                self.traced.leaves = Some(recording.now());
             }
-            is_last_look = self.life.leaves.is_some() || session.is_over();
+            is_last_look = self.traced.leaves.is_some() || recording.is_over();
             if !is_last_look {
                 futex_wait(self.reader.commit_word(), commits, look);
             }
         }
-        self.life.leaves = self.life.leaves.map(|leaves| leaves.max(self.last_time()));
-        lives.push(self.life);
-        lives
+        self.traced.leaves = self
+            .traced
+            .leaves
+            .map(|leaves| leaves.max(self.last_time()));
+        flows.push(self.traced);
+        flows
     }
 
     /// The commit counter and the header, as of one moment unless the writer is very quick.
@@ -161,16 +164,16 @@ impl Observer {
     }
 
     fn last_time(&self) -> u64 {
-        let last = self.life.commits.last();
-        last.map_or(self.life.appears, |commit| commit.at)
+        let last = self.traced.commits.last();
+        last.map_or(self.traced.appears, |commit| commit.at)
     }
 
-    fn place_at(&self, index: u64) -> Place {
-        Place {
+    fn position_at(&self, index: u64) -> Position {
+        Position {
             index,
             slices: 0,
-            stride: self.life.commit_batch.min(u16::MAX.into()) as u16,
-            length: self.life.unit_bytes() as u32,
+            stride: self.traced.commit_batch.min(u16::MAX.into()) as u16,
+            length: self.traced.unit_bytes() as u32,
         }
     }
 
@@ -178,19 +181,19 @@ impl Observer {
     fn first_index(&self, head: u64, commits: u32) -> u64 {
         let oldest = self.reader.oldest().unwrap_or(head).min(head);
         // Stock MXL does not note its first sample, so all that can be read seems written.
-        if self.life.is_audio() && head - oldest >= u64::from(self.life.depth / 2) {
-            let hinted = u64::from(self.life.commit_batch) * u64::from(commits.max(1));
+        if self.traced.is_audio() && head - oldest >= u64::from(self.traced.depth / 2) {
+            let hinted = u64::from(self.traced.commit_batch) * u64::from(commits.max(1));
             return oldest.max(head.saturating_sub(hinted));
         }
         oldest
     }
 
     /// Writes down the commits up to the one made `at`. False if the trace has no room for the
-    /// flow any more; all of it is in `lives` then.
+    /// flow any more; all of it is in `flows` then.
     fn take(
         &mut self,
-        session: &Session,
-        lives: &mut Vec<Life>,
+        recording: &Recording,
+        flows: &mut Vec<TracedFlow>,
         (commits, runtime): (u32, Runtime),
         at: u64,
     ) -> bool {
@@ -200,23 +203,23 @@ impl Observer {
             return true;
         };
         let at = at.max(self.last_time());
-        let mut place = match self.place {
-            Some(place) if place.index <= head => place,
+        let mut position = match self.position {
+            Some(position) if position.index <= head => position,
             Some(_) => {
-                let commits = std::mem::take(&mut self.life.commits);
-                lives.push(Life {
+                let commits = std::mem::take(&mut self.traced.commits);
+                flows.push(TracedFlow {
                     leaves: Some(at),
                     commits,
-                    ..self.life.clone()
+                    ..self.traced.clone()
                 });
-                (self.life.appears, self.life.estimated) = (at, 0);
-                if !session.admit_life(self.life.definition.json().len()) {
+                (self.traced.appears, self.traced.estimated) = (at, 0);
+                if !recording.admit_flow(self.traced.definition.json().len()) {
                     return false;
                 }
-                let batch = u64::from(self.life.commit_batch) * u64::from(self.life.is_audio());
-                self.place_at(head.saturating_sub(batch))
+                let batch = u64::from(self.traced.commit_batch) * u64::from(self.traced.is_audio());
+                self.position_at(head.saturating_sub(batch))
             }
-            None => self.place_at(self.first_index(head, counted)),
+            None => self.position_at(self.first_index(head, counted)),
         };
         let change = Change {
             head,
@@ -224,11 +227,13 @@ impl Observer {
             lost: runtime.lost.saturating_sub(before.lost),
         };
         let steps = match &self.reader {
-            Reader::Grains(reader) => steps::of_grains(reader, &self.life, &mut place, change),
-            Reader::Samples(reader) => steps::of_samples(reader, &mut place, change),
+            Reader::Grains(reader) => {
+                reconstruct::of_grains(reader, &self.traced, &mut position, change)
+            }
+            Reader::Samples(reader) => reconstruct::of_samples(reader, &mut position, change),
         };
-        self.place = Some(place);
-        if session.admit_commits(steps.len()) {
+        self.position = Some(position);
+        if recording.admit_commits(steps.len()) {
             self.spread(&steps, at);
         }
         true
@@ -236,21 +241,21 @@ impl Observer {
 
     /// Only the last of `steps` has a stamp. The others go before it, evenly, and no further back
     /// than the flow's rate makes likely: the writer may have paused since the last look.
-    fn spread(&mut self, steps: &[steps::Step], at: u64) {
+    fn spread(&mut self, steps: &[reconstruct::Step], at: u64) {
         let (Some(first), Some(last)) = (steps.first(), steps.last()) else {
             return;
         };
         let count = steps.len() as u64;
-        let own = first.1.filter(|_| self.life.is_audio()).unwrap_or(1);
-        let rate = self.life.definition.rate();
+        let own = first.1.filter(|_| self.traced.is_audio()).unwrap_or(1);
+        let rate = self.traced.definition.rate();
         let likely = rate.time_of(last.0 - first.0 + u64::from(own)) / 1000;
         let span = (at - self.last_time()).min(likely);
-        self.life.estimated += count - 1;
+        self.traced.estimated += count - 1;
         let timed = (1..).zip(steps).map(|(number, &(index, amount))| Commit {
             at: at - span * (count - number) / count,
             index,
             amount,
         });
-        self.life.commits.extend(timed);
+        self.traced.commits.extend(timed);
     }
 }

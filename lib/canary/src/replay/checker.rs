@@ -6,10 +6,10 @@ use anyhow::Result;
 use grainline::{Domain, Error, GrainReader, Interrupt, Reader, ReaderOptions, SampleReader, time};
 
 use super::pattern::{PIECE, pieces};
-use super::script::Part;
+use super::run_plan::PlannedFlow;
 
 /// How long a wait lasts before the checker looks whether the flow has gone on without the commit.
-const LOOK: Duration = Duration::from_millis(50);
+const POLL: Duration = Duration::from_millis(50);
 
 /// What arrived of one flow.
 #[derive(Default)]
@@ -21,7 +21,7 @@ pub(super) struct Arrivals {
 }
 
 pub(super) struct Checker<'a> {
-    part: Part<'a>,
+    flow: PlannedFlow<'a>,
     arrivals: Arrivals,
     /// The furthest index and slice that were seen, and when. Commits that were there by then have
     /// arrived by then, however long checking those before them takes.
@@ -31,9 +31,9 @@ pub(super) struct Checker<'a> {
 }
 
 impl<'a> Checker<'a> {
-    pub fn new(part: Part<'a>) -> Self {
+    pub fn new(flow: PlannedFlow<'a>) -> Self {
         Self {
-            part,
+            flow,
             arrivals: Arrivals::default(),
             seen: ((0, 0), 0),
             found: vec![0; PIECE],
@@ -50,22 +50,22 @@ impl<'a> Checker<'a> {
         stop: &Interrupt,
         attached: impl FnOnce(),
     ) -> Result<Arrivals> {
-        let expected = self.part.expected();
+        let expected = self.flow.expected();
         self.arrivals.times.reserve(expected.len());
         let mut reader = self.open(domain, options)?;
         attached();
         let mut numbers = expected.into_iter().peekable();
         while let Some(&number) = numbers.peek() {
             let Some(open) = &reader else {
-                if stop.sleep(LOOK).is_err() {
+                if stop.sleep(POLL).is_err() {
                     break;
                 }
                 reader = self.open(domain, options)?;
                 continue;
             };
-            let index = self.part.index(&self.part.life.commits[number]);
+            let index = self.flow.index(&self.flow.traced.commits[number]);
             let is_passed = open.head().is_some_and(|head| head > index);
-            let timeout = if is_passed { Duration::ZERO } else { LOOK };
+            let timeout = if is_passed { Duration::ZERO } else { POLL };
             let outcome = match open {
                 Reader::Grains(open) => self.check_grain(open, number, timeout),
                 Reader::Samples(open) => self.check_samples(open, number, timeout),
@@ -93,7 +93,7 @@ impl<'a> Checker<'a> {
     }
 
     fn open(&self, domain: &Domain, options: &ReaderOptions) -> Result<Option<Reader>> {
-        match domain.reader_with(self.part.id, options) {
+        match domain.reader_with(self.flow.id, options) {
             Err(Error::NotFound { .. } | Error::Gone { .. }) => Ok(None),
             outcome => Ok(Some(outcome?)),
         }
@@ -112,9 +112,9 @@ impl<'a> Checker<'a> {
         number: usize,
         timeout: Duration,
     ) -> Result<(), Error> {
-        let (part, commit) = (self.part, &self.part.life.commits[number]);
-        let (index, amount) = (part.index(commit), commit.amount.unwrap_or(0));
-        let slices = if part.life.is_opaque() {
+        let (flow, commit) = (self.flow, &self.flow.traced.commits[number]);
+        let (index, amount) = (flow.index(commit), commit.amount.unwrap_or(0));
+        let slices = if flow.traced.is_opaque() {
             1
         } else {
             amount as u16
@@ -126,16 +126,16 @@ impl<'a> Checker<'a> {
         let at = self.arrival((index, slices), (index, grain.valid_slices()));
         let (mut bytes, mut wrong) = (0, 0);
         let length = grain.len();
-        if part.life.is_opaque() && length != amount as usize {
+        if flow.traced.is_opaque() && length != amount as usize {
             grain.verify()?;
             wrong = length.abs_diff(amount as usize);
         }
-        for range in part.new_bytes(reader.layout(), number) {
+        for range in flow.new_bytes(reader.layout(), number) {
             for piece in pieces(range.start..range.end.min(length)) {
                 let found = &mut self.found[..piece.len()];
                 grain.read_at(piece.start, found)?;
                 bytes += piece.len();
-                wrong += differences(found, part.pattern.part(index).bytes(piece));
+                wrong += differences(found, flow.pattern.part(index).bytes(piece));
             }
         }
         self.count(Some((number, at)), bytes, wrong);
@@ -148,11 +148,11 @@ impl<'a> Checker<'a> {
         number: usize,
         timeout: Duration,
     ) -> Result<(), Error> {
-        let (part, commit) = (self.part, &self.part.life.commits[number]);
-        let (end, count) = (part.index(commit), commit.amount.unwrap_or(0));
+        let (flow, commit) = (self.flow, &self.flow.traced.commits[number]);
+        let (end, count) = (flow.index(commit), commit.amount.unwrap_or(0));
         let window = reader.get(end, count as usize, timeout)?;
         let at = self.arrival((end, 0), (reader.head().unwrap_or(end), 0));
-        part.pattern
+        flow.pattern
             .samples(&mut self.wanted, reader.layout(), end, count);
         self.found.resize(self.wanted.len(), 0);
         window.copy_planar_bytes(&mut self.found)?;

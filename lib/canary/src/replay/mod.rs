@@ -1,20 +1,20 @@
 //! Plays a trace with self-checking payloads, and measures what becomes of it.
 
-mod audience;
 mod checker;
+mod checkers;
 mod clock;
-mod mail;
+mod footprint;
+mod measure;
+mod messages;
 mod one_host;
 mod pattern;
 mod player;
-mod programme;
 mod receiver;
-mod room;
-mod score;
-mod script;
+mod run_plan;
+mod scratch_domain;
 mod sender;
 mod settings;
-mod stage;
+mod workload;
 
-pub use programme::{MAX_RUNS, Programme};
 pub use settings::{Progress, Replay};
+pub use workload::{MAX_RUNS, Workload};

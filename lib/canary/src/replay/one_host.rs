@@ -7,46 +7,47 @@ use anyhow::Result;
 use grainline::{FlowId, Interrupt};
 use grainline_mirror::{ApiOptions, PullerBuilder, Server};
 
-use super::audience::Audience;
+use super::checkers::Checkers;
 use super::clock::Clocks;
+use super::footprint::Footprint;
+use super::measure::measure;
 use super::player::Player;
-use super::programme::Programme;
-use super::room::Needs;
-use super::score::score;
+use super::scratch_domain::ScratchDomain;
 use super::settings::{Progress, Replay, is_interruption};
-use super::stage::Stage;
+use super::workload::Workload;
 use crate::report::Report;
 
 impl Replay<'_> {
     /// Writers and readers share the rings.
-    pub fn local(&self, programme: &Programme) -> Result<Report> {
-        Needs::of_sources(&programme.trace).require_in(&self.domain)?;
-        let (stage, session) = (Stage::new(&self.domain)?, FlowId::random());
-        self.repeat(self.report(programme, "local"), |run, _| {
-            let script = programme.script(session, run);
-            let mut player = Player::new(&stage.domain, script)?;
-            let audience = Audience::new(&stage.domain, script, self.wait);
-            let (stamps, arrivals) = audience.during(|| {
+    pub fn local(&self, workload: &Workload) -> Result<Report> {
+        Footprint::of_sources(&workload.trace).require_in(&self.domain)?;
+        let (scratch, session) = (ScratchDomain::new(&self.domain)?, FlowId::random());
+        self.repeat(self.report(workload, "local"), |run, _| {
+            let run_plan = workload.run_plan(session, run);
+            let mut player = Player::new(&scratch.domain, run_plan)?;
+            let checkers = Checkers::new(&scratch.domain, run_plan, self.wait);
+            let (stamps, arrivals) = checkers.during(|| {
                 let present = player.present().len();
-                let is_seated = || Ok((audience.attached() >= present).then_some(()));
-                self.wait_for(self.patience, is_seated, || "the readers".into())?;
-                (self.progress)(Progress::Playing(run, programme.runs));
+                let are_attached = || Ok((checkers.attached() >= present).then_some(()));
+                self.wait_for(self.patience, are_attached, || "the readers".into())?;
+                (self.progress)(Progress::Playing(run, workload.runs));
                 player.play(&self.interrupt)
             })?;
-            Ok(score(script, &stamps, &arrivals, &Clocks::default()))
+            Ok(measure(run_plan, &stamps, &arrivals, &Clocks::default()))
         })
     }
 
     /// A server and a puller stand between writers and readers, on the loopback interface.
     pub fn loopback(
         &self,
-        programme: &Programme,
+        workload: &Workload,
         configure: impl Fn(PullerBuilder) -> PullerBuilder + Send,
     ) -> Result<Report> {
-        let (trace, domain) = (&programme.trace, &self.domain);
-        (Needs::of_sources(trace) + Needs::of_replicas(trace, domain)).require_in(domain)?;
-        let stage = Stage::new(&self.domain)?;
-        let server = Server::builder(stage.domain.clone());
+        let (trace, domain) = (&workload.trace, &self.domain);
+        (Footprint::of_sources(trace) + Footprint::of_replicas(trace, domain))
+            .require_in(domain)?;
+        let scratch = ScratchDomain::new(&self.domain)?;
+        let server = Server::builder(scratch.domain.clone());
         let server = server.api(ApiOptions::new("127.0.0.1:0")).start()?;
         let source = server.url().parse()?;
         // Whichever end stops first stops the other.
@@ -55,7 +56,7 @@ impl Replay<'_> {
             ..self.clone()
         };
         let (sent, received) = scope(|scope| {
-            let sender = scope.spawn(|| ends.serve(programme, &stage.domain, &server));
+            let sender = scope.spawn(|| ends.serve(workload, &scratch.domain, &server));
             let receiver = scope.spawn(|| ends.pull(&source, configure, "loopback"));
             while !(sender.is_finished() || receiver.is_finished())
                 && self.interrupt.sleep(Duration::from_millis(50)).is_ok()

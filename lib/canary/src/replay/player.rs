@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use grainline::{Domain, FlowId, GrainLoan, GrainWriter, Interrupt, SampleWriter, Writer, time};
 
+use super::footprint::ring_bytes;
 use super::pattern::pieces;
-use super::room::ring_bytes;
-use super::script::{Part, Script};
+use super::run_plan::{PlannedFlow, RunPlan};
 
 /// Time for the threads to wake and for the first payloads to be filled.
 const RUN_UP: Duration = Duration::from_millis(100);
@@ -27,15 +27,15 @@ pub(super) struct Stamps {
 /// Holds a run's flows; they go when it is dropped.
 pub(super) struct Player<'a> {
     domain: &'a Domain,
-    flows: Vec<(Part<'a>, Option<Writer>)>,
+    flows: Vec<(PlannedFlow<'a>, Option<Writer>)>,
 }
 
 impl<'a> Player<'a> {
     /// Creates the flows that are there from the start.
-    pub fn new(domain: &'a Domain, script: Script<'a>) -> Result<Self> {
-        let flows = script.parts().map(|part| {
-            let writer = (part.life.appears == 0).then(|| create(domain, &part));
-            Ok((part, writer.transpose()?))
+    pub fn new(domain: &'a Domain, run_plan: RunPlan<'a>) -> Result<Self> {
+        let flows = run_plan.flows().map(|flow| {
+            let writer = (flow.traced.appears == 0).then(|| create(domain, &flow));
+            Ok((flow, writer.transpose()?))
         });
         Ok(Self {
             domain,
@@ -56,8 +56,8 @@ impl<'a> Player<'a> {
         let (domain, timer) = (self.domain, &timer);
         let mut start = 0;
         let outcomes: Vec<Result<_>> = scope(|scope| {
-            let threads = self.flows.iter_mut().map(|(part, writer)| {
-                let play = move || timer.stop_on_error(play(domain, part, writer, timer));
+            let threads = self.flows.iter_mut().map(|(flow, writer)| {
+                let play = move || timer.stop_on_error(play(domain, flow, writer, timer));
                 let thread = Builder::new().name("canary-play".into());
                 let thread = thread.spawn_scoped(scope, play);
                 timer.stop_on_error(thread.context("cannot start a thread for a flow"))
@@ -115,49 +115,49 @@ impl Timer {
     }
 }
 
-fn create(domain: &Domain, part: &Part) -> Result<Writer> {
+fn create(domain: &Domain, flow: &PlannedFlow) -> Result<Writer> {
     let create = || {
-        let writer = domain.writer(&part.definition()?, &part.options())?;
+        let writer = domain.writer(&flow.definition()?, &flow.options())?;
         if let Writer::Grains(writer) = &writer {
-            let (has, traced) = (writer.layout().total_slices, part.life.slices);
+            let (has, traced) = (writer.layout().total_slices, flow.traced.slices);
             ensure!(has == traced, "it has {has} slices, not {traced}");
         }
         Ok(writer)
     };
-    create().with_context(|| format!("cannot play flow {}", part.life.definition.id()))
+    create().with_context(|| format!("cannot play flow {}", flow.traced.definition.id()))
 }
 
 fn play(
     domain: &Domain,
-    part: &Part,
+    flow: &PlannedFlow,
     held: &mut Option<Writer>,
     timer: &Timer,
 ) -> Result<Vec<u64>> {
-    let life = part.life;
+    let traced = flow.traced;
     let writer = match held {
         Some(writer) => writer,
         None => {
-            timer.wait(life.appears, ring_bytes(life, life.depth.into()))?;
-            held.insert(create(domain, part)?)
+            timer.wait(traced.appears, ring_bytes(traced, traced.depth.into()))?;
+            held.insert(create(domain, flow)?)
         }
     };
     let stamps = match writer {
-        Writer::Grains(writer) => play_grains(writer, part, timer)?,
-        Writer::Samples(writer) => play_samples(writer, part, timer)?,
+        Writer::Grains(writer) => play_grains(writer, flow, timer)?,
+        Writer::Samples(writer) => play_samples(writer, flow, timer)?,
     };
-    if let Some(leaves) = life.leaves {
+    if let Some(leaves) = traced.leaves {
         timer.wait(leaves, 0)?;
         *held = None;
     }
     Ok(stamps)
 }
 
-fn play_grains(writer: &GrainWriter, part: &Part, timer: &Timer) -> Result<Vec<u64>> {
-    let mut stamps = Vec::with_capacity(part.life.commits.len());
+fn play_grains(writer: &GrainWriter, flow: &PlannedFlow, timer: &Timer) -> Result<Vec<u64>> {
+    let mut stamps = Vec::with_capacity(flow.traced.commits.len());
     let mut unfinished: Option<GrainLoan> = None;
-    for (number, commit) in part.life.commits.iter().enumerate() {
-        let (index, bytes) = (part.index(commit), || {
-            part.new_bytes(writer.layout(), number)
+    for (number, commit) in flow.traced.commits.iter().enumerate() {
+        let (index, bytes) = (flow.index(commit), || {
+            flow.new_bytes(writer.layout(), number)
         });
         timer.wait_to_fill(commit.at, bytes().map(|range| range.len()).sum())?;
         let mut loan = match unfinished.take().filter(|loan| loan.index() == index) {
@@ -165,29 +165,32 @@ fn play_grains(writer: &GrainWriter, part: &Part, timer: &Timer) -> Result<Vec<u
             None => writer.open(index)?,
         };
         for piece in bytes().flat_map(pieces) {
-            loan.write_at(piece.start, part.pattern.part(index).bytes(piece))?;
+            loan.write_at(piece.start, flow.pattern.part(index).bytes(piece))?;
         }
-        if let Some(length) = commit.amount.filter(|_| part.life.is_opaque()) {
+        if let Some(length) = commit.amount.filter(|_| flow.traced.is_opaque()) {
             loan.set_len(length as usize)?;
         }
         timer.wait(commit.at, 0)?;
         stamps.push(time::now());
         match commit.amount {
             None => loan.commit_invalid()?,
-            Some(_) if part.life.completes(commit) => loan.commit()?,
+            Some(_) if flow.traced.completes(commit) => loan.commit()?,
             Some(slices) => unfinished.insert(loan).commit_slices(slices as u16)?,
         }
     }
     Ok(stamps)
 }
 
-fn play_samples(writer: &SampleWriter, part: &Part, timer: &Timer) -> Result<Vec<u64>> {
-    let mut stamps = Vec::with_capacity(part.life.commits.len());
+fn play_samples(writer: &SampleWriter, flow: &PlannedFlow, timer: &Timer) -> Result<Vec<u64>> {
+    let mut stamps = Vec::with_capacity(flow.traced.commits.len());
     let mut bytes = Vec::new();
-    for commit in &part.life.commits {
-        let (end, count) = (part.index(commit), commit.amount.unwrap_or(0));
-        timer.wait_to_fill(commit.at, count as usize * part.life.unit_bytes() as usize)?;
-        part.pattern
+    for commit in &flow.traced.commits {
+        let (end, count) = (flow.index(commit), commit.amount.unwrap_or(0));
+        timer.wait_to_fill(
+            commit.at,
+            count as usize * flow.traced.unit_bytes() as usize,
+        )?;
+        flow.pattern
             .samples(&mut bytes, writer.layout(), end, count);
         let mut loan = writer.open(end, count as usize)?;
         loan.write_planar_bytes(&bytes)?;

@@ -8,18 +8,18 @@ use grainline_mirror::{
     LinkState, LinkStatus, Puller, PullerBuilder, Selection, Source, TransferState,
 };
 
-use super::audience::Audience;
+use super::checkers::Checkers;
 use super::clock::Clocks;
-use super::mail::{self, Plan};
-use super::room::Needs;
-use super::score::score;
-use super::script::Script;
+use super::footprint::Footprint;
+use super::measure::measure;
+use super::messages::{self, Plan};
+use super::run_plan::RunPlan;
+use super::scratch_domain::ScratchDomain;
 use super::settings::Replay;
-use super::stage::Stage;
 use crate::report::{Configuration, Link, Report, Run};
 
 /// How long the receiver stays after the last run, for the sender to see that it is done.
-const FAREWELL: Duration = Duration::from_secs(5);
+const LINGER: Duration = Duration::from_secs(5);
 
 type Connect<'a> = &'a dyn Fn(Selection) -> Result<Puller>;
 
@@ -39,44 +39,44 @@ impl Replay<'_> {
         configure: impl Fn(PullerBuilder) -> PullerBuilder,
         route: &str,
     ) -> Result<Report> {
-        let stage = Stage::new(&self.domain)?;
-        let domain = &stage.domain;
+        let scratch = ScratchDomain::new(&self.domain)?;
+        let domain = &scratch.domain;
         let connect = |selection| {
             let puller = Puller::builder(source.clone(), selection, domain.clone());
             Ok(configure(puller).remove_on_stop(true).start()?)
         };
-        let puller = connect(Selection::none().flow(mail::plan_id()))?;
+        let puller = connect(Selection::none().flow(messages::plan_id()))?;
         let awaited = format!("`grainline canary replay --listen` at {source}");
         let plan = self.collect(
             puller,
             domain,
-            mail::plan_id(),
+            messages::plan_id(),
             self.patience,
             &awaited,
             |_| {},
         )?;
-        let (plan, programme) = Plan::decode(plan.0).context("cannot use the sender's plan")?;
-        Needs::of_replicas(&programme.trace, domain).require_in(&self.domain)?;
+        let (plan, workload) = Plan::decode(plan.0).context("cannot use the sender's plan")?;
+        Footprint::of_replicas(&workload.trace, domain).require_in(&self.domain)?;
 
-        let mut report = self.report(&programme, route);
+        let mut report = self.report(&workload, route);
         report.optimised &= plan.optimised;
         report.configuration.sender = plan.machine;
-        let script = |run| programme.script(plan.session, run);
+        let run_plan = |run| workload.run_plan(plan.session, run);
         let report = self.repeat(report, |run, configuration| {
-            self.check_run(domain, script(run), &connect, configuration)
+            self.check_run(domain, run_plan(run), &connect, configuration)
         })?;
         if report.cut_short.is_none() && route == "remote" {
             // Only a courtesy to the sender, so a failure changes nothing.
-            let _ = self.take_leave(script(programme.runs + 1), &connect);
+            let _ = self.announce_end(run_plan(workload.runs + 1), &connect);
         }
         Ok(report)
     }
 
-    /// Each run has a link of its own, so that the luck of one connection is part of the spread.
+    /// Each run has a link of its own, so that the luck of one connection is flow of the spread.
     fn check_run(
         &self,
         domain: &Domain,
-        script: Script,
+        run_plan: RunPlan,
         connect: Connect,
         configuration: &mut Configuration,
     ) -> Result<Run> {
@@ -101,15 +101,15 @@ impl Replay<'_> {
                 });
             }
         };
-        let limit = 2 * self.patience + 2 * Duration::from_micros(script.trace.duration);
-        let awaited = format!("the end of run {}", script.run);
+        let limit = 2 * self.patience + 2 * Duration::from_micros(run_plan.trace.duration);
+        let awaited = format!("the end of run {}", run_plan.run);
         let ((stamps, _puller), arrivals) =
-            Audience::new(domain, script, self.wait).during(|| {
-                let puller = connect(Selection::none().group(script.group()))?;
+            Checkers::new(domain, run_plan, self.wait).during(|| {
+                let puller = connect(Selection::none().group(run_plan.group()))?;
                 self.collect(
                     puller,
                     domain,
-                    mail::stamps_id(script),
+                    messages::stamps_id(run_plan),
                     limit,
                     &awaited,
                     observe,
@@ -127,10 +127,10 @@ impl Replay<'_> {
             );
         }
         configuration.link = configuration.link.take().or(seen);
-        let stamps = mail::decode_stamps(&stamps, script.trace)?;
+        let stamps = messages::decode_stamps(&stamps, run_plan.trace)?;
         Ok(Run {
             reconnects,
-            ..score(script, &stamps, &arrivals, &clocks)
+            ..measure(run_plan, &stamps, &arrivals, &clocks)
         })
     }
 
@@ -158,7 +158,7 @@ impl Replay<'_> {
                 }
                 Some(_) => {}
             }
-            let message = mail::collect(domain, id)?;
+            let message = messages::collect(domain, id)?;
             Ok((message.is_some() || puller.is_finished()).then_some(message))
         };
         let explain = || match trouble(&puller.status()) {
@@ -174,13 +174,13 @@ impl Replay<'_> {
         }
     }
 
-    fn take_leave(&self, script: Script, connect: Connect) -> Result<()> {
-        let (puller, mut was_up) = (connect(Selection::none().group(script.group()))?, false);
+    fn announce_end(&self, run_plan: RunPlan, connect: Connect) -> Result<()> {
+        let (puller, mut was_up) = (connect(Selection::none().group(run_plan.group()))?, false);
         let has_left = || {
             let is_up = puller.status().state == LinkState::Up;
             Ok((std::mem::replace(&mut was_up, is_up) && !is_up).then_some(()))
         };
-        self.wait_for(FAREWELL, has_left, String::new)
+        self.wait_for(LINGER, has_left, String::new)
     }
 }
 

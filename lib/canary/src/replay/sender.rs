@@ -7,62 +7,75 @@ use anyhow::Result;
 use grainline::{Domain, FlowId};
 use grainline_mirror::{LinkState, Server, ServerBuilder, TransferState};
 
-use super::mail::{self, Plan};
+use super::footprint::Footprint;
+use super::messages::{self, Plan};
 use super::player::Player;
-use super::programme::Programme;
-use super::room::Needs;
+use super::scratch_domain::ScratchDomain;
 use super::settings::{Progress, Replay};
-use super::stage::Stage;
+use super::workload::Workload;
 
 /// Time for the receiver's readers to attach, and for a few heartbeats on the idle link.
 const SETTLE: Duration = Duration::from_millis(400);
 const SETTLE_EACH: Duration = Duration::from_millis(1);
 
 impl Replay<'_> {
-    /// Serves the programme to one [`receive`](Self::receive), which makes the report.
+    /// Serves the workload to one [`receive`](Self::receive), which makes the report.
     pub fn send(
         &self,
-        programme: &Programme,
+        workload: &Workload,
         configure: impl FnOnce(ServerBuilder) -> ServerBuilder,
     ) -> Result<()> {
-        Needs::of_sources(&programme.trace).require_in(&self.domain)?;
-        let stage = Stage::new(&self.domain)?;
-        let server = configure(Server::builder(stage.domain.clone())).start()?;
+        Footprint::of_sources(&workload.trace).require_in(&self.domain)?;
+        let scratch = ScratchDomain::new(&self.domain)?;
+        let server = configure(Server::builder(scratch.domain.clone())).start()?;
         (self.progress)(Progress::Listening(server.url()));
-        self.serve(programme, &stage.domain, &server)
+        self.serve(workload, &scratch.domain, &server)
     }
 
     pub(super) fn serve(
         &self,
-        programme: &Programme,
+        workload: &Workload,
         domain: &Domain,
         server: &Server,
     ) -> Result<()> {
         let session = FlowId::random();
-        let plan = Plan::encode(programme, session)?;
-        // The receiver may need these until it takes up the next cue.
-        let mut earlier = (mail::post(domain, mail::plan_id(), "canary", &plan)?, None);
+        let plan = Plan::encode(workload, session)?;
+        // The receiver may need these until it takes up the next start signal.
+        let mut earlier = (
+            messages::post(domain, messages::plan_id(), "canary", &plan)?,
+            None,
+        );
         drop(plan);
         for run in 1.. {
-            let script = programme.script(session, run);
-            let cue = mail::post(domain, mail::cue_id(script), &script.group(), &[])?;
+            let run_plan = workload.run_plan(session, run);
+            let start_signal = messages::post(
+                domain,
+                messages::start_signal_id(run_plan),
+                &run_plan.group(),
+                &[],
+            )?;
             let awaited = match run {
                 1 => "a receiver; start `grainline canary replay --from` on the other host",
                 _ => "the receiver to go on",
             };
-            match self.wait_until_taken(server, &[cue.id()], awaited) {
+            match self.wait_until_taken(server, &[start_signal.id()], awaited) {
                 // The receiver may have left without a word, and has all that it needs.
-                _ if run > programme.runs => break,
+                _ if run > workload.runs => break,
                 outcome => outcome?,
             }
             drop(earlier);
-            let mut player = Player::new(domain, script)?;
+            let mut player = Player::new(domain, run_plan)?;
             self.wait_until_taken(server, &player.present(), "the receiver to take the flows")?;
-            let flows = programme.trace.lives.len() as u32;
+            let flows = workload.trace.flows.len() as u32;
             self.interrupt.sleep(SETTLE + SETTLE_EACH * flows)?;
-            (self.progress)(Progress::Playing(run, programme.runs));
-            let stamps = mail::encode_stamps(&player.play(&self.interrupt)?);
-            let stamps = mail::post(domain, mail::stamps_id(script), &script.group(), &stamps)?;
+            (self.progress)(Progress::Playing(run, workload.runs));
+            let stamps = messages::encode_stamps(&player.play(&self.interrupt)?);
+            let stamps = messages::post(
+                domain,
+                messages::stamps_id(run_plan),
+                &run_plan.group(),
+                &stamps,
+            )?;
             earlier = (stamps, Some(player));
         }
         Ok(())

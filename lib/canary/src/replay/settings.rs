@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use grainline::{Domain, Interrupt, WaitPolicy};
 use serde_json::{Map, Value};
 
-use super::programme::Programme;
+use super::workload::Workload;
 use crate::file::Format;
 use crate::report::{Configuration, Report, Run};
 
@@ -60,7 +60,7 @@ impl Replay<'_> {
     }
 
     /// A report without runs.
-    pub(super) fn report(&self, programme: &Programme, route: &str) -> Report {
+    pub(super) fn report(&self, workload: &Workload, route: &str) -> Report {
         let now = SystemTime::now().duration_since(UNIX_EPOCH);
         Report {
             format: Format::Report.key().into(),
@@ -69,7 +69,7 @@ impl Replay<'_> {
             optimised: !cfg!(debug_assertions),
             started_unix: now.unwrap_or_default().as_secs(),
             name: String::new(),
-            trace: programme.played.clone(),
+            trace: workload.played.clone(),
             configuration: Configuration {
                 route: route.into(),
                 wait: format!("{:?}", self.wait).to_lowercase(),
@@ -77,7 +77,7 @@ impl Replay<'_> {
                 sender: machine(),
                 receiver: machine(),
             },
-            runs_wanted: programme.runs,
+            runs_wanted: workload.runs,
             cut_short: None,
             runs: Vec::new(),
         }

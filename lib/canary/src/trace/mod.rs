@@ -1,6 +1,6 @@
 //! A domain's shape and commit timing.
 
-mod life;
+mod flow;
 mod stored;
 
 use std::path::Path;
@@ -10,13 +10,13 @@ use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
 use crate::file::{self, Destination};
-pub(crate) use life::{Commit, Life, MAX_INDEX};
+pub(crate) use flow::{Commit, MAX_INDEX, TracedFlow};
 #[cfg(any(test, fuzzing))]
 pub(crate) use stored::rehashed;
 
 pub(crate) const MAX_MEBIBYTES: u64 = 256;
 pub(crate) const MAX_COMMITS: usize = 10_000_000;
-pub(crate) const MAX_LIVES: usize = 4000;
+pub(crate) const MAX_FLOWS: usize = 4000;
 pub(crate) const MAX_DEFINITION_BYTES: usize = 16 << 20;
 pub(crate) const MAX_DURATION: Duration = Duration::from_secs(24 * 3600);
 
@@ -26,7 +26,7 @@ pub struct Trace {
     pub(crate) recorded_unix: u64,
     /// In microseconds, as are all times in a trace.
     pub(crate) duration: u64,
-    pub(crate) lives: Vec<Life>,
+    pub(crate) flows: Vec<TracedFlow>,
 }
 
 /// A trace in a few figures.
@@ -76,15 +76,16 @@ impl Trace {
         Summary {
             hash: stored::hash(self),
             duration_us: self.duration,
-            flows: self.lives.len(),
-            device_flows: self.lives.iter().filter(|life| life.on_device).count(),
+            flows: self.flows.len(),
+            device_flows: self.flows.iter().filter(|traced| traced.on_device).count(),
             commits: self.commits(),
-            estimated: (self.lives.iter()).fold(0, |sum, life| sum.saturating_add(life.estimated)),
+            estimated: (self.flows.iter())
+                .fold(0, |sum, traced| sum.saturating_add(traced.estimated)),
         }
     }
 
     pub(crate) fn commits(&self) -> usize {
-        self.lives.iter().map(|life| life.commits.len()).sum()
+        self.flows.iter().map(|traced| traced.commits.len()).sum()
     }
 
     pub(crate) fn check(&self) -> Result<()> {
@@ -92,9 +93,10 @@ impl Trace {
             u128::from(self.duration) <= MAX_DURATION.as_micros(),
             "it is longer than the limit of 24 hours"
         );
-        for (number, life) in self.lives.iter().enumerate() {
-            life.check(self.duration)
-                .with_context(|| format!("flow {} ({})", number + 1, life.definition.id()))?;
+        for (number, traced) in self.flows.iter().enumerate() {
+            traced
+                .check(self.duration)
+                .with_context(|| format!("flow {} ({})", number + 1, traced.definition.id()))?;
         }
         Ok(())
     }
@@ -102,10 +104,10 @@ impl Trace {
     /// Its first `length` microseconds.
     pub(crate) fn shortened(mut self, length: u64) -> Self {
         self.duration = self.duration.min(length);
-        self.lives.retain(|life| life.appears <= length);
-        for life in &mut self.lives {
-            life.leaves = life.leaves.filter(|&leaves| leaves <= length);
-            life.commits.retain(|commit| commit.at <= length);
+        self.flows.retain(|traced| traced.appears <= length);
+        for traced in &mut self.flows {
+            traced.leaves = traced.leaves.filter(|&leaves| leaves <= length);
+            traced.commits.retain(|commit| commit.at <= length);
         }
         self
     }

@@ -5,7 +5,7 @@ use aws_lc_rs::digest;
 use grainline::Definition;
 use serde::{Deserialize, Serialize};
 
-use super::{Commit, Life, MAX_COMMITS, MAX_DEFINITION_BYTES, MAX_LIVES, Trace};
+use super::{Commit, MAX_COMMITS, MAX_DEFINITION_BYTES, MAX_FLOWS, Trace, TracedFlow};
 use crate::file::{Document, Format};
 
 /// A key that the hash does not cover would be an edit that goes unnoticed.
@@ -17,12 +17,12 @@ struct StoredTrace {
     hash: String,
     recorded_unix: u64,
     duration_us: u64,
-    flows: Vec<StoredLife>,
+    flows: Vec<StoredFlow>,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct StoredLife {
+struct StoredFlow {
     definition: String,
     depth: u32,
     slices: u16,
@@ -60,14 +60,19 @@ pub(super) fn decode(bytes: Vec<u8>) -> Result<Trace> {
         stored.hash == stored.content_hash(),
         "its content does not match its hash, so it was edited or damaged; copy or record it again"
     );
-    let lives = stored.flows.into_iter().enumerate().map(|(number, life)| {
-        life.unpack()
-            .with_context(|| format!("flow {}", number + 1))
-    });
+    let flows = stored
+        .flows
+        .into_iter()
+        .enumerate()
+        .map(|(number, traced)| {
+            traced
+                .unpack()
+                .with_context(|| format!("flow {}", number + 1))
+        });
     Ok(Trace {
         recorded_unix: stored.recorded_unix,
         duration: stored.duration_us,
-        lives: lives.collect::<Result<_>>()?,
+        flows: flows.collect::<Result<_>>()?,
     })
 }
 
@@ -87,24 +92,24 @@ impl StoredTrace {
             hash: String::new(),
             recorded_unix: trace.recorded_unix,
             duration_us: trace.duration,
-            flows: trace.lives.iter().map(StoredLife::of).collect(),
+            flows: trace.flows.iter().map(StoredFlow::of).collect(),
         };
         stored.hash = stored.content_hash();
         stored
     }
 
     fn check_size(&self) -> Result<()> {
-        let total = |size: fn(&StoredLife) -> usize| self.flows.iter().map(size).sum::<usize>();
+        let total = |size: fn(&StoredFlow) -> usize| self.flows.iter().map(size).sum::<usize>();
         ensure!(
-            self.flows.len() <= MAX_LIVES,
-            "it has more than the limit of {MAX_LIVES} flows"
+            self.flows.len() <= MAX_FLOWS,
+            "it has more than the limit of {MAX_FLOWS} flows"
         );
         ensure!(
-            total(|life| life.commits.len()) <= MAX_COMMITS,
+            total(|traced| traced.commits.len()) <= MAX_COMMITS,
             "it has more than the limit of {MAX_COMMITS} commits"
         );
         ensure!(
-            total(|life| life.definition.len()) <= MAX_DEFINITION_BYTES,
+            total(|traced| traced.definition.len()) <= MAX_DEFINITION_BYTES,
             "its definitions are over the limit of 16 MiB"
         );
         Ok(())
@@ -122,22 +127,22 @@ impl StoredTrace {
             &mut sum,
             [self.version, self.recorded_unix, self.duration_us, flows],
         );
-        for life in &self.flows {
-            add(&mut sum, [life.definition.len() as u64]);
-            sum.update(life.definition.as_bytes());
+        for traced in &self.flows {
+            add(&mut sum, [traced.definition.len() as u64]);
+            sum.update(traced.definition.as_bytes());
             let numbers = [
-                life.depth.into(),
-                life.slices.into(),
-                life.commit_batch.into(),
-                life.sync_batch.into(),
-                life.on_device.into(),
-                life.appears_us,
-                life.leaves_us.unwrap_or(NULL),
-                life.estimated,
-                life.commits.len() as u64,
+                traced.depth.into(),
+                traced.slices.into(),
+                traced.commit_batch.into(),
+                traced.sync_batch.into(),
+                traced.on_device.into(),
+                traced.appears_us,
+                traced.leaves_us.unwrap_or(NULL),
+                traced.estimated,
+                traced.commits.len() as u64,
             ];
             add(&mut sum, numbers);
-            for &(wait, step, amount) in &life.commits {
+            for &(wait, step, amount) in &traced.commits {
                 add(&mut sum, [wait, step, amount.map_or(NULL, u64::from)]);
             }
         }
@@ -147,35 +152,35 @@ impl StoredTrace {
     }
 }
 
-impl StoredLife {
-    fn of(life: &Life) -> Self {
-        let commits = life.commits.iter().scan((0, 0), |before, commit| {
+impl StoredFlow {
+    fn of(traced: &TracedFlow) -> Self {
+        let commits = traced.commits.iter().scan((0, 0), |before, commit| {
             let (at, index) = std::mem::replace(before, (commit.at, commit.index));
             let wait = commit.at.wrapping_sub(at);
             Some((wait, commit.index.wrapping_sub(index), commit.amount))
         });
         Self {
-            definition: life.definition.json().into(),
-            depth: life.depth,
-            slices: life.slices,
-            commit_batch: life.commit_batch,
-            sync_batch: life.sync_batch,
-            on_device: life.on_device,
-            appears_us: life.appears,
-            leaves_us: life.leaves,
-            estimated: life.estimated,
+            definition: traced.definition.json().into(),
+            depth: traced.depth,
+            slices: traced.slices,
+            commit_batch: traced.commit_batch,
+            sync_batch: traced.sync_batch,
+            on_device: traced.on_device,
+            appears_us: traced.appears,
+            leaves_us: traced.leaves,
+            estimated: traced.estimated,
             commits: commits.collect(),
         }
     }
 
-    fn unpack(self) -> Result<Life> {
+    fn unpack(self) -> Result<TracedFlow> {
         let (mut at, mut index) = (0u64, 0u64);
         // A sum that saturates is out of range, and refused as such.
         let commits = self.commits.into_iter().map(|(wait, step, amount)| {
             (at, index) = (at.saturating_add(wait), index.saturating_add(step));
             Commit { at, index, amount }
         });
-        Ok(Life {
+        Ok(TracedFlow {
             definition: Definition::parse(&self.definition)?,
             depth: self.depth,
             slices: self.slices,

@@ -1,8 +1,8 @@
 //! The readers of traces, reports and benchmark results.
 
-use grainline_canary::compare::{Rules, Subject, compare};
+use grainline_canary::compare::{Results, Rules, compare};
 use grainline_canary::report::Report;
-use grainline_canary::{Programme, Trace};
+use grainline_canary::{Trace, Workload};
 use proptest::prelude::*;
 use proptest::sample::Index;
 use serde_json::{Value, json};
@@ -49,7 +49,7 @@ fn a_version_1_report_and_benchmark_result_open_whole() {
     let report: Report = serde_json::from_str(REPORT).unwrap();
     assert_eq!(serde_json::to_value(&report).unwrap(), value(REPORT));
     let figures = |text: &str| {
-        let subject = Subject::parse("old", text.into()).unwrap();
+        let subject = Results::parse("old", text.into()).unwrap();
         let mut outcome = compare(&[subject.clone(), subject], &Rules::default()).unwrap();
         outcome.comparisons.remove(0).figures
     };
@@ -127,7 +127,7 @@ fn a_bad_file_is_refused_with_its_cause() {
     }
     let mut report = value(REPORT);
     report["runs"].as_array_mut().unwrap().pop();
-    let error = Subject::parse("", bytes(&report)).unwrap_err().to_string();
+    let error = Results::parse("", bytes(&report)).unwrap_err().to_string();
     assert!(error.contains("2 runs where 3 were made"), "{error}");
 }
 
@@ -249,7 +249,7 @@ proptest! {
         let stored = trace(5000, vec![flow]);
         if let Ok(opened) = Trace::parse(bytes(&stored)) {
             prop_assert_eq!(serde_json::from_slice::<Value>(&opened.to_bytes()).unwrap(), stored);
-            let _ = Programme::new(opened, Some(std::time::Duration::from_micros(first)), 1);
+            let _ = Workload::new(opened, Some(std::time::Duration::from_micros(first)), 1);
         }
     }
 
@@ -259,8 +259,8 @@ proptest! {
         edits in prop::collection::vec((any::<Index>(), any_value()), 1..4),
     ) {
         let text = if is_bench { BENCH } else { REPORT };
-        if let Ok(odd) = Subject::parse("odd", bytes(&edited(text, &edits))) {
-            let sound = Subject::parse("sound", text.into()).unwrap();
+        if let Ok(odd) = Results::parse("odd", bytes(&edited(text, &edits))) {
+            let sound = Results::parse("sound", text.into()).unwrap();
             for subjects in [[odd.clone(), sound.clone(), odd.clone()], [sound.clone(), odd, sound]] {
                 let outcome = compare(&subjects, &Rules::default()).unwrap();
                 prop_assert!(serde_json::to_value(&outcome).unwrap()["verdict"].is_string());

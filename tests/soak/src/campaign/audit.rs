@@ -12,7 +12,7 @@ use grainline::Domain;
 use serde::Deserialize;
 
 use super::ranges::{Ranges, total};
-use super::witness::Witness;
+use super::replica_log::ReplicaLog;
 use crate::media::Flow;
 use crate::report::{Defect, MirrorLosses};
 
@@ -20,17 +20,17 @@ use crate::report::{Defect, MirrorLosses};
 pub type Written = BTreeMap<Flow, Ranges>;
 
 pub struct Audit {
-    /// The puller's place in the cast.
+    /// The puller's place in the topology.
     pub member: usize,
     pub losses: MirrorLosses,
     address: String,
     domain: Domain,
-    books: BTreeMap<Flow, Book>,
+    flows: BTreeMap<Flow, FlowAudit>,
     reconnects: u64,
 }
 
-struct Book {
-    witness: Witness,
+struct FlowAudit {
+    log: ReplicaLog,
     /// Where the last audit ended. Absent for a replica that starts afresh, which owes no past.
     settled: Option<Reading>,
 }
@@ -42,12 +42,12 @@ struct Reading {
 }
 
 /// A puller's status at one moment.
-pub struct Statement {
+pub struct PullerStatus {
     reconnects: u64,
     readings: BTreeMap<Flow, Reading>,
 }
 
-impl Statement {
+impl PullerStatus {
     /// Whether every flow has moved on since `earlier` with no loss, so that none is half counted.
     pub fn is_steady_since(&self, earlier: &Self) -> bool {
         let mut pairs = self.readings.values().zip(earlier.readings.values());
@@ -67,11 +67,11 @@ impl Statement {
 
 impl Audit {
     pub fn new(member: usize, address: String, domain: &Path, flows: &[Flow]) -> Result<Self> {
-        let book = |&flow| {
+        let audit = |&flow| {
             (
                 flow,
-                Book {
-                    witness: Witness::new(flow),
+                FlowAudit {
+                    log: ReplicaLog::new(flow),
                     settled: None,
                 },
             )
@@ -81,29 +81,29 @@ impl Audit {
             losses: MirrorLosses::default(),
             address,
             domain: Domain::open(domain)?,
-            books: flows.iter().map(book).collect(),
+            flows: flows.iter().map(audit).collect(),
             reconnects: 0,
         })
     }
 
     /// Fails on wrong media.
     pub fn look(&mut self) -> Result<(), String> {
-        (self.books.values_mut()).try_for_each(|book| book.witness.look(&self.domain))
+        (self.flows.values_mut()).try_for_each(|audit| audit.log.look(&self.domain))
     }
 
     /// A new puller counts from nothing, and answers for all that follows the replicas' heads.
     pub fn start_over(&mut self) -> Result<(), String> {
         self.look()?;
-        for book in self.books.values_mut() {
-            book.settled = book
-                .witness
+        for audit in self.flows.values_mut() {
+            audit.settled = audit
+                .log
                 .first_missing()
                 .map(|head| Reading { head, lost: 0 });
         }
         Ok(())
     }
 
-    pub fn statement(&self) -> Result<Statement> {
+    pub fn status(&self) -> Result<PullerStatus> {
         #[derive(Deserialize)]
         struct Link {
             reconnects: u64,
@@ -129,8 +129,8 @@ impl Audit {
                 },
             ))
         };
-        let readings = self.books.keys().map(reading).collect::<Option<_>>();
-        Ok(Statement {
+        let readings = self.flows.keys().map(reading).collect::<Option<_>>();
+        Ok(PullerStatus {
             reconnects: link.reconnects,
             readings: readings.context("a flow has no head")?,
         })
@@ -152,33 +152,33 @@ impl Audit {
         )?)
     }
 
-    /// Closes the books up to `statement`. `in_peace`: no fault struck a mirror since the last time.
+    /// Compares the counts up to `status`. `undisturbed`: no fault struck a mirror since the last time.
     pub fn settle(
         &mut self,
-        statement: &Statement,
+        status: &PullerStatus,
         written: &Written,
-        in_peace: bool,
+        undisturbed: bool,
     ) -> Vec<(Defect, String)> {
         let same_link =
-            std::mem::replace(&mut self.reconnects, statement.reconnects) == statement.reconnects;
+            std::mem::replace(&mut self.reconnects, status.reconnects) == status.reconnects;
         let mut findings = Vec::new();
-        for (flow, book) in &mut self.books {
-            let now = statement.readings[flow];
-            let Some(then) = book.settled.replace(now) else {
+        for (flow, audit) in &mut self.flows {
+            let now = status.readings[flow];
+            let Some(then) = audit.settled.replace(now) else {
                 continue;
             };
             let (window, counted) = (then.head..now.head, now.lost.wrapping_sub(then.lost));
-            let gaps = book.witness.held.gaps(window.clone());
+            let gaps = audit.log.held.gaps(window.clone());
             let part_of = |set: &Ranges, runs: &[Range<u64>]| -> Vec<_> {
                 runs.iter()
                     .flat_map(|run| set.within(run.clone()))
                     .collect()
             };
             let unseen_or_missing = part_of(&written[flow], &gaps);
-            let missing = part_of(&book.witness.seen, &unseen_or_missing);
+            let missing = part_of(&audit.log.seen, &unseen_or_missing);
             // A mirror that was away cannot always tell what it missed from what never was. One that
             // was there may miscount its backlog, but not a jump over the source's ring of a second.
-            let most = match in_peace && same_link && unseen_or_missing.is_empty() {
+            let most = match undisturbed && same_link && unseen_or_missing.is_empty() {
                 true => total(&gaps).min(u64::from(flow.rate().numerator()) / 2),
                 false => total(&gaps),
             };

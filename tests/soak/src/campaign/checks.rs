@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use grainline::Domain;
 
-use super::audit::Statement;
-use super::conductor::Conductor;
+use super::audit::PullerStatus;
 use super::member::{Job, Member, State};
+use super::supervisor::Supervisor;
 use super::usage;
 use crate::media::Flow;
 use crate::plant::Plant;
@@ -19,7 +19,7 @@ const STATEMENT_INTERVAL: Duration = Duration::from_millis(600);
 const RELEASE_TIME: Duration = Duration::from_secs(5);
 
 /// Every actor must get media, or finish a step, from after this moment.
-pub fn recovery(conductor: &mut Conductor<'_>, patience: Duration) -> Result<()> {
+pub fn recovery(supervisor: &mut Supervisor<'_>, patience: Duration) -> Result<()> {
     let since = grainline::time::now();
     let behind = |member: &Member| -> Vec<_> {
         let streams = member.newest.iter().filter(|(_, newest)| **newest <= since);
@@ -27,17 +27,17 @@ pub fn recovery(conductor: &mut Conductor<'_>, patience: Duration) -> Result<()>
             .map(|(flow, _)| flow.map_or("its group", Flow::name))
             .collect()
     };
-    conductor.wait(patience, |this| {
-        this.cast
+    supervisor.wait(patience, |this| {
+        this.topology
             .members
             .iter()
             .all(|member| behind(member).is_empty())
     })?;
-    if conductor.has_findings() {
+    if supervisor.has_findings() {
         return Ok(());
     }
-    for at in 0..conductor.cast.members.len() {
-        let member = &conductor.cast.members[at];
+    for at in 0..supervisor.topology.members.len() {
+        let member = &supervisor.topology.members[at];
         if behind(member).is_empty() {
             continue;
         }
@@ -47,23 +47,23 @@ pub fn recovery(conductor: &mut Conductor<'_>, patience: Duration) -> Result<()>
         );
         let feeds_it =
             |other: &&Member| matches!(other.job, Job::Puller) && other.domain == member.domain;
-        for puller in conductor.cast.members.iter().filter(feeds_it) {
+        for puller in supervisor.topology.members.iter().filter(feeds_it) {
             detail += &puller.last_words();
         }
-        conductor.blame(at, Defect::Hang, &detail);
+        supervisor.blame(at, Defect::Hang, &detail);
     }
     Ok(())
 }
 
 /// A reader of the source may be given silence only where no writer wrote.
-pub fn silences(conductor: &mut Conductor<'_>) {
-    for (reader, run) in std::mem::take(&mut conductor.silences) {
-        let sound = conductor
+pub fn silences(supervisor: &mut Supervisor<'_>) {
+    for (reader, run) in std::mem::take(&mut supervisor.silences) {
+        let sound = supervisor
             .written
             .get(&Flow::Audio)
             .and_then(|written| written.within(run).next());
         if let Some(sound) = sound {
-            conductor.blame(
+            supervisor.blame(
                 reader,
                 Defect::WrongByte,
                 &format!("audio: {sound:?} was written, but read as silence"),
@@ -72,18 +72,18 @@ pub fn silences(conductor: &mut Conductor<'_>) {
     }
 }
 
-/// Settles each audit once its puller runs steadily. `in_peace`: no fault of the round struck a mirror.
-pub fn losses(conductor: &mut Conductor<'_>, in_peace: bool) -> Result<()> {
+/// Settles each audit once its puller runs steadily. `undisturbed`: no fault of the round struck a mirror.
+pub fn losses(supervisor: &mut Supervisor<'_>, undisturbed: bool) -> Result<()> {
     let (start, since) = (Instant::now(), grainline::time::now());
-    let mut open: Vec<(usize, Option<Statement>)> = (0..conductor.cast.audits.len())
+    let mut open: Vec<(usize, Option<PullerStatus>)> = (0..supervisor.topology.audits.len())
         .map(|at| (at, None))
         .collect();
-    while !open.is_empty() && !conductor.has_findings() {
-        let is_overdue = start.elapsed() > conductor.patience();
+    while !open.is_empty() && !supervisor.has_findings() {
+        let is_overdue = start.elapsed() > supervisor.patience();
         let mut steady = Vec::new();
         for (at, earlier) in std::mem::take(&mut open) {
-            let audit = &conductor.cast.audits[at];
-            match audit.statement() {
+            let audit = &supervisor.topology.audits[at];
+            match audit.status() {
                 Ok(now)
                     if now.is_newer_than(since)
                         && earlier.is_some_and(|then| now.is_steady_since(&then)) =>
@@ -95,7 +95,7 @@ pub fn losses(conductor: &mut Conductor<'_>, in_peace: bool) -> Result<()> {
                         |error| format!("{error:#}"),
                         |_| "it stands still or loses media".into(),
                     );
-                    conductor.blame(
+                    supervisor.blame(
                         audit.member,
                         Defect::Hang,
                         &format!("its status did not settle: {why}"),
@@ -105,7 +105,7 @@ pub fn losses(conductor: &mut Conductor<'_>, in_peace: bool) -> Result<()> {
             }
         }
         let caught_up = grainline::time::now();
-        conductor.pause(if open.is_empty() {
+        supervisor.pause(if open.is_empty() {
             Duration::ZERO
         } else {
             STATEMENT_INTERVAL
@@ -113,22 +113,22 @@ pub fn losses(conductor: &mut Conductor<'_>, in_peace: bool) -> Result<()> {
         if steady.is_empty() {
             continue;
         }
-        // The writers' word, and the replicas, may be a moment behind the statement.
+        // The writers' word, and the replicas, may be a moment behind the status.
         let has_written = |flow: &Flow, end| flow.rate().time_of(end) > caught_up;
-        conductor.wait(conductor.patience(), |this| {
+        supervisor.wait(supervisor.patience(), |this| {
             this.written
                 .iter()
                 .all(|(flow, written)| has_written(flow, written.end()))
         })?;
-        conductor.look_at_replicas();
-        for (at, mut statement) in steady {
-            if conductor.options.plant == Some(Plant::UncountedMirrorLoss) {
-                statement.forget_losses();
+        supervisor.look_at_replicas();
+        for (at, mut status) in steady {
+            if supervisor.options.plant == Some(Plant::UncountedMirrorLoss) {
+                status.forget_losses();
             }
             for (defect, detail) in
-                conductor.cast.audits[at].settle(&statement, &conductor.written, in_peace)
+                supervisor.topology.audits[at].settle(&status, &supervisor.written, undisturbed)
             {
-                conductor.blame(conductor.cast.audits[at].member, defect, &detail);
+                supervisor.blame(supervisor.topology.audits[at].member, defect, &detail);
             }
         }
     }
@@ -136,10 +136,10 @@ pub fn losses(conductor: &mut Conductor<'_>, in_peace: bool) -> Result<()> {
 }
 
 /// In the last calm, the processes that ran throughout must hold about what they held early on.
-pub fn growth(conductor: &mut Conductor<'_>) -> Result<()> {
-    conductor.measure();
-    let histories = conductor
-        .cast
+pub fn growth(supervisor: &mut Supervisor<'_>) -> Result<()> {
+    supervisor.measure();
+    let histories = supervisor
+        .topology
         .members
         .iter()
         .map(|member| member.usage.len());
@@ -148,40 +148,42 @@ pub fn growth(conductor: &mut Conductor<'_>) -> Result<()> {
         usage::growth(&member.usage, quarter).is_none_or(|growth| usage::leaks(&growth).is_empty())
     };
     // What an old link or flow held may take a moment to go.
-    conductor.wait(RELEASE_TIME, |this| this.cast.members.iter().all(is_lean))?;
-    for at in 0..conductor.cast.members.len() {
-        let member = &conductor.cast.members[at];
+    supervisor.wait(RELEASE_TIME, |this| {
+        this.topology.members.iter().all(is_lean)
+    })?;
+    for at in 0..supervisor.topology.members.len() {
+        let member = &supervisor.topology.members[at];
         let Some(growth) = usage::growth(&member.usage, quarter) else {
             continue;
         };
         let name = member.name.clone();
         for leak in usage::leaks(&growth) {
-            conductor.note(Defect::Leak, name.clone(), leak);
+            supervisor.note(Defect::Leak, name.clone(), leak);
         }
-        conductor.report.usage.insert(name, growth);
+        supervisor.report.usage.insert(name, growth);
     }
     Ok(())
 }
 
 /// Everyone must leave when asked, and take their files along.
-pub fn departure(conductor: &mut Conductor<'_>) -> Result<()> {
-    let everyone: Vec<_> = (0..conductor.cast.members.len()).collect();
-    conductor
-        .cast
+pub fn departure(supervisor: &mut Supervisor<'_>) -> Result<()> {
+    let everyone: Vec<_> = (0..supervisor.topology.members.len()).collect();
+    supervisor
+        .topology
         .members
         .iter_mut()
         .for_each(|member| member.put(State::Leaving));
-    conductor.see_off(&everyone)?;
-    if conductor.has_findings() {
+    supervisor.see_off(&everyone)?;
+    if supervisor.has_findings() {
         return Ok(());
     }
-    for path in conductor.stage.domains()? {
+    for path in supervisor.sandbox.domains()? {
         let collected = Domain::open(&path)?.collect_garbage()?;
-        conductor.report.collected += collected.flows.len() + collected.leftovers;
+        supervisor.report.collected += collected.flows.len() + collected.leftovers;
         let mut left = entries(&path)?;
         // Only a killed rank leaves flows that no successor takes over.
-        if !conductor
-            .cast
+        if !supervisor
+            .topology
             .members
             .iter()
             .any(|member| member.domain == path && member.group().is_some())
@@ -190,7 +192,7 @@ pub fn departure(conductor: &mut Conductor<'_>) -> Result<()> {
         }
         if !left.is_empty() {
             let name = path.file_name().unwrap_or_default().to_string_lossy();
-            conductor.note(
+            supervisor.note(
                 Defect::Leak,
                 format!("domain {name}"),
                 format!("left behind: {}", left.join(", ")),

@@ -1,4 +1,4 @@
-//! One member of the cast, over all the processes that play it.
+//! One member of the topology, over all its restarts.
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -15,7 +15,7 @@ use crate::report::Usage;
 
 #[derive(Debug)]
 pub enum Job {
-    Actor(Role),
+    Client(Role),
     Server,
     Puller,
 }
@@ -49,9 +49,9 @@ pub struct Member {
 impl Member {
     pub fn new(name: &str, job: Job, domain: PathBuf, command: Command) -> Self {
         let streams = match &job {
-            Job::Actor(Role::Writer(flow)) => vec![Some(*flow)],
-            Job::Actor(Role::Reader(_, flows)) => flows.iter().copied().map(Some).collect(),
-            Job::Actor(Role::Rank(_)) => vec![None],
+            Job::Client(Role::Writer(flow)) => vec![Some(*flow)],
+            Job::Client(Role::Reader(_, flows)) => flows.iter().copied().map(Some).collect(),
+            Job::Client(Role::Rank(_)) => vec![None],
             // The readers of their replicas show their progress.
             Job::Server | Job::Puller => Vec::new(),
         };
@@ -72,13 +72,13 @@ impl Member {
 
     pub fn group(&self) -> Option<&str> {
         match &self.job {
-            Job::Actor(Role::Rank(seat)) => Some(&seat.group),
+            Job::Client(Role::Rank(settings)) => Some(&settings.group),
             _ => None,
         }
     }
 
     pub fn is_writer(&self) -> bool {
-        matches!(self.job, Job::Actor(Role::Writer(_)))
+        matches!(self.job, Job::Client(Role::Writer(_)))
     }
 
     pub fn process_id(&self) -> Option<u32> {

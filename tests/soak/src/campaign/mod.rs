@@ -1,15 +1,15 @@
 //! A campaign: rounds of faults, each followed by a calm in which all must recover and add up.
 
 mod audit;
-mod cast;
 mod checks;
-mod conductor;
 mod member;
 mod ranges;
+mod replica_log;
+mod sandbox;
 mod schedule;
-mod stage;
+mod supervisor;
+mod topology;
 mod usage;
-mod witness;
 
 use std::time::{Duration, Instant};
 
@@ -18,14 +18,14 @@ use clap::ValueEnum;
 
 use crate::options::{FaultKind, Options};
 use crate::report::{self, Report};
-use conductor::Conductor;
+use sandbox::Sandbox;
 use schedule::Schedule;
-use stage::Stage;
+use supervisor::Supervisor;
 
 /// Runs until the options are satisfied, or to the first finding.
 pub fn run(options: &Options) -> Result<Report> {
-    let stage = Stage::new(!options.no_namespaces)?;
-    let cast = cast::assemble(&stage, options)?;
+    let sandbox = Sandbox::new(!options.no_namespaces)?;
+    let topology = topology::assemble(&sandbox, options)?;
     let mut report = Report {
         version: report::VERSION,
         seed: options.seed,
@@ -35,8 +35,8 @@ pub fn run(options: &Options) -> Result<Report> {
     let mut kinds = Vec::new();
     for &kind in FaultKind::value_variants() {
         let obstacle = match kind {
-            FaultKind::Cut | FaultKind::Fill => stage.limitation(),
-            _ => schedule::targets(kind, &cast.members, false)
+            FaultKind::Cut | FaultKind::Fill => sandbox.limitation(),
+            _ => schedule::targets(kind, &topology.members, false)
                 .is_empty()
                 .then_some("--parts leaves it no target"),
         };
@@ -52,53 +52,53 @@ pub fn run(options: &Options) -> Result<Report> {
         report.skipped
     );
 
-    let mut conductor = Conductor::new(options, report, cast, stage)?;
-    (0..conductor.cast.members.len()).for_each(|member| conductor.start(member));
+    let mut supervisor = Supervisor::new(options, report, topology, sandbox)?;
+    (0..supervisor.topology.members.len()).for_each(|member| supervisor.start(member));
     checks::recovery(
-        &mut conductor,
+        &mut supervisor,
         Duration::from_secs(options.patience.max(60)),
     )?;
-    checks::losses(&mut conductor, false)?;
-    conductor.is_measuring = true;
-    conductor.measure();
+    checks::losses(&mut supervisor, false)?;
+    supervisor.is_measuring = true;
+    supervisor.measure();
     rounds(
-        &mut conductor,
+        &mut supervisor,
         Schedule::new(options.seed, &kinds, options.round),
     )?;
-    if !conductor.has_findings() {
-        checks::growth(&mut conductor)?;
-        checks::departure(&mut conductor)?;
+    if !supervisor.has_findings() {
+        checks::growth(&mut supervisor)?;
+        checks::departure(&mut supervisor)?;
     }
 
-    let Conductor {
+    let Supervisor {
         mut report,
-        cast,
-        stage,
+        topology,
+        sandbox,
         ..
-    } = conductor;
-    for audit in cast.audits {
+    } = supervisor;
+    for audit in topology.audits {
         report
             .mirrors
-            .insert(cast.members[audit.member].name.clone(), audit.losses);
+            .insert(topology.members[audit.member].name.clone(), audit.losses);
     }
-    drop((cast.members, stage));
+    drop((topology.members, sandbox));
     report.passed = report.findings.is_empty();
     Ok(report)
 }
 
-fn rounds(conductor: &mut Conductor<'_>, mut schedule: Schedule) -> Result<()> {
-    let (options, start) = (conductor.options, Instant::now());
-    while !conductor.has_findings() {
-        conductor.report.rounds += 1;
-        let round = conductor.report.rounds;
-        conductor.perform(&schedule.round(round, &conductor.cast.members))?;
+fn rounds(supervisor: &mut Supervisor<'_>, mut schedule: Schedule) -> Result<()> {
+    let (options, start) = (supervisor.options, Instant::now());
+    while !supervisor.has_findings() {
+        supervisor.report.rounds += 1;
+        let round = supervisor.report.rounds;
+        supervisor.perform(&schedule.round(round, &supervisor.topology.members))?;
         let calm = Instant::now();
-        checks::recovery(conductor, conductor.patience())?;
+        checks::recovery(supervisor, supervisor.patience())?;
         let recovery = calm.elapsed().as_secs_f64();
-        checks::silences(conductor);
-        checks::losses(conductor, schedule::spares_mirrors(round))?;
+        checks::silences(supervisor);
+        checks::losses(supervisor, schedule::spares_mirrors(round))?;
 
-        let report = &mut conductor.report;
+        let report = &mut supervisor.report;
         report.seconds = start.elapsed().as_secs_f64();
         report.slowest_recovery_seconds = report.slowest_recovery_seconds.max(recovery);
         eprintln!(

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::member::{Job, Member};
-use super::stage::Host;
+use super::sandbox::Host;
 use crate::options::FaultKind;
 
 const FAULTS_PER_SECOND: u64 = 2;
@@ -132,7 +132,7 @@ mod tests {
     #[test]
     fn the_seed_decides_the_faults_and_the_first_round_has_every_kind() {
         let members: Vec<_> = (0..20)
-            .map(|_| Job::Actor(Role::Writer(Flow::Video)))
+            .map(|_| Job::Client(Role::Writer(Flow::Video)))
             .map(|job| {
                 Member::new(
                     "writer",

@@ -7,7 +7,7 @@ use grainline::{Domain, GrainReader, Reader, ReaderOptions, SampleReader};
 use super::ranges::Ranges;
 use crate::media::{self, CHANNELS, Flow};
 
-pub struct Witness {
+pub struct ReplicaLog {
     flow: Flow,
     reader: Option<Reader>,
     /// Seen whole and right.
@@ -16,7 +16,7 @@ pub struct Witness {
     pub seen: Ranges,
 }
 
-impl Witness {
+impl ReplicaLog {
     pub fn new(flow: Flow) -> Self {
         Self {
             flow,

@@ -25,7 +25,7 @@ pub(super) enum Work {
 
 /// One side of a comparison.
 #[derive(Clone, Debug)]
-pub struct Subject {
+pub struct Results {
     /// The path that it was read from.
     pub(super) label: String,
     /// A replay's configuration.
@@ -60,7 +60,7 @@ enum Better {
     Higher,
 }
 
-impl Subject {
+impl Results {
     /// Reads a file, or pools the `.json` files of a folder as repeats of one measurement.
     pub fn read(path: &Path) -> Result<Self> {
         let label = path.display().to_string();

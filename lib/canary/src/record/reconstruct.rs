@@ -2,7 +2,7 @@
 
 use grainline::{GrainReader, SampleReader};
 
-use crate::trace::Life;
+use crate::trace::TracedFlow;
 
 /// No more commits than this are made up for one absence of the recorder.
 const MOST_AT_ONCE: u64 = 1_000_000;
@@ -20,7 +20,7 @@ pub(super) struct Change {
 
 /// The head at the last look.
 #[derive(Clone, Copy)]
-pub(super) struct Place {
+pub(super) struct Position {
     pub index: u64,
     /// Slices of that grain that are accounted for; all of them if it is invalid.
     pub slices: u16,
@@ -30,8 +30,12 @@ pub(super) struct Place {
     pub length: u32,
 }
 
-pub(super) fn of_samples(reader: &SampleReader, place: &mut Place, change: Change) -> Vec<Step> {
-    let advance = change.head - std::mem::replace(&mut place.index, change.head);
+pub(super) fn of_samples(
+    reader: &SampleReader,
+    position: &mut Position,
+    change: Change,
+) -> Vec<Step> {
+    let advance = change.head - std::mem::replace(&mut position.index, change.head);
     if advance == 0 {
         return Vec::new();
     }
@@ -49,21 +53,21 @@ pub(super) fn of_samples(reader: &SampleReader, place: &mut Place, change: Chang
 
 pub(super) fn of_grains(
     reader: &GrainReader,
-    life: &Life,
-    place: &mut Place,
+    traced: &TracedFlow,
+    position: &mut Position,
     change: Change,
 ) -> Vec<Step> {
-    let (total, advance) = (life.slices, change.head - place.index);
+    let (total, advance) = (traced.slices, change.head - position.index);
     // Grains that have left the ring were written if the counters agree, and else jumped over.
     let all_written = change.lost == 0 && advance <= u64::from(change.commits).min(MOST_AT_ONCE);
     let first = match all_written {
-        true => place.index,
-        false => (place.index).max(change.head.saturating_sub(life.depth.into())),
+        true => position.index,
+        false => (position.index).max(change.head.saturating_sub(traced.depth.into())),
     };
     let mut steps = Vec::new();
     for index in first..=change.head {
-        let had = if index == place.index {
-            place.slices
+        let had = if index == position.index {
+            position.slices
         } else {
             0
         };
@@ -73,29 +77,29 @@ pub(super) fn of_grains(
                 // A replay flags those before the head by jumping over them.
                 if index == change.head {
                     steps.push((index, None));
-                    (place.index, place.slices) = (index, total);
+                    (position.index, position.slices) = (index, total);
                 }
                 continue;
             }
             Ok(grain) => {
-                place.length = grain.len() as u32;
+                position.length = grain.len() as u32;
                 grain.valid_slices()
             }
             Err(grainline::Error::TooLate { .. }) if all_written => total,
             Err(_) => had,
         };
-        (place.index, place.slices) = (index, has.max(had));
+        (position.index, position.slices) = (index, has.max(had));
         if has <= had {
             continue;
         }
-        if life.is_opaque() {
-            steps.push((index, Some(place.length)));
+        if traced.is_opaque() {
+            steps.push((index, Some(position.length)));
             continue;
         }
         if change.commits <= 1 {
-            place.stride = has - had;
+            position.stride = has - had;
         }
-        let stride = usize::from(place.stride);
+        let stride = usize::from(position.stride);
         let between = (had..has).step_by(stride).skip(1);
         let room = (change.commits as usize).saturating_sub(steps.len() + 1);
         let ends = between.take(room.min(MOST_AT_ONCE as usize)).chain([has]);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use grainline::FlowId;
 
-use super::script::Script;
+use super::run_plan::RunPlan;
 use crate::report::Played;
 use crate::trace::Trace;
 
@@ -14,13 +14,13 @@ pub const MAX_RUNS: u32 = 1000;
 
 /// A trace, or the start of one, and how often to play it.
 #[derive(Debug)]
-pub struct Programme {
+pub struct Workload {
     pub(super) trace: Trace,
     pub(super) played: Played,
     pub(super) runs: u32,
 }
 
-impl Programme {
+impl Workload {
     /// With `first`, each run plays only that much of the trace.
     pub fn new(trace: Trace, first: Option<Duration>, runs: u32) -> Result<Self> {
         ensure!(
@@ -30,9 +30,9 @@ impl Programme {
         let whole = trace.summary();
         let length = first.map_or(u128::MAX, |first| first.as_micros());
         let trace = trace.shortened(length.min(whole.duration_us.into()) as u64);
-        let mut lives = trace.lives.iter();
+        let mut flows = trace.flows.iter();
         ensure!(
-            lives.any(|life| life.commits.iter().any(|commit| life.completes(commit))),
+            flows.any(|traced| traced.commits.iter().any(|commit| traced.completes(commit))),
             "there is no whole grain and no sample in the trace's first {:?}",
             Duration::from_micros(trace.duration)
         );
@@ -48,8 +48,8 @@ impl Programme {
         })
     }
 
-    pub(super) fn script(&self, session: FlowId, run: u32) -> Script<'_> {
-        Script {
+    pub(super) fn run_plan(&self, session: FlowId, run: u32) -> RunPlan<'_> {
+        RunPlan {
             trace: &self.trace,
             session,
             run,

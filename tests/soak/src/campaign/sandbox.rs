@@ -22,7 +22,7 @@ pub enum Host {
     Far,
 }
 
-pub struct Stage {
+pub struct Sandbox {
     root: TempDomain,
     /// Holds the far host's namespace, or says why there is none.
     far: Result<Process, String>,
@@ -30,7 +30,7 @@ pub struct Stage {
     ballast: Option<File>,
 }
 
-impl Stage {
+impl Sandbox {
     /// Moves this process into namespaces of its own, so it must not have started a thread yet.
     pub fn new(use_namespaces: bool) -> Result<Self> {
         let root = TempDomain::new();
@@ -139,7 +139,7 @@ impl Stage {
     }
 }
 
-impl Drop for Stage {
+impl Drop for Sandbox {
     fn drop(&mut self) {
         if self.far.is_ok() {
             let _ = finish(Command::new("umount").arg("--lazy").arg(self.root.path()));
@@ -162,15 +162,15 @@ fn build(root: &Path) -> Result<Process> {
         "echo ready && exec sleep infinity",
     ]));
     holder.wait_for_stdout("ready");
-    let script = r#"ip link add wire type veth peer name wire netns "$0"
+    let assignment = r#"ip link add wire type veth peer name wire netns "$0"
         up='ip link set lo up && ip address add "$0"/24 dev wire && ip link set wire up'
         sh -c "$up" 10.9.0.1
         nsenter --net --target "$0" sh -c "$up" 10.9.0.2"#;
-    finish(Command::new("sh").args(["-ec", script, &holder.id().to_string()]))?;
+    finish(Command::new("sh").args(["-ec", assignment, &holder.id().to_string()]))?;
     Ok(holder)
 }
 
-/// A command whose process dies with the conductor, even if it is frozen.
+/// A command whose process dies with the supervisor, even if it is frozen.
 fn dependent(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
     // In a group of its own it does not hear the terminal's interrupt.

@@ -1,4 +1,4 @@
-//! Who takes part, and where.
+//! Which processes run, and where.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -8,9 +8,9 @@ use grainline_test_support::binary;
 
 use super::audit::Audit;
 use super::member::{Job, Member};
-use super::stage::{Host, Stage};
+use super::sandbox::{Host, Sandbox};
 use crate::media::Flow;
-use crate::message::{Role, Script, Seat, Style};
+use crate::message::{Assignment, RankSettings, Role, Style};
 use crate::options::{Options, Part, spelling};
 
 /// Shorter than many faults, so that readers and senders are overtaken.
@@ -20,21 +20,21 @@ const DEEP: Duration = Duration::from_secs(8);
 /// Shorter than the source's, so that a puller that catches up laps its own ring.
 const SHALLOW: Duration = Duration::from_millis(400);
 
-pub struct Cast {
+pub struct Topology {
     pub members: Vec<Member>,
     pub audits: Vec<Audit>,
     pub source: PathBuf,
 }
 
-struct Casting<'a> {
-    stage: &'a Stage,
+struct Builder<'a> {
+    sandbox: &'a Sandbox,
     options: &'a Options,
     flows: Vec<Flow>,
-    cast: Cast,
+    topology: Topology,
 }
 
-pub fn assemble(stage: &Stage, options: &Options) -> Result<Cast> {
-    let source = stage.make_domain("source", SOURCE_HISTORY)?;
+pub fn assemble(sandbox: &Sandbox, options: &Options) -> Result<Topology> {
+    let source = sandbox.make_domain("source", SOURCE_HISTORY)?;
     let mut flows = Vec::new();
     if [Part::Flows, Part::Links, Part::Copies]
         .into_iter()
@@ -44,49 +44,49 @@ pub fn assemble(stage: &Stage, options: &Options) -> Result<Cast> {
     }
     flows.extend(options.runs(Part::C).then_some(Flow::CVideo));
     flows.extend(options.runs(Part::Pipelines).then_some(Flow::GstVideo));
-    let cast = Cast {
+    let topology = Topology {
         members: Vec::new(),
         audits: Vec::new(),
         source,
     };
-    let mut casting = Casting {
-        stage,
+    let mut builder = Builder {
+        sandbox,
         options,
         flows,
-        cast,
+        topology,
     };
-    casting.source()?;
+    builder.source()?;
     if options.runs(Part::Links) {
-        casting.links()?;
+        builder.links()?;
     }
     if options.runs(Part::Copies) {
-        casting.copies()?;
+        builder.copies()?;
     }
     if options.runs(Part::Collectives) {
-        casting.group("one-node", [Host::Near; 3])?;
-        casting.group("two-nodes", [Host::Near, Host::Near, Host::Far])?;
+        builder.group("one-node", [Host::Near; 3])?;
+        builder.group("two-nodes", [Host::Near, Host::Near, Host::Far])?;
     }
     if let Some(plant) = options.plant
-        && !casting
-            .cast
+        && !builder
+            .topology
             .members
             .iter()
-            .any(|member| member.name == plant.bearer())
+            .any(|member| member.name == plant.process())
     {
         bail!(
             "--plant {} needs {}, which --parts leaves out",
             spelling(&plant),
-            plant.bearer()
+            plant.process()
         );
     }
-    Ok(casting.cast)
+    Ok(builder.topology)
 }
 
-impl Casting<'_> {
+impl Builder<'_> {
     fn source(&mut self) -> Result<()> {
-        let source = self.cast.source.clone();
+        let source = self.topology.source.clone();
         for flow in self.flows.clone() {
-            let writer = self.actor(
+            let writer = self.client(
                 &format!("writer-{}", flow.name()),
                 Host::Near,
                 &source,
@@ -112,10 +112,10 @@ impl Casting<'_> {
         let [mortal, spared] =
             [("server", 7440, false), ("server-spared", 7441, true)].map(|(name, port, spared)| {
                 let (address, source) = (
-                    self.stage.address(Host::Near, port),
-                    self.cast.source.clone(),
+                    self.sandbox.address(Host::Near, port),
+                    self.topology.source.clone(),
                 );
-                let mut command = self.stage.command(Host::Near, binary("grainline"));
+                let mut command = self.sandbox.command(Host::Near, binary("grainline"));
                 command
                     .args([
                         "serve",
@@ -144,7 +144,7 @@ impl Casting<'_> {
     }
 
     fn copies(&mut self) -> Result<()> {
-        let source = self.cast.source.to_string_lossy().into_owned();
+        let source = self.topology.source.to_string_lossy().into_owned();
         let domain = self.puller("copier", Host::Near, &[&source], DEEP, false)?;
         self.reader("copier-copying", &domain, Style::Copying, false)?;
         let domain = self.puller("copier-shallow", Host::Near, &[&source], SHALLOW, true)?;
@@ -164,11 +164,11 @@ impl Casting<'_> {
         spared: bool,
     ) -> Result<PathBuf> {
         let (domain, member) = (
-            self.stage.make_domain(name, history)?,
-            self.cast.members.len(),
+            self.sandbox.make_domain(name, history)?,
+            self.topology.members.len(),
         );
-        let address = self.stage.address(host, 7500 + member as u16);
-        let mut command = self.stage.command(host, binary("grainline"));
+        let address = self.sandbox.address(host, 7500 + member as u16);
+        let mut command = self.sandbox.command(host, binary("grainline"));
         command
             .arg("pull")
             .args(arguments)
@@ -186,7 +186,7 @@ impl Casting<'_> {
         self.add(Member::new(name, Job::Puller, domain.clone(), command))
             .spared = spared;
         if history == DEEP {
-            self.cast
+            self.topology
                 .audits
                 .push(Audit::new(member, address, &domain, &self.flows)?);
         }
@@ -195,26 +195,26 @@ impl Casting<'_> {
 
     fn group(&mut self, name: &str, hosts: [Host; 3]) -> Result<()> {
         let has_two_nodes = hosts.contains(&Host::Far);
-        let near = self.stage.make_domain(name, SOURCE_HISTORY)?;
+        let near = self.sandbox.make_domain(name, SOURCE_HISTORY)?;
         for (rank, host) in hosts.into_iter().enumerate() {
             let domain = match host {
                 Host::Near => near.clone(),
                 Host::Far => self
-                    .stage
+                    .sandbox
                     .make_domain(&format!("{name}-{rank}"), SOURCE_HISTORY)?,
             };
-            let rendezvous = has_two_nodes.then(|| self.stage.address(Host::Near, 7600));
-            let seat = Seat {
+            let rendezvous = has_two_nodes.then(|| self.sandbox.address(Host::Near, 7600));
+            let settings = RankSettings {
                 group: name.to_owned(),
                 rank,
                 size: hosts.len(),
                 rendezvous,
             };
-            self.actor(
+            self.client(
                 &format!("rank-{name}-{rank}"),
                 host,
                 &domain,
-                Role::Rank(seat),
+                Role::Rank(settings),
             )?
             .spared = rank == 0;
         }
@@ -228,7 +228,7 @@ impl Casting<'_> {
             Style::Pipeline => *flow != Flow::Data,
             Style::Copying | Style::InPlace => true,
         });
-        self.actor(
+        self.client(
             &format!("reader-{name}"),
             Host::Near,
             domain,
@@ -238,29 +238,31 @@ impl Casting<'_> {
         Ok(())
     }
 
-    fn actor(&mut self, name: &str, host: Host, domain: &Path, role: Role) -> Result<&mut Member> {
-        let plant = self.options.plant.filter(|plant| plant.bearer() == name);
-        let script = Script {
+    fn client(&mut self, name: &str, host: Host, domain: &Path, role: Role) -> Result<&mut Member> {
+        let plant = self.options.plant.filter(|plant| plant.process() == name);
+        let assignment = Assignment {
             domain: domain.to_owned(),
             role,
             plant,
         };
-        let mut command = self.stage.command(host, std::env::current_exe()?);
-        command.arg("--act").arg(serde_json::to_string(&script)?);
+        let mut command = self.sandbox.command(host, std::env::current_exe()?);
+        command
+            .arg("--act")
+            .arg(serde_json::to_string(&assignment)?);
         // The pipelines load the one plugin that they need.
         command.env("GST_REGISTRY_DISABLE", "yes");
         // As the manual advises a program that may be told to stop while libfabric loads.
         command.env("IPATH_NO_BACKTRACE", "1");
         Ok(self.add(Member::new(
             name,
-            Job::Actor(script.role),
-            script.domain,
+            Job::Client(assignment.role),
+            assignment.domain,
             command,
         )))
     }
 
     fn add(&mut self, member: Member) -> &mut Member {
-        self.cast.members.push(member);
-        self.cast.members.last_mut().expect("just pushed")
+        self.topology.members.push(member);
+        self.topology.members.last_mut().expect("just pushed")
     }
 }

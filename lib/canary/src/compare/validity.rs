@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use super::results::Results;
 use super::statistics::LEAST_RUNS;
-use super::subject::Subject;
 use super::verdict::Rules;
 use crate::file::clip;
 use crate::report::Percentiles;
@@ -14,7 +14,7 @@ const STALL_SLACK: Duration = Duration::from_millis(20);
 const RUNS_FOR_A_LATE_ONE: usize = 5;
 
 /// What fails a replay whatever it is compared with.
-pub(super) fn faults(subject: &Subject, rules: &Rules) -> Vec<String> {
+pub(super) fn faults(subject: &Results, rules: &Rules) -> Vec<String> {
     let (label, mut faults) = (&subject.label, Vec::new());
     if let wrong @ 1.. = subject.total(|medium| medium.wrong_bytes) {
         faults.push(format!("{label} had wrong bytes: {wrong}"));
@@ -29,7 +29,7 @@ pub(super) fn faults(subject: &Subject, rules: &Rules) -> Vec<String> {
 }
 
 /// Why a replay's figures cannot be taken at their word.
-pub(super) fn doubts(subject: &Subject, rules: &Rules) -> Vec<String> {
+pub(super) fn doubts(subject: &Results, rules: &Rules) -> Vec<String> {
     let (label, runs, mut doubts) = (&subject.label, &subject.runs, Vec::new());
     if (1..LEAST_RUNS).contains(&runs.len()) {
         doubts.push(format!(
@@ -62,7 +62,7 @@ pub(super) fn too_many_late(lateness_us: &[f64], rules: &Rules) -> Option<usize>
 }
 
 /// Why the candidate's longest stall, which no percentile shows, rules out a pass.
-pub(super) fn open_stall(baseline: &Subject, candidate: &Subject, rules: &Rules) -> Option<String> {
+pub(super) fn open_stall(baseline: &Results, candidate: &Results, rules: &Rules) -> Option<String> {
     let (label, Stall { at_least, at_most }) = (&candidate.label, Stall::of(candidate));
     if let Some(deadline) = rules.deadline.map(millis) {
         return (at_least <= deadline && deadline < at_most).then(|| {
@@ -91,7 +91,7 @@ struct Stall {
 }
 
 impl Stall {
-    fn of(subject: &Subject) -> Self {
+    fn of(subject: &Results) -> Self {
         let longest = |times: Option<Percentiles>| times.map_or(0.0, |times| times.max / 1e3);
         let mut stall = Self::default();
         for run in &subject.runs {

@@ -5,22 +5,22 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use crate::trace::{MAX_COMMITS, MAX_DEFINITION_BYTES, MAX_LIVES};
+use crate::trace::{MAX_COMMITS, MAX_DEFINITION_BYTES, MAX_FLOWS};
 
-pub(super) struct Session {
+pub(super) struct Recording {
     start: Instant,
     end: OnceLock<u64>,
-    lives: AtomicUsize,
+    flows: AtomicUsize,
     definition_bytes: AtomicUsize,
     commits: AtomicUsize,
 }
 
-impl Session {
+impl Recording {
     pub fn start() -> Self {
         Self {
             start: Instant::now(),
             end: OnceLock::new(),
-            lives: 0.into(),
+            flows: 0.into(),
             definition_bytes: 0.into(),
             commits: 0.into(),
         }
@@ -54,9 +54,9 @@ impl Session {
     }
 
     /// Makes room for a flow, or ends the recording.
-    pub fn admit_life(&self, definition_bytes: usize) -> bool {
+    pub fn admit_flow(&self, definition_bytes: usize) -> bool {
         let used = &self.definition_bytes;
-        self.admit(&self.lives, 1, MAX_LIVES, "flows")
+        self.admit(&self.flows, 1, MAX_FLOWS, "flows")
             && self.admit(
                 used,
                 definition_bytes,

@@ -2,8 +2,8 @@
 //! link itself, behind the same port, token and certificate.
 //!
 //! The receiver answers by what it pulls. It takes the plan; then, for each run, it opens a link
-//! for that run's group. The sender sees the run's cue taken up, creates the flows, waits until
-//! those are taken up too, plays, and posts its stamps. The cue after the last run ends it.
+//! for that run's group. The sender sees the run's start signal taken up, creates the flows, waits
+//! until those are taken up too, plays, and posts its stamps. A signal after the last run ends it.
 
 use anyhow::{Context, Result, ensure};
 use grainline::{Definition, Domain, Error, FlowId, GrainWriter, Rate, WriterOptions};
@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::player::Stamps;
-use super::programme::{MAX_RUNS, Programme};
-use super::script::Script;
+use super::run_plan::RunPlan;
+use super::workload::{MAX_RUNS, Workload};
 use crate::trace::Trace;
 
 const VERSION: u32 = 1;
@@ -21,12 +21,12 @@ pub(super) fn plan_id() -> FlowId {
     FlowId::from_name("grainline canary plan")
 }
 
-pub(super) fn cue_id(script: Script) -> FlowId {
-    script.id_of("cue")
+pub(super) fn start_signal_id(run_plan: RunPlan) -> FlowId {
+    run_plan.id_of("cue")
 }
 
-pub(super) fn stamps_id(script: Script) -> FlowId {
-    script.id_of("stamps")
+pub(super) fn stamps_id(run_plan: RunPlan) -> FlowId {
+    run_plan.id_of("stamps")
 }
 
 /// The message stays for as long as its writer.
@@ -63,21 +63,21 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    pub fn encode(programme: &Programme, session: FlowId) -> Result<Vec<u8>> {
+    pub fn encode(workload: &Workload, session: FlowId) -> Result<Vec<u8>> {
         let mut bytes = serde_json::to_vec(&Self {
             version: VERSION,
             session,
             optimised: !cfg!(debug_assertions),
             machine: super::settings::machine(),
-            runs: programme.runs,
-            played: programme.played.clone(),
+            runs: workload.runs,
+            played: workload.played.clone(),
         })?;
         bytes.push(b'\n');
-        bytes.extend(programme.trace.to_bytes());
+        bytes.extend(workload.trace.to_bytes());
         Ok(bytes)
     }
 
-    pub fn decode(mut bytes: Vec<u8>) -> Result<(Self, Programme)> {
+    pub fn decode(mut bytes: Vec<u8>) -> Result<(Self, Workload)> {
         let line = bytes.iter().take(1 << 16).position(|&byte| byte == b'\n');
         let trace = bytes.split_off(line.context("it has no heading")?);
         let heading: Value = serde_json::from_slice(&bytes)?;
@@ -91,12 +91,12 @@ impl Plan {
             "it has {} runs",
             plan.runs
         );
-        let programme = Programme {
+        let workload = Workload {
             trace: Trace::parse(trace)?,
             played: plan.played.clone(),
             runs: plan.runs,
         };
-        Ok((plan, programme))
+        Ok((plan, workload))
     }
 }
 
@@ -112,7 +112,8 @@ pub(super) fn decode_stamps(bytes: &[u8], trace: &Trace) -> Result<Stamps> {
     );
     let mut all = bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes);
     let start = all.next().unwrap_or(0);
-    let flows = (trace.lives.iter()).map(|life| all.by_ref().take(life.commits.len()).collect());
+    let flows =
+        (trace.flows.iter()).map(|traced| all.by_ref().take(traced.commits.len()).collect());
     Ok(Stamps {
         start,
         flows: flows.collect(),

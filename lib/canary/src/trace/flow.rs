@@ -17,9 +17,9 @@ pub(crate) struct Commit {
     pub amount: Option<u32>,
 }
 
-/// A flow that is removed and comes back, or whose writer goes back in time, has a life each time.
+/// A flow that is removed and comes back, or whose writer goes back in time, counts as a new one each time.
 #[derive(Clone, Debug)]
-pub(crate) struct Life {
+pub(crate) struct TracedFlow {
     pub definition: Definition,
     /// Slots, or samples in each channel's ring.
     pub depth: u32,
@@ -35,7 +35,7 @@ pub(crate) struct Life {
     pub commits: Vec<Commit>,
 }
 
-impl Life {
+impl TracedFlow {
     pub fn is_audio(&self) -> bool {
         matches!(self.definition.media(), Media::Audio { .. })
     }

@@ -5,55 +5,55 @@ use std::ops::Add;
 use anyhow::{Context, Result, ensure};
 use grainline::Domain;
 
-use super::stage;
+use super::scratch_domain;
 use crate::mappings;
-use crate::trace::{Life, Trace};
+use crate::trace::{Trace, TracedFlow};
 
 /// A slot's header, and its share of a page.
 const SLOT_OVERHEAD: u64 = 12 << 10;
 /// What a commit adds to the sender's messages.
-const MAIL_BYTES: u64 = 48;
+const MESSAGE_BYTES: u64 = 48;
 /// How long a puller keeps the replica of a flow that has left, with some to spare.
 const REPLICA_GRACE: u64 = 32_000_000;
 
-pub(super) fn ring_bytes(life: &Life, depth: u64) -> u64 {
-    let overhead = if life.is_audio() { 0 } else { SLOT_OVERHEAD };
-    (life.unit_bytes() + overhead).saturating_mul(depth)
+pub(super) fn ring_bytes(traced: &TracedFlow, depth: u64) -> u64 {
+    let overhead = if traced.is_audio() { 0 } else { SLOT_OVERHEAD };
+    (traced.unit_bytes() + overhead).saturating_mul(depth)
 }
 
 /// The most that is taken at one time.
 #[derive(Clone, Copy)]
-pub(super) struct Needs {
+pub(super) struct Footprint {
     bytes: u64,
     mappings: u64,
 }
 
-impl Needs {
+impl Footprint {
     /// Of the trace's flows, each with a writer and a reader.
     pub fn of_sources(trace: &Trace) -> Self {
-        Self::of(trace, 0, |life| life.depth.into())
+        Self::of(trace, 0, |traced| traced.depth.into())
     }
 
     /// The same for their replicas in `domain`.
     pub fn of_replicas(trace: &Trace, domain: &Domain) -> Self {
         let history = u64::try_from(domain.history().as_nanos()).unwrap_or(u64::MAX);
-        Self::of(trace, REPLICA_GRACE, |life| {
-            let periods = life.definition.rate().index_at(history);
-            match life.is_audio() {
+        Self::of(trace, REPLICA_GRACE, |traced| {
+            let periods = traced.definition.rate().index_at(history);
+            match traced.is_audio() {
                 true => periods.saturating_mul(2).saturating_add(1024),
                 false => periods.max(2),
             }
         })
     }
 
-    fn of(trace: &Trace, lingers: u64, depth: impl Fn(&Life) -> u64) -> Self {
-        let bytes = peak(trace, lingers, |life| ring_bytes(life, depth(life)));
-        let handles = peak(trace, lingers, |life| {
-            mappings::of_a_handle(life, depth(life))
+    fn of(trace: &Trace, lingers: u64, depth: impl Fn(&TracedFlow) -> u64) -> Self {
+        let bytes = peak(trace, lingers, |traced| ring_bytes(traced, depth(traced)));
+        let handles = peak(trace, lingers, |traced| {
+            mappings::of_a_handle(traced, depth(traced))
         });
-        let threads = 2 * mappings::OF_A_THREAD * trace.lives.len() as u64;
+        let threads = 2 * mappings::OF_A_THREAD * trace.flows.len() as u64;
         Self {
-            bytes: bytes.saturating_add(MAIL_BYTES * trace.commits() as u64),
+            bytes: bytes.saturating_add(MESSAGE_BYTES * trace.commits() as u64),
             mappings: handles.saturating_mul(2).saturating_add(threads),
         }
     }
@@ -61,7 +61,7 @@ impl Needs {
     /// Refuses a replay that does not fit, or that would crowd the flows that are there.
     pub fn require_in(self, domain: &Domain) -> Result<()> {
         let path = domain.path();
-        stage::sweep(path);
+        scratch_domain::sweep(path);
         let space =
             rustix::fs::statvfs(path).with_context(|| format!("cannot examine {path:?}"))?;
         // A tmpfs without a size reports no blocks at all.
@@ -83,7 +83,7 @@ impl Needs {
     }
 }
 
-impl Add for Needs {
+impl Add for Footprint {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
@@ -94,12 +94,12 @@ impl Add for Needs {
     }
 }
 
-fn peak(trace: &Trace, lingers: u64, amount: impl Fn(&Life) -> u64) -> u64 {
+fn peak(trace: &Trace, lingers: u64, amount: impl Fn(&TracedFlow) -> u64) -> u64 {
     let mut changes = Vec::new();
-    for life in &trace.lives {
-        let amount = i128::from(amount(life));
-        changes.push((life.appears, amount));
-        changes.extend(life.leaves.map(|leaves| (leaves + lingers + 1, -amount)));
+    for traced in &trace.flows {
+        let amount = i128::from(amount(traced));
+        changes.push((traced.appears, amount));
+        changes.extend(traced.leaves.map(|leaves| (leaves + lingers + 1, -amount)));
     }
     changes.sort_unstable();
     let held = changes.iter().scan(0, |held, (_, change)| {

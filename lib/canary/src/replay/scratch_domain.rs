@@ -12,14 +12,14 @@ use tempfile::TempDir;
 
 const PREFIX: &str = ".grainline-canary-";
 
-pub(super) struct Stage {
+pub(super) struct ScratchDomain {
     pub domain: Domain,
     _directory: TempDir,
     /// Says that this is no leftover of a replay that was killed.
     _lock: File,
 }
 
-impl Stage {
+impl ScratchDomain {
     /// Its history is that of `outer`.
     pub fn new(outer: &Domain) -> Result<Self> {
         let make = || {
@@ -44,11 +44,11 @@ impl Stage {
     }
 }
 
-/// Removes the stages of replays that were killed.
+/// Removes the scratch domains of replays that were killed.
 pub(super) fn sweep(outer: &Path) {
     for entry in std::fs::read_dir(outer).into_iter().flatten().flatten() {
         let path = entry.path();
-        // A stage is empty until its lock is held, so one in the making is spared.
+        // A scratch domain is empty until its lock is held, so one in the making is spared.
         if entry.file_name().to_string_lossy().starts_with(PREFIX)
             && entry.file_type().is_ok_and(|kind| kind.is_dir())
             && std::fs::read_dir(&path).is_ok_and(|mut inside| inside.next().is_some())

@@ -1,4 +1,4 @@
-//! Keeps the cast running, makes the faults, and listens.
+//! Keeps the processes running, makes the faults, and listens.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -11,10 +11,10 @@ use grainline::Domain;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::audit::Written;
-use super::cast::Cast;
 use super::member::State;
+use super::sandbox::Sandbox;
 use super::schedule::{Fault, Target};
-use super::stage::Stage;
+use super::topology::Topology;
 use super::usage;
 use crate::media::Flow;
 use crate::message::Message;
@@ -26,16 +26,16 @@ const LOOK_INTERVAL: Duration = Duration::from_millis(400);
 const MEASURE_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_FINDINGS: usize = 20;
 
-pub struct Conductor<'a> {
+pub struct Supervisor<'a> {
     pub options: &'a Options,
     pub report: Report,
-    // Declared before the stage, which can be cleared only once they have left it.
-    pub cast: Cast,
-    pub stage: Stage,
+    // Declared before the sandbox, which can be cleared only once they have left it.
+    pub topology: Topology,
+    pub sandbox: Sandbox,
     pub written: Written,
     /// The silence that each reader of the source was given.
     pub silences: Vec<(usize, Range<u64>)>,
-    /// Whether the cast has come up, so that what it holds says something of leaks.
+    /// Whether all have come up, so that what they hold says something of leaks.
     pub is_measuring: bool,
     epochs: BTreeMap<String, u64>,
     looked_at: Instant,
@@ -43,8 +43,13 @@ pub struct Conductor<'a> {
     interrupted: Arc<AtomicBool>,
 }
 
-impl<'a> Conductor<'a> {
-    pub fn new(options: &'a Options, report: Report, cast: Cast, stage: Stage) -> Result<Self> {
+impl<'a> Supervisor<'a> {
+    pub fn new(
+        options: &'a Options,
+        report: Report,
+        topology: Topology,
+        sandbox: Sandbox,
+    ) -> Result<Self> {
         let interrupted = Arc::default();
         for signal in [SIGINT, SIGTERM] {
             signal_hook::flag::register(signal, Arc::clone(&interrupted))?;
@@ -52,8 +57,8 @@ impl<'a> Conductor<'a> {
         Ok(Self {
             options,
             report,
-            cast,
-            stage,
+            topology,
+            sandbox,
             written: Written::new(),
             silences: Vec::new(),
             is_measuring: false,
@@ -85,7 +90,7 @@ impl<'a> Conductor<'a> {
     }
 
     pub fn blame(&mut self, member: usize, defect: Defect, detail: &str) {
-        let member = &self.cast.members[member];
+        let member = &self.topology.members[member];
         self.note(
             defect,
             member.name.clone(),
@@ -120,12 +125,12 @@ impl<'a> Conductor<'a> {
 
     fn listen(&mut self) -> Result<()> {
         ensure!(!self.interrupted.load(Ordering::Relaxed), "interrupted");
-        self.stage.top_up()?;
-        for at in 0..self.cast.members.len() {
-            if let Err(how) = self.cast.members[at].check_exit() {
+        self.sandbox.top_up()?;
+        for at in 0..self.topology.members.len() {
+            if let Err(how) = self.topology.members[at].check_exit() {
                 self.blame(at, Defect::Crash, &how);
             }
-            for message in self.cast.members[at].messages() {
+            for message in self.topology.members[at].messages() {
                 self.hear(at, message);
             }
         }
@@ -140,9 +145,9 @@ impl<'a> Conductor<'a> {
 
     pub fn look_at_replicas(&mut self) {
         self.looked_at = Instant::now();
-        for at in 0..self.cast.audits.len() {
-            if let Err(wrong) = self.cast.audits[at].look() {
-                self.blame(self.cast.audits[at].member, Defect::WrongByte, &wrong);
+        for at in 0..self.topology.audits.len() {
+            if let Err(wrong) = self.topology.audits[at].look() {
+                self.blame(self.topology.audits[at].member, Defect::WrongByte, &wrong);
             }
         }
     }
@@ -150,7 +155,7 @@ impl<'a> Conductor<'a> {
     pub fn measure(&mut self) {
         self.measured_at = Instant::now();
         for member in self
-            .cast
+            .topology
             .members
             .iter_mut()
             .filter(|member| member.spared && self.is_measuring)
@@ -162,7 +167,7 @@ impl<'a> Conductor<'a> {
     }
 
     fn hear(&mut self, at: usize, message: Message) {
-        let (member, checked) = (&mut self.cast.members[at], &mut self.report.checked);
+        let (member, checked) = (&mut self.topology.members[at], &mut self.report.checked);
         match message {
             Message::Wrote(flow, indices) => {
                 member
@@ -185,7 +190,7 @@ impl<'a> Conductor<'a> {
                 *all_received += received;
                 *all_lost += lost;
             }
-            Message::Silence(run) if member.domain == self.cast.source => {
+            Message::Silence(run) if member.domain == self.topology.source => {
                 self.silences.push((at, run))
             }
             // In a replica it is a loss, which the audit deals with.
@@ -209,13 +214,13 @@ impl<'a> Conductor<'a> {
 
     /// Has the group of a member meet anew, if it has one.
     fn announce_epoch(&mut self, member: usize) {
-        let Some(group) = self.cast.members[member].group().map(str::to_owned) else {
+        let Some(group) = self.topology.members[member].group().map(str::to_owned) else {
             return;
         };
         let epoch = self.epochs.entry(group.clone()).or_default();
         *epoch += 1;
         for rank in self
-            .cast
+            .topology
             .members
             .iter_mut()
             .filter(|member| member.group() == Some(&group))
@@ -226,14 +231,14 @@ impl<'a> Conductor<'a> {
 
     pub fn start(&mut self, member: usize) {
         let audit = self
-            .cast
+            .topology
             .audits
             .iter_mut()
             .find(|audit| audit.member == member);
         if let Some(Err(wrong)) = audit.map(|audit| audit.start_over()) {
             self.blame(member, Defect::WrongByte, &wrong);
         }
-        self.cast.members[member].start();
+        self.topology.members[member].start();
         self.announce_epoch(member);
     }
 
@@ -243,7 +248,7 @@ impl<'a> Conductor<'a> {
             members
                 .iter()
                 .copied()
-                .find(|&at| this.cast.members[at].state != State::Gone)
+                .find(|&at| this.topology.members[at].state != State::Gone)
         };
         self.wait(self.patience(), |this| lingerer(this).is_none())?;
         if let Some(member) = lingerer(self).filter(|_| !self.has_findings()) {
@@ -278,7 +283,7 @@ impl<'a> Conductor<'a> {
         *self.report.faults.entry(fault.kind).or_default() += 1;
         if self.options.verbose {
             let target = match fault.target {
-                Target::Member(at) => self.cast.members[at].name.clone(),
+                Target::Member(at) => self.topology.members[at].name.clone(),
                 other => format!("{other:?}"),
             };
             let (index, length) = (
@@ -291,9 +296,9 @@ impl<'a> Conductor<'a> {
             );
         }
         let member = match fault.target {
-            Target::Wire(host) => return self.stage.set_wire(host, false),
-            Target::Tmpfs => return self.stage.set_full(true),
-            Target::Member(at) => &mut self.cast.members[at],
+            Target::Wire(host) => return self.sandbox.set_wire(host, false),
+            Target::Tmpfs => return self.sandbox.set_full(true),
+            Target::Member(at) => &mut self.topology.members[at],
         };
         member.put(match fault.kind {
             FaultKind::Freeze => State::Frozen,
@@ -308,10 +313,10 @@ impl<'a> Conductor<'a> {
 
     fn end(&mut self, fault: &Fault) -> Result<()> {
         match fault.target {
-            Target::Wire(host) => self.stage.set_wire(host, true)?,
-            Target::Tmpfs => self.stage.set_full(false)?,
+            Target::Wire(host) => self.sandbox.set_wire(host, true)?,
+            Target::Tmpfs => self.sandbox.set_full(false)?,
             Target::Member(at) if fault.kind == FaultKind::Freeze => {
-                self.cast.members[at].put(State::Running)
+                self.topology.members[at].put(State::Running)
             }
             Target::Member(at) => {
                 self.see_off(&[at])?;

@@ -14,10 +14,10 @@ mod writer;
 use anyhow::Result;
 
 use crate::media::Flow;
-use crate::message::{Role, Script, Style};
+use crate::message::{Assignment, Role, Style};
 
-/// Plays a part until SIGTERM.
-pub fn act(script: Script) -> Result<()> {
+/// Does its job until SIGTERM.
+pub fn act(assignment: Assignment) -> Result<()> {
     // A panic on any thread is a crash, and must not pass for a hang.
     let print_panic = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
@@ -25,12 +25,12 @@ pub fn act(script: Script) -> Result<()> {
         std::process::abort();
     }));
     stop::on_sigterm()?;
-    let (domain, plant) = (script.domain.as_path(), script.plant);
-    match &script.role {
+    let (domain, plant) = (assignment.domain.as_path(), assignment.plant);
+    match &assignment.role {
         Role::Writer(Flow::CVideo) => c_writer::write(domain),
         Role::Writer(Flow::GstVideo) => pipeline::write(domain),
         Role::Writer(flow) => writer::write(domain, *flow, plant),
-        Role::Rank(seat) => rank::run(domain, seat, plant),
+        Role::Rank(settings) => rank::run(domain, settings, plant),
         Role::Reader(style, flows) => std::thread::scope(|scope| {
             for &flow in flows {
                 scope.spawn(move || {

@@ -10,25 +10,25 @@ use anyhow::{Context, Result};
 use grainline::{Domain, FlowChange, Interrupt, ReaderOptions, WaitPolicy};
 
 use super::checker::{Arrivals, Checker};
-use super::script::Script;
+use super::run_plan::RunPlan;
 
 /// What has not arrived this long after the run is lost.
 const DRAIN: Duration = Duration::from_secs(2);
 
-pub(super) struct Audience<'a> {
+pub(super) struct Checkers<'a> {
     domain: &'a Domain,
-    script: Script<'a>,
+    run_plan: RunPlan<'a>,
     options: ReaderOptions,
     stop: Interrupt,
     attached: AtomicUsize,
     finished: AtomicUsize,
 }
 
-impl<'a> Audience<'a> {
-    pub fn new(domain: &'a Domain, script: Script<'a>, wait: WaitPolicy) -> Self {
+impl<'a> Checkers<'a> {
+    pub fn new(domain: &'a Domain, run_plan: RunPlan<'a>, wait: WaitPolicy) -> Self {
         Self {
             domain,
-            script,
+            run_plan,
             options: ReaderOptions::new().wait(wait),
             stop: Interrupt::new(),
             attached: 0.into(),
@@ -44,29 +44,29 @@ impl<'a> Audience<'a> {
     /// Checks the flows while `run` lasts. Gives its outcome, and what arrived of each flow.
     pub fn during<T>(&self, run: impl FnOnce() -> Result<T>) -> Result<(T, Vec<Arrivals>)> {
         scope(|scope| {
-            let usher = Builder::new().name("canary-watch".into());
-            let usher = usher.spawn_scoped(scope, || self.watch())?;
+            let watcher = Builder::new().name("canary-watch".into());
+            let watcher = watcher.spawn_scoped(scope, || self.watch())?;
             let outcome = run();
-            let (ended, flows) = (Instant::now(), self.script.trace.lives.len());
+            let (ended, flows) = (Instant::now(), self.run_plan.trace.flows.len());
             while outcome.is_ok() && self.finished.load(Relaxed) < flows && ended.elapsed() < DRAIN
             {
                 std::thread::sleep(Duration::from_millis(5));
             }
             self.stop.raise();
-            let arrivals = usher.join().expect("the watcher panicked")?;
+            let arrivals = watcher.join().expect("the watcher panicked")?;
             Ok((outcome?, arrivals))
         })
     }
 
     fn watch(&self) -> Result<Vec<Arrivals>> {
-        let parts = self.script.parts().enumerate();
-        let mut awaited: HashMap<_, _> = parts.map(|entry| (entry.1.id, entry)).collect();
+        let flows = self.run_plan.flows().enumerate();
+        let mut awaited: HashMap<_, _> = flows.map(|entry| (entry.1.id, entry)).collect();
         let mut arrivals: Vec<_> = awaited.keys().map(|_| Arrivals::default()).collect();
         let mut watch = self.domain.watch().interrupt(self.stop.clone());
         scope(|scope| {
             let mut threads = Vec::new();
             while !awaited.is_empty() && !self.stop.is_raised() {
-                let (number, part) = match watch.next(Duration::from_secs(1)) {
+                let (number, flow) = match watch.next(Duration::from_secs(1)) {
                     Ok(Some(FlowChange::Added(id))) if let Some(entry) = awaited.remove(&id) => {
                         entry
                     }
@@ -75,7 +75,7 @@ impl<'a> Audience<'a> {
                 };
                 let check = move || {
                     let attached = || _ = self.attached.fetch_add(1, Relaxed);
-                    let checker = Checker::new(part);
+                    let checker = Checker::new(flow);
                     let outcome = checker.run(self.domain, &self.options, &self.stop, attached);
                     self.finished.fetch_add(1, Relaxed);
                     outcome

@@ -1,4 +1,4 @@
-//! A rank, which joins each epoch that the conductor announces and checks every result.
+//! A rank, which joins each epoch that the supervisor announces and checks every result.
 
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -10,7 +10,7 @@ use grainline_collective::{Element, Error, Group, Operation, Operator, Provider,
 use grainline_test_support::pattern;
 
 use super::stop;
-use crate::message::{Message, Seat};
+use crate::message::{Message, RankSettings};
 use crate::plant::Plant;
 use crate::report::Defect;
 
@@ -26,7 +26,7 @@ const OPERATIONS: [Operation; 3] = [
 
 static ANNOUNCED: AtomicU64 = AtomicU64::new(0);
 
-pub fn run(domain: &Path, seat: &Seat, plant: Option<Plant>) -> Result<()> {
+pub fn run(domain: &Path, settings: &RankSettings, plant: Option<Plant>) -> Result<()> {
     std::thread::spawn(|| {
         for line in std::io::stdin().lines().map_while(Result::ok) {
             ANNOUNCED.store(line.parse().expect("an epoch"), Ordering::Relaxed);
@@ -41,7 +41,7 @@ pub fn run(domain: &Path, seat: &Seat, plant: Option<Plant>) -> Result<()> {
         }
         let interrupt = Interrupt::new();
         let outcome = std::thread::scope(|scope| {
-            let work = scope.spawn(|| take_part(domain, seat, epoch, &interrupt, plant));
+            let work = scope.spawn(|| take_part(domain, settings, epoch, &interrupt, plant));
             while !work.is_finished() {
                 if stop::requested() || ANNOUNCED.load(Ordering::Relaxed) != epoch {
                     interrupt.raise();
@@ -62,18 +62,18 @@ pub fn run(domain: &Path, seat: &Seat, plant: Option<Plant>) -> Result<()> {
 
 fn take_part(
     domain: &Path,
-    seat: &Seat,
+    settings: &RankSettings,
     epoch: u64,
     interrupt: &Interrupt,
     plant: Option<Plant>,
 ) -> Result<(), Error> {
-    let mut builder = Group::builder(&seat.group)
+    let mut builder = Group::builder(&settings.group)
         .domain(domain)
-        .rank(seat.rank, seat.size)
+        .rank(settings.rank, settings.size)
         .epoch(epoch)
         .timeout(TIMEOUT)
         .interrupt(interrupt.clone());
-    if let Some(address) = &seat.rendezvous {
+    if let Some(address) = &settings.rendezvous {
         builder = builder
             .rendezvous(address)
             .no_auth()
@@ -89,7 +89,7 @@ fn take_part(
         if interrupt.is_raised() {
             break;
         }
-        let (mut input, expected) = question(*operation, seat, epoch, step as u64);
+        let (mut input, expected) = question(*operation, settings, epoch, step as u64);
         if plant == Some(Plant::WrongSum) && *operation == Operation::AllReduce {
             input[0] ^= 1;
         }
@@ -117,7 +117,12 @@ fn take_part(
 }
 
 /// This rank's input to a step, and the result that it must get.
-fn question(operation: Operation, seat: &Seat, epoch: u64, step: u64) -> (Vec<u32>, Vec<u32>) {
+fn question(
+    operation: Operation,
+    settings: &RankSettings,
+    epoch: u64,
+    step: u64,
+) -> (Vec<u32>, Vec<u32>) {
     let count = MAX_COUNT - step as usize % 5 * 150;
     let block = |from: usize, to: usize| -> Vec<u32> {
         let bytes = pattern::bytes(count * 4, epoch << 16 | (from << 8 | to) as u64, step);
@@ -128,14 +133,16 @@ fn question(operation: Operation, seat: &Seat, epoch: u64, step: u64) -> (Vec<u3
             .map(|&word| u32::from_le_bytes(word))
             .collect()
     };
-    let ranks = || 0..seat.size;
+    let ranks = || 0..settings.size;
     match operation {
         Operation::AllToAll => (
-            ranks().flat_map(|to| block(seat.rank, to)).collect(),
-            ranks().flat_map(|from| block(from, seat.rank)).collect(),
+            ranks().flat_map(|to| block(settings.rank, to)).collect(),
+            ranks()
+                .flat_map(|from| block(from, settings.rank))
+                .collect(),
         ),
         Operation::AllGather => (
-            block(seat.rank, 0),
+            block(settings.rank, 0),
             ranks().flat_map(|from| block(from, 0)).collect(),
         ),
         _ => {
@@ -145,7 +152,7 @@ fn question(operation: Operation, seat: &Seat, epoch: u64, step: u64) -> (Vec<u3
                     .map(|(a, b)| a.wrapping_add(b))
                     .collect()
             };
-            (block(seat.rank, 0), ranks().fold(vec![0; count], add))
+            (block(settings.rank, 0), ranks().fold(vec![0; count], add))
         }
     }
 }
