@@ -127,7 +127,7 @@ pub enum Interlace {
 }
 
 impl Interlace {
-    pub(crate) const ALL: [Self; 3] = [
+    const ALL: [Self; 3] = [
         Self::Progressive,
         Self::TopFieldFirst,
         Self::BottomFieldFirst,
@@ -145,6 +145,20 @@ impl fmt::Display for Interlace {
             Self::Progressive => "progressive",
             Self::TopFieldFirst => "interlaced_tff",
             Self::BottomFieldFirst => "interlaced_bff",
+        })
+    }
+}
+
+impl FromStr for Interlace {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let named = Self::ALL.into_iter().find(|mode| mode.to_string() == text);
+        named.ok_or_else(|| {
+            Error::argument(format!(
+                "{} is none of progressive, interlaced_tff and interlaced_bff",
+                quoted(text)
+            ))
         })
     }
 }

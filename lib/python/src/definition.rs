@@ -1,64 +1,53 @@
 //! Building and checking definitions, which cross into Python as text.
 
-use grainline::{Definition, FlowId, Interlace, Media, Rate};
+use grainline::{Definition, DefinitionBuilder, FlowId, Media};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::error::{Outcome, invalid};
 
-#[derive(FromPyObject)]
-#[pyo3(from_item_all)]
-pub(crate) struct Request {
-    kind: String,
-    /// Width and height, channels and bit depth, or the largest size.
-    numbers: (u32, u32),
-    rate: String,
-    id: Option<String>,
-    label: Option<String>,
-    description: Option<String>,
-    group_hint: Option<String>,
-    /// Pixel format, interlace mode and colour space.
-    picture: Option<(String, String, String)>,
+/// Applies one of the keyword arguments of the package's `Definition` constructors.
+fn apply(builder: DefinitionBuilder, name: &str, value: String) -> Outcome<DefinitionBuilder> {
+    let number = |text: &str| {
+        (text.parse()).map_err(|_| invalid(format!("{value:?} is out of range for `{name}`")))
+    };
+    Ok(match name {
+        "id" => builder.id(value.parse()?),
+        "label" => builder.label(value),
+        "description" => builder.description(value),
+        "group_hint" => builder.group_hint(value),
+        "pixel_format" => builder.pixel_format(value.parse()?),
+        "interlace" => builder.interlace(value.parse()?),
+        "colorspace" => builder.colorspace(value),
+        "range" => builder.range(value.parse()?),
+        "transfer" => builder.transfer(value.parse()?),
+        "pixel_aspect" => {
+            let (width, height) = value.split_once('/').unwrap_or((&value, "1"));
+            builder.pixel_aspect(number(width)?, number(height)?)
+        }
+        "bit_depth" => builder.bit_depth(number(&value)?),
+        "channel_layout" => builder.channel_layout(value.parse()?),
+        _ => return Err(invalid(format!("a definition has no `{name}`"))),
+    })
 }
 
+/// `sizes` are the width and height, the channels, or the largest grain.
 #[pyfunction]
-pub(crate) fn build_definition(request: Request) -> Outcome<String> {
-    let (rate, (first, second)) = (request.rate.parse::<Rate>()?, request.numbers);
-    let mut builder = match (request.kind.as_str(), request.picture) {
-        (_, Some((pixel_format, interlace, colorspace))) => {
-            let modes = [
-                Interlace::Progressive,
-                Interlace::TopFieldFirst,
-                Interlace::BottomFieldFirst,
-            ];
-            let mode = modes
-                .into_iter()
-                .find(|mode| mode.to_string() == interlace)
-                .ok_or_else(|| {
-                    invalid(format!(
-                        "{interlace:?} is none of progressive, interlaced_tff and interlaced_bff"
-                    ))
-                })?;
-            Definition::video(first, second, rate)
-                .pixel_format(pixel_format.parse()?)
-                .interlace(mode)
-                .colorspace(colorspace)
-        }
-        ("audio", _) => Definition::audio(first, rate).bit_depth(second),
-        ("opaque", _) => Definition::opaque(first as usize, rate),
+pub(crate) fn build_definition(
+    kind: &str,
+    sizes: Vec<u32>,
+    rate: &str,
+    settings: Vec<(String, String)>,
+) -> Outcome<String> {
+    let rate = rate.parse()?;
+    let mut builder = match (kind, &sizes[..]) {
+        ("video", &[width, height]) => Definition::video(width, height, rate),
+        ("audio", &[channels]) => Definition::audio(channels, rate),
+        ("opaque", &[max_size]) => Definition::opaque(max_size as usize, rate),
         _ => Definition::ancillary(rate),
     };
-    if let Some(id) = request.id {
-        builder = builder.id(id.parse()?);
-    }
-    if let Some(label) = request.label {
-        builder = builder.label(label);
-    }
-    if let Some(description) = request.description {
-        builder = builder.description(description);
-    }
-    if let Some(hint) = request.group_hint {
-        builder = builder.group_hint(hint);
+    for (name, value) in settings {
+        builder = apply(builder, &name, value)?;
     }
     Ok(builder.build()?.json().into())
 }
@@ -86,6 +75,16 @@ pub(crate) fn describe_definition<'py>(
         fields.set_item("height", height)?;
         fields.set_item("interlace", interlace.to_string())?;
         fields.set_item("colorspace", definition.colorspace())?;
+        let (width, height) = definition.pixel_aspect();
+        fields.set_item("pixel_aspect", format!("{width}/{height}"))?;
+    }
+    if let Some(colorimetry) = definition.colorimetry() {
+        fields.set_item("colorimetry", colorimetry.to_string())?;
+        fields.set_item("range", colorimetry.range().to_string())?;
+        fields.set_item("transfer", colorimetry.transfer().to_string())?;
+    }
+    if let Some(layout) = definition.channel_layout() {
+        fields.set_item("channel_layout", layout.to_string())?;
     }
     Ok(fields)
 }

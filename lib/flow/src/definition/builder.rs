@@ -2,11 +2,15 @@
 
 use serde_json::{Value, json};
 
+use super::keys::{
+    self, CHANNEL_LAYOUT_KEY, COLORIMETRY_KEY, GROUP_HINT_TAG, MAX_SIZE_KEY, PIXEL_ASPECT_KEY,
+};
 use super::parsed::Definition;
-use super::rules::{GROUP_HINT_TAG, MAX_SIZE_KEY};
+use super::{ChannelLayout, Colorimetry, Matrix, Range, Transfer};
 use crate::error::{Error, Result};
 use crate::id::FlowId;
-use crate::media::{Interlace, Media, PixelFormat};
+use crate::json::Object;
+use crate::media::{Format, Interlace, Media, PixelFormat};
 use crate::rate::Rate;
 
 /// A [`Definition`] in the making. Unless set, the id is random and the label describes the media.
@@ -20,11 +24,16 @@ pub struct DefinitionBuilder {
     description: Option<String>,
     group_hints: Vec<String>,
     colorspace: Option<String>,
+    range: Option<Range>,
+    transfer: Option<Transfer>,
+    /// Grainline's own keys, which are checked with the rest when it is built.
+    extensions: Object,
     mistake: Option<String>,
 }
 
 impl Definition {
-    /// Progressive v210 video in BT.709, unless the builder is told otherwise.
+    /// Progressive, narrow-range v210 video with square pixels, unless the builder is told
+    /// otherwise. It is BT.601 at 480, 486 and 576 lines, and else BT.709.
     pub fn video(width: u32, height: u32, frame_rate: Rate) -> DefinitionBuilder {
         let (pixel_format, interlace) = Default::default();
         DefinitionBuilder::new(
@@ -72,6 +81,9 @@ impl DefinitionBuilder {
             description: None,
             group_hints: Vec::new(),
             colorspace: None,
+            range: None,
+            transfer: None,
+            extensions: Object::new(),
             mistake: None,
         }
     }
@@ -126,13 +138,45 @@ impl DefinitionBuilder {
         self
     }
 
-    /// Sets a video flow's colour space by its NMOS name: `BT601`, `BT709`, `BT2020` or `BT2100`.
+    /// Sets a video flow's colour space by its NMOS name (`BT601`, `BT709`, `BT2020` or `BT2100`)
+    /// or by GStreamer's. `colorspace` is written as [`Matrix::colorspace`] says.
     pub fn colorspace(mut self, name: impl Into<String>) -> Self {
-        match self.media {
-            Media::Video { .. } => self.colorspace = Some(name.into()),
-            _ => self.refuse("a colour space"),
+        self.colorspace = Some(name.into());
+        self.only_for(Format::Video, "a colour space")
+    }
+
+    /// Sets a video flow's range, matrix, transfer function and primaries at once.
+    pub fn colorimetry(self, colorimetry: Colorimetry) -> Self {
+        self.colorspace(colorimetry.to_string())
+    }
+
+    /// Sets which of a video flow's code values are black and white.
+    pub fn range(mut self, range: Range) -> Self {
+        self.range = Some(range);
+        self.only_for(Format::Video, "a range")
+    }
+
+    /// Sets a video flow's transfer function.
+    pub fn transfer(mut self, transfer: Transfer) -> Self {
+        self.transfer = Some(transfer);
+        self.only_for(Format::Video, "a transfer function")
+    }
+
+    /// Sets the shape of a video flow's pixels: 64 to 45 for 16:9 at 720×576.
+    pub fn pixel_aspect(mut self, width: u32, height: u32) -> Self {
+        self.extensions.remove(PIXEL_ASPECT_KEY);
+        if (width, height) != (1, 1) {
+            let ratio = json!({ "numerator": width, "denominator": height });
+            self.extensions.insert(PIXEL_ASPECT_KEY.into(), ratio);
         }
-        self
+        self.only_for(Format::Video, "a pixel aspect")
+    }
+
+    /// Sets which loudspeakers an audio flow's channels are for.
+    pub fn channel_layout(mut self, layout: ChannelLayout) -> Self {
+        self.extensions
+            .insert(CHANNEL_LAYOUT_KEY.into(), layout.to_string().into());
+        self.only_for(Format::Audio, "a channel layout")
     }
 
     /// Sets an audio flow's sample size to 32 or 64 bits.
@@ -140,6 +184,13 @@ impl DefinitionBuilder {
         match &mut self.media {
             Media::Audio { bit_depth, .. } => *bit_depth = bits,
             _ => self.refuse("a bit depth"),
+        }
+        self
+    }
+
+    fn only_for(mut self, format: Format, setting: &str) -> Self {
+        if self.media.format() != format {
+            self.refuse(setting);
         }
         self
     }
@@ -154,8 +205,8 @@ impl DefinitionBuilder {
             return Err(Error::Definition { reason });
         }
         let id = self.id.unwrap_or_else(FlowId::random);
-        let label = self.label.unwrap_or_else(|| self.media.to_string());
-        let mut group_hints = self.group_hints;
+        let label = self.label.clone().unwrap_or_else(|| self.media.to_string());
+        let mut group_hints = self.group_hints.clone();
         if group_hints.is_empty() {
             group_hints.push(format!("{id}:{}", self.media.format()));
         }
@@ -186,7 +237,7 @@ impl DefinitionBuilder {
                 object["frame_width"] = width.into();
                 object["frame_height"] = height.into();
                 object["interlace_mode"] = interlace.to_string().into();
-                object["colorspace"] = self.colorspace.as_deref().unwrap_or("BT709").into();
+                self.write_colorimetry(&mut object, height, pixel_format);
                 object["components"] = components(pixel_format, width, height);
             }
             Media::Audio {
@@ -199,7 +250,35 @@ impl DefinitionBuilder {
             Media::Ancillary => {}
             Media::Opaque { max_size } => object[MAX_SIZE_KEY] = max_size.into(),
         }
+        for (key, value) in self.extensions {
+            object[key] = value;
+        }
         Definition::parse(object.to_string())
+    }
+
+    fn write_colorimetry(&self, object: &mut Value, height: u32, format: PixelFormat) {
+        let named = self
+            .colorspace
+            .as_deref()
+            .map(|name| name.parse().or(Err(name)));
+        let usual = Colorimetry::from(Matrix::for_height(height));
+        let mut colorimetry =
+            (named.and_then(Result::ok).unwrap_or(usual)).for_pixels(format == PixelFormat::Rgba);
+        colorimetry = colorimetry
+            .with_range(self.range.unwrap_or(colorimetry.range()))
+            .with_transfer(self.transfer.unwrap_or(colorimetry.transfer()));
+        object["colorspace"] = match named {
+            Some(Err(unknown_name)) => unknown_name.into(),
+            _ => colorimetry.matrix().colorspace().into(),
+        };
+        object["transfer_characteristic"] = colorimetry.transfer().to_string().into();
+        object["component_range"] = colorimetry.range().to_string().into();
+        let read_back = object
+            .as_object()
+            .map(|written| keys::colorimetry(written, height, format));
+        if read_back != Some(Ok(colorimetry)) {
+            object[COLORIMETRY_KEY] = colorimetry.to_string().into();
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::rules;
+use super::{ChannelLayout, Colorimetry, keys};
 use crate::error::{Error, Result};
 use crate::id::FlowId;
 use crate::info::GrainLayout;
@@ -38,6 +38,9 @@ pub struct Definition {
     group_hints: Vec<String>,
     media: Media,
     rate: Rate,
+    colorimetry: Option<Colorimetry>,
+    pixel_aspect: (u32, u32),
+    channel_layout: Option<ChannelLayout>,
 }
 
 impl Definition {
@@ -69,8 +72,23 @@ impl Definition {
         required(&object, "label", "a string that is not empty", |value| {
             value.as_str().filter(|s| !s.is_empty())
         })?;
-        let group_hints = rules::group_hints(&object)?;
-        let (media, rate) = rules::media(&object)?;
+        let group_hints = keys::group_hints(&object)?;
+        let (media, rate) = keys::media(&object)?;
+        let (colorimetry, pixel_aspect) = match media {
+            Media::Video {
+                height,
+                pixel_format,
+                ..
+            } => (
+                Some(keys::colorimetry(&object, height, pixel_format)?),
+                keys::pixel_aspect(&object)?,
+            ),
+            _ => (None, (1, 1)),
+        };
+        let channel_layout = match media {
+            Media::Audio { channels, .. } => keys::channel_layout(&object, channels)?,
+            _ => None,
+        };
         Ok(Self {
             text: text.to_owned(),
             object,
@@ -78,6 +96,9 @@ impl Definition {
             group_hints,
             media,
             rate,
+            colorimetry,
+            pixel_aspect,
+            channel_layout,
         })
     }
 
@@ -111,12 +132,66 @@ impl Definition {
         self.string("description").unwrap_or_default()
     }
 
-    /// The NMOS name of a video flow's colour space, such as `BT709`.
+    /// A video flow's `colorspace` as written, such as `BT709`.
     pub fn colorspace(&self) -> Option<&str> {
         self.string("colorspace")
     }
 
-    /// The flow's group hints, each `group:role` or `group:role:scope`. There is at least one.
+    /// What a video flow's code values mean. Where the definition is silent, that is narrow range
+    /// (full for RGBA), SDR and the [matrix of its height](super::Matrix::for_height).
+    pub fn colorimetry(&self) -> Option<Colorimetry> {
+        self.colorimetry
+    }
+
+    /// A pixel's width to its height, in lowest terms: `(64, 45)` for 16:9 at 720×576.
+    pub fn pixel_aspect(&self) -> (u32, u32) {
+        self.pixel_aspect
+    }
+
+    /// The loudspeakers of an audio flow's channels, if the definition names them. Otherwise one
+    /// channel is mono and two are stereo.
+    pub fn channel_layout(&self) -> Option<ChannelLayout> {
+        self.channel_layout
+    }
+
+    /// Why readers who hold this definition would misread media that `other` describes, if they
+    /// would. Ids, labels and groups do not count.
+    pub fn difference(&self, other: &Self) -> Option<String> {
+        if let (Some(ours), Some(theirs)) = (self.colorimetry, other.colorimetry)
+            && self.media == other.media
+            && !ours.is_equivalent(theirs)
+        {
+            let describe = |one: Colorimetry| {
+                let name = one.matrix().colorspace();
+                format!("{name} {} in {} range ({one})", one.transfer(), one.range())
+            };
+            return Some(format!(
+                "it has {}, not {}",
+                describe(ours),
+                describe(theirs)
+            ));
+        }
+        let traits = |one: &Self| {
+            let (width, height) = one.pixel_aspect;
+            let layout = match (one.media, one.channel_layout) {
+                (Media::Audio { channels: 1, .. }, _) => None,
+                (Media::Audio { channels: 2, .. }, None) => Some(ChannelLayout::STEREO),
+                (_, layout) => layout,
+            };
+            [
+                one.media.to_string(),
+                format!("the rate {}", one.rate),
+                format!("the pixel aspect {width}:{height}"),
+                layout.map_or("no channel layout".into(), |layout| {
+                    format!("the channel layout {layout}")
+                }),
+            ]
+        };
+        let (ours, theirs) = std::iter::zip(traits(self), traits(other)).find(|(a, b)| a != b)?;
+        Some(format!("it has {ours}, not {theirs}"))
+    }
+
+    /// The flow's group hints, each `group:role` or `group:role:scope`. There may be none.
     pub fn group_hints(&self) -> &[String] {
         &self.group_hints
     }
@@ -137,7 +212,12 @@ impl Definition {
         (slices > 0).then(|| GrainLayout::new(0, slice_sizes, slices).grain_size)
     }
 
+    /// The value of any key, as written.
+    pub fn get(&self, key: &str) -> Option<&Value> {
+        self.object.get(key)
+    }
+
     fn string(&self, key: &str) -> Option<&str> {
-        self.object.get(key)?.as_str()
+        self.get(key)?.as_str()
     }
 }

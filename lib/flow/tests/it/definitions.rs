@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use grainline::payload::{ChannelLayout, Colorimetry, Matrix, Range, Transfer};
 use grainline::{Definition, Domain, Interlace, Layout, PixelFormat, Rate, WriterOptions};
 use grainline_test_support::TempDomain;
 use serde_json::{Value, json};
@@ -273,6 +274,32 @@ fn each_broken_rule_is_named() {
             json!({"interlace_mode": "interlaced_tff", "grain_rate": {"numerator": 50}}),
             "25/1",
         ),
+        (
+            video(),
+            json!({"component_range": "wide"}),
+            "NARROW or FULL",
+        ),
+        (
+            video(),
+            json!({"urn:x-grainline:pixel_aspect_ratio/v1.0": {"numerator": 0, "denominator": 1}}),
+            "from 1 up",
+        ),
+        (
+            audio(),
+            json!({"urn:x-grainline:channel_layout/v1.0": "FL+FR+FC"}),
+            "2 positions",
+        ),
+        (
+            audio(),
+            json!({"urn:x-grainline:channel_layout/v1.0": "FR+FL"}),
+            "order",
+        ),
+        (audio(), json!({"media_type": "audio/L32"}), "audio/float32"),
+        (
+            audio(),
+            json!({"media_type": "audio/AM824"}),
+            "audio/float32",
+        ),
         (audio(), json!({"bit_depth": 24}), "32 or 64"),
         (audio(), json!({"channel_count": 0}), "`channel_count`"),
         (audio(), json!({"channel_count": 1.5}), "whole"),
@@ -356,6 +383,194 @@ fn built_definitions_have_the_keys_that_clients_need() {
             .build(),
         Definition
     );
+}
+
+#[test]
+fn empty_tags_are_accepted() {
+    let definition = Definition::parse(edited(&video(), json!({"tags": {}}))).unwrap();
+    assert!(definition.group_hints().is_empty());
+}
+
+#[test]
+fn colorimetry_is_read_as_every_writer_spells_it() {
+    let whole = "urn:x-grainline:gstreamer:colorimetry/v1.0";
+    let bare =
+        json!({"colorspace": null, "transfer_characteristic": null, "component_range": null});
+    let bare = Definition::parse(edited(&video(), bare)).unwrap();
+    for (keys, expected) in [
+        (json!({}), "2:3:5:1"),
+        (json!({"frame_height": 576}), "2:4:16:4"),
+        (
+            json!({"frame_height": 486, "colorspace": "UNSPECIFIED"}),
+            "2:4:16:4",
+        ),
+        (
+            json!({"frame_height": 576, "colorspace": "BT709"}),
+            "2:3:5:1",
+        ),
+        (
+            json!({"colorspace": "BT709", "component_range": "FULL"}),
+            "1:3:5:1",
+        ),
+        (
+            json!({"colorspace": "BT2100", "transfer_characteristic": "HLG"}),
+            "2:6:15:7",
+        ),
+        (
+            json!({"media_type": "video/x-rgba", "colorspace": "BT709"}),
+            "1:1:7:1",
+        ),
+        // As stock mxlsink writes them.
+        (json!({"colorspace": "bt2100-pq"}), "2:6:14:7"),
+        (json!({"colorspace": "1:4:0:0"}), "1:4:16:4"),
+        // As our first release did, which named the primaries.
+        (
+            json!({"colorspace": "BT2020", "transfer_characteristic": "SDR", whole: "1:3:5:7"}),
+            "1:3:5:7",
+        ),
+    ] {
+        let definition = Definition::parse(edited(&bare, keys.clone())).unwrap();
+        assert_eq!(
+            definition.colorimetry().unwrap().to_string(),
+            expected,
+            "{keys}"
+        );
+    }
+    assert_eq!(audio().colorimetry(), None);
+}
+
+#[test]
+fn colorspace_names_the_matrix_and_nothing_is_lost() {
+    for (name, written) in [
+        ("bt709", ["BT709", "SDR", "NARROW"]),
+        ("bt2020-10", ["BT2020", "SDR", "NARROW"]),
+        ("bt2100-pq", ["BT2020", "PQ", "NARROW"]),
+        ("2:3:5:7", ["BT709", "SDR", "NARROW"]),
+        ("1:4:7:1", ["BT601", "SDR", "FULL"]),
+    ] {
+        let colorimetry: Colorimetry = name.parse().unwrap();
+        let builder = Definition::video(96, 4, Rate::hz(25));
+        let definition = builder.colorimetry(colorimetry).build().unwrap();
+        let object: Value = definition.json().parse().unwrap();
+        let keys = ["colorspace", "transfer_characteristic", "component_range"];
+        assert_eq!(keys.map(|key| object[key].as_str().unwrap()), written);
+        assert_eq!(definition.colorimetry(), Some(colorimetry));
+    }
+    for (height, name) in [(486, "BT601"), (576, "BT601"), (720, "BT709")] {
+        let definition = Definition::video(720, height, Rate::hz(25))
+            .build()
+            .unwrap();
+        assert_eq!(definition.colorspace(), Some(name));
+    }
+}
+
+#[test]
+fn colours_have_their_standard_code_values() {
+    let (sd, hd) = (
+        Colorimetry::from(Matrix::Bt601),
+        Colorimetry::from(Matrix::Bt709),
+    );
+    let full = sd.with_range(Range::Full);
+    for (colorimetry, bits, colour, codes) in [
+        (hd, 10, [0.75, 0.0, 0.0], [204, 435, 848]),
+        (hd, 10, [1.0; 3], [940, 512, 512]),
+        (sd, 10, [1.0, 0.0, 0.0], [326, 361, 960]),
+        (sd, 8, [0.0; 3], [16, 128, 128]),
+        (full, 8, [1.0, 0.0, 0.0], [76, 85, 255]),
+        (full, 10, [1.0; 3], [1023, 512, 512]),
+    ] {
+        assert_eq!(colorimetry.encode(colour, bits), codes);
+        for (back, given) in colorimetry.decode(codes, bits).into_iter().zip(colour) {
+            assert!((back - given).abs() < 0.005, "{back} for {given}");
+        }
+    }
+}
+
+#[test]
+fn a_black_grain_follows_format_and_range() {
+    for (format, range, first, last) in [
+        (PixelFormat::V210, Range::Narrow, 0x2001_0200, 0x0408_0040),
+        (PixelFormat::V210, Range::Full, 0x2000_0200, 0x0008_0000),
+        (PixelFormat::V210a, Range::Narrow, 0x2001_0200, 0x0401_0040),
+        (PixelFormat::Nv12, Range::Narrow, 0x1010_1010, 0x8080_8080),
+        (PixelFormat::P010, Range::Narrow, 0x1000_1000, 0x8000_8000),
+        (PixelFormat::Rgba, Range::Full, 0xff00_0000, 0xff00_0000_u32),
+    ] {
+        let builder = Definition::video(50, 4, Rate::hz(25)).pixel_format(format);
+        let definition = builder.range(range).build().unwrap();
+        let grain = definition.black_grain();
+        assert_eq!(Some(grain.len()), definition.grain_size());
+        assert!(
+            grain.starts_with(&u32::to_le_bytes(first)) && grain.ends_with(&last.to_le_bytes()),
+            "{format}"
+        );
+    }
+}
+
+#[test]
+fn a_change_of_meaning_is_a_difference_and_a_change_of_name_is_not() {
+    let (picture, sound) = (
+        Definition::video(96, 4, Rate::hz(25)),
+        Definition::audio(2, Rate::hz(48_000)),
+    );
+    let centre_and_bass: ChannelLayout = "FC+LFE".parse().unwrap();
+    assert_eq!(centre_and_bass.mask(), 0b1100);
+    for (base, other, cause) in [
+        (
+            &picture,
+            picture.clone().label("other").group("a", "b"),
+            None,
+        ),
+        (
+            &picture,
+            picture.clone().colorspace("2:3:13:1").pixel_aspect(2, 2),
+            None,
+        ),
+        (&picture, picture.clone().range(Range::Full), Some("FULL")),
+        (&picture, picture.clone().colorspace("BT601"), Some("BT601")),
+        (
+            &picture,
+            picture.clone().colorspace("2:3:5:7"),
+            Some("2:3:5:7"),
+        ),
+        (
+            &picture,
+            picture.clone().transfer(Transfer::Hlg),
+            Some("HLG"),
+        ),
+        (
+            &picture,
+            picture.clone().pixel_aspect(128, 90),
+            Some("64:45"),
+        ),
+        (
+            &picture,
+            Definition::video(96, 4, Rate::hz(50)),
+            Some("rate"),
+        ),
+        (&picture, sound.clone(), Some("audio")),
+        (
+            &sound,
+            sound.clone().channel_layout(ChannelLayout::STEREO),
+            None,
+        ),
+        (
+            &sound,
+            sound.clone().channel_layout(centre_and_bass),
+            Some("FC+LFE"),
+        ),
+    ] {
+        let difference = base
+            .clone()
+            .build()
+            .unwrap()
+            .difference(&other.build().unwrap());
+        match (&difference, cause) {
+            (None, None) => {}
+            (Some(text), Some(cause)) if text.contains(cause) => {}
+            _ => panic!("{difference:?} for {cause:?}"),
+        }
+    }
 }
 
 #[test]

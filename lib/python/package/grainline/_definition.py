@@ -43,12 +43,20 @@ class Definition:
     height: int | None = None
     interlace: str | None = None
     colorspace: str | None = None
+    colorimetry: str | None = None
+    """Range, matrix, transfer function and primaries. As `colorspace=`, it gives another flow all four."""
+    range: str | None = None
+    transfer: str | None = None
+    pixel_aspect: Fraction | None = None
+    channel_layout: str | None = None
 
     @classmethod
     def parse(cls, json: str | bytes) -> Definition:
         """Checks an NMOS IS-04 Flow object."""
         fields = _native.describe_definition(json.encode() if isinstance(json, str) else json)
         fields.update(rate=Fraction(fields["rate"]), group_hints=tuple(fields["group_hints"]))
+        if "pixel_aspect" in fields:
+            fields["pixel_aspect"] = Fraction(fields["pixel_aspect"])
         return cls(**fields)
 
     @classmethod
@@ -60,46 +68,51 @@ class Definition:
         *,
         pixel_format: Literal["v210", "v210a", "nv12", "p010", "rgba"] = "v210",
         interlace: Literal["progressive", "interlaced_tff", "interlaced_bff"] = "progressive",
-        colorspace: str = "BT709",
+        colorspace: str | None = None,
+        range: Literal["NARROW", "FULL"] | None = None,
+        transfer: Literal["SDR", "PQ", "HLG", "LINEAR"] | None = None,
+        pixel_aspect: Fraction | None = None,
         **naming: Unpack[Naming],
     ) -> Definition:
-        """Pictures. The height and rate are a frame's, also when each grain is a field."""
-        return cls._build("video", (width, height), rate, naming, (pixel_format, interlace, colorspace))
+        """Pictures. The height and rate are a frame's, also when each grain is a field.
+
+        Unless set, they are narrow-range SDR with square pixels: BT601 at 480, 486 and 576 lines, and else BT709.
+        """
+        picture = {"pixel_format": pixel_format, "interlace": interlace, "pixel_aspect": pixel_aspect}
+        colour = {"colorspace": colorspace, "range": range, "transfer": transfer}
+        return cls._build("video", [width, height], rate, naming, **picture, **colour)
 
     @classmethod
     def audio(
-        cls, channels: int, rate: Rate = 48_000, *, bit_depth: Literal[32, 64] = 32, **naming: Unpack[Naming]
+        cls,
+        channels: int,
+        rate: Rate = 48_000,
+        *,
+        bit_depth: Literal[32, 64] = 32,
+        channel_layout: str | None = None,
+        **naming: Unpack[Naming],
     ) -> Definition:
-        """Floating-point samples."""
-        return cls._build("audio", (channels, bit_depth), rate, naming)
+        """Floating-point samples. `channel_layout` names their loudspeakers, as in `FL+FR+FC+LFE+SL+SR`."""
+        return cls._build("audio", [channels], rate, naming, bit_depth=bit_depth, channel_layout=channel_layout)
 
     @classmethod
     def ancillary(cls, rate: Rate, **naming: Unpack[Naming]) -> Definition:
         """SMPTE ST 291 ancillary data."""
-        return cls._build("ancillary", (0, 0), rate, naming)
+        return cls._build("ancillary", [], rate, naming)
 
     @classmethod
     def opaque(cls, max_size: int, rate: Rate, **naming: Unpack[Naming]) -> Definition:
         """Grains of any bytes, each of its own length up to `max_size`."""
-        return cls._build("opaque", (max_size, 0), rate, naming)
+        return cls._build("opaque", [max_size], rate, naming)
 
     @classmethod
-    def _build(
-        cls,
-        kind: str,
-        numbers: tuple[int, int],
-        rate: Rate,
-        naming: Naming,
-        picture: tuple[str, str, str] | None = None,
-    ) -> Definition:
-        request: dict[str, Any] = dict.fromkeys(Naming.__annotations__)
-        if unknown := naming.keys() - request.keys():
+    def _build(cls, kind: str, sizes: list[int], rate: Rate, naming: Naming, **media: object) -> Definition:
+        if unknown := naming.keys() - Naming.__annotations__.keys():
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-        if absurd := [number for number in numbers if not 0 <= number < 2**32]:
+        if absurd := [size for size in sizes if not 0 <= size < 2**32]:
             raise InvalidInput(f"bad flow definition: a size of {absurd[0]} is out of range")
-        request.update({key: str(value) for key, value in naming.items()})
-        request.update(kind=kind, numbers=numbers, rate=str(rate), picture=picture)
-        return cls.parse(_native.build_definition(request))
+        settings = [(name, str(value)) for name, value in {**naming, **media}.items() if value is not None]
+        return cls.parse(_native.build_definition(kind, sizes, str(rate), settings))
 
     @property
     def lines(self) -> int | None:

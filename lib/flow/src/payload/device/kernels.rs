@@ -9,6 +9,7 @@ use grainline_backend::{self as abi, MAX_FOLD_INPUTS};
 
 use super::region::Region;
 use super::stream::{Stream, writable};
+use crate::definition::Matrix;
 use crate::device_error::{DeviceError, Result};
 
 /// The type of the elements of a fold.
@@ -95,18 +96,6 @@ macro_rules! names {
 names! { Element, F32 = "f32", F64 = "f64", F16 = "f16", Bf16 = "bf16", I32 = "i32", U32 = "u32", I64 = "i64", U8 = "u8" }
 names! { Operator, Sum = "sum", Product = "product", Min = "min", Max = "max" }
 
-/// The weights that relate R'G'B' to Y'CbCr.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Matrix {
-    /// ITU-R BT.601, for standard definition.
-    Bt601,
-    /// ITU-R BT.709, for high definition.
-    Bt709,
-    /// ITU-R BT.2020 and BT.2100, with non-constant luminance.
-    Bt2020,
-}
-
 /// The layout of an unpacked picture. Planes follow each other, and rows have no padding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -142,9 +131,11 @@ impl Picture {
         }
         let (samples, kr, kb) = match samples {
             Samples::Planar16 => (abi::Samples::PLANAR_16, 0.0, 0.0),
-            Samples::RgbF32(Matrix::Bt601) => (abi::Samples::RGB_F32, 0.299, 0.114),
-            Samples::RgbF32(Matrix::Bt709) => (abi::Samples::RGB_F32, 0.2126, 0.0722),
-            Samples::RgbF32(Matrix::Bt2020) => (abi::Samples::RGB_F32, 0.2627, 0.0593),
+            Samples::RgbF32(matrix) => (
+                abi::Samples::RGB_F32,
+                matrix.weights().0,
+                matrix.weights().1,
+            ),
         };
         Ok(Self(abi::Picture {
             width,

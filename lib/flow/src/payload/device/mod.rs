@@ -10,10 +10,11 @@ mod staging;
 mod stream;
 mod ticket;
 
+pub use crate::definition::{ChannelLayout, Colorimetry, Matrix, Range, Transfer};
 pub use crate::device_error::DeviceError;
 pub use backend::{Backend, ContextGuard, Device, Interface, Usage};
 pub use export::Export;
-pub use kernels::{Element, Matrix, Operator, Picture, Samples};
+pub use kernels::{Element, Operator, Picture, Samples};
 pub use memory::{Access, Buffer, HostBuffer, Registration};
 pub use region::{DmaBuf, MemoryKind, Region};
 pub use stream::{Event, Signal, Stream};

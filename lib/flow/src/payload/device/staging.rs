@@ -81,12 +81,18 @@ impl Region {
         with_stager(self, |stager| unsafe { stager.stream.fill(self, byte) })
     }
 
-    /// Copies from an equally long region, and waits for the copy. At least one is on a device.
+    /// Copies from an equally long region, in host or device memory, and waits for the copy.
     ///
     /// # Safety
-    /// Both regions are valid.
-    pub(crate) unsafe fn copy_from(self, from: Region) -> Result<()> {
+    /// Both regions are valid, and they do not overlap.
+    pub unsafe fn copy_from(self, from: Region) -> Result<()> {
         let on_device = match (self.location(), from.location()) {
+            (None, None) if self.len() == from.len() && !self.is_read_only() => {
+                let (to, len) = (self.address() as *mut u8, self.len());
+                // SAFETY: the caller's promise.
+                unsafe { to.copy_from_nonoverlapping(from.address() as *const u8, len) };
+                return Ok(());
+            }
             (Some(ours), Some(theirs)) if ours.backend() != theirs.backend() => {
                 let mut bytes = vec![0; from.len()];
                 // SAFETY: the caller's promise.

@@ -1,7 +1,8 @@
-//! The rules that a definition's keys must keep.
+//! Reading a definition's keys, and the rules that they must keep.
 
 use serde_json::Value;
 
+use super::{ChannelLayout, Colorimetry, Matrix};
 use crate::error::quoted;
 use crate::json::{Object, describe, optional, required, within};
 use crate::media::{Format, Interlace, Media, PixelFormat};
@@ -9,6 +10,10 @@ use crate::rate::Rate;
 
 pub(super) const GROUP_HINT_TAG: &str = "urn:x-nmos:tag:grouphint/v1.0";
 pub(super) const MAX_SIZE_KEY: &str = "urn:x-grainline:max_grain_size/v1.0";
+/// The whole colorimetry, where the NMOS keys lose some of it.
+pub(super) const COLORIMETRY_KEY: &str = "urn:x-grainline:gstreamer:colorimetry/v1.0";
+pub(super) const PIXEL_ASPECT_KEY: &str = "urn:x-grainline:pixel_aspect_ratio/v1.0";
+pub(super) const CHANNEL_LAYOUT_KEY: &str = "urn:x-grainline:channel_layout/v1.0";
 
 const SLOWEST_RATE: f64 = 1.0 / 3600.0;
 const FASTEST_GRAIN_RATE: f64 = 10_000.0;
@@ -17,19 +22,14 @@ const FASTEST_SAMPLE_RATE: f64 = 10_000_000.0;
 const LARGEST_OPAQUE_GRAIN: u64 = (1 << 32) - (1 << 16);
 
 pub(super) fn group_hints(object: &Object) -> Result<Vec<String>, String> {
-    let tags = required(
-        object,
-        "tags",
-        "an object with a group hint",
-        Value::as_object,
-    )?;
-    let hints = required(
+    let tags = required(object, "tags", "an object", Value::as_object)?;
+    let hints = optional(
         tags,
         GROUP_HINT_TAG,
         "an array with an entry such as \"Studio A:Video\"",
         |value| value.as_array().filter(|hints| !hints.is_empty()),
     )?;
-    hints.iter().map(group_hint).collect()
+    hints.into_iter().flatten().map(group_hint).collect()
 }
 
 fn group_hint(value: &Value) -> Result<String, String> {
@@ -116,11 +116,7 @@ fn video(object: &Object) -> Result<(Media, Rate), String> {
         object,
         "interlace_mode",
         "progressive, interlaced_tff or interlaced_bff",
-        |value| {
-            Interlace::ALL
-                .into_iter()
-                .find(|mode| value.as_str() == Some(&mode.to_string()))
-        },
+        |value| value.as_str()?.parse::<Interlace>().ok(),
     )?
     .unwrap_or_default();
 
@@ -155,7 +151,66 @@ fn video(object: &Object) -> Result<(Media, Rate), String> {
     ))
 }
 
+/// A name that says nothing of a matrix, such as `UNSPECIFIED`, counts as none.
+pub(super) fn colorimetry(
+    object: &Object,
+    height: u32,
+    format: PixelFormat,
+) -> Result<Colorimetry, String> {
+    let text = |key| object.get(key).and_then(Value::as_str);
+    let mut colorimetry = [COLORIMETRY_KEY, "colorspace"]
+        .into_iter()
+        .find_map(|key| text(key)?.parse().ok())
+        .unwrap_or(Colorimetry::from(Matrix::for_height(height)))
+        .for_pixels(format == PixelFormat::Rgba);
+    if let Some(transfer) = text("transfer_characteristic").and_then(|name| name.parse().ok()) {
+        colorimetry = colorimetry.with_transfer(transfer);
+    }
+    let range = optional(object, "component_range", "NARROW or FULL", |value| {
+        value.as_str()?.parse().ok()
+    })?;
+    Ok(colorimetry.with_range(range.unwrap_or(colorimetry.range())))
+}
+
+pub(super) fn pixel_aspect(object: &Object) -> Result<(u32, u32), String> {
+    let expected = "an object with a `numerator` and a `denominator` from 1 up";
+    let ratio = optional(object, PIXEL_ASPECT_KEY, expected, |value| {
+        let term = |key| within(1, i32::MAX as u64)(&value[key]);
+        Rate::reduce(term("numerator")?, term("denominator")?)
+    })?;
+    Ok(ratio.map_or((1, 1), |ratio| (ratio.numerator(), ratio.denominator())))
+}
+
+pub(super) fn channel_layout(
+    object: &Object,
+    channels: u32,
+) -> Result<Option<ChannelLayout>, String> {
+    let expected = format!("`none`, or {channels} positions in the form and order of `FL+FR+FC`");
+    optional(object, CHANNEL_LAYOUT_KEY, &expected, |value| {
+        let layout: ChannelLayout = value.as_str()?.parse().ok()?;
+        layout.fits(channels).then_some(layout)
+    })
+}
+
+/// `audio/L32`, `audio/AM824`, `audio/S32LE` and the like. MXL's own tools spell floats in
+/// several ways and never read the key, so any other name is taken for floats.
+fn names_integer_samples(media_type: &str) -> bool {
+    let upper = media_type.to_ascii_uppercase();
+    matches!(
+        upper.trim_start_matches("AUDIO/").as_bytes(),
+        [b'L' | b'S' | b'U', b'0'..=b'9', ..] | b"AM824"
+    )
+}
+
 fn audio(object: &Object) -> Result<Media, String> {
+    if let Some(media_type) = object.get("media_type").and_then(Value::as_str)
+        && names_integer_samples(media_type)
+    {
+        return Err(format!(
+            "`media_type` is {}, but flows hold floats; convert the samples and say audio/float32",
+            quoted(media_type)
+        ));
+    }
     let bit_depth = required(object, "bit_depth", "32 or 64", |value| {
         value.as_f64().filter(|&bits| bits == 32.0 || bits == 64.0)
     })?;
