@@ -120,7 +120,7 @@ thread_local! {
 }
 
 /// Runs the body of the entry point `function` and returns its status.
-#[inline(always)]
+#[inline]
 pub fn guard(function: &'static str, body: impl FnOnce() -> Outcome) -> mxlStatus {
     match attempt(function, body) {
         Ok(()) => MXL_STATUS_OK,
@@ -129,12 +129,12 @@ pub fn guard(function: &'static str, body: impl FnOnce() -> Outcome) -> mxlStatu
 }
 
 /// As [`guard`], for an entry point that returns a value, and `fallback` on failure.
-#[inline(always)]
+#[inline]
 pub fn guard_or<T>(function: &'static str, fallback: T, body: impl FnOnce() -> Outcome<T>) -> T {
     attempt(function, body).unwrap_or(fallback)
 }
 
-#[inline(always)]
+#[inline]
 fn attempt<T>(function: &'static str, body: impl FnOnce() -> Outcome<T>) -> Result<T, mxlStatus> {
     // Only a status leaves the closure, so that a call that succeeds copies no `Failure`.
     let recorded = || body().map_err(|failure| record(function, failure));

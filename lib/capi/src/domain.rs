@@ -38,7 +38,7 @@ pub unsafe extern "C" fn mxlIsTmpFs(path: *const c_char, is_tmpfs: *mut bool) ->
                 format_args!("cannot examine {path:?}: {error}"),
             )
         };
-        is_tmpfs.write(grainline::raw::is_tmpfs(path).map_err(failure)?);
+        is_tmpfs.write(grainline::os::is_tmpfs(path).map_err(failure)?);
         Ok(())
     })
 }

@@ -1,10 +1,10 @@
 //! Synchronization groups.
 
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use grainline::Error;
-use grainline::raw::lock;
+use parking_lot::Mutex;
 
 use crate::call::{Failure, Outcome, guard};
 use crate::handle::{Handle, Kind, Pinned, Table};
@@ -30,13 +30,9 @@ struct Member {
 }
 
 impl Group {
-    fn members(&self) -> MutexGuard<'_, Arc<Vec<Member>>> {
-        lock(&self.members)
-    }
-
     /// Makes `reader` a member that waits for `min_slices`, or with `None` removes it.
     fn set(&self, reader: mxlFlowReader, min_slices: Option<u16>) {
-        let mut members = self.members();
+        let mut members = self.members.lock();
         let members = Arc::make_mut(&mut members);
         members.retain(|member| member.reader != reader && READERS.get(member.reader).is_some());
         members.extend(min_slices.map(|min_slices| Member { reader, min_slices }));
@@ -99,7 +95,7 @@ pub extern "C" fn mxlFlowSynchronizationGroupWaitForDataAt(
 ) -> mxlStatus {
     guard("mxlFlowSynchronizationGroupWaitForDataAt", || {
         let (start, timeout) = (Instant::now(), Duration::from_nanos(timeout_ns));
-        let members = Arc::clone(&lookup(group)?.members());
+        let members = Arc::clone(&lookup(group)?.members.lock());
         for member in members.iter() {
             let Some(reader) = READERS.get(member.reader) else {
                 continue;

@@ -4,10 +4,9 @@ use std::collections::HashSet;
 use std::ffi::{OsStr, c_char};
 use std::mem;
 use std::os::unix::ffi::OsStrExt;
-use std::sync::Mutex;
 
-use grainline::raw::lock;
 use grainline::{Definition, Domain, Error, FlowId, Reader, ReaderOptions, WriterOptions};
+use parking_lot::Mutex;
 
 use crate::call::{Failure, Outcome, guard, guard_or};
 use crate::group::{GROUPS, Group, mxlFlowSynchronizationGroup};
@@ -71,9 +70,10 @@ impl Instance {
     ) -> Outcome<(mxlFlowWriter, mxlFlowConfigInfo, bool)> {
         let (definition, options) = (
             Definition::parse(request[0])?,
-            WriterOptions::from_json(request[1])?,
+            // MXL's programs expect to join a flow that has a writer.
+            WriterOptions::new().share(true).with_json(request[1])?,
         );
-        let mut writers = lock(&self.writers);
+        let mut writers = self.writers.lock();
         if let Some((handle, held)) = writers.current(definition.id()) {
             if held.request != request {
                 // Joining for a moment refuses whatever another instance would be refused.
@@ -92,7 +92,7 @@ impl Instance {
     }
 
     fn create_reader(&self, id: FlowId) -> Outcome<mxlFlowReader> {
-        let mut readers = lock(&self.readers);
+        let mut readers = self.readers.lock();
         if let Some((handle, _)) = readers.current(id) {
             readers.add_reference(handle);
             return Ok(handle);
@@ -107,7 +107,7 @@ impl Instance {
         options: &ReaderOptions,
     ) -> Outcome<mxlFlowReader> {
         let reader = self.open_reader(id, options)?;
-        lock(&self.readers).insert_private(id, reader)
+        self.readers.lock().insert_private(id, reader)
     }
 
     fn open_reader(&self, id: FlowId, options: &ReaderOptions) -> Outcome<Reader> {
@@ -121,11 +121,11 @@ impl Instance {
     }
 
     fn release_everything(&self) {
-        for group in lock(&self.groups).drain() {
+        for group in self.groups.lock().drain() {
             GROUPS.remove(group);
         }
-        mem::take(&mut *lock(&self.readers));
-        mem::take(&mut *lock(&self.writers));
+        mem::take(&mut *self.readers.lock());
+        mem::take(&mut *self.writers.lock());
     }
 }
 
@@ -205,7 +205,7 @@ pub extern "C" fn mxlReleaseFlowWriter(instance: mxlInstance, writer: mxlFlowWri
     guard("mxlReleaseFlowWriter", || {
         let instance = lookup(instance)?;
         writer::lookup(require_handle(writer, "writer")?)?;
-        lock(&instance.writers).release(writer);
+        instance.writers.lock().release(writer);
         Ok(())
     })
 }
@@ -230,7 +230,7 @@ pub extern "C" fn mxlReleaseFlowReader(instance: mxlInstance, reader: mxlFlowRea
     guard("mxlReleaseFlowReader", || {
         let instance = lookup(instance)?;
         reader::lookup(require_handle(reader, "reader")?)?;
-        lock(&instance.readers).release(reader);
+        instance.readers.lock().release(reader);
         Ok(())
     })
 }
@@ -245,7 +245,7 @@ pub unsafe extern "C" fn mxlCreateFlowSynchronizationGroup(
         let group = unsafe { Out::new(group, "group") }?;
         let instance = lookup(instance)?;
         let handle = GROUPS.insert(Group::default())?;
-        lock(&instance.groups).insert(handle);
+        instance.groups.lock().insert(handle);
         group.write(handle);
         Ok(())
     })
@@ -259,7 +259,11 @@ pub extern "C" fn mxlReleaseFlowSynchronizationGroup(
     guard("mxlReleaseFlowSynchronizationGroup", || {
         let instance = lookup(instance)?;
         // As in MXL, a group that the instance does not know is no error.
-        if lock(&instance.groups).remove(&require_handle(group, "group")?) {
+        if instance
+            .groups
+            .lock()
+            .remove(&require_handle(group, "group")?)
+        {
             GROUPS.remove(group);
         }
         Ok(())

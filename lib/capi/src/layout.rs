@@ -98,6 +98,13 @@ pub struct mxlFlowInfo {
     pub reserved: [u8; 1784],
 }
 
+impl From<[u8; 2048]> for mxlFlowInfo {
+    fn from(bytes: [u8; 2048]) -> Self {
+        // SAFETY: any bytes are a valid `mxlFlowInfo`.
+        unsafe { std::mem::transmute(bytes) }
+    }
+}
+
 #[repr(C)]
 pub struct mxlGrainInfo {
     pub version: u32,

@@ -3,10 +3,13 @@
 use std::ffi::{CStr, c_char};
 use std::ptr::NonNull;
 
+use grainline::HeaderBuffer;
+
 use crate::call::{Failure, Outcome};
+use crate::layout::mxlGrainInfo;
 use crate::status::MXL_ERR_INVALID_ARG;
 
-/// Where a call stores a result. It may be uninitialised, so it is never read or borrowed.
+/// Where a call stores a result. It may be uninitialised, so it is never read.
 pub struct Out<T>(NonNull<T>);
 
 impl<T> Out<T> {
@@ -34,6 +37,14 @@ impl<T> Out<T> {
     pub fn write(&self, value: T) {
         // SAFETY: the constructor's caller vouched for the pointer.
         unsafe { self.0.write(value) }
+    }
+}
+
+impl Out<mxlGrainInfo> {
+    pub fn as_header(&mut self) -> &mut HeaderBuffer {
+        const { assert!(size_of::<mxlGrainInfo>() == size_of::<HeaderBuffer>()) };
+        // SAFETY: the constructor's caller vouched for the pointer, and the buffer may be uninitialised.
+        unsafe { self.0.cast().as_mut() }
     }
 }
 

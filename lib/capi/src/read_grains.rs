@@ -2,10 +2,6 @@
 
 use std::time::Duration;
 
-use grainline::GrainReader;
-use grainline::payload::DeviceRing;
-use grainline::raw::prefetch_lines;
-
 use crate::call::{Outcome, guard};
 use crate::layout::{MXL_GRAIN_VALID_SLICES_ALL as ALL, mxlGrainInfo, mxlPayloadView};
 use crate::payload::{DeviceFlow, PayloadOutput};
@@ -17,7 +13,6 @@ use crate::status::mxlStatus;
 ///
 /// # Safety
 /// The crate's contract on pointer arguments.
-#[inline(never)]
 unsafe fn read<P: PayloadOutput>(
     reader: mxlFlowReader,
     index: u64,
@@ -27,49 +22,20 @@ unsafe fn read<P: PayloadOutput>(
     payload: *mut P,
 ) -> Outcome<u64> {
     // SAFETY: passed on to the caller.
-    let (info, payload) = unsafe { (Out::new(info, "grain")?, Out::new(payload, "payload")?) };
+    let (mut info, payload) = unsafe { (Out::new(info, "grain")?, Out::new(payload, "payload")?) };
     let pinned = reader::lookup(reader)?;
     let reader = reader::of_grains(&pinned)?;
-    let timeout = Duration::from_nanos(timeout_ns);
-    if let Some(ring) = reader.device_ring() {
-        return read_on_device(reader, ring, index, min_slices, timeout, &info, &payload);
-    }
-    let warm = || {
-        prefetch_lines(read::<P> as *const u8, 40);
-        prefetch_lines(mxlFlowReaderGetGrain as *const u8, 3);
-        prefetch_lines(payload.as_ptr().cast(), 1);
-        pinned.warm();
-    };
-    // SAFETY: an `mxlGrainInfo` has 4096 bytes.
-    let (pointer, stamp) =
-        unsafe { reader.get_in_place(index, min_slices, timeout, info.as_ptr().cast(), warm) }
-            .map_err(reader::read_failure)?;
-    payload.write(P::from_host(pointer.cast_mut(), reader.layout()));
-    Ok(stamp)
-}
-
-#[cold]
-#[inline(never)]
-fn read_on_device<P: PayloadOutput>(
-    reader: &GrainReader,
-    ring: &DeviceRing,
-    index: u64,
-    min_slices: u16,
-    timeout: Duration,
-    info: &Out<mxlGrainInfo>,
-    payload: &Out<P>,
-) -> Outcome<u64> {
     let grain = reader
-        .get_slices(index, min_slices, timeout)
+        .get_slices(index, min_slices, Duration::from_nanos(timeout_ns))
         .map_err(reader::read_failure)?;
-    // SAFETY: an `mxlGrainInfo` has 4096 bytes.
-    unsafe { grain.copy_header(info.as_ptr().cast()) };
-    let flow = DeviceFlow {
-        info: reader.info(),
-        layout: reader.layout(),
-        ring,
-    };
-    P::write_device(payload, flow, || grain.region())?;
+    grain.copy_header(info.as_header());
+    let (info, layout) = (reader.info(), reader.layout());
+    match reader.device_ring() {
+        None => payload.write(P::from_host(grain.as_ptr()?.cast_mut(), layout)),
+        Some(ring) => P::write_device(&payload, DeviceFlow { info, layout, ring }, || {
+            grain.region()
+        })?,
+    }
     Ok(grain.stamp())
 }
 
@@ -212,6 +178,8 @@ pub extern "C" fn mxlFlowReaderCheckGrain(
     stamp: u64,
 ) -> mxlStatus {
     guard("mxlFlowReaderCheckGrain", || {
-        Ok(reader::of_grains(&*reader::lookup(reader)?)?.verify_stamp(index, stamp)?)
+        Ok(reader::of_grains(&*reader::lookup(reader)?)?
+            .stamped(index, stamp)
+            .verify()?)
     })
 }

@@ -1,7 +1,6 @@
 //! Reader handles, and the calls that work on readers of both kinds.
 
 use std::ffi::c_uint;
-use std::mem::MaybeUninit;
 
 use grainline::{Error, GrainReader, Reader, SampleReader, WaitPolicy};
 
@@ -22,8 +21,6 @@ const MXL_WAIT_POLICY_PACED: mxlWaitPolicy = 2;
 pub static READERS: Table<Reader> = Table::new(Kind::Reader);
 
 impl Opened for Reader {
-    type State = ();
-
     fn table() -> &'static Table<Self> {
         &READERS
     }
@@ -77,12 +74,8 @@ pub fn read_failure(error: Error) -> Failure {
 }
 
 fn info_of(reader: mxlFlowReader) -> Outcome<mxlFlowInfo> {
-    let (reader, mut info) = (lookup(reader)?, MaybeUninit::<mxlFlowInfo>::uninit());
-    // SAFETY: the call fills all 2048 bytes, and any bytes are a valid `mxlFlowInfo`.
-    let mut info = unsafe {
-        reader.copy_flow_header(info.as_mut_ptr().cast());
-        info.assume_init()
-    };
+    let reader = lookup(reader)?;
+    let mut info = mxlFlowInfo::from(reader.header_bytes());
     // A plain copy may tear the fields that a writer is changing.
     let (now, runtime) = (reader.runtime(), &mut info.runtime);
     runtime.headIndex = now.head.unwrap_or(0);

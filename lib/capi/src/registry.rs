@@ -9,10 +9,7 @@ use crate::handle::{Handle, Pinned, Table};
 
 /// What a handle to a flow stands for.
 pub trait Opened: Sized + 'static {
-    /// What calls on the handle change.
-    type State: Default + 'static;
-
-    fn table() -> &'static Table<Self, Self::State>;
+    fn table() -> &'static Table<Self>;
 
     /// Whether its flow has been deleted or replaced.
     fn is_gone(&self) -> bool;
@@ -20,8 +17,6 @@ pub trait Opened: Sized + 'static {
     /// Called when its handle ends, while other threads may still be using it.
     fn on_release(&self) {}
 }
-
-type Pin<T> = Pinned<T, <T as Opened>::State>;
 
 pub struct Registry<T: Opened> {
     references: HashMap<Handle<T>, (FlowId, usize)>,
@@ -40,7 +35,7 @@ impl<T: Opened> Default for Registry<T> {
 
 impl<T: Opened> Registry<T> {
     /// The handle to the flow that now has this id, if there is one.
-    pub fn current(&self, id: FlowId) -> Option<(Handle<T>, Pin<T>)> {
+    pub fn current(&self, id: FlowId) -> Option<(Handle<T>, Pinned<T>)> {
         let handle = *self.newest.get(&id)?;
         T::table()
             .get(handle)

@@ -1,7 +1,6 @@
 //! The functions of `time.h`.
 
-use grainline::raw::{index_at, time_of};
-use grainline::time::now;
+use grainline::time::{index_at, now, time_of};
 
 use crate::call::{Failure, Outcome, guard_or};
 use crate::layout::{MXL_UNDEFINED_INDEX, mxlRational};

@@ -1,30 +1,24 @@
 //! Writer handles. Unlike a Rust writer, a C one remembers what it has open.
 
-use std::mem::MaybeUninit;
-
 use grainline::{GrainLoan, GrainWriter, SampleLoan, SampleWriter, Writer};
+use parking_lot::Mutex;
 
 use crate::call::{Failure, Outcome};
-use crate::handle::{Handle, Kind, Locked, Pinned, Table};
+use crate::handle::{Handle, Kind, Pinned, Table};
 use crate::layout::{mxlFlowConfigInfo, mxlFlowInfo};
 use crate::registry::Opened;
 use crate::status::MXL_ERR_INVALID_FLOW_WRITER;
 
 pub type mxlFlowWriter = Handle<OpenWriter>;
 
-pub static WRITERS: Table<OpenWriter, Loans> = Table::new(Kind::Writer);
+pub static WRITERS: Table<OpenWriter> = Table::new(Kind::Writer);
 
 pub struct OpenWriter {
     pub writer: Writer,
     /// The definition and options that made it.
     pub request: [Vec<u8>; 2],
-}
-
-/// The open grain or run of samples.
-#[derive(Default)]
-pub struct Loans {
-    pub grain: Option<GrainLoan>,
-    pub samples: Option<SampleLoan>,
+    pub open_grain: Mutex<Option<GrainLoan>>,
+    pub open_samples: Mutex<Option<SampleLoan>>,
 }
 
 #[cold]
@@ -32,17 +26,8 @@ fn invalid(reason: &'static str) -> Failure {
     Failure::fixed(MXL_ERR_INVALID_FLOW_WRITER, reason)
 }
 
-fn unknown() -> Failure {
-    invalid("`writer` is NULL, released, or not a writer")
-}
-
-pub fn lookup(writer: mxlFlowWriter) -> Outcome<Pinned<OpenWriter, Loans>> {
-    WRITERS.get(writer).ok_or_else(unknown)
-}
-
-#[inline(always)]
-pub fn lock(writer: mxlFlowWriter) -> Outcome<Locked<OpenWriter, Loans>> {
-    WRITERS.lock(writer).ok_or_else(unknown)
+pub fn lookup(writer: mxlFlowWriter) -> Outcome<Pinned<OpenWriter>> {
+    (WRITERS.get(writer)).ok_or_else(|| invalid("`writer` is NULL, released, or not a writer"))
 }
 
 impl OpenWriter {
@@ -50,6 +35,8 @@ impl OpenWriter {
         Self {
             writer,
             request: request.map(Vec::from),
+            open_grain: Mutex::default(),
+            open_samples: Mutex::default(),
         }
     }
 
@@ -72,19 +59,12 @@ impl OpenWriter {
     }
 
     pub fn config(&self) -> mxlFlowConfigInfo {
-        let mut info = MaybeUninit::<mxlFlowInfo>::uninit();
-        // SAFETY: the call fills all 2048 bytes, and any bytes are a valid `mxlFlowInfo`.
-        unsafe {
-            self.writer.copy_flow_header(info.as_mut_ptr().cast());
-            info.assume_init().config
-        }
+        mxlFlowInfo::from(self.writer.header_bytes()).config
     }
 }
 
 impl Opened for OpenWriter {
-    type State = Loans;
-
-    fn table() -> &'static Table<Self, Loans> {
+    fn table() -> &'static Table<Self> {
         &WRITERS
     }
 

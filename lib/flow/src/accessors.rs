@@ -23,48 +23,67 @@ macro_rules! flow_accessors {
             self.flow().header.committed_head()
         }
 
-        /// Copies the header as the C API shows it.
-        ///
-        /// # Safety
-        /// `out` must be valid for writing 2048 bytes.
+        /// Whether one of the flow's files has been found [cut short](crate::os::guard_against_truncation).
+        /// It makes no system call.
+        pub fn is_damaged(&self) -> bool {
+            self.flow().header.is_truncated()
+        }
+
+        /// A number that tells this flow from an earlier or later one with its id, for as long as both
+        /// are open: the inode of its `data` file.
+        pub fn instance(&self) -> u64 {
+            self.flow().identity.inode
+        }
+
+        /// A copy of the flow's header, laid out as MXL's `mxlFlowInfo`. Its counters may be torn;
+        /// [`runtime`](Self::runtime) has them whole.
+        pub fn header_bytes(&self) -> [u8; 2048] {
+            self.flow().header.info_bytes()
+        }
+
         #[doc(hidden)]
+        #[allow(clippy::missing_safety_doc)]
         pub unsafe fn copy_flow_header(&self, out: *mut u8) {
             // SAFETY: the caller vouches for `out`.
-            unsafe { self.flow().header.copy_info(out) }
+            unsafe { out.cast::<[u8; 2048]>().write(self.header_bytes()) }
         }
     };
 }
 
-/// Needs `fn attachment(&self) -> &Attachment`.
+/// Needs `fn state(&self) -> &ReaderState`.
 macro_rules! reader_accessors {
     () => {
         $crate::accessors::flow_accessors!();
 
         fn flow(&self) -> &$crate::store::open::OpenFlow {
-            &self.attachment().flow
+            &self.state().flow
         }
 
-        /// Reads the flow's stored definition.
+        /// Reads the flow's stored definition. If someone is saving it, this waits up to 3 seconds.
         pub fn definition(&self) -> $crate::error::Result<$crate::definition::Definition> {
-            self.attachment().definition()
+            self.state().definition()
         }
 
-        /// Whether the flow has been deleted or replaced. It asks the file system; reads find out by themselves.
+        /// Whether the flow has been deleted, replaced or cut short. It asks the file system; reads find out by themselves.
         pub fn is_gone(&self) -> bool {
-            self.attachment().is_gone()
+            self.state().is_gone()
         }
 
         /// Changes how later waits spend their time, for this reader and its clones.
-        pub fn set_wait_policy(&self, policy: $crate::reader_options::WaitPolicy) {
-            self.attachment().set_policy(policy);
+        pub fn set_wait_policy(&self, policy: $crate::reader::options::WaitPolicy) {
+            self.state().set_policy(policy);
         }
 
         /// The switch that ends this reader's waits.
         pub fn interrupt(&self) -> &$crate::interrupt::Interrupt {
-            &self.attachment().interrupt
+            &self.state().interrupt
         }
 
-        /// The shared futex word, which changes with each commit. It is mapped read-only: only load from it.
+        /// The futex word that changes with each commit, for [waiting on many flows](crate::os::futex::wait_any).
+        pub fn commit_counter(&self) -> $crate::os::futex::Word<'_> {
+            self.commit_word().into()
+        }
+
         #[doc(hidden)]
         pub fn commit_word(&self) -> &std::sync::atomic::AtomicU32 {
             &self.flow().header.fields().commits
@@ -72,30 +91,39 @@ macro_rules! reader_accessors {
     };
 }
 
-/// Needs `fn claim(&self) -> &Claim`.
+/// Needs `fn state(&self) -> &WriterState`.
 macro_rules! writer_accessors {
     () => {
         $crate::accessors::flow_accessors!();
 
         fn flow(&self) -> &$crate::store::open::OpenFlow {
-            &self.claim().flow
+            &self.state().flow
         }
 
         /// Whether this writer created the flow, rather than joined it.
         pub fn created(&self) -> bool {
-            self.claim().created
+            self.state().created
         }
 
-        /// Whether someone has removed the flow from the domain, so that no new reader can find it.
-        /// It asks the file system.
+        /// Whether someone has removed the flow from the domain or cut one of its files short, so
+        /// that no new reader can open it. It asks the file system.
         pub fn is_gone(&self) -> bool {
-            !self.flow().is_current()
+            !self.flow().is_current() || self.is_damaged()
+        }
+
+        /// Replaces the stored definition, in one step, with one of the same id that describes the
+        /// same media: only its label, tags and the like may differ.
+        pub fn set_definition(
+            &self,
+            definition: &$crate::definition::Definition,
+        ) -> $crate::error::Result<()> {
+            self.state().set_definition(definition)
         }
 
         /// Changes what [`WriterOptions::keep_on_release`](crate::WriterOptions::keep_on_release) set.
         /// A device flow is never kept.
         pub fn set_keep_on_release(&self, keep: bool) {
-            self.claim().set_keep_on_release(keep);
+            self.state().set_keep_on_release(keep);
         }
     };
 }
@@ -127,8 +155,8 @@ macro_rules! grain_ring_accessors {
                 .map_err(|error| $crate::error::Error::payload(self.id(), error))
         }
 
-        /// A slot's header and any host payload, for registration with a fabric.
-        #[doc(hidden)]
+        /// The address and length of a slot's 8192-byte header and any host payload after it, for
+        /// registration with a fabric. A reader's is read-only. It panics if there is no such slot.
         pub fn slot_region(&self, slot: u32) -> (*mut u8, usize) {
             self.0.ring.host_region(slot)
         }

@@ -2,31 +2,33 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
+
 use crate::definition::Definition;
-use crate::error::{Error, Result};
+use crate::domain_options::DomainOptions;
+use crate::error::{Error, Result, not_grains, not_samples};
 use crate::follow::Follower;
 use crate::grain::{GrainReader, GrainWriter};
-use crate::handles::{Reader, Writer, not_grains, not_samples};
 use crate::id::FlowId;
-use crate::json;
+use crate::interrupt::Interrupt;
 use crate::media::Format;
-use crate::options::WriterOptions;
-use crate::reader_options::ReaderOptions;
+use crate::reader::Reader;
+use crate::reader::options::ReaderOptions;
 use crate::samples::{SampleReader, SampleWriter};
 use crate::status::FlowStatus;
-use crate::store::claim::Claim;
-use crate::store::collect::{self, Collected};
 use crate::store::directory::{FlowDirectory, is_absent};
-use crate::store::request::Request;
-use crate::store::{ReadTracker, names, open};
-use crate::thread::lock;
+use crate::store::garbage::{self, Collected};
+use crate::store::{definition, names, open};
 use crate::watch::{self, FlowWatch};
-
-const HISTORY_KEY: &str = "urn:x-mxl:option:history_duration/v1.0";
-const DEFAULT_HISTORY: Duration = Duration::from_millis(200);
+use crate::writer::Writer;
+use crate::writer::join::Request;
+use crate::writer::options::WriterOptions;
+use crate::writer::read_tracker::ReadTracker;
+use crate::writer::state::WriterState;
+use crate::{json, os};
 
 /// A directory of flows, best on a tmpfs. Clones are cheap, and readers and writers outlive it.
 #[derive(Clone, Debug)]
@@ -35,10 +37,12 @@ pub struct Domain(Arc<Inner>);
 #[derive(Debug)]
 struct Inner {
     path: PathBuf,
-    history: Duration,
+    options: Mutex<DomainOptions>,
     /// Kept from one writer to the next, because closing an inotify instance takes milliseconds.
     read_tracker: Mutex<Option<Arc<ReadTracker>>>,
 }
+
+impl std::panic::RefUnwindSafe for Inner {}
 
 impl Domain {
     /// Opens an existing directory and reads its `options.json`, if it has one.
@@ -49,14 +53,12 @@ impl Domain {
             cause,
         };
         let path = std::fs::canonicalize(given).map_err(unusable)?;
-        let history =
-            read_history(&FlowDirectory::open(&path).map_err(unusable)?).unwrap_or_else(|reason| {
-                tracing::warn!("ignoring {:?}: {reason}", path.join(names::DOMAIN_OPTIONS));
-                None
-            });
+        FlowDirectory::open(&path).map_err(unusable)?;
+        let mut options = DomainOptions::default();
+        options.history(&path);
         Ok(Self(Arc::new(Inner {
             path,
-            history: history.unwrap_or(DEFAULT_HISTORY),
+            options: Mutex::new(options),
             read_tracker: Mutex::default(),
         })))
     }
@@ -66,19 +68,25 @@ impl Domain {
         &self.0.path
     }
 
-    /// How much media new rings keep unless their writer says otherwise: 200 ms, or what `options.json` sets.
+    /// How much media new rings keep unless their writer says otherwise: 200 ms, or what `options.json`
+    /// sets at this moment.
     pub fn history(&self) -> Duration {
-        self.0.history
+        self.0.options.lock().history(self.path())
     }
 
     /// Whether the directory is in memory (tmpfs or ramfs). Elsewhere every frame also goes to a disk.
     pub fn is_tmpfs(&self) -> Result<bool> {
-        is_tmpfs(self.path()).map_err(|error| Error::io("examine", self.path(), error))
+        os::is_tmpfs(self.path()).map_err(|error| Error::io("examine", self.path(), error))
     }
 
     /// The directory that flow `id` has or would have.
     pub fn flow_path(&self, id: FlowId) -> PathBuf {
         names::flow_path(self.path(), id)
+    }
+
+    /// The file that says that flow `id` is a replica, and of what. Whoever fills the replica writes it.
+    pub fn replica_marker_path(&self, id: FlowId) -> PathBuf {
+        self.flow_path(id).join(names::REPLICA_MARKER)
     }
 
     /// The ids of all flows, with or without a writer, in order.
@@ -104,9 +112,20 @@ impl Domain {
             .map_err(|error| self.flow_error(id, "test", names::DATA, error))
     }
 
-    /// A flow's stored definition.
+    /// A flow's stored definition. If someone is saving it, this waits up to 200 ms.
     pub fn definition(&self, id: FlowId) -> Result<Definition> {
         Definition::parse(self.definition_bytes(id)?)
+    }
+
+    /// The stored definition of `known`'s flow, if it is valid and its text is no longer the same. It
+    /// costs one small read, and never waits, so a long-lived program can ask often.
+    pub fn edited_definition(&self, known: &Definition) -> Option<Definition> {
+        let directory = FlowDirectory::open(&self.flow_path(known.id())).ok()?;
+        let bytes = directory.read_json(names::DEFINITION).ok()?;
+        let stored = (bytes != known.json().as_bytes())
+            .then(|| Definition::parse(bytes))?
+            .ok()?;
+        (stored.id() == known.id() && stored.json() != known.json()).then_some(stored)
     }
 
     /// A flow's stored definition as its creator gave it, valid or not.
@@ -114,7 +133,9 @@ impl Domain {
         // Only for the sake of shims that fetch a flow when it is first looked up.
         let _ = open::find(self.path(), id);
         let bytes = FlowDirectory::open(&self.flow_path(id))
-            .and_then(|directory| directory.read_json(names::DEFINITION))
+            .and_then(|directory| {
+                definition::read(&directory, definition::SAVE_TIMEOUT, &Interrupt::new())
+            })
             .map_err(|error| self.flow_error(id, "read", names::DEFINITION, error))?;
         if bytes.len() > json::MAX_BYTES {
             return Err(Error::damaged(
@@ -136,46 +157,50 @@ impl Domain {
 
     /// Removes every flow that has no writer, whether or not it has readers, and what crashed writers left.
     pub fn collect_garbage(&self) -> Result<Collected> {
-        collect::collect_all(self.path())
+        garbage::collect_all(self.path())
     }
 
     /// Removes one flow if it has no writer, and says whether it did.
     pub fn collect_flow(&self, id: FlowId) -> Result<bool> {
-        collect::collect_flow(&self.flow_path(id))
+        garbage::collect_flow(&self.flow_path(id))
     }
 
     /// Creates the flow that `definition` describes, or joins it.
     ///
-    /// A flow with the same layout is joined, with or without a writer, and its readers carry on.
+    /// A writerless flow with the same layout is joined and takes `definition`, and its readers carry
+    /// on. With a writer it is [`Error::Exclusive`], unless `options` say to share or to stand by.
     /// One with another layout is [`Error::Conflict`] while it has a writer. Without one it is
     /// replaced, as is a damaged flow, a device flow, and one of another depth than `options` set.
     pub fn writer(&self, definition: &Definition, options: &WriterOptions) -> Result<Writer> {
         let plan = options.plan(definition, self.history())?;
-        let (mut claim, ring) = Request {
+        let (mut state, ring) = Request {
             domain: self.path(),
             definition,
             options,
             plan,
         }
-        .claim()?;
-        if !claim.created && !options.replica {
+        .open()?;
+        if !state.created && !options.replica {
             // Hardly any flow has one, and a producer is not refused for one that stays.
-            let _ = std::fs::remove_file(self.flow_path(plan.id).join(names::REPLICA_MARKER));
+            let _ = std::fs::remove_file(self.replica_marker_path(plan.id));
         }
         if plan.format != Format::Audio
-            && let Err(error) = self.track_reads(&mut claim)
+            && let Err(error) = self.track_reads(&mut state)
         {
             tracing::warn!(
                 "flow {}: its last read time will not move: inotify: {error}",
                 plan.id
             );
         }
-        Ok(Writer::new(claim, ring))
+        Ok(Writer::new(state, ring))
     }
 
-    fn track_reads(&self, claim: &mut Claim) -> io::Result<()> {
-        let tracker = ReadTracker::shared()?;
-        claim.track_reads(lock(&self.0.read_tracker).insert(tracker))
+    /// Keeps the header's last read time up to date for as long as the writer lasts.
+    fn track_reads(&self, state: &mut WriterState) -> io::Result<()> {
+        let (tracker, flow) = (ReadTracker::shared()?, &state.flow);
+        state.tracking = Some(tracker.track(&flow.path.join(names::ACCESS), &flow.header)?);
+        *self.0.read_tracker.lock() = Some(tracker);
+        Ok(())
     }
 
     /// [`writer`](Self::writer) for a video or data flow.
@@ -226,33 +251,4 @@ impl Domain {
     pub fn follow(&self, id: FlowId) -> Follower {
         Follower::new(self.path().to_owned(), id)
     }
-}
-
-/// Whether `path` is on a tmpfs or ramfs.
-pub fn is_tmpfs(path: &Path) -> io::Result<bool> {
-    const TMPFS: u32 = 0x0102_1994;
-    const RAMFS: u32 = 0x8584_58f6;
-    Ok(matches!(
-        rustix::fs::statfs(path)?.f_type as u32,
-        TMPFS | RAMFS
-    ))
-}
-
-fn read_history(domain: &FlowDirectory) -> Result<Option<Duration>, String> {
-    let bytes = match domain.read_json(names::DOMAIN_OPTIONS) {
-        Err(error) if is_absent(&error) => return Ok(None),
-        other => other.map_err(|error| error.to_string())?,
-    };
-    let options = json::object(json::text(&bytes)?)?;
-    let nanos = json::optional(
-        &options,
-        HISTORY_KEY,
-        "a number of nanoseconds",
-        json::within(0, u64::MAX),
-    )?;
-    if let Some(nanos @ ..1_000_000) = nanos {
-        let path = domain.path().join(names::DOMAIN_OPTIONS);
-        tracing::warn!("{path:?} sets a history of {nanos} nanoseconds; 200 ms is 200000000");
-    }
-    Ok(nanos.map(Duration::from_nanos))
 }

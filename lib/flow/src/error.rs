@@ -86,16 +86,14 @@ pub enum Error {
         wanted: &'static str,
     },
 
-    /// A live flow with this id has another layout.
-    #[error(
-        "flow {flow} is being written with another layout ({difference}); stop its writer or use another id"
-    )]
+    /// Another writer has the flow with another layout, or is filling the slot or the samples.
+    #[error("flow {flow} is being written {difference}; stop the other writer or use another id")]
     #[non_exhaustive]
     Conflict { flow: FlowId, difference: String },
 
-    /// The flow has a writer already, and that one or this one is exclusive.
+    /// The flow has a writer already, and that one is exclusive or this one does not share.
     #[error(
-        "flow {flow} already has a writer, and one of the two must be the only one; stop it or use another id"
+        "flow {flow} already has a writer; stop it, use another id, stand by for it, or share the flow if neither writer is exclusive"
     )]
     #[non_exhaustive]
     Exclusive { flow: FlowId },
@@ -197,6 +195,22 @@ impl Error {
     }
 }
 
+pub(crate) fn not_grains(flow: FlowId) -> Error {
+    Error::WrongKind {
+        flow,
+        holds: "audio samples",
+        wanted: "grains",
+    }
+}
+
+pub(crate) fn not_samples(flow: FlowId) -> Error {
+    Error::WrongKind {
+        flow,
+        holds: "grains",
+        wanted: "audio samples",
+    }
+}
+
 /// The limit that thousands of flows in one process run into, which the system's own words do not name.
 fn limit_behind(action: &str, cause: &io::Error) -> &'static str {
     match (cause.raw_os_error(), action) {
@@ -210,11 +224,8 @@ fn limit_behind(action: &str, cause: &io::Error) -> &'static str {
 
 /// Quotes a user's text for a message: escaped, and cut to a length that a terminal can show.
 pub(crate) fn quoted(text: &str) -> String {
-    const LONGEST: usize = 64;
-    match text.char_indices().nth(LONGEST) {
-        Some((cut, _)) => format!("{:?}...", &text[..cut]),
-        None => format!("{text:?}"),
-    }
+    let start = crate::text::clip(text, 64);
+    format!("{start:?}{}", if start == text { "" } else { "..." })
 }
 
 #[cfg(test)]

@@ -26,6 +26,13 @@ pub struct FlowInfo {
     pub layout: Layout,
 }
 
+impl FlowInfo {
+    /// Audio records a device as it is told to, but stays in host memory.
+    pub(crate) fn is_on_device(&self) -> bool {
+        self.device_index.is_some() && matches!(self.layout, Layout::Grains(_))
+    }
+}
+
 /// The two shapes of ring.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Layout {

@@ -1,13 +1,14 @@
 //! Ending another thread's wait.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU32};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::Duration;
 
+use parking_lot::{Condvar, Mutex};
+
 use crate::error::{Error, Result};
-use crate::shm::futex::{futex_wait, futex_wake};
-use crate::thread::lock;
+use crate::os::futex::{self, Word};
 
 /// A switch that ends waits. Clones share it.
 ///
@@ -23,6 +24,8 @@ struct State {
     sleepers: Mutex<Vec<usize>>,
     changed: Condvar,
 }
+
+impl std::panic::RefUnwindSafe for State {}
 
 impl Default for Interrupt {
     fn default() -> Self {
@@ -44,7 +47,7 @@ impl Interrupt {
     /// Ends current and future waits, until [`clear`](Self::clear). Not for use in a signal handler.
     pub fn raise(&self) {
         self.0.raised.store(true, SeqCst);
-        let mut sleepers = self.sleepers();
+        let mut sleepers = self.0.sleepers.lock();
         self.0.changed.notify_all();
         // We cannot change a reader's futex word, so a thread that is just falling asleep misses
         // one wake-up: repeat until it has left. Its sleep is bounded anyway.
@@ -54,11 +57,11 @@ impl Interrupt {
             }
             for &address in sleepers.iter() {
                 // SAFETY: a sleeper borrows its word until it has taken it off the list, which we hold.
-                futex_wake(unsafe { &*std::ptr::with_exposed_provenance::<AtomicU32>(address) });
+                futex::wake(unsafe { &*std::ptr::with_exposed_provenance::<AtomicU32>(address) });
             }
             drop(sleepers);
             std::thread::sleep(Duration::from_micros(50));
-            sleepers = self.sleepers();
+            sleepers = self.0.sleepers.lock();
         }
     }
 
@@ -75,11 +78,8 @@ impl Interrupt {
 
     /// Sleeps for `duration`, or until the switch is raised, which gives [`Error::Interrupted`].
     pub fn sleep(&self, duration: Duration) -> Result<()> {
-        drop(
-            self.0
-                .changed
-                .wait_timeout_while(self.sleepers(), duration, |_| !self.is_raised()),
-        );
+        let mut sleepers = self.0.sleepers.lock();
+        (self.0.changed).wait_while_for(&mut sleepers, |_| !self.is_raised(), duration);
         self.check()
     }
 
@@ -92,20 +92,15 @@ impl Interrupt {
     }
 
     /// Sleeps on a shared futex word that holds `seen`, unless or until the switch is raised.
-    #[doc(hidden)]
-    pub fn sleep_on(&self, word: &AtomicU32, seen: u32, timeout: Duration) {
+    pub(crate) fn sleep_on(&self, word: &AtomicU32, seen: u32, timeout: Duration) {
         let address = std::ptr::from_ref(word).expose_provenance();
-        self.sleepers().push(address);
+        self.0.sleepers.lock().push(address);
         if !self.is_raised() {
-            futex_wait(word, seen, timeout);
+            Word::from(word).wait(seen, timeout);
         }
-        let mut sleepers = self.sleepers();
+        let mut sleepers = self.0.sleepers.lock();
         if let Some(position) = sleepers.iter().position(|&listed| listed == address) {
             sleepers.swap_remove(position);
         }
-    }
-
-    fn sleepers(&self) -> MutexGuard<'_, Vec<usize>> {
-        lock(&self.0.sleepers)
     }
 }

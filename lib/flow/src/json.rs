@@ -1,5 +1,6 @@
 //! Reading users' JSON within stated limits. Errors are plain reasons; the caller says of what.
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, Read};
 
@@ -13,11 +14,20 @@ const MAX_DEPTH: usize = 64;
 
 pub(crate) type Object = Map<String, Value>;
 
-/// Reads at most one byte more than [`MAX_BYTES`], enough for [`text`] to refuse it.
+/// Reads at most one byte more than [`MAX_BYTES`], enough for [`decode`] to refuse it.
 pub(crate) fn read_bounded(file: File) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
     Ok(bytes)
+}
+
+/// UTF-8 is kept exactly, with any byte-order mark, since a definition is stored as it was given.
+pub(crate) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, String> {
+    if bytes.len() > MAX_BYTES {
+        return Err("it is over the limit of 1 MiB".into());
+    }
+    let decoded = crate::text::decode(bytes).map_err(|error| error.to_string())?;
+    Ok(str::from_utf8(bytes).map_or(decoded, Cow::Borrowed))
 }
 
 pub(crate) fn text(bytes: &[u8]) -> Result<&str, String> {
@@ -87,6 +97,18 @@ pub(crate) fn describe(value: &Value) -> String {
         Value::Array(_) => "an array".into(),
         Value::Object(_) => "an object".into(),
         other => other.to_string(),
+    }
+}
+
+/// A misspelt key would otherwise leave a default in force unnoticed.
+pub(crate) fn warn_of_unknown_keys(object: &Object, known: &[&str], place: &str) {
+    for key in object
+        .keys()
+        .filter(|key| !known.contains(&key.as_str()))
+        .take(8)
+    {
+        let (key, known) = (quoted(key), known.join(", "));
+        tracing::warn!("ignoring the unknown key {key} in {place} (known: {known})");
     }
 }
 

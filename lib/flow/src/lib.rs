@@ -31,73 +31,91 @@
 
 mod accessors;
 mod address;
-mod attachment;
 mod definition;
 mod device_error;
 mod domain;
+mod domain_options;
 mod error;
 mod follow;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod grain;
-mod handles;
 mod id;
 mod info;
 mod interrupt;
 mod json;
-mod latch;
 mod media;
 #[cfg(test)]
 mod model;
-mod options;
+pub mod os;
 pub mod payload;
-mod printable;
 mod rate;
-mod reader_options;
+mod reader;
 mod samples;
 mod shm;
 mod status;
 mod store;
 mod sync_group;
+pub mod text;
 mod thread;
 pub mod time;
-mod wait;
 mod watch;
+mod writer;
 
 pub use address::Address;
-pub use definition::{Definition, DefinitionBuilder};
+pub use definition::{
+    ChannelLayout, Colorimetry, Definition, DefinitionBuilder, Matrix, Range, Transfer,
+};
 pub use domain::Domain;
 pub use error::{Error, Result};
 pub use follow::{Event, Follower, Skip, SkipCause, Start};
-pub use grain::{Grain, GrainLoan, GrainReader, GrainWriter, PendingCheck};
-pub use handles::{Reader, Writer};
+pub use grain::{Grain, GrainLoan, GrainReader, GrainWriter, PendingCheck, SlotStamp, SlotWriter};
 pub use id::{FlowId, ParseFlowIdError};
 pub use info::{FlowInfo, GrainLayout, Layout, Runtime, SampleLayout};
 pub use interrupt::Interrupt;
 pub use media::{Format, Interlace, Media, PixelFormat};
-pub use options::WriterOptions;
 pub use payload::Payload;
 pub use rate::Rate;
-pub use reader_options::{ReaderOptions, WaitPolicy};
+pub use reader::Reader;
+pub use reader::options::{ReaderOptions, WaitPolicy};
 pub use samples::{Fragments, Sample, SampleLoan, SampleReader, SampleWriter, Window};
+pub use shm::slot::HeaderBuffer;
 pub use status::{FlowState, FlowStatus};
-pub use store::collect::Collected;
+pub use store::garbage::Collected;
 pub use sync_group::SyncGroup;
 pub use watch::{FlowChange, FlowWatch};
+pub use writer::Writer;
+pub use writer::options::WriterOptions;
 
 /// For Grainline's own crates. This, and every other hidden item, may change in any release.
 #[doc(hidden)]
 pub mod raw {
-    pub use crate::domain::is_tmpfs;
+    #![allow(missing_docs, clippy::missing_safety_doc)]
+    use std::sync::atomic::AtomicU32;
+    use std::time::Duration;
+
     pub use crate::grain::SlotStamp;
-    pub use crate::latch::{Latch, Latched};
-    pub use crate::printable::{Printable, acts_on_terminal};
-    pub use crate::rate::{index_at, time_of};
-    pub use crate::shm::cache::{
-        copy as copy_header, equal as headers_are_equal, prefetch_commit, prefetch_lines,
-    };
-    pub use crate::shm::futex::{futex_wait, futex_wait_any, futex_wake};
-    pub use crate::store::lock::DescriptorLock;
+    pub use crate::os::futex::wake as futex_wake;
+    pub use crate::os::{FileLock as DescriptorLock, is_tmpfs};
     pub use crate::store::names::REPLICA_MARKER;
+    pub use crate::text::{Printable, acts_on_terminal};
     pub use crate::thread::{lock, spawn_without_signals};
+    pub use std::ptr::copy_nonoverlapping as copy_header;
+
+    pub fn futex_wait(word: &AtomicU32, seen: u32, timeout: Duration) {
+        crate::os::futex::Word::from(word).wait(seen, timeout);
+    }
+
+    pub fn futex_wait_any<'a>(
+        words: impl IntoIterator<Item = (&'a AtomicU32, u32)>,
+        timeout: Duration,
+    ) {
+        let words = words.into_iter().map(|(word, seen)| (word.into(), seen));
+        crate::os::futex::wait_any(words, timeout);
+    }
+
+    pub unsafe fn headers_are_equal(first: *const u8, second: *const u8, len: usize) -> bool {
+        // SAFETY: the caller vouches for both ranges.
+        unsafe { libc::memcmp(first.cast(), second.cast(), len) == 0 }
+    }
 }

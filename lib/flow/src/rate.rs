@@ -5,7 +5,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use crate::error::{Error, Result, quoted};
-use crate::time::{self, NANOS_PER_SECOND};
+use crate::time::{self, NANOS_PER_SECOND, index_at, time_of};
 
 /// Grains or samples a second, as a reduced positive fraction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -104,24 +104,6 @@ fn saturate(value: Option<i128>) -> u64 {
     value
         .and_then(|value| u64::try_from(value).ok())
         .unwrap_or(u64::MAX)
-}
-
-/// MXL's time-to-index formula for any rational. `None` on overflow or a zero denominator.
-pub fn index_at(numerator: i64, denominator: i64, timestamp: i128) -> Option<i128> {
-    let scale = i128::from(denominator) * i128::from(NANOS_PER_SECOND);
-    timestamp
-        .checked_mul(numerator.into())?
-        .checked_add(scale / 2)?
-        .checked_div(scale)
-}
-
-/// MXL's index-to-time formula for any rational. `None` on overflow or a zero numerator.
-pub fn time_of(numerator: i64, denominator: i64, index: i128) -> Option<i128> {
-    let scale = i128::from(denominator) * i128::from(NANOS_PER_SECOND);
-    index
-        .checked_mul(scale)?
-        .checked_add((numerator / 2).into())?
-        .checked_div(numerator.into())
 }
 
 impl fmt::Display for Rate {

@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use crate::attachment::Miss;
 use crate::error::Result;
 use crate::grain::GrainReader;
-use crate::handles::Reader;
+use crate::reader::Reader;
+use crate::reader::state::Miss;
 
 /// A set of readers, of any kinds and rates, to wait on together.
 #[derive(Clone, Debug, Default)]
@@ -21,23 +21,23 @@ struct Member {
 
 impl Member {
     fn is(&self, reader: &Reader) -> bool {
-        std::ptr::eq(self.reader.attachment(), reader.attachment())
+        std::ptr::eq(self.reader.state(), reader.state())
     }
 }
 
 impl Reader {
-    /// What a [`SyncGroup`] does for one member.
-    #[doc(hidden)]
+    /// Waits for `min_slices` of the grain at the TAI time `timestamp`, or for the samples up to it, as
+    /// a [`SyncGroup`] does for each member. An instant that has left the ring is no failure.
     pub fn wait_for_instant(
         &self,
         timestamp: u64,
         min_slices: u16,
         timeout: Duration,
     ) -> Result<()> {
-        let (attachment, index) = (self.attachment(), self.info().rate.index_at(timestamp));
-        let head = || attachment.flow.header.head();
+        let (state, index) = (self.state(), self.info().rate.index_at(timestamp));
+        let head = || state.flow.header.head();
         let was_past = index <= head();
-        attachment.wait(index, timeout, || match self {
+        state.wait(index, timeout, || match self {
             Reader::Samples(_) if index <= head() => Ok(()),
             Reader::Samples(_) => Err(Miss::Early),
             Reader::Grains(reader) => match reader.look_up(index, min_slices) {

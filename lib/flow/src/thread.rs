@@ -6,6 +6,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread::{Builder, JoinHandle};
 
 /// Starts a thread with every signal blocked, so that the program's signals reach its own threads.
+/// Only a [guard against truncation](crate::os::guard_against_truncation) keeps SIGBUS open.
 pub fn spawn_without_signals<T: Send + 'static>(
     name: &str,
     work: impl FnOnce() -> T + Send + 'static,
@@ -14,6 +15,9 @@ pub fn spawn_without_signals<T: Send + 'static>(
     // SAFETY: `sigfillset` initialises `all`, and `pthread_sigmask` initialises `before`.
     unsafe {
         libc::sigfillset(all.as_mut_ptr());
+        if crate::os::truncation::is_guarded() {
+            libc::sigdelset(all.as_mut_ptr(), libc::SIGBUS);
+        }
         libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
     }
     // A new thread inherits the mask.

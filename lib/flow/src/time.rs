@@ -54,6 +54,26 @@ pub fn tai_offset() -> i32 {
     (lead as f64 / NANOS_PER_SECOND as f64).round() as i32
 }
 
+/// MXL's time-to-index formula for any rational; [`Rate`](crate::Rate) is the usual way to it.
+/// `None` on overflow or a zero denominator.
+pub fn index_at(numerator: i64, denominator: i64, timestamp: i128) -> Option<i128> {
+    let scale = i128::from(denominator) * i128::from(NANOS_PER_SECOND);
+    timestamp
+        .checked_mul(numerator.into())?
+        .checked_add(scale / 2)?
+        .checked_div(scale)
+}
+
+/// MXL's index-to-time formula for any rational; [`Rate`](crate::Rate) is the usual way to it.
+/// `None` on overflow or a zero numerator.
+pub fn time_of(numerator: i64, denominator: i64, index: i128) -> Option<i128> {
+    let scale = i128::from(denominator) * i128::from(NANOS_PER_SECOND);
+    index
+        .checked_mul(scale)?
+        .checked_add((numerator / 2).into())?
+        .checked_div(numerator.into())
+}
+
 /// Nanoseconds on the clock that deadlines use.
 #[inline]
 pub(crate) fn monotonic() -> u64 {

@@ -19,9 +19,9 @@ const TIMESTAMP_TICK: Duration = Duration::from_millis(20);
 const RESCAN_INTERVAL: Duration = Duration::from_secs(2);
 
 /// With the birth time, since a disk can give a new file a deleted one's inode.
-type Incarnation = (FileIdentity, Option<SystemTime>);
+type FlowIdentity = (FileIdentity, Option<SystemTime>);
 
-pub(crate) fn scan(domain: &Path) -> Result<BTreeMap<FlowId, Incarnation>> {
+pub(crate) fn scan(domain: &Path) -> Result<BTreeMap<FlowId, FlowIdentity>> {
     let unreadable = |cause| Error::Domain {
         path: domain.to_owned(),
         cause,
@@ -54,7 +54,7 @@ pub enum FlowChange {
 pub struct FlowWatch {
     domain: PathBuf,
     interrupt: Interrupt,
-    known: BTreeMap<FlowId, Incarnation>,
+    known: BTreeMap<FlowId, FlowIdentity>,
     pending: VecDeque<FlowChange>,
     /// The domain's modification time at the last scan, if that can be trusted, and when the scan was.
     scanned: Option<(SystemTime, Instant)>,

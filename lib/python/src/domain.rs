@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 
-use grainline::{Definition, Reader, ReaderOptions, Start, WaitPolicy, Writer, WriterOptions};
+use grainline::{
+    Definition, Interrupt, Reader, ReaderOptions, Start, WaitPolicy, Writer, WriterOptions,
+};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
@@ -12,6 +14,7 @@ use crate::follow::Follower;
 use crate::grains::{GrainReader, GrainWriter};
 use crate::info::describe;
 use crate::samples::{SampleReader, SampleWriter};
+use crate::wait::on_thread;
 
 #[pyclass(frozen, module = "grainline._native")]
 pub(crate) struct Domain(grainline::Domain);
@@ -65,8 +68,9 @@ impl Domain {
         ))
     }
 
-    fn definition(&self, id: &str) -> Outcome<Vec<u8>> {
-        Ok(self.0.definition_bytes(id.parse()?)?)
+    fn definition(&self, py: Python<'_>, id: &str) -> Outcome<Vec<u8>> {
+        let id = id.parse()?;
+        Ok(py.detach(|| self.0.definition_bytes(id))?)
     }
 
     fn collect_garbage(&self, py: Python<'_>) -> Outcome<Vec<String>> {
@@ -77,12 +81,23 @@ impl Domain {
         }
     }
 
-    fn writer(&self, py: Python<'_>, definition: &str, options: &str) -> Outcome<Py<PyAny>> {
-        let (definition, options) = (
-            Definition::parse(definition)?,
-            WriterOptions::from_json(options)?,
-        );
-        Ok(match py.detach(|| self.0.writer(&definition, &options))? {
+    fn writer(
+        &self,
+        py: Python<'_>,
+        definition: &str,
+        options: &str,
+        standby: bool,
+    ) -> Outcome<Py<PyAny>> {
+        let (definition, interrupt) = (Definition::parse(definition)?, Interrupt::new());
+        let options = WriterOptions::from_json(options)?
+            .standby(standby)
+            .interrupt(interrupt.clone());
+        let open = || self.0.writer(&definition, &options);
+        let writer = match standby {
+            true => on_thread(py, &interrupt, open)?,
+            false => py.detach(open)?,
+        };
+        Ok(match writer {
             Writer::Grains(writer) => GrainWriter(writer).into_py_any(py)?,
             Writer::Samples(writer) => SampleWriter(writer).into_py_any(py)?,
         })

@@ -47,9 +47,8 @@ impl Follower {
             Some(Event::Grain(grain)) => ("grain", Grain(grain).into_py_any(py)?),
             Some(Event::Samples(window)) => ("samples", Window(window).into_py_any(py)?),
             Some(Event::Attached(info)) => {
-                let definition = follower
-                    .reader()
-                    .and_then(|reader| reader.definition().ok());
+                let definition =
+                    (follower.reader()).and_then(|reader| py.detach(|| reader.definition()).ok());
                 (
                     "attached",
                     (

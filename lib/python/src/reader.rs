@@ -14,9 +14,8 @@ impl Reader {
         describe(py, self.0.info())
     }
 
-    fn definition(&self) -> Option<String> {
-        self.0
-            .definition()
+    fn definition(&self, py: Python<'_>) -> Option<String> {
+        py.detach(|| self.0.definition())
             .ok()
             .map(|definition| definition.json().into())
     }

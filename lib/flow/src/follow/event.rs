@@ -15,7 +15,7 @@ use crate::samples::Window;
 pub enum Event {
     /// The flow has appeared, or been replaced. Its format may differ from the last one's.
     Attached(FlowInfo),
-    /// The flow was deleted and all of it has been read. The follower now waits for it again.
+    /// The flow was deleted and all of it has been read, or it was cut short. The follower now waits for it again.
     Detached,
     /// The next grain, complete and valid.
     Grain(Grain),
@@ -49,12 +49,14 @@ pub struct Skip {
 pub enum SkipCause {
     /// They left the ring before the follower came to them, so it jumped to the head.
     Overrun,
-    /// The writer jumped over them or flagged them invalid.
+    /// A running writer jumped over these grains or flagged them invalid.
     Invalid,
     /// The writer went on without finishing the grain.
     Incomplete,
     /// They fell between one flow and its replacement.
     Restart,
+    /// Nobody wrote them: the writer, or the link that feeds it, stopped and went on later.
+    Outage,
 }
 
 impl fmt::Display for SkipCause {
@@ -64,6 +66,7 @@ impl fmt::Display for SkipCause {
             Self::Invalid => "the writer skipped them or flagged them invalid",
             Self::Incomplete => "the writer never finished them",
             Self::Restart => "the flow was restarted",
+            Self::Outage => "the writer had stopped, and never wrote them",
         })
     }
 }

@@ -5,17 +5,17 @@ use std::time::{Duration, Instant};
 
 use super::event::{Event, Skip, SkipCause};
 use super::step;
-use crate::attachment::Miss;
 use crate::error::{Error, Result};
-use crate::handles::Reader;
 use crate::id::FlowId;
 use crate::interrupt::Interrupt;
 use crate::rate::Rate;
-use crate::reader_options::ReaderOptions;
+use crate::reader::Reader;
+use crate::reader::options::ReaderOptions;
+use crate::reader::state::Miss;
 
 const ATTACH_INTERVAL: Duration = Duration::from_millis(10);
 /// A flow looks damaged while stock MXL deletes it file by file.
-const DAMAGE_PATIENCE: Duration = Duration::from_millis(500);
+const DAMAGE_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// Where a follower starts in a flow that is already running.
 /// A flow that starts, or starts again, while it is followed is always read from its beginning.
@@ -97,7 +97,8 @@ impl Follower {
     }
 
     /// Delivers audio in windows of this many samples, up to a quarter of the ring. Otherwise a
-    /// window holds whatever has been committed. A last, short batch of a flow is not delivered.
+    /// window holds whatever has been committed. The window before a gap may be short, and a last,
+    /// short batch of a flow is not delivered.
     pub fn batch(mut self, samples: usize) -> Self {
         self.batch = Some(samples);
         self
@@ -124,7 +125,7 @@ impl Follower {
             None => self.attach(timeout),
             Some(reader) => {
                 let result = self.advance(&reader, timeout);
-                if let Err(Error::Gone { .. }) = result {
+                if let Err(Error::Gone { .. } | Error::Damaged { .. }) = result {
                     self.resume = self
                         .next
                         .take()
@@ -160,7 +161,7 @@ impl Follower {
                         .damaged_since
                         .get_or_insert_with(Instant::now)
                         .elapsed()
-                        < DAMAGE_PATIENCE => {}
+                        < DAMAGE_TIMEOUT => {}
                 Err(error) => return Err(error),
             }
             self.start = Start::Oldest;
@@ -182,7 +183,7 @@ impl Follower {
                 None => {
                     let began = Instant::now();
                     let first = reader
-                        .attachment()
+                        .state()
                         .wait(0, timeout, || self.first_index(reader).ok_or(Miss::Early))?;
                     timeout = timeout.saturating_sub(began.elapsed());
                     self.next = Some(first);
@@ -212,19 +213,16 @@ impl Follower {
                 Reader::Grains(reader) => step::next_grain(reader, next, timeout)?,
                 Reader::Samples(reader) => step::next_samples(reader, next, self.batch, timeout)?,
             };
-            // The oldest media can leave the ring before it is first read. Nothing is lost yet, so look again.
-            let missed_start = matches!(
-                event,
-                Event::Skipped(Skip {
-                    cause: SkipCause::Overrun,
-                    ..
-                })
-            ) && !self.has_reported;
-            match missed_start
-                .then(|| self.first_index(reader))
-                .flatten()
-                .filter(|&first| first > next)
-            {
+            // The oldest media can leave the ring before it is first read, or lie in a gap. Nothing is lost yet.
+            let later_start = match &event {
+                Event::Skipped(skip) if !self.has_reported => match skip.cause {
+                    SkipCause::Overrun => self.first_index(reader),
+                    SkipCause::Outage => Some(skip.first + skip.count),
+                    _ => None,
+                },
+                _ => None,
+            };
+            match later_start.filter(|&first| first > next) {
                 Some(first) => self.next = Some(first),
                 None => return Ok(self.account(event)),
             }

@@ -12,7 +12,7 @@ use grainline_property::{Target, assert_printable};
 use grainline_test_support::{TempDomain, pattern};
 
 use super::ID;
-use crate::shm::header::{EXTENDED_LEN, STOCK_LEN};
+use crate::shm::header::STOCK_LEN;
 use crate::shm::slot::{PAYLOAD_OFFSET, file_len, trailer_offset};
 use crate::{
     Definition, Domain, Error, Event, GrainReader, Layout, PixelFormat, Rate, Reader, Result,
@@ -77,12 +77,13 @@ impl Flow {
 /// Each file, with its bytes that have a meaning.
 fn fields(layout: &Layout) -> Vec<(String, Vec<Range<usize>>)> {
     let header = vec![0..64, 136..160, 200..224, STOCK_LEN - 8..STOCK_LEN];
-    let extension = EXTENDED_LEN - 128..EXTENDED_LEN;
+    // Up to the second gap.
+    let extension = 2112..2288;
     let mut files = vec![("data".into(), [header, vec![extension]].concat())];
     match layout {
         Layout::Samples(_) => files.push(("channels".into(), Vec::new())),
         Layout::Grains(ring) => files.extend((0..ring.slots).map(|slot| {
-            let trailer = trailer_offset(ring)..file_len(ring) - 32;
+            let trailer = trailer_offset(ring)..file_len(ring) - 24;
             let ranges = vec![0..32, PAYLOAD_OFFSET - 32..PAYLOAD_OFFSET, trailer];
             (format!("grains/data.{slot}"), ranges)
         })),

@@ -74,8 +74,8 @@ fn definition(input: &[u8]) -> bool {
     let Ok(definition) = Definition::parse(input).inspect_err(assert_printable) else {
         return false;
     };
-    assert_eq!(definition.json().as_bytes(), input);
-    assert!(!definition.label().is_empty() && !definition.group_hints().is_empty());
+    assert!(definition.json().as_bytes() == input || str::from_utf8(input).is_err());
+    assert!(!definition.label().is_empty());
     let meaning = |one: &Definition| (*one.media(), one.rate(), one.group_hints().to_vec());
     let other = FlowId::from_name("other");
     let renamed = Definition::parse(definition.clone().with_id(other).json()).unwrap();

@@ -1,6 +1,5 @@
 //! A slot as a writer fills it.
 
-use std::hint::cold_path;
 use std::io;
 use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd};
@@ -8,50 +7,48 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::ledger::{Entry, Sink};
-use super::publisher::{self, Action};
+use super::ring_writer::{LoanState, RingWriter};
+use super::stream_commits::{self, Action};
 use super::view::{Grain, check_user_data, has_opaque_grains};
 use crate::error::{Error, Result};
 use crate::id::FlowId;
 use crate::info::GrainLayout;
 use crate::payload::{Region, Stream, Ticket};
-use crate::shm::slot::{Slot, USER_DATA_OFFSET};
+use crate::shm::slot::{HeaderBuffer, Slot, USER_DATA_OFFSET};
 use crate::shm::slot_state::FLAG_INVALID;
 
 /// How long a call that must follow a commit on a stream waits for it.
-pub(super) const STREAM_PATIENCE: Duration = Duration::from_secs(1);
+pub(super) const STREAM_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The right to fill one slot with one grain.
 ///
 /// The slot's old grain stopped being readable when the loan was made, but its bytes are still
-/// there: write every slice that you commit. Dropping the loan cancels whatever is not committed.
+/// there: write every slice that you commit. Writing to committed slices is a rewrite, and
+/// readers' checks fail until the next commit. Dropping the loan cancels whatever is not committed.
 /// A loan may move to another thread, and keeps the flow alive after its writer is dropped.
 #[derive(Debug)]
 #[must_use = "dropping a loan cancels it"]
 pub struct GrainLoan {
-    sink: Arc<Sink>,
-    entry: Entry,
+    writer: Arc<RingWriter>,
+    entry: LoanState,
     /// Flags that the caller set for the next commit.
     chosen_flags: Option<u32>,
     len: Option<usize>,
     touched: bool,
     /// Commits may be waiting for a stream, and `entry` is already as they will leave it.
     queued: bool,
-    /// The last commit has given the slot back already.
-    finished: bool,
 }
 
 impl GrainLoan {
-    #[inline(always)]
-    pub(super) fn new(sink: &Arc<Sink>, entry: Entry) -> Self {
+    #[inline]
+    pub(super) fn new(writer: &Arc<RingWriter>, entry: LoanState) -> Self {
         Self {
-            sink: Arc::clone(sink),
+            writer: Arc::clone(writer),
             entry,
             chosen_flags: None,
             len: None,
             touched: false,
             queued: false,
-            finished: false,
         }
     }
 
@@ -68,7 +65,7 @@ impl GrainLoan {
     /// The geometry of the ring.
     #[inline]
     pub fn layout(&self) -> &GrainLayout {
-        &self.sink.ring.layout
+        &self.writer.ring.layout
     }
 
     /// How many slices are committed so far. It starts at 0 unless the slot held this index already.
@@ -94,12 +91,12 @@ impl GrainLoan {
     /// Makes any slices that the slot already has of this grain unreadable, so that it starts afresh.
     pub fn clear(&mut self) {
         if self.queued {
-            publisher::follow(&self.sink, self.entry, Action::Clear);
+            stream_commits::follow(&self.writer, self.entry, Action::Clear);
             (self.entry.valid_slices, self.entry.flags) = (0, 0);
             // The slices stay readable until the step has run. A stream that is stuck is reported by the next commit.
-            let _ = self.settle();
+            let _ = self.wait_for_stream();
         } else {
-            self.sink.clear(&mut self.entry);
+            self.writer.clear(&mut self.entry);
         }
     }
 
@@ -123,12 +120,11 @@ impl GrainLoan {
     }
 
     /// Stores up to 4068 bytes in the part of the header that MXL leaves to applications.
-    #[inline(always)]
+    #[inline]
     pub fn set_user_data(&mut self, bytes: &[u8]) -> Result<()> {
         check_user_data(bytes.len())?;
         // It rarely changes, and a store would take all its cache lines from every reader.
         if !self.file().mapping().holds(USER_DATA_OFFSET, bytes) {
-            cold_path();
             self.file().mapping().write(USER_DATA_OFFSET, bytes);
         }
         Ok(())
@@ -137,13 +133,13 @@ impl GrainLoan {
     /// Copies `bytes` to `offset` in the payload, in host or device memory.
     pub fn write_at(&mut self, offset: usize, bytes: &[u8]) -> Result<()> {
         self.touch(&(offset..offset.saturating_add(bytes.len())))?;
-        self.sink.ring.write(self.slot(), offset, bytes)
+        self.writer.ring.write(self.slot(), offset, bytes)
     }
 
     /// Sets every byte of the payload.
     pub fn fill(&mut self, byte: u8) -> Result<()> {
         self.touch(&(0..self.layout().grain_size))?;
-        self.sink.ring.fill(self.slot(), byte)
+        self.writer.ring.fill(self.slot(), byte)
     }
 
     /// Copies `slices` of a grain with the same slicing, and verifies that it held meanwhile.
@@ -165,10 +161,10 @@ impl GrainLoan {
         }
         let len = grain.len();
         self.set_len(len)?;
-        self.touch(&(0..len))?;
         for bytes in ours.byte_ranges(slices) {
             let bytes = bytes.start.min(len)..bytes.end.min(len);
-            self.sink
+            self.touch(&bytes)?;
+            self.writer
                 .ring
                 .copy_from(self.slot(), &grain.source.ring, grain.slot, bytes)?;
         }
@@ -192,39 +188,43 @@ impl GrainLoan {
         usize::try_from(count).map_err(|_| io::Error::last_os_error())
     }
 
-    /// A host payload to fill in place.
-    ///
-    /// The writer must be [exclusive](crate::WriterOptions::exclusive): otherwise another could
-    /// change the bytes while they are borrowed.
+    /// [`bytes_mut`](Self::bytes_mut) for the whole payload.
     pub fn payload_mut(&mut self) -> Result<&mut [u8]> {
-        if !self.sink.claim.is_exclusive() {
-            let flow = self.flow();
-            return Err(Error::argument(format!(
-                "flow {flow}: only an exclusive writer can borrow a payload as a slice"
-            )));
-        }
-        // SAFETY: the payload is mapped for as long as `self` lives. No other writer can join, this
-        // writer lends a slot once, and readers take no references in safe code.
-        Ok(unsafe { std::slice::from_raw_parts_mut(self.as_mut_ptr()?, self.layout().grain_size) })
+        self.bytes_mut(0..self.layout().grain_size)
     }
 
-    /// The address of a host payload, valid for the grain size while the loan lasts.
+    /// Part of a host payload, to fill in place. Borrowing committed slices counts as writing to them.
+    ///
+    /// The writer must be [exclusive](crate::WriterOptions::exclusive), and have no
+    /// [`SlotWriter`](crate::SlotWriter): otherwise others could change the bytes while they are borrowed.
+    pub fn bytes_mut(&mut self, bytes: Range<usize>) -> Result<&mut [u8]> {
+        self.writer.borrow(self.slot())?;
+        self.touch(&bytes)?;
+        // SAFETY: `touch` checked the range, which is mapped for as long as `self` lives. `borrow` keeps
+        // other writers and fabrics out, a slot is lent once, and readers take no references in safe code.
+        Ok(unsafe {
+            std::slice::from_raw_parts_mut(self.as_mut_ptr()?.add(bytes.start), bytes.len())
+        })
+    }
+
+    /// The address of a host payload, valid for the grain size while the loan lasts. Readers cannot
+    /// tell if committed slices are changed through it.
     #[inline]
     pub fn as_mut_ptr(&mut self) -> Result<*mut u8> {
         self.touched = true;
-        self.sink.ring.host_pointer(self.flow(), self.slot())
+        self.writer.ring.host_pointer(self.flow(), self.slot())
     }
 
     /// The payload's address on its device. Finish the work on it before committing.
     pub fn device_address(&mut self) -> Result<u64> {
         self.touched = true;
-        self.sink.ring.device_address(self.flow(), self.slot())
+        self.writer.ring.device_address(self.flow(), self.slot())
     }
 
     /// The payload, in host or device memory, for a [`Stream`] to write.
     pub fn region(&mut self) -> Result<Region> {
         self.touched = true;
-        self.sink.ring.region(self.slot())
+        self.writer.ring.region(self.slot())
     }
 
     /// [`commit`](Self::commit)s when `stream` has done the work queued so far, without waiting for it.
@@ -239,8 +239,8 @@ impl GrainLoan {
     pub fn commit_slices_on(&mut self, stream: &Stream, valid_slices: u16) -> Result<()> {
         let flags = self.prepare(valid_slices)?;
         let after = Ticket::issue(stream).map_err(|error| Error::payload(self.flow(), error))?;
-        self.sink.has_streamed.store(true, Relaxed);
-        publisher::commit(&self.sink, self.entry, after, flags, valid_slices)?;
+        self.writer.has_streamed.store(true, Relaxed);
+        stream_commits::commit(&self.writer, self.entry, after, flags, valid_slices)?;
         (
             self.entry.flags,
             self.entry.valid_slices,
@@ -251,38 +251,17 @@ impl GrainLoan {
     }
 
     /// Makes the first `valid_slices` slices readable, and keeps the loan for the rest.
-    /// Committed slices must not be written again.
     #[inline]
     pub fn commit_slices(&mut self, valid_slices: u16) -> Result<()> {
         self.publish(valid_slices)?;
-        self.sink.claim.flow.header.wake();
+        self.writer.state.flow.header.wake();
         Ok(())
     }
 
     /// Makes the whole grain readable, and flags any indices that it jumps over as invalid.
-    #[inline(always)]
+    #[inline]
     pub fn commit(mut self) -> Result<()> {
-        self.finish_and_wake()
-    }
-
-    /// [`commit`](Self::commit)s the loan in `held`, if any, and leaves `None`. It spares the move.
-    #[doc(hidden)]
-    #[inline(always)]
-    pub fn commit_held(held: &mut Option<Self>) -> Result<()> {
-        if let Some(Err(error)) = held.as_mut().map(Self::finish_and_wake) {
-            cold_path();
-            *held = None;
-            return Err(error);
-        }
-        *held = None;
-        Ok(())
-    }
-
-    #[inline(always)]
-    fn finish_and_wake(&mut self) -> Result<()> {
-        self.finish()?;
-        self.sink.claim.flow.header.wake();
-        Ok(())
+        self.commit_slices(self.final_slices())
     }
 
     /// Tells readers that this index has no media.
@@ -291,42 +270,21 @@ impl GrainLoan {
         self.commit_slices(0)
     }
 
-    /// Commits without the system call that wakes sleeping readers.
-    #[doc(hidden)]
+    /// [`commit`](Self::commit)s without the system call that wakes sleeping readers, for a flow whose
+    /// readers are told in another way. Others find the grain within 50 ms.
     pub fn commit_without_wake(mut self) -> Result<()> {
-        self.finish()
-    }
-
-    #[inline(always)]
-    fn finish(&mut self) -> Result<()> {
-        let slices = self.final_slices();
-        if self.queued || slices < self.layout().total_slices {
-            cold_path();
-            return self.publish(slices);
-        }
-        let flags = self.prepare(slices)?;
-        self.finished = true;
-        self.sink.finish(&mut self.entry, flags)
+        self.publish(self.final_slices())
     }
 
     /// Whether the slot still has this grain, and no other writer or fabric peer has put in another.
-    #[doc(hidden)]
     pub fn holds_slot(&self) -> bool {
-        self.file().state().snapshot().index == self.index()
+        self.writer.check_slot(&self.entry).is_ok()
     }
 
-    /// Copies the header as the C API shows it.
-    ///
-    /// # Safety
-    /// `out` must be valid for writing 4096 bytes.
-    #[doc(hidden)]
-    #[inline(always)]
-    pub unsafe fn copy_header(&self, out: *mut u8) {
-        // SAFETY: the caller vouches for `out`.
-        unsafe {
-            self.file()
-                .copy_info(&self.file().state().snapshot(), self.layout(), out)
-        }
+    /// Copies the grain's header, laid out as MXL's `mxlGrainInfo`.
+    pub fn copy_header(&self, out: &mut HeaderBuffer) {
+        let seen = self.file().state().snapshot();
+        self.file().copy_info(&seen, self.layout(), out);
     }
 
     #[inline]
@@ -340,48 +298,35 @@ impl GrainLoan {
 
     fn publish(&mut self, valid_slices: u16) -> Result<()> {
         if self.queued {
-            self.settle()?;
+            self.wait_for_stream()?;
         }
         let flags = self.prepare(valid_slices)?;
-        self.sink.commit(&mut self.entry, flags, valid_slices)
-    }
-
-    fn give_back(&self) {
-        let touched = self.touched;
-        match self.queued {
-            true => publisher::follow(&self.sink, self.entry, Action::TakeBack { touched }),
-            false => self.sink.take_back(&self.entry, touched),
-        }
+        self.writer.commit(&mut self.entry, flags, valid_slices)
     }
 
     /// Waits for this loan's commits on streams.
     #[cold]
-    fn settle(&mut self) -> Result<()> {
-        publisher::wait(&self.sink, Some(self.slot()), STREAM_PATIENCE)?;
+    fn wait_for_stream(&mut self) -> Result<()> {
+        stream_commits::wait(&self.writer, Some(self.slot()), STREAM_TIMEOUT)?;
         self.queued = false;
         Ok(())
     }
 
     /// Checks a commit, and gives its flags.
-    #[inline(always)]
+    #[inline]
     fn prepare(&mut self, valid_slices: u16) -> Result<u32> {
         if valid_slices > self.layout().total_slices {
-            return Err(self.too_many_slices(valid_slices));
+            let (flow, total) = (self.flow(), self.layout().total_slices);
+            return Err(Error::argument(format!(
+                "flow {flow}: a grain has {total} slices, not {valid_slices}"
+            )));
         }
         // A grain that was here already, from a fabric say, keeps its length.
         if self.is_opaque() && (self.len.is_some() || self.valid_slices() == 0) {
             self.file()
-                .note_length(self.index(), self.len.unwrap_or(self.layout().grain_size));
+                .record_length(self.index(), self.len.unwrap_or(self.layout().grain_size));
         }
         Ok(self.flags())
-    }
-
-    #[cold]
-    fn too_many_slices(&self, valid_slices: u16) -> Error {
-        let (flow, total) = (self.flow(), self.layout().total_slices);
-        Error::argument(format!(
-            "flow {flow}: a grain has {total} slices, not {valid_slices}"
-        ))
     }
 
     fn touch(&mut self, bytes: &Range<usize>) -> Result<()> {
@@ -393,11 +338,16 @@ impl GrainLoan {
             )));
         }
         // The bytes would go into another writer's grain, whose readers could not tell.
-        if !self.holds_slot() {
-            return Err(Error::Overwritten {
-                flow: self.flow(),
-                index: self.index(),
-            });
+        self.writer.check_slot(&self.entry)?;
+        let mut committed = self.layout().byte_ranges(0..self.valid_slices());
+        if !self.entry.rewriting
+            && committed.any(|held| held.start.max(bytes.start) < held.end.min(bytes.end))
+        {
+            if self.queued {
+                self.wait_for_stream()?;
+            }
+            self.file().state().reopen(self.index());
+            self.entry.rewriting = true;
         }
         self.touched = true;
         Ok(())
@@ -405,25 +355,27 @@ impl GrainLoan {
 
     #[inline]
     fn is_opaque(&self) -> bool {
-        has_opaque_grains(&self.sink.claim.flow.info)
+        has_opaque_grains(&self.writer.state.flow.info)
     }
 
     #[inline]
     fn flow(&self) -> FlowId {
-        self.sink.claim.flow.info.id
+        self.writer.state.flow.info.id
     }
 
     #[inline]
     fn file(&self) -> &Slot {
-        self.sink.ring.slot(self.slot())
+        self.writer.ring.slot(self.slot())
     }
 }
 
 impl Drop for GrainLoan {
-    #[inline(always)]
+    #[inline]
     fn drop(&mut self) {
-        if !self.finished {
-            self.give_back();
+        let touched = self.touched;
+        match self.queued {
+            true => stream_commits::follow(&self.writer, self.entry, Action::TakeBack { touched }),
+            false => self.writer.take_back(&self.entry, touched),
         }
     }
 }

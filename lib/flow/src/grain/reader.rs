@@ -4,29 +4,27 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::stamp::SlotStamp;
-use super::view::{Grain, Source};
+use super::view::{Grain, RingReader};
 use crate::accessors::{grain_ring_accessors, reader_accessors};
-use crate::attachment::{Attachment, Miss};
 use crate::error::Result;
-use crate::shm::cache;
-use crate::shm::slot::{INFO_LEN, Slot};
-use crate::shm::slot_state::{CHANGING, FLAG_INVALID, Snapshot};
+use crate::reader::state::{Miss, ReaderState};
+use crate::shm::slot_state::{CHANGING, FLAG_INVALID, SlotState, Snapshot};
 use crate::store::open::GrainRing;
 
 /// Reads a video or data flow by index. It holds no lock and no descriptor, and clones are cheap.
 ///
 /// To take grains in order and outlast the writer, use a [`Follower`](crate::Follower).
 #[derive(Clone, Debug)]
-pub struct GrainReader(Arc<Source>);
+pub struct GrainReader(Arc<RingReader>);
 
 impl GrainReader {
-    pub(crate) fn new(attachment: Attachment, ring: GrainRing) -> Self {
-        Self(Arc::new(Source { attachment, ring }))
+    pub(crate) fn new(state: ReaderState, ring: GrainRing) -> Self {
+        Self(Arc::new(RingReader { state, ring }))
     }
 
     #[inline]
-    pub(crate) fn attachment(&self) -> &Attachment {
-        &self.0.attachment
+    pub(crate) fn state(&self) -> &ReaderState {
+        &self.0.state
     }
 
     reader_accessors!();
@@ -45,56 +43,10 @@ impl GrainReader {
     /// As [`get`](Self::get), but content with the first `min_slices` slices.
     #[inline]
     pub fn get_slices(&self, index: u64, min_slices: u16, timeout: Duration) -> Result<Grain> {
-        let found = self.wait(index, timeout, || self.look_up(index, min_slices))?;
+        let found = self
+            .state()
+            .wait(index, timeout, || self.look_up(index, min_slices))?;
         Ok(self.hand_out(found))
-    }
-
-    /// [`get_slices`](Self::get_slices) from a host flow, as the C API does it: copies the grain's
-    /// header to `header`, and gives its payload's address and its stamp. A spinning wait calls
-    /// `warm_caller` now and then, to fetch what the way back will need.
-    ///
-    /// # Safety
-    /// `header` must be valid for writing 4096 bytes.
-    #[doc(hidden)]
-    #[inline(always)]
-    pub unsafe fn get_in_place(
-        &self,
-        index: u64,
-        min_slices: u16,
-        timeout: Duration,
-        header: *mut u8,
-        warm_caller: impl Fn(),
-    ) -> Result<(*const u8, u64)> {
-        let ring = &self.0.ring;
-        let slot = self.layout().slot_of(index);
-        let (file, payload) = (ring.slot(slot), ring.host_pointer(self.id(), slot)?);
-        let warm = || {
-            warm_caller();
-            self.attachment().warm();
-            file.warm();
-            cache::prepare_copy(header, INFO_LEN);
-        };
-        let attempt = || self.look_in(file, index, min_slices);
-        let seen = self
-            .attachment()
-            .wait_warming(index, timeout, attempt, warm)?;
-        // SAFETY: the caller vouches for `header`.
-        unsafe { file.copy_info(&seen, self.layout(), header) };
-        self.attachment().note_read();
-        Ok((payload, seen.writes))
-    }
-
-    /// [`Attachment::wait`], keeping the slot of `index` in the caches while it spins.
-    #[inline]
-    pub(crate) fn wait<T>(
-        &self,
-        index: u64,
-        timeout: Duration,
-        attempt: impl Fn() -> Result<T, Miss>,
-    ) -> Result<T> {
-        let warm = || self.0.ring.slot(self.layout().slot_of(index)).warm();
-        self.attachment()
-            .wait_warming(index, timeout, attempt, warm)
     }
 
     /// [`get`](Self::get) without waiting.
@@ -114,62 +66,32 @@ impl GrainReader {
         let head = self.head()?;
         let first = head.saturating_sub(u64::from(self.layout().slots) - 1);
         (first..=head).find(|&index| {
-            let seen = self
-                .0
-                .ring
-                .slot(self.layout().slot_of(index))
-                .state()
-                .snapshot();
+            let seen = self.slot_state(index).snapshot();
             seen.index == index && seen.is_committed()
         })
     }
 
-    /// [`Grain::verify`], for a caller that kept only the grain's index and stamp.
-    #[doc(hidden)]
-    #[inline]
-    pub fn verify_stamp(&self, index: u64, stamp: u64) -> Result<()> {
-        self.stamped(index, stamp).verify()
-    }
-
-    /// A grain that is good only for checks, from its index and stamp.
-    #[doc(hidden)]
-    #[inline]
+    /// A grain that is good only for checks, for a caller that kept just its index and [stamp](Grain::stamp).
     pub fn stamped(&self, index: u64, stamp: u64) -> Grain {
-        let seen = Snapshot {
+        self.grain(Snapshot {
             index,
             flags: 0,
             valid_slices: 0,
             writes: stamp,
-        };
-        Grain {
-            source: Arc::clone(&self.0),
-            slot: self.layout().slot_of(index),
-            seen,
-        }
+        })
     }
 
     /// What a slot holds now.
-    #[doc(hidden)]
     pub fn slot_stamp(&self, slot: u32) -> SlotStamp {
         SlotStamp::of(self.0.ring.slot(slot))
     }
 
     /// Whether all that was read from a slot since `stamp` belongs to that grain.
-    #[doc(hidden)]
     pub fn slot_holds(&self, slot: u32, stamp: &SlotStamp) -> bool {
-        stamp.holds_in(self.0.ring.slot(slot))
+        stamp.holds_in(self.0.ring.slot(slot)) && !self.flow().header.is_truncated()
     }
 
-    #[inline]
-    pub(crate) fn look_up(&self, index: u64, min_slices: u16) -> Result<(u32, Snapshot), Miss> {
-        let slot = self.layout().slot_of(index);
-        let seen = self.look_in(self.0.ring.slot(slot), index, min_slices)?;
-        Ok((slot, seen))
-    }
-
-    /// `slot` is the one that `index` maps to.
-    #[inline(always)]
-    fn look_in(&self, slot: &Slot, index: u64, min_slices: u16) -> Result<Snapshot, Miss> {
+    pub(crate) fn look_up(&self, index: u64, min_slices: u16) -> Result<Snapshot, Miss> {
         let (head, layout) = (self.flow().header.head(), self.layout());
         if index > head {
             return Err(Miss::Early);
@@ -177,8 +99,7 @@ impl GrainReader {
         if head - index >= u64::from(layout.slots) {
             return Err(Miss::Late);
         }
-        slot.prefetch_payload();
-        let seen = slot.state().snapshot();
+        let seen = self.slot_state(index).snapshot();
         let enough = seen.valid_slices >= min_slices.min(layout.total_slices) || seen.is_invalid();
         if seen.index > index {
             Err(Miss::Late)
@@ -205,22 +126,22 @@ impl GrainReader {
 
     /// Whether no writer has ever opened the slot of `index`.
     pub(crate) fn is_unused(&self, index: u64) -> bool {
-        index != 0
-            && self
-                .0
-                .ring
-                .slot(self.layout().slot_of(index))
-                .state()
-                .snapshot()
-                .is_unused()
+        index != 0 && self.slot_state(index).snapshot().is_unused()
     }
 
-    #[inline]
-    pub(crate) fn hand_out(&self, (slot, seen): (u32, Snapshot)) -> Grain {
-        self.attachment().note_read();
+    pub(crate) fn slot_state(&self, index: u64) -> SlotState<'_> {
+        self.0.ring.slot(self.layout().slot_of(index)).state()
+    }
+
+    pub(crate) fn hand_out(&self, seen: Snapshot) -> Grain {
+        self.state().record_read();
+        self.grain(seen)
+    }
+
+    fn grain(&self, seen: Snapshot) -> Grain {
         Grain {
             source: Arc::clone(&self.0),
-            slot,
+            slot: self.layout().slot_of(seen.index),
             seen,
         }
     }

@@ -2,19 +2,19 @@
 
 use std::sync::Arc;
 
-use crate::attachment::Attachment;
 use crate::error::{Error, Result};
 use crate::info::{GrainLayout, Layout};
 use crate::media::Format;
 use crate::payload::Region;
-use crate::shm::slot::{INFO_LEN, Slot, USER_DATA_OFFSET};
+use crate::reader::state::ReaderState;
+use crate::shm::slot::{HeaderBuffer, INFO_LEN, Slot, USER_DATA_OFFSET};
 use crate::shm::slot_state::Snapshot;
 use crate::store::open::GrainRing;
 
 /// What a reader, its clones and its grains share.
 #[derive(Debug)]
-pub(crate) struct Source {
-    pub attachment: Attachment,
+pub(crate) struct RingReader {
+    pub state: ReaderState,
     pub ring: GrainRing,
 }
 
@@ -28,7 +28,7 @@ pub(crate) struct Source {
 /// A grain keeps its memory mapped, even after its reader is dropped or its flow deleted.
 #[derive(Clone, Debug)]
 pub struct Grain {
-    pub(super) source: Arc<Source>,
+    pub(super) source: Arc<RingReader>,
     pub(super) slot: u32,
     pub(super) seen: Snapshot,
 }
@@ -47,7 +47,7 @@ impl Grain {
 
     /// The TAI time of its index.
     pub fn timestamp(&self) -> u64 {
-        self.source.attachment.flow.info.rate.time_of(self.index())
+        self.source.state.flow.info.rate.time_of(self.index())
     }
 
     /// The geometry of its ring.
@@ -78,9 +78,9 @@ impl Grain {
     /// The payload's length: the ring's grain size, or what the writer set for an opaque grain.
     pub fn len(&self) -> usize {
         let size = self.layout().grain_size;
-        let noted = has_opaque_grains(&self.source.attachment.flow.info)
-            .then(|| self.file().noted_length(self.index()));
-        noted.flatten().map_or(size, |len| len.min(size))
+        let recorded = has_opaque_grains(&self.source.state.flow.info)
+            .then(|| self.file().recorded_length(self.index()));
+        recorded.flatten().map_or(size, |len| len.min(size))
     }
 
     /// Whether this is an opaque grain of no bytes.
@@ -88,10 +88,10 @@ impl Grain {
         self.len() == 0
     }
 
-    /// Whether everything read from this grain so far was its own. It costs three loads.
+    /// Whether everything read from this grain so far was its own. It costs a few loads.
     #[inline]
     pub fn is_intact(&self) -> bool {
-        self.file().state().still_holds(&self.seen)
+        self.file().state().still_holds(&self.seen) && !self.source.state.flow.header.is_truncated()
     }
 
     /// [`is_intact`](Self::is_intact), with [`Error::Overwritten`] for no.
@@ -212,27 +212,20 @@ impl Grain {
         Ok(whole.slice(0, self.len()))
     }
 
-    /// What [`GrainReader::verify_stamp`](crate::GrainReader::verify_stamp) needs in place of the grain.
-    #[doc(hidden)]
+    /// What [`GrainReader::stamped`](crate::GrainReader::stamped) needs to check the grain later.
     #[inline]
     pub fn stamp(&self) -> u64 {
         self.seen.writes
     }
 
-    /// Copies the header as the C API shows it.
-    ///
-    /// # Safety
-    /// `out` must be valid for writing 4096 bytes.
-    #[doc(hidden)]
-    #[inline]
-    pub unsafe fn copy_header(&self, out: *mut u8) {
-        // SAFETY: the caller vouches for `out`.
-        unsafe { self.file().copy_info(&self.seen, self.layout(), out) }
+    /// Copies the grain's header, laid out as MXL's `mxlGrainInfo`.
+    pub fn copy_header(&self, out: &mut HeaderBuffer) {
+        self.file().copy_info(&self.seen, self.layout(), out);
     }
 
     #[inline]
     pub(super) fn flow(&self) -> crate::id::FlowId {
-        self.source.attachment.flow.info.id
+        self.source.state.flow.info.id
     }
 
     #[inline]

@@ -51,6 +51,10 @@ impl Fault {
     }
 }
 
+pub(super) fn is_planted() -> bool {
+    PLANTED.get().is_some()
+}
+
 /// The ordering that the calling operation gets, or none if it is left out.
 #[track_caller]
 pub(super) fn apply(order: Ordering) -> Option<Ordering> {

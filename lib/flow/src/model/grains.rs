@@ -199,6 +199,17 @@ fn a_rewrite_in_slices_never_mixes_versions() {
 }
 
 #[test]
+fn writing_to_a_committed_slice_never_passes_unnoticed() {
+    let write = |writer: &GrainWriter| {
+        let mut loan = writer.open(13)?;
+        fill(&mut loan, 0, 13)?;
+        loan.commit_slices(1)?;
+        fill(&mut loan, 0, 113)
+    };
+    scenario(write, (13, 1), [Early, Overwritten, media([13])]).check();
+}
+
+#[test]
 fn a_cancelled_loan_shows_none_of_its_bytes() {
     let write = |writer: &GrainWriter| filled(writer, 13, 13).map(drop);
     scenario(write, (13, 1), [Early]).check();
@@ -266,6 +277,7 @@ fn a_slot_between_two_grains_is_not_taken_for_the_largest_index() {
 fn a_grain_from_a_fabric_is_whole_or_refused() {
     let write = |writer: &GrainWriter| {
         let slot = writer.layout().slot_of(13);
+        let writer = &writer.slot_writer()?;
         writer.retire_slot(slot, 13);
         for slice in 0..SLICES {
             // SAFETY: the writer keeps its slices mapped.

@@ -139,6 +139,26 @@ fn a_gap_is_silent() {
 }
 
 #[test]
+fn a_gap_is_recorded_before_it_can_be_read() {
+    let mut scenario = scenario(
+        |writer| put(writer, 13..14, 0),
+        12..14,
+        [Early, media([12, 13])],
+    );
+    let domain = Domain::open(scenario.directory.path()).unwrap();
+    let reader = domain.sample_reader(domain.flows().unwrap()[0]).unwrap();
+    scenario.read = Arc::new(move || {
+        reader.try_get(14 * BLOCK, 1)?;
+        let ends = reader
+            .next_gap(0)
+            .into_iter()
+            .flat_map(|gap| [gap.start, gap.end]);
+        Ok(ends.map(|end| (end / BLOCK) as u32).collect())
+    });
+    scenario.check();
+}
+
+#[test]
 fn a_rewrite_shows_one_version_whole() {
     rewrite().check();
 }
@@ -177,7 +197,7 @@ fn a_restart_shows_nothing_of_the_other_time() {
 #[test]
 fn planted_faults_are_caught() {
     let fault = |harm: Harm, function, text| Fault {
-        file: "samples/integrity.rs",
+        file: "samples/overwrite.rs",
         function,
         text,
         harm,

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use grainline_test_support::TempDomain;
 
-use super::fault::Fault;
+use super::fault::{self, Fault};
 use super::memory;
 use crate::error::{Error, Result};
 
@@ -61,7 +61,7 @@ impl Scenario {
             let write = Arc::clone(&self.write);
             model.check(move || {
                 memory::reset();
-                write().unwrap();
+                run_writer(&*write);
                 memory::start_reading();
             });
             let (write, read) = (Arc::clone(&self.write), Arc::clone(&self.read));
@@ -75,13 +75,19 @@ impl Scenario {
                         let outcome = outcome_of(read());
                         outcomes.lock().unwrap().insert(outcome);
                     });
-                write().unwrap();
+                run_writer(&*write);
                 memory::start_reading();
                 reader.unwrap().join().unwrap();
             });
         });
         outcomes.lock().unwrap().clone()
     }
+}
+
+/// The writer may notice a planted fault too, but it is the reader that must not be misled.
+fn run_writer(write: &dyn Fn() -> Result<()>) {
+    let result = write();
+    assert!(result.is_ok() || fault::is_planted(), "{result:?}");
 }
 
 fn outcome_of(read: Result<Vec<u32>>) -> Outcome {

@@ -1,44 +1,46 @@
 //! A run of samples as a writer fills it.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard};
 
-use super::integrity::{self, Placement};
+use parking_lot::Mutex;
+
+use super::overwrite::{self, Placement};
 use super::span::{Fragments, Sample, Span};
 use super::window::Window;
 use crate::error::{Error, Result};
 use crate::info::SampleLayout;
-use crate::store::claim::Claim;
 use crate::store::open::SampleRing;
-use crate::thread::lock;
+use crate::writer::state::WriterState;
 
 /// What a writer and its loan share.
 #[derive(Debug)]
-pub(super) struct Sink {
-    pub claim: Claim,
+pub(super) struct RingWriter {
+    pub state: WriterState,
     pub ring: SampleRing,
-    ledger: Mutex<Ledger>,
+    loans: Mutex<Loans>,
 }
 
+impl std::panic::RefUnwindSafe for RingWriter {}
+
 #[derive(Debug, Default)]
-struct Ledger {
+struct Loans {
+    /// This writer has claimed the ring while there are any. It is claimed whole because a commit
+    /// silences all that lies between the head and its own samples.
+    count: usize,
     /// The end of the range that is on loan.
     lent: Option<u64>,
     /// A fabric has filled these samples, and the head has not reached their end yet.
     landed: Option<std::ops::Range<u64>>,
 }
 
-impl Sink {
-    pub(super) fn new(claim: Claim, ring: SampleRing) -> Self {
+impl RingWriter {
+    pub(super) fn new(state: WriterState, ring: SampleRing) -> Self {
         Self {
-            claim,
+            state,
             ring,
-            ledger: Mutex::default(),
+            loans: Mutex::default(),
         }
-    }
-
-    fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        lock(&self.ledger)
     }
 }
 
@@ -48,7 +50,7 @@ impl Sink {
 #[derive(Debug)]
 #[must_use = "dropping a loan cancels it"]
 pub struct SampleLoan {
-    sink: Arc<Sink>,
+    writer: Arc<RingWriter>,
     end: u64,
     count: usize,
     placement: Placement,
@@ -58,29 +60,37 @@ pub struct SampleLoan {
 }
 
 impl SampleLoan {
-    pub(super) fn new(sink: &Arc<Sink>, end: u64, count: usize, lent: bool) -> Result<Self> {
-        let (flow, layout) = (&sink.claim.flow, &sink.ring.layout);
+    pub(super) fn new(
+        writer: &Arc<RingWriter>,
+        end: u64,
+        count: usize,
+        lent: bool,
+    ) -> Result<Self> {
+        let (flow, layout) = (&writer.state.flow, &writer.ring.layout);
         if count > layout.max_window() {
             let (id, most) = (flow.info.id, layout.max_window());
             return Err(Error::argument(format!(
                 "flow {id}: one write may span {most} samples, not {count}"
             )));
         }
-        let mut ledger = sink.ledger();
-        if lent {
-            if let Some(lent) = ledger.lent {
-                return Err(Error::Busy {
-                    flow: flow.info.id,
-                    index: end,
-                    lent,
-                });
-            }
-            ledger.lent = Some(end);
+        writer.state.check_reachable()?;
+        let mut loans = writer.loans.lock();
+        if let Some(lent) = loans.lent.filter(|_| lent) {
+            return Err(Error::Busy {
+                flow: flow.info.id,
+                index: end,
+                lent,
+            });
         }
+        if !writer.state.claim(&flow.header.extension().owner) {
+            return Err(writer.state.conflict(end));
+        }
+        loans.count += 1;
+        loans.lent = loans.lent.or(lent.then_some(end));
         let placement =
-            integrity::announce(&flow.header, layout, end.saturating_sub(count as u64)..end);
+            overwrite::announce(&flow.header, layout, end.saturating_sub(count as u64)..end);
         Ok(Self {
-            sink: Arc::clone(sink),
+            writer: Arc::clone(writer),
             end,
             count,
             placement,
@@ -101,7 +111,7 @@ impl SampleLoan {
 
     /// The geometry of the ring.
     pub fn layout(&self) -> &SampleLayout {
-        &self.sink.ring.layout
+        &self.writer.ring.layout
     }
 
     /// Fills one channel from `samples`, which has as many as were opened.
@@ -131,23 +141,30 @@ impl SampleLoan {
         self.touch().fragments()
     }
 
-    /// Makes the samples readable. Any gap since the head reads as silence.
+    /// Makes the samples readable. Any gap since the head reads as silence, and followers
+    /// report it as lost.
     pub fn commit(mut self) -> Result<()> {
-        let sink = Arc::clone(&self.sink);
-        let (header, extension) = (&sink.claim.flow.header, sink.claim.flow.header.extension());
-        let mut ledger = sink.ledger();
-        let filled_from = self.silence_gap(&ledger);
-        ledger
+        let writer = Arc::clone(&self.writer);
+        let (header, extension) = (
+            &writer.state.flow.header,
+            writer.state.flow.header.extension(),
+        );
+        let mut loans = writer.loans.lock();
+        let filled_from = self.silence_gap(&loans);
+        loans
             .landed
             .take_if(|landed| landed.end <= self.end || landed.start > self.end);
         match self.placement {
-            Placement::Ahead => drop(
-                extension
-                    .lost
-                    .fetch_add(filled_from.saturating_sub(header.head()), Relaxed),
-            ),
-            Placement::Rewrite => {}
+            Placement::Ahead => {
+                let gap = header.head()..filled_from;
+                if !gap.is_empty() {
+                    extension.lost.fetch_add(gap.end - gap.start, Relaxed);
+                    extension.gaps.record(gap);
+                }
+            }
+            Placement::Rewrite => extension.gaps.forget_from(self.start()),
             Placement::Restart => {
+                extension.gaps.forget_from(0);
                 extension.origin.store(filled_from, Relaxed);
                 extension.intact_from.store(0, Relaxed);
             }
@@ -155,55 +172,57 @@ impl SampleLoan {
         extension.own_head.store(self.end, Relaxed);
         header.publish(self.end);
         if self.placement != Placement::Ahead {
-            integrity::end_rewrite(header);
+            overwrite::end_rewrite(header);
         }
         // Nothing is left for the drop to undo.
         self.placement = Placement::Ahead;
-        drop(ledger);
+        drop(loans);
         header.wake();
-        Ok(())
+        writer.state.flow.check_truncation()
     }
 
     /// Keeps the samples without moving the head, so that a later commit does not take them for a gap.
-    #[doc(hidden)]
-    pub fn land(self) {
-        let mut ledger = self.sink.ledger();
-        ledger.landed = Some(self.silence_gap(&ledger)..self.end);
+    pub(super) fn land(self) {
+        let mut loans = self.writer.loans.lock();
+        loans.landed = Some(self.silence_gap(&loans)..self.end);
     }
 
     /// Zeroes what readers could reach between the samples before these and these. Gives the start
     /// of the unbroken run of new samples that ends here.
-    fn silence_gap(&self, ledger: &Ledger) -> u64 {
+    fn silence_gap(&self, loans: &Loans) -> u64 {
         let start = self.start();
-        let filled_to = match (&ledger.landed, self.placement) {
+        let filled_to = match (&loans.landed, self.placement) {
             (Some(landed), _) if (landed.start..=landed.end).contains(&start) => {
                 return landed.start;
             }
             (_, Placement::Rewrite) => start,
             (Some(landed), _) if landed.end < start => landed.end,
-            (_, Placement::Ahead) => self.sink.claim.flow.header.head(),
+            (_, Placement::Ahead) => self.writer.state.flow.header.head(),
             (_, Placement::Restart) => 0,
         };
         let from = filled_to.max(self.end.saturating_sub(self.layout().ring_len.into()));
         if from < start {
-            Span::new(&self.sink.ring, start, (start - from) as usize).silence();
+            Span::new(&self.writer.ring, start, (start - from) as usize).silence();
         }
         start
     }
 
     fn touch(&mut self) -> Span<'_> {
         self.touched = true;
-        Span::new(&self.sink.ring, self.end, self.count)
+        Span::new(&self.writer.ring, self.end, self.count)
     }
 }
 
 impl Drop for SampleLoan {
     fn drop(&mut self) {
+        let (state, mut loans) = (&self.writer.state, self.writer.loans.lock());
         if self.placement != Placement::Ahead && !self.touched {
-            integrity::end_rewrite(&self.sink.claim.flow.header);
+            overwrite::end_rewrite(&state.flow.header);
         }
-        if self.lent {
-            self.sink.ledger().lent = None;
+        loans.lent.take_if(|_| self.lent);
+        loans.count -= 1;
+        if loans.count == 0 {
+            state.release(&state.flow.header.extension().owner);
         }
     }
 }

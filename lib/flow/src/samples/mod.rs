@@ -2,8 +2,8 @@
 //!
 //! As in MXL, a range is named by its exclusive end and its length.
 
-mod integrity;
 mod loan;
+mod overwrite;
 mod reader;
 mod span;
 mod window;

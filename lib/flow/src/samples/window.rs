@@ -2,17 +2,17 @@
 
 use std::sync::Arc;
 
-use super::integrity;
+use super::overwrite;
 use super::span::{Fragments, Sample, Span};
-use crate::attachment::Attachment;
 use crate::error::{Error, Result};
 use crate::info::SampleLayout;
+use crate::reader::state::ReaderState;
 use crate::store::open::SampleRing;
 
 /// What a reader, its clones and its windows share.
 #[derive(Debug)]
-pub(super) struct Source {
-    pub attachment: Attachment,
+pub(super) struct RingReader {
+    pub state: ReaderState,
     pub ring: SampleRing,
 }
 
@@ -23,7 +23,7 @@ pub(super) struct Source {
 /// trusting the outcome. A window keeps its memory mapped.
 #[derive(Clone, Debug)]
 pub struct Window {
-    pub(super) source: Arc<Source>,
+    pub(super) source: Arc<RingReader>,
     pub(super) end: u64,
     pub(super) count: usize,
     pub(super) rewrites: u64,
@@ -52,7 +52,7 @@ impl Window {
 
     /// The TAI time of the first sample.
     pub fn timestamp(&self) -> u64 {
-        self.source.attachment.flow.info.rate.time_of(self.start())
+        self.source.state.flow.info.rate.time_of(self.start())
     }
 
     /// The geometry of its ring.
@@ -61,15 +61,14 @@ impl Window {
     }
 
     /// What [`SampleReader::verify_stamp`](crate::SampleReader::verify_stamp) needs in place of the window.
-    #[doc(hidden)]
     pub fn stamp(&self) -> u64 {
         self.rewrites
     }
 
     /// Whether everything read from this window so far was its own.
     pub fn is_intact(&self) -> bool {
-        integrity::holds(
-            &self.source.attachment.flow.header,
+        overwrite::holds(
+            &self.source.state.flow.header,
             self.layout(),
             self.start()..self.end,
             self.rewrites,
@@ -78,7 +77,7 @@ impl Window {
 
     /// [`is_intact`](Self::is_intact), with [`Error::Overwritten`] for no.
     pub fn verify(&self) -> Result<()> {
-        let flow = self.source.attachment.flow.info.id;
+        let flow = self.source.state.flow.info.id;
         if self.is_intact() {
             Ok(())
         } else {

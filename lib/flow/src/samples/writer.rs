@@ -2,30 +2,31 @@
 
 use std::sync::Arc;
 
-use super::loan::{SampleLoan, Sink};
+use super::loan::{RingWriter, SampleLoan};
 use super::span::Sample;
 use crate::accessors::writer_accessors;
 use crate::error::{Error, Result};
 use crate::info::SampleLayout;
-use crate::store::claim::Claim;
 use crate::store::open::SampleRing;
+use crate::writer::state::WriterState;
 
 /// Writes an audio flow. When the flow's last writer is dropped, the flow is deleted.
-#[derive(Debug)]
-pub struct SampleWriter(Arc<Sink>);
+///
+/// A clone is the same writer: it shares its loan, and keeps the flow alive.
+#[derive(Clone, Debug)]
+pub struct SampleWriter(Arc<RingWriter>);
 
 impl SampleWriter {
-    pub(crate) fn new(claim: Claim, ring: SampleRing) -> Self {
-        Self(Arc::new(Sink::new(claim, ring)))
+    pub(crate) fn new(state: WriterState, ring: SampleRing) -> Self {
+        Self(Arc::new(RingWriter::new(state, ring)))
     }
 
-    pub(crate) fn claim(&self) -> &Claim {
-        &self.0.claim
+    pub(crate) fn state(&self) -> &WriterState {
+        &self.0.state
     }
 
     writer_accessors!();
 
-    /// Another handle on this same writer, which shares its loans and keeps the flow alive.
     #[doc(hidden)]
     pub fn share(&self) -> Self {
         Self(Arc::clone(&self.0))
@@ -38,14 +39,14 @@ impl SampleWriter {
 
     /// Lends the `count` samples before index `end`, at most [half a ring](SampleLayout::max_window).
     ///
-    /// There is one loan at a time ([`Error::Busy`]).
+    /// There is one loan at a time: [`Error::Busy`] if this writer has it, [`Error::Conflict`] if
+    /// another has. It fails with [`Error::Gone`] soon after someone has removed the flow from the domain.
     pub fn open(&self, end: u64, count: usize) -> Result<SampleLoan> {
         SampleLoan::new(&self.0, end, count, true)
     }
 
-    /// Copies in what a fabric has received and [lands](SampleLoan::land) it, even while a run is on
-    /// loan: MXL's programs may leave one open.
-    #[doc(hidden)]
+    /// Copies in what a fabric has received, without moving the head: a later commit does that, and
+    /// does not take these samples for a gap. It works while a run is on loan, as MXL's programs leave one.
     pub fn land_planar_bytes(&self, end: u64, count: usize, bytes: &[u8]) -> Result<()> {
         let mut run = SampleLoan::new(&self.0, end, count, false)?;
         run.write_planar_bytes(bytes)?;

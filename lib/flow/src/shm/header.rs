@@ -1,12 +1,16 @@
 //! A flow's `data` file: MXL's header, and Grainline's extension after it.
 
+use std::fs::File;
+use std::io;
 use std::mem::offset_of;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use super::atomic::{AtomicU32, AtomicU64};
-use super::futex::futex_wake;
-use super::mapping::{Mapping, Place, Shared};
+use super::gaps::Gaps;
+use super::mapping::{Access, Mapping, Shared};
 use crate::info::{FlowInfo, Layout, Runtime};
+use crate::os::futex;
+use crate::os::truncation::Truncated;
 use crate::time;
 
 /// The length of `data` as stock MXL creates it.
@@ -19,7 +23,7 @@ pub(crate) const VERSION: u32 = 1;
 
 const EXTENSION_OFFSET: usize = 2112;
 const EXTENSION_MAGIC: u32 = u32::from_le_bytes(*b"GLfl");
-const EXTENSION_VERSION: u32 = 1;
+const EXTENSION_VERSION: u32 = 2;
 
 #[repr(C)]
 #[derive(Debug)]
@@ -55,7 +59,8 @@ const _: () = {
     assert!(offset_of!(Header, head) == 200);
     assert!(offset_of!(Header, inode) == 2048);
     assert!(offset_of!(Header, commits) == 2056);
-    assert!(size_of::<Extension>() == 128);
+    assert!(offset_of!(Extension, gaps) == 128);
+    assert!(EXTENDED_LEN <= 4096);
 };
 
 /// A stock writer that joins maintains none of this, so each field must stay harmless when stale.
@@ -66,7 +71,9 @@ pub(crate) struct Extension {
     version: AtomicU32,
     /// Not zero once the flow is deleted.
     pub deleted: AtomicU64,
-    reserved_quiet: [AtomicU64; 6],
+    /// Not zero if the writer commits on demand, and not at the flow's rate.
+    pub intermittent: AtomicU64,
+    reserved: [AtomicU64; 5],
     // The rest changes with commits, so it has a cache line that polling readers leave alone.
     pub lost: AtomicU64,
     /// Audio: the head as a Grainline writer last set it. A head past this is a stock writer's.
@@ -80,7 +87,9 @@ pub(crate) struct Extension {
     pub rewrite_end: AtomicU64,
     /// Audio: the first sample ever committed.
     pub origin: AtomicU64,
-    reserved_busy: AtomicU64,
+    /// Audio: the writer that has samples on loan, or 0.
+    pub owner: AtomicU64,
+    pub gaps: Gaps,
 }
 
 // SAFETY: only atomics.
@@ -92,34 +101,46 @@ unsafe impl Shared for Extension {}
 #[derive(Debug)]
 pub(crate) struct FlowHeader {
     mapping: Mapping,
-    fields: Place<Header>,
-    /// Stands in, for this handle alone, when stock MXL created the flow.
+    /// Stands in, for this handle alone, if some other program has extended the file.
     private_extension: Option<Box<Extension>>,
+    /// Shared with the mappings of the flow's other files.
+    pub truncated: Truncated,
+    has_inode: bool,
 }
 
 impl FlowHeader {
-    /// `mapping` is at least [`STOCK_LEN`] long.
-    pub(crate) fn new(mapping: Mapping) -> Self {
-        let extended = mapping.len() >= EXTENDED_LEN && {
-            let extension = mapping.at::<Extension>(EXTENSION_OFFSET);
-            // Later versions only give meaning to reserved fields.
-            extension.magic.load(Relaxed) == EXTENSION_MAGIC
-                && extension.version.load(Relaxed) >= EXTENSION_VERSION
-        };
-        Self {
-            // SAFETY: this keeps the mapping.
-            fields: unsafe { Place::of(mapping.at(0)) },
-            mapping,
-            private_extension: (!extended).then(Box::default),
+    /// Maps a file of `len` bytes, at least [`STOCK_LEN`]. The rest of its page reads as zeros, which
+    /// is an extension that says nothing. A writer makes that extension real.
+    pub(crate) fn map(file: &File, len: u64, access: Access) -> io::Result<Self> {
+        let truncated = Truncated::default();
+        let mapping = Mapping::new(file, EXTENDED_LEN, access, &truncated)?;
+        let extension = mapping.at::<Extension>(EXTENSION_OFFSET);
+        let magic = extension.magic.load(Relaxed);
+        let is_ours = magic == EXTENSION_MAGIC || (magic == 0 && len <= EXTENDED_LEN as u64);
+        if is_ours && access == Access::Write {
+            if len < EXTENDED_LEN as u64 {
+                file.set_len(EXTENDED_LEN as u64)?;
+            }
+            // Later versions only add to the end, and give meaning to reserved fields.
+            let version = extension.version.load(Relaxed).max(EXTENSION_VERSION);
+            extension.version.store(version, Relaxed);
+            extension.magic.store(EXTENSION_MAGIC, Relaxed);
         }
+        Ok(Self {
+            has_inode: mapping.at::<Header>(0).inode.load(Relaxed) != 0,
+            private_extension: (!is_ours).then(Box::default),
+            mapping,
+            truncated,
+        })
     }
 
-    /// Fills in a zeroed file of [`EXTENDED_LEN`] bytes that nobody else can see yet.
-    pub(crate) fn initialize(mapping: &Mapping, info: &FlowInfo, inode: u64) {
-        let header = mapping.at::<Header>(0);
+    /// Fills in a zeroed file that nobody else can see yet.
+    pub(crate) fn initialize(&self, info: &FlowInfo, inode: u64) {
+        let header = self.fields();
         header.version.store(VERSION, Relaxed);
         header.size.store(INFO_LEN as u32, Relaxed);
-        mapping.write(offset_of!(Header, id), &info.id.to_bytes());
+        self.mapping
+            .write(offset_of!(Header, id), &info.id.to_bytes());
         header.format.store(info.format as u32, Relaxed);
         header.rate[0].store(info.rate.numerator().into(), Relaxed);
         header.rate[1].store(info.rate.denominator().into(), Relaxed);
@@ -142,14 +163,11 @@ impl FlowHeader {
         header.last_write.store(now, Relaxed);
         header.last_read.store(now, Relaxed);
         header.inode.store(inode, Relaxed);
-        let extension = mapping.at::<Extension>(EXTENSION_OFFSET);
-        extension.magic.store(EXTENSION_MAGIC, Relaxed);
-        extension.version.store(EXTENSION_VERSION, Relaxed);
     }
 
     #[inline]
     pub(crate) fn fields(&self) -> &Header {
-        self.fields.get()
+        self.mapping.at(0)
     }
 
     #[inline]
@@ -169,11 +187,6 @@ impl FlowHeader {
     /// The head, unless nothing was ever committed.
     #[inline]
     pub(crate) fn committed_head(&self) -> Option<u64> {
-        // This spares a commit the counter's cache line.
-        if let head @ 1.. = self.head() {
-            return Some(head);
-        }
-        std::hint::cold_path();
         // The counter first: `publish` moves it after the head.
         let commits = self.fields().commits.load(Acquire);
         let head = self.head();
@@ -181,7 +194,7 @@ impl FlowHeader {
     }
 
     /// Moves the head, after the media and its slot header are in place. The caller then wakes.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn publish(&self, head: u64) {
         let header = self.fields();
         header.last_write.store(time::now(), Relaxed);
@@ -197,7 +210,7 @@ impl FlowHeader {
 
     #[inline]
     pub(crate) fn wake(&self) {
-        futex_wake(&self.fields().commits);
+        futex::wake(&self.fields().commits);
     }
 
     /// Tells waiting readers that the flow's directory has gone.
@@ -217,6 +230,13 @@ impl FlowHeader {
         self.extension().deleted.load(Acquire) != 0
     }
 
+    /// Whether one of the flow's files has been cut short. A cut within the header's own page raises
+    /// no signal, but zeroes the inode number.
+    #[inline]
+    pub(crate) fn is_truncated(&self) -> bool {
+        (self.has_inode && self.fields().inode.load(Relaxed) == 0) || self.truncated.load(SeqCst)
+    }
+
     pub(crate) fn runtime(&self) -> Runtime {
         let header = self.fields();
         Runtime {
@@ -227,14 +247,9 @@ impl FlowHeader {
         }
     }
 
-    /// # Safety
-    /// `out` must be valid for writing [`INFO_LEN`] bytes.
-    pub(crate) unsafe fn copy_info(&self, out: *mut u8) {
-        // SAFETY: `pointer` checks the source; the caller vouches for `out`.
-        unsafe {
-            self.mapping
-                .pointer(0, INFO_LEN)
-                .copy_to_nonoverlapping(out, INFO_LEN)
-        }
+    pub(crate) fn info_bytes(&self) -> [u8; INFO_LEN] {
+        let mut bytes = [0; INFO_LEN];
+        self.mapping.read(0, &mut bytes);
+        bytes
     }
 }

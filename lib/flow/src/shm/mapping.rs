@@ -2,11 +2,10 @@
 
 use std::fs::File;
 use std::io;
-use std::ptr::NonNull;
 
 use memmap2::{Advice, MmapOptions, MmapRaw};
 
-use super::cache::{copy_media, equal};
+use crate::os::truncation::{self, Truncated};
 
 /// Whether a flow is opened by a reader or by a writer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,29 +20,6 @@ pub(crate) enum Access {
 /// Every field must be an atomic integer, or an array of them.
 pub(crate) unsafe trait Shared {}
 
-/// A `T` in a [`Mapping`], whose bounds were checked once so that each use need not.
-#[derive(Debug)]
-pub(super) struct Place<T>(NonNull<T>);
-
-// SAFETY: it stands for a shared reference to atomics.
-unsafe impl<T: Shared> Send for Place<T> {}
-// SAFETY: as for `Send`.
-unsafe impl<T: Shared> Sync for Place<T> {}
-
-impl<T: Shared> Place<T> {
-    /// # Safety
-    /// The memory of `shared` must outlive the result.
-    pub(super) unsafe fn of(shared: &T) -> Self {
-        Self(shared.into())
-    }
-
-    #[inline(always)]
-    pub(super) fn get(&self) -> &T {
-        // SAFETY: the caller of `of` vouched for it.
-        unsafe { self.0.as_ref() }
-    }
-}
-
 /// It holds no descriptor: the file may be closed once this exists.
 #[derive(Debug)]
 pub(crate) struct Mapping {
@@ -52,14 +28,20 @@ pub(crate) struct Mapping {
 }
 
 impl Mapping {
-    /// The caller has checked that the file is at least `len` bytes long.
-    pub(crate) fn new(file: &File, len: usize, access: Access) -> io::Result<Self> {
+    /// The caller has checked that the file reaches into the last page of `len` bytes.
+    pub(crate) fn new(
+        file: &File,
+        len: usize,
+        access: Access,
+        truncated: &Truncated,
+    ) -> io::Result<Self> {
         let mut options = MmapOptions::new();
         options.len(len);
         let map = match access {
             Access::Read => options.map_raw_read_only(file)?,
             Access::Write => options.map_raw(file)?,
         };
+        truncation::register(map.as_ptr(), len, truncated);
         Ok(Self { map, access })
     }
 
@@ -89,7 +71,7 @@ impl Mapping {
     }
 
     /// The address of `len` bytes at `offset`. Callers have checked their sizes, so a miss is a bug.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn pointer(&self, offset: usize, len: usize) -> *mut u8 {
         assert!(
             offset <= self.len() && len <= self.len() - offset,
@@ -112,28 +94,26 @@ impl Mapping {
     #[inline]
     pub(crate) fn read(&self, offset: usize, out: &mut [u8]) {
         // SAFETY: `pointer` checks the source, and `out` is memory that nothing else refers to.
-        unsafe { copy_media(self.pointer(offset, out.len()), out.as_mut_ptr(), out.len()) }
+        unsafe {
+            self.pointer(offset, out.len())
+                .copy_to(out.as_mut_ptr(), out.len())
+        }
     }
 
     /// Whether the mapping has `bytes` at `offset`.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn holds(&self, offset: usize, bytes: &[u8]) -> bool {
         let ours = self.pointer(offset, bytes.len());
         // SAFETY: `pointer` checks our range, and the other is a slice.
-        unsafe { equal(ours, bytes.as_ptr(), bytes.len()) }
+        unsafe { libc::memcmp(ours.cast(), bytes.as_ptr().cast(), bytes.len()) == 0 }
     }
 
     #[inline]
     pub(crate) fn write(&self, offset: usize, bytes: &[u8]) {
         assert_eq!(self.access, Access::Write);
-        // SAFETY: `pointer` checks the destination, which is writable; `copy_media` allows overlap.
-        unsafe {
-            copy_media(
-                bytes.as_ptr(),
-                self.pointer(offset, bytes.len()),
-                bytes.len(),
-            )
-        }
+        let to = self.pointer(offset, bytes.len());
+        // SAFETY: `pointer` checks the destination, which is writable; `copy_from` allows overlap.
+        unsafe { to.copy_from(bytes.as_ptr(), bytes.len()) }
     }
 
     pub(crate) fn fill(&self, offset: usize, len: usize, byte: u8) {
@@ -152,11 +132,14 @@ impl Mapping {
         assert_eq!(self.access, Access::Write);
         // SAFETY: `pointer` checks both ranges, and the destination is writable.
         unsafe {
-            copy_media(
-                source.pointer(source_offset, len),
-                self.pointer(offset, len),
-                len,
-            )
+            self.pointer(offset, len)
+                .copy_from(source.pointer(source_offset, len), len)
         }
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        truncation::unregister(self.map.as_ptr());
     }
 }

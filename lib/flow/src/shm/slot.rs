@@ -1,12 +1,13 @@
 //! One grain file: header, payload and trailer.
 
-use std::mem::offset_of;
-use std::sync::Arc;
+use std::fs::File;
+use std::io;
+use std::mem::{MaybeUninit, offset_of};
+use std::os::unix::fs::FileExt;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::atomic::AtomicU64;
-use super::cache::{self, LINE, prefetch};
-use super::mapping::{Mapping, Place, Shared};
+use super::mapping::{Mapping, Shared};
 use super::slot_state::{GrainHeader, SlotState, Snapshot, Trailer};
 use crate::info::GrainLayout;
 
@@ -20,19 +21,24 @@ pub(crate) const TRAILER_LEN: usize = size_of::<Trailer>();
 /// Where the header holds the grain size, and then the slice count.
 pub(crate) const SIZES_OFFSET: u64 = offset_of!(GrainHeader, grain_size) as u64;
 
+/// Room for MXL's `mxlGrainInfo`.
+pub type HeaderBuffer = MaybeUninit<[u8; INFO_LEN]>;
+
 const TRAILER_MAGIC: u32 = u32::from_le_bytes(*b"GLsl");
 const TRAILER_VERSION: u32 = 1;
-const LENGTH_MAGIC: u64 = u64::from_le_bytes(*b"GLlen\0\0\x01");
-const LENGTH_OFFSET: usize = PAYLOAD_OFFSET - size_of::<LengthNote>();
+const LENGTH_MAGIC: u64 = u64::from_le_bytes(*b"GLlen\0\0\x02");
+const LENGTH_MAGIC_1: u64 = u64::from_le_bytes(*b"GLlen\0\0\x01");
+/// The header's last eight bytes follow the record, and other tools use them.
+const LENGTH_OFFSET: usize = 8160;
 
-/// An opaque grain's length. It ends the header's padding, so that it crosses stock fabric links.
-/// Other programs write there too, hence the index and the check word.
+/// An opaque grain's length. It lies in the header's padding, so that it crosses stock fabric links.
+/// Other programs write there too, hence the index and the check.
 #[repr(C)]
-struct LengthNote {
+struct LengthRecord {
     magic: AtomicU64,
     index: AtomicU64,
+    /// The length, with its complement in the upper half. Version 1 has zeros there.
     length: AtomicU64,
-    check: AtomicU64,
 }
 
 const _: () = {
@@ -47,7 +53,7 @@ unsafe impl Shared for GrainHeader {}
 // SAFETY: only atomics.
 unsafe impl Shared for Trailer {}
 // SAFETY: only atomics.
-unsafe impl Shared for LengthNote {}
+unsafe impl Shared for LengthRecord {}
 
 pub(crate) fn trailer_offset(layout: &GrainLayout) -> usize {
     (PAYLOAD_OFFSET + layout.grain_size).next_multiple_of(TRAILER_LEN)
@@ -58,13 +64,19 @@ pub(crate) fn file_len(layout: &GrainLayout) -> usize {
     trailer_offset(layout) + TRAILER_LEN
 }
 
+/// Ends a grain file with our trailer. The payload before it may be a hole.
+pub(crate) fn add_trailer(file: &File, layout: &GrainLayout) -> io::Result<()> {
+    let start = [TRAILER_MAGIC, TRAILER_VERSION].map(u32::to_ne_bytes);
+    file.write_all_at(start.as_flattened(), trailer_offset(layout) as u64)?;
+    file.set_len(file_len(layout) as u64)
+}
+
 #[derive(Debug)]
 pub(crate) struct Slot {
     mapping: Mapping,
-    header: Place<GrainHeader>,
-    trailer: Place<Trailer>,
-    /// Stands in, for this handle alone, when stock MXL created the flow.
-    _private_trailer: Option<Arc<Trailer>>,
+    trailer_offset: usize,
+    /// Stands in, for this handle alone, when only stock MXL has written the flow.
+    private_trailer: Option<Box<Trailer>>,
 }
 
 impl Slot {
@@ -77,25 +89,11 @@ impl Slot {
             trailer.magic.load(Relaxed) == TRAILER_MAGIC
                 && trailer.version.load(Relaxed) >= TRAILER_VERSION
         };
-        let private = (!ours).then(Arc::default);
-        let trailer = private.as_deref();
-        let trailer = trailer.unwrap_or_else(|| mapping.at(trailer_offset));
-        // SAFETY: the slot keeps both the mapping and the private trailer.
-        let (header, trailer) = unsafe { (Place::of(mapping.at(0)), Place::of(trailer)) };
         Self {
             mapping,
-            header,
-            trailer,
-            _private_trailer: private,
+            trailer_offset,
+            private_trailer: (!ours).then(Box::default),
         }
-    }
-
-    /// Fills in a zeroed file of [`file_len`] bytes that nobody else can see yet.
-    pub(crate) fn initialize(mapping: Mapping, layout: &GrainLayout) {
-        let trailer = mapping.at::<Trailer>(trailer_offset(layout));
-        trailer.magic.store(TRAILER_MAGIC, Relaxed);
-        trailer.version.store(TRAILER_VERSION, Relaxed);
-        Self::new(mapping, layout).write_geometry(layout);
     }
 
     /// Sets the header fields that never change, which a fabric peer may have overwritten.
@@ -112,55 +110,38 @@ impl Slot {
         &self.mapping
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn state(&self) -> SlotState<'_> {
         SlotState {
-            header: self.header.get(),
-            trailer: self.trailer.get(),
+            header: self.mapping.at(0),
+            trailer: match &self.private_trailer {
+                Some(private) => private,
+                None => self.mapping.at(self.trailer_offset),
+            },
         }
-    }
-
-    /// Fetches what a read will need and a commit will not change.
-    pub(crate) fn warm(&self) {
-        let start = self.mapping.pointer(0, PAYLOAD_OFFSET);
-        for offset in (2 * LINE..INFO_LEN).step_by(LINE) {
-            prefetch(start.wrapping_add(offset));
-        }
-        prefetch(std::ptr::from_ref(self.state().trailer).cast());
-        // For the translation of the payload's first page.
-        prefetch(start.wrapping_add(PAYLOAD_OFFSET + INFO_LEN - LINE));
-    }
-
-    /// Starts to fetch the payload's first bytes, so that they arrive together with the header.
-    #[inline]
-    pub(crate) fn prefetch_payload(&self) {
-        prefetch(self.mapping.pointer(PAYLOAD_OFFSET, 0));
     }
 
     /// The commit that follows publishes this along with the payload.
-    pub(crate) fn note_length(&self, index: u64, length: usize) {
-        let note = self.mapping.at::<LengthNote>(LENGTH_OFFSET);
-        note.magic.store(LENGTH_MAGIC, Relaxed);
-        note.index.store(index, Relaxed);
-        note.length.store(length as u64, Relaxed);
-        note.check.store(check_word(index, length as u64), Relaxed);
+    pub(crate) fn record_length(&self, index: u64, length: usize) {
+        let record = self.mapping.at::<LengthRecord>(LENGTH_OFFSET);
+        record.magic.store(LENGTH_MAGIC, Relaxed);
+        record.index.store(index, Relaxed);
+        record.length.store(with_check(length as u32), Relaxed);
     }
 
-    pub(crate) fn noted_length(&self, index: u64) -> Option<usize> {
-        let note = self.mapping.at::<LengthNote>(LENGTH_OFFSET);
-        let length = note.length.load(Relaxed);
-        let sound = note.magic.load(Relaxed) == LENGTH_MAGIC
-            && note.index.load(Relaxed) == index
-            && note.check.load(Relaxed) == check_word(index, length);
-        sound.then_some(length as usize)
+    pub(crate) fn recorded_length(&self, index: u64) -> Option<usize> {
+        let record = self.mapping.at::<LengthRecord>(LENGTH_OFFSET);
+        let word = record.length.load(Relaxed);
+        let sound = match record.magic.load(Relaxed) {
+            LENGTH_MAGIC => word == with_check(word as u32),
+            LENGTH_MAGIC_1 => word >> 32 == 0,
+            _ => false,
+        };
+        (sound && record.index.load(Relaxed) == index).then_some(word as u32 as usize)
     }
 
     /// Writes an `mxlGrainInfo` for `seen`, with sizes from `layout` rather than from shared memory.
-    ///
-    /// # Safety
-    /// `out` must be valid for writing [`INFO_LEN`] bytes, outside this mapping.
-    #[inline(always)]
-    pub(crate) unsafe fn copy_info(&self, seen: &Snapshot, layout: &GrainLayout, out: *mut u8) {
+    pub(crate) fn copy_info(&self, seen: &Snapshot, layout: &GrainLayout, out: &mut HeaderBuffer) {
         let fixed = GrainHeader {
             version: VERSION.into(),
             size: (INFO_LEN as u32).into(),
@@ -170,15 +151,15 @@ impl Slot {
             total_slices: layout.total_slices.into(),
             valid_slices: seen.valid_slices.min(layout.total_slices).into(),
         };
-        // SAFETY: `pointer` checks the source, `fixed` has no padding before USER_DATA_OFFSET, and
-        // the caller vouches for `out`.
+        let out = out.as_mut_ptr().cast::<u8>();
+        // SAFETY: `pointer` checks the source, and `fixed` has no padding before USER_DATA_OFFSET.
         unsafe {
-            cache::copy(self.mapping.pointer(0, INFO_LEN), out, INFO_LEN);
-            out.copy_from_nonoverlapping((&raw const fixed).cast(), USER_DATA_OFFSET);
+            out.copy_from(self.mapping.pointer(0, INFO_LEN), INFO_LEN);
+            out.copy_from((&raw const fixed).cast(), USER_DATA_OFFSET);
         }
     }
 }
 
-fn check_word(index: u64, length: u64) -> u64 {
-    LENGTH_MAGIC ^ index ^ length.rotate_left(32)
+fn with_check(length: u32) -> u64 {
+    u64::from(!length) << 32 | u64::from(length)
 }

@@ -40,7 +40,9 @@ pub(crate) struct Trailer {
     skipped: AtomicU64,
     /// Marks a grain whose committed bytes are being written again.
     rewriting: AtomicU64,
-    reserved: [AtomicU64; 4],
+    /// The writer that has the slot on loan, or 0.
+    pub owner: AtomicU64,
+    reserved: [AtomicU64; 3],
 }
 
 const NO_MARK: u64 = 0;
@@ -111,6 +113,11 @@ impl SlotState<'_> {
         self.trailer.rewriting.load(Acquire) != mark(seen.index)
             && self.header.index.load(Relaxed) == seen.index
             && self.trailer.writes.load(Relaxed) == seen.writes
+    }
+
+    /// Whether the committed bytes of grain `index` are being written again.
+    pub(crate) fn is_rewriting(self, index: u64) -> bool {
+        self.trailer.rewriting.load(Relaxed) == mark(index)
     }
 
     /// Whether the slot holds nothing but our note that `seen` was jumped over.

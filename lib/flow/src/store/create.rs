@@ -8,33 +8,37 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{CWD, FallocateFlags, RenameFlags};
 use rustix::io::Errno;
 
-use super::directory::{FileIdentity, FlowDirectory, TURN_PATIENCE, is_absent, remove_tree};
-use super::lock::DescriptorLock;
+use super::directory::{FileIdentity, FlowDirectory, LOCK_TIMEOUT, is_absent, remove_tree};
 use super::names;
 use crate::definition::Definition;
 use crate::error::{Error, Result};
 use crate::info::{FlowInfo, GrainLayout, Layout};
+use crate::os::file_lock::{FileLock, retry};
 use crate::shm::header::{self, FlowHeader};
 use crate::shm::mapping::{Access, Mapping};
 use crate::shm::slot::{self, Slot};
 
 const SHARED_FILE_MODE: u32 = 0o664;
-const PLAIN_FILE_MODE: u32 = 0o666;
+pub(super) const PLAIN_FILE_MODE: u32 = 0o666;
 
 /// A flow under construction. Unless it is published, dropping it leaves nothing behind.
-pub(super) struct Staging<'a> {
+pub(crate) struct Staging<'a> {
     pub directory: FlowDirectory,
     domain: &'a Path,
     info: &'a FlowInfo,
     needed: u64,
-    unpublished: Option<PathBuf>,
     /// Tells garbage collection that the builder is alive.
-    _turn: DescriptorLock,
+    _directory_lock: FileLock,
+    // Last, so that it has the two descriptors above to work with when no others are left.
+    cleanup: Cleanup,
 }
+
+/// The directory to remove, until it is published.
+struct Cleanup(Option<PathBuf>);
 
 impl<'a> Staging<'a> {
     /// Makes the directory with everything in it but the ring.
-    pub(super) fn new(
+    pub(crate) fn new(
         domain: &'a Path,
         definition: &Definition,
         info: &'a FlowInfo,
@@ -44,16 +48,16 @@ impl<'a> Staging<'a> {
         if free_bytes(domain).is_some_and(|available| available < needed) {
             return Err(no_space(domain, info, needed));
         }
-        let (directory, turn) =
+        let (directory, lock) =
             make_directory(domain).map_err(|error| failure(domain, info, needed, error))?;
-        let unpublished = Some(directory.path().to_owned());
+        let cleanup = Cleanup(Some(directory.path().to_owned()));
         let staging = Self {
             directory,
             domain,
             info,
             needed,
-            unpublished,
-            _turn: turn,
+            cleanup,
+            _directory_lock: lock,
         };
         staging
             .write_header(definition)
@@ -61,7 +65,7 @@ impl<'a> Staging<'a> {
         Ok(staging)
     }
 
-    pub(super) fn failure(&self, error: io::Error) -> Error {
+    pub(crate) fn failure(&self, error: io::Error) -> Error {
         failure(self.domain, self.info, self.needed, error)
     }
 
@@ -70,24 +74,21 @@ impl<'a> Staging<'a> {
             .create_file(names::DEFINITION, PLAIN_FILE_MODE)?
             .write_all(definition.json().as_bytes())?;
         let file = self.directory.create_file(names::DATA, SHARED_FILE_MODE)?;
-        allocate(&file, 0, header::EXTENDED_LEN)?;
-        let mapping = Mapping::new(&file, header::EXTENDED_LEN, Access::Write)?;
-        FlowHeader::initialize(
-            &mapping,
-            self.info,
-            FileIdentity::of(&file.metadata()?).inode,
-        );
+        allocate(&file, header::EXTENDED_LEN)?;
+        let inode = FileIdentity::of(&file.metadata()?).inode;
+        FlowHeader::map(&file, header::EXTENDED_LEN as u64, Access::Write)?
+            .initialize(self.info, inode);
         Ok(())
     }
 
     /// Creates `channels`, or the grain files in `grain_folder`.
-    pub(super) fn write_ring(&self, grain_folder: &str) -> Result<()> {
+    pub(crate) fn write_ring(&self, grain_folder: &str) -> Result<()> {
         match &self.info.layout {
             Layout::Grains(layout) => self.write_slots(grain_folder, layout),
             Layout::Samples(layout) => (self
                 .directory
                 .create_file(names::CHANNELS, SHARED_FILE_MODE))
-            .and_then(|file| allocate(&file, 0, layout.byte_len())),
+            .and_then(|file| allocate(&file, layout.byte_len())),
         }
         .map_err(|error| self.failure(error))
     }
@@ -99,23 +100,26 @@ impl<'a> Staging<'a> {
             let file = self
                 .directory
                 .create_file(&names::slot_file(folder, number), SHARED_FILE_MODE)?;
-            if self.info.device_index.is_some() {
-                // The hole between these costs nothing, and a stock reader finds zeros there, not a fault.
-                allocate(&file, 0, slot::PAYLOAD_OFFSET)?;
-                allocate(&file, slot::trailer_offset(layout), slot::TRAILER_LEN)?;
-            } else {
-                allocate(&file, 0, slot::file_len(layout))?;
-            }
-            Slot::initialize(
-                Mapping::new(&file, slot::file_len(layout), Access::Write)?,
-                layout,
-            );
+            // A device flow's payload is a hole: it costs nothing, and a stock reader finds zeros there, not a fault.
+            let len = match self.info.device_index {
+                Some(_) => slot::PAYLOAD_OFFSET,
+                None => slot::file_len(layout),
+            };
+            allocate(&file, len)?;
+            slot::add_trailer(&file, layout)?;
+            let header = Mapping::new(
+                &file,
+                slot::PAYLOAD_OFFSET,
+                Access::Write,
+                &Default::default(),
+            )?;
+            Slot::new(header, layout).write_geometry(layout);
         }
         Ok(())
     }
 
     /// Gives the directory its public name. `false` if another writer got there first.
-    pub(super) fn publish(mut self, path: &Path) -> Result<bool> {
+    pub(crate) fn publish(mut self, path: &Path) -> Result<bool> {
         let staged = self.directory.path();
         std::fs::set_permissions(staged, Permissions::from_mode(0o755))
             .map_err(|error| self.failure(error))?;
@@ -126,16 +130,16 @@ impl<'a> Staging<'a> {
                 other => other,
             };
         match renamed {
-            Ok(()) => Ok(self.unpublished.take().is_some()),
+            Ok(()) => Ok(self.cleanup.0.take().is_some()),
             Err(Errno::EXIST | Errno::NOTEMPTY) => Ok(false),
             Err(error) => Err(self.failure(error.into())),
         }
     }
 }
 
-impl Drop for Staging<'_> {
+impl Drop for Cleanup {
     fn drop(&mut self) {
-        if let Some(path) = &self.unpublished
+        if let Some(path) = &self.0
             && let Err(error) = remove_tree(path)
         {
             tracing::warn!("cannot remove the unfinished flow {path:?}: {error}");
@@ -143,16 +147,15 @@ impl Drop for Staging<'_> {
     }
 }
 
-fn make_directory(domain: &Path) -> io::Result<(FlowDirectory, DescriptorLock)> {
+fn make_directory(domain: &Path) -> io::Result<(FlowDirectory, FileLock)> {
     // Garbage collection can take the directory in the instant before it is locked.
     for _ in 0..16 {
         let path = domain.join(names::new_scratch_name());
         DirBuilder::new().mode(0o700).create(&path)?;
         let locked = FlowDirectory::open(&path).and_then(|directory| {
-            let turn = directory.lock_on(".")?;
-            let ours = super::lock::retry(TURN_PATIENCE, || turn.try_exclusive())?
-                && directory.is_current();
-            Ok(ours.then_some((directory, turn)))
+            let lock = directory.lock_on(".")?;
+            let ours = retry(LOCK_TIMEOUT, || lock.try_exclusive())? && directory.is_current();
+            Ok(ours.then_some((directory, lock)))
         });
         match locked {
             Ok(Some(locked)) => return Ok(locked),
@@ -169,11 +172,11 @@ fn make_directory(domain: &Path) -> io::Result<(FlowDirectory, DescriptorLock)> 
 }
 
 /// Reserves the memory now, so that a full file system is an error here and not SIGBUS later.
-fn allocate(file: &File, offset: usize, len: usize) -> io::Result<()> {
+fn allocate(file: &File, len: usize) -> io::Result<()> {
     // An interrupted call undoes its work, so steps keep frequent signals from starving it.
     const STEP: usize = 1 << 20;
-    for start in (offset..offset + len).step_by(STEP) {
-        let len = STEP.min(offset + len - start);
+    for start in (0..len).step_by(STEP) {
+        let len = STEP.min(len - start);
         match rustix::io::retry_on_intr(|| {
             rustix::fs::fallocate(file, FallocateFlags::empty(), start as u64, len as u64)
         }) {

@@ -11,17 +11,17 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rustix::fs::{AtFlags, Mode, OFlags};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 use rustix::io::Errno;
 
-use super::lock::{DescriptorLock, retry};
 use super::names;
 use crate::json;
+use crate::os::file_lock::{FileLock, retry};
 use crate::shm::header::{self, FlowHeader};
-use crate::shm::mapping::{Access, Mapping};
+use crate::shm::mapping::Access;
 
-/// How long to wait for a process that has the turn. Past that it is taken to be frozen.
-pub(crate) const TURN_PATIENCE: Duration = Duration::from_millis(500);
+/// How long to wait for a process that has the directory's lock. Past that it is taken to be frozen.
+pub(crate) const LOCK_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// Tells one file from another that later takes its name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -138,67 +138,80 @@ impl FlowDirectory {
         Ok(rustix::fs::openat(&self.descriptor, name, flags, Mode::from_raw_mode(mode))?.into())
     }
 
-    pub(crate) fn lock_on(&self, name: &str) -> io::Result<DescriptorLock> {
-        DescriptorLock::open_at(&self.descriptor, name)
+    pub(crate) fn lock_on(&self, name: &str) -> io::Result<FileLock> {
+        FileLock::open_at(&self.descriptor, name)
     }
 
     /// Waits for the right to test or change who holds the flow.
     ///
     /// Testing for a writer means locking `data` for a moment, which looks like a writer to anyone
-    /// who tests at the same time. Grainline processes avoid that by taking turns, through a lock
-    /// on the directory. Callers that must not fail go on without the turn, as stock MXL always does.
-    pub(crate) fn take_turn(&self, patience: Duration) -> Option<DescriptorLock> {
-        let turn = self.lock_on(".").ok()?;
-        retry(patience, || turn.try_exclusive())
+    /// who tests at the same time. Grainline processes avoid that through a lock on the directory.
+    /// Callers that must not fail go on without it, as stock MXL always does.
+    pub(crate) fn lock_directory(&self, timeout: Duration) -> Option<FileLock> {
+        let lock = self.lock_on(".").ok()?;
+        retry(timeout, || lock.try_exclusive())
             .ok()?
-            .then_some(turn)
+            .then_some(lock)
     }
 
     /// Locks `data` against every writer, or gives `None` if one holds it.
-    pub(crate) fn lock_out_writers(&self) -> io::Result<Option<DescriptorLock>> {
+    pub(crate) fn lock_out_writers(&self) -> io::Result<Option<FileLock>> {
         let lock = self.lock_on(names::DATA)?;
-        // The second try gets past a stock test, which takes no turn.
+        // The second try gets past a stock test, which takes no lock.
         Ok((lock.try_exclusive()? || lock.try_exclusive()?).then_some(lock))
     }
 
     pub(crate) fn has_writer(&self) -> io::Result<bool> {
-        let _turn = self.take_turn(TURN_PATIENCE);
+        let _directory_lock = self.lock_directory(LOCK_TIMEOUT);
         Ok(self.lock_out_writers()?.is_none())
     }
 
-    /// Takes the flow out of the domain in one step, tells its readers, then deletes its files.
-    /// The caller has the turn and has locked out writers.
+    /// [`remove_flow`] for a caller that has not mapped the header.
     pub(crate) fn remove(&self) -> io::Result<()> {
-        // Renaming needs less permission than deleting, and would only hide what we cannot delete.
-        rustix::fs::accessat(
-            &self.descriptor,
-            ".",
-            rustix::fs::Access::WRITE_OK,
-            AtFlags::EACCESS,
-        )?;
-        let aside = self.path.with_file_name(names::new_scratch_name());
-        std::fs::rename(&self.path, &aside)?;
-        if let Ok((file, metadata)) = self.file(names::DATA, Access::Write)
-            && metadata.len() >= header::STOCK_LEN as u64
-            && let Ok(mapping) = Mapping::new(
-                &file,
-                (metadata.len() as usize).min(header::EXTENDED_LEN),
-                Access::Write,
-            )
-        {
-            FlowHeader::new(mapping).mark_deleted();
-        }
-        remove_tree(&aside)
+        let header = (self.file(names::DATA, Access::Write).ok())
+            .filter(|(_, metadata)| metadata.len() >= header::STOCK_LEN as u64)
+            .and_then(|(file, metadata)| {
+                FlowHeader::map(&file, metadata.len(), Access::Write).ok()
+            });
+        remove_flow(&self.path, header.as_ref())
     }
+}
+
+/// Takes a flow out of the domain in one step, tells its readers, then deletes its files. The caller
+/// has the directory's lock and has locked out writers.
+pub(crate) fn remove_flow(path: &Path, header: Option<&FlowHeader>) -> io::Result<()> {
+    // Renaming needs less permission than deleting, and would only hide what we cannot delete.
+    rustix::fs::accessat(CWD, path, rustix::fs::Access::WRITE_OK, AtFlags::EACCESS)?;
+    let aside = path.with_file_name(names::new_scratch_name());
+    std::fs::rename(path, &aside)?;
+    if let Some(header) = header.filter(|header| !header.is_truncated()) {
+        header.mark_deleted();
+    }
+    remove_tree(&aside)
 }
 
 /// Someone else finishing the job first is no failure.
 pub(crate) fn remove_tree(path: &Path) -> io::Result<()> {
-    std::fs::remove_dir_all(path).or_else(|error| {
-        if is_absent(&error) {
-            Ok(())
-        } else {
-            Err(error)
+    match std::fs::remove_dir_all(path) {
+        Err(error) if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) => {
+            remove_by_name(path).map_err(|_| error)
         }
-    })
+        Err(error) if !is_absent(&error) => Err(error),
+        _ => Ok(()),
+    }
+}
+
+/// Listing a directory takes a descriptor. With none left, a host flow's files go by their names.
+fn remove_by_name(path: &Path) -> io::Result<()> {
+    use names::{ACCESS, CHANNELS, DATA, DEFINITION, GRAINS, REPLICA_MARKER};
+    let unlink = |name: &str| std::fs::remove_file(path.join(name)).is_ok();
+    for name in [DEFINITION, DATA, ACCESS, CHANNELS, REPLICA_MARKER] {
+        unlink(name);
+    }
+    // A link in the folder's place is unlinked, and not followed.
+    if !unlink(GRAINS) {
+        (0..).find(|&slot| !unlink(&names::slot_file(GRAINS, slot)));
+        let _ = std::fs::remove_dir(path.join(GRAINS));
+    }
+    std::fs::remove_dir(path)
 }

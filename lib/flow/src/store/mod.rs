@@ -1,13 +1,8 @@
-//! A flow's directory through its life: creation, opening, joining, release and collection.
+//! A flow's files on disk: naming, creating, opening and removing them.
 
-pub(crate) mod claim;
-pub(crate) mod collect;
-mod create;
+pub(crate) mod create;
+pub(crate) mod definition;
 pub(crate) mod directory;
-pub(crate) mod lock;
+pub(crate) mod garbage;
 pub(crate) mod names;
 pub(crate) mod open;
-mod read_tracker;
-pub(crate) mod request;
-
-pub(crate) use read_tracker::ReadTracker;

@@ -7,6 +7,7 @@ use crate::id::FlowId;
 
 pub(crate) const DOMAIN_OPTIONS: &str = "options.json";
 pub(crate) const DEFINITION: &str = "flow_def.json";
+pub(crate) const NEW_DEFINITION: &str = "flow_def.json.new";
 pub(crate) const DATA: &str = "data";
 pub(crate) const ACCESS: &str = "access";
 pub(crate) const CHANNELS: &str = "channels";

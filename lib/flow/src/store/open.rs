@@ -44,6 +44,8 @@ pub(crate) struct GrainRing {
     pub device: Option<Box<DeviceRing>>,
 }
 
+impl std::panic::RefUnwindSafe for GrainRing {}
+
 #[derive(Debug)]
 pub(crate) struct SampleRing {
     pub layout: SampleLayout,
@@ -118,12 +120,8 @@ impl Files<'_> {
         Ok((file, metadata))
     }
 
-    /// Maps from `least` to `most` bytes, and never past the end of the file, where a touch is SIGBUS.
-    fn map(&self, name: &str, least: usize, most: usize) -> Result<(Mapping, FileIdentity)> {
-        let (file, metadata) = self.open(name, least)?;
-        let mapping = Mapping::new(&file, most.min(metadata.len() as usize), self.access)
-            .map_err(|error| Error::io("map", &self.directory.path().join(name), error))?;
-        Ok((mapping, FileIdentity::of(&metadata)))
+    fn map_failure(&self, name: &str, error: io::Error) -> Error {
+        Error::io("map", &self.directory.path().join(name), error)
     }
 
     fn grain_folder(&self) -> Result<&'static str> {
@@ -214,12 +212,29 @@ impl Files<'_> {
         Ok(layout)
     }
 
-    fn slots(&self, layout: &GrainLayout, on_device: bool) -> Result<Box<[Slot]>> {
+    fn slots(&self, layout: &GrainLayout, flow: &OpenFlow) -> Result<Box<[Slot]>> {
         let folder = self.grain_folder()?;
-        let least = slot::PAYLOAD_OFFSET + if on_device { 0 } else { layout.grain_size };
+        let least = slot::PAYLOAD_OFFSET
+            + if flow.info.is_on_device() {
+                0
+            } else {
+                layout.grain_size
+            };
         let open = |number| {
             let name = names::slot_file(folder, number);
-            let slot = Slot::new(self.map(&name, least, slot::file_len(layout))?.0, layout);
+            let (file, metadata) = self.open(&name, least)?;
+            // Never past the end of the file, where a touch is SIGBUS.
+            let mut len = slot::file_len(layout).min(metadata.len() as usize);
+            // Stock MXL made this file, and writers claim a slot in its trailer. A full disk leaves it without.
+            if self.access == Access::Write
+                && len == least
+                && slot::add_trailer(&file, layout).is_ok()
+            {
+                len = slot::file_len(layout);
+            }
+            let mapping = Mapping::new(&file, len, self.access, &flow.header.truncated)
+                .map_err(|error| self.map_failure(&name, error))?;
+            let slot = Slot::new(mapping, layout);
             let version = slot.state().header.version.load(Relaxed);
             if version != slot::VERSION {
                 return Err(Error::damaged(
@@ -240,30 +255,24 @@ impl OpenFlow {
             id,
             access,
         };
-        let (mapping, identity) =
-            files.map(names::DATA, header::STOCK_LEN, header::EXTENDED_LEN)?;
-        let header = FlowHeader::new(mapping);
-        let info = files.info(&header)?;
-        Ok(Self::at(
-            directory.path().to_owned(),
-            info,
-            Arc::new(header),
-            identity,
-        ))
+        let (file, metadata) = files.open(names::DATA, header::STOCK_LEN)?;
+        let header = FlowHeader::map(&file, metadata.len(), access)
+            .map_err(|error| files.map_failure(names::DATA, error))?;
+        Ok(Self {
+            info: files.info(&header)?,
+            header: Arc::new(header),
+            path: directory.path().to_owned(),
+            identity: FileIdentity::of(&metadata),
+            data_path: c_path(&directory.path().join(names::DATA)),
+        })
     }
 
-    pub(crate) fn at(
-        path: PathBuf,
-        info: FlowInfo,
-        header: Arc<FlowHeader>,
-        identity: FileIdentity,
-    ) -> Self {
+    /// The same flow after its directory was renamed.
+    pub(crate) fn moved_to(self, path: &Path) -> Self {
         Self {
-            info,
-            header,
+            path: path.to_owned(),
             data_path: c_path(&path.join(names::DATA)),
-            path,
-            identity,
+            ..self
         }
     }
 
@@ -286,8 +295,10 @@ impl OpenFlow {
                     ..files
                 }
                 .open(names::DEFINITION, 0)?;
-                let (mapping, _) =
-                    files.map(names::CHANNELS, layout.byte_len(), layout.byte_len())?;
+                let (file, _) = files.open(names::CHANNELS, layout.byte_len())?;
+                let mapping =
+                    Mapping::new(&file, layout.byte_len(), access, &self.header.truncated)
+                        .map_err(|error| files.map_failure(names::CHANNELS, error))?;
                 mapping.prefault();
                 Ok(Ring::Samples(SampleRing { layout, mapping }))
             }
@@ -295,8 +306,9 @@ impl OpenFlow {
                 if access == Access::Write {
                     files.open(names::ACCESS, 0)?;
                 }
-                let slots = files.slots(&layout, self.is_on_device())?;
+                let slots = files.slots(&layout, self)?;
                 let device = self
+                    .info
                     .is_on_device()
                     .then(|| device(&layout).map(Box::new))
                     .transpose()?;
@@ -314,16 +326,23 @@ impl OpenFlow {
         }
     }
 
-    /// Audio records a device as it is told to, but stays in host memory.
-    pub(crate) fn is_on_device(&self) -> bool {
-        self.info.device_index.is_some() && matches!(self.info.layout, Layout::Grains(_))
+    #[inline]
+    pub(crate) fn check_truncation(&self) -> Result<()> {
+        match self.header.is_truncated() {
+            true => Err(Error::damaged(
+                self.info.id,
+                "one of its files was cut short",
+            )),
+            false => Ok(()),
+        }
     }
 
-    /// Whether the flow was deleted or replaced. A device flow also goes with its last writer.
+    /// Whether the flow was deleted, replaced or cut short. A device flow also goes with its last writer.
     pub(crate) fn has_ended(&self) -> bool {
         self.header.is_marked_deleted()
+            || self.header.is_truncated()
             || !self.is_current()
-            || (self.is_on_device() && self.is_writerless())
+            || (self.info.is_on_device() && self.is_writerless())
     }
 
     fn is_writerless(&self) -> bool {
@@ -331,7 +350,7 @@ impl OpenFlow {
             return false;
         };
         // A read must not wait for another process; the next look will tell.
-        let Some(_turn) = directory.take_turn(std::time::Duration::ZERO) else {
+        let Some(_directory_lock) = directory.lock_directory(std::time::Duration::ZERO) else {
             return false;
         };
         directory

@@ -47,6 +47,10 @@ pub fn audio() -> Definition {
         .unwrap()
 }
 
+pub fn sharing() -> WriterOptions {
+    WriterOptions::new().share(true)
+}
+
 pub fn picture(index: u64) -> Vec<u8> {
     pattern::bytes(GRAIN_SIZE, 1, index)
 }
@@ -98,6 +102,10 @@ impl Studio {
         self.domain
             .grain_writer(&video(), &WriterOptions::new())
             .unwrap()
+    }
+
+    pub fn sharing_writer(&self) -> GrainWriter {
+        self.domain.grain_writer(&video(), &sharing()).unwrap()
     }
 
     pub fn video(&self) -> (GrainWriter, GrainReader) {

@@ -158,6 +158,7 @@ fn a_grain_that_a_fabric_delivered_survives_open_and_commit() {
 fn landing_mends_the_header_and_refuses_a_grain_in_the_wrong_slot() {
     let studio = Studio::new();
     let (writer, reader) = studio.video();
+    let writer = writer.slot_writer().unwrap();
     studio.place_grain(15, 0, SLICES);
     studio.poke("grains/data.0", 20, &[0xff; 6]);
     assert_eq!(writer.land(0, 0, 2).unwrap(), 15);
@@ -236,12 +237,13 @@ fn loans_overlap_and_finish_in_any_order() {
 }
 
 #[test]
-fn a_loan_fails_if_another_writer_took_the_slot() {
+fn a_loan_fails_if_a_stock_writer_took_the_slot() {
     let studio = Studio::new();
-    let (slow, fast) = (studio.video_writer(), studio.video_writer());
-    let reader = studio.domain.grain_reader(ID).unwrap();
-    let mut loan = slow.open(10).unwrap();
-    commit(&fast, [14, 15]);
+    let (writer, reader) = studio.video();
+    commit(&writer, [14]);
+    let mut loan = writer.open(10).unwrap();
+    studio.place_grain(15, 0, SLICES);
+    studio.set_head(15);
     fails!(loan.write_at(0, &picture(10)), Overwritten);
     fails!(loan.fill(7), Overwritten);
     fails!(
@@ -250,7 +252,7 @@ fn a_loan_fails_if_another_writer_took_the_slot() {
     );
     fails!(loan.commit(), Overwritten);
     assert_eq!(reader.try_get(15).unwrap().to_vec().unwrap(), picture(15));
-    assert_eq!(fast.head(), Some(15));
+    assert_eq!(writer.head(), Some(15));
 }
 
 #[test]

@@ -48,7 +48,7 @@ fn a_new_flow_has_the_contracts_files_and_header() {
 #[test]
 fn the_last_writer_deletes_the_flow_and_held_grains_stay_readable() {
     let studio = Studio::new();
-    let ((first, reader), second) = (studio.video(), studio.video_writer());
+    let ((first, reader), second) = (studio.video(), studio.sharing_writer());
     assert!(!second.created());
     commit(&first, [1]);
     drop(first);
@@ -139,7 +139,7 @@ fn another_label_or_depth_still_joins_a_live_flow() {
         .unwrap();
     let second = studio
         .domain
-        .grain_writer(&renamed, &WriterOptions::new().slots(9))
+        .grain_writer(&renamed, &sharing().slots(9))
         .unwrap();
     assert_eq!((second.created(), second.layout().slots), (false, 5));
     assert_eq!(studio.domain.definition(ID).unwrap().json(), video().json());
@@ -197,6 +197,7 @@ fn an_exclusive_writer_is_alone() {
             studio.domain.writer(&definition, &WriterOptions::new()),
             Exclusive
         );
+        fails!(studio.domain.writer(&definition, &sharing()), Exclusive);
         assert!(
             File::open(studio.file(payload))
                 .unwrap()
@@ -213,7 +214,13 @@ fn joining_and_releasing_leaves_nothing_behind() {
     let studio = Studio::new();
     let (writer, _) = studio.audio();
     for _ in 0..100 {
-        assert!(!studio.audio().0.created());
+        assert!(
+            !studio
+                .domain
+                .writer(&audio(), &sharing())
+                .unwrap()
+                .created()
+        );
     }
     assert_eq!(studio.directory.entries().len(), 1);
     drop(writer);
@@ -227,7 +234,7 @@ fn racing_writers_and_collectors_never_take_a_live_flow() {
         for _ in 0..4 {
             scope.spawn(|| {
                 for _ in 0..150 {
-                    let writer = studio.video_writer();
+                    let writer = studio.sharing_writer();
                     assert!(studio.domain.collect_garbage().unwrap().failures.is_empty());
                     assert!(studio.domain.is_active(ID).unwrap() && !writer.is_gone());
                 }

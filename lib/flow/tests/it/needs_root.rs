@@ -51,7 +51,10 @@ fn a_full_tmpfs_refuses_a_new_flow_but_not_a_joiner() {
                 .writer(&video().with_id(FlowId::random()), &WriterOptions::new()),
             NoSpace
         );
-        let (joiner, reader) = studio.video();
+        let (joiner, reader) = (
+            studio.sharing_writer(),
+            studio.domain.grain_reader(ID).unwrap(),
+        );
         commit(&joiner, 0..SLOTS);
         assert_eq!(reader.try_get(4).unwrap().to_vec().unwrap(), picture(4));
     });

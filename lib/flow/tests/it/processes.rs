@@ -241,10 +241,7 @@ fn descriptors_threads_and_mappings_stay_few_and_are_not_inherited() {
     let busy = usage();
     let definition = video();
     for _ in 0..10_000 {
-        let writer = flows[0]
-            .2
-            .writer(&definition, &WriterOptions::new().slots(2))
-            .unwrap();
+        let writer = flows[0].2.writer(&definition, &sharing().slots(2)).unwrap();
         drop((flows[0].2.reader(ID).unwrap(), writer));
     }
     assert_eq!(usage(), busy);

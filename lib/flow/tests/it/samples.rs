@@ -125,9 +125,10 @@ fn samples_that_a_fabric_landed_are_not_taken_for_a_gap() {
     let (writer, reader) = studio.audio();
     play(&writer, START, START + 480);
     for end in [START + 960, START + 1440] {
-        let mut loan = writer.open(end, 480).unwrap();
-        loan.write_interleaved(&sound(end - 480, end)).unwrap();
-        loan.land();
+        let samples = sound(end - 480, end);
+        let planar = (0..2).flat_map(|channel| samples.iter().skip(channel).step_by(2));
+        let bytes: Vec<_> = planar.flat_map(|sample| sample.to_ne_bytes()).collect();
+        writer.land_planar_bytes(end, 480, &bytes).unwrap();
     }
     assert_eq!(reader.head(), Some(START + 480));
     writer.open(START + 1440, 480).unwrap().commit().unwrap();
@@ -135,7 +136,7 @@ fn samples_that_a_fabric_landed_are_not_taken_for_a_gap() {
         heard(&reader.try_get(START + 1440, 1440).unwrap()),
         sound(START, START + 1440)
     );
-    assert_eq!(reader.runtime().lost, 0);
+    assert_eq!((reader.runtime().lost, reader.next_gap(0)), (0, None));
 }
 
 #[test]

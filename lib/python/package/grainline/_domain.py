@@ -63,16 +63,22 @@ class Domain(Closing[_native.Domain]):
         device: int = 0,
         history: float | None = None,
         slots: int | None = None,
+        share: bool = False,
+        standby: bool = False,
         exclusive: bool = False,
         keep_on_release: bool = False,
     ) -> GrainWriter:
-        """Creates or joins a video or data flow. `payload="cuda"` puts it on GPU `device`. `history` is in seconds."""
+        """Writes a video or data flow. `payload="cuda"` puts it on GPU `device`. `history` is in seconds.
+
+        A flow that has a writer raises `Conflict`, unless `share` joins that writer or `standby` waits until it has
+        gone. `exclusive` lets no later writer join.
+        """
         if definition.media_type.startswith("audio/"):
             raise InvalidInput(f"flow {definition.id} holds audio samples; use sample_writer")
-        options = _options(history, exclusive, keep_on_release, slots)
+        options = _options(history, share, exclusive, keep_on_release, slots)
         if payload != "host":
             options["payload"] = {"location": "device", "deviceIndex": device, "backend": payload}
-        handle = self._handle.writer(definition.json, json.dumps(options))
+        handle = self._handle.writer(definition.json, json.dumps(options), bool(standby))
         assert isinstance(handle, _native.GrainWriter)
         return GrainWriter(handle, definition)
 
@@ -82,16 +88,18 @@ class Domain(Closing[_native.Domain]):
         *,
         batch: int | None = None,
         history: float | None = None,
+        share: bool = False,
+        standby: bool = False,
         exclusive: bool = False,
         keep_on_release: bool = False,
     ) -> SampleWriter:
-        """Creates or joins an audio flow. `batch` is the samples in a commit, by default 10 ms of them."""
+        """As `grain_writer`, for audio. `batch` is the samples in a commit, by default 10 ms of them."""
         if not definition.media_type.startswith("audio/"):
             raise InvalidInput(f"flow {definition.id} holds grains; use grain_writer")
-        options = _options(history, exclusive, keep_on_release)
+        options = _options(history, share, exclusive, keep_on_release)
         if batch is not None:
             options.update(maxCommitBatchSizeHint=batch, maxSyncBatchSizeHint=batch)
-        handle = self._handle.writer(definition.json, json.dumps(options))
+        handle = self._handle.writer(definition.json, json.dumps(options), bool(standby))
         assert isinstance(handle, _native.SampleWriter)
         return SampleWriter(handle, definition)
 
@@ -131,10 +139,13 @@ class Domain(Closing[_native.Domain]):
         return f"Domain({str(self.path)!r})"
 
 
-def _options(history: float | None, exclusive: bool, keep: bool, slots: int | None = None) -> dict[str, Any]:
+def _options(
+    history: float | None, share: bool, exclusive: bool, keep: bool, slots: int | None = None
+) -> dict[str, Any]:
     ours = {
         "historyNs": None if history is None else round(history * 1e9),
         "slots": slots,
+        "share": bool(share),
         "exclusive": bool(exclusive),
         "keepOnRelease": bool(keep),
     }

@@ -27,7 +27,7 @@ class Detached:
 
 @dataclass(frozen=True)
 class Skipped:
-    """Indices that will not be delivered. The cause is `overrun`, `invalid`, `incomplete` or `restart`."""
+    """Indices that will not be delivered. The cause is `overrun`, `outage`, `invalid`, `incomplete` or `restart`."""
 
     first: int
     count: int

@@ -14,7 +14,7 @@ class NotFound(Error):
 
 
 class Conflict(Error):
-    """The flow has a writer already, with another layout or an exclusive hold."""
+    """Another writer has the flow, or has the slot or the samples on loan."""
 
 
 class TimedOut(Error, TimeoutError):

@@ -4,7 +4,7 @@ use std::io;
 use std::path::Path;
 use std::time::Duration;
 
-use super::directory::{FlowDirectory, TURN_PATIENCE, is_absent, remove_tree};
+use super::directory::{FlowDirectory, LOCK_TIMEOUT, is_absent, remove_tree};
 use super::names;
 use crate::error::{Error, Result};
 use crate::id::FlowId;
@@ -40,7 +40,7 @@ pub(crate) fn collect_all(domain: &Path) -> Result<Collected> {
             (Some(id), _) => {
                 collect_flow(&path).map(|removed| collected.flows.extend(removed.then_some(id)))
             }
-            (None, Some(name)) if name.starts_with(names::SCRATCH_PREFIX) => settle(
+            (None, Some(name)) if name.starts_with(names::SCRATCH_PREFIX) => absent_is_false(
                 &path,
                 sweep(&path, name.starts_with(names::OWN_SCRATCH_PREFIX)),
             )
@@ -56,15 +56,15 @@ pub(crate) fn collect_all(domain: &Path) -> Result<Collected> {
 /// Removes the flow at `path` if it has no writer, and says whether it did.
 pub(crate) fn collect_flow(path: &Path) -> Result<bool> {
     let attempt = FlowDirectory::open(path).and_then(|directory| {
-        let _turn = directory.take_turn(TURN_PATIENCE);
+        let _directory_lock = directory.lock_directory(LOCK_TIMEOUT);
         if_writerless(&directory, || directory.remove())
     });
-    settle(path, attempt)
+    absent_is_false(path, attempt)
 }
 
 fn sweep(path: &Path, ours: bool) -> io::Result<bool> {
     let directory = FlowDirectory::open(path)?;
-    let Some(_turn) = directory.take_turn(Duration::ZERO) else {
+    let Some(_directory_lock) = directory.lock_directory(Duration::ZERO) else {
         return Ok(false);
     };
     if !ours
@@ -95,7 +95,7 @@ fn if_writerless(
     remove().map(|()| true)
 }
 
-fn settle(path: &Path, attempt: io::Result<bool>) -> Result<bool> {
+fn absent_is_false(path: &Path, attempt: io::Result<bool>) -> Result<bool> {
     match attempt {
         Err(error) if is_absent(&error) => Ok(false),
         other => other.map_err(|error| Error::io("collect", path, error)),

@@ -7,6 +7,7 @@ use serde_json::Value;
 use crate::definition::Definition;
 use crate::error::{Error, Result};
 use crate::info::{FlowInfo, GrainLayout, Layout, SampleLayout};
+use crate::interrupt::Interrupt;
 use crate::json::{self, optional, within};
 use crate::media::Media;
 use crate::payload::Payload;
@@ -18,7 +19,20 @@ const MIN_SLOTS: u32 = 2;
 /// MXL rounds each channel's ring up to this many bytes.
 const CHANNEL_ALIGNMENT: u128 = 4096;
 
-/// How a writer creates and holds its flow. The defaults behave as MXL does.
+const KEYS: [&str; 9] = [
+    "maxCommitBatchSizeHint",
+    "maxSyncBatchSizeHint",
+    "grainline",
+    "payload",
+    "payloadLocation",
+    "payloadBackend",
+    "deviceIndex",
+    "backend",
+    "deviceUuid",
+];
+const OWN_KEYS: [&str; 5] = ["historyNs", "slots", "keepOnRelease", "share", "exclusive"];
+
+/// How a writer creates and holds its flow. By default it refuses a flow that has a writer.
 ///
 /// A writer that joins an existing flow keeps that flow's depth and hints.
 #[derive(Clone, Debug, Default)]
@@ -30,6 +44,11 @@ pub struct WriterOptions {
     sync_batch: Option<u32>,
     pub(crate) keep_on_release: bool,
     pub(crate) exclusive: bool,
+    pub(crate) share: bool,
+    pub(crate) standby: bool,
+    pub(crate) interrupt: Interrupt,
+    pub(crate) intermittent: bool,
+    pub(crate) outlive_removal: bool,
     pub(crate) replica: bool,
     pub(crate) payload: Payload,
 }
@@ -65,8 +84,41 @@ impl WriterOptions {
         self
     }
 
-    /// Keeps the mark of a replica, which any other writer removes when it takes the flow over.
-    #[doc(hidden)]
+    /// Joins a flow that has a writer, unless either is [`exclusive`](Self::exclusive). A slot, or an
+    /// audio ring, is then on loan to one writer at a time, and the other gets [`Error::Conflict`].
+    pub fn share(mut self, share: bool) -> Self {
+        self.share = share;
+        self
+    }
+
+    /// Waits while the flow has a writer, and takes over when that has gone. It wins over
+    /// [`share`](Self::share).
+    pub fn standby(mut self, standby: bool) -> Self {
+        self.standby = standby;
+        self
+    }
+
+    /// Lets `interrupt` end the wait of a [`standby`](Self::standby).
+    pub fn interrupt(mut self, interrupt: Interrupt) -> Self {
+        self.interrupt = interrupt;
+        self
+    }
+
+    /// Says that commits come on demand and not at the flow's rate, so that it never counts as stalled.
+    pub fn intermittent(mut self, intermittent: bool) -> Self {
+        self.intermittent = intermittent;
+        self
+    }
+
+    /// Goes on lending after someone has removed the flow from the domain, instead of failing with
+    /// [`Error::Gone`].
+    pub fn outlive_removal(mut self, outlive: bool) -> Self {
+        self.outlive_removal = outlive;
+        self
+    }
+
+    /// Keeps the [marker of a replica](crate::Domain::replica_marker_path), which any other writer
+    /// removes when it takes the flow over. It implies [`outlive_removal`](Self::outlive_removal).
     pub fn replica(mut self) -> Self {
         self.replica = true;
         self
@@ -90,21 +142,28 @@ impl WriterOptions {
         self
     }
 
-    /// Reads MXL's flow options. Empty text means the defaults, and unknown keys are ignored.
+    /// Reads MXL's flow options. Empty text means the defaults, and an unknown key gets a warning.
     ///
-    /// Grainline's own are in an object under `grainline`: `historyNs`, `slots`, `keepOnRelease`
-    /// and `exclusive`.
+    /// Grainline's own are in an object under `grainline`: `historyNs`, `slots`, `keepOnRelease`,
+    /// `share` and `exclusive`.
     pub fn from_json(json: impl AsRef<[u8]>) -> Result<Self> {
-        json::text(json.as_ref())
-            .and_then(Self::from_text)
-            .map_err(|reason| Error::Options { reason })
+        Self::new().with_json(json)
     }
 
-    fn from_text(text: &str) -> Result<Self, String> {
+    /// Changes the options that `json` names; see [`from_json`](Self::from_json).
+    pub fn with_json(mut self, json: impl AsRef<[u8]>) -> Result<Self> {
+        json::decode(json.as_ref())
+            .and_then(|text| self.apply(&text))
+            .map_err(|reason| Error::Options { reason })?;
+        Ok(self)
+    }
+
+    fn apply(&mut self, text: &str) -> Result<(), String> {
         if text.is_empty() {
-            return Ok(Self::new());
+            return Ok(());
         }
         let object = json::object(text)?;
+        json::warn_of_unknown_keys(&object, &KEYS, "the flow options");
         let count = |object, key| {
             optional(
                 object,
@@ -114,24 +173,23 @@ impl WriterOptions {
             )
             .map(|n| n.map(|n| n as u32))
         };
-        let mut options = Self {
-            commit_batch: count(&object, "maxCommitBatchSizeHint")?,
-            sync_batch: count(&object, "maxSyncBatchSizeHint")?,
-            payload: Payload::from_options(&object)?,
-            ..Self::new()
-        };
-        if let Some(ours) = optional(&object, "grainline", "an object", Value::as_object)? {
-            let switch = |key| {
-                optional(ours, key, "true or false", Value::as_bool).map(Option::unwrap_or_default)
-            };
-            let history = optional(ours, "historyNs", "a number from 1 up", within(1, u64::MAX))?;
-            options.history = history.map(Duration::from_nanos);
-            options.slots = count(ours, "slots")?;
-            options.keep_on_release = switch("keepOnRelease")?;
-            options.exclusive = switch("exclusive")?;
+        self.commit_batch = count(&object, "maxCommitBatchSizeHint")?.or(self.commit_batch);
+        self.sync_batch = count(&object, "maxSyncBatchSizeHint")?.or(self.sync_batch);
+        let payload = Payload::from_options(&object)?;
+        if payload.device_index().is_some() {
+            self.payload = payload;
         }
-        options.check_batches()?;
-        Ok(options)
+        if let Some(ours) = optional(&object, "grainline", "an object", Value::as_object)? {
+            json::warn_of_unknown_keys(ours, &OWN_KEYS, "the flow options' `grainline`");
+            let switch = |key| optional(ours, key, "true or false", Value::as_bool);
+            let history = optional(ours, "historyNs", "a number from 1 up", within(1, u64::MAX))?;
+            self.history = history.map(Duration::from_nanos).or(self.history);
+            self.slots = count(ours, "slots")?.or(self.slots);
+            self.keep_on_release = switch("keepOnRelease")?.unwrap_or(self.keep_on_release);
+            self.share = switch("share")?.unwrap_or(self.share);
+            self.exclusive = switch("exclusive")?.unwrap_or(self.exclusive);
+        }
+        self.check_batches()
     }
 
     fn check_batches(&self) -> Result<(), String> {
@@ -145,7 +203,6 @@ impl WriterOptions {
     }
 
     /// What [`payload`](Self::payload) or the JSON chose.
-    #[doc(hidden)]
     pub fn chosen_payload(&self) -> &Payload {
         &self.payload
     }

@@ -4,13 +4,15 @@
 //! which they were queued. It ends when it has been idle for a while. A driver callback could not
 //! do this job: it stalls the stream, and may not free device memory when it ends a flow.
 
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::ledger::{Entry, Sink};
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use super::ring_writer::{LoanState, RingWriter};
 use crate::error::{Error, Result};
 use crate::payload::{DeviceError, Ticket, pause_after, poll};
-use crate::thread::{lock, spawn_without_signals};
+use crate::thread::spawn_without_signals;
 
 const IDLE_LIFE: Duration = Duration::from_secs(5);
 /// How often a device that makes no progress is asked whether it has faulted.
@@ -36,8 +38,8 @@ pub(super) enum Action {
 }
 
 struct Step {
-    sink: Arc<Sink>,
-    entry: Entry,
+    writer: Arc<RingWriter>,
+    entry: LoanState,
     action: Action,
 }
 
@@ -53,7 +55,7 @@ impl Queue {
     fn take_due(&mut self) -> Option<Step> {
         self.blocked.clear();
         let position = self.steps.iter().position(|step| {
-            let writer = Arc::as_ptr(&step.sink).addr();
+            let writer = Arc::as_ptr(&step.writer).addr();
             if self.blocked.contains(&writer) {
                 return false;
             }
@@ -69,25 +71,25 @@ impl Queue {
 
 impl Step {
     /// Gives the writer's state if this was its last user, to be dropped outside the queue's lock.
-    fn run(mut self) -> Option<Sink> {
+    fn run(mut self) -> Option<RingWriter> {
         match self.action {
             Action::Commit {
                 flags,
                 valid_slices,
                 ..
-            } => match self.sink.commit(&mut self.entry, flags, valid_slices) {
-                Ok(()) => self.sink.claim.flow.header.wake(),
-                Err(error) => note_failure(&self.sink, error),
+            } => match self.writer.commit(&mut self.entry, flags, valid_slices) {
+                Ok(()) => self.writer.state.flow.header.wake(),
+                Err(error) => record_failure(&self.writer, error),
             },
-            Action::Clear => self.sink.clear(&mut self.entry),
-            Action::TakeBack { touched } => self.sink.take_back(&self.entry, touched),
+            Action::Clear => self.writer.clear(&mut self.entry),
+            Action::TakeBack { touched } => self.writer.take_back(&self.entry, touched),
         }
-        Arc::into_inner(self.sink)
+        Arc::into_inner(self.writer)
     }
 }
 
-fn note_failure(sink: &Sink, error: Error) {
-    let mut failure = lock(&sink.stream_failure);
+fn record_failure(writer: &RingWriter, error: Error) {
+    let mut failure = writer.stream_failure.lock();
     if failure.is_none() {
         tracing::warn!("a commit on a stream failed: {error}");
         *failure = Some(error);
@@ -96,13 +98,13 @@ fn note_failure(sink: &Sink, error: Error) {
 
 /// Runs every step that is due, and says whether there was one.
 fn advance() -> (MutexGuard<'static, Queue>, bool) {
-    let (mut queue, mut advanced) = (lock(&QUEUE), false);
+    let (mut queue, mut advanced) = (QUEUE.lock(), false);
     while let Some(step) = queue.take_due() {
         advanced = true;
         if let Some(released) = step.run() {
             drop(queue);
             drop(released);
-            queue = lock(&QUEUE);
+            queue = QUEUE.lock();
         }
     }
     (queue, advanced)
@@ -110,17 +112,17 @@ fn advance() -> (MutexGuard<'static, Queue>, bool) {
 
 /// Queues a commit for when the ticket is passed.
 pub(super) fn commit(
-    sink: &Arc<Sink>,
-    entry: Entry,
+    writer: &Arc<RingWriter>,
+    entry: LoanState,
     after: Ticket,
     flags: u32,
     valid_slices: u16,
 ) -> Result<()> {
-    let mut queue = lock(&QUEUE);
+    let mut queue = QUEUE.lock();
     if !queue.watched {
         spawn_without_signals("grainline-commit", watch).map_err(|error| {
             Error::payload(
-                sink.claim.flow.info.id,
+                writer.state.flow.info.id,
                 format!("cannot start a thread: {error}"),
             )
         })?;
@@ -132,7 +134,7 @@ pub(super) fn commit(
         valid_slices,
     };
     queue.steps.push(Step {
-        sink: Arc::clone(sink),
+        writer: Arc::clone(writer),
         entry,
         action,
     });
@@ -142,9 +144,9 @@ pub(super) fn commit(
 }
 
 /// Queues a step that waits only for the writer's earlier ones, and so needs no thread of its own.
-pub(super) fn follow(sink: &Arc<Sink>, entry: Entry, action: Action) {
-    lock(&QUEUE).steps.push(Step {
-        sink: Arc::clone(sink),
+pub(super) fn follow(writer: &Arc<RingWriter>, entry: LoanState, action: Action) {
+    QUEUE.lock().steps.push(Step {
+        writer: Arc::clone(writer),
         entry,
         action,
     });
@@ -152,9 +154,9 @@ pub(super) fn follow(sink: &Arc<Sink>, entry: Entry, action: Action) {
 }
 
 /// Waits until a writer has no step left, for one slot or for all.
-pub(super) fn wait(sink: &Arc<Sink>, slot: Option<u32>, timeout: Duration) -> Result<()> {
+pub(super) fn wait(writer: &Arc<RingWriter>, slot: Option<u32>, timeout: Duration) -> Result<()> {
     let is_awaited = |step: &Step| {
-        Arc::ptr_eq(&step.sink, sink) && slot.is_none_or(|slot| slot == step.entry.slot)
+        Arc::ptr_eq(&step.writer, writer) && slot.is_none_or(|slot| slot == step.entry.slot)
     };
     poll(timeout, |_| Ok(!advance().0.steps.iter().any(is_awaited))).map_err(Error::from)
 }
@@ -176,10 +178,7 @@ fn watch() {
             std::thread::yield_now();
             continue;
         };
-        let (queue, outcome) = QUEUED
-            .wait_timeout(queue, pause)
-            .unwrap_or_else(PoisonError::into_inner);
-        if !outcome.timed_out() {
+        if !QUEUED.wait_for(&mut queue, pause).timed_out() {
             last_change = Instant::now();
         }
         drop(queue);
@@ -198,7 +197,7 @@ fn cancel_commits_of_faulted_devices() {
     };
     let mut checked = None;
     for position in 0.. {
-        let Some(device) = lock(&QUEUE).steps.get(position).map(device_of) else {
+        let Some(device) = QUEUE.lock().steps.get(position).map(device_of) else {
             return;
         };
         let Some(device) = device.filter(|device| checked != Some(*device)) else {
@@ -208,11 +207,15 @@ fn cancel_commits_of_faulted_devices() {
         let Err(error @ DeviceError::Failed(_)) = device.check_health() else {
             continue;
         };
-        let cancelled: Vec<_> = lock(&QUEUE)
+        let cancelled: Vec<_> = QUEUE
+            .lock()
             .steps
             .extract_if(.., |step| device_of(step) == Some(device))
-            .inspect(|Step { sink, .. }| {
-                note_failure(sink, Error::payload(sink.claim.flow.info.id, error.clone()));
+            .inspect(|Step { writer, .. }| {
+                record_failure(
+                    writer,
+                    Error::payload(writer.state.flow.info.id, error.clone()),
+                );
             })
             .collect();
         drop(cancelled);

@@ -10,15 +10,16 @@ use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::sync::{Arc, Weak};
 use std::thread::JoinHandle;
 
+use parking_lot::Mutex;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
-use super::lock::fork_count;
+use crate::os::file_lock::fork_count;
 use crate::shm::header::FlowHeader;
-use crate::thread::{lock, spawn_without_signals};
+use crate::thread::spawn_without_signals;
 use crate::time;
 
 /// The headers of each watch number. Two writers of one flow share a number.
@@ -50,7 +51,7 @@ static CURRENT: Mutex<Weak<ReadTracker>> = Mutex::new(Weak::new());
 impl ReadTracker {
     /// The process's tracker. Its thread ends when the last reference goes.
     pub(crate) fn shared() -> io::Result<Arc<Self>> {
-        let mut current = lock(&CURRENT);
+        let mut current = CURRENT.lock();
         if let Some(tracker) = current.upgrade().filter(|tracker| !tracker.is_inherited()) {
             return Ok(tracker);
         }
@@ -75,12 +76,12 @@ impl ReadTracker {
         self.fork_count != fork_count()
     }
 
-    pub(super) fn track(
+    pub(crate) fn track(
         self: &Arc<Self>,
         access: &Path,
         header: &Arc<FlowHeader>,
     ) -> io::Result<Tracking> {
-        let mut watches = self.shared.watches();
+        let mut watches = self.shared.watches.lock();
         let watch = inotify::add_watch(
             &self.shared.inotify,
             access,
@@ -96,10 +97,6 @@ impl ReadTracker {
 }
 
 impl Shared {
-    fn watches(&self) -> MutexGuard<'_, Watches> {
-        lock(&self.watches)
-    }
-
     fn run(&self) {
         let mut buffer = [MaybeUninit::uninit(); 1024];
         let mut events = inotify::Reader::new(&self.inotify, &mut buffer);
@@ -116,8 +113,11 @@ impl Shared {
                 if event
                     .events()
                     .intersects(ReadFlags::ACCESS | ReadFlags::ATTRIB)
-                    && let Some(header) =
-                        self.watches().get(&event.wd()).and_then(|all| all.first())
+                    && let Some(header) = self
+                        .watches
+                        .lock()
+                        .get(&event.wd())
+                        .and_then(|all| all.first())
                 {
                     header.fields().last_read.store(time::now(), Relaxed);
                 }
@@ -132,7 +132,7 @@ impl Drop for Tracking {
             return;
         }
         let shared = &self.tracker.shared;
-        let mut watches = shared.watches();
+        let mut watches = shared.watches.lock();
         let headers = watches.entry(self.watch).or_default();
         headers.retain(|header| !Arc::ptr_eq(header, &self.header));
         if headers.is_empty() {

@@ -109,5 +109,6 @@ pub(super) fn holds(
     let none_since = rewrites_now == rewrites_then && rewrites_now.is_multiple_of(2);
     let only_the_latest = rewrites_now <= (rewrites_then | 1).wrapping_add(1);
     let overlaps = range.start < in_doubt.end && in_doubt.start < range.end;
-    range.start >= oldest && range.end <= head && (none_since || (only_the_latest && !overlaps))
+    let unchanged = none_since || (only_the_latest && !overlaps);
+    range.start >= oldest && range.end <= head && unchanged && !header.is_truncated()
 }

@@ -1,34 +1,21 @@
-//! Readers and writers of either kind, for programs that learn the kind from the flow.
+//! What readers of grains and of samples have in common, and a reader of either kind.
+
+pub(crate) mod options;
+pub(crate) mod state;
+mod wait;
 
 use std::path::Path;
 
-use crate::accessors::{reader_accessors, writer_accessors};
-use crate::attachment::Attachment;
-use crate::error::{Error, Result};
-use crate::grain::{GrainReader, GrainWriter};
+use crate::accessors::reader_accessors;
+use crate::error::{Error, Result, not_grains, not_samples};
+use crate::grain::GrainReader;
 use crate::id::FlowId;
 use crate::payload::{DeviceRing, Opener};
-use crate::reader_options::ReaderOptions;
-use crate::samples::{SampleReader, SampleWriter};
+use crate::reader::options::ReaderOptions;
+use crate::reader::state::ReaderState;
+use crate::samples::SampleReader;
 use crate::shm::mapping::Access;
-use crate::store::claim::Claim;
 use crate::store::open::{self, OpenFlow, Ring};
-
-pub(crate) fn not_grains(flow: FlowId) -> Error {
-    Error::WrongKind {
-        flow,
-        holds: "audio samples",
-        wanted: "grains",
-    }
-}
-
-pub(crate) fn not_samples(flow: FlowId) -> Error {
-    Error::WrongKind {
-        flow,
-        holds: "grains",
-        wanted: "audio samples",
-    }
-}
 
 /// A reader of any flow.
 #[derive(Clone, Debug)]
@@ -47,7 +34,7 @@ impl Reader {
         if flow.header.is_marked_deleted() && directory.is_current() {
             return Err(Error::damaged(id, "it is marked as deleted"));
         }
-        if flow.is_on_device() && directory.has_writer().is_ok_and(|live| !live) {
+        if flow.info.is_on_device() && directory.has_writer().is_ok_and(|live| !live) {
             return Err(Error::Gone { flow: id });
         }
         let interrupt = options.interrupt.clone().unwrap_or_default();
@@ -66,17 +53,17 @@ impl Reader {
                 opener,
             )
         })?;
-        let attachment = Attachment::new(flow, &options.clone().interrupt(interrupt));
+        let state = ReaderState::new(flow, &options.clone().interrupt(interrupt));
         Ok(match ring {
-            Ring::Grains(ring) => GrainReader::new(attachment, ring).into(),
-            Ring::Samples(ring) => SampleReader::new(attachment, ring).into(),
+            Ring::Grains(ring) => GrainReader::new(state, ring).into(),
+            Ring::Samples(ring) => SampleReader::new(state, ring).into(),
         })
     }
 
-    pub(crate) fn attachment(&self) -> &Attachment {
+    pub(crate) fn state(&self) -> &ReaderState {
         match self {
-            Self::Grains(reader) => reader.attachment(),
-            Self::Samples(reader) => reader.attachment(),
+            Self::Grains(reader) => reader.state(),
+            Self::Samples(reader) => reader.state(),
         }
     }
 
@@ -116,48 +103,5 @@ impl From<GrainReader> for Reader {
 impl From<SampleReader> for Reader {
     fn from(reader: SampleReader) -> Self {
         Self::Samples(reader)
-    }
-}
-
-/// A writer of any flow.
-#[derive(Debug)]
-pub enum Writer {
-    /// Of video or data.
-    Grains(GrainWriter),
-    /// Of audio.
-    Samples(SampleWriter),
-}
-
-impl Writer {
-    pub(crate) fn new(claim: Claim, ring: Ring) -> Self {
-        match ring {
-            Ring::Grains(ring) => Self::Grains(GrainWriter::new(claim, ring)),
-            Ring::Samples(ring) => Self::Samples(SampleWriter::new(claim, ring)),
-        }
-    }
-
-    fn claim(&self) -> &Claim {
-        match self {
-            Self::Grains(writer) => writer.claim(),
-            Self::Samples(writer) => writer.claim(),
-        }
-    }
-
-    writer_accessors!();
-
-    /// The grain writer, or [`Error::WrongKind`].
-    pub fn into_grains(self) -> Result<GrainWriter> {
-        match self {
-            Self::Grains(writer) => Ok(writer),
-            Self::Samples(writer) => Err(not_grains(writer.id())),
-        }
-    }
-
-    /// The sample writer, or [`Error::WrongKind`].
-    pub fn into_samples(self) -> Result<SampleWriter> {
-        match self {
-            Self::Samples(writer) => Ok(writer),
-            Self::Grains(writer) => Err(not_samples(writer.id())),
-        }
     }
 }

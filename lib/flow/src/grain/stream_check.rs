@@ -37,7 +37,7 @@ impl PendingCheck {
     /// grain's own. After [`DeviceError::TimedOut`](crate::payload::DeviceError::TimedOut), which
     /// comes as [`Error::Device`], or the reader's [interrupt](crate::Interrupt), it can be called again.
     pub fn wait(&self, timeout: Duration) -> Result<()> {
-        let interrupt = &self.grain.source.attachment.interrupt;
+        let interrupt = &self.grain.source.state.interrupt;
         poll(timeout, |slow| {
             match self.is_ready() || interrupt.is_raised() {
                 false if slow => self.ticket.device().check_health().map(|()| false),

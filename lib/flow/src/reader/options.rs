@@ -62,7 +62,7 @@ impl ReaderOptions {
     }
 
     /// Whether grain reads move the flow's last read time, as they do by default. Turn it off for a
-    /// monitor that should not look like an audience.
+    /// monitor that should not count as a reader.
     pub fn record_reads(mut self, record: bool) -> Self {
         self.record_reads = record;
         self

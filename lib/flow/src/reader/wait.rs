@@ -4,14 +4,14 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::Duration;
 
-use crate::attachment::{Attachment, MILLISECOND, Miss};
 use crate::error::{Error, Result};
 use crate::info::Layout;
-use crate::reader_options::WaitPolicy;
+use crate::reader::options::WaitPolicy;
+use crate::reader::state::{MILLISECOND, Miss, ReaderState};
 use crate::time::{self, saturating_nanos};
 
 /// How often a long wait looks for a deletion that nobody marked.
-const LOOK_INTERVAL: u64 = 50 * MILLISECOND;
+const DELETION_CHECK_INTERVAL: u64 = 50 * MILLISECOND;
 /// Stock audio writers do not wake on every commit, and old ones stop waking altogether.
 const LONGEST_AUDIO_SLEEP: u64 = 10 * MILLISECOND;
 /// A paced wait spins from this share of the interval before a commit is due until as long after,
@@ -25,13 +25,13 @@ const POLLS: u32 = 8192;
 /// A wait that is under way. Its times are monotonic.
 struct Wait {
     deadline: u64,
-    next_look: u64,
+    next_deletion_check: u64,
     spin: Range<u64>,
     /// The commit count and the head from before the last attempt, unless they have moved since.
     seen: Option<(u32, u64)>,
 }
 
-impl Attachment {
+impl ReaderState {
     /// Repeats `attempt`, which wants `index`, for as long as it is early and `timeout` allows.
     #[inline]
     pub(crate) fn wait<T>(
@@ -40,58 +40,41 @@ impl Attachment {
         timeout: Duration,
         attempt: impl Fn() -> Result<T, Miss>,
     ) -> Result<T> {
-        self.wait_warming(index, timeout, attempt, || {})
-    }
-
-    /// As [`Self::wait`], and calls `warm` now and then while it spins.
-    ///
-    /// A spin keeps coming back to the one call of `attempt` here, so the code that a commit sets
-    /// going is in the caches however long ago the last one was.
-    #[inline(always)]
-    pub(crate) fn wait_warming<T>(
-        &self,
-        index: u64,
-        timeout: Duration,
-        attempt: impl Fn() -> Result<T, Miss>,
-        warm: impl Fn(),
-    ) -> Result<T> {
         let mut wait = None;
         let miss = loop {
             match attempt() {
-                Ok(found) => return Ok(found),
+                Ok(found) => return self.flow.check_truncation().map(|()| found),
                 Err(Miss::Early) if !timeout.is_zero() => {}
                 Err(miss) => break miss,
             }
             let wait = wait.get_or_insert_with(|| self.begin(index, timeout));
-            if !self.pause(wait, &warm)? {
+            if !self.pause(wait)? {
                 break Miss::Early;
             }
         };
         match self.explain(miss, index) {
-            Error::Gone { .. } => self.try_once_more(index, &attempt),
+            // A writer's last commit and its deletion of the flow can both follow a miss.
+            Error::Gone { .. } => {
+                let found = attempt().map_err(|miss| self.explain(miss, index))?;
+                self.flow.check_truncation().map(|()| found)
+            }
             error => Err(error),
         }
     }
 
-    /// A writer's last commit and its deletion of the flow can both follow a miss.
-    #[cold]
-    fn try_once_more<T>(&self, index: u64, attempt: &impl Fn() -> Result<T, Miss>) -> Result<T> {
-        attempt().map_err(|miss| self.explain(miss, index))
-    }
-
     fn begin(&self, index: u64, timeout: Duration) -> Wait {
-        self.note_earlier_reads();
+        self.record_earlier_reads();
         let now = time::monotonic();
         Wait {
             deadline: now.saturating_add(saturating_nanos(timeout)),
-            next_look: now + LOOK_INTERVAL,
+            next_deletion_check: now + DELETION_CHECK_INTERVAL,
             spin: self.spin_period(index, now),
             seen: None,
         }
     }
 
     /// Passes the time between two attempts, or gives `false` if the wait is over.
-    fn pause(&self, wait: &mut Wait, warm: &dyn Fn()) -> Result<bool> {
+    fn pause(&self, wait: &mut Wait) -> Result<bool> {
         let header = self.flow.header.fields();
         let Some((commits, head)) = wait.seen.take() else {
             // Sampled before an attempt, so that a commit after it ends the pause at once.
@@ -106,11 +89,10 @@ impl Attachment {
         if now >= wait.deadline {
             return Ok(false);
         }
-        if now >= wait.next_look {
-            wait.next_look = now + LOOK_INTERVAL;
+        if now >= wait.next_deletion_check {
+            wait.next_deletion_check = now + DELETION_CHECK_INTERVAL;
             self.is_gone();
         } else if wait.spin.contains(&now) {
-            warm();
             // No `spin_loop` hint: a hypervisor takes a run of them as a reason to stop this core.
             let is_still =
                 |_| header.head.load(Relaxed) == head && header.commits.load(Relaxed) == commits;
@@ -122,7 +104,7 @@ impl Attachment {
     }
 
     fn sleep(&self, wait: &Wait, commits: u32, now: u64) {
-        let mut until = wait.deadline.min(wait.next_look);
+        let mut until = wait.deadline.min(wait.next_deletion_check);
         if matches!(self.flow.info.layout, Layout::Samples(_)) {
             until = until.min(now + LONGEST_AUDIO_SLEEP);
         }

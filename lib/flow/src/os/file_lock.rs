@@ -1,20 +1,20 @@
 //! File locks that end with their process, even if it has forked.
 
 use std::cell::Cell;
+use std::ffi::c_int;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, IntoRawFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, RawFd};
 use std::path::Path;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, MutexGuard, Once};
+use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 use std::time::{Duration, Instant};
-
-use crate::thread::lock;
 
 use rustix::fs::{FlockOperation, Mode, OFlags};
 use rustix::io::Errno;
 
-/// Every descriptor that may hold a lock. A forked child closes them all.
+/// Every descriptor that may hold a lock. A forked child closes them all. The standard mutex can be
+/// released in the child, which one with a process-wide table of waiters cannot.
 static DESCRIPTORS: Mutex<Vec<RawFd>> = Mutex::new(Vec::new());
 static FORKS: AtomicU64 = AtomicU64::new(0);
 
@@ -23,7 +23,7 @@ thread_local! {
 }
 
 fn descriptors() -> MutexGuard<'static, Vec<RawFd>> {
-    lock(&DESCRIPTORS)
+    DESCRIPTORS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 extern "C" fn before_fork() {
@@ -60,17 +60,17 @@ pub(crate) fn fork_count() -> u64 {
     FORKS.load(Relaxed)
 }
 
-/// A descriptor that exists only to hold a `flock`.
+/// A descriptor that exists only to hold locks on a file.
 ///
 /// A lock lives on in mappings and in forked children, so this descriptor is never mapped and is
 /// closed in a child. Dropping it releases the lock.
 #[derive(Debug)]
-pub struct DescriptorLock {
+pub struct FileLock {
     descriptor: RawFd,
     fork_count: u64,
 }
 
-impl DescriptorLock {
+impl FileLock {
     /// Opens an existing file or directory, with no lock yet.
     pub fn open(path: &Path) -> io::Result<Self> {
         Self::open_at(rustix::fs::CWD, path)
@@ -105,13 +105,42 @@ impl DescriptorLock {
         self.fork_count != FORKS.load(Relaxed)
     }
 
-    fn apply(&self, operation: FlockOperation) -> io::Result<bool> {
+    /// Takes a shared lock on one byte, which may lie past the end. It is independent of the `flock`.
+    pub(crate) fn lock_byte(&self, offset: u64) -> io::Result<()> {
+        self.on_byte(libc::F_OFD_SETLK, libc::F_RDLCK, offset)
+            .map(drop)
+    }
+
+    /// Whether another descriptor has locked that byte.
+    pub(crate) fn is_byte_locked(&self, offset: u64) -> io::Result<bool> {
+        Ok(self.on_byte(libc::F_OFD_GETLK, libc::F_WRLCK, offset)? != libc::F_UNLCK)
+    }
+
+    fn on_byte(&self, command: c_int, kind: c_int, offset: u64) -> io::Result<c_int> {
+        let mut lock = libc::flock {
+            l_type: kind as _,
+            l_whence: libc::SEEK_SET as _,
+            l_start: (offset & i64::MAX as u64) as _,
+            l_len: 1,
+            l_pid: 0,
+        };
+        // SAFETY: both commands take a pointer to a `flock`.
+        match unsafe { libc::fcntl(self.descriptor()?.as_raw_fd(), command, &mut lock) } {
+            0 => Ok(lock.l_type.into()),
+            _ => Err(io::Error::last_os_error()),
+        }
+    }
+
+    fn descriptor(&self) -> io::Result<BorrowedFd<'_>> {
         if self.is_inherited() {
             return Err(Errno::BADF.into());
         }
         // SAFETY: the descriptor is ours and stays open until drop.
-        let descriptor = unsafe { BorrowedFd::borrow_raw(self.descriptor) };
-        match rustix::fs::flock(descriptor, operation) {
+        Ok(unsafe { BorrowedFd::borrow_raw(self.descriptor) })
+    }
+
+    fn apply(&self, operation: FlockOperation) -> io::Result<bool> {
+        match rustix::fs::flock(self.descriptor()?, operation) {
             Ok(()) => Ok(true),
             Err(Errno::WOULDBLOCK) => Ok(false),
             Err(error) => Err(error.into()),
@@ -119,7 +148,7 @@ impl DescriptorLock {
     }
 }
 
-impl Drop for DescriptorLock {
+impl Drop for FileLock {
     fn drop(&mut self) {
         if self.is_inherited() {
             return;
@@ -142,15 +171,15 @@ impl Drop for DescriptorLock {
     }
 }
 
-/// Repeats a non-blocking attempt until it succeeds or `patience` has passed.
+/// Repeats a non-blocking attempt until it succeeds or `timeout` has passed.
 pub(crate) fn retry(
-    patience: Duration,
+    timeout: Duration,
     mut attempt: impl FnMut() -> io::Result<bool>,
 ) -> io::Result<bool> {
     let start = Instant::now();
     let mut pause = Duration::from_micros(50);
     while !attempt()? {
-        if start.elapsed() >= patience {
+        if start.elapsed() >= timeout {
             return Ok(false);
         }
         std::thread::sleep(pause);
