@@ -14,6 +14,7 @@
 
 mod artefacts;
 mod domain;
+pub mod network;
 pub mod pattern;
 mod process;
 mod rig;
