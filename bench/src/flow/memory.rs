@@ -12,7 +12,7 @@ use grainline::{Definition, Domain, Error, Event, FlowId, WriterOptions, time};
 use serde::{Deserialize, Serialize};
 
 use crate::flow::fixture::{Fixture, RATE};
-use crate::flow::metronome::PATIENCE;
+use crate::flow::paced_writer::PATIENCE;
 
 pub(crate) const WRITER: &str = "memory-writer";
 pub(crate) const READER: &str = "memory-reader";

@@ -1,11 +1,11 @@
 //! `grainline bench flow`: what flows cost on one host.
 
-mod arrivals;
+mod commit_latency;
 mod cost;
 mod first_lap;
 mod fixture;
 mod memory;
-mod metronome;
+mod paced_writer;
 mod peer;
 mod scale;
 mod steady;
@@ -49,7 +49,7 @@ const ON_REQUEST: &str = "scale";
 pub fn run(args: &Args) -> Result<()> {
     if let Some(mut parent) = Parent::of_this_process() {
         return match parent.role() {
-            metronome::ROLE => metronome::work(&mut parent),
+            paced_writer::ROLE => paced_writer::work(&mut parent),
             memory::WRITER => memory::write(&mut parent),
             memory::READER => memory::read(&mut parent),
             peer::ROLE => peer::work(&mut parent),

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use grainline::{Error, Event, GrainReader, SyncGroup, WaitPolicy, time};
 
 use crate::flow::fixture::{BATCH, CHANNELS, Fixture, RATE};
-use crate::flow::metronome::{Metronome, PATIENCE, next_commit};
+use crate::flow::paced_writer::{PATIENCE, PacedWriter, next_commit};
 
 /// A reader may record that it reads ten times a second.
 const NOTES_A_SECOND: f64 = 10.0;
@@ -17,17 +17,21 @@ const NOTES_A_SECOND: f64 = 10.0;
 const LOOKS_A_SECOND: f64 = 1000.0;
 
 pub(crate) fn run(options: &Options, report: &mut Report) -> Result<()> {
-    let metronome = Metronome::start()?;
-    count_allocations(options, report, &metronome)?;
-    time_paced_reads(options, report, &metronome.reader()?)?;
+    let paced_writer = PacedWriter::start()?;
+    count_allocations(options, report, &paced_writer)?;
+    time_paced_reads(options, report, &paced_writer.reader()?)?;
     match syscalls::count(|| ()) {
-        Ok(_) => count_system_calls(options, report, &metronome)?,
+        Ok(_) => count_system_calls(options, report, &paced_writer)?,
         Err(error) => report.skip("system calls", error),
     }
     Ok(())
 }
 
-fn count_allocations(options: &Options, report: &mut Report, metronome: &Metronome) -> Result<()> {
+fn count_allocations(
+    options: &Options,
+    report: &mut Report,
+    paced_writer: &PacedWriter,
+) -> Result<()> {
     let fixture = Fixture::new()?;
     let (writer, reader) = fixture.video(96, 54)?;
     let (audio_writer, audio_reader) = fixture.audio()?;
@@ -73,7 +77,7 @@ fn count_allocations(options: &Options, report: &mut Report, metronome: &Metrono
     let (result, hot) = allocations::in_process(|| (0..frames).try_for_each(|_| frame()));
     result?;
 
-    let paced_reader = metronome.reader()?;
+    let paced_reader = paced_writer.reader()?;
     let commits = options.pick(25, 2);
     let (result, paced) = allocations::in_process(|| {
         for policy in [WaitPolicy::Sleep, WaitPolicy::Paced] {
@@ -116,7 +120,7 @@ fn paced_read(reader: &GrainReader) -> Result<Duration> {
     // The clock's own code and data have gone cold too.
     std::hint::black_box(Instant::now());
     let start = Instant::now();
-    let head = reader.head().context("the metronome has not started")?;
+    let head = reader.head().context("the paced writer has not started")?;
     match reader.try_get(head).and_then(|grain| grain.verify()) {
         // Only being descheduled for a whole ring gives these, and the time then shows it.
         Ok(()) | Err(Error::TooLate { .. } | Error::Overwritten { .. }) => Ok(start.elapsed()),
@@ -142,11 +146,15 @@ fn time_paced_reads(options: &Options, report: &mut Report, reader: &GrainReader
     Ok(())
 }
 
-fn count_system_calls(options: &Options, report: &mut Report, metronome: &Metronome) -> Result<()> {
+fn count_system_calls(
+    options: &Options,
+    report: &mut Report,
+    paced_writer: &PacedWriter,
+) -> Result<()> {
     let span = Duration::from_millis(options.pick(1000, 60));
     let fixture = Fixture::new()?;
     let (writer, reader) = fixture.video(1920, 1080)?;
-    let paced_reader = metronome.reader()?;
+    let paced_reader = paced_writer.reader()?;
     let head = RATE.current_index();
     writer.open(head)?.commit()?;
 

@@ -5,8 +5,8 @@ use crate::harness::{Better, Measurement, Options, Report, Target, alternate_wit
 use anyhow::Result;
 use grainline::WaitPolicy;
 
-use crate::flow::arrivals::{Arrivals, summarize};
-use crate::flow::metronome::{Metronome, next_commit};
+use crate::flow::commit_latency::{CommitLatency, summarize};
+use crate::flow::paced_writer::{PacedWriter, next_commit};
 
 const POLICIES: [(&str, WaitPolicy); 3] = [
     ("sleep", WaitPolicy::Sleep),
@@ -16,11 +16,11 @@ const POLICIES: [(&str, WaitPolicy); 3] = [
 
 pub(crate) fn run(options: &Options, report: &mut Report) -> Result<()> {
     let commits = options.pick(25, 2);
-    let metronome = Metronome::start()?;
-    let reader = metronome.reader()?;
+    let paced_writer = PacedWriter::start()?;
+    let reader = paced_writer.reader()?;
     let results = alternate_with(options.rounds_or(6), POLICIES.len(), |which| {
         reader.set_wait_policy(POLICIES[which].1);
-        Arrivals::time(commits, |_| next_commit(&reader).map(Some))
+        CommitLatency::time(commits, |_| next_commit(&reader).map(Some))
     })?;
 
     for ((name, policy), rounds) in POLICIES.into_iter().zip(results) {

@@ -4,12 +4,12 @@
 use std::fs::File;
 use std::hint::black_box;
 use std::path::Path;
-use std::ptr::null_mut;
+use std::ptr::{copy_nonoverlapping, null_mut};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use anyhow::{Result, ensure};
-use grainline::raw::{copy_header, futex_wake, headers_are_equal};
+use grainline::os::futex;
 use grainline::time;
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 
@@ -75,7 +75,7 @@ impl Ring {
     #[inline(always)]
     fn copy_header(&mut self, slot: usize) {
         // SAFETY: both are a page long.
-        unsafe { copy_header(self.base.add(slot), (&raw mut *self.grain).cast(), PAGE) };
+        unsafe { copy_nonoverlapping(self.base.add(slot), (&raw mut *self.grain).cast(), PAGE) };
         black_box(&mut *self.grain);
     }
 
@@ -106,7 +106,11 @@ impl Ring {
         // SAFETY: both headers are a page long.
         let is_unchanged = unsafe {
             let callers = (&raw const *self.grain).cast::<u8>().add(USER_DATA);
-            headers_are_equal(self.base.add(slot + USER_DATA), callers, PAGE - USER_DATA)
+            libc::memcmp(
+                self.base.add(slot + USER_DATA).cast(),
+                callers.cast(),
+                PAGE - USER_DATA,
+            ) == 0
         };
         if !is_unchanged {
             return false;
@@ -122,7 +126,7 @@ impl Ring {
     /// MXL's readers cannot say that they are asleep, so each commit needs this system call.
     #[inline(always)]
     pub fn wake(&self) {
-        futex_wake(self.at(COMMITS));
+        futex::wake(self.at(COMMITS));
     }
 
     /// Polls for a grain and gives its first eight bytes, or `None` if it has left the ring.

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use super::bare;
 use super::library::Library;
-use crate::flow::arrivals::{Arrivals, Summary, summarize};
+use crate::flow::commit_latency::{CommitLatency, Summary, summarize};
 use crate::flow::fixture::RATE;
 
 pub(crate) const ROLE: &str = "peer writer";
@@ -150,7 +150,7 @@ fn race(
         .collect())
 }
 
-fn read(worker: &mut Worker, job: &Job) -> Result<Arrivals> {
+fn read(worker: &mut Worker, job: &Job) -> Result<CommitLatency> {
     worker.send(job)?;
     worker.receive::<()>()?;
     match &job.contender {
@@ -174,11 +174,11 @@ fn time_arrivals(
     worker: &mut Worker,
     job: &Job,
     mut age_of: impl FnMut(u64) -> Result<Option<u64>>,
-) -> Result<Arrivals> {
+) -> Result<CommitLatency> {
     worker.send(&())?;
     // The first commit only sets the rhythm.
     age_of(job.first)?;
-    let arrivals = Arrivals::time(job.commits, |commit| age_of(job.first + commit))?;
+    let arrivals = CommitLatency::time(job.commits, |commit| age_of(job.first + commit))?;
     worker.send(&())?;
     worker.receive::<()>()?;
     Ok(arrivals)

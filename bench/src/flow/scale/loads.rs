@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::round::Round;
 use crate::flow::fixture::RATE;
-use crate::flow::metronome::next_commit;
+use crate::flow::paced_writer::next_commit;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) enum Load {
@@ -78,7 +78,7 @@ fn large_grains(domain: &Domain, round: &mut Round, height: u32) -> Result<()> {
         }
         Ok(())
     })?;
-    round.take_stock()
+    round.note_resources()
 }
 
 fn many_readers(
@@ -102,7 +102,7 @@ fn many_readers(
             .iter()
             .map(|reader| scope.spawn(move || listen(reader)))
             .collect();
-        round.take_stock()?;
+        round.note_resources()?;
         for thread in threads {
             let joined = thread.join();
             latencies.extend(joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?);
@@ -147,7 +147,7 @@ fn many_flows(domain: &Domain, round: &mut Round, count: u32) -> Result<()> {
         }
         Ok(())
     })?;
-    round.take_stock()?;
+    round.note_resources()?;
     drop(readers);
 
     let abandoned = writers.split_off(writers.len() / 2);

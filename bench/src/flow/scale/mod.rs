@@ -12,7 +12,7 @@ use anyhow::Result;
 use rustix::process::{Resource, getrlimit, setrlimit};
 
 use crate::flow::fixture::{Fixture, NoRoom, lacks_room};
-use crate::flow::metronome::Metronome;
+use crate::flow::paced_writer::PacedWriter;
 use loads::Load;
 use round::{OWN_MEMORY, Round};
 
@@ -28,15 +28,15 @@ pub(crate) fn run(options: &Options, report: &mut Report) -> Result<()> {
     let loads = heights.map(|height| Load::Picture { height });
     compare(options, report, fixture.domain.path(), loads)?;
 
-    let metronome = Metronome::start()?;
-    let (flow, (counts, commits)) = (metronome.flow, options.pick(([6, 64], 25), ([2, 4], 2)));
+    let paced_writer = PacedWriter::start()?;
+    let (flow, (counts, commits)) = (paced_writer.flow, options.pick(([6, 64], 25), ([2, 4], 2)));
     let loads = counts.map(|count| Load::Readers {
         flow,
         count,
         commits,
     });
-    compare(options, report, metronome.fixture.domain.path(), loads)?;
-    drop(metronome);
+    compare(options, report, paced_writer.fixture.domain.path(), loads)?;
+    drop(paced_writer);
 
     let counts = options.pick([200, 2000], [2, 20]);
     let loads = counts.map(|count| Load::Flows { count });

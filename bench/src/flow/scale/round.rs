@@ -1,6 +1,5 @@
 //! What one process measured of one load.
 
-use std::fs;
 use std::time::Instant;
 
 use crate::harness::usage::own_memory;
@@ -33,30 +32,24 @@ impl Round {
     }
 
     /// Notes all that the process holds now.
-    pub fn take_stock(&mut self) -> Result<()> {
+    pub fn note_resources(&mut self) -> Result<()> {
         self.note(OWN_MEMORY, "MB", own_memory()? as f64 / 1e6);
+        let process = procfs::process::Process::myself()?;
         // A page that several mappings share is divided among them.
-        for (name, file, key) in [
-            (
-                "share of the rings",
-                "/proc/self/smaps_rollup",
-                "Pss_Shmem:",
-            ),
-            ("page tables", "/proc/self/status", "VmPTE:"),
-        ] {
-            let status = fs::read_to_string(file)?;
-            let line = status.lines().find_map(|line| line.strip_prefix(key));
-            let kilobytes = line.and_then(|line| line.split_whitespace().next());
-            let kilobytes: f64 = kilobytes
-                .with_context(|| format!("{file} has no {key}"))?
-                .parse()?;
-            self.note(name, "MB", kilobytes * 1024.0 / 1e6);
-        }
-        // Less the one that lists them.
-        let descriptors = fs::read_dir("/proc/self/fd")?.count() - 1;
-        self.note("descriptors", "open", descriptors as f64);
-        let mappings = fs::read_to_string("/proc/self/maps")?.lines().count();
-        self.note("mappings", "areas", mappings as f64);
+        let rollup = process.smaps_rollup()?.memory_map_rollup;
+        let shared = rollup
+            .iter()
+            .find_map(|all| all.extension.map.get("Pss_Shmem"));
+        let shared = *shared.context("the kernel gives no Pss_Shmem")?;
+        self.note("share of the rings", "MB", shared as f64 / 1e6);
+        let tables = process
+            .status()?
+            .vmpte
+            .context("the kernel gives no VmPTE")?;
+        self.note("page tables", "MB", tables as f64 * 1024.0 / 1e6);
+        // Less the two through which they are counted.
+        self.note("descriptors", "open", (process.fd_count()? - 2) as f64);
+        self.note("mappings", "areas", process.maps()?.len() as f64);
         Ok(())
     }
 }

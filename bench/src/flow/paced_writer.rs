@@ -10,18 +10,18 @@ use grainline::{Definition, Domain, FlowId, Grain, GrainReader, WriterOptions, t
 
 use crate::flow::fixture::{Fixture, RATE};
 
-pub(crate) const ROLE: &str = "metronome";
+pub(crate) const ROLE: &str = "paced-writer";
 
 /// Long enough for a loaded machine, and still an end if the writer has died.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
 
-pub(crate) struct Metronome {
+pub(crate) struct PacedWriter {
     pub flow: FlowId,
     _worker: Worker,
     pub fixture: Fixture,
 }
 
-impl Metronome {
+impl PacedWriter {
     /// Returns once the first grain is committed.
     pub fn start() -> Result<Self> {
         let fixture = Fixture::new()?;
@@ -42,7 +42,7 @@ impl Metronome {
 /// Waits for the next commit, and gives the nanoseconds from just before it until now.
 pub(crate) fn next_commit(reader: &GrainReader) -> Result<u64> {
     loop {
-        let next = reader.head().context("the metronome has not started")? + 1;
+        let next = reader.head().context("the paced writer has not started")? + 1;
         let grain = reader.get(next, PATIENCE);
         let arrival = monotonic_ns();
         match grain.and_then(|grain| stamp(&grain)) {

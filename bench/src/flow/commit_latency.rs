@@ -4,7 +4,7 @@ use crate::harness::{Better, CpuMeter, Measurement, Report, Samples};
 use anyhow::{Result, ensure};
 
 /// One round of commits.
-pub(crate) struct Arrivals {
+pub(crate) struct CommitLatency {
     microseconds: Samples,
     cpu: f64,
 }
@@ -17,7 +17,7 @@ pub(crate) struct Summary {
     pub cpu: Samples,
 }
 
-impl Arrivals {
+impl CommitLatency {
     /// `age_of` waits for the nth commit, from 1, and gives its age in nanoseconds, or `None` if a
     /// busy machine made the reader miss it.
     pub fn time(commits: u64, mut age_of: impl FnMut(u64) -> Result<Option<u64>>) -> Result<Self> {
@@ -38,7 +38,7 @@ impl Arrivals {
 }
 
 /// Reports the latency of one contender's rounds.
-pub(crate) fn summarize(report: &mut Report, name: &str, rounds: &[Arrivals]) -> Summary {
+pub(crate) fn summarize(report: &mut Report, name: &str, rounds: &[CommitLatency]) -> Summary {
     let times = || rounds.iter().map(|round| &round.microseconds);
     let all: Samples = times().flat_map(Samples::values).copied().collect();
     let (latency, tail) = (times().map(Samples::median).collect(), all.percentile(99.0));
