@@ -120,6 +120,11 @@ impl Wait {
     }
 }
 
+/// Applies a setting if it was given.
+pub fn given<B, T>(builder: B, value: Option<T>, set: fn(B, T) -> B) -> B {
+    value.into_iter().fold(builder, set)
+}
+
 fn address(text: &OsStr) -> Result<Option<Address>> {
     let text = text.to_string_lossy();
     let is_address = text

@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use grainline::Interrupt;
+use grainline_media::units::parse_duration;
 use grainline_mirror::{
     ApiOptions, Hmem, Provider, PullerBuilder, ServerBuilder, TlsIdentity, TlsTrust, Token,
 };
-use grainline_tools::text::parse_duration;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::{output, shutdown};

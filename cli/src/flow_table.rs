@@ -1,41 +1,39 @@
-//! The columns that `ls` and `top` share.
+//! A flow as people read it in `ls`, `info` and `top`.
 
-use grainline_health::status::{Flow, State};
+use grainline::text::clip;
+use grainline_health::status::{Details, Flow, State};
 use grainline_media::units::span;
 
 /// Stands in for what is not known.
 pub const NOTHING: &str = "-";
 
-pub fn state(flow: &Flow) -> String {
-    <&str>::from(flow.state).to_owned()
+pub struct Cells {
+    pub state: String,
+    pub media: String,
+    pub payload: String,
+    pub latency: String,
+    pub lost: String,
+    /// The label, cut to a length that suits a table, or what is wrong with the flow.
+    pub label: String,
 }
 
-pub fn media(flow: &Flow) -> String {
-    flow.details
-        .as_ref()
-        .map_or(NOTHING, |details| &details.media)
-        .to_owned()
-}
-
-pub fn latency(flow: &Flow) -> String {
-    let details = flow.details.as_ref().filter(|_| flow.state != State::Gone);
-    let latency = details.and_then(|details| details.latency_ms);
-    latency.map_or(NOTHING.to_owned(), |milliseconds| span(milliseconds / 1e3))
-}
-
-pub fn lost(flow: &Flow) -> String {
-    flow.details
-        .as_ref()
-        .map_or(NOTHING.to_owned(), |details| details.lost.to_string())
-}
-
-/// The label, cut to a length that suits a table, or what is wrong with the flow.
-pub fn label(flow: &Flow) -> String {
-    const LONGEST: usize = 120;
-    let label = flow.details.as_ref().map_or("", |details| &details.label);
-    match (&flow.error, label.char_indices().nth(LONGEST)) {
-        (Some(error), _) => error.clone(),
-        (None, Some((cut, _))) => format!("{}…", &label[..cut]),
-        (None, None) => label.to_owned(),
+impl Cells {
+    pub fn of(flow: &Flow) -> Self {
+        const LONGEST_LABEL: usize = 120;
+        let details = flow.details.as_ref();
+        let cell = |text: fn(&Details) -> String| details.map_or(NOTHING.to_owned(), text);
+        let latency = details.and_then(|details| details.latency_ms);
+        let latency = latency.filter(|_| flow.state != State::Gone);
+        let label = details.map_or("", |details| &details.label);
+        let short = clip(label, LONGEST_LABEL);
+        let ellipsis = if short.len() < label.len() { "…" } else { "" };
+        Self {
+            state: <&str>::from(flow.state).to_owned(),
+            media: cell(|details| details.media.clone()),
+            payload: cell(|details| details.payload.clone()),
+            latency: latency.map_or(NOTHING.to_owned(), |milliseconds| span(milliseconds / 1e3)),
+            lost: cell(|details| details.lost.to_string()),
+            label: flow.error.clone().unwrap_or(format!("{short}{ellipsis}")),
+        }
     }
 }

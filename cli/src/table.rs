@@ -1,6 +1,6 @@
 //! Aligned columns.
 
-use grainline::raw::Printable;
+use grainline::text::Printable;
 use unicode_width::UnicodeWidthStr;
 
 /// Lines in which each column is as wide as its widest cell. The last column is not padded.

@@ -7,7 +7,7 @@ use std::io::{self, IsTerminal, Read, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use grainline::raw::Printable;
+use grainline::text::Printable;
 use grainline::{Address, Domain, FlowId, Format, Layout, Reader};
 use serde_json::{Map, Value};
 
@@ -37,13 +37,24 @@ pub fn run(args: Args, out: &mut dyn Write) -> Result<()> {
     let domain = Domain::open(&path).context("Failed to create MXL instance")?;
     describe_domain(&path.join("domain_def.json"), out)?;
     match flow {
-        _ if args.garbage_collect => Ok(domain.collect_garbage().map(drop)?),
+        _ if args.garbage_collect => collect_garbage(&domain),
         Some(flow) if !args.list => {
             let reader = crate::open_flow(&domain, &flow)?;
             describe_flow(&domain, &reader, out)
         }
         _ => list(&domain, &path, out),
     }
+}
+
+fn collect_garbage(domain: &Domain) -> Result<()> {
+    let failures = domain.collect_garbage()?.failures;
+    let failures: Vec<_> = failures.iter().map(ToString::to_string).collect();
+    ensure!(
+        failures.is_empty(),
+        "Failed to garbage collect: {}",
+        failures.join("; ")
+    );
+    Ok(())
 }
 
 fn describe_domain(file: &Path, out: &mut dyn Write) -> Result<()> {
@@ -77,9 +88,8 @@ fn describe_domain(file: &Path, out: &mut dyn Write) -> Result<()> {
     Ok(writeln!(out)?)
 }
 
-/// Editors on Windows start a file with a byte-order mark.
-fn parse_object(text: &[u8]) -> serde_json::Result<Map<String, Value>> {
-    serde_json::from_slice(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text))
+fn parse_object(bytes: &[u8]) -> Result<Map<String, Value>> {
+    Ok(serde_json::from_str(&grainline::text::decode(bytes)?)?)
 }
 
 struct Member {
@@ -93,22 +103,16 @@ fn list(domain: &Domain, path: &Path, out: &mut dyn Write) -> Result<()> {
     // In the directory's own order, as scripts have always had it.
     for entry in fs::read_dir(path).with_context(|| format!("Cannot list {path:?}"))? {
         let name = entry?.file_name();
-        let Some(Ok(id)) = name
+        let id = name
             .to_str()
-            .and_then(|name| name.strip_suffix(".mxl-flow"))
-            .map(str::parse)
-        else {
+            .and_then(|name| name.strip_suffix(".mxl-flow"));
+        let Some(Ok(id)) = id.map(str::parse) else {
             continue;
         };
-        let text = match domain
-            .definition_bytes(id)
-            .with_context(|| format!("Failed to get flow definition for flow id {id}"))
-        {
-            Ok(text) => text,
-            Err(error) => {
-                crate::report(&error);
-                continue;
-            }
+        let text = domain.definition_bytes(id);
+        let text = text.with_context(|| format!("Failed to get flow definition for flow id {id}"));
+        let Ok(text) = text.inspect_err(crate::report) else {
+            continue;
         };
         // A flow that breaks the rules is listed too: it is the one that someone is looking for.
         let definition = Value::Object(parse_object(&text).unwrap_or_default());
@@ -125,19 +129,11 @@ fn list(domain: &Domain, path: &Path, out: &mut dyn Write) -> Result<()> {
     }
 
     for (group, members) in groups {
-        let group = if group.is_empty() {
-            warning("Invalid group name (empty string)")
-        } else {
-            group
-        };
+        let group = or_warning(group, "Invalid group name (empty string)");
         let address = Address::new(path, members.iter().map(|member| member.id));
         writeln!(out, "{group}: {address}")?;
         for Member { id, role, label } in members {
-            let role = if role.is_empty() {
-                warning("MISSING ROLE")
-            } else {
-                role
-            };
+            let role = or_warning(role, "MISSING ROLE");
             writeln!(out, "\t{role} : {id} - {label}")?;
         }
         writeln!(out)?;
@@ -147,11 +143,8 @@ fn list(domain: &Domain, path: &Path, out: &mut dyn Write) -> Result<()> {
 
 fn describe_flow(domain: &Domain, reader: &Reader, out: &mut dyn Write) -> Result<()> {
     let (info, runtime) = (reader.info(), reader.runtime());
-    let mut header = [0u8; 2048];
-    // SAFETY: the buffer has the header's 2048 bytes.
-    unsafe { reader.copy_flow_header(header.as_mut_ptr()) };
-    let word =
-        |offset: usize| u32::from_ne_bytes(std::array::from_fn(|byte| header[offset + byte]));
+    let header = reader.header_bytes();
+    let word = |offset: usize| u32::from_ne_bytes(header.as_chunks().0[offset / 4]);
     let format = match info.format {
         Format::Video => "Video",
         Format::Audio => "Audio",
@@ -215,6 +208,13 @@ fn describe_flow(domain: &Domain, reader: &Reader, out: &mut dyn Write) -> Resul
 
 fn field(out: &mut dyn Write, name: &str, value: impl Display) -> io::Result<()> {
     writeln!(out, "\t{name:>20}: {value}")
+}
+
+fn or_warning(text: String, if_empty: &str) -> String {
+    match text.is_empty() {
+        true => warning(if_empty),
+        false => text,
+    }
 }
 
 /// Red on a terminal.

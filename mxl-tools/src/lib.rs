@@ -2,18 +2,20 @@
 //!
 //! People's scripts parse these programs' output, so its wording and spacing are fixed.
 
-mod address;
+pub mod data_probe;
+pub mod fabrics_info;
 pub mod info;
-pub mod interfaces;
-pub mod probe;
+mod location;
 
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, Write};
 use std::process::ExitCode;
 
-use anyhow::Context;
+use anyhow::{Context, bail};
+use clap::error::ErrorKind;
 use grainline::{Domain, Reader};
+use grainline_program::{LevelFilter, output};
 
-pub use address::Location;
+use location::Location;
 
 /// What `--version` prints: the version of MXL that the tools stand in for.
 const VERSION: &str = "1.2.0-dev+0 gc2661a9155f7";
@@ -22,38 +24,27 @@ const VERSION: &str = "1.2.0-dev+0 gc2661a9155f7";
 pub fn main<Args: clap::Parser>(
     run: impl FnOnce(Args, &mut dyn Write) -> anyhow::Result<()>,
 ) -> ExitCode {
-    let out = &mut io::stdout().lock();
-    let command = Args::command().version(VERSION);
-    let result = match command
-        .try_get_matches()
-        .and_then(|matches| Args::from_arg_matches(&matches))
-    {
-        Ok(args) => run(args, out),
-        Err(error) => match error.kind() {
-            clap::error::ErrorKind::DisplayVersion => {
-                writeln!(out, "{VERSION}").map_err(Into::into)
-            }
-            clap::error::ErrorKind::DisplayHelp => error.print().map_err(Into::into),
-            _ => Err(anyhow::anyhow!(
-                "{}",
-                error.to_string().trim_start_matches("error: ").trim_end()
-            )),
-        },
-    };
-    match result {
-        Ok(()) => ExitCode::SUCCESS,
-        // The reader of a pipe has seen enough.
-        Err(error)
-            if error
-                .downcast_ref()
-                .is_some_and(|error: &io::Error| error.kind() == ErrorKind::BrokenPipe) =>
-        {
-            ExitCode::SUCCESS
-        }
-        Err(error) => {
+    grainline_program::run(LevelFilter::WARN, || match parse_and_run(run) {
+        Err(error) if !output::is_broken_pipe(&error) => {
             report(&error);
-            ExitCode::FAILURE
+            Ok(ExitCode::FAILURE)
         }
+        _ => Ok(ExitCode::SUCCESS),
+    })
+}
+
+fn parse_and_run<Args: clap::Parser>(
+    run: impl FnOnce(Args, &mut dyn Write) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    let out = &mut io::stdout().lock();
+    match Args::command().version(VERSION).try_get_matches() {
+        Ok(matches) => run(Args::from_arg_matches(&matches)?, out),
+        Err(error) if error.kind() == ErrorKind::DisplayVersion => Ok(writeln!(out, "{VERSION}")?),
+        Err(error) if error.kind() == ErrorKind::DisplayHelp => Ok(error.print()?),
+        Err(error) => bail!(
+            "{}",
+            error.to_string().trim_start_matches("error: ").trim_end()
+        ),
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::io::{IsTerminal, Write};
 use std::path::Path;
-use std::process::Command;
 
 use crate::demo::{Demo, Outcome, Step};
 use anyhow::Result;
@@ -33,7 +32,6 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     let interrupt = shutdown::interrupt()?;
-    let program = std::env::current_exe()?;
     let payload = args
         .payload
         .as_ref()
@@ -43,11 +41,6 @@ pub fn run(args: Args) -> Result<()> {
         output::note(format_args!("showing the local part only: {missing}"));
     }
     let demo = Demo {
-        grainline: &|| {
-            let mut command = Command::new(&program);
-            command.env(shutdown::END_WITH_PARENT, "1");
-            command
-        },
         frames: args.frames,
         payload: &payload,
         replicate: fabric.is_ok(),
@@ -84,9 +77,7 @@ fn show(step: &Step<'_>, frames: u64) -> std::io::Result<()> {
     const WIDTH: u64 = 40;
     let mut stdout = std::io::stdout();
     match *step {
-        Step::Starting(arguments) => {
-            output::line(format_args!("$ grainline {}", arguments.join(" ")))
-        }
+        Step::Starting(line) => output::line(format_args!("$ grainline {line}")),
         Step::Checked(checked) if stdout.is_terminal() => {
             let bar = "#".repeat((u128::from(checked * WIDTH) / u128::from(frames)) as usize);
             let end = if checked == frames { "\n" } else { "" };
@@ -104,13 +95,8 @@ fn show(step: &Step<'_>, frames: u64) -> std::io::Result<()> {
 }
 
 fn conclude(outcome: &Outcome) -> std::io::Result<()> {
-    let Outcome {
-        video,
-        payload,
-        frames,
-        lost,
-        ..
-    } = outcome;
+    let (video, payload) = (outcome.video, &outcome.payload);
+    let (frames, lost) = (outcome.frames, outcome.lost);
     let path = match outcome.replicated {
         true => format!("{payload} memory -> libfabric tcp -> {payload} memory"),
         false => format!("{payload} memory, one domain"),
@@ -127,7 +113,7 @@ fn conclude(outcome: &Outcome) -> std::io::Result<()> {
             "Latency  {median} median, {tail} at the 99th percentile, writer to reader"
         ))?;
     }
-    let excuse = if *lost > 0 {
+    let excuse = if lost > 0 {
         " (this machine could not keep up)"
     } else {
         ""

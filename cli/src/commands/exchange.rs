@@ -8,7 +8,7 @@ use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use grainline::FlowId;
 use grainline_collective::{Error, Group, GroupBuilder, MediaSpec, Operation, Operator, Provider};
-use grainline_tools::text::parse_duration;
+use grainline_media::units::parse_duration;
 
 use crate::arguments::DomainArg;
 use crate::{output, shutdown};

@@ -7,7 +7,8 @@ use grainline_health::status::{self, Details, Flow, Ring};
 use grainline_media::units::{size, span};
 
 use crate::arguments::FlowOperand;
-use crate::{flow_table, output, table};
+use crate::flow_table::Cells;
+use crate::{output, table};
 
 /// Describe one flow
 #[derive(clap::Args)]
@@ -30,7 +31,7 @@ pub fn run(args: Args) -> Result<()> {
     if args.definition {
         let text = domain.definition_bytes(id)?;
         if std::io::stdout().is_terminal() {
-            let text = String::from_utf8_lossy(&text).replace('\t', "    ");
+            let text = grainline::text::decode(&text)?.replace('\t', "    ");
             return Ok(text.lines().try_for_each(output::line)?);
         }
         let mut stdout = std::io::stdout();
@@ -55,73 +56,51 @@ fn rows(flow: &Flow, details: &Details) -> Vec<Vec<String>> {
         let nanoseconds = i128::from(grainline::time::now()) - i128::from(time);
         format!("{} ago", span(nanoseconds as f64 / 1e9))
     };
-    let (ring, last_read) = match details.ring {
+    let (cells, mut rows) = (Cells::of(flow), Vec::new());
+    let mut row = |name: &str, value: &str| {
+        rows.extend((!value.is_empty()).then(|| vec![name.to_owned(), value.to_owned()]));
+    };
+    row("Id", &flow.id.to_string());
+    row("Label", &details.label);
+    if details.description != details.label {
+        row("Description", &details.description);
+    }
+    row("Group", &details.group_hints.join(", "));
+    row("Address", &flow.address);
+    row("State", &cells.state);
+    row("Media", &details.media);
+    row("Media type", details.media_type);
+    if let Some(picture) = &details.picture {
+        row("Scan", &picture.interlace_mode);
+        row("Colour space", picture.colorspace.as_deref().unwrap_or(""));
+        row("Range", &picture.range);
+        row("Pixel aspect", &picture.pixel_aspect);
+    }
+    row("Rate", &details.rate);
+    let ring = match details.ring {
         Ring::Grains {
             slots,
             grain_size,
             slices,
-        } => (
-            format!("{slots} grains of {grain_size} bytes in {slices} slices"),
-            format!("{} (or creation, if never read)", ago(details.last_read_ns)),
-        ),
+        } => format!("{slots} grains of {grain_size} bytes in {slices} slices"),
         Ring::Samples {
             channels,
             ring_samples,
             ..
-        } => (
-            format!("{channels} channels of {ring_samples} samples"),
-            String::new(),
-        ),
+        } => format!("{channels} channels of {ring_samples} samples"),
     };
-    let picture = details.picture.as_ref();
-    let device = details
-        .device_index
-        .map(|index| format!(" on device {index}"));
-    let description = Some(&details.description).filter(|text| **text != details.label);
-    let rows = [
-        ("Id", flow.id.to_string()),
-        ("Label", details.label.clone()),
-        ("Description", description.cloned().unwrap_or_default()),
-        ("Group", details.group_hints.join(", ")),
-        ("Address", flow.address.clone()),
-        ("State", flow_table::state(flow)),
-        ("Media", details.media.clone()),
-        (
-            "Media type",
-            details.media_type.unwrap_or_default().to_owned(),
-        ),
-        (
-            "Scan",
-            picture
-                .map(|picture| picture.interlace_mode.clone())
-                .unwrap_or_default(),
-        ),
-        (
-            "Colour space",
-            picture
-                .and_then(|picture| picture.colorspace.clone())
-                .unwrap_or_default(),
-        ),
-        ("Rate", details.rate.clone()),
-        ("Ring", format!("{ring} ({})", size(details.ring_bytes))),
-        ("History", span(details.history_ms / 1e3)),
-        (
-            "Payload",
-            format!("{}{}", details.payload, device.unwrap_or_default()),
-        ),
-        (
-            "Head",
-            details
-                .head
-                .map_or("nothing committed yet".to_owned(), |head| head.to_string()),
-        ),
-        ("Latency", flow_table::latency(flow)),
-        ("Lost", flow_table::lost(flow)),
-        ("Last write", ago(details.last_write_ns)),
-        ("Last read", last_read),
-    ];
-    let known = rows.into_iter().filter(|(_, value)| !value.is_empty());
-    known
-        .map(|(name, value)| vec![name.to_owned(), value])
-        .collect()
+    row("Ring", &format!("{ring} ({})", size(details.ring_bytes)));
+    row("History", &span(details.history_ms / 1e3));
+    let device = details.device_index.map(|n| format!(" on device {n}"));
+    row("Payload", &(cells.payload + &device.unwrap_or_default()));
+    let head = details.head.map(|head| head.to_string());
+    row("Head", head.as_deref().unwrap_or("nothing committed yet"));
+    row("Latency", &cells.latency);
+    row("Lost", &cells.lost);
+    row("Last write", &ago(details.last_write_ns));
+    if let Ring::Grains { .. } = details.ring {
+        let read = ago(details.last_read_ns);
+        row("Last read", &format!("{read} (or creation, if never read)"));
+    }
+    rows
 }

@@ -4,7 +4,8 @@ use anyhow::Result;
 use grainline_health::status;
 
 use crate::arguments::DomainOperand;
-use crate::{flow_table, output, table};
+use crate::flow_table::Cells;
+use crate::{output, table};
 
 /// List the flows of a domain
 ///
@@ -27,8 +28,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     let (domain, selected) = args.domain.open()?;
-    let mut flows = status::list(&domain)?;
-    flows.retain(|flow| selected.is_empty() || selected.contains(&flow.id));
+    let flows = status::list(&domain, &selected, |_| true)?;
     if args.json {
         return output::json(&flows);
     }
@@ -44,17 +44,15 @@ pub fn run(args: Args) -> Result<()> {
     ];
     let mut rows = vec![heading.map(String::from).to_vec()];
     rows.extend(flows.iter().map(|flow| {
-        let details = flow.details.as_ref();
+        let (id, cells) = (flow.id.to_string(), Cells::of(flow));
         vec![
-            flow.id.to_string(),
-            flow_table::state(flow),
-            flow_table::media(flow),
-            details
-                .map_or(flow_table::NOTHING, |details| &details.payload)
-                .to_owned(),
-            flow_table::latency(flow),
-            flow_table::lost(flow),
-            flow_table::label(flow),
+            id,
+            cells.state,
+            cells.media,
+            cells.payload,
+            cells.latency,
+            cells.lost,
+            cells.label,
         ]
     }));
     Ok(table::aligned(&rows).iter().try_for_each(output::line)?)

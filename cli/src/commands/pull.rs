@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use grainline::{Address, FlowId};
+use grainline_media::units::parse_duration;
 use grainline_mirror::{Puller, PullerBuilder, Selection, Source};
-use grainline_tools::text::parse_duration;
 
 use crate::arguments::{DomainArg, PayloadArgs};
 use crate::daemon::{self, AccessArgs, PullLinkArgs, TransportArgs, given};

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use grainline::Start;
-use grainline_media::raw::{Capture, Output};
+use grainline_media::raw::{Capture, Missing, Output};
 use grainline_media::units::{counted, parse_duration, size, span};
 
 use crate::arguments::{FlowOperand, Wait};
@@ -14,7 +14,8 @@ use crate::{output, shutdown};
 /// Copy a flow out as raw media
 ///
 /// Output is raw frames, or interleaved 32-bit floats for audio. The command waits for the flow
-/// and carries on when its writer restarts. A frame that is lost is left out and reported.
+/// and carries on when its writer restarts. Whatever is lost is counted, and replaced by black or
+/// silence so that the output keeps time. For a file that players open, see `grainline record`.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   grainline read --domain /dev/shm/mxl $ID --count 250 --output clip.v210
@@ -26,7 +27,7 @@ pub struct Args {
     /// The file to write, or - for standard output
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
-    /// Stop after this many frames, or samples of audio
+    /// Stop when the output has this many frames, or samples of audio
     #[arg(short = 'n', long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     count: Option<u64>,
     /// Where in the ring to start
@@ -38,6 +39,9 @@ pub struct Args {
     /// Fail if nothing arrives for this long, such as 5s [default: wait for ever]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     timeout: Option<Duration>,
+    /// What takes the place of media that is lost
+    #[arg(long, value_enum, default_value_t = Fill::Blank)]
+    missing: Fill,
     /// Fail at the first loss
     #[arg(long)]
     strict: bool,
@@ -60,6 +64,17 @@ enum From {
     Oldest,
 }
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Fill {
+    /// Black, silence, or ancillary grains with no packets
+    #[value(alias = "black")]
+    Blank,
+    /// The last frame again; for audio and ancillary data, the same as blank
+    Last,
+    /// Nothing, so the output is shorter
+    Skip,
+}
+
 pub fn run(args: Args) -> Result<()> {
     let (domain, flow) = args.flow.open()?;
     let destination = Output::open(&args.output)?;
@@ -76,7 +91,12 @@ pub fn run(args: Args) -> Result<()> {
         count: args.count,
         timeout: args.timeout,
         once: args.once,
-        strict: args.strict,
+        missing: match args.missing {
+            _ if args.strict => Missing::Fail,
+            Fill::Blank => Missing::Blank,
+            Fill::Last => Missing::Last,
+            Fill::Skip => Missing::Skip,
+        },
     };
     let captured = capture.run(&domain, destination, &interrupt)?;
 
@@ -84,8 +104,12 @@ pub fn run(args: Args) -> Result<()> {
         let (read, bytes) = (counted(captured.read, &captured.unit), size(captured.bytes));
         let latency = captured.latency.map(|latency| span(latency.p50_ms / 1e3));
         let latency = latency.map_or(String::new(), |median| format!(", median latency {median}"));
+        let filled = match captured.filled {
+            0 => String::new(),
+            filled => format!(", filled in {filled}"),
+        };
         output::note(format_args!(
-            "read {read} ({bytes}), lost {}{latency}",
+            "read {read} ({bytes}), lost {}{filled}{latency}",
             captured.lost
         ));
     } else if args.output.as_os_str() == "-" {

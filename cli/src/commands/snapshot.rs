@@ -9,7 +9,8 @@ use grainline_media::units::parse_duration;
 use grainline_media::{raw::Output, snapshot};
 
 use crate::arguments::FlowOperand;
-use crate::{flow_table, output, shutdown};
+use crate::flow_table::Cells;
+use crate::{output, shutdown};
 
 /// Save the newest frame of a video flow as a PNG
 #[derive(clap::Args)]
@@ -41,9 +42,9 @@ pub fn run(args: Args) -> Result<()> {
     if let Ok(flow) = status::describe(&domain, id)
         && flow.state != State::Live
     {
-        let (state, age) = (flow_table::state(&flow), flow_table::latency(&flow));
+        let Cells { state, latency, .. } = Cells::of(&flow);
         output::note(format_args!(
-            "the flow is {state}, so this picture is {age} old"
+            "the flow is {state}, so this picture is {latency} old"
         ));
     }
     if args.json {

@@ -4,13 +4,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use grainline::Interrupt;
-use grainline::raw::Printable;
+use grainline::text::Printable;
 use grainline_health::monitor::{Activity, Monitor};
 use grainline_health::status::State;
 use grainline_media::units::{counted, parse_duration};
 
 use crate::arguments::DomainOperand;
-use crate::flow_table::{self, NOTHING};
+use crate::flow_table::{Cells, NOTHING};
 use crate::screen::Screen;
 use crate::{output, shutdown, table};
 
@@ -43,22 +43,17 @@ pub fn run(args: Args) -> Result<()> {
     let title = Printable(domain.path().display()).to_string();
     let interval = args.interval.max(SHORTEST_INTERVAL);
     let interrupt = shutdown::interrupt()?;
-    let mut monitor = Monitor::new(domain);
-    let mut look = || {
-        let mut flows = monitor.look()?;
-        flows.retain(|activity| selected.is_empty() || selected.contains(&activity.flow.id));
-        anyhow::Ok(flows)
-    };
+    let mut monitor = Monitor::new(domain, selected);
 
     if !args.json
         && args.count.is_none()
         && let Some(screen) = Screen::open()?
     {
-        while show(&screen, &title, look()?, interval, &interrupt)? {}
+        while show(&screen, &title, monitor.look()?, interval, &interrupt)? {}
         return Ok(());
     }
     // Rates need two looks, and the first update should not keep anybody waiting.
-    look()?;
+    monitor.look()?;
     let mut pause = interval.min(Duration::from_millis(250));
     for _ in 0..args.count.unwrap_or(u64::MAX) {
         if interrupt
@@ -67,7 +62,7 @@ pub fn run(args: Args) -> Result<()> {
         {
             break;
         }
-        let flows = look()?;
+        let flows = monitor.look()?;
         if args.json {
             output::json(&flows)?;
         } else {
@@ -141,17 +136,16 @@ fn lines(flows: &[Activity], whole_ids: bool) -> Vec<String> {
     };
     let mut rows = vec![heading.map(String::from).to_vec()];
     rows.extend(flows.iter().map(|activity| {
-        let flow = &activity.flow;
-        let id = flow.id.to_string();
+        let (id, cells) = (activity.flow.id.to_string(), Cells::of(&activity.flow));
         vec![
             if whole_ids { id } else { id[..8].to_owned() },
-            flow_table::state(flow),
-            flow_table::media(flow),
+            cells.state,
+            cells.media,
             figure(activity.measured_rate),
             figure(activity.bits_per_second.map(|bits| bits / 1e6)),
-            flow_table::latency(flow),
-            flow_table::lost(flow),
-            flow_table::label(flow),
+            cells.latency,
+            cells.lost,
+            cells.label,
         ]
     }));
     table::aligned(&rows)

@@ -156,6 +156,9 @@ fn a_zero_or_absurd_rate_or_size() {
         ("--video 1920x0p50", "from 1 to 4320"),
         ("--video 99999999999x1080p50", "from 2 to 7680"),
         ("--video 1920x1080i24", "interlaced"),
+        ("--video VIDEO --aspect wide", "such as 16:9"),
+        ("--audio 2x48000 --range full", "does not apply"),
+        ("--def x.json --label y", "cannot be used with"),
         ("--video hd", "such as 1920x1080p50"),
         ("--audio 0x48000", "1 to 1024 channels"),
         ("--audio 48000x2", "CHANNELSxRATE"),
@@ -239,6 +242,94 @@ fn a_stream_without_a_whole_frame_leaves_the_domain_as_it_was() {
         rig.run(&empty).failure_with("is empty");
         assert!(domain(&rig).reader(id()).unwrap().head().is_some());
     }
+}
+
+#[test]
+fn a_container_is_named_and_never_played() {
+    let rig = Rig::new();
+    let padded = |head: &[u8]| [head, &vec![0; FRAME - head.len()]].concat();
+    for (name, head, format) in [
+        ("x.wav", &b"RIFF\x24\x08\0\0WAVEfmt "[..], "WAV"),
+        ("no-extension", b"RF64\xff\xff\xff\xffWAVEds64", "WAV"),
+        ("x.v210", b"\0\0\0\x20ftypisom", "MP4"),
+        ("x.mov", b"\0\0\0\x14ftypqt  ", "QuickTime"),
+        ("x.mkv", b"\x1a\x45\xdf\xa3", "Matroska"),
+        ("x.y4m", b"YUV4MPEG2 W96", "YUV4MPEG"),
+        ("X.TS", b"\x47\x40\x11\x10", "MPEG"),
+    ] {
+        rig.save(name, padded(head));
+        let reason = format!("holds {format}, not raw media: use `grainline play`");
+        for media in ["--audio 1x48000", "--video VIDEO"] {
+            refused(
+                &rig,
+                &format!("write {media} --input {name} --keep"),
+                &reason,
+            );
+        }
+    }
+    for media in ["--audio 1x48000", "--video VIDEO", "--video 96x8i25"] {
+        let mut command = rig.command(&format!("write {media} --input - --keep"));
+        let mut writer = Process::spawn_with_stdin(&mut command);
+        writer.take_stdin().write_all(&rig.load("x.wav")).unwrap();
+        writer.wait().failure_with("standard input holds WAV");
+        assert_eq!(rig.domain.entries(), [""; 0]);
+    }
+
+    // Raw media plays under a wrong name, and opaque grains carry anything.
+    rig.save("raw.mp4", clip(1, FRAME));
+    rig.run("write --video VIDEO --input raw.mp4 --keep")
+        .success();
+    rig.run("write --id ID --opaque 4096x50 --input x.wav --keep")
+        .success();
+    rig.run("read ID --count 1 --output copy.wav").success();
+    assert_eq!(rig.load("copy.wav"), rig.load("x.wav"));
+}
+
+#[test]
+fn output_is_never_misnamed() {
+    let rig = Rig::new();
+    rig.run("write --id ID --video VIDEO --count 1 --keep")
+        .success();
+    rig.save("old.WAV", "an older recording");
+    for (name, format) in [("x.mp4", "MP4"), ("old.WAV", "WAV")] {
+        let finished = rig.run(&format!("read ID --count 1 --output {name}"));
+        let finished = finished.failure_with(&format!("is a name for {format}"));
+        assert!(finished.stderr.contains("`grainline record`"), "{finished}");
+    }
+    rig.run("snapshot ID --output x.jpg")
+        .failure_with("PNG, not JPEG");
+    assert!(!rig.path("x.mp4").exists() && !rig.path("x.jpg").exists());
+    assert_eq!(rig.load("old.WAV"), b"an older recording");
+}
+
+#[test]
+fn integers_never_go_out_as_floats_and_a_stray_nan_is_silenced() {
+    let rig = Rig::new();
+    let tone = (0..960).map(|n| (f64::from(n) / 7.64).sin());
+    let integers: Vec<_> = tone
+        .flat_map(|x| ((x * 4000.0) as i16).to_le_bytes())
+        .collect();
+    rig.save("s16", integers);
+    refused(
+        &rig,
+        "write --audio 1x48000 --input s16 --keep",
+        "not little-endian 32-bit floats",
+    );
+
+    let mut samples = [0.5f32; 480];
+    samples[7] = f32::NAN;
+    rig.save("f32", samples.map(f32::to_le_bytes).as_flattened());
+    let written = rig
+        .run("write --id ID --audio 1x48000 --input f32 --keep")
+        .success();
+    assert!(written.stderr.contains("silenced"), "{written}");
+    rig.run("read ID --from oldest --once --output out")
+        .success();
+    samples[7] = 0.0;
+    assert_eq!(
+        rig.load("out"),
+        samples.map(f32::to_le_bytes).as_flattened()
+    );
 }
 
 #[test]

@@ -1,7 +1,8 @@
 //! Signals, restarts, timeouts and closed pipes.
 
 use std::io::{Read, Write};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
 use grainline::{Definition, Rate, WriterOptions};
 use grainline_test_support::{Process, binary, eventually, eventually_some, run};
@@ -86,7 +87,7 @@ fn a_reader_outlasts_its_writer_but_not_a_change_of_format() {
         writer.write(index, frame).unwrap();
         writer
     };
-    let mut reader = rig.spawn("read ID --output out");
+    let mut reader = rig.spawn("read ID --output out --missing skip");
     for (number, frame) in clip.chunks(FRAME).enumerate() {
         let _writer = write(8, 100 + 5 * number as u64, frame);
         eventually("the frame", || rig.size("out") == (number + 1) * FRAME);
@@ -125,7 +126,7 @@ fn a_single_take_drains_a_flow_that_its_writer_left() {
 
 #[test]
 fn a_writer_that_was_frozen_leaves_a_counted_gap() {
-    let rig = Rig::with_history(std::time::Duration::from_millis(200));
+    let rig = Rig::with_history(Duration::from_millis(200));
     let mut writer = rig.writer("--video VIDEO --json");
     let reader = domain(&rig).grain_reader(id()).unwrap();
     eventually("a commit", || reader.head().is_some());
@@ -182,15 +183,43 @@ fn a_closed_pipe_ends_a_command_quietly() {
 }
 
 #[test]
-fn a_second_writer_is_warned_or_refused() {
-    let rig = Rig::new();
-    let _first = rig.writer("--video VIDEO");
-    rig.run("write --id ID --video VIDEO --exclusive")
-        .failure_with("already has a writer");
-    rig.run("write --id ID --video 96x4p100")
-        .failure_with("another layout");
-    rig.spawn("write --id ID --video VIDEO")
-        .wait_for_stderr("has another writer");
+fn a_full_standard_error_stops_neither_the_media_nor_a_signal() {
+    let rig = Rig::with_history(Duration::from_millis(200));
+    let (_unread, mut stderr) = std::io::pipe().unwrap();
+    let capacity = rustix::pipe::fcntl_getpipe_size(&stderr).unwrap();
+    stderr.write_all(&vec![b'\n'; capacity]).unwrap();
+    let mut command = rig.command("write --id ID --video VIDEO");
+    let mut writer = KilledOnDrop(
+        command
+            .stdout(Stdio::null())
+            .stderr(stderr)
+            .spawn()
+            .unwrap(),
+    );
+    let plays = || {
+        let later = Rate::hz(100).current_index() + 5;
+        eventually("frames", || {
+            let status = domain(&rig).status(id());
+            status.is_ok_and(|status| status.runtime.head > Some(later))
+        });
+    };
+    plays();
+    // This is logged by the thread that writes the frames.
+    std::fs::rename(domain(&rig).flow_path(id()), rig.domain.path().join("old")).unwrap();
+    plays();
+    let pid = rustix::process::Pid::from_child(&writer.0);
+    rustix::process::kill_process(pid, rustix::process::Signal::TERM).unwrap();
+    assert!(eventually_some("its end", || writer.0.try_wait().unwrap()).success());
+    assert_eq!(rig.domain.entries(), ["old"]);
+}
+
+struct KilledOnDrop(Child);
+
+impl Drop for KilledOnDrop {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
 }
 
 #[test]

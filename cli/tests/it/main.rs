@@ -8,6 +8,8 @@ mod gpu;
 mod help;
 mod inspect;
 mod lifetime;
+mod outage;
 mod round_trip;
 mod snapshot;
 mod support;
+mod writers;

@@ -196,7 +196,7 @@ fn reading_starts_at_the_head() {
 }
 
 #[test]
-fn lost_frames_are_left_out_and_counted() {
+fn lost_frames_are_counted_and_can_be_left_out() {
     let (rig, clip) = (Rig::new(), clip(3, FRAME));
     let definition = Definition::video(96, 8, Rate::hz(50))
         .id(id())
@@ -209,7 +209,7 @@ fn lost_frames_are_left_out_and_counted() {
         writer.write(index, frame).unwrap();
     }
     let finished = rig
-        .run("read ID --from oldest --count 3 --output out --json")
+        .run("read ID --from oldest --count 3 --output out --json --missing skip")
         .success();
     assert_eq!(last_json(&finished.text())["lost"], 4);
     assert!(

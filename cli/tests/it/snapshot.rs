@@ -4,7 +4,7 @@ use std::io::Cursor;
 
 use grainline::{Definition, Rate, WriterOptions};
 
-use crate::support::{Rig, domain, id};
+use crate::support::{FRAME, Rig, domain, id};
 
 /// The rows of a PNG, each a list of pixels.
 pub fn decode(file: &[u8]) -> Vec<Vec<Vec<u8>>> {
@@ -51,6 +51,10 @@ fn bars_of_every_video_type_come_out_in_their_colours() {
         ("98x16p100 --pixel-format nv12", 3),
         ("98x16i25 --pixel-format p010", 3),
         ("98x16p100 --pixel-format rgba", 4),
+        ("98x16p100 --range full --pixel-format v210a", 4),
+        ("98x16p100 --range full --pixel-format nv12", 3),
+        ("98x16p100 --range narrow --pixel-format rgba", 4),
+        ("98x16p100 --colorspace BT2100-HLG", 3),
     ] {
         let rig = Rig::new();
         rig.run(&format!(
@@ -73,6 +77,76 @@ fn bars_of_every_video_type_come_out_in_their_colours() {
             (&rows[13][0][..3], &rows[13][97][..3]),
             (&[0; 3][..], &[255; 3][..])
         );
+    }
+}
+
+/// The first three samples of a v210 word.
+fn samples(word: &[u8]) -> [u32; 3] {
+    let word = u32::from_le_bytes(word[..4].try_into().unwrap());
+    [0, 10, 20].map(|shift| word >> shift & 0x3ff)
+}
+
+#[test]
+fn bars_have_the_code_values_of_their_standard() {
+    // Cb, Y and Cr of 75% yellow, which is the second bar.
+    for (media, width, yellow) in [
+        ("96x8p50", 96, [176, 674, 543]),
+        ("96x8p50 --range full", 96, [128, 712, 547]),
+        ("576i25", 720, [176, 646, 567]),
+        ("486p29.97", 720, [176, 646, 567]),
+    ] {
+        let rig = Rig::with_history(std::time::Duration::from_millis(200));
+        rig.run(&format!("write --id ID --count 1 --keep --video {media}"))
+            .success();
+        let frame = rig
+            .run("read ID --from oldest --count 1 -o -")
+            .success()
+            .stdout;
+        assert_eq!(samples(&frame[width / 8 / 6 * 16..]), yellow, "{media}");
+    }
+    let rig = Rig::new();
+    rig.run("write --id ID --count 1 --keep --video VIDEO --pixel-format v210a")
+        .success();
+    let frame = rig.run("read ID --count 1 -o -").success().stdout;
+    assert!(
+        frame[FRAME..]
+            .chunks(4)
+            .all(|word| samples(word) == [940; 3])
+    );
+}
+
+#[test]
+fn grey_16_is_black_only_in_narrow_range() {
+    for (range, level) in [("narrow", 0), ("full", 16)] {
+        let rig = Rig::new();
+        rig.save("in", [16, 16, 16, 16, 128, 128]);
+        let media = format!("--video 2x2p50 --pixel-format nv12 --range {range}");
+        rig.run(&format!("write --id ID {media} --input in --keep"))
+            .success();
+        let rows = decode(&rig.run("snapshot ID --output -").success().stdout);
+        assert_eq!(rows[1][1], [level; 3]);
+    }
+}
+
+#[test]
+fn standard_definition_keeps_its_shape() {
+    for (aspect, pixel, (xppu, yppu)) in
+        [("", "64:45", (45, 64)), ("--aspect 4:3", "16:15", (15, 16))]
+    {
+        let rig = Rig::with_history(std::time::Duration::from_millis(200));
+        rig.run(&format!(
+            "write --id ID --video 576i25 {aspect} --count 1 --keep"
+        ))
+        .success();
+        let info = rig.json("info ID --json");
+        assert_eq!(
+            (&info["pixel_aspect"], &info["colorspace"]),
+            (&pixel.into(), &"BT601".into())
+        );
+        let file = rig.run("snapshot ID --output -").success().stdout;
+        let reader = png::Decoder::new(Cursor::new(file)).read_info().unwrap();
+        let found = reader.info().pixel_dims.unwrap();
+        assert_eq!((found.xppu, found.yppu), (xppu, yppu));
     }
 }
 

@@ -2,4 +2,4 @@
 
 #![cfg_attr(fuzzing, no_main)]
 
-grainline_fuzz::fuzzer!(grainline_ancillary::fuzz::ANCILLARY);
+grainline_fuzz::fuzzer!(grainline_media::ancillary::fuzz::ANCILLARY);

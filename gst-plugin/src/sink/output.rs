@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use grainline::{Definition, GrainWriter, Layout, Media, Writer};
-use grainline_ancillary::st2038;
+use grainline_media::ancillary::st2038;
 
 use super::audio::AudioOutput;
 use super::settings::Settings;

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use grainline::payload::Device;
 use grainline::{Grain, Sample, Window};
-use grainline_ancillary::{Malformed, st2038};
+use grainline_media::ancillary::{Malformed, st2038};
 use gst::prelude::*;
 
 use super::reading::Piece;

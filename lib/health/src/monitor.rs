@@ -23,18 +23,31 @@ pub struct Activity {
     pub bits_per_second: Option<f64>,
 }
 
+impl Activity {
+    fn new(flow: Flow, rates: Option<(f64, f64)>) -> Self {
+        let (measured_rate, bits_per_second) = rates.unzip();
+        Self {
+            flow,
+            measured_rate,
+            bits_per_second,
+        }
+    }
+}
+
 /// Remembers each flow's last counters.
 #[derive(Debug)]
 pub struct Monitor {
     domain: Domain,
+    selected: Vec<FlowId>,
     seen: HashMap<FlowId, (Instant, Flow)>,
 }
 
 impl Monitor {
-    /// A monitor that has not looked yet.
-    pub fn new(domain: Domain) -> Self {
+    /// A monitor of the flows that are `selected`, or of all if none is.
+    pub fn new(domain: Domain, selected: Vec<FlowId>) -> Self {
         Self {
             domain,
+            selected,
             seen: HashMap::new(),
         }
     }
@@ -47,42 +60,29 @@ impl Monitor {
                 .get(&id)
                 .is_none_or(|(_, flow)| flow.state != State::Live)
         };
-        let mut flows = status::list_checking(&self.domain, suspect)?;
+        let flows = status::list(&self.domain, &self.selected, suspect)?;
         let now = Instant::now();
         let mut earlier = std::mem::take(&mut self.seen);
-        let mut rates = HashMap::new();
-        for flow in &flows {
+        let mut activities = Vec::new();
+        for flow in flows {
             self.seen.insert(flow.id, (now, flow.clone()));
-            let rate = earlier.remove(&flow.id).and_then(|(_, before)| {
+            let rates = earlier.remove(&flow.id).and_then(|(_, before)| {
                 let before = before.details.filter(|_| before.state != State::Gone)?;
-                rate_between(&before, flow.details.as_ref()?)
+                let after = flow.details.as_ref()?;
+                let rate = rate_between(&before, after)?;
+                Some((rate, (rate * after.bytes_per_index as f64 * 8.0).round()))
             });
-            rates.extend(rate.map(|rate| (flow.id, rate)));
+            activities.push(Activity::new(flow, rates));
         }
         for (id, (then, mut flow)) in earlier {
             if now - then < REMEMBERED || flow.state != State::Gone {
                 (flow.state, flow.error) = (State::Gone, None);
-                flows.push(flow.clone());
+                activities.push(Activity::new(flow.clone(), None));
                 self.seen.insert(id, (then, flow));
             }
         }
-        status::sort(&mut flows);
-        let activity = |flow: Flow| {
-            let measured_rate = rates.get(&flow.id).copied();
-            let bits = flow
-                .details
-                .as_ref()
-                .map(|details| details.ring.bytes_per_index() as f64 * 8.0);
-            let bits_per_second = measured_rate
-                .zip(bits)
-                .map(|(rate, bits)| (rate * bits).round());
-            Activity {
-                flow,
-                measured_rate,
-                bits_per_second,
-            }
-        };
-        Ok(flows.into_iter().map(activity).collect())
+        activities.sort_by_cached_key(|activity| activity.flow.rank());
+        Ok(activities)
     }
 }
 

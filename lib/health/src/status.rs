@@ -6,10 +6,9 @@ use std::time::Instant;
 
 use anyhow::Result;
 use grainline::{
-    Address, Domain, Error, FlowId, FlowState, FlowStatus, Layout, Media, Reader, time,
+    Address, Definition, Domain, Error, FlowId, FlowState, FlowStatus, Layout, Media, Reader, time,
 };
-use grainline_media::explain_damage;
-use grainline_media::shorthand::{self, per_second};
+use grainline_media::{explain_damage, history, shorthand};
 use serde::Serialize;
 
 /// A flow's health in one word.
@@ -57,6 +56,13 @@ pub struct Flow {
     pub details: Option<Details>,
 }
 
+impl Flow {
+    pub(crate) fn rank(&self) -> (Option<String>, FlowId) {
+        let hints = self.details.as_ref().map(|details| &details.group_hints);
+        (hints.and_then(|hints| hints.first().cloned()), self.id)
+    }
+}
+
 /// A flow's description and counters.
 #[derive(Debug, Clone, Serialize)]
 #[allow(missing_docs, reason = "docs/command.md describes each field")]
@@ -65,7 +71,7 @@ pub struct Details {
     pub description: String,
     pub group_hints: Vec<String>,
     pub format: String,
-    pub media_type: Option<&'static str>,
+    pub media_type: &'static str,
     pub media: String,
     pub rate: String,
     #[serde(flatten)]
@@ -84,6 +90,9 @@ pub struct Details {
     /// When the counters were read. A long listing takes too long to have one time.
     #[serde(skip)]
     pub(crate) observed: Instant,
+    /// The bytes of one grain, or of one sample on every channel.
+    #[serde(skip)]
+    pub(crate) bytes_per_index: u64,
 }
 
 /// The picture of a video flow.
@@ -94,6 +103,8 @@ pub struct Picture {
     pub height: u32,
     pub interlace_mode: String,
     pub colorspace: Option<String>,
+    pub range: String,
+    pub pixel_aspect: String,
 }
 
 /// The shape of a ring.
@@ -113,46 +124,18 @@ pub enum Ring {
     },
 }
 
-impl Ring {
-    /// The bytes of one grain, or of one sample on every channel.
-    pub fn bytes_per_index(self) -> u64 {
-        match self {
-            Self::Grains { grain_size, .. } => grain_size as u64,
-            Self::Samples {
-                channels,
-                sample_size,
-                ..
-            } => u64::from(channels) * u64::from(sample_size),
-        }
-    }
-}
-
-/// Describes every flow, ordered by group hint. One that cannot be opened is listed as damaged.
-pub fn list(domain: &Domain) -> Result<Vec<Flow>> {
-    list_checking(domain, |_| true)
-}
-
-/// As [`list`], but opens a flow's whole ring only where `thorough` says so.
-pub(crate) fn list_checking(
+/// Describes the flows that are `selected`, or all if none is, ordered by group hint. A flow's
+/// whole ring is opened, to look for damage, only where `thorough` says so.
+pub fn list(
     domain: &Domain,
+    selected: &[FlowId],
     thorough: impl Fn(FlowId) -> bool,
 ) -> Result<Vec<Flow>> {
-    let flows = domain.flows()?.into_iter();
-    let mut flows: Vec<Flow> = flows
-        .filter_map(|id| look(domain, id, thorough(id)).ok())
-        .collect();
-    sort(&mut flows);
+    let ids = domain.flows()?.into_iter();
+    let ids = ids.filter(|id| selected.is_empty() || selected.contains(id));
+    let mut flows: Vec<_> = ids.flat_map(|id| look(domain, id, thorough(id))).collect();
+    flows.sort_by_cached_key(Flow::rank);
     Ok(flows)
-}
-
-pub(crate) fn sort(flows: &mut [Flow]) {
-    flows.sort_by_cached_key(|flow| {
-        let details = flow.details.as_ref();
-        (
-            details.and_then(|details| details.group_hints.first().cloned()),
-            flow.id,
-        )
-    });
 }
 
 /// Describes one flow. The only error is that there is none.
@@ -169,10 +152,9 @@ fn look(domain: &Domain, id: FlowId, thorough: bool) -> grainline::Result<Flow> 
         details: None,
     };
     let checked = domain.status(id).and_then(|status| {
-        let details = flow.details.insert(details(&status));
-        if status.definition.is_none() {
-            domain.definition(id)?;
-        }
+        let definition = status.definition.clone();
+        let definition = definition.map_or_else(|| domain.definition(id), Ok)?;
+        let details = flow.details.insert(details(&status, &definition));
         // Only the ring knows its backend's name. Opening it imports nothing, so needs no GPU.
         match (thorough || details.device_index.is_some()).then(|| domain.reader(id)) {
             Some(Err(damage @ Error::Damaged { .. })) => return Err(damage),
@@ -195,79 +177,74 @@ fn look(domain: &Domain, id: FlowId, thorough: bool) -> grainline::Result<Flow> 
     Ok(flow)
 }
 
-fn details(status: &FlowStatus) -> Details {
-    let (info, runtime, definition) = (&status.info, &status.runtime, status.definition.as_ref());
-    let (ring, length, readable) = match info.layout {
+fn details(status: &FlowStatus, definition: &Definition) -> Details {
+    let (info, runtime) = (&status.info, &status.runtime);
+    let (ring, length, bytes_per_index) = match info.layout {
         Layout::Grains(layout) => {
-            let (slots, grain_size, slices) =
-                (layout.slots, layout.grain_size, layout.total_slices);
-            (
-                Ring::Grains {
-                    slots,
-                    grain_size,
-                    slices,
-                },
-                slots,
-                slots,
-            )
+            let ring = Ring::Grains {
+                slots: layout.slots,
+                grain_size: layout.grain_size,
+                slices: layout.total_slices,
+            };
+            (ring, layout.slots, layout.grain_size as u64)
         }
         Layout::Samples(layout) => {
-            let (channels, ring_samples, sample_size) =
-                (layout.channels, layout.ring_len, layout.sample_size);
+            let ring = Ring::Samples {
+                channels: layout.channels,
+                ring_samples: layout.ring_len,
+                sample_size: layout.sample_size,
+            };
             (
-                Ring::Samples {
-                    channels,
-                    ring_samples,
-                    sample_size,
-                },
-                ring_samples,
-                ring_samples / 2,
+                ring,
+                layout.ring_len,
+                u64::from(layout.channels) * u64::from(layout.sample_size),
             )
         }
     };
-    let picture = definition.and_then(|definition| match *definition.media() {
-        Media::Video {
-            width,
-            height,
-            interlace,
-            ..
-        } => Some(Picture {
-            width,
-            height,
-            interlace_mode: interlace.to_string(),
-            colorspace: definition.colorspace().map(str::to_owned),
-        }),
-        _ => None,
-    });
-    let age = |index| (i128::from(time::now()) - i128::from(info.rate.time_of(index))) / 1000;
+    let age_us = |index| (i128::from(time::now()) - i128::from(info.rate.time_of(index))) / 1000;
+    // The indices of an intermittent flow count steps, not time.
+    let timed_head = runtime.head.filter(|_| !status.intermittent);
     Details {
-        label: definition
-            .map_or("", |definition| definition.label())
-            .to_owned(),
-        description: definition
-            .map_or("", |definition| definition.description())
-            .to_owned(),
-        group_hints: definition.map_or(Vec::new(), |definition| definition.group_hints().to_vec()),
+        label: definition.label().to_owned(),
+        description: definition.description().to_owned(),
+        group_hints: definition.group_hints().to_vec(),
         format: info.format.to_string(),
-        media_type: definition.map(|definition| definition.media().media_type()),
-        media: definition.map_or(info.format.to_string(), shorthand::describe),
+        media_type: definition.media().media_type(),
+        media: shorthand::describe(definition),
         rate: info.rate.to_string(),
-        picture,
+        picture: picture(definition),
         ring,
-        history_ms: (1e6 * f64::from(readable) / per_second(info.rate)).round() / 1e3,
-        ring_bytes: ring.bytes_per_index().saturating_mul(length.into()),
-        payload: if info.device_index.is_some() {
-            "device"
-        } else {
-            "host"
-        }
-        .to_owned(),
+        history_ms: (history(info).as_secs_f64() * 1e6).round() / 1e3,
+        ring_bytes: bytes_per_index.saturating_mul(length.into()),
+        payload: info.device_index.map_or("host", |_| "device").to_owned(),
         device_index: info.device_index,
         head: runtime.head,
-        latency_ms: runtime.head.map(|head| age(head) as f64 / 1e3),
+        latency_ms: timed_head.map(|head| age_us(head) as f64 / 1e3),
         lost: runtime.lost,
         last_write_ns: runtime.last_write,
         last_read_ns: runtime.last_read,
         observed: Instant::now(),
+        bytes_per_index,
     }
+}
+
+fn picture(definition: &Definition) -> Option<Picture> {
+    let Media::Video {
+        width,
+        height,
+        interlace,
+        ..
+    } = *definition.media()
+    else {
+        return None;
+    };
+    let (wide, high) = definition.pixel_aspect();
+    Some(Picture {
+        width,
+        height,
+        interlace_mode: interlace.to_string(),
+        colorspace: definition.colorspace().map(str::to_owned),
+        range: definition.colorimetry()?.range().to_string(),
+        pixel_aspect: format!("{wide}:{high}"),
+    })
 }

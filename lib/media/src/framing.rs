@@ -3,7 +3,8 @@
 
 use std::ops::Range;
 
-use grainline::{GrainLayout, Interlace, Media};
+use anyhow::{Result, ensure};
+use grainline::{Definition, GrainLayout, Interlace, Media};
 
 /// What raw input and output of this media is counted in: `frame`, `sample` or `grain`.
 pub fn unit_of(media: &Media) -> &'static str {
@@ -45,7 +46,13 @@ pub(crate) struct Framing {
 }
 
 impl Framing {
-    pub fn new(media: &Media, layout: &GrainLayout) -> Self {
+    pub fn new(definition: &Definition, layout: &GrainLayout) -> Result<Self> {
+        let media = definition.media();
+        ensure!(
+            definition.grain_size() == Some(layout.grain_size),
+            "flow {} is damaged: its definition says {media}, but its grains have another size",
+            definition.id()
+        );
         let grains = grains_per_frame(media);
         let (luma_lines, bottom_first) = match *media {
             Media::Video {
@@ -69,12 +76,12 @@ impl Framing {
                     lines: lines * grains,
                 }
             });
-        Self {
+        Ok(Self {
             planes: planes.collect(),
             grain_size: layout.grain_size,
             grains,
             bottom_first,
-        }
+        })
     }
 
     pub fn frame_size(&self) -> usize {
@@ -93,6 +100,13 @@ impl Framing {
         for (in_frame, in_grain) in self.lines(nth) {
             frame[in_frame].copy_from_slice(&grain[in_grain]);
         }
+    }
+
+    /// The frame that has `grain` for each of its grains.
+    pub fn frame_of(&self, grain: &[u8]) -> Vec<u8> {
+        let mut frame = vec![0; self.frame_size()];
+        (0..self.grains).for_each(|nth| self.weave(grain, nth, &mut frame));
+        frame
     }
 
     fn lines(&self, nth: usize) -> impl Iterator<Item = (Range<usize>, Range<usize>)> {

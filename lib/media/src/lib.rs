@@ -10,7 +10,7 @@
 //! let directory = tempfile::tempdir()?;
 //! let definition = shorthand::video("96x54p50")?.build()?;
 //! let domain = Domain::open(directory.path())?;
-//! let mut bars = Playout::create(&domain, &definition, &WriterOptions::new(), None)?;
+//! let mut bars = Playout::create(&domain, &definition, WriterOptions::new(), None)?;
 //! assert_eq!(bars.run(Some(2), &Interrupt::new())?.written, 2);
 //! # anyhow::Ok(())
 //! ```
@@ -26,7 +26,17 @@ pub mod snapshot;
 mod test_signal;
 pub mod units;
 
-use grainline::{Error, FlowId};
+use std::time::Duration;
+
+use grainline::{Error, FlowId, FlowInfo, Layout};
+
+/// How far back a flow's ring can be read.
+pub fn history(info: &FlowInfo) -> Duration {
+    Duration::from_nanos(info.rate.time_of(match info.layout {
+        Layout::Grains(layout) => layout.slots.into(),
+        Layout::Samples(layout) => layout.max_window() as u64,
+    }))
+}
 
 /// A stored definition that is invalid is damage to its flow, not the user's input.
 pub fn explain_damage(id: FlowId, error: Error) -> anyhow::Error {

@@ -9,6 +9,12 @@ const MOST_CHANNELS: u32 = 1024;
 /// Reads `WIDTHxHEIGHTpRATE`, or the same with `i` for interlaced. The width may be left out of
 /// the usual sizes, as in `1080p50`.
 pub fn video(text: &str) -> Result<DefinitionBuilder> {
+    video_with_aspect(text, None)
+}
+
+/// As [`video`], with the whole picture's aspect, such as `4:3`. Without one, standard definition
+/// is 16:9 and every other size has square pixels.
+pub fn video_with_aspect(text: &str, aspect: Option<&str>) -> Result<DefinitionBuilder> {
     let malformed = || format!("{text:?} is not a video format such as 1920x1080p50 or 1080i25");
     let lower = text.to_ascii_lowercase();
     let (size, rate) = lower.split_once(['p', 'i']).with_context(malformed)?;
@@ -33,7 +39,25 @@ pub fn video(text: &str) -> Result<DefinitionBuilder> {
         };
         (frames, Interlace::TopFieldFirst)
     };
-    Ok(Definition::video(width, height, rate).interlace(interlace))
+    let (across, down) = match (aspect, width, height) {
+        (Some(text), ..) => ratio(text)?,
+        // Standard definition never has square pixels.
+        (None, 720, 480 | 486 | 576) => (16, 9),
+        _ => (width, height),
+    };
+    let builder = Definition::video(width, height, rate).interlace(interlace);
+    let pixel = (across.saturating_mul(height), down.saturating_mul(width));
+    Ok(match pixel.0 == pixel.1 {
+        true => builder,
+        false => builder.pixel_aspect(pixel.0, pixel.1),
+    })
+}
+
+fn ratio(text: &str) -> Result<(u32, u32)> {
+    let term = |digits| number(digits).filter(|term| (1..=10_000).contains(term));
+    let terms = text.split_once([':', '/']);
+    let terms = terms.and_then(|(across, down)| term(across).zip(term(down)));
+    terms.with_context(|| format!("{text:?} is not a picture's aspect such as 16:9 or 4:3"))
 }
 
 /// Reads `CHANNELSxRATE`.
@@ -95,18 +119,16 @@ pub fn describe(definition: &Definition) -> String {
 }
 
 /// A rate as people say it: `50`, `59.94`, or the fraction if that would lose something.
-pub fn rate(rate: Rate) -> String {
-    let decimal = format!("{:.2}", per_second(rate));
+fn rate(rate: Rate) -> String {
+    let decimal = format!(
+        "{:.2}",
+        f64::from(rate.numerator()) / f64::from(rate.denominator())
+    );
     match rate.denominator() {
         1 => rate.numerator().to_string(),
         _ if decimal.parse::<Rate>().is_ok_and(|read| read == rate) => decimal,
         _ => rate.to_string(),
     }
-}
-
-/// A rate as a decimal.
-pub fn per_second(rate: Rate) -> f64 {
-    f64::from(rate.numerator()) / f64::from(rate.denominator())
 }
 
 #[cfg(test)]

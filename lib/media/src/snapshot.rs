@@ -32,6 +32,9 @@ pub fn take(
     interrupt: &Interrupt,
 ) -> Result<Snapshot> {
     const RETRY: Duration = Duration::from_millis(10);
+    if let Some(format) = output.named_format().filter(|&format| format != "PNG") {
+        bail!("a snapshot is PNG, not {format}: give the file a name that ends in .png");
+    }
     let start = Instant::now();
     loop {
         let expired = start.elapsed() >= timeout;
@@ -49,10 +52,10 @@ pub fn take(
                     );
                 }
                 let reader = reader.into_grains()?;
-                let framing = Framing::new(definition.media(), reader.layout());
-                let mut raster = Raster::new(&definition, &framing)?;
+                let framing = Framing::new(&definition, reader.layout())?;
+                let raster = Raster::new(&definition, &framing)?;
                 if let Some((index, frame)) = newest_frame(&reader, &framing)? {
-                    output.write(&encode(&mut raster, &frame)?)?;
+                    output.write(&encode(&raster, definition.pixel_aspect(), &frame)?)?;
                     output.keep();
                     return Ok(Snapshot {
                         index,
@@ -98,7 +101,7 @@ fn newest_frame(reader: &GrainReader, framing: &Framing) -> Result<Option<(u64, 
     Ok(None)
 }
 
-fn encode(raster: &mut Raster, frame: &[u8]) -> Result<Vec<u8>> {
+fn encode(raster: &Raster, (wide, high): (u32, u32), frame: &[u8]) -> Result<Vec<u8>> {
     let colour = if raster.has_alpha() {
         png::ColorType::Rgba
     } else {
@@ -108,15 +111,21 @@ fn encode(raster: &mut Raster, frame: &[u8]) -> Result<Vec<u8>> {
     let mut encoder = png::Encoder::new(&mut file, raster.width as u32, raster.height as u32);
     encoder.set_color(colour);
     encoder.set_compression(png::Compression::Fast);
+    // PNG gives pixels to a unit of length, so a wide pixel makes the horizontal count smaller.
+    encoder.set_pixel_dims((wide != high).then_some(png::PixelDimensions {
+        xppu: high,
+        yppu: wide,
+        unit: png::Unit::Unspecified,
+    }));
     let mut writer = encoder.write_header()?;
     let mut stream = writer.stream_writer_with_size(1 << 16)?;
-    let mut pixels = vec![[0; 4]; raster.width];
     let mut line = Vec::new();
     for y in 0..raster.height {
-        raster.decode(frame, y, &mut pixels);
         line.clear();
-        for pixel in &pixels {
-            line.extend_from_slice(&pixel[..colour.samples()]);
+        for pixel in raster.decode(frame, y) {
+            // The cast saturates, which clips colours outside the R'G'B' cube.
+            let bytes = pixel.map(|level| (level * 255.0 + 0.5) as u8);
+            line.extend_from_slice(&bytes[..colour.samples()]);
         }
         stream.write_all(&line)?;
     }

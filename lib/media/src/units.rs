@@ -2,14 +2,9 @@
 
 use std::time::Duration;
 
-/// A size such as `5.53 MB`.
+/// A size such as `5.5 MB`.
 pub fn size(bytes: u64) -> String {
-    match bytes {
-        0..10_000 => format!("{bytes} bytes"),
-        10_000..1_000_000 => format!("{:.1} kB", bytes as f64 / 1e3),
-        1_000_000..1_000_000_000 => format!("{:.2} MB", bytes as f64 / 1e6),
-        _ => format!("{:.2} GB", bytes as f64 / 1e9),
-    }
+    bytesize::ByteSize(bytes).display().si().to_string()
 }
 
 /// A span of either sign, in the unit that suits it.

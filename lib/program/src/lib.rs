@@ -10,9 +10,10 @@ use std::process::ExitCode;
 pub use tracing::level_filters::LevelFilter;
 
 /// Runs a program's `work`, logging at `usual_level` unless `MXL_LOG_LEVEL` sets another. An error
-/// is printed and gives status 1.
+/// is printed and gives status 1. A flow whose files are cut short is an error too, not a crash.
 pub fn run(usual_level: LevelFilter, work: impl FnOnce() -> anyhow::Result<ExitCode>) -> ExitCode {
     log::start(usual_level);
+    grainline::os::guard_against_truncation();
     let status = work().unwrap_or_else(|error| {
         // Whoever reads our output has seen enough, as with `grainline ls | head -1`.
         if output::is_broken_pipe(&error) {

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use grainline::raw::Printable;
+use grainline::text::Printable;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use tracing::level_filters::LevelFilter;
@@ -130,5 +130,50 @@ impl Write for Events {
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::BufRead;
+    use std::process::Stdio;
+
+    use grainline_test_support::{role, role_command};
+
+    use super::*;
+
+    #[test]
+    fn every_line_is_written_or_counted() {
+        const LINES: u64 = 20_000;
+        if role("logger").is_some() {
+            start(LevelFilter::INFO);
+            (0..LINES).for_each(|number| tracing::warn!("line {number}"));
+            println!("dropped {}", dropped_lines());
+            // The test reads the log meanwhile.
+            io::stdin().read_line(&mut String::new()).unwrap();
+            return;
+        }
+        let mut command = role_command("logger", "");
+        command.env_remove("MXL_LOG_LEVEL").stdin(Stdio::piped());
+        command.stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut child = command.spawn().unwrap();
+        let stdout = io::BufReader::new(child.stdout.as_mut().unwrap());
+        let mut lines = stdout.lines().map(Result::unwrap);
+        let dropped = lines.find_map(|line| line.strip_prefix("dropped ")?.parse::<u64>().ok());
+
+        let log = io::BufReader::new(child.stderr.as_mut().unwrap()).lines();
+        let (mut written, mut reported) = (0, 0);
+        for line in log.map(Result::unwrap) {
+            match line.strip_prefix("grainline: dropped ") {
+                Some(rest) => reported += rest.split(' ').next().unwrap().parse::<u64>().unwrap(),
+                None => written += 1,
+            }
+            if written + reported >= LINES {
+                break;
+            }
+        }
+        assert!(reported > 0);
+        assert_eq!((Some(reported), written + reported), (dropped, LINES));
+        assert!(child.wait().unwrap().success());
     }
 }

@@ -1,10 +1,10 @@
 //! Results go to standard output and remarks to standard error. Unlike `println!`, nothing here
 //! panics on a closed pipe, and other people's text cannot act on the terminal.
 
-use std::fmt::{Display, Write as _};
+use std::fmt::Display;
 use std::io::{self, Write};
 
-use grainline::raw::{Printable, acts_on_terminal};
+use grainline::text::{Printable, printable_json};
 
 use crate::log;
 
@@ -19,16 +19,7 @@ pub fn json(value: &impl serde::Serialize) -> anyhow::Result<()> {
 }
 
 fn json_line(value: &impl serde::Serialize) -> anyhow::Result<String> {
-    let mut text = String::new();
-    // JSON itself escapes only the ASCII control characters.
-    for character in serde_json::to_string(value)?.chars() {
-        if acts_on_terminal(character) {
-            write!(text, "\\u{:04x}", u32::from(character))?;
-        } else {
-            text.push(character);
-        }
-    }
-    Ok(text + "\n")
+    Ok(printable_json(&serde_json::to_string(value)?) + "\n")
 }
 
 /// Prints a remark or an error. It waits only a moment for a standard error that nobody reads.

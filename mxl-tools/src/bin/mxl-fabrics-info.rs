@@ -1,5 +1,5 @@
 //! Lists the interfaces that MXL's fabrics calls can use.
 
 fn main() -> std::process::ExitCode {
-    grainline_mxl_tools::main(grainline_mxl_tools::interfaces::run)
+    grainline_mxl_tools::main(grainline_mxl_tools::fabrics_info::run)
 }

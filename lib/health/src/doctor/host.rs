@@ -20,7 +20,7 @@ pub(super) fn domain(path: &Path) -> Vec<Finding> {
     let check = Check("domain");
     let shown = path.display();
     let facts =
-        grainline::raw::is_tmpfs(path).and_then(|tmpfs| Ok((tmpfs, rustix::fs::statvfs(path)?)));
+        grainline::os::is_tmpfs(path).and_then(|tmpfs| Ok((tmpfs, rustix::fs::statvfs(path)?)));
     let (tmpfs, space) = match facts {
         Ok(facts) if path.is_dir() => facts,
         other => {

@@ -31,8 +31,7 @@ pub(crate) struct Bars {
 impl Bars {
     pub fn new(mut raster: Raster) -> Self {
         let width = raster.width;
-        let planes = raster.planes.iter();
-        let block: Lines = planes.map(|plane| vec![0; plane.line_size]).collect();
+        let block = raster.lines();
         let (mut bars, mut ramp) = (block.clone(), block.clone());
         raster.encode(|x| BARS[x * BARS.len() / width], &mut bars);
         raster.encode(|x| [x as f32 / (width - 1) as f32; 3], &mut ramp);

@@ -1,7 +1,6 @@
-//! Pixels of every video type: drawing colour bars, and reading a frame as R'G'B'.
+//! Pixels of every video type: drawing colour bars and black, and reading a frame as R'G'B'.
 
 mod bars;
-mod colour;
 mod packing;
 mod raster;
 

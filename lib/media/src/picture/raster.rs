@@ -1,113 +1,113 @@
-//! A video flow's frames, line by line.
+//! A video flow's frames, line by line, in the flow's own range and matrix.
 
 use anyhow::{Result, bail, ensure};
-use grainline::{Definition, Media, PixelFormat};
+use grainline::{Colorimetry, Definition, Media, PixelFormat};
 
-use super::colour::{self, Matrix, Pixel};
-use super::packing::{self, Depth};
+use super::packing::{self, Codes};
 use crate::framing::{Framing, Plane};
 
-#[derive(Debug, Clone, Copy)]
-enum Packing {
-    V210,
-    V210AndKey,
-    SemiPlanar(Depth),
-    Rgba,
-}
+/// R', G', B' and alpha, each from 0 to 1.
+type Colour = [f32; 4];
 
-/// Converts between R'G'B'A and the lines of a frame.
+/// Converts between colours and the lines of a frame.
 #[derive(Debug)]
 pub(crate) struct Raster {
     pub width: usize,
     pub height: usize,
     pub planes: Vec<Plane>,
-    packing: Packing,
-    matrix: Matrix,
-    pixels: Vec<Pixel>,
+    format: PixelFormat,
+    bits: u32,
+    colorimetry: Colorimetry,
+    pixels: Vec<Codes>,
 }
 
 impl Raster {
     pub fn new(definition: &Definition, framing: &Framing) -> Result<Self> {
         let (id, media) = (definition.id(), definition.media());
-        let Media::Video {
-            width,
-            height,
-            pixel_format,
-            ..
-        } = *media
+        let (
+            &Media::Video {
+                width,
+                height,
+                pixel_format,
+                ..
+            },
+            Some(colorimetry),
+        ) = (media, definition.colorimetry())
         else {
             bail!("flow {id} holds {media}, which has no picture");
         };
-        let packing = match pixel_format {
-            PixelFormat::V210 => Packing::V210,
-            PixelFormat::V210a => Packing::V210AndKey,
-            PixelFormat::Nv12 => Packing::SemiPlanar(Depth::Eight),
-            PixelFormat::P010 => Packing::SemiPlanar(Depth::Ten),
-            PixelFormat::Rgba => Packing::Rgba,
+        let bits = match pixel_format {
+            PixelFormat::V210 | PixelFormat::V210a | PixelFormat::P010 => 10,
+            PixelFormat::Nv12 | PixelFormat::Rgba => 8,
             other => bail!("flow {id}: {other} pixels cannot be converted"),
         };
         let (width, height) = (width as usize, height as usize);
         ensure!(
-            definition.grain_size() == Some(framing.grain_size)
-                && framing.planes[0].lines == height,
-            "flow {id} is damaged: its definition says {media}, but its grains have another size"
+            framing.planes[0].lines == height,
+            "flow {id} is damaged: its definition says {media}, but its grains have other lines"
         );
-        let matrix = Matrix::named(definition.colorspace().unwrap_or_default());
         Ok(Self {
             width,
             height,
             planes: framing.planes.clone(),
-            packing,
-            matrix,
-            pixels: vec![matrix.pixel([0.0; 3]); width],
+            format: pixel_format,
+            bits,
+            colorimetry,
+            pixels: vec![[0; 4]; width],
         })
     }
 
     pub fn has_alpha(&self) -> bool {
-        matches!(self.packing, Packing::V210AndKey | Packing::Rgba)
+        matches!(self.format, PixelFormat::V210a | PixelFormat::Rgba)
     }
 
-    /// Draws a line of opaque colours into `lines`, which holds one line for each plane.
+    /// One line for each plane, to [`encode`](Self::encode) into.
+    pub fn lines(&self) -> Vec<Vec<u8>> {
+        let line = |plane: &Plane| vec![0; plane.line_size];
+        self.planes.iter().map(line).collect()
+    }
+
+    /// Draws one opaque line of the picture.
     pub fn encode(&mut self, colour_at: impl Fn(usize) -> [f32; 3], lines: &mut [Vec<u8>]) {
-        for (x, pixel) in self.pixels.iter_mut().enumerate() {
-            *pixel = self.matrix.pixel(colour_at(x));
-        }
-        match self.packing {
-            Packing::V210 => packing::pack_v210(&self.pixels, &mut lines[0]),
-            Packing::V210AndKey => {
-                packing::pack_v210(&self.pixels, &mut lines[0]);
-                packing::pack_key(&self.pixels, &mut lines[1]);
-            }
-            Packing::SemiPlanar(depth) => {
-                depth.pack_luma(&self.pixels, &mut lines[0]);
-                depth.pack_chroma(&self.pixels, &mut lines[1]);
-            }
-            Packing::Rgba => {
-                for (x, pixel) in lines[0].as_chunks_mut().0.iter_mut().enumerate() {
-                    let [r, g, b] = colour_at(x).map(colour::byte);
-                    *pixel = [r, g, b, u8::MAX];
-                }
+        let scales = self.scales();
+        for (x, codes) in self.pixels.iter_mut().enumerate() {
+            let [r, g, b] = colour_at(x);
+            let colour = [r, g, b, 1.0];
+            *codes = std::array::from_fn(|c| (scales[c].0 + scales[c].1 * colour[c] + 0.5) as u16);
+            if self.format != PixelFormat::Rgba {
+                codes[..3].copy_from_slice(&self.colorimetry.encode([r, g, b], self.bits));
             }
         }
+        packing::pack(self.format, &self.pixels, lines);
     }
 
-    /// Reads line `y` of a frame.
-    pub fn decode(&mut self, frame: &[u8], y: usize, rgba: &mut [[u8; 4]]) {
-        let line = |plane: usize| {
-            let plane = &self.planes[plane];
-            &frame[plane.line(y * plane.lines / self.height)]
+    /// Line `y` of a frame. Nothing is clipped, and alpha means nothing unless the frame has some.
+    pub fn decode<'a>(&'a self, frame: &'a [u8], y: usize) -> impl Iterator<Item = Colour> + 'a {
+        let line = |plane: usize| match self.planes.get(plane) {
+            Some(plane) => &frame[plane.line(y * plane.lines / self.height)],
+            None => &[][..],
         };
-        match self.packing {
-            Packing::V210 => packing::unpack_v210(line(0), &mut self.pixels),
-            Packing::V210AndKey => {
-                packing::unpack_v210(line(0), &mut self.pixels);
-                packing::unpack_key(line(1), &mut self.pixels);
+        let (first, second, scales) = (line(0), line(1), self.scales());
+        (0..self.width).map(move |x| {
+            let codes @ [y, cb, cr, _] = packing::unpack(self.format, first, second, x);
+            let mut colour: Colour =
+                std::array::from_fn(|c| (f32::from(codes[c]) - scales[c].0) / scales[c].1);
+            if self.format != PixelFormat::Rgba {
+                colour[..3].copy_from_slice(&self.colorimetry.decode([y, cb, cr], self.bits));
             }
-            Packing::SemiPlanar(depth) => depth.unpack(line(0), line(1), &mut self.pixels),
-            Packing::Rgba => return rgba.as_flattened_mut().copy_from_slice(line(0)),
+            colour
+        })
+    }
+
+    /// Each component's code of 0, and its span up to 1. A key has the range of luma, as on SDI,
+    /// but the alpha of RGBA always uses every code.
+    fn scales(&self) -> [(f32, f32); 4] {
+        let range = self.colorimetry.range();
+        let (black, white) = (range.black(self.bits), range.white(self.bits));
+        let mut scales = [(black.into(), (white - black).into()); 4];
+        if self.format == PixelFormat::Rgba {
+            scales[3] = (0.0, u8::MAX.into());
         }
-        for (out, &pixel) in rgba.iter_mut().zip(&self.pixels) {
-            *out = self.matrix.rgba(pixel);
-        }
+        scales
     }
 }

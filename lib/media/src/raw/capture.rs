@@ -1,12 +1,15 @@
-//! Follows a flow for as long as asked, and hands its media to a recorder.
+//! Follows a flow for as long as asked, and hands its media to a copier.
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
-use grainline::{Domain, Error, Event, FlowId, Interrupt, ReaderOptions, Start, WaitPolicy};
+use anyhow::{Context, Result, bail, ensure};
+use grainline::{
+    Domain, Error, Event, FlowId, Interrupt, ReaderOptions, SkipCause, Start, WaitPolicy,
+};
 
+use super::copier::Copier;
 use super::output::Output;
-use super::recorder::{Captured, Recorder};
+use super::timeline::{Captured, Missing};
 use crate::units::{counted, span};
 
 /// How long a flow may be quiet before a single take looks for its writer.
@@ -29,14 +32,15 @@ pub struct Capture {
     pub timeout: Option<Duration>,
     /// Stop when the writer has left and all is read, instead of waiting for the next one.
     pub once: bool,
-    /// Fail at the first loss, instead of counting it.
-    pub strict: bool,
+    /// What to do about a loss.
+    pub missing: Missing,
 }
 
 impl Capture {
     /// Copies until one of the stated ends, or until `interrupt` is raised.
     pub fn run(&self, domain: &Domain, output: Output, interrupt: &Interrupt) -> Result<Captured> {
-        let flow = self.flow;
+        let (flow, patience) = (self.flow, self.timeout.unwrap_or(Duration::MAX));
+        let waited = || span(patience.as_secs_f64());
         if let Err(Error::NotFound { .. } | Error::Gone { .. }) = domain.reader(flow) {
             tracing::info!("waiting for flow {flow} in {:?}", domain.path());
         }
@@ -47,60 +51,79 @@ impl Capture {
             .interrupt(interrupt.clone());
         let options = self.device.into_iter().fold(options, ReaderOptions::device);
         let mut follower = domain.follow(flow).start(self.start).options(options);
-        let mut recorder = Recorder::new(flow, output, self.count, self.strict);
-        let patience = self.timeout.unwrap_or(Duration::MAX);
         let (mut progressed, mut writer_left) = (Instant::now(), false);
+        match follower.next(patience) {
+            Err(Error::Interrupted) => return Ok(Captured::new("frame")),
+            attached => attached?,
+        };
+        let Some(reader) = follower.reader() else {
+            bail!(
+                "flow {flow} did not appear in {:?} within {}",
+                domain.path(),
+                waited()
+            );
+        };
+        let mut copier = Copier::new(self, reader, output, interrupt)?;
 
-        while recorder.remaining() > 0 && !interrupt.is_raised() {
-            let left = patience.saturating_sub(progressed.elapsed());
-            let event = match follower.next(if self.once { left.min(QUIET) } else { left }) {
+        while copier.timeline.remaining() > 0 && !interrupt.is_raised() {
+            let mut wait = patience.saturating_sub(progressed.elapsed());
+            wait = wait.min(copier.timeline.until_outage());
+            let event = match follower.next(if self.once { wait.min(QUIET) } else { wait }) {
                 Err(Error::Interrupted) => break,
                 event => event?,
             };
-            let (before, attached) = (recorder.remaining(), follower.reader().is_some());
+            let has_media = matches!(event, Some(Event::Grain(_) | Event::Samples(_)));
             match event {
-                // The wait in between has shown that its last commit is read.
-                None if writer_left => return self.ended(recorder.finish()),
-                None if progressed.elapsed() < patience => {
-                    writer_left = self.once && attached && !domain.is_active(flow).unwrap_or(false);
-                }
-                None if attached => bail!(
-                    "flow {flow} delivered nothing for {}; `grainline info` tells whether it has a writer",
-                    span(patience.as_secs_f64())
-                ),
-                None => bail!(
-                    "flow {flow} did not appear in {:?} within {}",
-                    domain.path(),
-                    span(patience.as_secs_f64())
-                ),
+                Some(Event::Grain(grain)) => copier.grain(&grain)?,
+                Some(Event::Samples(window)) => copier.window(&window)?,
                 Some(Event::Attached(_)) => {
-                    recorder.attach(follower.reader().context("attached without a reader")?)?;
+                    copier.attach(follower.reader().context("attached without a reader")?)?;
                 }
-                Some(Event::Detached) if self.once => return self.ended(recorder.finish()),
+                Some(Event::Detached) if copier.is_damaged() => {
+                    let damage = format!("flow {flow} is damaged: its files were cut short");
+                    ensure!(!self.once, damage);
+                    copier.detach();
+                    tracing::warn!("{damage}; waiting for a writer to replace it");
+                }
+                Some(Event::Detached) if self.once => return self.ended(copier),
                 Some(Event::Detached) => {
-                    recorder.detach();
+                    copier.detach();
+                    copier.timeline.writer_left();
                     tracing::info!("flow {flow} is gone; waiting for its next writer");
                 }
-                Some(Event::Grain(grain)) => recorder.grain(&grain)?,
-                Some(Event::Samples(window)) => recorder.window(&window)?,
-                Some(Event::Skipped(skip)) => recorder.cause = skip.cause,
+                Some(Event::Skipped(skip)) => {
+                    copier.timeline.missed(skip.first + skip.count, skip.cause);
+                    // After an overrun there is media at the head, which must not wait for filling.
+                    if skip.cause != SkipCause::Overrun {
+                        copier.timeline.keep_time()?;
+                    }
+                }
                 Some(_) => {}
+                // The wait in between has shown that its last commit is read.
+                None if writer_left => return self.ended(copier),
+                None if progressed.elapsed() >= patience => {
+                    copier.timeline.finish()?;
+                    bail!(
+                        "flow {flow} delivered nothing for {}; `grainline info` tells whether it has a writer",
+                        waited()
+                    );
+                }
+                None if self.once && !domain.is_active(flow).unwrap_or(false) => writer_left = true,
+                None => copier.timeline.keep_time()?,
             }
-            if recorder.remaining() < before {
+            if has_media {
                 (progressed, writer_left) = (Instant::now(), false);
             }
         }
-        Ok(recorder.finish())
+        copier.timeline.finish()
     }
 
-    fn ended(&self, captured: Captured) -> Result<Captured> {
-        if let Some(count) = self.count {
-            let wanted = counted(count, &captured.unit);
-            bail!(
-                "flow {} ended after {} of {wanted}",
-                self.flow,
-                captured.read
-            );
+    fn ended(&self, mut copier: Copier) -> Result<Captured> {
+        copier.timeline.writer_left();
+        let captured = copier.timeline.finish()?;
+        if let Some(count) = self.count.filter(|&count| captured.read < count) {
+            let (read, wanted) = (captured.read, counted(count, &captured.unit));
+            bail!("flow {} ended after {read} of {wanted}", self.flow);
         }
         Ok(captured)
     }

@@ -4,17 +4,16 @@ use std::fs::File;
 use std::io::{self, IsTerminal, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::os::fd::AsFd;
-use std::path::Path;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use grainline::Interrupt;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
+use super::{PIPE_SIZE, containers};
 use crate::units::counted;
-
-/// The default pipe holds 64 KiB, which makes a frame a hundred context switches.
-pub(crate) const PIPE_SIZE: usize = 1 << 20;
 
 /// A source of raw bytes whose waits can be interrupted.
 #[derive(Debug)]
@@ -24,6 +23,9 @@ pub struct Input {
     /// The bytes to read, if this is a regular file.
     extent: Option<Range<u64>>,
     repeat: bool,
+    path: PathBuf,
+    /// Its first bytes have yet to show that it is raw media.
+    unchecked: bool,
 }
 
 impl Input {
@@ -36,7 +38,10 @@ impl Input {
             (format!("{path:?}"), File::open(path))
         };
         let file = file.with_context(|| format!("cannot open {name}"))?;
-        Self::new(name, file, repeat)
+        Ok(Self {
+            path: path.to_owned(),
+            ..Self::new(name, file, repeat)?
+        })
     }
 
     /// Reads an open file, which errors call `name`.
@@ -63,43 +68,55 @@ impl Input {
             file,
             extent,
             repeat,
+            path: PathBuf::new(),
+            unchecked: false,
         })
     }
 
-    /// Refuses a file that is not a whole number of units. A pipe shows that only at its end.
-    pub(crate) fn expect_whole(&self, unit: &str, size: usize) -> Result<()> {
+    /// Refuses a container such as WAV: a file now, and a pipe at the first [`Self::fill`].
+    pub(super) fn expect_raw(&mut self) -> Result<()> {
         let Some(extent) = &self.extent else {
+            self.unchecked = true;
             return Ok(());
         };
-        let (length, size) = (extent.end.saturating_sub(extent.start), size as u64);
-        if length == 0 || length % size != 0 {
-            return Err(self.cut_short(
-                unit,
-                size as usize,
-                length / size,
-                (length % size) as usize,
-            ));
-        }
-        Ok(())
+        let mut head = [0; containers::HEAD];
+        let length = self.file.read_at(&mut head, extent.start)?;
+        self.refuse_container(&head[..length])
     }
 
-    /// The error for input that ends `rest` bytes into a unit.
-    pub(crate) fn cut_short(
-        &self,
-        unit: &str,
-        size: usize,
-        whole: u64,
-        rest: usize,
-    ) -> anyhow::Error {
-        let name = &self.name;
-        if whole == 0 && rest == 0 {
-            return anyhow::anyhow!("{name} is empty");
+    pub(super) fn is_unchecked(&self) -> bool {
+        self.unchecked
+    }
+
+    fn refuse_container(&self, head: &[u8]) -> Result<()> {
+        match containers::by_content(&self.path, head) {
+            None => Ok(()),
+            Some(format) => bail!(
+                "{} holds {format}, not raw media: use `grainline play`, or decode it first",
+                self.name
+            ),
         }
-        anyhow::anyhow!(
+    }
+
+    /// Refuses a file that is not a whole number of units. A pipe shows that only at its end.
+    pub(super) fn expect_whole(&self, unit: &str, size: usize) -> Result<()> {
+        match &self.extent {
+            Some(extent) => self.check_length(unit, size, extent.end.saturating_sub(extent.start)),
+            None => Ok(()),
+        }
+    }
+
+    /// Refuses input that ends after `length` bytes, if that is not a whole number of units.
+    pub(super) fn check_length(&self, unit: &str, size: usize, length: u64) -> Result<()> {
+        let (name, whole, rest) = (&self.name, length / size as u64, length % size as u64);
+        ensure!(length > 0, "{name} is empty");
+        ensure!(
+            rest == 0,
             "the last {unit} of {name} is short: it has {rest} of {size} bytes, after {}; \
              check that the input is raw and in the flow's format",
             counted(whole, &format!("whole {unit}"))
-        )
+        );
+        Ok(())
     }
 
     /// Waits a moment, and tells whether a read would now return without blocking.
@@ -130,9 +147,13 @@ impl Input {
 
     /// Reads until `buffer` is full or the input ends, and returns the length.
     pub fn fill(&mut self, buffer: &mut [u8], interrupt: &Interrupt) -> Result<usize> {
-        self.transfer(buffer.len(), interrupt, |mut file, done| {
+        let length = self.transfer(buffer.len(), interrupt, |mut file, done| {
             file.read(&mut buffer[done..])
-        })
+        })?;
+        if std::mem::take(&mut self.unchecked) {
+            self.refuse_container(&buffer[..length])?;
+        }
+        Ok(length)
     }
 
     /// As [`Self::fill`], with a `read` that is told how many bytes it has had.

@@ -5,10 +5,10 @@ use std::io::{self, IsTerminal, Seek, SeekFrom, Write};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use rustix::event::{PollFd, PollFlags, poll};
 
-use super::input::PIPE_SIZE;
+use super::{PIPE_SIZE, containers};
 
 /// A destination that changes nothing until there is something to write: an old file keeps its
 /// content, and a new one that stays empty is removed again.
@@ -18,7 +18,8 @@ pub struct Output {
     file: File,
     /// Only a regular file of our own opening can be cut back.
     owned: bool,
-    created: Option<PathBuf>,
+    path: PathBuf,
+    created: bool,
     started: bool,
     written: u64,
     kept: u64,
@@ -27,12 +28,12 @@ pub struct Output {
 impl Output {
     /// Opens a file, or standard output for `-`.
     pub fn open(path: &Path) -> Result<Self> {
-        let mut created = None;
+        let mut created = false;
         let (name, file) = if path == "-" {
             let duplicate = io::stdout().as_fd().try_clone_to_owned();
             ("standard output".to_owned(), duplicate.map(File::from))
         } else {
-            let file = File::create_new(path).inspect(|_| created = Some(path.to_owned()));
+            let file = File::create_new(path).inspect(|_| created = true);
             let existing = |_| {
                 OpenOptions::new()
                     .write(true)
@@ -53,11 +54,30 @@ impl Output {
             name,
             file,
             owned,
+            path: path.to_owned(),
             created,
             started: false,
             written: 0,
             kept: 0,
         })
+    }
+
+    /// The format that its name promises, such as `MP4`.
+    pub(crate) fn named_format(&self) -> Option<&'static str> {
+        containers::by_name(&self.path)
+    }
+
+    /// Refuses a name under which nobody would expect raw media.
+    pub(super) fn expect_raw(&self) -> Result<()> {
+        match self.named_format() {
+            None => Ok(()),
+            Some(format) => bail!(
+                "{} is a name for {format}, but this is raw media: use `grainline record` for a \
+                 file that players open, `grainline snapshot` for a picture, or a name such as \
+                 take.raw",
+                self.name
+            ),
+        }
     }
 
     /// Whether [`Self::retract`] works, so that a frame may be written before all of it is known
@@ -110,13 +130,19 @@ impl Output {
         }
         Ok(())
     }
+
+    /// Also takes back the last `length` bytes that were kept.
+    pub(super) fn retract_kept(&mut self, length: u64) -> io::Result<()> {
+        self.kept -= length;
+        self.retract()
+    }
 }
 
 impl Drop for Output {
     fn drop(&mut self) {
         let _ = self.retract();
-        if let (Some(path), 0) = (&self.created, self.kept) {
-            let _ = std::fs::remove_file(path);
+        if self.created && self.kept == 0 {
+            let _ = std::fs::remove_file(&self.path);
         }
     }
 }

@@ -17,8 +17,8 @@ pub(crate) struct Pacer {
 }
 
 impl Pacer {
-    /// `readable` is how many indices the ring holds.
-    pub fn new(rate: Rate, alignment: u64, readable: u64) -> Self {
+    pub fn new(rate: Rate, alignment: u64, history: Duration) -> Self {
+        let readable = rate.index_at(history.as_nanos() as u64);
         Self {
             rate,
             alignment,
@@ -72,7 +72,7 @@ mod tests {
     #[test]
     fn it_catches_up_a_little_and_jumps_a_lot() {
         let rate = Rate::hz(50);
-        let mut pacer = Pacer::new(rate, 2, 10);
+        let mut pacer = Pacer::new(rate, 2, Duration::from_millis(200));
         assert_eq!(pacer.take_at(2, rate.time_of(1000)), (1002, 0));
         assert_eq!(pacer.take_at(2, rate.time_of(1009)), (1004, 0));
         assert_eq!(pacer.take_at(2, rate.time_of(1012)), (1014, 8));

@@ -1,55 +1,67 @@
 //! Paces raw media or a test signal into a flow.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
+use governor::DefaultDirectRateLimiter;
 use grainline::{
-    Definition, Domain, GrainLoan, GrainWriter, Interrupt, Media, SampleWriter, Writer,
+    Definition, Domain, Error, GrainLoan, GrainWriter, Interrupt, Media, SampleWriter, Writer,
     WriterOptions,
 };
 
-use super::input::Input;
 use super::pacer::Pacer;
+use super::{CHUNK, Input, warning_limit};
 use crate::framing::{Framing, grains_per_frame, unit_of};
+use crate::history;
 use crate::test_signal::{self, Signal};
 use crate::units::counted;
 
-/// Bytes that pass through this process's own memory at a time.
-const CHUNK: usize = 1 << 20;
+/// 60 dB above full scale. Integers that are read as floats are often this loud, and sound never.
+const LOUDEST: f32 = 1000.0;
 
 /// What a [`Playout`] did, in frames, samples or grains.
 #[derive(Debug, Clone, Copy, Default, serde::Serialize)]
 pub struct Played {
     /// How many were committed.
     pub written: u64,
-    /// How many were left as a gap because the input or the machine fell behind the clock. No
-    /// input is dropped for them.
+    /// How many indices were passed over: the input or the machine fell behind the clock, or
+    /// another writer had them.
     pub skipped: u64,
 }
 
 /// A flow with the media to play into it. Dropping it releases the flow.
 #[derive(Debug)]
 pub struct Playout {
-    writer: Writer,
+    domain: Domain,
+    options: WriterOptions,
+    /// `None` only if a flow that was removed could not be made again.
+    writer: Option<Writer>,
+    history: Duration,
     definition: Definition,
     input: Option<Input>,
 }
 
 impl Playout {
-    /// Checks the input's length, then creates or joins the flow. Without input it plays a test
-    /// signal.
+    /// Checks the input, then creates or joins the flow. Without input it plays a test signal.
     pub fn create(
         domain: &Domain,
         definition: &Definition,
-        options: &WriterOptions,
-        input: Option<Input>,
+        options: WriterOptions,
+        mut input: Option<Input>,
     ) -> Result<Self> {
-        if let Some(input) = &input {
+        if let Some(input) = &mut input {
+            // Opaque grains may hold anything.
+            if !matches!(definition.media(), Media::Opaque { .. }) {
+                input.expect_raw()?;
+            }
             input.expect_whole(unit_of(definition.media()), smallest_input(definition))?;
         }
-        let writer = domain.writer(definition, options)?;
+        let writer = domain.writer(definition, &options)?;
         Ok(Self {
-            writer,
+            domain: domain.clone(),
+            options,
+            history: history(writer.info()),
+            writer: Some(writer),
             definition: definition.clone(),
             input,
         })
@@ -57,39 +69,53 @@ impl Playout {
 
     /// Plays until the input ends, `limit` is reached, or `interrupt` is raised.
     pub fn run(&mut self, limit: Option<u64>, interrupt: &Interrupt) -> Result<Played> {
-        let mut run = Run {
-            definition: &self.definition,
+        let (definition, id) = (&self.definition, self.definition.id());
+        let grains = grains_per_frame(definition.media()) as u64;
+        let mut player = Player {
+            definition,
             input: self.input.as_mut(),
             limit: limit.unwrap_or(u64::MAX),
             interrupt,
+            pacer: Pacer::new(definition.rate(), grains, self.history),
             played: Played::default(),
-            warned: None,
+            consumed: 0,
+            warnings: warning_limit(),
         };
-        let result = match &self.writer {
-            Writer::Grains(writer) => run.grains(writer),
-            Writer::Samples(writer) => run.samples(writer),
+        let result = loop {
+            let writer = self.writer.as_ref().context("the flow is gone")?;
+            let result = match writer {
+                Writer::Grains(writer) => player.grains(writer),
+                Writer::Samples(writer) => player.samples(writer),
+            };
+            match result.as_ref().err().and_then(anyhow::Error::downcast_ref) {
+                Some(Error::Gone { .. } | Error::Damaged { .. }) => {}
+                // A commit finds that out only after a while, so the player looks before each.
+                _ if result.is_ok() && writer.is_gone() => {}
+                _ => break result,
+            }
+            player.warn("its files were removed or damaged, so it is made again");
+            self.writer = None;
+            match self.domain.writer(definition, &self.options) {
+                Ok(writer) => self.writer = Some(writer),
+                Err(error) => break Err(error).context(format!("cannot make flow {id} again")),
+            }
         };
         match result {
-            Err(error) if !matches!(error.downcast_ref(), Some(grainline::Error::Interrupted)) => {
+            Err(error) if !matches!(error.downcast_ref(), Some(Error::Interrupted)) => {
                 // Input that is bad from its start neither leaves a new flow nor takes an old one.
-                if run.played.written == 0 {
-                    self.writer.set_keep_on_release(!self.writer.created());
+                if let (Some(writer), 0) = (&self.writer, player.played.written) {
+                    writer.set_keep_on_release(!writer.created());
                 }
                 Err(error)
             }
-            _ => Ok(run.played),
+            _ => Ok(player.played),
         }
     }
 
     /// Releases the flow, after giving readers and replicas time for the last commits.
     pub fn linger(self, interrupt: &Interrupt) {
         const LONGEST: Duration = Duration::from_millis(500);
-        let readable = match &self.writer {
-            Writer::Grains(writer) => writer.layout().slots.into(),
-            Writer::Samples(writer) => writer.layout().max_window() as u64,
-        };
-        let history = Duration::from_nanos(self.definition.rate().time_of(readable));
-        let _ = interrupt.sleep(history.min(LONGEST));
+        let _ = interrupt.sleep(self.history.min(LONGEST));
     }
 }
 
@@ -102,56 +128,64 @@ fn smallest_input(definition: &Definition) -> usize {
     }
 }
 
-struct Run<'a> {
+/// What lasts through one [`Playout::run`], even if the flow is made again.
+struct Player<'a> {
     definition: &'a Definition,
     input: Option<&'a mut Input>,
     limit: u64,
     interrupt: &'a Interrupt,
+    pacer: Pacer,
     played: Played,
-    warned: Option<Instant>,
+    /// Bytes of input so far.
+    consumed: u64,
+    warnings: DefaultDirectRateLimiter,
 }
 
-impl Run<'_> {
+impl Player<'_> {
     fn grains(&mut self, writer: &GrainWriter) -> Result<()> {
-        let (info, layout) = (writer.info(), writer.layout());
-        let framing = Framing::new(self.definition.media(), layout);
-        let grains = framing.grains as u64;
+        let framing = Framing::new(self.definition, writer.layout())?;
         let mut signal = Signal::new(self.definition, &framing)?;
-        let mut pacer = Pacer::new(info.rate, grains, layout.slots.into());
-        let interlaced = grains > 1;
-        let size = framing.grain_size;
-        let mut buffer = vec![0; if interlaced { size } else { size.min(CHUNK) }];
-        let mut frame = vec![0; if interlaced { framing.frame_size() } else { 0 }];
+        let (grains, size) = (framing.grains as u64, framing.grain_size);
+        let mut buffer = vec![0; if grains > 1 { size } else { size.min(CHUNK) }];
+        let mut frame = vec![0; if grains > 1 { framing.frame_size() } else { 0 }];
 
         while self.played.written < self.limit {
-            let (first, skipped) = self.next(&mut pacer, grains)?;
+            // The index is picked only once there is input, since a pipe may take any time.
+            self.wait_for_input()?;
+            if writer.is_gone() {
+                break;
+            }
+            let first = self.next_index(grains)?;
+            // Both fields are claimed first, so that no frame is half another writer's.
+            let claimed = writer.open(first).and_then(|loan| {
+                let second = (grains > 1).then(|| writer.open(first + 1)).transpose()?;
+                Ok((loan, second))
+            });
+            let Some((mut loan, mut second)) = self.unless_taken(claimed, 1)? else {
+                self.pacer.wait_for(first, self.interrupt)?;
+                continue;
+            };
             signal.start_frame(first / grains);
-            if interlaced {
-                let length = self.fetch(&signal, 0, &mut frame)?;
-                if self.ends_after(length)? {
-                    break;
-                }
-                for (nth, index) in (first..first + grains).enumerate() {
+            let length = match second {
+                Some(_) => self.fetch(&signal, 0, &mut frame)?,
+                None => self.load(&signal, writer, &mut loan, &mut buffer)?,
+            };
+            if self.ends_after(length)? {
+                break;
+            }
+            if let Some(second) = &mut second {
+                for (nth, field) in [&mut loan, second].into_iter().enumerate() {
                     framing.split(&frame, nth, &mut buffer);
-                    let mut loan = writer.open(index)?;
-                    loan.write_at(0, &buffer)?;
-                    pacer.wait_for(index, self.interrupt)?;
-                    loan.commit()?;
+                    field.write_at(0, &buffer)?;
                 }
-            } else {
-                let mut loan = writer.open(first)?;
-                let on_host = info.device_index.is_none();
-                let length = self.load(&signal, &mut loan, size, on_host, &mut buffer)?;
-                if self.ends_after(length)? {
-                    break;
-                }
-                if length < size {
-                    loan.set_len(length)?;
-                }
-                pacer.wait_for(first, self.interrupt)?;
+            } else if length < size {
+                loan.set_len(length)?;
+            }
+            for (loan, index) in [Some(loan), second].into_iter().flatten().zip(first..) {
+                self.pacer.wait_for(index, self.interrupt)?;
                 loan.commit()?;
             }
-            self.count(1, skipped / grains);
+            self.played.written += 1;
         }
         Ok(())
     }
@@ -160,26 +194,29 @@ impl Run<'_> {
     fn load(
         &mut self,
         signal: &Signal,
+        writer: &GrainWriter,
         loan: &mut GrainLoan,
-        size: usize,
-        on_host: bool,
         chunk: &mut [u8],
     ) -> Result<usize> {
-        if let (Some(input), true) = (&mut self.input, on_host) {
+        let size = writer.layout().grain_size;
+        if let Some(input) = self.input.as_mut().filter(|input| !input.is_unchecked())
+            && writer.info().device_index.is_none()
+        {
             let read = |file: &std::fs::File, done| loan.read_from(file, done..size);
             return input.transfer(size, self.interrupt, read);
         }
-        let mut done = 0;
+        // Whatever becomes of the grain, all its input is taken, or every later one would shift.
+        let (mut done, mut stored) = (0, Ok(()));
         while done < size {
             let wanted = chunk.len().min(size - done);
             let length = self.fetch(signal, done, &mut chunk[..wanted])?;
-            loan.write_at(done, &chunk[..length])?;
+            stored = stored.and_then(|()| loan.write_at(done, &chunk[..length]));
             done += length;
             if length < wanted {
                 break;
             }
         }
-        Ok(done)
+        Ok(stored.map(|()| done)?)
     }
 
     fn fetch(&mut self, signal: &Signal, offset: usize, out: &mut [u8]) -> Result<usize> {
@@ -199,11 +236,14 @@ impl Run<'_> {
         let second = info.rate.index_at(1_000_000_000) as usize;
         let most = (layout.max_window() / 2).min(second).max(1);
         let batch = (info.commit_batch as usize).clamp(1, most);
-        let mut pacer = Pacer::new(info.rate, 1, layout.max_window() as u64);
         let mut samples = vec![0.0; batch * channels];
         let mut bytes = vec![[0; size_of::<f32>()]; batch * channels];
 
         while self.played.written < self.limit {
+            self.wait_for_input()?;
+            if writer.is_gone() {
+                break;
+            }
             let mut count = (self.limit - self.played.written).min(batch as u64) as usize;
             if let Some(input) = &mut self.input {
                 let wanted = bytes[..count * channels].as_flattened_mut();
@@ -212,55 +252,92 @@ impl Run<'_> {
                     break;
                 }
                 count = length / size_of::<f32>() / channels;
+                self.decode(&bytes[..count * channels], &mut samples)?;
             }
-            let (first, skipped) = pacer.take(count as u64, self.interrupt)?;
+            let first = self.next_index(count as u64)?;
             let samples = &mut samples[..count * channels];
-            if self.input.is_some() {
-                for (sample, bytes) in samples.iter_mut().zip(&bytes) {
-                    *sample = f32::from_le_bytes(*bytes);
-                }
-            } else {
+            if self.input.is_none() {
                 test_signal::tone(info.rate, first, channels, samples);
             }
             let end = first + count as u64;
-            pacer.wait_for(end, self.interrupt)?;
-            writer.write_interleaved(end, samples)?;
-            self.count(count as u64, skipped);
+            self.pacer.wait_for(end, self.interrupt)?;
+            let written = writer.write_interleaved(end, samples);
+            if self.unless_taken(written, count as u64)?.is_some() {
+                self.played.written += count as u64;
+            }
         }
         Ok(())
     }
 
-    /// Picks the index only once there is input, since a pipe may take any time to deliver.
-    fn next(&self, pacer: &mut Pacer, count: u64) -> Result<(u64, u64)> {
-        if let Some(input) = &self.input {
-            input.wait(self.interrupt)?;
+    /// Silences a stray sample that would wreck a mix. Many of them are no floats at all.
+    fn decode(&self, bytes: &[[u8; 4]], samples: &mut [f32]) -> Result<()> {
+        let mut impossible = 0;
+        for (sample, bytes) in samples.iter_mut().zip(bytes) {
+            *sample = f32::from_le_bytes(*bytes);
+            if !(-LOUDEST..=LOUDEST).contains(sample) {
+                (*sample, impossible) = (0.0, impossible + 1);
+            }
         }
-        Ok(pacer.take(count, self.interrupt)?)
+        ensure!(
+            impossible <= bytes.len().div_ceil(20),
+            "the input is not little-endian 32-bit floats: after {}, {impossible} of the next {} \
+             values are NaN or 60 dB above full scale. Convert it, as with `ffmpeg … -f f32le`",
+            counted(self.played.written, "sample"),
+            bytes.len()
+        );
+        if impossible > 0 {
+            self.warn("silenced input that is NaN or 60 dB above full scale");
+        }
+        Ok(())
+    }
+
+    fn wait_for_input(&self) -> Result<()> {
+        self.input
+            .iter()
+            .try_for_each(|input| input.wait(self.interrupt))
+    }
+
+    /// The first of the next `count` indices.
+    fn next_index(&mut self, count: u64) -> Result<u64> {
+        let (first, jumped) = self.pacer.take(count, self.interrupt)?;
+        let frames = jumped / grains_per_frame(self.definition.media()) as u64;
+        self.skip(frames, "the input or the machine fell behind the clock");
+        Ok(first)
+    }
+
+    /// `None` if a writer that shares the flow has these `count` frames or samples.
+    fn unless_taken<T>(&mut self, result: grainline::Result<T>, count: u64) -> Result<Option<T>> {
+        if let Err(Error::Conflict { .. }) = result {
+            self.skip(count, "another writer came first");
+            return Ok(None);
+        }
+        Ok(Some(result?))
     }
 
     /// Whether a read of `length` bytes found the input's end. It is an error to end in mid-frame.
-    fn ends_after(&self, length: usize) -> Result<bool> {
-        let size = smallest_input(self.definition);
-        let whole = self.played.written + (length / size) as u64;
-        match &self.input {
-            Some(input) if whole == 0 || !length.is_multiple_of(size) => {
-                Err(input.cut_short(unit_of(self.definition.media()), size, whole, length % size))
-            }
-            _ => Ok(length == 0),
+    fn ends_after(&mut self, length: usize) -> Result<bool> {
+        self.consumed += length as u64;
+        let (unit, size) = (
+            unit_of(self.definition.media()),
+            smallest_input(self.definition),
+        );
+        if let Some(input) = &self.input {
+            input.check_length(unit, size, self.consumed)?;
+        }
+        Ok(length == 0)
+    }
+
+    fn skip(&mut self, count: u64, cause: &str) {
+        if count > 0 {
+            self.played.skipped += count;
+            let skipped = counted(self.played.skipped, unit_of(self.definition.media()));
+            self.warn(&format!("{cause}; skipped {skipped} so far"));
         }
     }
 
-    fn count(&mut self, written: u64, skipped: u64) {
-        const QUIET: Duration = Duration::from_secs(5);
-        self.played.written += written;
-        self.played.skipped += skipped;
-        if skipped > 0 && self.warned.is_none_or(|at| at.elapsed() > QUIET) {
-            self.warned = Some(Instant::now());
-            tracing::warn!(
-                "flow {}: the input or the machine fell behind the clock, leaving gaps of {} so far",
-                self.definition.id(),
-                counted(self.played.skipped, unit_of(self.definition.media())),
-            );
+    fn warn(&self, problem: &str) {
+        if self.warnings.check().is_ok() {
+            tracing::warn!("flow {}: {problem}", self.definition.id());
         }
     }
 }

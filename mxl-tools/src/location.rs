@@ -7,7 +7,7 @@ use grainline::Address;
 
 /// A domain and a flow, given by flags or by an address.
 #[derive(clap::Args)]
-pub struct Location {
+pub(crate) struct Location {
     /// The domain's directory
     #[arg(short, long, value_name = "DIR")]
     domain: Option<PathBuf>,

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use grainline::Domain;
-use grainline::raw::Printable;
+use grainline::text::Printable;
 use grainline_fabric::Provider;
 use grainline_fabric::mxl::{Interface, interfaces};
 use serde_json::Value;

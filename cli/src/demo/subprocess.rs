@@ -13,18 +13,22 @@ use rustix::process::{Pid, Signal};
 use grainline_media::raw::Input;
 
 /// A running subcommand. Dropping it ends it.
-pub(super) struct Stage {
+pub(super) struct Subprocess {
     name: String,
     child: Child,
     log: PathBuf,
     pub stdout: Input,
 }
 
-impl Stage {
-    pub fn start(mut command: Command, arguments: &[&str], directory: &Path) -> Result<Self> {
+impl Subprocess {
+    /// Runs this program again in `directory`, with the words of `line`.
+    pub fn start(line: &str, directory: &Path) -> Result<Self> {
+        let arguments: Vec<_> = line.split_whitespace().collect();
         let name = format!("`grainline {}`", arguments[0]);
         let log = directory.join(arguments[0]).with_extension("log");
-        let mut child = command
+        let mut child = Command::new(std::env::current_exe()?)
+            .env(crate::shutdown::END_WITH_PARENT, "1")
+            .current_dir(directory)
             .args(arguments)
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
@@ -54,7 +58,7 @@ impl Stage {
     }
 
     /// The last line on its standard error.
-    pub fn last_words(&self) -> String {
+    pub fn last_remark(&self) -> String {
         let log = std::fs::read_to_string(&self.log).unwrap_or_default();
         log.lines().last().unwrap_or_default().to_owned()
     }
@@ -69,7 +73,7 @@ impl Stage {
             .child
             .wait()
             .map_or_else(|error| error.to_string(), |status| status.to_string());
-        anyhow!("{} ended ({status}): {}", self.name, self.last_words())
+        anyhow!("{} ended ({status}): {}", self.name, self.last_remark())
     }
 
     pub fn finish(&mut self) -> Result<()> {
@@ -78,7 +82,7 @@ impl Stage {
     }
 }
 
-impl Drop for Stage {
+impl Drop for Subprocess {
     fn drop(&mut self) {
         const GRACE: Duration = Duration::from_secs(2);
         if !self.has_ended() {

@@ -1,3 +1,0 @@
-//! Moved to `grainline_media`.
-
-pub use grainline_media::ancillary::*;
