@@ -21,11 +21,11 @@ for rank in 0 1 2; do
     [ "$rank" != 0 ] || input=(--input "$camera") output=(--output "$result" --label Filtered)
     place=(--domain "$domain" --rank "$rank" --ranks 3)
 
-    grainline exchange scatter "${place[@]}" --group split --latency "${latency_ms}ms" "${input[@]}" --output "$band" &
+    grainline exchange scatter "${place[@]}" --name split --latency "${latency_ms}ms" "${input[@]}" --output "$band" &
     # A buffer keeps its timestamp, so a filtered band has the index of its picture.
     gst-launch-1.0 -q mxlsrc domain="$domain" flow-id="$band" ! videoconvert ! videobalance "${filters[rank]}" \
         ! videoconvert ! mxlsink domain="$domain" flow-id="$filtered" sync=false &
-    grainline exchange gather "${place[@]}" --group join --latency "$((2 * latency_ms))ms" --input "$filtered" "${output[@]}" &
+    grainline exchange gather "${place[@]}" --name join --latency "$((2 * latency_ms))ms" --input "$filtered" "${output[@]}" &
 done
 play "$domain" "$result" $((4 * latency_ms)) "${sink[@]}"
 

@@ -49,7 +49,7 @@ fn microseconds_to_complete(pair: &mut Pair, bands: u16) -> Result<f64> {
     let mut committed = opened;
     for band in 1..=u32::from(bands) {
         thread::sleep(
-            (opened + period * band / bands.into()).saturating_duration_since(Instant::now()),
+            (opened + period * band / u32::from(bands)).saturating_duration_since(Instant::now()),
         );
         committed = Instant::now();
         loan.commit_slices((total * band / u32::from(bands)) as u16)?;

@@ -70,8 +70,8 @@ pub struct Args {
 #[command(next_help_heading = "The group")]
 struct GroupArgs {
     /// The name by which the ranks find each other
-    #[arg(long, value_name = "NAME", default_value = "exchange")]
-    group: String,
+    #[arg(long, alias = "group", default_value = "exchange")]
+    name: String,
     /// This rank, from 0
     #[arg(long, requires = "ranks")]
     rank: Option<usize>,
@@ -81,7 +81,7 @@ struct GroupArgs {
     /// Where rank 0 listens, if the ranks do not all share the domain
     #[arg(long, value_name = "HOST:PORT")]
     rendezvous: Option<String>,
-    /// A file with the secret that ranks show at the rendezvous
+    /// A file with the secret that ranks prove to each other
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
     /// Let anyone who reaches the rendezvous join
@@ -123,7 +123,7 @@ fn operations() -> impl TypedValueParser<Value = Operation> {
 
 impl GroupArgs {
     fn builder(&self) -> GroupBuilder {
-        let mut builder = Group::builder(&self.group).timeout(self.timeout);
+        let mut builder = Group::builder(&self.name).timeout(self.timeout);
         if let (Some(rank), Some(ranks)) = (self.rank, self.ranks) {
             builder = builder.rank(rank, ranks);
         }

@@ -34,7 +34,7 @@ impl Cause {
     pub fn of_error(error: &Error, own_rank: usize) -> Self {
         let kind = match error {
             Error::TimedOut { .. } | Error::Stalled { .. } => Kind::TimedOut,
-            Error::PeerLost { .. } => Kind::Lost,
+            Error::PeerLost { .. } | Error::Link { .. } => Kind::Lost,
             Error::PeerLeft { .. } => Kind::Left,
             Error::Mismatch { .. } => Kind::Mismatch,
             _ => Kind::Aborted,
@@ -62,7 +62,7 @@ impl From<Cause> for Error {
             Kind::TimedOut => Self::Stalled { rank },
             Kind::Mismatch => Self::Mismatch {
                 rank,
-                detail: "the ranks' operations or counts differ".into(),
+                detail: "the ranks have made different calls, or given different counts".into(),
             },
             Kind::Aborted => Self::Aborted {
                 rank,
@@ -72,14 +72,14 @@ impl From<Cause> for Error {
     }
 }
 
-/// Holds the first cause that is posted to it.
+/// Holds the first cause that it is given.
 #[derive(Default)]
 #[repr(transparent)]
 pub(crate) struct CauseCell(AtomicU64);
 
 impl CauseCell {
     /// Returns whether this was the first.
-    pub fn post(&self, cause: Cause) -> bool {
+    pub fn set(&self, cause: Cause) -> bool {
         let word = (cause.rank as u64) << 8 | cause.kind as u64;
         // Pairs with the acquire in `get`: who sees the cause sees the rank's last cursors.
         self.0
@@ -90,12 +90,16 @@ impl CauseCell {
     pub fn get(&self) -> Option<Cause> {
         let word = self.0.load(Ordering::Acquire);
         let kinds = [Kind::Left, Kind::Lost, Kind::TimedOut, Kind::Mismatch];
-        let kind = || {
-            kinds
-                .into_iter()
-                .find(|&kind| kind as u8 == word as u8)
-                .unwrap_or(Kind::Aborted)
-        };
-        (word != 0).then(|| kind().of((word >> 8) as usize))
+        let kind = kinds.into_iter().find(|&kind| kind as u8 == word as u8);
+        (word != 0).then(|| kind.unwrap_or(Kind::Aborted).of((word >> 8) as usize))
     }
+}
+
+/// How a rank stopped running one exchange.
+#[derive(Default)]
+#[repr(C)]
+pub(crate) struct Ending {
+    pub cause: CauseCell,
+    /// The steps that it has completed. Set before the cause.
+    pub completed: AtomicU64,
 }

@@ -7,27 +7,27 @@ use std::time::Duration;
 
 use super::sync::{AtomicU32, AtomicU64, Futex, Ordering, SLOTS, fence};
 
-/// How many steps of a flow are readable, and the length of each that is in the ring.
+/// How many steps of a flow are readable, and a stamp for each that is in the ring.
 #[derive(Default)]
 #[repr(C, align(64))]
 pub(crate) struct Published {
     steps: AtomicU64,
-    lengths: [AtomicU32; SLOTS],
+    stamps: [AtomicU64; SLOTS],
 }
 
 impl Published {
-    /// Call after the slot's last write, then ring the bell.
-    pub fn publish(&self, step: u64, slot: usize, length: u32) {
-        self.lengths[slot].store(length, Ordering::Relaxed);
-        // Pairs with the acquire in `length`.
+    /// Call after the slot's last write, then notify.
+    pub fn publish(&self, step: u64, slot: usize, stamp: u64) {
+        self.stamps[slot].store(stamp, Ordering::Relaxed);
+        // Pairs with the acquire in `stamp`.
         self.steps.store(step + 1, Ordering::Release);
     }
 
-    /// The length of a step once it is published. The slot may be read until it is released.
-    pub fn length(&self, step: u64, slot: usize) -> Option<u32> {
+    /// The stamp of a step once it is published. The slot may be read until it is released.
+    pub fn stamp(&self, step: u64, slot: usize) -> Option<u64> {
         // Pairs with the release in `publish`.
         (self.steps.load(Ordering::Acquire) > step)
-            .then(|| self.lengths[slot].load(Ordering::Relaxed))
+            .then(|| self.stamps[slot].load(Ordering::Relaxed))
     }
 }
 
@@ -37,7 +37,7 @@ impl Published {
 pub(crate) struct Released(AtomicU64);
 
 impl Released {
-    /// Call after the last read of every step below `steps`, then ring the bell.
+    /// Call after the last read of every step below `steps`, then notify.
     pub fn release(&self, steps: u64) {
         // Pairs with the acquire in `steps`.
         self.0.store(steps, Ordering::Release);
@@ -62,11 +62,11 @@ pub(crate) struct Sleepers(AtomicU32);
 /// The word on which others sleep until its rank moves a cursor.
 #[derive(Default)]
 #[repr(C, align(64))]
-pub(crate) struct Bell(Futex);
+pub(crate) struct Notifier(Futex);
 
-impl Bell {
+impl Notifier {
     /// Call after moving cursors. Makes no system call unless one of `ranks` sleeps.
-    pub fn ring<'a>(&self, mut ranks: impl Iterator<Item = &'a Sleepers>) {
+    pub fn notify<'a>(&self, mut ranks: impl Iterator<Item = &'a Sleepers>) {
         // Pairs with the fence in `sleep`: either the sleeper sees the cursor or we see the sleeper.
         fence(Ordering::SeqCst);
         if ranks.any(|sleepers| sleepers.0.load(Ordering::Relaxed) > 0) {
@@ -76,10 +76,10 @@ impl Bell {
         }
     }
 
-    /// Sleeps until the bell rings or `timeout` passes, unless `ready` already holds.
+    /// Sleeps until the next notification or `timeout` passes, unless `ready` already holds.
     pub fn sleep(&self, own: &Sleepers, timeout: Duration, ready: impl FnOnce() -> bool) {
         own.0.fetch_add(1, Ordering::Relaxed);
-        // Pairs with the fence in `ring`.
+        // Pairs with the fence in `notify`.
         fence(Ordering::SeqCst);
         let seen = self.0.word().load(Ordering::Acquire);
         if !ready() {

@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use grainline::text::{Printable, clip};
+
 /// The result of a call in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -66,7 +68,7 @@ pub enum Error {
     /// An argument or a launcher's variable is wrong.
     #[error("{0}")]
     Invalid(String),
-    /// The ranks could not meet over TCP.
+    /// The ranks could not meet at the rendezvous.
     #[error("rendezvous at {address}: {reason}")]
     #[non_exhaustive]
     Rendezvous {
@@ -116,7 +118,8 @@ impl Error {
             | Self::PeerLost { rank }
             | Self::PeerLeft { rank }
             | Self::Mismatch { rank, .. }
-            | Self::Aborted { rank, .. } => Some(*rank),
+            | Self::Aborted { rank, .. }
+            | Self::Link { rank, .. } => Some(*rank),
             _ => None,
         }
     }
@@ -126,6 +129,12 @@ impl Error {
             path: path.into(),
             source,
         }
+    }
+}
+
+impl From<grainline_session::Error> for Error {
+    fn from(error: grainline_session::Error) -> Self {
+        Self::Invalid(error.to_string())
     }
 }
 
@@ -146,13 +155,6 @@ fn list(ranks: &[usize]) -> String {
 }
 
 /// A peer's text, made safe for a terminal and cut to a sentence or two.
-pub(crate) fn printable(text: &str) -> String {
-    let visible = |c: char| {
-        if grainline::raw::acts_on_terminal(c) {
-            '\u{fffd}'
-        } else {
-            c
-        }
-    };
-    text.chars().take(400).map(visible).collect()
+pub(crate) fn printable(text: impl ToString) -> String {
+    Printable(clip(&text.to_string(), 400)).to_string()
 }

@@ -3,12 +3,12 @@
 use std::sync::{Arc, OnceLock};
 
 use grainline::payload::Region;
-use grainline::{FlowId, GrainReader, GrainWriter, Payload, ReaderOptions, Writer, WriterOptions};
+use grainline::{FlowId, GrainReader, GrainWriter, Payload, ReaderOptions, Writer};
 
-use super::mosaic::Mosaic;
-use super::terms::Terms;
+use super::config::Config;
+use super::joined_mapping::JoinedMapping;
 use crate::error::{Error, Result};
-use crate::peers::{Peers, define};
+use crate::peers::Peers;
 use crate::plan::{PHASES, Routes, Shares, Source};
 
 pub(super) struct Flows {
@@ -20,67 +20,57 @@ pub(super) struct Flows {
     slots: Vec<Vec<Region>>,
     readers: Vec<GrainReader>,
     /// By slot, from the first step that lends its shares. `None` if they cannot be mapped.
-    mosaics: OnceLock<Option<Vec<Mosaic>>>,
+    mappings: OnceLock<Option<Vec<JoinedMapping>>>,
 }
 
 /// A flow has the same id on every node, and one that no other exchange ever has.
 pub(super) fn flow_id(peers: &Peers, exchange: u64, source: Source) -> FlowId {
     FlowId::from_name(&format!(
         "grainline-collective/{}/{exchange}/{}",
-        peers.session,
+        peers.id,
         source.index()
     ))
 }
 
 /// Takes on clearing up the flows that neighbours will make, whether or not this rank takes part.
-pub(super) fn inherit(peers: &Peers, exchange: u64, members: &[usize], routes: &Routes) {
-    let neighbours = peers.topology.neighbours(peers.rank());
+pub(super) fn watch_neighbours(peers: &Peers, exchange: u64, members: &[usize], routes: &Routes) {
+    let neighbours = peers.topology.neighbours(peers.settings.rank);
     for source in Source::all(members.len()).filter(|&source| routes.get(source).exists()) {
-        let publishers = [source.rank]
-            .into_iter()
-            .chain(routes.get(source).keepers.iter().copied());
-        let ranks = publishers
-            .map(|member| members[member])
-            .filter(|rank| *rank != peers.rank() && neighbours.contains(rank));
-        peers
-            .node
-            .inherit(ranks.map(|rank| (rank, flow_id(peers, exchange, source))));
+        for &member in routes.get(source).receivers.iter().chain([&source.rank]) {
+            let rank = members[member];
+            if rank != peers.settings.rank && neighbours.contains(&rank) {
+                (peers.local).watch_flow(rank, flow_id(peers, exchange, source));
+            }
+        }
     }
 }
 
 impl Flows {
     /// Makes the flows that this rank publishes on its node.
-    pub fn create(peers: &Peers, terms: &Terms) -> Result<Self> {
-        let ranks = terms.members.len();
+    pub fn create(peers: &Peers, config: &Config) -> Result<Self> {
+        let ranks = config.members.len();
         let mut flows = Self {
             writers: Default::default(),
             replicas: Vec::new(),
             slots: vec![Vec::new(); ranks * PHASES],
             readers: Vec::new(),
-            mosaics: OnceLock::new(),
+            mappings: OnceLock::new(),
         };
-        let payload = terms.spec.device.map_or_else(Payload::host, Payload::from);
-        let options = WriterOptions::new()
-            .slots(terms.spec.depth as u32)
-            .exclusive(true)
-            .payload(payload);
+        let payload = config.spec.device.map_or_else(Payload::host, Payload::from);
         for source in Source::all(ranks)
-            .filter(|&source| terms.routes.publisher(source, terms.me) == Some(terms.me))
+            .filter(|&source| config.routes.publisher(source, config.me) == Some(config.me))
         {
-            let id = flow_id(peers, terms.number, source);
-            let (operation, rank) = (terms.spec.operation, terms.members[source.rank]);
+            let id = flow_id(peers, config.number, source);
+            let (operation, rank) = (config.spec.operation, config.members[source.rank]);
             let role = format!(
                 "{operation} {} rank {rank} phase {}",
-                terms.number, source.phase
+                config.number, source.phase
             );
-            let definition = define(
-                &peers.settings.identity,
-                id,
-                &role,
-                terms.routes.get(source).capacity,
-            )?;
-            let writer = peers.node.domain.writer(&definition, &options)?;
-            if source.rank == terms.me {
+            let ring = (config.spec.depth, config.routes.get(source).capacity);
+            let writer = peers
+                .settings
+                .create_flow(id, &role, ring, payload.clone())?;
+            if source.rank == config.me {
                 let writer = writer.into_grains()?;
                 flows.slots[source.index()] = (0..writer.layout().slots)
                     .map(|slot| writer.payload_region(slot))
@@ -100,29 +90,29 @@ impl Flows {
 
     /// Maps every flow that this rank reads, so that no step has to, and so that their memory
     /// outlives their writers.
-    pub fn open(&mut self, peers: &Peers, terms: &Terms) -> Result<()> {
+    pub fn open(&mut self, peers: &Peers, config: &Config) -> Result<()> {
         let options = ReaderOptions::new().record_reads(false);
-        let options = terms
+        let options = config
             .spec
             .device
             .map(|device| device.ordinal())
             .into_iter()
             .fold(options, ReaderOptions::device);
-        let is_read = |source: &Source| terms.routes.get(*source).consumers.contains(&terms.me);
-        for source in Source::all(terms.members.len()).filter(is_read) {
+        let is_read = |source: &Source| config.routes.get(*source).consumers.contains(&config.me);
+        for source in Source::all(config.members.len()).filter(is_read) {
             let reader = peers
-                .node
+                .settings
                 .domain
-                .reader_with(flow_id(peers, terms.number, source), &options)?
+                .reader_with(flow_id(peers, config.number, source), &options)?
                 .into_grains()?;
             let slots = (0..reader.layout().slots)
                 .map(|slot| reader.payload_region(slot))
                 .collect::<Result<Vec<_>, _>>()?;
-            let fits = |slot: &Region| slot.len() >= terms.routes.get(source).capacity;
-            if slots.len() != terms.spec.depth || !slots.iter().all(fits) {
+            let fits = |slot: &Region| slot.len() >= config.routes.get(source).capacity;
+            if slots.len() != config.spec.depth || !slots.iter().all(fits) {
                 let detail = format!("its flow {} has another size than was agreed", reader.id());
                 return Err(Error::Mismatch {
-                    rank: terms.members[source.rank],
+                    rank: config.members[source.rank],
                     detail,
                 });
             }
@@ -138,19 +128,19 @@ impl Flows {
         if shares.stride != routes.get(first).capacity {
             return None;
         }
-        let mosaic = |slot| {
+        let mapping = |slot| {
             let tile = |&source| self.region(source, slot, 0, shares.stride);
             // SAFETY: only flows in host memory lend shares, and those are shared mappings.
-            unsafe { Mosaic::new(&shares.sources.iter().map(tile).collect::<Vec<_>>()) }
+            unsafe { JoinedMapping::new(&shares.sources.iter().map(tile).collect::<Vec<_>>()) }
         };
-        let mosaics = self.mosaics.get_or_init(|| {
+        let mappings = self.mappings.get_or_init(|| {
             (0..self.slots[first.index()].len())
-                .map(mosaic)
+                .map(mapping)
                 .collect::<Result<_, _>>()
                 .inspect_err(|error| tracing::debug!("shares are copied, not mapped: {error}"))
                 .ok()
         });
-        Some(mosaics.as_ref()?[slot].region())
+        Some(mappings.as_ref()?[slot].region())
     }
 
     /// A range of one slot. An empty one needs no flow.

@@ -6,16 +6,16 @@ use std::time::Duration;
 
 use grainline::payload::{Region, Stream};
 
+use super::Exchange;
 use super::handle::Handle;
-use super::ledger::{Cell, Step};
-use super::memory::{self, Private};
+use super::memory::{self, PrivateBuffer};
 use super::outcome::{Outcome, Pending};
-use super::rank::{Attempt, Obstacle, Rank};
+use super::state::{Attempt, Blocker, State};
+use super::step_table::{SlotState, Step};
 use super::waiting::Waiter;
 use crate::error::{Error, Result, require};
 use crate::plan::INPUT;
 use crate::scalar::{self, Scalar};
-use crate::sync::lock;
 
 /// The slot that this rank's next input goes into. Dropping it cancels the step.
 ///
@@ -31,39 +31,47 @@ pub struct Loan {
 }
 
 impl Loan {
-    pub(super) fn take(
-        handle: &Arc<Handle>,
-        count: usize,
-        timeout: Duration,
-        run_timeout: Duration,
-    ) -> Result<Self> {
-        let rank = &*handle.rank;
-        rank.check()?;
+    pub(super) fn take(exchange: &Exchange, count: usize, timeout: Duration) -> Result<Self> {
+        let handle = &exchange.handle;
+        let state = &*handle.state;
+        state.check()?;
         let (number, schedule) = {
-            let mut ledger = lock(&rank.ledger);
-            let schedule = ledger.schedule(&rank.terms, count)?;
-            if std::mem::replace(&mut ledger.loaned, true) {
+            let mut steps = state.steps.lock();
+            let schedule = steps.schedule(&state.config, count)?;
+            if std::mem::replace(&mut steps.loaned, true) {
                 return Err(Error::Busy(
                     "the exchange has a loan out already; start it or drop it first",
                 ));
             }
-            (ledger.started, schedule)
+            (steps.started, schedule)
         };
-        let region = rank.flows.region(
-            rank.own(INPUT),
-            rank.board.slot(number),
+        let region = state.flows.region(
+            state.config.own(INPUT),
+            state.control.slot(number),
             0,
             schedule.plan.lengths[INPUT],
         );
-        let step = Step::new(number, schedule);
+        let step = Step {
+            number,
+            call: exchange.call,
+            schedule,
+            grain: None,
+            awaits_fill: false,
+            input: None,
+            output: None,
+            registration: None,
+            scratch: None,
+            joined: None,
+        };
         let mut loan = Self {
             step: Some(step),
             region,
-            run_timeout,
+            run_timeout: exchange.timeout,
             handle: Arc::clone(handle),
         };
-        loan.step().grain =
-            rank.wait(number, timeout, Waiter::Caller, || open_input(rank, number))?;
+        loan.step().grain = state.wait(number, timeout, Waiter::Caller, || {
+            open_input(state, number)
+        })?;
         Ok(loan)
     }
 
@@ -80,7 +88,7 @@ impl Loan {
 
     /// The elements to fill, if they are in host memory.
     pub fn as_mut<T: Scalar>(&mut self) -> Result<&mut [T]> {
-        let elements = scalar::elements(self.handle.rank.terms.spec.element, self.region)?;
+        let elements = scalar::elements(self.handle.state.config.spec.element, self.region)?;
         // SAFETY: the slot is open, so no rank reads it, and only this loan writes it.
         Ok(unsafe { &mut *elements })
     }
@@ -91,7 +99,7 @@ impl Loan {
     pub fn after(&mut self, stream: &Stream) -> Result<()> {
         let awaits_fill = std::mem::replace(&mut self.step().awaits_fill, true);
         let slot = self.slot();
-        let Some(gpu) = &self.handle.rank.gpu else {
+        let Some(gpu) = &self.handle.state.gpu else {
             return Err(Error::Invalid(
                 "the exchange is in host memory, and has no use for a stream".into(),
             ));
@@ -104,7 +112,7 @@ impl Loan {
 
     fn slot(&mut self) -> usize {
         let number = self.step().number;
-        self.handle.rank.board.slot(number)
+        self.handle.state.control.slot(number)
     }
 
     /// Fills the loan from memory of the same length.
@@ -138,11 +146,11 @@ impl Loan {
         ranges: &[std::ops::Range<usize>],
     ) -> Result<()> {
         let slot = self.slot();
-        let gpu = self.handle.rank.gpu.as_ref();
+        let gpu = self.handle.state.gpu.as_ref();
         if let (Some(gpu), Some(step)) = (gpu, &mut self.step)
             && std::mem::replace(&mut step.awaits_fill, true)
         {
-            gpu.intake.wait_for(&gpu.filled[slot])?;
+            gpu.input.wait_for(&gpu.filled[slot])?;
         }
         let copy = |worker: memory::Worker<'_>| {
             let mut ranges = ranges.iter().filter(|range| !range.is_empty());
@@ -154,14 +162,14 @@ impl Loan {
         };
         let Some(gpu) = gpu else {
             let len = ranges.iter().map(ExactSizeIterator::len).sum();
-            return lock(&self.handle.rank.stores[INPUT]).write(len, copy);
+            return self.handle.state.stores[INPUT].lock().write(len, copy);
         };
-        copy(memory::Worker::Device(&gpu.intake))?;
-        Ok(gpu.intake.record(&gpu.filled[slot])?)
+        copy(memory::Worker::Device(&gpu.input))?;
+        Ok(gpu.input.record(&gpu.filled[slot])?)
     }
 
     fn check_buffer(&self, what: &str, buffer: Region, len: usize) -> Result<()> {
-        let spec = &self.handle.rank.terms.spec;
+        let spec = &self.handle.state.config.spec;
         require!(
             buffer.len() == len,
             "this rank's {what} has {len} bytes in this step, not {}",
@@ -186,12 +194,12 @@ impl Loan {
     /// Has the result written to `output`, which lies inside a buffer given to
     /// [`Group::register`](crate::Group::register).
     pub fn output(&mut self, output: Region) -> Result<()> {
-        let claim = (!output.is_empty())
-            .then(|| self.handle.registry.claim(output))
+        let registration = (!output.is_empty())
+            .then(|| self.handle.registered.hold(output))
             .transpose()?;
-        // SAFETY: a registered buffer stays valid while it is claimed.
+        // SAFETY: a registered buffer stays valid while it is held.
         unsafe { self.write_to(output) }?;
-        self.step().claim = claim;
+        self.step().registration = registration;
         Ok(())
     }
 
@@ -220,12 +228,12 @@ impl Loan {
         let (mut pending, _) = self.submit()?;
         pending
             .wait(timeout)
-            .map_err(|error| pending.handle().rank.fail(error))
+            .map_err(|error| pending.handle().state.fail(error))
     }
 
     /// Runs the step on this thread, and writes the result straight to `output`.
     pub fn run_into<T: Scalar>(mut self, output: &mut [T]) -> Result<()> {
-        scalar::check::<T>(self.handle.rank.terms.spec.element)?;
+        scalar::check::<T>(self.handle.state.config.spec.element)?;
         // SAFETY: the borrow lasts until `run` has completed the step or ended the exchange.
         unsafe { self.write_to(scalar::region_of_mut(output)) }?;
         self.run().map(drop)
@@ -234,65 +242,72 @@ impl Loan {
     /// Publishes the input and queues the step. Also says whether it involves more than waiting.
     fn submit(mut self) -> Result<(Pending, bool)> {
         let handle = Arc::clone(&self.handle);
-        let rank = &*handle.rank;
-        let (spec, step) = (&rank.terms.spec, self.step());
+        let state = &*handle.state;
+        let (spec, step) = (&state.config.spec, self.step());
         let plan = &step.schedule.plan;
         let direct = step
             .output
             .is_some_and(|output| output.location() == spec.device);
         let mut needs_scratch = plan.computes && !direct;
         if let Some(shares) = plan.shares.as_ref().filter(|_| !direct) {
-            let slot = rank.board.slot(step.number);
-            step.joined = rank.flows.joined(&rank.terms.routes, shares, slot);
+            let slot = state.control.slot(step.number);
+            step.joined = state.flows.joined(&state.config.routes, shares, slot);
             needs_scratch = step.joined.is_none();
         }
         if needs_scratch && plan.output_len > 0 {
-            let spare = lock(&rank.ledger).spare.pop();
-            let largest = rank.terms.layout(spec.max_count)?.output_len(rank.terms.me);
-            step.scratch = Some(spare.map_or_else(|| Private::new(spec.device, largest), Ok)?);
+            let spare = state.steps.lock().spare.pop();
+            let largest = state
+                .config
+                .layout(spec.max_count)?
+                .output_len(state.config.me);
+            step.scratch =
+                Some(spare.map_or_else(|| PrivateBuffer::new(spec.device, largest), Ok)?);
         }
         let only_waits = plan.only_lends
             && step.destination().is_none()
-            && rank.gpu.is_none()
-            && rank.remote.is_none();
-        rank.check()?;
-        if rank.gpu.is_none() {
+            && state.gpu.is_none()
+            && state.transfers.is_empty();
+        state.check()?;
+        if state.gpu.is_none() {
             let grain = step.grain.take();
-            rank.publish(step, INPUT, grain)
-                .map_err(|error| rank.fail(error))?;
+            state
+                .publish(step, INPUT, grain)
+                .map_err(|error| state.fail(error))?;
         }
-        let mut ledger = lock(&rank.ledger);
+        let mut steps = state.steps.lock();
         // Checked under the lock, so that a step is never queued after the end has cleared up.
-        rank.check()?;
-        let number = ledger.started;
-        ledger.cells[rank.board.slot(number)] = self.step.take().map_or(Cell::Free, Cell::Started);
-        (ledger.started, ledger.loaned) = (number + 1, false);
-        rank.board
+        state.check()?;
+        let number = steps.started;
+        steps.slots[state.control.slot(number)] =
+            self.step.take().map_or(SlotState::Free, SlotState::Started);
+        (steps.started, steps.loaned) = (number + 1, false);
+        state
+            .control
             .own()
             .started
             .store(number + 1, Ordering::Relaxed);
-        drop(ledger);
+        drop(steps);
         Ok((Pending::new(handle, number), !only_waits))
     }
 }
 
 /// Takes the input slot for `step`, once this rank and its readers are done with it.
-fn open_input(rank: &Rank, step: u64) -> Result<Attempt<Option<grainline::GrainLoan>>> {
-    let mut ledger = lock(&rank.ledger);
-    let draining = rank.retire_drained(&mut ledger)?;
-    let slot = rank.board.slot(step);
-    match ledger.cells[slot] {
-        Cell::Free => {}
-        Cell::Draining(_) if draining => return Ok(Attempt::Blocked(Obstacle::Device)),
-        _ if ledger.abandoned[slot] => return Ok(Attempt::Blocked(Obstacle::Unretired { step })),
+fn open_input(state: &State, step: u64) -> Result<Attempt<Option<grainline::GrainLoan>>> {
+    let mut steps = state.steps.lock();
+    let draining = state.retire_drained(&mut steps)?;
+    let slot = state.control.slot(step);
+    match steps.slots[slot] {
+        SlotState::Free => {}
+        SlotState::Draining(_) if draining => return Ok(Attempt::Blocked(Blocker::Device)),
+        _ if steps.abandoned[slot] => return Ok(Attempt::Blocked(Blocker::Unretired { step })),
         _ => {
             return Err(Error::Busy(
                 "as many steps as the depth are in flight or held; wait for the oldest and drop it",
             ));
         }
     }
-    drop(ledger);
-    rank.open(INPUT, step)
+    drop(steps);
+    state.open(INPUT, step)
 }
 
 impl Drop for Loan {
@@ -300,13 +315,13 @@ impl Drop for Loan {
         let Some(mut step) = self.step.take() else {
             return;
         };
-        let rank = &self.handle.rank;
-        if let Some(gpu) = rank.gpu.as_ref().filter(|_| step.awaits_fill) {
-            let _ = gpu.filled[rank.board.slot(step.number)].wait(rank.peers.settings.timeout);
+        let state = &self.handle.state;
+        if let Some(gpu) = state.gpu.as_ref().filter(|_| step.awaits_fill) {
+            let _ = gpu.filled[state.control.slot(step.number)].wait(state.peers.settings.timeout);
         }
         step.grain = None;
-        let mut ledger = lock(&rank.ledger);
-        ledger.spare.extend(step.scratch);
-        ledger.loaned = false;
+        let mut steps = state.steps.lock();
+        steps.spare.extend(step.scratch);
+        steps.loaned = false;
     }
 }

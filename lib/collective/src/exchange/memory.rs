@@ -5,6 +5,7 @@ use memmap2::{MmapMut, MmapRaw};
 
 use crate::error::{Error, Result};
 use crate::fold::{Fold, Second, identity, streaming};
+use crate::scalar::region_of;
 use crate::spec::{MAX_RANKS, Spec};
 
 /// A region of no bytes, aligned for any element.
@@ -17,12 +18,12 @@ pub(super) fn overlap(a: Region, b: Region) -> bool {
 }
 
 /// Memory that only this rank sees.
-pub(super) enum Private {
+pub(super) enum PrivateBuffer {
     Host(MmapRaw),
     Device(Buffer),
 }
 
-impl Private {
+impl PrivateBuffer {
     pub fn new(device: Option<Device>, len: usize) -> Result<Self> {
         Ok(match device {
             Some(device) => Self::Device(device.alloc(len.max(1))?),
@@ -34,19 +35,15 @@ impl Private {
         })
     }
 
-    /// `count` of the operator's identity.
-    pub fn identity(spec: &Spec, count: usize) -> Result<Self> {
-        let bytes = identity(spec.element, spec.operator).repeat(count);
+    /// The largest block, filled with the operator's identity.
+    pub fn identity(spec: &Spec) -> Result<Self> {
+        let bytes = identity(spec.element, spec.operator).repeat(spec.max_count);
         let private = Self::new(spec.device, bytes.len())?;
-        match &private {
-            Self::Device(buffer) if count > 0 => buffer
-                .region()
-                .location()
-                .map_or(Ok(()), |device| device.stream()?.upload(buffer, 0, &bytes))?,
-            Self::Device(_) => {}
-            // SAFETY: the mapping is new, and at least as long as the bytes.
-            Self::Host(map) => unsafe { map.as_mut_ptr().copy_from(bytes.as_ptr(), bytes.len()) },
-        }
+        let stream = spec.device.map(|device| device.stream()).transpose()?;
+        let (to, from) = (private.region().slice(0, bytes.len()), region_of(&bytes));
+        // SAFETY: both are this function's own until the stream has been waited for.
+        unsafe { copy(Worker::new(stream.as_ref(), 0), to, from) }?;
+        stream.as_ref().map_or(Ok(()), Stream::synchronize)?;
         Ok(private)
     }
 
@@ -59,18 +56,18 @@ impl Private {
 }
 
 /// An exchange's streams and events.
-pub(super) struct Gpu {
+pub(super) struct Streams {
     /// Carries the plans' copies and folds.
     pub work: Stream,
     /// Carries copies of the caller's inputs, which must not queue behind an earlier step.
-    pub intake: Stream,
+    pub input: Stream,
     pub fence: Event,
     /// By slot: when the input has been written, and when the caller has read the result.
     pub filled: Vec<Event>,
     pub read: Vec<Event>,
 }
 
-impl Gpu {
+impl Streams {
     pub fn new(device: Device, depth: usize) -> Result<Self> {
         let events = || {
             (0..depth)
@@ -79,7 +76,7 @@ impl Gpu {
         };
         Ok(Self {
             work: device.stream()?,
-            intake: device.stream()?,
+            input: device.stream()?,
             fence: device.event()?,
             filled: events()?,
             read: events()?,
@@ -88,7 +85,7 @@ impl Gpu {
 
     /// Waits for this rank's own work, which is finite, so that its memory can be let go.
     pub fn drain(&self) {
-        let _ = self.intake.synchronize();
+        let _ = self.input.synchronize();
         let _ = self.work.synchronize();
     }
 }

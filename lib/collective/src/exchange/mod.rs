@@ -1,20 +1,20 @@
 //! An exchange: one operation, run step after step.
 
-mod board;
-mod engine;
+mod config;
+mod control_files;
+mod executor;
+mod failure;
 mod flows;
 mod handle;
-mod ledger;
+mod joined_mapping;
 mod loan;
 mod memory;
-mod mosaic;
 mod outcome;
-mod rank;
-mod remote;
 mod setup;
-mod stores;
-mod terms;
-mod verdict;
+mod state;
+mod step_table;
+mod store_tuner;
+mod transfers;
 mod waiting;
 
 use std::sync::Arc;
@@ -28,7 +28,7 @@ pub use outcome::{Outcome, Part, Pending};
 use crate::error::{Error, Result};
 use crate::layout::Layout;
 use crate::peers::Peers;
-use crate::registry::Registry;
+use crate::registered_buffers::RegisteredBuffers;
 use crate::scalar::{self, Scalar};
 use crate::spec::{Algorithm, Spec};
 
@@ -40,25 +40,28 @@ use crate::spec::{Algorithm, Spec};
 pub struct Exchange {
     handle: Arc<handle::Handle>,
     timeout: Duration,
+    /// The call of the group that this clone was given out for, or 0.
+    pub(crate) call: u32,
 }
 
 impl Exchange {
     /// Every rank of the group calls this; those that are no `members` get `None`.
     pub(crate) fn among(
         peers: &Arc<Peers>,
-        registry: &Arc<Registry>,
+        registered: &Arc<RegisteredBuffers>,
         spec: &Spec,
         members: &[usize],
     ) -> Result<Option<Self>> {
-        let rank = setup::create(peers, spec, members)?;
-        Ok(rank.map(|rank| Self {
-            handle: Arc::new(handle::Handle::new(rank, Arc::clone(registry))),
+        let state = setup::create(peers, spec, members)?;
+        Ok(state.map(|state| Self {
+            handle: Arc::new(handle::Handle::new(state, Arc::clone(registered))),
             timeout: peers.settings.timeout,
+            call: 0,
         }))
     }
 
     pub(crate) fn number(&self) -> u64 {
-        self.handle.rank.terms.number
+        self.handle.state.config.number
     }
 
     /// Gives this clone's blocking calls another limit than the group's.
@@ -69,58 +72,58 @@ impl Exchange {
 
     /// What the exchange does.
     pub fn spec(&self) -> &Spec {
-        &self.handle.rank.terms.spec
+        &self.handle.state.config.spec
     }
 
     /// The algorithm that runs.
     pub fn algorithm(&self) -> Algorithm {
-        self.handle.rank.terms.algorithm
+        self.handle.state.config.algorithm
     }
 
     /// The bytes that this rank gives in a step of `count` elements a block.
     pub fn input_len(&self, count: usize) -> Result<usize> {
-        let terms = &self.handle.rank.terms;
-        Ok(terms.layout(count)?.input_len(terms.me))
+        let config = &self.handle.state.config;
+        Ok(config.layout(count)?.input_len(config.me))
     }
 
     /// The bytes that this rank gets in a step of `count` elements a block.
     pub fn output_len(&self, count: usize) -> Result<usize> {
-        let terms = &self.handle.rank.terms;
-        Ok(terms.layout(count)?.output_len(terms.me))
+        let config = &self.handle.state.config;
+        Ok(config.layout(count)?.output_len(config.me))
     }
 
     /// Lends the input of the next step, which has `count` elements a block.
     ///
     /// Waits until the other ranks have released the step that last used the slot.
     pub fn loan(&self, count: usize, timeout: Duration) -> Result<Loan> {
-        Loan::take(&self.handle, count, timeout, self.timeout)
+        Loan::take(self, count, timeout)
     }
 
     /// The loan of a blocking call. Giving up ends the exchange: otherwise the other ranks would
     /// take this rank's next call for this one.
     pub(crate) fn loan_or_end(&self, count: usize) -> Result<Loan> {
         self.loan(count, self.timeout).map_err(|error| match error {
-            Error::TimedOut { .. } | Error::Interrupted => self.handle.rank.fail(error),
+            Error::TimedOut { .. } | Error::Interrupted => self.handle.state.fail(error),
             other => other,
         })
     }
 
     /// Whether this rank still takes part in the group.
     pub(crate) fn is_in_group(&self) -> bool {
-        let peers = &self.handle.rank.peers;
-        peers.fate(peers.rank(), false).is_none()
+        let peers = &self.handle.state.peers;
+        peers.cause(peers.settings.rank, false).is_none()
     }
 
     /// Runs one step from a slice to a slice, whose lengths give the count. A rank that has no
     /// input or no output gives an empty slice.
     pub fn run<T: Scalar>(&self, input: &[T], output: &mut [T]) -> Result<()> {
-        let terms = &self.handle.rank.terms;
-        scalar::check::<T>(terms.spec.element)?;
+        let config = &self.handle.state.config;
+        scalar::check::<T>(config.spec.element)?;
         let (input, output) = (scalar::region_of(input), scalar::region_of_mut(output));
         let count = Layout::count_for(
-            &terms.spec,
-            terms.members.len(),
-            terms.me,
+            &config.spec,
+            config.members.len(),
+            config.me,
             input.len(),
             output.len(),
         )?;
@@ -157,9 +160,9 @@ impl Exchange {
 
     /// Ends the exchange on every rank, with an error that names this one.
     pub fn abort(&self) {
-        let rank = &self.handle.rank;
-        rank.fail(Error::Aborted {
-            rank: rank.terms.rank(),
+        let state = &self.handle.state;
+        state.fail(Error::Aborted {
+            rank: state.config.rank(),
             reason: "the program asked for it".into(),
         });
     }

@@ -1,17 +1,17 @@
 //! The rest of a step: it is in flight, and then its result is on loan to the caller.
 
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::time::Duration;
 
 use grainline::payload::{Region, Stream};
 
 use super::handle::Handle;
-use super::ledger::{Cell, Step};
 use super::memory;
+use super::step_table::{SlotState, Step};
 use super::waiting::Waiter;
 use crate::error::{Error, Result, require};
 use crate::scalar::{self, Scalar};
-use crate::sync::lock;
 
 /// A step in flight. If this is dropped the step still completes, for the other ranks' sake.
 #[must_use]
@@ -45,27 +45,23 @@ impl Pending {
     /// After [`Error::TimedOut`] or [`Error::Interrupted`] the step is still in flight, and this
     /// can be called again.
     pub fn wait(&mut self, timeout: Duration) -> Result<Outcome> {
-        let (rank, number) = (&self.handle.rank, self.number);
-        let taken = || {
-            Error::Invalid(format!(
-                "the result of step {number} has been taken already"
-            ))
-        };
-        if self.claimed {
-            return Err(taken());
-        }
-        rank.wait(number, timeout, Waiter::Caller, || rank.advance(number))?;
+        let (state, number) = (&self.handle.state, self.number);
+        require!(
+            !self.claimed,
+            "the result of step {number} has been taken already"
+        );
+        state.wait(number, timeout, Waiter::Caller, || state.advance(number))?;
         self.claimed = true;
         match std::mem::replace(
-            &mut lock(&rank.ledger).cells[rank.board.slot(number)],
-            Cell::Held,
+            &mut state.steps.lock().slots[state.control.slot(number)],
+            SlotState::Held,
         ) {
-            Cell::Done(step) => Ok(Outcome {
-                step,
+            SlotState::Done(step) => Ok(Outcome {
+                step: ManuallyDrop::new(step),
                 draining: false,
                 handle: Arc::clone(&self.handle),
             }),
-            _ => Err(taken()),
+            _ => unreachable!("a completed step waits in its slot"),
         }
     }
 }
@@ -75,15 +71,15 @@ impl Drop for Pending {
         if self.claimed {
             return;
         }
-        let rank = &self.handle.rank;
-        let slot = rank.board.slot(self.number);
-        let mut ledger = lock(&rank.ledger);
-        match std::mem::replace(&mut ledger.cells[slot], Cell::Held) {
-            Cell::Done(mut step) => rank.retire(&mut ledger, &mut step),
+        let state = &self.handle.state;
+        let slot = state.control.slot(self.number);
+        let mut steps = state.steps.lock();
+        match std::mem::replace(&mut steps.slots[slot], SlotState::Held) {
+            SlotState::Done(mut step) => state.retire(&mut steps, &mut step),
             unfinished => {
-                (ledger.cells[slot], ledger.abandoned[slot]) = (unfinished, true);
-                drop(ledger);
-                if rank.check().is_ok() {
+                (steps.slots[slot], steps.abandoned[slot]) = (unfinished, true);
+                drop(steps);
+                if state.check().is_ok() {
                     // A failure here ends the exchange, and the next call reports it.
                     let _ = self.handle.delegate();
                 }
@@ -105,7 +101,8 @@ pub struct Part {
 /// The result of a step, where it already lies: in the other ranks' slots, in the exchange's own
 /// memory, or in the output that the caller gave. Dropping it lets the slots be used again.
 pub struct Outcome {
-    step: Step,
+    /// Taken on drop.
+    step: ManuallyDrop<Step>,
     draining: bool,
     handle: Arc<Handle>,
 }
@@ -133,14 +130,14 @@ impl Outcome {
             offset: part.offset,
             region: match self.step.output {
                 Some(output) if part.len > 0 => output.slice(part.offset, part.len),
-                _ => self.handle.rank.resolve(&self.step, part.from, part.len),
+                _ => self.handle.state.resolve(&self.step, part.from, part.len),
             },
         })
     }
 
     /// The elements of one part, if they are in the exchange's host memory.
     pub fn part<T: Scalar>(&self, index: usize) -> Result<&[T]> {
-        let (rank, parts) = (&self.handle.rank, &self.step.schedule.plan.parts);
+        let (state, parts) = (&self.handle.state, &self.step.schedule.plan.parts);
         self.check_lent()?;
         let Some(part) = parts.get(index) else {
             return Err(Error::Invalid(format!(
@@ -149,8 +146,8 @@ impl Outcome {
             )));
         };
         let elements = scalar::elements(
-            rank.terms.spec.element,
-            rank.resolve(&self.step, part.from, part.len),
+            state.config.spec.element,
+            state.resolve(&self.step, part.from, part.len),
         )?;
         // SAFETY: no rank opens these slots again before this one releases them, on drop.
         Ok(unsafe { &*elements })
@@ -158,8 +155,8 @@ impl Outcome {
 
     /// Copies the whole result, from host or device memory. Gaps in a table are left as they are.
     pub fn copy_to<T: Scalar>(&self, output: &mut [T]) -> Result<()> {
-        let rank = &self.handle.rank;
-        scalar::check::<T>(rank.terms.spec.element)?;
+        let state = &self.handle.state;
+        scalar::check::<T>(state.config.spec.element)?;
         self.check_lent()?;
         let output = scalar::region_of_mut(output);
         require!(
@@ -168,7 +165,7 @@ impl Outcome {
             self.len(),
             output.len()
         );
-        let stream = rank.gpu.as_ref().map(|gpu| &gpu.intake);
+        let stream = state.gpu.as_ref().map(|gpu| &gpu.input);
         let copied = self.parts().try_for_each(|Part { offset, region }| {
             // SAFETY: the parts are held, and the stream is waited for while `output` is borrowed.
             unsafe {
@@ -193,11 +190,11 @@ impl Outcome {
 
     /// Lets go of the result once `stream` has done what is on it now. This does not block.
     pub fn release_after(mut self, stream: &Stream) -> Result<()> {
-        let rank = &self.handle.rank;
-        let Some(gpu) = &rank.gpu else {
+        let state = &self.handle.state;
+        let Some(gpu) = &state.gpu else {
             return Ok(stream.synchronize()?);
         };
-        stream.record(&gpu.read[rank.board.slot(self.step.number)])?;
+        stream.record(&gpu.read[state.control.slot(self.step.number)])?;
         self.draining = true;
         Ok(())
     }
@@ -205,15 +202,17 @@ impl Outcome {
 
 impl Drop for Outcome {
     fn drop(&mut self) {
-        let rank = &self.handle.rank;
-        let mut ledger = lock(&rank.ledger);
+        let state = &self.handle.state;
+        let mut steps = state.steps.lock();
+        // SAFETY: the field is not used again.
+        let mut step = unsafe { ManuallyDrop::take(&mut self.step) };
         if self.draining {
-            ledger.cells[rank.board.slot(self.step.number)] =
-                Cell::Draining(self.step.take_result());
-            drop(ledger);
+            let slot = state.control.slot(step.number);
+            steps.slots[slot] = SlotState::Draining(step);
+            drop(steps);
             let _ = self.handle.delegate();
         } else {
-            rank.retire(&mut ledger, &mut self.step);
+            state.retire(&mut steps, &mut step);
         }
     }
 }

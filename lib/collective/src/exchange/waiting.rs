@@ -1,9 +1,9 @@
-//! How a rank waits: it spins, then sleeps in short naps, and looks for failures between them.
+//! How a rank waits: it spins, then sleeps briefly, and looks for failures between sleeps.
 
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use super::rank::{Attempt, Obstacle, Rank};
+use super::state::{Attempt, Blocker, State};
 use crate::cause::Cause;
 use crate::error::{Error, Result};
 
@@ -13,10 +13,10 @@ const YIELD: Duration = Duration::from_millis(2);
 /// The same for ranks that outnumber processors: a yield is cheaper than a sleep and a wake.
 const CROWDED_YIELD: Duration = Duration::from_micros(50);
 /// The longest sleep, and so the time in which a death or an interrupt is noticed.
-const NAP: Duration = Duration::from_millis(10);
-/// Devices ring no bell, and neither does a thread that gives up a step.
-const DEVICE_NAP: Duration = Duration::from_micros(20);
-const THREAD_NAP: Duration = Duration::from_millis(1);
+const LONGEST_SLEEP: Duration = Duration::from_millis(10);
+/// Devices notify nobody, and neither does a thread that gives up a step.
+const DEVICE_SLEEP: Duration = Duration::from_micros(20);
+const THREAD_SLEEP: Duration = Duration::from_millis(1);
 
 /// Who is waiting.
 #[derive(Clone, Copy, PartialEq)]
@@ -26,7 +26,7 @@ pub(super) enum Waiter {
     ProgressThread,
 }
 
-impl Rank {
+impl State {
     /// Repeats `attempt`, which concerns `step`, until it succeeds. A timeout or an interrupt
     /// leaves the exchange as it is; a failure of any rank ends it.
     pub fn wait<T>(
@@ -37,70 +37,69 @@ impl Rank {
         mut attempt: impl FnMut() -> Result<Attempt<T>>,
     ) -> Result<T> {
         let (mut begun, mut active) = (None, None);
-        let mut doomed: Option<(Obstacle, Cause)> = None;
+        let mut failure: Option<(Blocker, Cause)> = None;
         loop {
-            let obstacle = match attempt() {
+            let blocker = match attempt() {
                 Ok(Attempt::Ready(value)) => return Ok(value),
-                Ok(Attempt::Blocked(obstacle)) => obstacle,
+                Ok(Attempt::Blocked(blocker)) => blocker,
                 Err(error @ Error::Busy(_)) => return Err(error),
                 Err(error) => return Err(self.fail(error)),
             };
             self.check()?;
-            // A verdict holds only if the obstacle is still there after it: the rank may have
+            // A failure counts only if the blocker is still there after it: the rank may have
             // done its part just before it went.
-            if let Some((_, cause)) = doomed.take().filter(|(earlier, _)| *earlier == obstacle) {
+            if let Some((_, cause)) = failure.take().filter(|(earlier, _)| *earlier == blocker) {
                 return Err(self.fail(cause.into()));
             }
             let now = Instant::now();
             let begun = *begun.get_or_insert(now);
             let active = active.get_or_insert(now);
-            if waiter == Waiter::Caller && self.spin(obstacle, active, begun, timeout) {
+            if waiter == Waiter::Caller && self.spin(blocker, active, begun, timeout) {
                 continue;
             }
-            if let Some(cause) = self.verdict(step, obstacle) {
-                doomed = Some((obstacle, cause));
+            if let Some(cause) = self.fatal_cause(step, blocker) {
+                failure = Some((blocker, cause));
                 continue;
             }
-            self.remote.iter().for_each(|remote| remote.rest());
+            self.transfers.rest();
             if waiter == Waiter::Caller && self.peers.settings.interrupt.is_raised() {
                 return Err(Error::Interrupted);
             }
             let left = timeout.saturating_sub(begun.elapsed());
             if left.is_zero() {
                 return Err(Error::TimedOut {
-                    ranks: self.blame(obstacle),
+                    ranks: self.late_ranks(blocker),
                 });
             }
-            let nap = match obstacle {
-                Obstacle::Device => DEVICE_NAP.max(begun.elapsed() / 16).min(NAP),
-                Obstacle::Incomplete { .. } => THREAD_NAP,
-                _ => NAP,
+            let sleep = match blocker {
+                Blocker::Device => DEVICE_SLEEP.max(begun.elapsed() / 16).min(LONGEST_SLEEP),
+                Blocker::Incomplete { .. } => THREAD_SLEEP,
+                _ => LONGEST_SLEEP,
             };
             let ready = || {
-                obstacle != Obstacle::Device && self.is_clear(obstacle)
-                    || self.failure.get().is_some()
+                blocker != Blocker::Device && self.is_clear(blocker) || self.failure.get().is_some()
             };
-            self.board
-                .sleep_on(self.bell_for(obstacle), nap.min(left), ready);
+            self.control
+                .sleep_on(self.cleared_by(blocker), sleep.min(left), ready);
         }
     }
 
-    /// Spins until the obstacle clears, or nothing has moved for a while since `active`.
+    /// Spins until the blocker clears, or nothing has moved for a while since `active`.
     fn spin(
         &self,
-        obstacle: Obstacle,
+        blocker: Blocker,
         active: &mut Instant,
         begun: Instant,
         timeout: Duration,
     ) -> bool {
-        let (spin, limit) = match obstacle {
+        let (spin, limit) = match blocker {
             // That thread may need this processor.
-            Obstacle::Incomplete { .. } => (Duration::ZERO, CROWDED_YIELD),
+            Blocker::Incomplete { .. } => (Duration::ZERO, CROWDED_YIELD),
             _ if self.peers.may_spin => (SPIN, YIELD),
             _ => (Duration::ZERO, CROWDED_YIELD),
         };
         loop {
-            let moved = self.remote.as_ref().is_some_and(|remote| remote.poll());
+            let moved = self.transfers.poll();
             let now = Instant::now();
             if moved {
                 *active = now;
@@ -111,9 +110,9 @@ impl Rank {
             if now - *active >= spin {
                 std::thread::yield_now();
             }
-            for _ in 0..if self.remote.is_some() { 1 } else { 16 } {
-                if self.is_clear(obstacle) {
-                    if obstacle != Obstacle::Device {
+            for _ in 0..if self.transfers.is_empty() { 16 } else { 1 } {
+                if self.is_clear(blocker) {
+                    if blocker != Blocker::Device {
                         *active = now;
                     }
                     return true;
@@ -124,32 +123,27 @@ impl Rank {
     }
 
     /// Whether another attempt is worth making.
-    fn is_clear(&self, obstacle: Obstacle) -> bool {
-        match obstacle {
-            Obstacle::Unpublished { source, step } => self.is_published(source, step),
-            Obstacle::Unreleased {
+    fn is_clear(&self, blocker: Blocker) -> bool {
+        match blocker {
+            Blocker::Unpublished { source, step } => self.stamp(source, step).is_some(),
+            Blocker::Unreleased {
                 source,
                 consumer,
                 step,
             } => self
-                .board
+                .control
                 .released(source, consumer)
-                .admits(step, self.board.depth),
-            Obstacle::Undelivered {
-                keeper,
+                .admits(step, self.control.depth),
+            Blocker::Undelivered {
+                receiver,
                 step,
                 stage,
-            } => {
-                self.remote
-                    .as_ref()
-                    .and_then(|remote| remote.undelivered(&self.terms, step, stage))
-                    != Some(keeper)
-            }
-            Obstacle::Device => true,
-            Obstacle::Incomplete { step } => self.completed() > step,
+            } => self.transfers.undelivered(step, stage) != Some(receiver),
+            Blocker::Device => true,
+            Blocker::Incomplete { step } => self.completed() > step,
             // Pairs with the release in `retire`.
-            Obstacle::Unretired { step } => {
-                self.retired.load(Ordering::Acquire) + self.board.depth > step
+            Blocker::Unretired { step } => {
+                self.retired.load(Ordering::Acquire) + self.control.depth > step
             }
         }
     }

@@ -1,6 +1,6 @@
 //! Folds in host memory, bit for bit the same as the device kernels.
 
-mod lanes;
+mod arithmetic;
 #[cfg(test)]
 mod oracle;
 pub(crate) mod streaming;
@@ -11,7 +11,7 @@ use grainline::payload::{Element, Operator};
 use half::{bf16, f16};
 
 use crate::spec::MAX_RANKS;
-use lanes::{Arithmetic, Lane};
+use arithmetic::{Arithmetic, Foldable};
 
 /// With up to this many inputs, a tile's accumulators stay in registers. With more, the
 /// prefetcher cannot follow every input at once, so the tile is a page in the first-level cache.
@@ -75,7 +75,7 @@ impl Fold<'_> {
     ///
     /// As for [`Self::run`], and the processor has these instructions.
     unsafe fn run_with(&self, vectors: Vectors) {
-        let _mode = lanes::StandardFloats::enter();
+        let _mode = arithmetic::StandardFloats::enter();
         // SAFETY: the caller's promises.
         unsafe {
             match self.element {
@@ -91,7 +91,7 @@ impl Fold<'_> {
         }
     }
 
-    unsafe fn of<T: Lane>(&self, vectors: Vectors) {
+    unsafe fn of<T: Foldable>(&self, vectors: Vectors) {
         // SAFETY: the promises of `run_with`.
         unsafe {
             match self.operator {
@@ -105,7 +105,7 @@ impl Fold<'_> {
 
     // Never inlined, so that no arithmetic moves outside the floating-point mode set around it.
     #[inline(never)]
-    unsafe fn by<T: Lane>(
+    unsafe fn by<T: Foldable>(
         &self,
         vectors: Vectors,
         combine: impl Fn(T::Wide, T::Wide) -> T::Wide + Copy,
@@ -124,14 +124,14 @@ impl Fold<'_> {
 
     #[cfg(target_arch = "x86_64")]
     #[target_feature(enable = "avx2,f16c")]
-    unsafe fn avx2<T: Lane>(&self, combine: impl Fn(T::Wide, T::Wide) -> T::Wide + Copy) {
+    unsafe fn avx2<T: Foldable>(&self, combine: impl Fn(T::Wide, T::Wide) -> T::Wide + Copy) {
         // SAFETY: the promises of `run_with`.
         unsafe { self.tiles::<T, true>(combine) }
     }
 
     #[cfg(target_arch = "x86_64")]
     #[target_feature(enable = "avx2,f16c,avx512f,avx512bw,avx512dq,avx512vl")]
-    unsafe fn avx512<T: Lane>(&self, combine: impl Fn(T::Wide, T::Wide) -> T::Wide + Copy) {
+    unsafe fn avx512<T: Foldable>(&self, combine: impl Fn(T::Wide, T::Wide) -> T::Wide + Copy) {
         // SAFETY: the promises of `run_with`.
         unsafe { self.tiles::<T, true>(combine) }
     }
@@ -139,7 +139,7 @@ impl Fold<'_> {
     /// Covers the elements with tiles of falling size. The compiler vectorises each tile for the
     /// instructions of the function that this is inlined into.
     #[inline(always)]
-    unsafe fn tiles<T: Lane, const F16C: bool>(
+    unsafe fn tiles<T: Foldable, const F16C: bool>(
         &self,
         combine: impl Fn(T::Wide, T::Wide) -> T::Wide + Copy,
     ) {
@@ -161,7 +161,7 @@ impl Fold<'_> {
 
     /// Folds tiles of `N` elements from byte `start` on, and returns where no more fit.
     #[inline(always)]
-    unsafe fn cover<T: Lane, const N: usize, const F16C: bool, const BYPASS: bool>(
+    unsafe fn cover<T: Foldable, const N: usize, const F16C: bool, const BYPASS: bool>(
         &self,
         mut start: usize,
         combine: impl Fn(T::Wide, T::Wide) -> T::Wide,
@@ -207,9 +207,9 @@ impl Fold<'_> {
 
 /// # Safety
 ///
-/// As for [`Lane::store`]. To bypass the cache, 16 divides the address and the tile's bytes.
+/// As for [`Foldable::store`]. To bypass the cache, 16 divides the address and the tile's bytes.
 #[inline(always)]
-unsafe fn store<T: Lane, const N: usize, const F16C: bool>(
+unsafe fn store<T: Foldable, const N: usize, const F16C: bool>(
     to: *mut u8,
     tile: [T::Wide; N],
     bypass_cache: bool,

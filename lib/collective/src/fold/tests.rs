@@ -90,18 +90,21 @@ fn corners_have_their_documented_bits() {
 
 #[test]
 fn the_callers_flush_to_zero_mode_is_neither_used_nor_lost() {
-    let (smallest, standard) = (1u32.to_ne_bytes().repeat(64), lanes::mode::get());
-    lanes::mode::set(standard | lanes::mode::NON_STANDARD);
+    let (smallest, standard) = (1u32.to_ne_bytes().repeat(64), arithmetic::mode::get());
+    arithmetic::mode::set(standard | arithmetic::mode::NON_STANDARD);
     let sum = fold(
         Vectors::best(),
         Element::F32,
         Operator::Sum,
         &[&smallest, &smallest],
     );
-    let after = lanes::mode::get();
-    lanes::mode::set(standard);
+    let after = arithmetic::mode::get();
+    arithmetic::mode::set(standard);
     assert_eq!(sum, 2u32.to_ne_bytes().repeat(64));
-    assert_eq!(after & lanes::mode::NON_STANDARD, lanes::mode::NON_STANDARD);
+    assert_eq!(
+        after & arithmetic::mode::NON_STANDARD,
+        arithmetic::mode::NON_STANDARD
+    );
 }
 
 #[test]

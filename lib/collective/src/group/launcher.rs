@@ -1,58 +1,29 @@
 //! Reads a rank's place from the variables that its launcher sets.
 
+use crate::digest::digest;
 use crate::error::{Error, Result};
 
-/// The variables that a launcher gives its ranks.
-struct Launcher {
-    rank: &'static str,
-    size: &'static str,
-    /// Says that all ranks are on one machine if it equals the size.
-    local_size: &'static str,
-}
-
+/// Each launcher's variables for the rank, the size and the number of ranks on this machine.
+///
 /// Innermost first: torchrun and mpirun are often run inside a Slurm job or an Indexed Job.
-const LAUNCHERS: [Launcher; 7] = [
-    Launcher {
-        rank: "GRAINLINE_RANK",
-        size: "GRAINLINE_SIZE",
-        local_size: "",
-    },
-    Launcher {
-        rank: "RANK",
-        size: "WORLD_SIZE",
-        local_size: "LOCAL_WORLD_SIZE",
-    },
-    Launcher {
-        rank: "OMPI_COMM_WORLD_RANK",
-        size: "OMPI_COMM_WORLD_SIZE",
-        local_size: "OMPI_COMM_WORLD_LOCAL_SIZE",
-    },
-    Launcher {
-        rank: "PMI_RANK",
-        size: "PMI_SIZE",
-        local_size: "MPI_LOCALNRANKS",
-    },
-    Launcher {
-        rank: "SLURM_PROCID",
-        size: "SLURM_STEP_NUM_TASKS",
-        local_size: "",
-    },
-    Launcher {
-        rank: "SLURM_PROCID",
-        size: "SLURM_NTASKS",
-        local_size: "",
-    },
-    Launcher {
-        rank: "JOB_COMPLETION_INDEX",
-        size: "GRAINLINE_SIZE",
-        local_size: "",
-    },
+const LAUNCHERS: [(&str, &str, Option<&str>); 7] = [
+    ("GRAINLINE_RANK", "GRAINLINE_SIZE", None),
+    ("RANK", "WORLD_SIZE", Some("LOCAL_WORLD_SIZE")),
+    (
+        "OMPI_COMM_WORLD_RANK",
+        "OMPI_COMM_WORLD_SIZE",
+        Some("OMPI_COMM_WORLD_LOCAL_SIZE"),
+    ),
+    ("PMI_RANK", "PMI_SIZE", Some("MPI_LOCALNRANKS")),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", None),
+    ("SLURM_PROCID", "SLURM_NTASKS", None),
+    ("JOB_COMPLETION_INDEX", "GRAINLINE_SIZE", None),
 ];
 
-/// Where Slurm jobs meet: a port below the ephemeral range that follows from job and step.
+/// Where Slurm jobs meet: ports below the ephemeral range.
 const SLURM_PORTS: std::ops::Range<usize> = 20_000..30_000;
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Launch {
     pub rank: usize,
     pub size: usize,
@@ -69,20 +40,26 @@ pub(super) fn detect(variable: impl Fn(&str) -> Option<String>) -> Result<Launch
         };
         variable(name).map(parse).transpose()
     };
-    for launcher in &LAUNCHERS {
-        if variable(launcher.rank).is_none() {
-            continue;
-        }
-        let (Some(size), Some(rank)) = (number(launcher.size)?, number(launcher.rank)?) else {
+    let mut remedy = None;
+    for (rank_name, size_name, local_size) in LAUNCHERS {
+        let Some(rank) = number(rank_name)? else {
             continue;
         };
-        let slurm_nodes = number("SLURM_STEP_NUM_NODES")?.or(number("SLURM_NNODES")?);
-        let spread = match number(launcher.local_size)? {
+        let Some(size) = number(size_name)? else {
+            remedy.get_or_insert(format!("{rank_name} is set, but {size_name} is not"));
+            continue;
+        };
+        // Under mpirun, only some nodes are in a step, which started its daemons and not the ranks.
+        let in_step = rank_name == "SLURM_PROCID" || number("SLURM_STEP_NUM_TASKS")? == Some(size);
+        let of_step = |name| in_step.then(|| number(name)).unwrap_or(Ok(None));
+        let slurm_nodes = of_step("SLURM_STEP_NUM_NODES")?.or(number("SLURM_NNODES")?);
+        let spread = match local_size.map_or(Ok(None), number)? {
             Some(local_size) => local_size < size,
-            None if launcher.rank == "GRAINLINE_RANK" => false,
-            None => slurm_nodes.map_or(launcher.rank == "RANK" && size > 1, |nodes| nodes > 1),
+            None if rank_name == "GRAINLINE_RANK" => false,
+            None => slurm_nodes.map_or(rank_name == "RANK" && size > 1, |nodes| nodes > 1),
         };
-        let nodes = variable("SLURM_STEP_NODELIST").or_else(|| variable("SLURM_JOB_NODELIST"));
+        let nodes = variable("SLURM_STEP_NODELIST").filter(|_| in_step);
+        let nodes = nodes.or(variable("SLURM_JOB_NODELIST"));
         let rendezvous = match (variable("MASTER_ADDR"), number("MASTER_PORT")?, nodes) {
             _ if !spread => None,
             // PyTorch's own store has the port itself.
@@ -91,13 +68,17 @@ pub(super) fn detect(variable: impl Fn(&str) -> Option<String>) -> Result<Launch
             }
             (Some(host), Some(port), _) => Some(format!("{host}:{}", port.saturating_add(1))),
             (.., Some(nodes)) => {
-                let (job, step) = (
-                    number("SLURM_JOB_ID")?.unwrap_or(0),
-                    number("SLURM_STEP_ID")?.unwrap_or(0),
-                );
-                let port =
-                    SLURM_PORTS.start + job.wrapping_mul(16).wrapping_add(step) % SLURM_PORTS.len();
-                Some(format!("{}:{port}", first_host(&nodes)))
+                // Open MPI gives each mpirun of a job its own namespace.
+                let namespace = variable("PMIX_NAMESPACE").unwrap_or_default();
+                let run =
+                    of_step("SLURM_STEP_ID")?.unwrap_or(digest(namespace.as_bytes()) as usize);
+                let job = number("SLURM_JOB_ID")?.unwrap_or(0);
+                let offset = job.wrapping_mul(16).wrapping_add(run) % SLURM_PORTS.len();
+                Some(format!(
+                    "{}:{}",
+                    first_host(&nodes),
+                    SLURM_PORTS.start + offset
+                ))
             }
             _ => None,
         };
@@ -108,14 +89,8 @@ pub(super) fn detect(variable: impl Fn(&str) -> Option<String>) -> Result<Launch
             spread,
         });
     }
-    let remedy = match LAUNCHERS
-        .iter()
-        .find(|launcher| variable(launcher.rank).is_some())
-    {
-        Some(launcher) => format!("{} is set, but {} is not", launcher.rank, launcher.size),
-        None => "start it with mpirun, torchrun or srun, or set GRAINLINE_RANK and GRAINLINE_SIZE"
-            .into(),
-    };
+    let usual = "start it with mpirun, torchrun or srun, or set GRAINLINE_RANK and GRAINLINE_SIZE";
+    let remedy = remedy.as_deref().unwrap_or(usual);
     Err(Error::Invalid(format!(
         "this process does not know its rank: {remedy}"
     )))
@@ -214,6 +189,20 @@ mod tests {
             };
             assert_eq!(detect_in(environment).unwrap(), expected, "{environment}");
         }
+    }
+
+    #[test]
+    fn under_mpirun_in_a_slurm_job_every_node_finds_the_same_rendezvous() {
+        let job = "OMPI_COMM_WORLD_RANK=0 OMPI_COMM_WORLD_SIZE=6 OMPI_COMM_WORLD_LOCAL_SIZE=2 \
+                   SLURM_JOB_ID=5 SLURM_JOB_NODELIST=n[1-3] SLURM_PROCID=0";
+        let daemons = "SLURM_STEP_ID=4 SLURM_STEP_NODELIST=n[2-3] SLURM_STEP_NUM_TASKS=2";
+        let rendezvous = |step: &str, run: u8| {
+            let launch = detect_in(&format!("{job} {step} PMIX_NAMESPACE=prterun-n1-{run}@1"));
+            launch.unwrap().rendezvous.unwrap()
+        };
+        assert!(rendezvous("", 1).starts_with("n1:"));
+        assert_eq!(rendezvous("", 1), rendezvous(daemons, 1));
+        assert_ne!(rendezvous("", 1), rendezvous("", 2));
     }
 
     #[test]

@@ -4,11 +4,12 @@ mod builder;
 mod calls;
 mod launcher;
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use grainline::Domain;
 use grainline::payload::Region;
+use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -18,9 +19,8 @@ use crate::cause::Kind;
 use crate::error::Result;
 use crate::exchange::Exchange;
 use crate::peers::{Peers, Settings};
-use crate::registry::Registry;
+use crate::registered_buffers::RegisteredBuffers;
 use crate::spec::{Shape, Spec};
-use crate::sync::lock;
 use crate::topology::Topology;
 
 /// How many exchanges [`Group::cached`] keeps, and the room of the smallest, in bytes a block.
@@ -34,14 +34,14 @@ const SMALLEST_CACHED: usize = 2048;
 pub struct Group {
     /// The most recently used is last.
     cache: Arc<Mutex<Vec<Exchange>>>,
-    registry: Arc<Registry>,
+    registered: Arc<RegisteredBuffers>,
     peers: Arc<Peers>,
 }
 
 impl GroupBuilder {
     /// Waits until all ranks have joined.
     pub fn join(self) -> Result<Group> {
-        Group::join(self.settle()?)
+        Group::join(self.settings()?)
     }
 }
 
@@ -54,29 +54,29 @@ impl Group {
     fn join(settings: Settings) -> Result<Self> {
         Ok(Self {
             cache: Arc::default(),
-            registry: Arc::default(),
+            registered: Arc::default(),
             peers: Arc::new(Peers::join(settings)?),
         })
     }
 
     /// The group's name.
     pub fn name(&self) -> &str {
-        &self.peers.settings.identity.name
+        &self.peers.settings.name
     }
 
     /// The group's epoch.
     pub fn epoch(&self) -> u64 {
-        self.peers.settings.identity.epoch
+        self.peers.settings.epoch
     }
 
     /// This rank, from 0.
     pub fn rank(&self) -> usize {
-        self.peers.rank()
+        self.peers.settings.rank
     }
 
     /// The number of ranks.
     pub fn size(&self) -> usize {
-        self.peers.topology.size()
+        self.peers.settings.size
     }
 
     /// This rank's position among those of its node, which is a common choice of device.
@@ -91,7 +91,7 @@ impl Group {
 
     /// The domain of this rank's node.
     pub fn domain(&self) -> &Domain {
-        &self.peers.node.domain
+        &self.peers.settings.domain
     }
 
     /// The limit on blocking calls.
@@ -103,17 +103,14 @@ impl Group {
         &self.peers.settings.interrupt
     }
 
-    /// Gives every rank a short note, or this rank's error. Collective.
-    pub(crate) fn share<N: Serialize + DeserializeOwned>(&self, own: Result<N>) -> Result<Vec<N>> {
-        let notes = self
-            .peers
-            .round(&mut self.peers.agenda(), own, |_| None::<()>)?;
-        Ok(notes.into_iter().map(|(note, _)| note).collect())
+    /// Gives every rank a small value, or this rank's error. Collective.
+    pub(crate) fn share<T: Serialize + DeserializeOwned>(&self, own: Result<T>) -> Result<Vec<T>> {
+        self.peers.round(&mut self.peers.setup.lock(), own)
     }
 
-    /// Fails on every rank unless all have the same wish. Collective.
-    pub(crate) fn agree(&self, wish: Result<String>) -> Result<()> {
-        crate::peers::agree(self.rank(), self.share(wish)?.iter().map(String::as_str))
+    /// Fails on every rank unless all make the same request. Collective.
+    pub(crate) fn agree(&self, request: Result<String>) -> Result<()> {
+        self.peers.require_same(&self.share(request)?)
     }
 
     /// Makes an exchange. Collective.
@@ -130,7 +127,7 @@ impl Group {
         spec: &Spec,
         members: &[usize],
     ) -> Result<Option<Exchange>> {
-        Exchange::among(&self.peers, &self.registry, spec, members)
+        Exchange::among(&self.peers, &self.registered, spec, members)
     }
 
     /// An exchange with room for this specification, made only if the group has none of about
@@ -138,30 +135,19 @@ impl Group {
     ///
     /// The group keeps the 32 that were used last, each with room for a power of two of elements.
     pub fn cached(&self, spec: &Spec) -> Result<Exchange> {
-        let roomy = (spec.shape == Shape::Even).then(|| {
-            let count = spec
-                .max_count
-                .max(SMALLEST_CACHED / spec.element.size())
-                .checked_next_power_of_two()?;
-            Some(Spec {
-                max_count: count,
-                ..spec.clone()
-            })
-            .filter(|roomy| roomy.fits(self.size()))
+        let count = spec.max_count.max(SMALLEST_CACHED / spec.element.size());
+        let roomy = (spec.shape == Shape::Even).then(|| Spec {
+            max_count: count.checked_next_power_of_two().unwrap_or(count),
+            ..spec.clone()
         });
-        let roomy = roomy.flatten();
-        let spec = roomy.as_ref().unwrap_or(spec);
-        let mut cache = lock(&self.cache);
+        let spec = (roomy.as_ref().filter(|roomy| roomy.fits(self.size()))).unwrap_or(spec);
+        let mut cache = self.cache.lock();
         let known = cache.iter().rposition(|exchange| exchange.spec() == spec);
-        self.peers.mark(known.map_or_else(
-            || self.peers.agenda().exchanges,
-            |position| cache[position].number(),
-        ));
-        // A rank that only sends waits for nobody, and would not otherwise look.
-        if let Some(cause) = (0..self.size()).find_map(|rank| self.peers.dissent(rank)) {
-            return Err(cause.into());
-        }
-        let exchange = match known {
+        let call = self.peers.begin_call(match known {
+            Some(position) => cache[position].number(),
+            None => self.peers.setup.lock().exchanges,
+        })?;
+        let mut exchange = match known {
             Some(position) => cache.remove(position),
             None => self.exchange(spec)?,
         };
@@ -169,6 +155,7 @@ impl Group {
             cache.remove(0);
         }
         cache.push(exchange.clone());
+        exchange.call = call;
         Ok(exchange)
     }
 
@@ -179,13 +166,13 @@ impl Group {
     /// The buffer stays valid until [`Self::deregister`] succeeds, or the group and everything
     /// made from it are dropped. While a step has part of it as its output, nobody else uses that part.
     pub unsafe fn register(&self, buffer: Region) -> Result<()> {
-        self.registry.add(buffer)
+        self.registered.add(buffer)
     }
 
     /// Undoes the registration that starts where `buffer` does. Fails with
     /// [`Error::Busy`](crate::Error::Busy) while a step may still write there.
     pub fn deregister(&self, buffer: Region) -> Result<()> {
-        self.registry.remove(buffer.address())
+        self.registered.remove(buffer.address())
     }
 
     /// Ends the group's waits on every rank, now and later, with an error that names this one.
@@ -196,7 +183,7 @@ impl Group {
     /// Forms the next epoch from some of this one's ranks, such as the survivors of a failure.
     /// Each of `members` calls this with the same list, and its new rank is its position in it.
     pub fn reform(&self, members: &[usize]) -> Result<Self> {
-        self.peers.node.sweep();
+        self.peers.local.remove_dead_flows();
         Self::join(self.peers.next_epoch(members)?)
     }
 }

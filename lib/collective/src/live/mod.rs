@@ -3,8 +3,8 @@
 //! Everything passes through the root, so that one rank decides who was late and all ranks that
 //! get a result get the same one.
 
+mod channel;
 mod missing;
-mod pipe;
 mod setup;
 
 use std::time::Duration;
@@ -17,16 +17,16 @@ use crate::fold::fold_slices;
 use crate::layout::Layout;
 use crate::scalar::{self, Scalar};
 use crate::spec::{MAX_RANKS, Operation, Spec};
-use pipe::{Inlet, Outlet, Patience};
+use channel::{ChannelReceiver, ChannelSender, SharedTimeout};
 
 /// How a live step went on this rank.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Report {
+pub struct LiveReport {
     contributors: u128,
     dropped: u64,
 }
 
-impl Report {
+impl LiveReport {
     /// The ranks whose inputs are in this rank's output, in ascending order. There are none if
     /// the rank gets no result, or if that did not come in time.
     pub fn contributors(&self) -> impl Iterator<Item = usize> + use<> {
@@ -47,20 +47,20 @@ pub struct LiveExchange {
     spec: Spec,
     missing: Missing,
     rank: usize,
-    /// By the rank at the other end. The root closes a pipe when that rank has gone.
-    inlets: Vec<Option<Inlet>>,
-    outlets: Vec<Option<Outlet>>,
+    /// By the rank at the other end. The root closes a channel when that rank has gone.
+    receivers: Vec<Option<ChannelReceiver>>,
+    senders: Vec<Option<ChannelSender>>,
     last_index: Option<u64>,
     dropped: u64,
 }
 
-/// Closes the root's pipe if its other end has gone.
+/// Closes the root's channel if its other end has gone.
 fn survive<P: AsRef<Exchange>>(
-    pipe: &mut Option<P>,
+    channel: &mut Option<P>,
     rank: usize,
     call: impl FnOnce(&mut P) -> Result<()>,
 ) -> Result<()> {
-    let Some(open) = pipe else { return Ok(()) };
+    let Some(open) = channel else { return Ok(()) };
     let result = call(open);
     // The other end passes on why it stopped, which may name a third rank, or the root if it saw
     // their link break first.
@@ -76,7 +76,7 @@ fn survive<P: AsRef<Exchange>>(
     match result {
         Err(error) if error.rank() == Some(rank) || is_passed_on(&error) => {
             tracing::warn!("carrying on without rank {rank}: {error}");
-            *pipe = None;
+            *channel = None;
             Ok(())
         }
         other => other,
@@ -85,7 +85,7 @@ fn survive<P: AsRef<Exchange>>(
 
 impl LiveExchange {
     fn layout(&self) -> Result<Layout<'_>> {
-        Layout::new(&self.spec, self.inlets.len(), self.spec.max_count)
+        Layout::new(&self.spec, self.receivers.len(), self.spec.max_count)
     }
 
     /// What the exchange does.
@@ -116,7 +116,7 @@ impl LiveExchange {
         input: Option<&[T]>,
         output: &mut [T],
         timeout: Duration,
-    ) -> Result<Report> {
+    ) -> Result<LiveReport> {
         scalar::check::<T>(self.spec.element)?;
         let (input, output) = (input.map(scalar::bytes_of), scalar::bytes_of_mut(output));
         let (due_in, due_out) = (self.input_len(), self.output_len());
@@ -134,21 +134,21 @@ impl LiveExchange {
             "index {index} does not come after the last step's"
         );
         self.last_index = Some(index);
-        let patience = Patience::new(timeout);
+        let timeout = SharedTimeout::new(timeout);
         let contributors = if self.rank == self.spec.root {
-            self.lead(index, input, output, patience)?
+            self.lead(index, input, output, timeout)?
         } else {
-            self.follow(index, input, output, patience)?
+            self.follow(index, input, output, timeout)?
         };
-        // Kept from falling when a pipe is closed.
+        // Kept from falling when a channel is closed.
         self.dropped = self.dropped.max(
-            self.inlets
+            self.receivers
                 .iter()
                 .flatten()
-                .map(|inlet| inlet.dropped)
+                .map(|receiver| receiver.dropped)
                 .sum(),
         );
-        Ok(Report {
+        Ok(LiveReport {
             contributors,
             dropped: self.dropped,
         })
@@ -159,16 +159,16 @@ impl LiveExchange {
         index: u64,
         input: Option<&[u8]>,
         output: &mut [u8],
-        patience: Patience,
+        timeout: SharedTimeout,
     ) -> Result<u128> {
-        if let Some(outlet) = &mut self.outlets[self.spec.root] {
-            outlet.send(index, 0, input, patience)?;
+        if let Some(sender) = &mut self.senders[self.spec.root] {
+            sender.send(index, 0, input, timeout)?;
         }
-        let Some(inlet) = &mut self.inlets[self.spec.root] else {
+        let Some(receiver) = &mut self.receivers[self.spec.root] else {
             return Ok(0);
         };
-        inlet.seek(index, patience)?;
-        let (header, result) = inlet.message(index).unwrap_or_default();
+        receiver.seek(index, timeout)?;
+        let (header, result) = receiver.message(index).unwrap_or_default();
         self.missing.put(output, result);
         Ok(header.contributors)
     }
@@ -178,16 +178,16 @@ impl LiveExchange {
         index: u64,
         own: Option<&[u8]>,
         output: &mut [u8],
-        patience: Patience,
+        timeout: SharedTimeout,
     ) -> Result<u128> {
         use Operation::*;
-        for (rank, inlet) in self.inlets.iter_mut().enumerate() {
-            survive(inlet, rank, |inlet| inlet.seek(index, patience))?;
+        for (rank, receiver) in self.receivers.iter_mut().enumerate() {
+            survive(receiver, rank, |receiver| receiver.seek(index, timeout))?;
         }
-        let layout = Layout::new(&self.spec, self.inlets.len(), self.spec.max_count)?;
-        let input_of = |rank: usize| match &self.inlets[rank] {
+        let layout = Layout::new(&self.spec, self.receivers.len(), self.spec.max_count)?;
+        let input_of = |rank: usize| match &self.receivers[rank] {
             _ if rank == self.rank => own,
-            Some(inlet) => inlet.message(index)?.1,
+            Some(receiver) => receiver.message(index)?.1,
             None => None,
         };
         let present = || (0..layout.ranks).filter_map(|rank| Some((rank, input_of(rank)?)));
@@ -209,14 +209,19 @@ impl LiveExchange {
                 fold_slices(self.spec.element, self.spec.operator, output, inputs);
             }
         }
-        for (rank, outlet) in self.outlets.iter_mut().enumerate() {
+        for (rank, sender) in self.senders.iter_mut().enumerate() {
             let result = match self.spec.operation {
                 Scatter => own.map(|own| &own[layout.block(rank)]),
                 _ => Some(&*output).filter(|_| contributors != 0),
             };
             // The root waits for no reader.
-            survive(outlet, rank, |outlet| {
-                outlet.send(index, contributors, result, Patience::new(Duration::ZERO))
+            survive(sender, rank, |sender| {
+                sender.send(
+                    index,
+                    contributors,
+                    result,
+                    SharedTimeout::new(Duration::ZERO),
+                )
             })?;
         }
         Ok(contributors)

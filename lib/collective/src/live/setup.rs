@@ -1,8 +1,8 @@
-//! Making a live exchange: a pipe each way that is needed between the root and every other rank.
+//! Making a live exchange: a channel each way that is needed between the root and every other rank.
 
 use grainline::payload::Element;
 
-use super::pipe::{HEADER, Inlet, Outlet};
+use super::channel::{ChannelReceiver, ChannelSender, HEADER};
 use super::{LiveExchange, Missing};
 use crate::error::{Result, require};
 use crate::exchange::Exchange;
@@ -43,25 +43,25 @@ impl Group {
             acceptable().map(|()| format!("a live {}, through rank {root}", spec.fingerprint())),
         )?;
         let layout = Layout::new(spec, ranks, spec.max_count)?;
-        let pipe = |from: usize, to: usize, len: usize| -> Result<Option<Exchange>> {
+        let channel = |from: usize, to: usize, len: usize| -> Result<Option<Exchange>> {
             self.exchange_among(
                 &Spec::new(Broadcast, Element::U8, HEADER + len).depth(spec.depth),
                 &[from, to],
             )
         };
-        let mut inlets: Vec<_> = (0..ranks).map(|_| None).collect();
-        let mut outlets: Vec<_> = (0..ranks).map(|_| None).collect();
+        let mut receivers: Vec<_> = (0..ranks).map(|_| None).collect();
+        let mut senders: Vec<_> = (0..ranks).map(|_| None).collect();
         for rank in (0..ranks).filter(|&rank| rank != root) {
             let up = (!matches!(operation, Broadcast | Scatter))
                 .then(|| (rank, root, layout.input_len(rank)));
             let down = (!matches!(operation, Gather | Reduce))
                 .then(|| (root, rank, layout.output_len(rank)));
             for (from, to, len) in up.into_iter().chain(down) {
-                match pipe(from, to, len)? {
+                match channel(from, to, len)? {
                     Some(exchange) if self.rank() == from => {
-                        outlets[to] = Some(Outlet::new(exchange))
+                        senders[to] = Some(ChannelSender::new(exchange))
                     }
-                    Some(exchange) => inlets[from] = Some(Inlet::new(exchange)),
+                    Some(exchange) => receivers[from] = Some(ChannelReceiver::new(exchange)),
                     None => {}
                 }
             }
@@ -70,8 +70,8 @@ impl Group {
             spec: spec.clone(),
             missing,
             rank: self.rank(),
-            inlets,
-            outlets,
+            receivers,
+            senders,
             last_index: None,
             dropped: 0,
         })

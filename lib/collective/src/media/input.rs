@@ -24,7 +24,8 @@ impl Input {
     pub fn find(domain: &Domain, id: FlowId, deadline: &Deadline) -> Result<Self> {
         let definition = loop {
             match domain.definition(id) {
-                Err(absent @ grainline::Error::NotFound { .. }) => match deadline.nap(Vec::new) {
+                Err(absent @ grainline::Error::NotFound { .. }) => match deadline.pause(Vec::new())
+                {
                     Err(Error::TimedOut { .. }) => return Err(absent.into()),
                     other => other?,
                 },

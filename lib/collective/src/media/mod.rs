@@ -15,7 +15,7 @@ pub use spec::MediaSpec;
 use crate::error::{Error, Result};
 use crate::fold::fold_slices;
 use crate::group::Group;
-use crate::live::{LiveExchange, Missing, Report};
+use crate::live::{LiveExchange, LiveReport, Missing};
 use input::Input;
 use output::Output;
 
@@ -44,11 +44,11 @@ pub struct MediaExchange {
 /// What happened in one step of a [`MediaExchange`].
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
-pub struct Tick {
+pub struct MediaReport {
     /// The index of the grain, or of the first sample.
     pub index: u64,
     /// Who contributed.
-    pub report: Report,
+    pub report: LiveReport,
     /// How many steps this rank left out before this one, because it had fallen behind.
     pub skipped: u64,
 }
@@ -58,7 +58,7 @@ impl MediaExchange {
     ///
     /// Inputs are awaited until the latency has passed, other ranks for half as long again, and
     /// the root's result for twice the latency.
-    pub fn step(&mut self) -> Result<Tick> {
+    pub fn step(&mut self) -> Result<MediaReport> {
         let (window, rate, latency) = (self.window as u64, self.rate, self.spec.latency);
         let until = |step: u64, delay: Duration| {
             let due = rate
@@ -109,7 +109,7 @@ impl MediaExchange {
         if let Some(output) = &mut self.output {
             output.write(span, &self.result)?;
         }
-        Ok(Tick {
+        Ok(MediaReport {
             index: span.0,
             report,
             skipped,

@@ -1,177 +1,187 @@
-//! A rank's view of the others: who they are, and whether they live.
+//! A rank's view of the others: who they are, and whether they live and agree.
 
-mod card;
-mod door;
-#[cfg(any(test, fuzzing))]
-pub mod fuzz;
+mod call_log;
 mod links;
-mod meeting;
-mod mesh;
-mod node;
+mod local;
+mod message;
+mod network;
+mod rank_file;
 mod rendezvous;
 mod rounds;
 mod settings;
-mod wire;
 
-use std::net::{IpAddr, TcpListener};
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::{Arc, Mutex};
+use parking_lot::Mutex;
 
 pub(crate) use links::Links;
-pub(crate) use mesh::Ending;
-pub(crate) use node::define;
-pub(crate) use rounds::{Agenda, agree};
-pub(crate) use settings::{Identity, Settings, Venue};
+pub(crate) use rounds::Setup;
+pub(crate) use settings::Settings;
 
 use crate::cause::{Cause, Kind};
-use crate::deadline::Deadline;
 use crate::error::{Error, Result, require};
 use crate::topology::Topology;
+use message::Message;
+use network::{Network, Peer};
+use rendezvous::Rendezvous;
 
 pub(crate) struct Peers {
     pub settings: Settings,
     pub topology: Topology,
     /// The same on all ranks, and different for every group ever formed.
-    pub session: u64,
+    pub id: String,
     /// Whether every rank of this node has a processor to spin on.
     pub may_spin: bool,
     /// `None` if all ranks are on this node.
-    pub mesh: Option<mesh::Mesh>,
-    next_venue: Option<(wire::Table, Arc<TcpListener>)>,
-    agenda: Mutex<Agenda>,
-    pub node: node::Node,
+    network: Option<Network>,
+    pub setup: Mutex<Setup>,
+    pub local: local::LocalRanks,
 }
 
 impl Peers {
     pub fn join(settings: Settings) -> Result<Self> {
-        let Identity { rank, size, .. } = settings.identity;
-        let deadline = Deadline::after(settings.timeout, &settings.interrupt);
-        let mut node = node::Node::enter(settings.domain.clone(), settings.identity.clone())?;
-        let mut topology = Topology::from_hosts(&vec![(); size]);
-        let (mut mesh, mut next_venue) = (None, None);
-        let local_session;
-        if let Some(venue) = &settings.venue {
-            let mut meeting = rendezvous::meet(
-                &settings,
-                venue,
-                node::host_of(&settings.domain)?,
-                &deadline,
-            )?;
-            topology = Topology::from_hosts(
-                &meeting
-                    .table
-                    .seats
-                    .iter()
-                    .map(|seat| seat.host)
-                    .collect::<Vec<_>>(),
-            );
-            local_session = (node.meet(topology.neighbours(rank), &deadline, || meeting.check()))
-                .and_then(|session| meeting.conclude(&deadline).map(|()| session))
-                .map_err(|error| meeting.give_up(error))?;
-            if topology.nodes().len() > 1 {
-                mesh = Some(mesh::Mesh::start(meeting.connections, rank)?);
-                next_venue = Some((meeting.table, meeting.listener));
-            }
-        } else {
-            local_session = node.meet(topology.neighbours(rank), &deadline, || Ok(()))?;
-        }
-        Ok(Self {
-            session: next_venue
-                .as_ref()
-                .map_or(local_session, |(table, _)| table.session),
-            may_spin: topology.neighbours(rank).len() <= node.processors(),
-            agenda: Mutex::new(Agenda::new(&settings)),
+        let mut peers = Self {
+            topology: Topology::from_hosts(&vec![(); settings.size]),
+            local: local::LocalRanks::enter(&settings)?,
+            id: String::new(),
+            may_spin: false,
+            network: None,
+            setup: Mutex::default(),
             settings,
-            topology,
-            mesh,
-            next_venue,
-            node,
-        })
+        };
+        peers.meet().map_err(|error| peers.fail(error))?;
+        Ok(peers)
     }
 
-    pub fn rank(&self) -> usize {
-        self.settings.identity.rank
+    fn meet(&mut self) -> Result<()> {
+        let (settings, deadline) = (&self.settings, &self.settings.deadline());
+        if let Some(address) = &settings.rendezvous {
+            let rendezvous = Rendezvous {
+                settings,
+                address,
+                deadline,
+            };
+            let network = self.network.insert(rendezvous.meet()?);
+            let nodes: Vec<_> = network.members.iter().map(|member| member.node).collect();
+            self.topology = Topology::from_hosts(&nodes);
+            rendezvous.connect_other_nodes(network)?;
+        }
+        let neighbours = self.topology.neighbours(settings.rank);
+        let check = || self.network.iter().try_for_each(Network::check);
+        let digest = self.local.meet(settings, neighbours, deadline, check)?;
+        self.may_spin = neighbours.len() <= self.local.processors();
+        if self.network.is_some() {
+            // After this all ranks watch each other, so rank 0 need not hear from its neighbours.
+            self.round(&mut self.setup.lock(), Ok(()))?;
+            self.network.take_if(|_| neighbours.len() == settings.size);
+        }
+        self.id = digest.to_string();
+        if let Some(network) = &mut self.network {
+            (neighbours.iter()).for_each(|&rank| network.peers[rank] = None);
+            self.id.clone_from(&network.id);
+        }
+        Ok(())
     }
 
     /// This rank's settings in a next epoch of `members`, which are ranks of this one.
     pub fn next_epoch(&self, members: &[usize]) -> Result<Settings> {
-        let mut settings = self.settings.clone();
-        let Identity {
-            epoch, rank, size, ..
-        } = settings.identity;
+        let Settings { rank, size, .. } = self.settings;
         for (position, member) in members.iter().enumerate() {
             require!(*member < size, "there is no rank {member} among {size}");
-            require!(
-                !members[..position].contains(member),
-                "rank {member} is listed twice"
-            );
+            let is_new = !members[..position].contains(member);
+            require!(is_new, "rank {member} is listed twice");
         }
         let position = members.iter().position(|&member| member == rank);
-        settings.identity.rank = position
-            .ok_or_else(|| Error::Invalid(format!("the list leaves out this rank, {rank}")))?;
-        settings.identity.size = members.len();
-        settings.identity.epoch = epoch.wrapping_add(1);
-        settings.venue = None;
-        if let Some((table, listener)) = &self.next_venue {
-            let address = table.seats[members[0]].address;
-            settings.venue = Some(Venue::LastEpoch {
-                address,
-                listener: Arc::clone(listener),
-            });
-            settings.token = Some(table.secret.clone());
-        }
-        Ok(settings)
+        require!(position.is_some(), "the list leaves out this rank, {rank}");
+        let network = self.network.as_ref();
+        Ok(Settings {
+            rank: position.unwrap_or_default(),
+            size: members.len(),
+            epoch: self.settings.epoch.wrapping_add(1),
+            rendezvous: network.map(|network| network.members[members[0]].address.into()),
+            last_epoch: network.map(|network| (network.id.clone(), network.listener.clone())),
+            no_auth: true,
+            ..self.settings.clone()
+        })
+    }
+
+    /// The session with `rank`, if that is on another node.
+    pub fn remote(&self, rank: usize) -> Option<&Peer> {
+        let peer = self.network.as_ref()?.peers[rank].as_ref();
+        peer.filter(|_| self.local.file(rank).is_none())
     }
 
     /// Why a rank, which may be this one, is out of the group. A neighbour's death is seen only
     /// with `probe`, which costs a system call.
-    pub fn fate(&self, rank: usize, probe: bool) -> Option<Cause> {
-        self.node
-            .fate(rank, probe)
-            .or_else(|| self.mesh.as_ref()?.fate(rank))
+    pub fn cause(&self, rank: usize, probe: bool) -> Option<Cause> {
+        let (cause, calls) = match self.remote(rank) {
+            Some(peer) => (peer.inbox.cause.get(), &peer.inbox.calls),
+            None => (self.local.cause(rank, probe), &self.local.file(rank)?.calls),
+        };
+        let (own, mismatch) = (&self.local.own.calls, Kind::Mismatch.of(rank));
+        let blames_us = cause == Some(Kind::Mismatch.of(self.settings.rank));
+        if blames_us || own.contradicts(calls) || calls.contradicts(own) {
+            self.give_up(mismatch);
+            return Some(mismatch);
+        }
+        cause
+    }
+
+    /// Numbers a call of the group that goes to `exchange`, and shows it to the others.
+    pub fn begin_call(&self, exchange: u64) -> Result<u32> {
+        let call = self.local.own.calls.next_call();
+        self.local.own.calls.record(call, exchange);
+        // A rank that only sends waits for nobody, and would not otherwise look.
+        self.check_calls().map(|()| call)
+    }
+
+    /// Fails if any two ranks are known to have made different calls.
+    pub fn check_calls(&self) -> Result<()> {
+        let mut causes = (0..self.settings.size).filter_map(|rank| self.cause(rank, false));
+        let mismatch = causes.find(|cause| cause.kind == Kind::Mismatch);
+        mismatch.map_or(Ok(()), |cause| Err(cause.into()))
+    }
+
+    /// Call this now and then while waiting.
+    pub fn report_long_call(&self) {
+        let entry = self.local.own.calls.latest();
+        (self.network.iter()).for_each(|network| network.report_long_call(entry));
     }
 
     /// Takes this rank out of the group, and tells the others why.
     pub fn give_up(&self, cause: Cause) {
-        if self.node.own().cause.post(cause)
-            && let Some(mesh) = &self.mesh
+        if self.local.own.cause.set(cause)
+            && let Some(network) = &self.network
         {
-            mesh.leave(cause);
+            // The call goes first, because it may show why this rank is stopping.
+            network.send_to_all(&Message::Call(self.local.own.calls.latest()));
+            network.send_to_all(&Message::Stopped(cause));
         }
     }
 
-    /// Counts a call of the group that goes to `exchange`, and shows it to the others. A mark is
-    /// the count and a digest of every call's exchange, so a disagreement stays visible for good.
-    pub fn mark(&self, exchange: u64) {
-        let last = self.node.own().mark.load(Relaxed);
-        let (calls, digest) = ((last >> 32) as u32, last as u32);
-        let digest = (digest ^ exchange as u32)
-            .wrapping_mul(0x0100_0193)
-            .rotate_left(13);
-        let mark = u64::from(calls.wrapping_add(1)) << 32 | u64::from(digest);
-        self.node.own().set_mark(mark);
-        if let Some(mesh) = &self.mesh {
-            mesh.set_mark(mark);
-        }
-    }
-
-    /// A mismatch, if `rank` has taken any call to another exchange than this rank did.
-    /// Another node's marks come with its heartbeats, so they show a little later.
-    pub fn dissent(&self, rank: usize) -> Option<Cause> {
-        let own = self.node.own();
-        let differs = match self.node.card(rank) {
-            Some(card) => {
-                own.contradicts(card.mark.load(SeqCst)) || card.contradicts(own.mark.load(Relaxed))
+    /// Gives up because of `error`. Late ranks may only be waiting, so silent ones are named first.
+    fn fail(&self, mut error: Error) -> Error {
+        if let (Error::TimedOut { ranks }, Some(network)) = (&mut error, &self.network) {
+            let is_silent = |&rank: &usize| network.peers[rank].iter().any(Peer::is_silent);
+            let silent: Vec<_> = (0..self.settings.size).filter(is_silent).collect();
+            if !silent.is_empty() {
+                *ranks = silent;
             }
-            None => own.contradicts(self.mesh.as_ref()?.mark(rank)?),
-        };
-        differs.then_some(Kind::Mismatch.of(rank))
+        }
+        self.give_up(Cause::of_error(&error, self.settings.rank));
+        error
     }
 
-    /// Where this rank's link with `rank` is bound.
-    pub fn fabric_address(&self, rank: usize) -> Option<IpAddr> {
-        self.settings
-            .fabric_address
-            .or_else(|| self.mesh.as_ref()?.own_address(rank))
+    /// Tells those of `ranks` that are on other nodes that this one has stopped running an exchange.
+    pub fn report_end(&self, ranks: &[usize], exchange: u64, cause: Cause, completed: u64) {
+        for peer in ranks.iter().filter_map(|&rank| self.remote(rank)) {
+            peer.send(Message::Call(self.local.own.calls.latest()));
+            peer.send(Message::Ended(exchange, cause, completed));
+        }
+    }
+}
+
+impl Drop for Peers {
+    fn drop(&mut self) {
+        self.give_up(Kind::Left.of(self.settings.rank));
+        self.local.remove_dead_flows();
     }
 }

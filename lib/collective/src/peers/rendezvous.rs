@@ -1,334 +1,264 @@
 //! How ranks on several nodes first meet.
 //!
-//! Everyone calls rank 0, which hands out a table of hosts and addresses. Each rank then connects
-//! to every rank on another node, so that no failure has to be relayed by a rank that may be gone.
+//! Everyone dials rank 0, which hands out the list of members. Each rank then connects to every
+//! rank on another node, so that no failure has to be relayed by a rank that may be gone. Until
+//! then rank 0 hears of each failure and passes it on.
 
 use std::fmt::Display;
-use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
-use std::os::fd::AsFd;
-use std::sync::Arc;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::sync::mpsc;
 use std::time::Duration;
 
+use grainline_session::{self as session, Address, Dialer, ListenOptions, Listener};
 use uuid::Uuid;
 
-use super::door::Door;
-use super::meeting::Meeting;
-use super::settings::{Identity, Settings, Venue};
-use super::wire::{Connection, Hello, Message, Seat, Table, VERSION, await_input};
+use super::local::node_of;
+use super::message::{Hello, Member, Message, VERSION};
+use super::network::{Network, Peer};
+use super::settings::Settings;
 use crate::deadline::Deadline;
 use crate::error::{Error, Result, printable, require};
 
-const CONNECT_ATTEMPT: Duration = Duration::from_secs(2);
+/// How many sessions may be open that have not said which rank they are.
+const MAX_UNKNOWN: usize = 256;
 
-struct Rendezvous<'a> {
-    settings: &'a Settings,
-    deadline: &'a Deadline<'a>,
-    host: u64,
-    address: String,
-    /// The address's host part, unless that is a name.
-    ip: Option<IpAddr>,
-}
-
-pub(super) fn meet(
-    settings: &Settings,
-    venue: &Venue,
-    host: u64,
-    deadline: &Deadline,
-) -> Result<Meeting> {
-    let address = match venue {
-        Venue::Address(address) => address.clone(),
-        Venue::LastEpoch { address, .. } => address.to_string(),
-    };
-    let port = address
-        .rsplit_once(':')
-        .and_then(|(_, port)| port.parse::<u16>().ok())
-        .unwrap_or(0);
-    require!(
-        port != 0,
-        "the rendezvous address {address:?} is not HOST:PORT"
-    );
-    let address = if address == format!("localhost:{port}") {
-        format!("127.0.0.1:{port}")
-    } else {
-        address
-    };
-    let ip = address
-        .parse::<SocketAddr>()
-        .ok()
-        .map(|address| address.ip());
-    let rendezvous = Rendezvous {
-        settings,
-        deadline,
-        host,
-        address,
-        ip,
-    };
-    require!(
-        rendezvous.is_private() || settings.token.is_some() || settings.no_auth,
-        "the rendezvous at {} is open to other hosts: set GRAINLINE_TOKEN_FILE, or GRAINLINE_NO_AUTH=1 to let anyone join",
-        rendezvous.address
-    );
-    let mut meeting = match venue {
-        _ if settings.identity.rank != 0 => rendezvous.attend()?,
-        Venue::Address(_) => rendezvous.preside(&rendezvous.listen(ip, port)?)?,
-        Venue::LastEpoch { listener, .. } => rendezvous.preside(listener)?,
-    };
-    (rendezvous.connect_the_rest(&mut meeting)).map_err(|error| meeting.give_up(error))?;
-    Ok(meeting)
+pub(super) struct Rendezvous<'a> {
+    pub settings: &'a Settings,
+    pub address: &'a Address,
+    pub deadline: &'a Deadline,
 }
 
 impl Rendezvous<'_> {
-    fn is_private(&self) -> bool {
-        self.ip.is_some_and(|ip| ip.is_loopback())
+    /// Returns once all ranks have reached rank 0.
+    pub fn meet(&self) -> Result<Network> {
+        let settings = self.settings;
+        let loopback = self.ip().filter(IpAddr::is_loopback);
+        require!(
+            loopback.is_some() || settings.token.is_some() || settings.no_auth,
+            "the rendezvous at {} is open to other hosts: set GRAINLINE_TOKEN_FILE, or GRAINLINE_NO_AUTH=1 to let anyone join",
+            self.address
+        );
+        let (last_id, listener) = match settings.last_epoch.clone() {
+            Some(last_epoch) => last_epoch,
+            None => {
+                let ip = loopback.filter(|_| settings.fabric_address.is_none());
+                (String::new(), self.listen(ip, 0)?)
+            }
+        };
+        let own = Hello {
+            version: VERSION,
+            rank: settings.rank,
+            size: settings.size,
+            encrypts_payloads: settings.provider.is_none(),
+            member: Member {
+                node: node_of(&settings.domain)?,
+                address: (Ipv4Addr::LOCALHOST, listener.address().port()).into(),
+                fabric_address: settings.fabric_address,
+            },
+        };
+        let service = format!("collective/{}/{}/{last_id}", settings.name, settings.epoch);
+        match settings.rank {
+            0 => self.admit_all(&own, &service, listener),
+            _ => self.register(&own, &service, listener),
+        }
+    }
+
+    fn ip(&self) -> Option<IpAddr> {
+        match self.address.host.as_str() {
+            "localhost" => Some(Ipv4Addr::LOCALHOST.into()),
+            host => host.parse().ok(),
+        }
     }
 
     fn error(&self, reason: impl Display) -> Error {
         Error::Rendezvous {
-            address: self.address.clone(),
-            reason: printable(&reason.to_string()),
+            address: self.address.to_string(),
+            reason: printable(reason),
         }
     }
 
-    /// Listens on `ip`, or else on every address.
-    fn listen(&self, ip: Option<IpAddr>, port: u16) -> Result<TcpListener> {
-        let anywhere = [Ipv6Addr::UNSPECIFIED.into(), Ipv4Addr::UNSPECIFIED.into()];
-        let addresses: Vec<_> = ip.map_or(anywhere.to_vec(), |ip| vec![ip]);
-        let addresses: Vec<_> = addresses
-            .into_iter()
-            .map(|ip| SocketAddr::new(ip, port))
-            .collect();
-        let listener = TcpListener::bind(&addresses[..])
-            .and_then(|listener| listener.set_nonblocking(true).map(|()| listener));
-        listener.map_err(|error| self.error(format_args!("cannot listen: {error}")))
+    /// Listens on `ip`, or else on every address: a host's own name may lead to loopback there.
+    fn listen(&self, ip: Option<IpAddr>, port: u16) -> Result<Listener> {
+        let bind = |address: String| {
+            let options = ListenOptions::new(address).token(self.settings.token.clone());
+            Listener::bind(options.no_auth())
+        };
+        let bound = match ip {
+            Some(ip) => bind(SocketAddr::new(ip, port).to_string()),
+            None => bind(format!("[::]:{port}")).or_else(|_| bind(format!("0.0.0.0:{port}"))),
+        };
+        bound.map_err(|error| self.error(error))
     }
 
-    fn hello(&self, token: &str, listener: &TcpListener) -> Result<Message> {
-        let identity = self.settings.identity.clone();
-        Ok(Message::Hello(Hello {
-            version: VERSION,
-            token: token.into(),
-            name: identity.name,
-            epoch: identity.epoch,
-            rank: identity.rank,
-            size: identity.size,
-            host: self.host,
-            port: listener
-                .local_addr()
-                .map_err(|error| self.error(error))?
-                .port(),
-        }))
-    }
-
-    fn token(&self) -> &str {
-        self.settings.token.as_deref().unwrap_or_default()
-    }
-
-    /// Ranks that could not be let in are not to blame for a timeout.
-    fn keep_waiting(&self, door: &Door, absent: Vec<usize>) -> Result<()> {
-        match (self.deadline.check(|| absent), &door.jam) {
-            (Err(Error::TimedOut { .. }), Some(jam)) => Err(self.error(format_args!(
-                "cannot accept a connection: {jam}; raise the limit of open files"
-            ))),
-            (outcome, _) => outcome,
-        }
-    }
-
-    fn preside(&self, venue: &TcpListener) -> Result<Meeting> {
-        let identity = &self.settings.identity;
-        let failed = |error: io::Error| self.error(error);
-        let listener = self.listen(Some(venue.local_addr().map_err(failed)?.ip()), 0)?;
-        let mut seats = vec![
-            Seat {
-                host: self.host,
-                address: listener.local_addr().map_err(failed)?
-            };
-            identity.size
-        ];
-        let mut connections: Vec<Option<Connection>> = (0..identity.size).map(|_| None).collect();
-        let mut door = Door::new(venue, identity, self.token());
+    fn admit_all(&self, own: &Hello, service: &str, listener: Listener) -> Result<Network> {
+        let public = match self.settings.last_epoch {
+            Some(_) => listener.clone(),
+            None => self.listen(self.ip(), self.address.port)?,
+        };
+        let (arrived, arrivals) = mpsc::channel();
+        let _service = public.service(service, move |connection| drop(arrived.send(connection)));
+        let mut members = vec![own.member; own.size];
+        let mut joined: Vec<Option<Peer>> = members.iter().map(|_| None).collect();
+        let (mut unknown, mut told) = (Vec::new(), Vec::new());
         loop {
-            let arrivals = door.admit();
-            let news = !arrivals.is_empty();
             // A rank that went away may be started again.
-            for connection in &mut connections {
-                connection.take_if(|connection| connection.receive().is_err());
+            for peer in &mut joined {
+                peer.take_if(|peer| peer.session.recv_timeout(Duration::ZERO).is_err());
             }
-            for (hello, mut connection) in arrivals {
-                if connections[hello.rank].is_some() {
-                    let reason = format!("rank {} has already joined", hello.rank);
-                    connection.send(&Message::Refused {
-                        reason,
-                        retry: false,
-                    });
-                } else if let Ok(peer) = connection.stream.peer_addr() {
-                    let address = SocketAddr::new(peer.ip().to_canonical(), hello.port);
-                    seats[hello.rank] = Seat {
-                        host: hello.host,
-                        address,
-                    };
-                    connections[hello.rank] = Some(connection);
+            unknown.extend(arrivals.try_iter().map(Peer::new));
+            for peer in std::mem::take(&mut unknown) {
+                match peer.session.recv_timeout(Duration::ZERO) {
+                    Ok(None) => unknown.push(peer),
+                    Ok(Some(Message::Hello(hello))) => match refusal(own, &hello, &joined) {
+                        Some(reason) => peer.send(Message::Refused(reason)),
+                        None => {
+                            members[hello.rank] = seen_from(hello.member, &peer);
+                            (joined[hello.rank], told) = (Some(peer), Vec::new());
+                        }
+                    },
+                    _ => {}
                 }
             }
-            let absent: Vec<_> = (1..identity.size)
-                .filter(|&rank| connections[rank].is_none())
-                .collect();
+            unknown.drain(..unknown.len().saturating_sub(MAX_UNKNOWN));
+            let absent: Vec<_> = (1..own.size).filter(|&r| joined[r].is_none()).collect();
             if absent.is_empty() {
                 break;
             }
-            for connection in connections.iter_mut().flatten().filter(|_| news) {
-                connection.send(&Message::Absent(absent.clone()));
+            if std::mem::replace(&mut told, absent.clone()) != absent {
+                (joined.iter().flatten()).for_each(|peer| peer.send(Message::Absent(told.clone())));
             }
-            self.keep_waiting(&door, absent)?;
+            self.deadline.pause(absent)?;
         }
-        let secret = Uuid::new_v4().simple().to_string();
-        let table = Table {
-            session: Uuid::new_v4().as_u64_pair().1,
-            secret,
-            seats,
-        };
-        for (rank, connection) in connections.iter_mut().enumerate() {
-            let Some(connection) = connection else {
-                continue;
-            };
-            connection.send(&Message::Table(table.clone()));
-            while !connection.is_flushed() {
-                self.deadline.nap(|| vec![rank])?;
-                connection.flush();
-            }
+        let mut network = Network::new(Uuid::new_v4().simple().to_string(), members, listener);
+        for (rank, peer) in (1..).zip(joined.into_iter().flatten()) {
+            network.add(rank, peer);
         }
-        Ok(Meeting::new(0, table, connections, listener))
+        network.send_to_all(&Message::Members(
+            network.id.clone(),
+            network.members.clone(),
+        ));
+        Ok(network)
     }
 
-    fn dial(&self, address: impl ToSocketAddrs) -> io::Result<Connection> {
-        let patience = self
-            .deadline
-            .left()
-            .clamp(Duration::from_millis(1), CONNECT_ATTEMPT);
-        let mut failure = io::Error::other("the name has no address");
-        for address in address.to_socket_addrs()? {
-            match TcpStream::connect_timeout(&address, patience) {
-                // A port that nobody listens on yet can be handed to our own end.
-                Ok(stream) if stream.local_addr()? == address => {
-                    failure = io::ErrorKind::ConnectionRefused.into()
-                }
-                Ok(stream) => {
-                    return Ok(Connection::new(stream, self.settings.identity.size)?.trusted());
-                }
-                Err(error) => failure = error,
-            }
-        }
-        Err(failure)
-    }
-
-    /// Calls rank 0 until it answers with the table: it may start late, or start again.
-    fn attend(&self) -> Result<Meeting> {
-        let mut absent = Vec::new();
+    /// Dials rank 0 until it answers with the members: it may start late, or start again.
+    fn register(&self, own: &Hello, service: &str, listener: Listener) -> Result<Network> {
         loop {
-            let attempt = self
-                .dial(self.address.as_str())
-                .map_err(|error| error.to_string());
-            let reason = match attempt {
-                Ok(connection) => match self.await_table(connection, &mut absent)? {
-                    Ok(meeting) => return Ok(meeting),
-                    Err(reason) => reason,
-                },
-                Err(reason) => reason,
-            };
-            match self.deadline.nap(|| absent.clone()) {
-                Err(Error::TimedOut { ranks }) if ranks.is_empty() => {
-                    return Err(self.error(format_args!("timed out waiting for rank 0: {reason}")));
-                }
-                other => other?,
-            }
-        }
-    }
-
-    /// The inner error is a reason to try again.
-    fn await_table(
-        &self,
-        mut connection: Connection,
-        absent: &mut Vec<usize>,
-    ) -> Result<Result<Meeting, String>> {
-        let Identity { rank, size, .. } = self.settings.identity;
-        let (Ok(own), Ok(first)) = (
-            connection.stream.local_addr(),
-            connection.stream.peer_addr(),
-        ) else {
-            return Ok(Err("the connection was reset".into()));
-        };
-        // A host's own name may lead to loopback there, yet other hosts must reach this rank.
-        let reachable = self.is_private() || !own.ip().is_loopback();
-        let listener = self.listen(reachable.then_some(own.ip()), 0)?;
-        connection.send(&self.hello(self.token(), &listener)?);
-        let mut table = loop {
-            match connection.receive() {
-                Ok(Some(Message::Table(table))) if table.seats[rank].host == self.host => {
-                    break table;
-                }
-                Ok(Some(Message::Absent(ranks))) => *absent = ranks,
-                Ok(Some(Message::Refused {
-                    reason,
-                    retry: true,
-                })) => return Ok(Err(reason)),
-                Ok(Some(Message::Refused { reason, .. })) => return Err(self.error(reason)),
-                Ok(Some(_)) => return Err(self.error("the peer is no rank of this version")),
-                Ok(None) => {
-                    self.deadline.check(|| {
-                        if absent.is_empty() {
-                            vec![0]
-                        } else {
-                            absent.clone()
+            let first = self.dial(0, self.address.clone(), service, || Ok(()))?;
+            first.send(Message::Hello(own.clone()));
+            let mut absent = vec![0];
+            while let Ok(message) = first.session.recv_timeout(Duration::ZERO) {
+                match message.filter(|message| message.fits(own.size)) {
+                    Some(Message::Members(id, mut members)) => {
+                        for member in &mut members {
+                            // The scope of a link-local address is this host's to give.
+                            let (listed, mut address) = (member.address, first.address);
+                            if !listed.ip().is_loopback() {
+                                address.set_ip(listed.ip());
+                            }
+                            address.set_port(listed.port());
+                            member.address = address;
                         }
-                    })?;
-                    connection.flush();
-                    await_input([connection.as_fd()].into_iter(), Duration::from_millis(20));
+                        let mut network = Network::new(id, members, listener);
+                        network.add(0, first);
+                        return Ok(network);
+                    }
+                    Some(Message::Absent(ranks)) => absent = ranks,
+                    Some(Message::Refused(reason)) => return Err(self.error(reason)),
+                    _ => self.deadline.pause(absent.clone())?,
                 }
-                Err(error) => return Ok(Err(error.to_string())),
             }
-        };
-        for (rank, seat) in table.seats.iter_mut().enumerate() {
-            if rank == 0 || seat.address.ip().is_loopback() && !self.is_private() {
-                seat.address.set_ip(first.ip());
-            }
+            self.deadline.pause(absent)?;
         }
-        let mut connections: Vec<_> = (0..size).map(|_| None).collect();
-        connections[0] = Some(connection);
-        Ok(Ok(Meeting::new(rank, table, connections, listener)))
     }
 
-    /// Calls the lower ranks on other nodes, and waits for the higher ones.
-    fn connect_the_rest(&self, meeting: &mut Meeting) -> Result<()> {
-        let (identity, secret) = (&self.settings.identity, meeting.table.secret.clone());
-        let listener = Arc::clone(&meeting.listener);
-        let remote: Vec<_> = (1..identity.size)
-            .filter(|&rank| meeting.is_remote(rank))
-            .collect();
-        for &rank in remote.iter().filter(|&&rank| rank < identity.rank) {
-            let address = meeting.table.seats[rank].address;
-            let unreachable = |error| {
-                self.error(format_args!(
-                    "cannot reach rank {rank} at {address}: {error}"
-                ))
-            };
-            let connection =
-                meeting.connections[rank].insert(self.dial(address).map_err(unreachable)?);
-            connection.send(&self.hello(&secret, &listener)?);
-        }
-        let mut door = Door::new(&listener, identity, &secret);
+    fn dial(
+        &self,
+        rank: usize,
+        address: Address,
+        service: &str,
+        check: impl Fn() -> Result<()>,
+    ) -> Result<Peer> {
+        let dialer = Dialer::new(address.clone()).token(self.settings.token.clone());
+        let (mut attempt, mut reason) = (None, String::from("no answer"));
         loop {
-            let mut absent = remote.clone();
-            absent.retain(|&rank| meeting.connections[rank].is_none());
+            let dial = attempt.take().map_or_else(|| dialer.dial(service), Ok);
+            let dial = dial.map_err(|error| self.error(error))?;
+            match dial.wait(Duration::ZERO) {
+                Some(Ok(connection)) => return Ok(Peer::new(connection)),
+                Some(Err(session::Error::Unavailable(why))) => reason = why,
+                Some(Err(error)) => return Err(self.error(error)),
+                None => attempt = Some(dial),
+            }
+            check()?;
+            self.deadline
+                .pause(vec![rank])
+                .map_err(|error| match error {
+                    Error::Interrupted => error,
+                    _ => self.error(format_args!("{error} at {address}: {reason}")),
+                })?;
+        }
+    }
+
+    /// Dials the lower ranks on other nodes, and waits for the higher ones.
+    pub fn connect_other_nodes(&self, network: &mut Network) -> Result<()> {
+        let (own, id, members) = (self.settings.rank, &network.id, &network.members);
+        let (lower, higher): (Vec<_>, Vec<_>) = (0..members.len())
+            .filter(|&rank| members[rank].node != members[own].node)
+            .filter(|&rank| network.peers[rank].is_none())
+            .partition(|&rank| rank < own);
+        let (arrived, arrivals) = mpsc::channel();
+        let offer = |&rank: &usize| {
+            let arrived = arrived.clone();
+            let handler = move |connection| drop(arrived.send((rank, connection)));
+            (network.listener).service(format!("{id}/control/{rank}"), handler)
+        };
+        let _services: Vec<_> = higher.iter().map(offer).collect();
+        let service = format!("{id}/control/{own}");
+        for rank in lower {
+            let address = network.members[rank].address.into();
+            network.add(
+                rank,
+                self.dial(rank, address, &service, || network.check())?,
+            );
+        }
+        loop {
+            for (rank, connection) in arrivals.try_iter() {
+                network.add(rank, Peer::new(connection));
+            }
+            let mut absent = higher.clone();
+            absent.retain(|&rank| network.peers[rank].is_none());
             if absent.is_empty() {
                 return Ok(());
             }
-            meeting.check()?;
-            self.keep_waiting(&door, absent)?;
-            for (hello, connection) in door.admit() {
-                if remote.contains(&hello.rank) {
-                    meeting.connections[hello.rank].get_or_insert(connection);
-                }
-            }
+            network.check()?;
+            self.deadline.pause(absent)?;
         }
     }
+}
+
+/// Gives a member the address that its session comes from. Ranks on rank 0's host may come from
+/// loopback, which tells the others to use rank 0's address.
+fn seen_from(mut member: Member, peer: &Peer) -> Member {
+    let port = member.address.port();
+    member.address = match peer.address.ip().is_loopback() {
+        true => peer.own_address,
+        false => peer.address,
+    };
+    member.address.set_port(port);
+    member
+}
+
+fn refusal(own: &Hello, hello: &Hello, joined: &[Option<Peer>]) -> Option<String> {
+    let Hello { rank, size, .. } = *hello;
+    Some(if hello.version != own.version {
+        "rank 0 runs another release of Grainline; upgrade every rank to the same one".into()
+    } else if size != own.size {
+        format!("rank 0 expects {} ranks, not {size}", own.size)
+    } else if rank == 0 || rank >= size || joined[rank].is_some() {
+        format!("rank {rank} has already joined")
+    } else if hello.encrypts_payloads != own.encrypts_payloads {
+        "a provider carries payloads in the clear, so name one on every rank or on none".into()
+    } else {
+        return None;
+    })
 }

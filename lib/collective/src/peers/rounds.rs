@@ -1,147 +1,96 @@
-//! Rounds of small notes, in which ranks set things up together.
-
-use std::sync::MutexGuard;
+//! Rounds in which every rank gives the others a small value, to set things up together.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::Peers;
 use super::links::Links;
-use super::settings::Settings;
-use super::{Peers, card, wire};
+use super::message::Message;
+use super::rank_file::VALUE_BYTES;
 use crate::cause::Cause;
-use crate::deadline::Deadline;
 use crate::error::{Error, Result, printable};
-use crate::sync::lock;
 
-/// What all ranks count in step while they set things up together.
-pub(crate) struct Agenda {
+/// What all ranks count in step. It stays locked through all the rounds of one piece of setting up.
+#[derive(Default)]
+pub(crate) struct Setup {
     rounds: u64,
     pub exchanges: u64,
     pub links: Links,
 }
 
-impl Agenda {
-    pub(super) fn new(settings: &Settings) -> Self {
-        Self {
-            rounds: 0,
-            exchanges: 0,
-            links: Links::new(settings),
-        }
-    }
-}
-
 impl Peers {
-    /// Hold this through all the rounds of one piece of setting up.
-    pub fn agenda(&self) -> MutexGuard<'_, Agenda> {
-        lock(&self.agenda)
-    }
-
-    /// Gives every rank this rank's note, and ranks on other nodes a private one as well.
-    /// Returns everyone's by rank.
+    /// Gives every rank this rank's value, and returns everyone's by rank.
     ///
-    /// If any rank brings an error in place of a note, the round fails on all of them, and the
+    /// If any rank brings an error in place of a value, the round fails on all of them, and the
     /// group can still be used.
-    pub fn round<N, P>(
-        &self,
-        agenda: &mut Agenda,
-        own: Result<N>,
-        private: impl Fn(usize) -> Option<P>,
-    ) -> Result<Vec<(N, Option<P>)>>
+    pub fn round<T>(&self, setup: &mut Setup, own: Result<T>) -> Result<Vec<T>>
     where
-        N: Serialize + DeserializeOwned,
-        P: Serialize + DeserializeOwned,
+        T: Serialize + DeserializeOwned,
     {
-        let note = encode(&own.as_ref().map_err(|error| printable(&error.to_string())));
-        debug_assert!(note.len() <= card::NOTE_BYTES);
-        let texts = self.trade(agenda.rounds, note, |rank| encode(&private(rank)));
-        let texts = texts.inspect_err(|error| self.give_up(Cause::of_error(error, self.rank())));
-        agenda.rounds += 1;
+        // Plain data always serialises; if not, the peers would report it as unreadable.
+        let text = serde_json::to_string(&own.as_ref().map_err(printable)).unwrap_or_default();
+        debug_assert!(text.len() < VALUE_BYTES);
+        let texts = (self.collect(setup.rounds, text)).map_err(|error| self.fail(error));
+        setup.rounds += 1;
         own?;
-        let decode = |(rank, (note, private)): (usize, (String, String))| {
-            let garbled = |_| Error::Mismatch {
-                rank,
-                detail: "it runs another version of Grainline".into(),
-            };
-            let note: Result<N, String> = serde_json::from_str(&note).map_err(garbled)?;
-            let note = note.map_err(|reason| Error::Aborted {
-                rank,
-                reason: printable(&reason),
+        let decode = |(rank, text): (usize, String)| {
+            let value: Result<T, String> = serde_json::from_str(&text).map_err(|_| {
+                let detail = "it has made another call, or runs another release".into();
+                Error::Mismatch { rank, detail }
             })?;
-            Ok((note, serde_json::from_str(&private).map_err(garbled)?))
+            let reason = value.as_ref().err().map(printable).unwrap_or_default();
+            value.map_err(|_| Error::Aborted { rank, reason })
         };
         texts?.into_iter().enumerate().map(decode).collect()
     }
 
-    fn trade(
-        &self,
-        round: u64,
-        note: String,
-        private: impl Fn(usize) -> String,
-    ) -> Result<Vec<(String, String)>> {
-        let size = self.topology.size();
-        if let Some(cause) = self.fate(self.rank(), false) {
+    /// Gives back this rank's result if every rank has one, and otherwise fails on all of them.
+    pub fn all_or_none<T>(&self, setup: &mut Setup, own: Result<T>) -> Result<T> {
+        let mut kept = None;
+        self.round(setup, own.map(|value| kept = Some(value)))?;
+        Ok(kept.expect("a round fails if this rank brings an error"))
+    }
+
+    fn collect(&self, round: u64, text: String) -> Result<Vec<String>> {
+        if let Some(cause) = self.local.own.cause.get() {
             return Err(cause.into());
         }
-        self.node.own().post(round, &note);
-        if let Some(mesh) = &self.mesh {
-            for rank in (0..size).filter(|&rank| self.node.card(rank).is_none()) {
-                mesh.send(
-                    rank,
-                    &wire::Message::Round {
-                        note: note.clone(),
-                        private: private(rank),
-                    },
-                );
-            }
+        self.local.own.set_value(round, &text);
+        let (ranks, deadline) = (0..self.settings.size, self.settings.deadline());
+        for rank in ranks.clone() {
+            (self.remote(rank)).inspect(|peer| peer.send(Message::Round(text.clone())));
         }
-        let fetch = |rank| match self.node.card(rank) {
-            Some(card) => Some((card.note(round)?, "null".to_owned())),
-            None => self.mesh.as_ref()?.take_round(rank),
+        let fetch = |rank| match self.local.file(rank) {
+            Some(file) => file.value(round),
+            None => self.remote(rank)?.inbox.rounds.lock().pop_front(),
         };
-        let deadline = Deadline::after(self.settings.timeout, &self.settings.interrupt);
-        let mut texts = vec![None; size];
+        let mut texts = vec![None; ranks.len()];
         loop {
-            // Fates are read before notes: a rank may post its note and leave at once.
-            let fates: Vec<_> = (0..size)
-                .map(|rank| {
-                    Cause::first(self.fate(rank, true).into_iter().chain(self.dissent(rank)))
-                })
-                .collect();
-            for (rank, text) in texts
-                .iter_mut()
-                .enumerate()
-                .filter(|(_, text)| text.is_none())
-            {
-                *text = fetch(rank);
+            // Causes are read first: a rank may give its value and leave at once.
+            let causes: Vec<_> = ranks.clone().map(|rank| self.cause(rank, true)).collect();
+            for (rank, text) in texts.iter_mut().enumerate() {
+                *text = text.take().or_else(|| fetch(rank));
             }
-            let late: Vec<_> = (0..size).filter(|&rank| texts[rank].is_none()).collect();
+            let late: Vec<_> = ranks.clone().filter(|&r| texts[r].is_none()).collect();
             if late.is_empty() {
                 return Ok(texts.into_iter().flatten().collect());
             }
-            if let Some(cause) = Cause::first(late.iter().filter_map(|&rank| fates[rank])) {
+            if let Some(cause) = Cause::first(late.iter().filter_map(|&rank| causes[rank])) {
                 return Err(cause.into());
             }
-            deadline.nap(|| late)?;
+            self.report_long_call();
+            deadline.pause(late)?;
         }
     }
-}
 
-/// Names a rank whose wish differs from this one's.
-pub(crate) fn agree<'a>(
-    own_rank: usize,
-    wishes: impl Iterator<Item = &'a str> + Clone,
-) -> Result<()> {
-    let own = wishes.clone().nth(own_rank).unwrap_or_default();
-    match wishes.enumerate().find(|(_, wish)| *wish != own) {
-        Some((rank, theirs)) => Err(Error::Mismatch {
-            rank,
-            detail: format!("it asks for {}; this rank for {own}", printable(theirs)),
-        }),
-        None => Ok(()),
+    /// Names a rank whose request differs from this one's.
+    pub fn require_same(&self, requests: &[impl AsRef<str>]) -> Result<()> {
+        let own = requests[self.settings.rank].as_ref();
+        let Some(rank) = requests.iter().position(|other| other.as_ref() != own) else {
+            return Ok(());
+        };
+        let theirs = printable(requests[rank].as_ref());
+        let detail = format!("it asks for {theirs}; this rank for {own}");
+        Err(Error::Mismatch { rank, detail })
     }
-}
-
-fn encode(value: &impl Serialize) -> String {
-    // Plain data always serialises; if not, the peers would report a garbled note.
-    serde_json::to_string(value).unwrap_or_default()
 }

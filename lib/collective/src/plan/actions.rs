@@ -1,4 +1,4 @@
-//! The actions that plans are made of, and the draft that algorithms write them into.
+//! The actions that plans are made of, and the builder that algorithms write them into.
 
 use std::ops::Range;
 
@@ -161,7 +161,7 @@ enum Use {
 }
 
 /// A plan being written. It adds the waits, and drops work on no bytes.
-pub(super) struct Draft<'a> {
+pub(super) struct PlanBuilder<'a> {
     pub layout: Layout<'a>,
     pub rank: usize,
     plan: Plan,
@@ -169,7 +169,7 @@ pub(super) struct Draft<'a> {
     parts: Vec<((usize, usize), Part)>,
 }
 
-impl<'a> Draft<'a> {
+impl<'a> PlanBuilder<'a> {
     pub fn new(layout: Layout<'a>, rank: usize) -> Self {
         let mut plan = Plan {
             output_len: layout.output_len(rank),

@@ -5,7 +5,7 @@
 
 mod actions;
 mod flat;
-mod leaders;
+mod hierarchical;
 mod routes;
 #[cfg(test)]
 mod simulation;
@@ -22,24 +22,24 @@ pub(crate) fn plans(layout: Layout, topology: &Topology, algorithm: Algorithm) -
     use Algorithm::*;
     use Operation::*;
     let plan = |rank| {
-        let mut draft = actions::Draft::new(layout, rank);
-        let plan = &mut draft;
+        let mut builder = actions::PlanBuilder::new(layout, rank);
+        let plan = &mut builder;
         match (layout.spec.operation, algorithm) {
-            (Barrier | AllGather, Hierarchical) => leaders::all_gather(plan, topology),
+            (Barrier | AllGather, Hierarchical) => hierarchical::all_gather(plan, topology),
             (Barrier | Gather | AllGather, _) => flat::gather(plan),
             (Broadcast, _) => flat::broadcast(plan),
             (Scatter, _) => flat::scatter(plan),
-            (AllToAll, Aggregated) => leaders::aggregated_all_to_all(plan, topology),
-            (AllToAll, Hierarchical) => leaders::all_to_all(plan, topology),
+            (AllToAll, Aggregated) => hierarchical::aggregated_all_to_all(plan, topology),
+            (AllToAll, Hierarchical) => hierarchical::all_to_all(plan, topology),
             (AllToAll, _) => flat::all_to_all(plan),
-            (AllReduce, Hierarchical) => leaders::all_reduce(plan, topology),
+            (AllReduce, Hierarchical) => hierarchical::all_reduce(plan, topology),
             (Reduce | AllReduce, TwoShot) => flat::reduce_in_two_shots(plan),
             (Reduce | AllReduce, _) => flat::reduce(plan),
             (ReduceScatter, _) => flat::reduce_scatter(plan),
-            (Scan | ExclusiveScan, Hierarchical) => leaders::scan(plan, topology),
+            (Scan | ExclusiveScan, Hierarchical) => hierarchical::scan(plan, topology),
             (Scan | ExclusiveScan, _) => flat::scan(plan),
         }
-        draft.finish()
+        builder.finish()
     };
     (0..topology.size()).map(plan).collect()
 }

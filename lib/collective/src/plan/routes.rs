@@ -11,7 +11,7 @@ pub(crate) struct Route {
     /// The other ranks that read the flow, on any node.
     pub consumers: Vec<usize>,
     /// For each other node with consumers, the one of them that keeps the node's replica.
-    pub keepers: Vec<usize>,
+    pub receivers: Vec<usize>,
 }
 
 impl Route {
@@ -47,7 +47,7 @@ impl Routes {
             // Pairing by position spreads the receiving over a node, with few links a rank.
             let position = topology.local_rank(source.rank);
             let readers = by_node.iter().filter(|ranks| !ranks.is_empty());
-            route.keepers = readers.map(|ranks| ranks[position % ranks.len()]).collect();
+            route.receivers = readers.map(|ranks| ranks[position % ranks.len()]).collect();
         }
         Self { routes, topology }
     }
@@ -63,7 +63,7 @@ impl Routes {
             .exists()
             .then_some(&source.rank)
             .into_iter()
-            .chain(&route.keepers);
+            .chain(&route.receivers);
         candidates
             .copied()
             .find(|&other| self.topology.node_of(other) == self.topology.node_of(rank))
@@ -85,7 +85,7 @@ pub(crate) struct Schedule {
     pub lengths: Vec<usize>,
     /// The ranges of this rank's input that other ranks read.
     pub shared_input: Vec<Range<usize>>,
-    /// For each phase, the ranges that the node of each of its keepers reads.
+    /// For each phase, the ranges that the node of each of its receivers reads.
     pub sends: [Vec<Vec<Range<usize>>>; PHASES],
 }
 
@@ -111,10 +111,10 @@ pub(super) fn demand(
     routes: &Routes,
     rank: usize,
 ) -> (Ranges, [Vec<Ranges>; PHASES]) {
-    let keepers = |phase| &routes.get(Source { rank, phase }).keepers;
+    let receivers = |phase| &routes.get(Source { rank, phase }).receivers;
     let mut shared_input = Vec::new();
     let mut sends: [Vec<Ranges>; PHASES] =
-        std::array::from_fn(|phase| vec![Vec::new(); keepers(phase).len()]);
+        std::array::from_fn(|phase| vec![Vec::new(); receivers(phase).len()]);
     let reads_this_rank = |plan: &Plan| {
         plan.consumed
             .iter()
@@ -131,8 +131,8 @@ pub(super) fn demand(
             if source.phase == INPUT {
                 shared_input.push(range.clone());
             }
-            let on_node = |&keeper: &usize| routes.topology.node_of(keeper) == node;
-            if let Some(position) = keepers(source.phase).iter().position(on_node) {
+            let on_node = |&receiver: &usize| routes.topology.node_of(receiver) == node;
+            if let Some(position) = receivers(source.phase).iter().position(on_node) {
                 sends[source.phase][position].push(range);
             }
         }

@@ -58,12 +58,12 @@ struct World<'a> {
     /// By flow and node.
     rings: HashMap<(Source, usize), Ring>,
     ranks: Vec<Rank>,
-    /// Grains on their way, by flow and position among its keepers.
+    /// Grains on their way, by flow and position among its receivers.
     transfers: VecDeque<(Source, usize, usize)>,
 }
 
 impl World<'_> {
-    fn ring(&mut self, source: Source, rank: usize) -> &mut Ring {
+    fn notify(&mut self, source: Source, rank: usize) -> &mut Ring {
         assert!(
             self.routes.publisher(source, rank).is_some(),
             "{source:?} is not on the node of {rank}"
@@ -81,7 +81,7 @@ impl World<'_> {
     fn memory(&mut self, rank: usize, span: Span, len: usize) -> &mut [Option<Symbol>] {
         let slot = self.ranks[rank].step % DEPTH;
         let buffer = match span.place {
-            Place::Flow(source) => &mut self.ring(source, rank).slots[slot],
+            Place::Flow(source) => &mut self.notify(source, rank).slots[slot],
             _ => &mut self.ranks[rank].output,
         };
         &mut buffer[span.offset / SIZE..][..len / SIZE]
@@ -96,24 +96,24 @@ impl World<'_> {
     fn publish(&mut self, source: Source) {
         let step = self.ranks[source.rank].step;
         if self.routes.get(source).exists() {
-            self.ring(source, source.rank).published = step + 1;
+            self.notify(source, source.rank).published = step + 1;
         }
-        let keepers = 0..self.routes.get(source).keepers.len();
+        let receivers = 0..self.routes.get(source).receivers.len();
         self.transfers
-            .extend(keepers.map(|position| (source, position, step)));
+            .extend(receivers.map(|position| (source, position, step)));
     }
 
     fn deliver(&mut self, (source, position, step): (Source, usize, usize)) -> bool {
-        let keeper = self.routes.get(source).keepers[position];
-        if !self.is_free(source, keeper, step) {
+        let receiver = self.routes.get(source).receivers[position];
+        if !self.is_free(source, receiver, step) {
             return false;
         }
         for range in &self.steps[step].sends[source.rank][source.phase][position] {
             let range = range.start / SIZE..range.end / SIZE;
-            let data = self.ring(source, source.rank).slots[step % DEPTH][range.clone()].to_vec();
-            self.ring(source, keeper).slots[step % DEPTH][range].copy_from_slice(&data);
+            let data = self.notify(source, source.rank).slots[step % DEPTH][range.clone()].to_vec();
+            self.notify(source, receiver).slots[step % DEPTH][range].copy_from_slice(&data);
         }
-        self.ring(source, keeper).published = step + 1;
+        self.notify(source, receiver).published = step + 1;
         true
     }
 
@@ -166,7 +166,7 @@ impl World<'_> {
         };
         match plan.actions.get(position) {
             Some(&Action::Open(phase)) if !self.is_free(own(phase), rank, step) => return false,
-            Some(&Action::Wait(source)) if self.ring(source, rank).published <= step => {
+            Some(&Action::Wait(source)) if self.notify(source, rank).published <= step => {
                 return false;
             }
             Some(&Action::Lend { offset, from, len }) if let Some(shares) = &plan.shares => {

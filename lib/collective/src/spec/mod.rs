@@ -169,13 +169,7 @@ impl Spec {
         if self.regroup_floats {
             text += ", regrouped";
         }
-        let digest = |table: &[(usize, usize)]| {
-            let numbers = table
-                .iter()
-                .flat_map(|&(offset, len)| [offset as u64, len as u64]);
-            let bytes: Vec<u8> = numbers.flat_map(u64::to_le_bytes).collect();
-            uuid::Uuid::new_v5(&uuid::Uuid::NAMESPACE_OID, &bytes).simple()
-        };
+        let digest = |table| crate::digest::digest(format!("{table:?}").as_bytes());
         match &self.shape {
             Shape::Even => {}
             Shape::Blocks(table) => text += &format!(", blocks {}", digest(table)),

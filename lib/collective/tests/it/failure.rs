@@ -346,3 +346,38 @@ fn two_roots_of_one_broadcast_get_an_error_and_never_a_late_result() {
     assert_eq!(received, [0]);
     assert!(is_mismatch(error_of(groups[0].barrier()), 1));
 }
+
+#[test]
+fn two_roots_on_two_nodes_get_an_error_and_never_another_calls_data() {
+    type Call = fn(&Group, &mut [i32], usize) -> Result<(), Error>;
+    let scatter: Call = |group, data, root| {
+        let input = vec![data[0]; if group.rank() == root { 2 } else { 0 }];
+        group.scatter(&input, data, root)
+    };
+    for call in [Group::broadcast::<i32> as Call, scatter] {
+        let cluster = Cluster::new(&[0, 1]);
+        let groups = cluster.join();
+        for root in [0, 1] {
+            each(&groups, |group| call(group, &mut [0], root).unwrap());
+        }
+        // Each has credit to send without hearing from the other.
+        let _ = each(&groups, |group| call(group, &mut [7], group.rank()));
+        let mut received = [0];
+        let error = error_of(call(&groups[1], &mut received, 0));
+        assert!(matches!(error, Error::Mismatch { rank: 0, .. }), "{error}");
+        assert_eq!(received, [0]);
+        let error = error_of(groups[0].barrier());
+        assert!(matches!(error, Error::Mismatch { rank: 1, .. }), "{error}");
+    }
+}
+
+#[test]
+fn ranks_on_two_nodes_that_both_wait_for_a_root_get_an_error() {
+    Cluster::new(&[0, 1]).run(|group| {
+        for root in [0, 1] {
+            group.broadcast(&mut [0], root).unwrap();
+        }
+        let error = error_of(group.broadcast(&mut [0], 1 - group.rank()));
+        assert!(matches!(error, Error::Mismatch { .. }), "{error}");
+    });
+}

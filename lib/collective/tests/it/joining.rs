@@ -1,12 +1,13 @@
 //! Finding each other: launchers, leftovers, wrong settings, and strangers at the rendezvous.
 
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::io::{Read, Write};
+use std::net::TcpStream;
 use std::process::Command;
 use std::time::Duration;
 
 use grainline::Domain;
 use grainline_collective::{Error, Group, Operator};
+use grainline_session::{Dialer, ListenOptions, Listener, Session};
 use grainline_test_support::{
     DEADLINE, Process, TempDomain, eventually, eventually_some, role, role_command, run,
 };
@@ -167,7 +168,7 @@ fn wrong_settings_are_explained() {
     );
     assert_fails(
         builder().rendezvous(&private_address()).token("").join(),
-        "a token has",
+        "the token is empty",
     );
     assert_fails(
         builder().rendezvous(&private_address()).join(),
@@ -212,7 +213,7 @@ fn ranks_that_expect_different_sizes_are_told() {
 fn strangers_and_wrong_tokens_do_not_disturb_a_rendezvous() {
     let (cluster, scratch) = (Cluster::new(&[0, 1]), tempfile::tempdir().unwrap());
     let token_file = scratch.path().join("token");
-    std::fs::write(&token_file, "sesame\n").unwrap();
+    std::fs::write(&token_file, "\u{feff}sesame \r\n").unwrap();
     std::thread::scope(|scope| {
         let first = scope.spawn(|| cluster.builder(0).token_file(&token_file).join().unwrap());
         let connect = || {
@@ -225,17 +226,14 @@ fn strangers_and_wrong_tokens_do_not_disturb_a_rendezvous() {
             let mut stranger = connect();
             stranger.set_read_timeout(Some(DEADLINE)).unwrap();
             let _ = stranger.write_all(&nonsense);
-            let closed = stranger.read(&mut [0]).map_or_else(
-                |error| error.kind() != std::io::ErrorKind::WouldBlock,
-                |n| n == 0,
-            );
-            assert!(closed);
+            let ended = stranger.read_to_end(&mut Vec::new());
+            assert!(!ended.is_err_and(|error| error.kind() == std::io::ErrorKind::WouldBlock));
         }
         assert_fails(
             cluster.builder(1).token("guess").join(),
-            "the token is wrong",
+            "refused the token",
         );
-        assert_fails(cluster.builder(1).join(), "the token is wrong");
+        assert_fails(cluster.builder(1).join(), "wants a token");
         assert_fails(
             cluster.builder(1).token("sesame").rank(1, 3).join(),
             "expects 2 ranks",
@@ -254,38 +252,42 @@ fn call(cluster: &Cluster) -> TcpStream {
     eventually_some("rank 0 listens", || TcpStream::connect(address).ok())
 }
 
+const SERVICE: &str = "collective/test/0/";
+
 /// The body of the next message of this kind.
-fn await_message(stream: &TcpStream, kind: &str) -> Value {
-    stream.set_read_timeout(Some(DEADLINE)).unwrap();
-    let mut lines = BufReader::new(stream).lines();
-    let body = |line: String| {
-        serde_json::from_str::<Value>(&line)
-            .unwrap()
-            .get(kind)
-            .cloned()
-    };
-    lines.find_map(|line| body(line.unwrap())).unwrap()
+fn await_message(session: &Session<Value, Value>, kind: &str) -> Value {
+    let mut messages = std::iter::repeat_with(|| session.recv_timeout(DEADLINE).unwrap().unwrap());
+    messages
+        .find_map(|message| message.get(kind).cloned())
+        .unwrap()
+}
+
+/// Registers as one of four ranks and does no more. Returns the session and the members.
+fn register(address: &str, rank: usize, node: Value) -> (Session<Value, Value>, Value) {
+    let dialer = Dialer::new(address.parse().unwrap());
+    let dial = || dialer.dial(SERVICE).unwrap().wait(DEADLINE)?.ok();
+    let session = eventually_some("rank 0 listens", dial).into_session(None);
+    let hello = json!({"hello": {
+        "version": 2, "rank": rank, "size": 4, "encrypts_payloads": false,
+        "member": {"node": node, "address": "127.0.0.1:0"},
+    }});
+    session.send(hello).unwrap();
+    let members = await_message(&session, "members")[1].take();
+    (session, members)
 }
 
 #[test]
-fn a_rank_that_dies_with_the_table_in_hand_is_named_by_all() {
+fn a_rank_that_dies_after_registering_is_named_by_all() {
     let cluster = Cluster::new(&[0, 1, 2, 2]);
-    let mut seats = Value::Null;
+    let mut members = Value::Null;
     // On a node of its own, then as the neighbour of rank 0, then as that of rank 1.
     for (dying, beside) in [(3, None), (3, Some(0)), (3, Some(1)), (1, None)] {
-        let host = beside.map_or(json!(7), |rank| seats[rank]["host"].clone());
+        let node = beside.map_or(json!(7), |rank| members[rank]["node"].clone());
         std::thread::scope(|scope| {
             let others = (0..4).filter(|&rank| rank != dying);
             let errors =
                 scope.spawn(|| each(others, |rank| error_of(cluster.builder(rank).join())));
-            let mut stream = call(&cluster);
-            let hello = json!({"hello": {
-                "version": 1, "token": "", "name": NAME, "epoch": 0,
-                "rank": dying, "size": 4, "host": host, "port": 0,
-            }});
-            writeln!(stream, "{hello}").unwrap();
-            seats = await_message(&stream, "table")["seats"].take();
-            drop(stream);
+            members = register(cluster.rendezvous.as_ref().unwrap(), dying, node).1;
             for error in errors.join().unwrap() {
                 // If this thread is slow to hang up, a rank finds the dead one's port closed first.
                 let is_unreachable =
@@ -299,7 +301,12 @@ fn a_rank_that_dies_with_the_table_in_hand_is_named_by_all() {
 }
 
 #[test]
-fn a_rank_that_freezes_with_the_table_in_hand_is_named_and_not_those_that_wait_for_it() {
+fn a_rank_that_freezes_after_registering_is_named_and_not_those_that_wait_for_it() {
+    if let Some(address) = role("frozen") {
+        let _session = register(&address, 3, json!(7));
+        println!("registered");
+        return std::thread::sleep(3 * DEADLINE);
+    }
     let cluster = Cluster::new(&[0, 1, 2, 3]);
     std::thread::scope(|scope| {
         let join = |rank| {
@@ -308,13 +315,11 @@ fn a_rank_that_freezes_with_the_table_in_hand_is_named_and_not_those_that_wait_f
             error_of(builder.timeout(Duration::from_secs(patience)).join())
         };
         let errors = scope.spawn(move || each(0..3, join));
-        let mut stream = call(&cluster);
-        let hello = json!({"hello": {
-            "version": 1, "token": "", "name": NAME, "epoch": 0,
-            "rank": 3, "size": 4, "host": 7, "port": 0,
-        }});
-        writeln!(stream, "{hello}").unwrap();
-        await_message(&stream, "table");
+        // Its heartbeats come from a process that can be frozen.
+        let mut frozen = role_command("frozen", cluster.rendezvous.as_ref().unwrap());
+        let mut frozen = Process::spawn(&mut frozen);
+        frozen.wait_for_stdout("registered");
+        frozen.stop();
         for error in errors.join().unwrap() {
             assert_eq!(error.rank(), Some(3), "{error:?}");
         }
@@ -326,20 +331,22 @@ fn a_rank_that_freezes_with_the_table_in_hand_is_named_and_not_those_that_wait_f
 fn a_first_rank_that_dies_or_names_no_rank_of_the_group_is_lost() {
     let cluster = Cluster::new(&[0, 1, 2]);
     let address = cluster.rendezvous.as_ref().unwrap();
-    let listener = TcpListener::bind(address).unwrap();
-    for last_words in ["", "{\"out\":{\"kind\":\"lost\",\"rank\":3}}\n"] {
+    let listener = Listener::bind(ListenOptions::new(address)).unwrap();
+    let (arrived, arrivals) = std::sync::mpsc::channel();
+    let _service = listener.service(SERVICE, move |connection| drop(arrived.send(connection)));
+    for is_malformed in [false, true] {
         std::thread::scope(|scope| {
             let error = scope.spawn(|| error_of(cluster.builder(1).join()));
-            let (mut stream, _) = listener.accept().unwrap();
-            let hosts = [
-                json!(7),
-                await_message(&stream, "hello")["host"].take(),
-                json!(8),
-            ];
-            let seats = hosts.map(|host| json!({"host": host, "address": address}));
-            let table = json!({"table": {"session": 1, "secret": "s", "seats": seats}});
-            write!(stream, "{table}\n{last_words}").unwrap();
-            drop(stream);
+            let session = arrivals.recv().unwrap().into_session(None);
+            let own = await_message(&session, "hello")["member"]["node"].take();
+            let members =
+                [json!(7), own, json!(8)].map(|node| json!({"node": node, "address": address}));
+            session.send(json!({"members": ["id", members]})).unwrap();
+            let _open = is_malformed.then(move || {
+                let no_such_rank = json!({"stopped": {"kind": "lost", "rank": 3}});
+                session.send(no_such_rank).unwrap();
+                session
+            });
             let error = error.join().unwrap();
             assert!(
                 matches!(error, Error::PeerLost { rank: 0, .. }),
@@ -358,14 +365,16 @@ fn a_rendezvous_that_runs_out_of_descriptors_sleeps_and_recovers() {
         };
         setrlimit(Resource::Nofile, limit).unwrap();
         let _group = join_from_environment();
-        let used = Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap();
-        // The door is jammed for over a second, all of which a spin would use.
-        assert!(used < Duration::from_millis(400), "{used:?}");
+        let used = Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap();
+        // No connection can be accepted for 2 s, all of which a spin would use.
+        assert!(used < Duration::from_secs(1), "{used:?}");
         return;
     }
     let cluster = Cluster::new(&[0, 1]);
     let mut first = Process::spawn(cluster.place(&mut role_command("first", ""), 0));
-    let _silent: Vec<_> = (0..120).map(|_| call(&cluster)).collect();
+    let silent: Vec<_> = (0..120).map(|_| call(&cluster)).collect();
+    std::thread::sleep(Duration::from_secs(2));
+    drop(silent);
     let _second = cluster.builder(1).join().unwrap();
     first.wait().success();
 }

@@ -8,7 +8,7 @@ use loom::sync::Arc;
 #[path = "../../src/cursor.rs"]
 mod cursor;
 
-use cursor::{Bell, Published, Released, Sleepers};
+use cursor::{Notifier, Published, Released, Sleepers};
 
 mod sync {
     use std::time::Duration;
@@ -47,7 +47,7 @@ mod sync {
 
 #[derive(Default)]
 struct Rank {
-    bell: Bell,
+    notifier: Notifier,
     sleepers: Sleepers,
     released: Released,
 }
@@ -60,8 +60,8 @@ struct Node {
 }
 
 impl Node {
-    fn ring(&self, rank: usize) {
-        self.ranks[rank].bell.ring(
+    fn notify(&self, rank: usize) {
+        self.ranks[rank].notifier.notify(
             self.ranks
                 .iter()
                 .enumerate()
@@ -73,7 +73,7 @@ impl Node {
     fn wait(&self, rank: usize, on: usize, ready: impl Fn() -> bool) {
         while !ready() {
             self.ranks[on]
-                .bell
+                .notifier
                 .sleep(&self.ranks[rank].sleepers, Duration::MAX, &ready);
         }
     }
@@ -90,20 +90,20 @@ impl Node {
             let slot = step as usize % self.slots.len();
             // SAFETY: loom fails the test if this can race with a read.
             self.slots[slot].with_mut(|payload| unsafe { *payload = step });
-            self.published.publish(step, slot, 100 + step as u32);
-            self.ring(0);
+            self.published.publish(step, slot, 100 + step);
+            self.notify(0);
         }
     }
 
     fn read(&self, rank: usize, steps: u64) {
         for step in 0..steps {
             let slot = step as usize % self.slots.len();
-            self.wait(rank, 0, || self.published.length(step, slot).is_some());
+            self.wait(rank, 0, || self.published.stamp(step, slot).is_some());
             // SAFETY: loom fails the test if this can race with a write.
             assert_eq!(self.slots[slot].with(|payload| unsafe { *payload }), step);
-            assert_eq!(self.published.length(step, slot), Some(100 + step as u32));
+            assert_eq!(self.published.stamp(step, slot), Some(100 + step));
             self.ranks[rank].released.release(step + 1);
-            self.ring(rank);
+            self.notify(rank);
         }
     }
 }

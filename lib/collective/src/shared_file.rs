@@ -7,6 +7,7 @@ use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use memmap2::{MmapOptions, MmapRaw};
+use rustix::fs::{FallocateFlags, fallocate};
 
 use crate::error::{Error, Result};
 
@@ -25,79 +26,59 @@ pub(crate) unsafe trait Shareable {
     type Entry;
 }
 
-pub(crate) struct Shared<T> {
+pub(crate) struct SharedFile<T> {
     map: MmapRaw,
     entries: usize,
     header: PhantomData<T>,
 }
 
-impl<T: Shareable> Shared<T> {
+impl<T: Shareable> SharedFile<T> {
     const ENTRIES_AT: usize = (PREFIX + size_of::<T>()).next_multiple_of(PREFIX);
 
     fn len(entries: usize) -> usize {
         Self::ENTRIES_AT + entries * size_of::<T::Entry>()
     }
 
-    /// Makes a file of zeros. Others take it for absent until [`Self::publish`].
-    pub fn create(path: &Path, entries: usize) -> Result<Self> {
-        let map = || -> io::Result<MmapRaw> {
-            let file = File::options()
-                .read(true)
-                .write(true)
-                .create_new(true)
-                .open(path)?;
-            // Allocated now, so that a full file system is an error and not a later SIGBUS.
-            rustix::fs::fallocate(
-                &file,
-                rustix::fs::FallocateFlags::empty(),
-                0,
-                Self::len(entries) as u64,
-            )?;
-            MmapOptions::new().map_raw(&file)
-        };
-        Ok(Self {
-            map: map().map_err(Error::io(path))?,
+    fn around(map: MmapRaw, entries: usize) -> Self {
+        Self {
+            map,
             entries,
             header: PhantomData,
-        })
+        }
+    }
+
+    /// Makes a file of zeros. Others take it for absent until [`Self::publish`].
+    pub fn create(path: &Path, entries: usize) -> Result<Self> {
+        let map = File::create_new(path).and_then(|file| {
+            // Allocated now, so that a full file system is an error and not a later SIGBUS.
+            fallocate(&file, FallocateFlags::empty(), 0, Self::len(entries) as u64)?;
+            MmapRaw::map_raw(&file)
+        });
+        Ok(Self::around(map.map_err(Error::io(path))?, entries))
     }
 
     pub fn publish(&self) {
         // Pairs with the acquire in `open`.
-        self.magic()
-            .store(u64::from_ne_bytes(T::MAGIC), Ordering::Release);
+        (self.magic()).store(u64::from_ne_bytes(T::MAGIC), Ordering::Release);
     }
 
     /// Maps another rank's file read-only, if it is there and published.
     pub fn open(path: &Path, entries: usize) -> Result<Option<(Self, File)>> {
-        let open = || -> io::Result<Option<(Self, File)>> {
-            let file = match File::open(path) {
-                Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-                other => other?,
-            };
-            let len = file.metadata()?.len();
-            if len < PREFIX as u64 {
-                return Ok(None);
-            }
-            let shared = Self {
-                map: MmapOptions::new().map_raw_read_only(&file)?,
-                entries,
-                header: PhantomData,
-            };
-            match shared.magic().load(Ordering::Acquire) {
-                0 => Ok(None),
-                magic
-                    if magic.to_ne_bytes() == T::MAGIC
-                        && shared.map.len() == Self::len(entries) =>
-                {
-                    Ok(Some((shared, file)))
-                }
-                _ => Err(io::Error::other(
-                    "it is damaged, or from another version of Grainline",
-                )),
-            }
+        let file = match File::open(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            other => other.map_err(Error::io(path))?,
         };
-        open().map_err(Error::io(path))
+        if file.metadata().map_err(Error::io(path))?.len() < PREFIX as u64 {
+            return Ok(None);
+        }
+        let map = MmapOptions::new().map_raw_read_only(&file);
+        let shared = Self::around(map.map_err(Error::io(path))?, entries);
+        let magic = shared.magic().load(Ordering::Acquire);
+        if magic != 0 && (magic.to_ne_bytes(), shared.map.len()) != (T::MAGIC, Self::len(entries)) {
+            let why = "it is damaged, or of another release; upgrade every rank to the same one";
+            return Err(Error::io(path)(io::Error::other(why)));
+        }
+        Ok((magic != 0).then_some((shared, file)))
     }
 
     fn magic(&self) -> &AtomicU64 {
@@ -113,7 +94,7 @@ impl<T: Shareable> Shared<T> {
     }
 }
 
-impl<T: Shareable> std::ops::Deref for Shared<T> {
+impl<T: Shareable> std::ops::Deref for SharedFile<T> {
     type Target = T;
 
     fn deref(&self) -> &T {

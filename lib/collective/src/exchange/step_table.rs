@@ -6,17 +6,19 @@ use std::sync::Arc;
 use grainline::GrainLoan;
 use grainline::payload::Region;
 
-use super::memory::Private;
-use super::terms::Terms;
+use super::config::Config;
+use super::control_files::Stamp;
+use super::memory::PrivateBuffer;
 use crate::error::Result;
-use crate::plan::Schedule;
-use crate::registry::Claim;
+use crate::plan::{Schedule, Source};
 
 /// How many different counts keep their plans, so that steps of those sizes allocate nothing.
 const SCHEDULES: usize = 16;
 
 pub(super) struct Step {
     pub number: u64,
+    /// The call of the group that it belongs to, or 0.
+    pub call: u32,
     pub schedule: Arc<Schedule>,
     /// The input's slot, until it is published.
     pub grain: Option<GrainLoan>,
@@ -26,49 +28,35 @@ pub(super) struct Step {
     pub input: Option<Region>,
     /// The caller's output.
     pub output: Option<Region>,
-    pub claim: Option<Claim>,
+    /// Keeps the buffer around the output registered.
+    pub registration: Option<Arc<Region>>,
     /// Takes a result that can be neither lent nor written straight to the caller's output.
-    pub scratch: Option<Private>,
+    pub scratch: Option<PrivateBuffer>,
     /// Where a result in shares is lent.
     pub joined: Option<Region>,
 }
 
 impl Step {
-    pub fn new(number: u64, schedule: Arc<Schedule>) -> Self {
-        Self {
-            number,
-            schedule,
-            grain: None,
-            awaits_fill: false,
-            input: None,
-            output: None,
-            claim: None,
-            scratch: None,
-            joined: None,
-        }
+    /// What this step of a flow must say of itself.
+    pub fn stamp(&self, source: Source) -> Stamp {
+        let (len, call) = (self.schedule.lengths[source.index()], self.call);
+        Stamp { len, call }
     }
 
     /// Where the parts of the result that lie in flows are copied to, unless they are lent.
     pub fn destination(&self) -> Option<Region> {
-        self.output.or(self.scratch.as_ref().map(Private::region))
-    }
-
-    /// Moves out what a completed step's result needs.
-    pub fn take_result(&mut self) -> Self {
-        Self {
-            scratch: self.scratch.take(),
-            ..Self::new(self.number, Arc::clone(&self.schedule))
-        }
+        self.output
+            .or(self.scratch.as_ref().map(PrivateBuffer::region))
     }
 }
 
 /// What has become of the step in a slot.
 #[derive(Default)]
-pub(super) enum Cell {
+pub(super) enum SlotState {
     #[default]
     Free,
     Started(Step),
-    /// The engine has it.
+    /// The executor has it.
     Running,
     Done(Step),
     /// The caller has the result.
@@ -78,8 +66,8 @@ pub(super) enum Cell {
 }
 
 #[derive(Default)]
-pub(super) struct Ledger {
-    pub cells: Vec<Cell>,
+pub(super) struct StepTable {
+    pub slots: Vec<SlotState>,
     /// By slot: nobody will wait for the step, so it is released when it completes.
     pub abandoned: Vec<bool>,
     pub loaned: bool,
@@ -87,21 +75,21 @@ pub(super) struct Ledger {
     /// Steps completed and released, with none missing in between.
     pub retired: u64,
     /// Taken from the end, where the one that is likeliest to be in the cache is.
-    pub spare: Vec<Private>,
+    pub spare: Vec<PrivateBuffer>,
     schedules: VecDeque<Arc<Schedule>>,
 }
 
-impl Ledger {
+impl StepTable {
     pub fn new(depth: usize) -> Self {
         Self {
-            cells: (0..depth).map(|_| Cell::Free).collect(),
+            slots: (0..depth).map(|_| SlotState::Free).collect(),
             abandoned: vec![false; depth],
             spare: Vec::with_capacity(depth),
             ..Self::default()
         }
     }
 
-    pub fn schedule(&mut self, terms: &Terms, count: usize) -> Result<Arc<Schedule>> {
+    pub fn schedule(&mut self, config: &Config, count: usize) -> Result<Arc<Schedule>> {
         if let Some(known) = self
             .schedules
             .iter()
@@ -109,7 +97,7 @@ impl Ledger {
         {
             return Ok(Arc::clone(known));
         }
-        let schedule = Arc::new(terms.schedule(count)?);
+        let schedule = Arc::new(config.schedule(count)?);
         self.schedules.truncate(SCHEDULES - 1);
         self.schedules.push_front(Arc::clone(&schedule));
         Ok(schedule)
@@ -117,11 +105,11 @@ impl Ledger {
 
     /// Frees a step's slot. Results may be let go in any order, but slots retire in order.
     pub fn free(&mut self, step: &mut Step) {
-        let depth = self.cells.len() as u64;
+        let depth = self.slots.len() as u64;
         self.spare.extend(step.scratch.take());
-        self.cells[(step.number % depth) as usize] = Cell::Free;
+        self.slots[(step.number % depth) as usize] = SlotState::Free;
         while self.retired < self.started
-            && matches!(self.cells[(self.retired % depth) as usize], Cell::Free)
+            && matches!(self.slots[(self.retired % depth) as usize], SlotState::Free)
         {
             self.retired += 1;
         }

@@ -8,9 +8,9 @@ use rustix::io::{Errno, Result};
 use rustix::mm::{self, Advice, MapFlags, MprotectFlags, MremapFlags, ProtFlags};
 
 /// A second, read-only mapping of some shared memory.
-pub(super) struct Mosaic(Region);
+pub(super) struct JoinedMapping(Region);
 
-impl Mosaic {
+impl JoinedMapping {
     /// Fails unless every tile is whole pages, and the system can map pages a second time.
     ///
     /// # Safety
@@ -39,11 +39,11 @@ impl Mosaic {
                 }
                 done += tile.len();
             }
-            let mosaic = Self(Region::host(start.cast(), len));
+            let mapping = Self(Region::host(start.cast(), len));
             mm::mprotect(start, len, MprotectFlags::READ)?;
             // Kernels before 5.14 take the page faults at the first read instead.
             let _ = mm::madvise(start, len, Advice::LinuxPopulateRead);
-            Ok(mosaic)
+            Ok(mapping)
         }
     }
 
@@ -52,7 +52,7 @@ impl Mosaic {
     }
 }
 
-impl Drop for Mosaic {
+impl Drop for JoinedMapping {
     fn drop(&mut self) {
         // SAFETY: the mapping is this value's own, and the results that point into it are gone.
         let _ = unsafe { mm::munmap(self.0.address() as *mut c_void, self.0.len()) };
@@ -69,10 +69,10 @@ mod tests {
         file.set_len(3 * page as u64).unwrap();
         let map = memmap2::MmapRaw::map_raw(&file).unwrap();
         let tile = |offset, len| Region::host(map.as_ptr(), map.len()).slice(offset, len);
-        // SAFETY: the tiles lie in the shared mapping, and the accesses inside it and the mosaic.
+        // SAFETY: the tiles lie in the shared mapping, and the accesses inside it and the mapping.
         unsafe {
-            assert!(Mosaic::new(&[tile(0, page), tile(page + 64, page)]).is_err());
-            let mosaic = Mosaic::new(&[tile(2 * page, page), tile(0, page)]).unwrap();
+            assert!(JoinedMapping::new(&[tile(0, page), tile(page + 64, page)]).is_err());
+            let mapping = JoinedMapping::new(&[tile(2 * page, page), tile(0, page)]).unwrap();
             for number in 0..3 {
                 map.as_mut_ptr()
                     .add(number * page)
@@ -80,7 +80,7 @@ mod tests {
             }
             drop(map);
             let bytes =
-                std::slice::from_raw_parts(mosaic.region().address() as *const u8, 2 * page);
+                std::slice::from_raw_parts(mapping.region().address() as *const u8, 2 * page);
             assert!(bytes == [vec![3; page], vec![1; page]].concat());
         }
     }

@@ -1,6 +1,6 @@
 //! Algorithms in which only node leaders send between nodes.
 
-use super::actions::{Draft, Source, Span, from_own, input, output};
+use super::actions::{PlanBuilder, Source, Span, from_own, input, output};
 use super::flat::scan_end;
 use crate::layout::Layout;
 use crate::topology::Topology;
@@ -26,7 +26,7 @@ fn exchanged(leader: usize) -> Source {
 
 /// Each leader folds its node, then one share of all nodes; every rank collects the shares.
 /// On one node, the leader's fold is already the result.
-pub(super) fn all_reduce(plan: &mut Draft, topology: &Topology) {
+pub(super) fn all_reduce(plan: &mut PlanBuilder, topology: &Topology) {
     let (layout, nodes, home) = (plan.layout, topology.nodes(), topology.node_of(plan.rank));
     if plan.rank == nodes[home][0] {
         let len = layout.input_len(plan.rank);
@@ -60,7 +60,7 @@ pub(super) fn all_reduce(plan: &mut Draft, topology: &Topology) {
 }
 
 /// Each leader flattens its node's inputs into one grain for the other nodes.
-pub(super) fn all_gather(plan: &mut Draft, topology: &Topology) {
+pub(super) fn all_gather(plan: &mut PlanBuilder, topology: &Topology) {
     let (layout, nodes, home) = (plan.layout, topology.nodes(), topology.node_of(plan.rank));
     let flattened = |node: usize| {
         nodes[node].iter().scan(0, move |end, &rank| {
@@ -127,7 +127,7 @@ impl<'a> Packing<'a> {
         combined(node[0]).at(offset)
     }
 
-    fn pack(&self, plan: &mut Draft) {
+    fn pack(&self, plan: &mut PlanBuilder) {
         let home = self.topology.neighbours(plan.rank);
         if plan.rank != home[0] || home.len() == self.layout.ranks {
             return;
@@ -149,7 +149,7 @@ impl<'a> Packing<'a> {
 }
 
 /// Ranks read their neighbours' inputs and the other nodes' packed grains in place.
-pub(super) fn all_to_all(plan: &mut Draft, topology: &Topology) {
+pub(super) fn all_to_all(plan: &mut PlanBuilder, topology: &Topology) {
     let packing = Packing::new(plan.layout, topology);
     packing.pack(plan);
     let len = plan.layout.block(plan.rank).len();
@@ -164,7 +164,7 @@ pub(super) fn all_to_all(plan: &mut Draft, topology: &Topology) {
 }
 
 /// Leaders also assemble each neighbour's whole result, so that a rank waits for one flow only.
-pub(super) fn aggregated_all_to_all(plan: &mut Draft, topology: &Topology) {
+pub(super) fn aggregated_all_to_all(plan: &mut PlanBuilder, topology: &Topology) {
     let (layout, home) = (plan.layout, topology.neighbours(plan.rank));
     let packing = Packing::new(layout, topology);
     packing.pack(plan);
@@ -195,7 +195,7 @@ pub(super) fn aggregated_all_to_all(plan: &mut Draft, topology: &Topology) {
 
 /// The first rank of each run folds the run, and the totals of the runs before it; each rank
 /// then adds its own run's inputs to that prefix.
-pub(super) fn scan(plan: &mut Draft, topology: &Topology) {
+pub(super) fn scan(plan: &mut PlanBuilder, topology: &Topology) {
     let (rank, len) = (plan.rank, plan.layout.input_len(plan.rank));
     let run = topology
         .runs()

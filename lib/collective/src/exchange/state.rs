@@ -1,28 +1,28 @@
 //! One rank's end of an exchange: what its caller and its progress thread share.
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
-use std::time::Instant;
+use std::sync::{Arc, OnceLock};
 
 use grainline::GrainLoan;
 use grainline::payload::Region;
+use parking_lot::Mutex;
 
-use super::board::Board;
+use super::config::Config;
+use super::control_files::{ControlFiles, Stamp};
+use super::failure::FailureTimers;
 use super::flows::Flows;
-use super::ledger::{Cell, Ledger, Step};
-use super::memory::{Gpu, Private, nothing};
-use super::remote::{Remote, Stage};
-use super::stores::Stores;
-use super::terms::Terms;
+use super::memory::{PrivateBuffer, Streams, nothing};
+use super::step_table::{SlotState, Step, StepTable};
+use super::store_tuner::StoreTuner;
+use super::transfers::{Stage, Transfers};
 use crate::cause::Cause;
 use crate::error::{Error, Result};
 use crate::peers::Peers;
 use crate::plan::{INPUT, PHASES, Place, Source, Span};
-use crate::sync::lock;
 
 /// What a rank is waiting for.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Obstacle {
+pub(super) enum Blocker {
     Unpublished {
         source: Source,
         step: u64,
@@ -34,7 +34,7 @@ pub(super) enum Obstacle {
         step: u64,
     },
     Undelivered {
-        keeper: usize,
+        receiver: usize,
         step: u64,
         stage: Stage,
     },
@@ -52,12 +52,12 @@ pub(super) enum Obstacle {
 
 pub(super) enum Attempt<T> {
     Ready(T),
-    Blocked(Obstacle),
+    Blocked(Blocker),
 }
 
 /// Where the one step that is being run has got to. Steps run in order.
 #[derive(Default)]
-pub(super) struct Engine {
+pub(super) struct Executor {
     pub step: Option<Step>,
     pub action: usize,
     /// The slot of the phase that is being written.
@@ -69,81 +69,74 @@ pub(super) struct Engine {
     pub fencing: bool,
 }
 
-/// When a rank last looked for deaths, and since when a link has been broken. Both outlast a
-/// wait, because callers may wait in short slices.
-#[derive(Default)]
-pub(super) struct Vigil {
-    pub probed: Option<Instant>,
-    pub broken: Option<Instant>,
-}
-
 // Fields drop in this order: slots, then links, then flows, and the group last.
-pub(super) struct Rank {
-    pub engine: Mutex<Engine>,
+pub(super) struct State {
+    pub executor: Mutex<Executor>,
     /// Never held across anything slow.
-    pub ledger: Mutex<Ledger>,
-    /// Mirrors the ledger's count, for waiters.
+    pub steps: Mutex<StepTable>,
+    /// Mirrors the step table's count, for waiters.
     pub retired: AtomicU64,
-    pub vigil: Mutex<Vigil>,
+    pub timers: Mutex<FailureTimers>,
     /// By phase.
-    pub stores: [Mutex<Stores>; PHASES],
+    pub stores: [Mutex<StoreTuner>; PHASES],
     /// Why the exchange ended, and a better text than the cause's own.
     pub failure: OnceLock<(Cause, Option<String>)>,
-    pub remote: Option<Remote>,
-    pub gpu: Option<Gpu>,
-    pub identity: Option<Private>,
+    pub transfers: Transfers,
+    pub gpu: Option<Streams>,
+    pub identity: Option<PrivateBuffer>,
     pub flows: Flows,
-    pub board: Arc<Board>,
+    pub control: Arc<ControlFiles>,
     /// For each flow, by [`Source::index`], the rank that publishes it on this node.
     pub publishers: Vec<usize>,
-    pub terms: Terms,
+    pub config: Config,
     pub peers: Arc<Peers>,
 }
 
-impl Rank {
-    pub fn own(&self, phase: usize) -> Source {
-        Source {
-            rank: self.terms.me,
-            phase,
-        }
-    }
-
+impl State {
     pub fn completed(&self) -> u64 {
-        // Pairs with the release in the engine.
-        self.board.own().completed.load(Ordering::Acquire)
+        // Pairs with the release in the executor.
+        self.control.own().ending.completed.load(Ordering::Acquire)
     }
 
-    pub fn is_published(&self, source: Source, step: u64) -> bool {
-        self.board
-            .length(source, self.publishers[source.index()], step)
-            .is_some()
+    /// `None` until the step is published on this node.
+    pub fn stamp(&self, source: Source, step: u64) -> Option<Stamp> {
+        (self.control).stamp(source, self.publishers[source.index()], step)
     }
 
-    /// The rank of this node that clears the obstacle.
-    pub fn bell_for(&self, obstacle: Obstacle) -> usize {
-        match obstacle {
-            Obstacle::Unpublished { source, .. } => self.publishers[source.index()],
-            Obstacle::Unreleased { consumer, .. } => consumer,
-            _ => self.terms.me,
+    /// The consumers on this node that still hold the slot that `step` goes into.
+    pub fn lagging(&self, source: Source, step: u64) -> impl Iterator<Item = usize> {
+        let consumers = self.config.routes.local_consumers(source, self.config.me);
+        let depth = self.control.depth;
+        consumers.filter(move |&rank| !self.control.released(source, rank).admits(step, depth))
+    }
+
+    /// The rank of this node that clears the blocker.
+    pub fn cleared_by(&self, blocker: Blocker) -> usize {
+        match blocker {
+            Blocker::Unpublished { source, .. } => self.publishers[source.index()],
+            Blocker::Unreleased { consumer, .. } => consumer,
+            _ => self.config.me,
         }
     }
 
     /// The memory that a span of a step's plan stands for.
     pub fn resolve(&self, step: &Step, span: Span, len: usize) -> Region {
         let whole = match span.place {
-            Place::Flow(source) if source == self.own(INPUT) && step.input.is_some() => step.input,
+            Place::Flow(source) if source == self.config.own(INPUT) && step.input.is_some() => {
+                step.input
+            }
             Place::Flow(source) => {
                 return self
                     .flows
-                    .region(source, self.board.slot(step.number), span.offset, len);
+                    .region(source, self.control.slot(step.number), span.offset, len);
             }
             Place::Output => step
                 .scratch
                 .as_ref()
-                .map(Private::region)
+                .map(PrivateBuffer::region)
                 .or(step.output)
                 .or(step.joined),
-            Place::Identity => self.identity.as_ref().map(Private::region),
+            Place::Identity => self.identity.as_ref().map(PrivateBuffer::region),
         };
         whole
             .filter(|_| len > 0)
@@ -155,27 +148,18 @@ impl Rank {
     /// Those on other nodes read a replica: this rank's earlier step completed only when that had
     /// been filled.
     pub fn open(&self, phase: usize, step: u64) -> Result<Attempt<Option<GrainLoan>>> {
-        let source = self.own(phase);
-        let mut consumers = self.terms.routes.local_consumers(source, self.terms.me);
-        let lagging = consumers.find(|&rank| {
-            !self
-                .board
-                .released(source, rank)
-                .admits(step, self.board.depth)
-        });
-        Ok(match lagging {
-            Some(consumer) => Attempt::Blocked(Obstacle::Unreleased {
+        let source = self.config.own(phase);
+        if let Some(consumer) = self.lagging(source, step).next() {
+            return Ok(Attempt::Blocked(Blocker::Unreleased {
                 source,
                 consumer,
                 step,
-            }),
-            None => Attempt::Ready(
-                self.flows.writers[phase]
-                    .as_ref()
-                    .map(|writer| writer.open(step))
-                    .transpose()?,
-            ),
-        })
+            }));
+        }
+        let grain = self.flows.writers[phase]
+            .as_ref()
+            .map(|writer| writer.open(step));
+        Ok(Attempt::Ready(grain.transpose()?))
     }
 
     /// Hands a slot that has been filled to its readers on every node.
@@ -183,40 +167,40 @@ impl Rank {
         let Some(mut grain) = grain else {
             return Ok(());
         };
-        let length = step.schedule.plan.lengths[phase];
-        self.board.publish(self.own(phase), step.number, length);
-        grain.set_len(length)?;
+        let (source, number) = (self.config.own(phase), step.number);
+        let stamp = step.stamp(source);
+        self.control.publish(source, number, stamp);
+        grain.set_len(stamp.len)?;
+        grain.set_flags(stamp.flags());
         grain.commit_without_wake()?;
-        if let Some(remote) = &self.remote {
-            remote.send(phase, step.number, &step.schedule.sends[phase]);
-        }
+        (self.transfers).send(phase, number, &step.schedule.sends[phase]);
         Ok(())
     }
 
     /// Lets go of a completed step's result.
-    pub fn retire(&self, ledger: &mut Ledger, step: &mut Step) {
-        ledger.free(step);
-        self.board
-            .release(&step.schedule.plan.borrowed, ledger.retired);
+    pub fn retire(&self, steps: &mut StepTable, step: &mut Step) {
+        steps.free(step);
+        self.control
+            .release(&step.schedule.plan.borrowed, steps.retired);
         // Pairs with the acquire in `is_clear`.
-        self.retired.store(ledger.retired, Ordering::Release);
-        self.board.ring();
+        self.retired.store(steps.retired, Ordering::Release);
+        self.control.notify();
     }
 
     /// Retires the results that the caller's streams have finished with. Returns whether any remain.
-    pub fn retire_drained(&self, ledger: &mut Ledger) -> Result<bool> {
+    pub fn retire_drained(&self, steps: &mut StepTable) -> Result<bool> {
         let Some(gpu) = &self.gpu else {
             return Ok(false);
         };
         let mut remain = false;
         for (slot, event) in gpu.read.iter().enumerate() {
-            if !matches!(ledger.cells[slot], Cell::Draining(_)) {
+            if !matches!(steps.slots[slot], SlotState::Draining(_)) {
                 continue;
             }
             if !event.is_complete()? {
                 remain = true;
-            } else if let Cell::Draining(mut step) = std::mem::take(&mut ledger.cells[slot]) {
-                self.retire(ledger, &mut step);
+            } else if let SlotState::Draining(mut step) = std::mem::take(&mut steps.slots[slot]) {
+                self.retire(steps, &mut step);
             }
         }
         Ok(remain)
@@ -234,7 +218,7 @@ impl Rank {
         })
     }
 
-    /// Ends the exchange because of `error`, and gives it back. The engine must not be locked.
+    /// Ends the exchange because of `error`, and gives it back. The executor must not be locked.
     pub fn fail(&self, error: Error) -> Error {
         let text = match &error {
             Error::Mismatch { detail: text, .. } | Error::Aborted { reason: text, .. } => {
@@ -242,34 +226,28 @@ impl Rank {
             }
             other => other.to_string(),
         };
-        self.end(Cause::of_error(&error, self.terms.rank()), Some(text));
+        self.end(Cause::of_error(&error, self.config.rank()), Some(text));
         error
     }
 
     /// Tells the others, and returns once nothing will touch the caller's buffers any more.
     pub fn end(&self, cause: Cause, text: Option<String>) {
         let first = self.failure.set((cause, text)).is_ok();
-        let mut engine = lock(&self.engine);
+        let mut executor = self.executor.lock();
         if first {
-            self.board.own().ending.post(cause);
-            self.board.ring();
-            if let Some(mesh) = &self.peers.mesh {
-                mesh.announce_end(
-                    &self.terms.members,
-                    self.terms.number,
-                    cause,
-                    self.completed(),
-                );
-            }
+            self.control.own().ending.cause.set(cause);
+            self.control.notify();
+            let Config {
+                members, number, ..
+            } = &self.config;
+            (self.peers).report_end(members, *number, cause, self.completed());
         }
-        self.gpu.iter().for_each(Gpu::drain);
-        *engine = Engine::default();
-        for cell in lock(&self.ledger)
-            .cells
-            .iter_mut()
-            .filter(|cell| matches!(cell, Cell::Started(_)))
-        {
-            *cell = Cell::Running;
+        self.gpu.iter().for_each(Streams::drain);
+        *executor = Executor::default();
+        for slot in &mut self.steps.lock().slots {
+            if matches!(slot, SlotState::Started(_)) {
+                *slot = SlotState::Running;
+            }
         }
     }
 }

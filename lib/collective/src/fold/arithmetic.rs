@@ -11,7 +11,7 @@ pub(super) trait Arithmetic: Copy + Default {
 }
 
 /// An element type, and how tiles of it become accumulators and back.
-pub(super) trait Lane: Copy + Default {
+pub(super) trait Foldable: Copy + Default {
     type Wide: Arithmetic;
 
     fn widen(self) -> Self::Wide;
@@ -38,19 +38,19 @@ pub(super) trait Lane: Copy + Default {
 }
 
 #[inline(always)]
-unsafe fn load_each<T: Lane, const N: usize>(from: *const u8) -> [T::Wide; N] {
+unsafe fn load_each<T: Foldable, const N: usize>(from: *const u8) -> [T::Wide; N] {
     let mut tile = [T::Wide::default(); N];
     for (index, wide) in tile.iter_mut().enumerate() {
-        // SAFETY: the promise of `Lane::load`; any bits are an element.
+        // SAFETY: the promise of `Foldable::load`; any bits are an element.
         *wide = unsafe { from.cast::<T>().add(index).read_unaligned() }.widen();
     }
     tile
 }
 
 #[inline(always)]
-unsafe fn store_each<T: Lane, const N: usize>(to: *mut u8, tile: [T::Wide; N]) {
+unsafe fn store_each<T: Foldable, const N: usize>(to: *mut u8, tile: [T::Wide; N]) {
     for (index, wide) in tile.iter().enumerate() {
-        // SAFETY: the promise of `Lane::store`.
+        // SAFETY: the promise of `Foldable::store`.
         unsafe { to.cast::<T>().add(index).write_unaligned(T::narrow(*wide)) };
     }
 }
@@ -68,7 +68,7 @@ macro_rules! integers {
             fn greatest(self, other: Self) -> Self { self.max(other) }
         }
 
-        impl Lane for $type {
+        impl Foldable for $type {
             type Wide = Self;
             #[inline(always)]
             fn widen(self) -> Self { self }
@@ -98,7 +98,7 @@ macro_rules! floats {
             fn greatest(self, other: Self) -> Self { -(-self).least(-other) }
         }
 
-        impl Lane for $type {
+        impl Foldable for $type {
             type Wide = Self;
             #[inline(always)]
             fn widen(self) -> Self { self }
@@ -113,7 +113,7 @@ macro_rules! floats {
 }
 floats!(f32: 0x7fc0_0000, f64: 0x7ff8_0000_0000_0000);
 
-impl Lane for bf16 {
+impl Foldable for bf16 {
     type Wide = f32;
 
     #[inline(always)]
@@ -129,7 +129,7 @@ impl Lane for bf16 {
     }
 }
 
-impl Lane for f16 {
+impl Foldable for f16 {
     type Wide = f32;
 
     #[inline(always)]

@@ -2,12 +2,11 @@
 
 use crate::error::Result;
 use crate::layout::Layout;
-use crate::plan::{Routes, Schedule, plans};
+use crate::plan::{Routes, Schedule, Source, plans};
 use crate::spec::{Algorithm, Spec};
-use crate::topology::Topology;
 
 /// Inside an exchange, a rank is known by its position in `members`.
-pub(super) struct Terms {
+pub(super) struct Config {
     /// Counts the group's exchanges.
     pub number: u64,
     pub spec: Spec,
@@ -18,12 +17,7 @@ pub(super) struct Terms {
     pub routes: Routes,
 }
 
-impl Terms {
-    pub fn routes_for(spec: &Spec, topology: Topology, algorithm: Algorithm) -> Result<Routes> {
-        let largest = Layout::new(spec, topology.size(), spec.max_count)?;
-        Ok(Routes::new(&plans(largest, &topology, algorithm), topology))
-    }
-
+impl Config {
     pub fn layout(&self, count: usize) -> Result<Layout<'_>> {
         Layout::new(&self.spec, self.members.len(), count)
     }
@@ -31,6 +25,12 @@ impl Terms {
     pub fn schedule(&self, count: usize) -> Result<Schedule> {
         let plans = plans(self.layout(count)?, &self.routes.topology, self.algorithm);
         Ok(Schedule::new(plans, &self.routes, self.me, count))
+    }
+
+    /// The flow that this rank writes in a phase.
+    pub fn own(&self, phase: usize) -> Source {
+        let rank = self.me;
+        Source { rank, phase }
     }
 
     /// This rank's number in the group.

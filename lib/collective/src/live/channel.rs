@@ -1,6 +1,6 @@
 //! Messages from one rank to one other, which the sender drops rather than wait too long.
 //!
-//! A pipe is a broadcast between two ranks, so it fails only if one of those two does.
+//! A channel is a broadcast between two ranks, so it fails only if one of those two does.
 
 use std::time::{Duration, Instant};
 
@@ -44,12 +44,12 @@ impl Header {
 
 /// A wait that several calls share.
 #[derive(Clone, Copy)]
-pub(super) struct Patience {
+pub(super) struct SharedTimeout {
     begun: Instant,
     timeout: Duration,
 }
 
-impl Patience {
+impl SharedTimeout {
     pub fn new(timeout: Duration) -> Self {
         Self {
             begun: Instant::now(),
@@ -69,18 +69,18 @@ fn in_time<T>(result: Result<T>) -> Result<Option<T>> {
     }
 }
 
-pub(super) struct Outlet {
+pub(super) struct ChannelSender {
     exchange: Exchange,
     dropped: u64,
 }
 
-impl AsRef<Exchange> for Outlet {
+impl AsRef<Exchange> for ChannelSender {
     fn as_ref(&self) -> &Exchange {
         &self.exchange
     }
 }
 
-impl Outlet {
+impl ChannelSender {
     pub fn new(exchange: Exchange) -> Self {
         Self {
             exchange,
@@ -93,11 +93,11 @@ impl Outlet {
         index: u64,
         contributors: u128,
         payload: Option<&[u8]>,
-        patience: Patience,
+        timeout: SharedTimeout,
     ) -> Result<()> {
         let Some(mut loan) = in_time(
             self.exchange
-                .loan(self.exchange.spec().max_count(), patience.left()),
+                .loan(self.exchange.spec().max_count(), timeout.left()),
         )?
         else {
             self.dropped += 1;
@@ -119,7 +119,7 @@ impl Outlet {
     }
 }
 
-pub(super) struct Inlet {
+pub(super) struct ChannelReceiver {
     exchange: Exchange,
     pending: Option<Pending>,
     /// The first message that is not older than the last index asked for.
@@ -128,13 +128,13 @@ pub(super) struct Inlet {
     pub dropped: u64,
 }
 
-impl AsRef<Exchange> for Inlet {
+impl AsRef<Exchange> for ChannelReceiver {
     fn as_ref(&self) -> &Exchange {
         &self.exchange
     }
 }
 
-impl Inlet {
+impl ChannelReceiver {
     pub fn new(exchange: Exchange) -> Self {
         Self {
             exchange,
@@ -145,7 +145,7 @@ impl Inlet {
     }
 
     /// Waits for the message for `index`, passing over older ones.
-    pub fn seek(&mut self, index: u64, patience: Patience) -> Result<()> {
+    pub fn seek(&mut self, index: u64, timeout: SharedTimeout) -> Result<()> {
         while self
             .newest
             .as_ref()
@@ -160,7 +160,7 @@ impl Inlet {
                         .start()?,
                 ),
             };
-            let Some(outcome) = in_time(pending.wait(patience.left()))? else {
+            let Some(outcome) = in_time(pending.wait(timeout.left()))? else {
                 break;
             };
             let header = Header::read(outcome.part(0)?);

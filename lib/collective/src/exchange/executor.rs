@@ -1,59 +1,49 @@
 //! The executor: runs plans as far as they go without waiting, on any backend.
 
-use std::sync::TryLockError;
 use std::sync::atomic::Ordering;
 
 use grainline::payload::Region;
 
-use super::ledger::{Cell, Step};
 use super::memory::{self, Worker};
-use super::rank::{Attempt, Engine, Obstacle, Rank};
-use super::remote::Stage;
+use super::state::{Attempt, Blocker, Executor, State};
+use super::step_table::{SlotState, Step};
+use super::transfers::Stage;
+use crate::cause::Kind;
 use crate::error::{Error, Result};
 use crate::plan::{Action, INPUT, Place, Source};
-use crate::sync::lock;
 
 /// Before a fold of this many bytes, a rank finishes sending its input: it may be the only thread
 /// that drives the links, and the others would wait for the whole fold.
 const LONG_FOLD: usize = 256 << 10;
 
-/// Returns the obstacle from the calling function, if there is one.
+/// Returns the blocker from the calling function, if there is one.
 macro_rules! pass {
     ($attempt:expr) => {
         match $attempt {
             Attempt::Ready(value) => value,
-            Attempt::Blocked(obstacle) => return Ok(Attempt::Blocked(obstacle)),
+            Attempt::Blocked(blocker) => return Ok(Attempt::Blocked(blocker)),
         }
     };
 }
 
-impl Rank {
+impl State {
     /// Runs the steps up to `last`, which has been started.
     pub fn advance(&self, last: u64) -> Result<Attempt<()>> {
         if self.completed() > last {
             return Ok(Attempt::Ready(()));
         }
-        let mut engine = match self.engine.try_lock() {
-            Ok(engine) => engine,
-            Err(TryLockError::WouldBlock) => {
-                return Ok(Attempt::Blocked(Obstacle::Incomplete { step: last }));
-            }
-            Err(TryLockError::Poisoned(_)) => {
-                return Err(Error::Aborted {
-                    rank: self.terms.rank(),
-                    reason: "a step panicked".into(),
-                });
-            }
+        let Some(mut executor) = self.executor.try_lock() else {
+            return Ok(Attempt::Blocked(Blocker::Incomplete { step: last }));
         };
         while self.completed() <= last {
             self.check()?;
-            let Some(mut step) = engine.step.take().or_else(|| self.take_next()) else {
-                return Ok(Attempt::Blocked(Obstacle::Incomplete { step: last }));
+            let Some(mut step) = executor.step.take().or_else(|| self.take_next()) else {
+                return Ok(Attempt::Blocked(Blocker::Incomplete { step: last }));
             };
-            match self.run(&mut engine, &mut step) {
-                Ok(Attempt::Ready(())) => self.complete(&mut engine, step),
+            match self.run(&mut executor, &mut step) {
+                Ok(Attempt::Ready(())) => self.complete(&mut executor, step),
                 unfinished => {
-                    engine.step = Some(step);
+                    executor.step = Some(step);
                     return unfinished;
                 }
             }
@@ -62,9 +52,9 @@ impl Rank {
     }
 
     fn take_next(&self) -> Option<Step> {
-        let cell = &mut lock(&self.ledger).cells[self.board.slot(self.completed())];
-        match std::mem::replace(cell, Cell::Running) {
-            Cell::Started(step) => Some(step),
+        let cell = &mut self.steps.lock().slots[self.control.slot(self.completed())];
+        match std::mem::replace(cell, SlotState::Running) {
+            SlotState::Started(step) => Some(step),
             other => {
                 *cell = other;
                 None
@@ -72,57 +62,53 @@ impl Rank {
         }
     }
 
-    fn run(&self, engine: &mut Engine, step: &mut Step) -> Result<Attempt<()>> {
+    fn run(&self, executor: &mut Executor, step: &mut Step) -> Result<Attempt<()>> {
         let number = step.number;
         if let Some(gpu) = &self.gpu {
-            if step.awaits_fill && !gpu.filled[self.board.slot(number)].is_complete()? {
-                return Ok(Attempt::Blocked(Obstacle::Device));
+            if step.awaits_fill && !gpu.filled[self.control.slot(number)].is_complete()? {
+                return Ok(Attempt::Blocked(Blocker::Device));
             }
             step.awaits_fill = false;
             let grain = step.grain.take();
             self.publish(step, INPUT, grain)?;
         }
         // Credits go out first: a neighbour may need a replica long before this rank does.
-        if engine.action == 0
-            && let Some(remote) = &self.remote
-            && let Some((source, consumer)) = remote.grant(&self.terms, &self.board, number)
+        if executor.action == 0
+            && let Some((source, consumer)) =
+                self.transfers.grant(&self.config, &self.control, number)
         {
-            return Ok(Attempt::Blocked(Obstacle::Unreleased {
+            return Ok(Attempt::Blocked(Blocker::Unreleased {
                 source,
                 consumer,
                 step: number,
             }));
         }
         let plan = &step.schedule.plan;
-        while let Some(action) = plan.actions.get(engine.action) {
-            pass!(self.act(engine, step, action)?);
-            engine.action += 1;
+        while let Some(action) = plan.actions.get(executor.action) {
+            pass!(self.act(executor, step, action)?);
+            executor.action += 1;
         }
-        if engine.action == plan.actions.len() {
+        if executor.action == plan.actions.len() {
             if let (Some(output), Some(scratch)) = (step.output, &step.scratch) {
                 self.copy(
-                    engine,
+                    executor,
                     step,
                     Place::Output,
                     output,
                     scratch.region().slice(0, output.len()),
                 )?;
             }
-            engine.action += 1;
+            executor.action += 1;
         }
-        pass!(self.fence(engine)?);
+        pass!(self.fence(executor)?);
         Ok(self.delivered(number, Stage::AllDelivered))
     }
 
     /// Passes once what a step sends to other nodes has come as far as `stage`.
     fn delivered(&self, step: u64, stage: Stage) -> Attempt<()> {
-        match self
-            .remote
-            .as_ref()
-            .and_then(|remote| remote.undelivered(&self.terms, step, stage))
-        {
-            Some(keeper) => Attempt::Blocked(Obstacle::Undelivered {
-                keeper,
+        match self.transfers.undelivered(step, stage) {
+            Some(receiver) => Attempt::Blocked(Blocker::Undelivered {
+                receiver,
                 step,
                 stage,
             }),
@@ -139,7 +125,7 @@ impl Rank {
         work: impl FnOnce(Worker) -> Result<()>,
     ) -> Result<()> {
         match (destination, self.gpu.as_ref().map(|gpu| &gpu.work)) {
-            (Place::Flow(source), None) => lock(&self.stores[source.phase]).write(len, work),
+            (Place::Flow(source), None) => self.stores[source.phase].lock().write(len, work),
             (_, stream) => work(Worker::new(stream, step.schedule.plan.output_len)),
         }
     }
@@ -148,38 +134,33 @@ impl Rank {
     fn own_share(&self, step: &Step, place: Place) -> Option<usize> {
         let shares = step.schedule.plan.shares.as_ref()?;
         let is_own =
-            |&source: &Source| source.rank == self.terms.me && place == Place::Flow(source);
+            |&source: &Source| source.rank == self.config.me && place == Place::Flow(source);
         Some(shares.sources.iter().position(is_own)? * shares.stride)
     }
 
-    fn act(&self, engine: &mut Engine, step: &Step, action: &Action) -> Result<Attempt<()>> {
+    fn act(&self, executor: &mut Executor, step: &Step, action: &Action) -> Result<Attempt<()>> {
         match *action {
-            Action::Open(phase) => engine.grain = pass!(self.open(phase, step.number)?),
+            Action::Open(phase) => executor.grain = pass!(self.open(phase, step.number)?),
             Action::Wait(source) => {
-                let Some(length) =
-                    self.board
-                        .length(source, self.publishers[source.index()], step.number)
-                else {
-                    return Ok(Attempt::Blocked(Obstacle::Unpublished {
-                        source,
-                        step: step.number,
-                    }));
+                let (expected, step) = (step.stamp(source), step.number);
+                let Some(stamp) = self.stamp(source, step) else {
+                    return Ok(Attempt::Blocked(Blocker::Unpublished { source, step }));
                 };
-                let expected = step.schedule.lengths[source.index()];
-                if length != expected {
-                    let detail = format!(
-                        "it gave {length} bytes in step {}, where {expected} were due",
-                        step.number
-                    );
-                    return Err(Error::Mismatch {
-                        rank: self.terms.members[source.rank],
-                        detail,
-                    });
+                let rank = self.config.members[source.rank];
+                if stamp.call != expected.call {
+                    self.peers.give_up(Kind::Mismatch.of(rank));
+                    return Err(Kind::Mismatch.of(rank).into());
+                }
+                if stamp != expected {
+                    let (given, due) = (stamp.len, expected.len);
+                    let detail =
+                        format!("it gave {given} bytes in step {step}, where {due} were due");
+                    return Err(Error::Mismatch { rank, detail });
                 }
             }
             Action::Copy { to, from, len } => {
                 self.copy(
-                    engine,
+                    executor,
                     step,
                     to.place,
                     self.resolve(step, to, len),
@@ -190,7 +171,7 @@ impl Rank {
                 let came_with_fold = self.own_share(step, from.place).is_some();
                 if let Some(output) = step.destination().filter(|_| !came_with_fold) {
                     self.copy(
-                        engine,
+                        executor,
                         step,
                         Place::Output,
                         output.slice(offset, len),
@@ -207,24 +188,24 @@ impl Rank {
                     pass!(self.delivered(step.number, Stage::InputSent));
                 }
                 let spans = &step.schedule.plan.operands[operands.clone()];
-                engine.operands.clear();
-                engine
+                executor.operands.clear();
+                executor
                     .operands
                     .extend(spans.iter().map(|&span| self.resolve(step, span, len)));
-                engine.unfenced = true;
-                let (spec, output) = (&self.terms.spec, self.resolve(step, to, len));
+                executor.unfenced = true;
+                let (spec, output) = (&self.config.spec, self.resolve(step, to, len));
                 let also = self.own_share(step, to.place).zip(step.destination());
                 let also = also.map(|(offset, whole)| {
                     (Worker::new(None, whole.len()), whole.slice(offset, len))
                 });
                 // SAFETY: as in `copy`.
                 self.write(step, to.place, len, |worker| unsafe {
-                    memory::fold(worker, spec, output, also, &engine.operands)
+                    memory::fold(worker, spec, output, also, &executor.operands)
                 })?;
             }
             Action::Publish(phase) => {
-                pass!(self.fence(engine)?);
-                self.publish(step, phase, engine.grain.take())?;
+                pass!(self.fence(executor)?);
+                self.publish(step, phase, executor.grain.take())?;
             }
         }
         Ok(Attempt::Ready(()))
@@ -232,13 +213,13 @@ impl Rank {
 
     fn copy(
         &self,
-        engine: &mut Engine,
+        executor: &mut Executor,
         step: &Step,
         place: Place,
         to: Region,
         from: Region,
     ) -> Result<()> {
-        engine.unfenced = true;
+        executor.unfenced = true;
         // SAFETY: plans read only slots that are published and not yet released, and write only
         // open slots and the output. The caller's buffers stay valid until the step completes or
         // the exchange ends, and both wait for the stream.
@@ -248,36 +229,37 @@ impl Rank {
     }
 
     /// Passes once the device has done all that it was given.
-    fn fence(&self, engine: &mut Engine) -> Result<Attempt<()>> {
+    fn fence(&self, executor: &mut Executor) -> Result<Attempt<()>> {
         let Some(gpu) = &self.gpu else {
             return Ok(Attempt::Ready(()));
         };
-        if std::mem::take(&mut engine.unfenced) {
+        if std::mem::take(&mut executor.unfenced) {
             gpu.work.record(&gpu.fence)?;
-            engine.fencing = true;
+            executor.fencing = true;
         }
-        engine.fencing = engine.fencing && !gpu.fence.is_complete()?;
-        Ok(if engine.fencing {
-            Attempt::Blocked(Obstacle::Device)
+        executor.fencing = executor.fencing && !gpu.fence.is_complete()?;
+        Ok(if executor.fencing {
+            Attempt::Blocked(Blocker::Device)
         } else {
             Attempt::Ready(())
         })
     }
 
-    fn complete(&self, engine: &mut Engine, mut step: Step) {
-        engine.action = 0;
-        step.claim = None;
-        let (slot, steps) = (self.board.slot(step.number), step.number + 1);
-        self.board.release(&step.schedule.plan.consumed, steps);
-        let mut ledger = lock(&self.ledger);
-        if std::mem::take(&mut ledger.abandoned[slot]) {
-            self.retire(&mut ledger, &mut step);
+    fn complete(&self, executor: &mut Executor, mut step: Step) {
+        executor.action = 0;
+        step.registration = None;
+        let (slot, completed) = (self.control.slot(step.number), step.number + 1);
+        self.control
+            .release(&step.schedule.plan.consumed, completed);
+        let mut steps = self.steps.lock();
+        if std::mem::take(&mut steps.abandoned[slot]) {
+            self.retire(&mut steps, &mut step);
         } else {
-            ledger.cells[slot] = Cell::Done(step);
+            steps.slots[slot] = SlotState::Done(step);
         }
         // Pairs with the acquire in `completed`.
-        self.board.own().completed.store(steps, Ordering::Release);
-        drop(ledger);
-        self.board.ring();
+        (self.control.own().ending.completed).store(completed, Ordering::Release);
+        drop(steps);
+        self.control.notify();
     }
 }

@@ -21,7 +21,7 @@ const LONGEST_INTERVAL: u32 = 256;
 const SLOWDOWN: f64 = 1.4;
 
 /// What is known about writing one flow. Costs are times for a byte.
-pub(super) struct Stores {
+pub(super) struct StoreTuner {
     bypass: bool,
     /// The costs of the last two usual writes. The lower counts, as either may have been interrupted.
     recent: [f64; 2],
@@ -30,7 +30,7 @@ pub(super) struct Stores {
     until_trial: u32,
 }
 
-impl Default for Stores {
+impl Default for StoreTuner {
     fn default() -> Self {
         Self {
             bypass: false,
@@ -42,7 +42,7 @@ impl Default for Stores {
     }
 }
 
-impl Stores {
+impl StoreTuner {
     /// Has `work` write `len` bytes of a slot in host memory.
     pub fn write<T>(&mut self, len: usize, work: impl FnOnce(Worker) -> T) -> T {
         if !(TIMED_FROM..BYPASS_FROM).contains(&len) {
@@ -98,7 +98,7 @@ mod tests {
     const FAR: [f64; 2] = [68.0, 23.0];
 
     /// Returns how many of the writes bypassed the cache.
-    fn run(stores: &mut Stores, costs: [f64; 2], writes: usize) -> usize {
+    fn run(stores: &mut StoreTuner, costs: [f64; 2], writes: usize) -> usize {
         let write = |_: &usize| {
             let bypasses = stores.next_bypasses();
             stores.record(costs[usize::from(bypasses)]);
@@ -109,7 +109,7 @@ mod tests {
 
     #[test]
     fn the_faster_kind_is_found_and_followed_with_few_trials() {
-        let mut stores = Stores::default();
+        let mut stores = StoreTuner::default();
         for (costs, bypass) in [(FAR, true), (NEAR, false), (FAR, true)] {
             run(&mut stores, costs, 3);
             assert_eq!(stores.bypass, bypass);
@@ -122,7 +122,7 @@ mod tests {
     #[test]
     fn one_interrupted_write_changes_nothing() {
         for before in 1..40 {
-            let mut stores = Stores::default();
+            let mut stores = StoreTuner::default();
             run(&mut stores, NEAR, before);
             run(&mut stores, [1e4; 2], 1);
             for _ in 0..4 {
