@@ -45,4 +45,21 @@ mod _native {
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    /// The library's warnings go straight to standard error. Python's `logging` would need the GIL,
+    /// which the media threads must never wait for.
+    #[pymodule_init]
+    fn log_to_stderr(_module: &pyo3::Bound<'_, pyo3::types::PyModule>) -> pyo3::PyResult<()> {
+        use tracing_subscriber::filter::LevelFilter;
+        let setting = std::env::var("MXL_LOG_LEVEL").ok();
+        let level = setting.filter(|name| !name.is_empty());
+        let level = level.and_then(|name| name.parse().ok());
+        let _ = tracing_subscriber::fmt()
+            .with_ansi(false)
+            .with_max_level(level.unwrap_or(LevelFilter::WARN))
+            .with_writer(std::io::stderr)
+            .log_internal_errors(false)
+            .try_init();
+        Ok(())
+    }
 }

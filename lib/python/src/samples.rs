@@ -45,6 +45,14 @@ pub(crate) struct SampleReader(pub grainline::SampleReader);
 
 #[pymethods]
 impl SampleReader {
+    /// How many samples from `start` up to `end` no writer wrote.
+    fn unwritten(&self, start: u64, end: u64) -> u64 {
+        std::iter::successors(self.0.next_gap(start), |gap| self.0.next_gap(gap.end))
+            .take_while(|gap| gap.start < end)
+            .map(|gap| gap.end.min(end) - gap.start.max(start))
+            .sum()
+    }
+
     fn get(&self, py: Python<'_>, end: u64, count: usize, timeout: Option<f64>) -> Outcome<Window> {
         let attempt = |slice| self.0.get(end, count, slice);
         Ok(Window(in_slices(

@@ -1,4 +1,5 @@
 import gc
+import shutil
 import signal
 import threading
 import time
@@ -148,6 +149,53 @@ def test_audio_crosses_as_rows_of_channels(domain):
         assert list(windows) == []
 
 
+def test_lost_audio_is_counted_by_every_kind_of_reader(domain, caplog):
+    with domain.sample_writer(AUDIO) as writer, domain.follow(AUDIO.id, start="oldest", timeout=DEADLINE) as follower:
+        for end in (20_000, 20_580):
+            writer.write(end, np.full((480, 2), 0.5))
+        reader = domain.sample_reader(AUDIO.id)
+        assert [reader.get(end, 100).lost for end in (20_000, 20_030, 20_100, 20_160, 20_200)] == [0, 30, 100, 40, 0]
+        assert [(window.start, window.lost) for window in islice(follower, 2)] == [(19_520, 0), (20_100, 0)]
+        assert follower.skipped == 100 and "lost 100 at index 20000 (outage)" in caplog.text
+
+
+def test_integer_samples_never_go_out_as_floats(domain):
+    with domain.sample_writer(AUDIO) as writer:
+        with pytest.raises(errors.InvalidInput, match="not int16"):
+            writer.write(480, np.full((480, 2), -8000, np.int16))
+        assert writer.head is None
+        writer.write(480, [[0, 0]] * 480)
+
+
+def test_a_second_writer_is_refused_unless_it_shares_or_stands_by(domain):
+    with ThreadPoolExecutor() as pool, domain.grain_writer(VIDEO) as first:
+        with pytest.raises(errors.Conflict, match="already has a writer"):
+            domain.grain_writer(VIDEO)
+        with domain.grain_writer(VIDEO, share=True) as second, first.open(1):
+            with pytest.raises(errors.Conflict):
+                second.write(1, picture(1))
+            second.write(2, picture(2))
+        standby = pool.submit(domain.grain_writer, VIDEO, standby=True)
+        time.sleep(0.1)
+        assert not standby.done()
+        first.close()
+        with standby.result(DEADLINE) as successor:
+            successor.write(3, picture(3))
+
+
+def test_a_writer_whose_flow_was_removed_says_so(domain):
+    with domain.grain_writer(VIDEO) as writer, pytest.raises(errors.Gone):
+        shutil.rmtree(domain.path / f"{VIDEO.id}.mxl-flow")
+        for index in islice(writer, 25 * DEADLINE):
+            writer.write(index, picture(index))
+
+
+def test_a_misspelt_option_is_named(domain, capfd):
+    (domain.path / "options.json").write_text('{"history": 5}')
+    with grainline.Domain(domain.path) as again, again.grain_writer(VIDEO):
+        assert "history" in capfd.readouterr().err
+
+
 def test_a_writer_iterates_at_the_flows_pace_and_a_reader_until_it_ends(domain):
     with domain.grain_writer(VIDEO, slots=1000) as writer, domain.grain_reader(VIDEO.id) as reader:
         grains, written = iter(reader), []
@@ -197,6 +245,7 @@ def test_a_wait_lets_other_threads_run_and_ends_on_close(domain):
     [
         "domain.grain_reader(writer.info.id).get(1)",
         "domain.grain_reader(writer.info.id, wait='poll').get(1)",
+        "domain.grain_writer(writer.definition, standby=True)",
         "list(domain.follow(grainline.flow_id('absent')))",
         "grainline.Group('alone', rank=0, size=2, timeout=600)",
     ],

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import logging
+import math
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -10,6 +13,8 @@ from ._closing import Closing
 from ._definition import Definition, FlowInfo, flow_info, stored_definition
 from ._reading import Grain, Window
 from .errors import TimedOut
+
+SECONDS_BETWEEN_WARNINGS = 5
 
 
 @dataclass(frozen=True)
@@ -47,7 +52,8 @@ Event = Grain | Window | Attached | Detached | Skipped | Rewound
 class Follower(Closing[_native.Follower]):
     """Reads a flow in order. It waits for the flow, outlasts restarts of its writer, and counts what it skips.
 
-    Iterating gives the media: complete grains, or windows of samples. `events` gives everything.
+    Iterating gives the media, which is complete grains or windows of samples, and logs a warning of losses. `events`
+    gives everything.
     """
 
     def __init__(self, handle: _native.Follower, flow: str, timeout: float | None) -> None:
@@ -82,4 +88,13 @@ class Follower(Closing[_native.Follower]):
                     raise TimedOut(f"flow {self._flow} brought nothing for {self._timeout} s; check its writer")
 
     def __iter__(self) -> Iterator[Grain | Window]:
-        return (event for event in self.events() if isinstance(event, Grain | Window))
+        warned = -math.inf
+        for event in self.events():
+            if isinstance(event, Grain | Window):
+                yield event
+            elif isinstance(event, Skipped) and time.monotonic() - warned >= SECONDS_BETWEEN_WARNINGS:
+                warned = time.monotonic()
+                message = "flow %s: lost %d at index %d (%s), %d so far"
+                logging.getLogger("grainline").warning(
+                    message, self._flow, event.count, event.first, event.cause, self.skipped
+                )

@@ -61,6 +61,8 @@ class Window:
 
     def __init__(self, handle: _native.Window) -> None:
         self._handle = handle
+        self.lost = 0
+        """How many of the samples no writer wrote. They read as silence."""
         self.start, self.end, self.timestamp, self.channels, self._sample_size = handle.fields()
 
     def __len__(self) -> int:
@@ -132,7 +134,9 @@ class SampleReader(_Reader[_native.SampleReader]):
 
     def get(self, end: int, count: int, timeout: float | None = None) -> Window:
         """Waits up to `timeout` seconds for the `count` samples before index `end`."""
-        return Window(self._handle.get(end, count, timeout))
+        window = Window(self._handle.get(end, count, timeout))
+        window.lost = self._handle.unwritten(window.start, window.end)
+        return window
 
     def __iter__(self) -> Iterator[Window]:
         batch = max(1, min(self.info.commit_batch, self.info.max_window // 2))

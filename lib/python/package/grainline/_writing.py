@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import weakref
 from collections.abc import Iterator
 from typing import Any
@@ -86,6 +87,8 @@ def _paced(definition: Definition, step: int) -> Iterator[int]:
         index += step
         present = time.index_at(definition.rate)
         if present - index > max(step, definition.rate // 10):
+            message = "flow %s: its writer fell behind the clock, and skips %d indices"
+            logging.getLogger("grainline").warning(message, definition.id, present - index)
             index = present
 
 
@@ -154,7 +157,14 @@ class SampleWriter(Closing[_native.SampleWriter]):
 
     def write(self, end: int, samples: ArrayLike) -> None:
         """Commits samples that end before index `end`: a row for each sample and a column for each channel."""
-        array = np.ascontiguousarray(samples, f"f{self.info.sample_size}")
+        if (given := np.asarray(samples)).dtype.kind in "iu" and (
+            given.max(initial=0) > 1 or given.min(initial=0) < -1
+        ):
+            raise InvalidInput(
+                f"flow {self.info.id}: samples are floats with full scale at 1, not {given.dtype}; "
+                "divide them by their own full scale"
+            )
+        array = np.ascontiguousarray(given, f"f{self.info.sample_size}")
         channels = self.info.channels
         if array.shape[1:] != (channels,) and not (channels == 1 and array.ndim == 1):
             raise InvalidInput(
