@@ -40,13 +40,6 @@ macro_rules! flow_accessors {
         pub fn header_bytes(&self) -> [u8; 2048] {
             self.flow().header.info_bytes()
         }
-
-        #[doc(hidden)]
-        #[allow(clippy::missing_safety_doc)]
-        pub unsafe fn copy_flow_header(&self, out: *mut u8) {
-            // SAFETY: the caller vouches for `out`.
-            unsafe { out.cast::<[u8; 2048]>().write(self.header_bytes()) }
-        }
     };
 }
 

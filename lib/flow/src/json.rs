@@ -30,24 +30,6 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, String> {
     Ok(str::from_utf8(bytes).map_or(decoded, Cow::Borrowed))
 }
 
-pub(crate) fn text(bytes: &[u8]) -> Result<&str, String> {
-    if bytes.len() > MAX_BYTES {
-        return Err("it is over the limit of 1 MiB".into());
-    }
-    if matches!(
-        bytes,
-        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [b'{', 0, ..] | [0, b'{', ..]
-    ) {
-        return Err("it is UTF-16; save it as UTF-8".into());
-    }
-    str::from_utf8(bytes).map_err(|error| {
-        format!(
-            "byte {} is not UTF-8; save it as UTF-8",
-            error.valid_up_to()
-        )
-    })
-}
-
 /// Parses an object. A byte-order mark is skipped, and of a repeated key the last one wins.
 pub(crate) fn object(text: &str) -> Result<Object, String> {
     let too_deep = || format!("it is nested deeper than the limit of {MAX_DEPTH} levels");

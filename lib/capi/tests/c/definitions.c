@@ -50,6 +50,13 @@ TEST(video_sizes_follow_the_width)
     }
 }
 
+TEST(full_hd_has_the_sizes_of_mxl)
+{
+    char const* hd = VIDEO ",\"frame_width\":1920,\"frame_height\":1080";
+    CHECK(config_of(domain, hd, NULL).discrete.sliceSizes[0] == 5120 && grain.grainSize == 5529600);
+    CHECK(config_of(domain, text("%s" KEYED, hd), NULL).discrete.sliceSizes[1] == 2560 && grain.grainSize == 8294400);
+}
+
 TEST(an_interlaced_grain_is_one_field)
 {
     mxlFlowConfigInfo config = config_of(domain, VIDEO ",\"interlace_mode\":\"interlaced_tff\"", NULL);
@@ -103,13 +110,17 @@ TEST(definitions_are_read_leniently)
     CHECK_EQ(config_of(domain, mono, NULL).continuous.channelCount, 1);
 }
 
+OUR_TEST(a_definition_needs_no_group_hint)
+{
+    CHECK_EQ(config_of(domain, VIDEO ",\"tags\":{}", NULL).discrete.grainCount, SLOTS);
+}
+
 TEST(a_bad_definition_is_refused_with_its_cause)
 {
     char const* const cases[][2] = {
         {VIDEO ",\"id\":\"c0ffee\"", "id"},
         {VIDEO ",\"format\":\"urn:x-nmos:format:mux\"", "format"},
         {VIDEO ",\"label\":\"\"", "label"},
-        {VIDEO ",\"tags\":{}", "hint"},
         {VIDEO TAGS("[]"), "hint"},
         {VIDEO TAGS("[\"group\"]"), "hint"},
         {VIDEO TAGS("[\":role\"]"), "hint"},

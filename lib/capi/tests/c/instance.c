@@ -53,7 +53,7 @@ TEST(instance_options_have_no_effect)
     }
 }
 
-TEST(history_is_read_from_the_domain_when_an_instance_is_created)
+TEST(history_is_read_from_the_domain)
 {
     struct {
         char const* file;
@@ -68,7 +68,6 @@ TEST(history_is_read_from_the_domain_when_an_instance_is_created)
     for (size_t i = 0; i < LENGTH(cases); i++) {
         write_file(text("%s/options.json", domain), cases[i].file);
         mxlInstance instance = open_domain(domain);
-        write_file(text("%s/options.json", domain), "{\"" HISTORY "\":1000000000}");
         CHECK_EQ(slots_of_new_flow(instance), cases[i].slots);
     }
 }

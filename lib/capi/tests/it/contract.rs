@@ -23,7 +23,8 @@ c_tests!(
     instance,
     lifetime,
     payloads,
-    samples
+    samples,
+    writers
 );
 
 #[test]

@@ -45,9 +45,10 @@ pub struct Definition {
 
 impl Definition {
     /// Checks JSON text of at most 1 MiB and 64 levels. Keys that Grainline does not know are kept.
+    /// UTF-16 after a byte-order mark becomes UTF-8.
     pub fn parse(json: impl AsRef<[u8]>) -> Result<Self> {
-        json::text(json.as_ref())
-            .and_then(Self::check)
+        json::decode(json.as_ref())
+            .and_then(|text| Self::check(&text))
             .map_err(|reason| Error::Definition { reason })
     }
 
@@ -57,8 +58,8 @@ impl Definition {
         let bytes = File::open(path)
             .and_then(json::read_bounded)
             .map_err(|cause| Error::io("read", path, cause))?;
-        json::text(&bytes)
-            .and_then(Self::check)
+        json::decode(&bytes)
+            .and_then(|text| Self::check(&text))
             .map_err(|reason| Error::Definition {
                 reason: format!("{path:?}: {reason}"),
             })

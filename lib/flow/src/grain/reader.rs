@@ -88,7 +88,8 @@ impl GrainReader {
 
     /// Whether all that was read from a slot since `stamp` belongs to that grain.
     pub fn slot_holds(&self, slot: u32, stamp: &SlotStamp) -> bool {
-        stamp.holds_in(self.0.ring.slot(slot)) && !self.flow().header.is_truncated()
+        let file = self.0.ring.slot(slot);
+        stamp.holds_in(file) && !self.flow().header.is_truncated_at(file)
     }
 
     pub(crate) fn look_up(&self, index: u64, min_slices: u16) -> Result<Snapshot, Miss> {
@@ -130,7 +131,10 @@ impl GrainReader {
     }
 
     pub(crate) fn slot_state(&self, index: u64) -> SlotState<'_> {
-        self.0.ring.slot(self.layout().slot_of(index)).state()
+        let slot = self.0.ring.slot(self.layout().slot_of(index));
+        // So that the read which this is part of reports it.
+        self.flow().header.is_truncated_at(slot);
+        slot.state()
     }
 
     pub(crate) fn hand_out(&self, seen: Snapshot) -> Grain {

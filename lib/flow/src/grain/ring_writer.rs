@@ -101,8 +101,22 @@ impl RingWriter {
         if !self.claim(slot) {
             return Err(self.state.conflict(index));
         }
-        usage.lent = Some(index);
+        let state = self.ring.slot(slot).state();
+        let seen = state.snapshot();
         let landed = usage.landed.take() == Some(index);
+        // Readers that make no check would see the other writer's grain turn into ours.
+        if seen.index == index
+            && seen.valid_slices >= self.ring.layout.total_slices
+            && !seen.is_invalid()
+            && !landed
+            && state.still_holds(&seen)
+            && self.state.is_another_writer(&state.trailer.author)
+        {
+            self.release(&loans, slot);
+            return Err(self.state.conflict(index));
+        }
+        self.state.sign(&state.trailer.author);
+        usage.lent = Some(index);
         let rewinds = index < self.state.flow.header.head();
         let mut loan = LoanState {
             index,
@@ -114,9 +128,6 @@ impl RingWriter {
             rewinds,
             mixed: false,
         };
-
-        let state = self.ring.slot(slot).state();
-        let seen = state.snapshot();
         if seen.index != index || state.is_marked_skipped(&seen) {
             state.retire(index);
         } else {
@@ -133,8 +144,11 @@ impl RingWriter {
 
     /// Fails if the loan's slot has gone to another grain, by a writer that makes no claims.
     pub(super) fn check_slot(&self, loan: &LoanState) -> Result<()> {
-        let held = self.ring.slot(loan.slot).state().header.index.load(Relaxed);
-        self.state.flow.check_truncation()?;
+        let file = self.ring.slot(loan.slot);
+        let held = file.state().header.index.load(Relaxed);
+        if self.state.flow.header.is_truncated_at(file) {
+            return self.state.flow.check_truncation();
+        }
         let (flow, index) = (self.state.flow.info.id, loan.index);
         (held == index)
             .then_some(())
@@ -187,8 +201,15 @@ impl RingWriter {
                 lost += self.mark_jump(&loans, head, index);
                 index
             }
-            // Loans that overlap may finish in any order without hiding each other.
-            Some(head) if index < head && !loan.rewinds && loans.own_head == Some(head) => head,
+            // Loans that overlap, of one writer or several, may finish in any order without hiding each other.
+            Some(head)
+                if index < head
+                    && !loan.rewinds
+                    && (loans.own_head == Some(head)
+                        || head - index < self.ring.layout.slots.into()) =>
+            {
+                head
+            }
             _ => index,
         };
         if lost > 0 {

@@ -91,7 +91,8 @@ impl Grain {
     /// Whether everything read from this grain so far was its own. It costs a few loads.
     #[inline]
     pub fn is_intact(&self) -> bool {
-        self.file().state().still_holds(&self.seen) && !self.source.state.flow.header.is_truncated()
+        let (file, header) = (self.file(), &self.source.state.flow.header);
+        file.state().still_holds(&self.seen) && !header.is_truncated_at(file)
     }
 
     /// [`is_intact`](Self::is_intact), with [`Error::Overwritten`] for no.

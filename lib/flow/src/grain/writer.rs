@@ -41,7 +41,7 @@ impl GrainWriter {
     ///
     /// Several slots can be on loan at once, but each only once ([`Error::Busy`]). If the slot
     /// is only waiting for a [commit on a stream](GrainLoan::commit_on), this waits too, for up to
-    /// a second. It fails with [`Error::Conflict`] while another writer has the slot, and with
+    /// a second. It fails with [`Error::Conflict`] while another writer has the slot or has committed this grain, and with
     /// [`Error::Gone`] soon after someone has removed the flow from the domain.
     pub fn open(&self, index: u64) -> Result<GrainLoan> {
         let entry = match self.0.lend(index) {

@@ -106,7 +106,7 @@ impl Descriptor {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             bytes => bytes.map_err(|error| error.to_string())?,
         };
-        let object = json::object(json::text(&bytes)?)?;
+        let object = json::object(&json::decode(&bytes)?)?;
         optional(&object, "version", "1", within(VERSION, VERSION))?;
         optional(&object, "location", "\"device\"", |value| {
             (value == "device").then_some(())

@@ -85,10 +85,20 @@ impl SampleLoan {
         if !writer.state.claim(&flow.header.extension().owner) {
             return Err(writer.state.conflict(end));
         }
+        let (start, extension) = (end.saturating_sub(count as u64), flow.header.extension());
+        let behind = flow.header.head().saturating_sub(start);
+        // Readers that make no check would hear the other writer's samples turn into ours.
+        if (1..=layout.ring_len.into()).contains(&behind)
+            && writer.state.is_another_writer(&extension.author)
+        {
+            if loans.count == 0 {
+                writer.state.release(&extension.owner);
+            }
+            return Err(writer.state.conflict(end));
+        }
         loans.count += 1;
         loans.lent = loans.lent.or(lent.then_some(end));
-        let placement =
-            overwrite::announce(&flow.header, layout, end.saturating_sub(count as u64)..end);
+        let placement = overwrite::announce(&flow.header, layout, start..end);
         Ok(Self {
             writer: Arc::clone(writer),
             end,
@@ -169,6 +179,7 @@ impl SampleLoan {
                 extension.intact_from.store(0, Relaxed);
             }
         }
+        writer.state.sign(&extension.author);
         extension.own_head.store(self.end, Relaxed);
         header.publish(self.end);
         if self.placement != Placement::Ahead {

@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use super::atomic::{AtomicU32, AtomicU64};
 use super::gaps::Gaps;
 use super::mapping::{Access, Mapping, Shared};
+use super::slot::Slot;
 use crate::info::{FlowInfo, Layout, Runtime};
 use crate::os::futex;
 use crate::os::truncation::Truncated;
@@ -73,7 +74,9 @@ pub(crate) struct Extension {
     pub deleted: AtomicU64,
     /// Not zero if the writer commits on demand, and not at the flow's rate.
     pub intermittent: AtomicU64,
-    reserved: [AtomicU64; 5],
+    /// Audio: the writer that committed last.
+    pub author: AtomicU64,
+    reserved: [AtomicU64; 4],
     // The rest changes with commits, so it has a cache line that polling readers leave alone.
     pub lost: AtomicU64,
     /// Audio: the head as a Grainline writer last set it. A head past this is a stock writer's.
@@ -235,6 +238,15 @@ impl FlowHeader {
     #[inline]
     pub(crate) fn is_truncated(&self) -> bool {
         (self.has_inode && self.fields().inode.load(Relaxed) == 0) || self.truncated.load(SeqCst)
+    }
+
+    /// [`is_truncated`](Self::is_truncated), after a look at one of the flow's slots.
+    #[inline]
+    pub(crate) fn is_truncated_at(&self, slot: &Slot) -> bool {
+        if slot.has_lost_its_trailer() {
+            self.truncated.store(true, SeqCst);
+        }
+        self.is_truncated()
     }
 
     pub(crate) fn runtime(&self) -> Runtime {

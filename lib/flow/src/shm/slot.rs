@@ -26,19 +26,18 @@ pub type HeaderBuffer = MaybeUninit<[u8; INFO_LEN]>;
 
 const TRAILER_MAGIC: u32 = u32::from_le_bytes(*b"GLsl");
 const TRAILER_VERSION: u32 = 1;
-const LENGTH_MAGIC: u64 = u64::from_le_bytes(*b"GLlen\0\0\x02");
-const LENGTH_MAGIC_1: u64 = u64::from_le_bytes(*b"GLlen\0\0\x01");
-/// The header's last eight bytes follow the record, and other tools use them.
+const LENGTH_MAGIC: u64 = u64::from_le_bytes(*b"GLlen\0\0\x01");
 const LENGTH_OFFSET: usize = 8160;
 
 /// An opaque grain's length. It lies in the header's padding, so that it crosses stock fabric links.
-/// Other programs write there too, hence the index and the check.
+/// Other programs write there too, hence the magic and the index.
 #[repr(C)]
 struct LengthRecord {
     magic: AtomicU64,
     index: AtomicU64,
-    /// The length, with its complement in the upper half. Version 1 has zeros there.
     length: AtomicU64,
+    /// Earlier releases require this. We never read it, since other tools keep a time here.
+    check: AtomicU64,
 }
 
 const _: () = {
@@ -121,23 +120,26 @@ impl Slot {
         }
     }
 
+    /// Whether the file has been cut short. A cut within its last page raises no signal, but zeroes the trailer.
+    #[inline]
+    pub(crate) fn has_lost_its_trailer(&self) -> bool {
+        self.private_trailer.is_none() && self.state().trailer.magic.load(Relaxed) == 0
+    }
+
     /// The commit that follows publishes this along with the payload.
     pub(crate) fn record_length(&self, index: u64, length: usize) {
         let record = self.mapping.at::<LengthRecord>(LENGTH_OFFSET);
         record.magic.store(LENGTH_MAGIC, Relaxed);
         record.index.store(index, Relaxed);
-        record.length.store(with_check(length as u32), Relaxed);
+        record.length.store(length as u64, Relaxed);
+        let check = LENGTH_MAGIC ^ index ^ (length as u64).rotate_left(32);
+        record.check.store(check, Relaxed);
     }
 
     pub(crate) fn recorded_length(&self, index: u64) -> Option<usize> {
         let record = self.mapping.at::<LengthRecord>(LENGTH_OFFSET);
-        let word = record.length.load(Relaxed);
-        let sound = match record.magic.load(Relaxed) {
-            LENGTH_MAGIC => word == with_check(word as u32),
-            LENGTH_MAGIC_1 => word >> 32 == 0,
-            _ => false,
-        };
-        (sound && record.index.load(Relaxed) == index).then_some(word as u32 as usize)
+        (record.magic.load(Relaxed) == LENGTH_MAGIC && record.index.load(Relaxed) == index)
+            .then(|| record.length.load(Relaxed) as usize)
     }
 
     /// Writes an `mxlGrainInfo` for `seen`, with sizes from `layout` rather than from shared memory.
@@ -158,8 +160,4 @@ impl Slot {
             out.copy_from((&raw const fixed).cast(), USER_DATA_OFFSET);
         }
     }
-}
-
-fn with_check(length: u32) -> u64 {
-    u64::from(!length) << 32 | u64::from(length)
 }

@@ -42,7 +42,9 @@ pub(crate) struct Trailer {
     rewriting: AtomicU64,
     /// The writer that has the slot on loan, or 0.
     pub owner: AtomicU64,
-    reserved: [AtomicU64; 3],
+    /// The writer that last had it.
+    pub author: AtomicU64,
+    reserved: [AtomicU64; 2],
 }
 
 const NO_MARK: u64 = 0;

@@ -85,7 +85,8 @@ impl WriterOptions {
     }
 
     /// Joins a flow that has a writer, unless either is [`exclusive`](Self::exclusive). A slot, or an
-    /// audio ring, is then on loan to one writer at a time, and the other gets [`Error::Conflict`].
+    /// audio ring, is then on loan to one writer at a time. The other gets [`Error::Conflict`], as it
+    /// does for media that the first has committed, and should go on with the next index.
     pub fn share(mut self, share: bool) -> Self {
         self.share = share;
         self

@@ -82,11 +82,28 @@ impl WriterState {
     /// Only a claim that is contested costs a system call.
     #[inline]
     pub(crate) fn claim(&self, owner: &SharedU64) -> bool {
-        let Locks { data, id, .. } = &self.locks;
-        let is_free =
-            |held| held == 0 || held == *id || matches!(data.is_byte_locked(held), Ok(false));
+        let take = |held| (!self.is_other_live_id(held)).then_some(self.locks.id);
         // Pairs with `release`, so that the last owner's writes come before ours.
-        (owner.fetch_update(Acquire, Relaxed, |held| is_free(held).then_some(*id))).is_ok()
+        owner.fetch_update(Acquire, Relaxed, take).is_ok()
+    }
+
+    /// Notes this writer as the `author` of what it has claimed.
+    #[inline]
+    pub(crate) fn sign(&self, author: &SharedU64) {
+        // A store would take the cache line from every reader.
+        if author.load(Relaxed) != self.locks.id {
+            author.store(self.locks.id, Relaxed);
+        }
+    }
+
+    /// Whether `author` names another writer, which is still there.
+    pub(crate) fn is_another_writer(&self, author: &SharedU64) -> bool {
+        self.is_other_live_id(author.load(Relaxed))
+    }
+
+    #[inline]
+    fn is_other_live_id(&self, id: u64) -> bool {
+        id != 0 && id != self.locks.id && self.locks.data.is_byte_locked(id).unwrap_or(true)
     }
 
     /// Ends this writer's claim.
@@ -100,7 +117,9 @@ impl WriterState {
     pub(crate) fn conflict(&self, index: u64) -> Error {
         Error::Conflict {
             flow: self.flow.info.id,
-            difference: format!("by another writer, which has the memory that index {index} needs"),
+            difference: format!(
+                "by another writer, which is filling or has committed index {index}"
+            ),
         }
     }
 

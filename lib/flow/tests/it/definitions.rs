@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::fixture::*;
 
 fn layout(definition: &Definition, options: &WriterOptions) -> Layout {
-    Studio::new()
+    Fixture::new()
         .domain
         .writer(definition, options)
         .unwrap()
@@ -144,9 +144,9 @@ fn depth_follows_the_rate_and_the_history() {
             "{found:?}"
         );
     }
-    let studio = Studio::in_directory(TempDomain::with_history(Duration::from_millis(320)));
+    let fixture = Fixture::in_directory(TempDomain::with_history(Duration::from_millis(320)));
     let slots = |options| {
-        studio
+        fixture
             .domain
             .grain_writer(&video(), &options)
             .unwrap()
@@ -166,10 +166,10 @@ fn depth_follows_the_rate_and_the_history() {
         WriterOptions::new().slots(1),
         WriterOptions::new().history(Duration::MAX),
     ] {
-        assert!(fails!(studio.domain.writer(&video(), &options), Options).contains("16384"));
+        assert!(fails!(fixture.domain.writer(&video(), &options), Options).contains("16384"));
     }
     fails!(
-        studio
+        fixture
             .domain
             .writer(&audio(), &WriterOptions::new().history(Duration::MAX)),
         Options
@@ -202,8 +202,8 @@ fn unusual_but_legal_text_is_accepted_and_stored_as_given() {
     let repeated = plain.replacen('{', r#"{"format":"urn:x-nmos:format:audio","#, 1);
     let windows = format!("\u{feff}{}\r\n", plain.replace(',', ",\r\n"));
     for text in [plain, repeated, windows] {
-        let studio = Studio::new();
-        let writer = studio
+        let fixture = Fixture::new();
+        let writer = fixture
             .domain
             .grain_writer(&Definition::parse(&text).unwrap(), &WriterOptions::new())
             .unwrap();
@@ -212,10 +212,10 @@ fn unusual_but_legal_text_is_accepted_and_stored_as_given() {
             (Rate::hz(25), GRAIN_SIZE)
         );
         assert_eq!(
-            std::fs::read_to_string(studio.file("flow_def.json")).unwrap(),
+            std::fs::read_to_string(fixture.file("flow_def.json")).unwrap(),
             text
         );
-        assert_eq!(studio.domain.definition(ID).unwrap().json(), text);
+        assert_eq!(fixture.domain.definition(ID).unwrap().json(), text);
     }
 }
 
@@ -334,7 +334,7 @@ fn text_past_the_limits_is_refused() {
         (b"{\n\"id\": ".to_vec(), "line 2"),
         (b"[]".to_vec(), "an array"),
         (b" \n".to_vec(), "empty"),
-        (b"\xff\xfe{\0}\0".to_vec(), "UTF-16"),
+        (b"{\0}\0".to_vec(), "UTF-16"),
         (b"{\"label\":\"\xe9\"}".to_vec(), "byte 10"),
     ] {
         let message = fails!(Definition::parse(text), Definition);
@@ -576,7 +576,7 @@ fn a_change_of_meaning_is_a_difference_and_a_change_of_name_is_not() {
 #[test]
 fn options_set_the_hints() {
     let hints = |definition: &Definition, text: &str| {
-        let info = *Studio::new()
+        let info = *Fixture::new()
             .domain
             .writer(definition, &WriterOptions::from_json(text).unwrap())
             .unwrap()

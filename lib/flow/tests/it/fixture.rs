@@ -8,7 +8,7 @@ use grainline::{
     Definition, Domain, FlowId, GrainReader, GrainWriter, Rate, SampleReader, SampleWriter, Window,
     WriterOptions,
 };
-use grainline_test_support::{TempDomain, pattern};
+use grainline_test_support::{Process, TempDomain, pattern, role_command};
 
 pub const ID: FlowId = FlowId::from_bytes([0x42; 16]);
 /// The depth of a default ring at 25 Hz.
@@ -81,12 +81,18 @@ pub fn heard(window: &Window) -> Vec<f32> {
     samples
 }
 
-pub struct Studio {
+/// In a spawned process: says that it is ready, and waits for a line from the test.
+pub fn ready() {
+    println!("ready");
+    std::io::stdin().read_line(&mut String::new()).unwrap();
+}
+
+pub struct Fixture {
     pub domain: Domain,
     pub directory: TempDomain,
 }
 
-impl Studio {
+impl Fixture {
     pub fn new() -> Self {
         Self::in_directory(TempDomain::new())
     }
@@ -96,6 +102,13 @@ impl Studio {
             domain: Domain::open(&directory).unwrap(),
             directory,
         }
+    }
+
+    /// Runs the calling test again as `role`, until it prints "ready".
+    pub fn spawn(&self, role: &str) -> Process {
+        let mut process = Process::spawn_with_stdin(&mut role_command(role, self.directory.arg()));
+        process.wait_for_stdout("ready");
+        process
     }
 
     pub fn video_writer(&self) -> GrainWriter {

@@ -35,32 +35,32 @@ fn drain(follower: &mut Follower) -> String {
 
 #[test]
 fn it_starts_at_the_head_or_the_oldest() {
-    let studio = Studio::new();
-    let writer = studio.video_writer();
+    let fixture = Fixture::new();
+    let writer = fixture.video_writer();
     commit(&writer, 10..13);
-    assert_eq!(drain(&mut studio.domain.follow(ID)), "attached, 12");
+    assert_eq!(drain(&mut fixture.domain.follow(ID)), "attached, 12");
     assert_eq!(
-        drain(&mut studio.domain.follow(ID).start(Start::Oldest)),
+        drain(&mut fixture.domain.follow(ID).start(Start::Oldest)),
         "attached, 10, 11, 12"
     );
 }
 
 #[test]
 fn it_waits_for_the_flow_and_outlasts_a_restart() {
-    let studio = Studio::new();
-    let mut follower = studio.domain.follow(ID);
+    let fixture = Fixture::new();
+    let mut follower = fixture.domain.follow(ID);
     assert!(follower.next(Duration::from_millis(30)).unwrap().is_none());
-    let writer = studio.video_writer();
+    let writer = fixture.video_writer();
     commit(&writer, 10..12);
     assert_eq!(drain(&mut follower), "attached, 10, 11");
     commit(&writer, [12]);
     drop(writer);
-    let writer = studio.video_writer();
+    let writer = fixture.video_writer();
     assert_eq!(drain(&mut follower), "12, detached, attached");
     commit(&writer, 20..22);
     assert_eq!(drain(&mut follower), "Restart 13+7, 20, 21");
     drop(writer);
-    let writer = studio.video_writer();
+    let writer = fixture.video_writer();
     commit(&writer, [0]);
     assert_eq!(drain(&mut follower), "detached, attached, back to 0, 0");
     assert_eq!(follower.skipped(), 7);
@@ -68,9 +68,9 @@ fn it_waits_for_the_flow_and_outlasts_a_restart() {
 
 #[test]
 fn it_names_each_kind_of_loss() {
-    let studio = Studio::new();
-    let writer = studio.video_writer();
-    let mut follower = studio.domain.follow(ID);
+    let fixture = Fixture::new();
+    let writer = fixture.video_writer();
+    let mut follower = fixture.domain.follow(ID);
     commit(&writer, [10]);
     assert_eq!(drain(&mut follower), "attached, 10");
     writer.write_invalid(11).unwrap();
@@ -94,25 +94,25 @@ fn it_names_each_kind_of_loss() {
 
 #[test]
 fn it_passes_slots_that_a_stock_writer_never_opened() {
-    let studio = Studio::new();
-    let writer = studio.video_writer();
-    let mut follower = studio.domain.follow(ID);
+    let fixture = Fixture::new();
+    let writer = fixture.video_writer();
+    let mut follower = fixture.domain.follow(ID);
     commit(&writer, [10]);
     assert_eq!(drain(&mut follower), "attached, 10");
-    studio.place_grain(13, 0, SLICES);
-    studio.set_head(13);
+    fixture.place_grain(13, 0, SLICES);
+    fixture.set_head(13);
     assert_eq!(drain(&mut follower), "Invalid 11+2, 13");
 }
 
 #[test]
 fn it_follows_audio_as_committed_or_in_batches() {
-    let studio = Studio::new();
+    let fixture = Fixture::new();
     let (mut eager, mut batched) = (
-        studio.domain.follow(ID),
-        studio.domain.follow(ID).batch(300),
+        fixture.domain.follow(ID),
+        fixture.domain.follow(ID).batch(300),
     );
     assert_eq!(drain(&mut eager) + &drain(&mut batched), "");
-    let (writer, _) = studio.audio();
+    let (writer, _) = fixture.audio();
     play(&writer, 100_000, 100_700);
     assert_eq!(drain(&mut eager), "attached, 100000..100700");
     assert_eq!(
@@ -120,7 +120,7 @@ fn it_follows_audio_as_committed_or_in_batches() {
         "attached, 100000..100300, 100300..100600"
     );
     assert_eq!(
-        drain(&mut studio.domain.follow(ID)),
+        drain(&mut fixture.domain.follow(ID)),
         "attached, 100220..100700"
     );
     play(&writer, 100_700, 150_000);
@@ -132,19 +132,19 @@ fn it_follows_audio_as_committed_or_in_batches() {
 #[test]
 fn it_reads_past_an_unfinished_grain_of_a_deleted_flow() {
     for is_marked in [true, false] {
-        let studio = Studio::new();
-        let writer = studio.video_writer();
-        let mut follower = studio.domain.follow(ID).start(Start::Oldest);
+        let fixture = Fixture::new();
+        let writer = fixture.video_writer();
+        let mut follower = fixture.domain.follow(ID).start(Start::Oldest);
         writer.open(10).unwrap().commit_slices(1).unwrap();
         commit(&writer, [11]);
         // A write time in the future keeps the follower's patience from running out.
-        studio.poke("data", 208, &u64::MAX.to_ne_bytes());
+        fixture.poke("data", 208, &u64::MAX.to_ne_bytes());
         assert_eq!(
             describe(follower.next(DEADLINE).unwrap().unwrap()),
             "attached"
         );
         if !is_marked {
-            std::fs::remove_dir_all(studio.domain.flow_path(ID)).unwrap();
+            std::fs::remove_dir_all(fixture.domain.flow_path(ID)).unwrap();
         }
         drop(writer);
         assert_eq!(drain(&mut follower), "Incomplete 10+1, 11, detached");
@@ -153,33 +153,33 @@ fn it_reads_past_an_unfinished_grain_of_a_deleted_flow() {
 
 #[test]
 fn it_waits_out_an_undefined_head() {
-    let studio = Studio::new();
-    let (writer, _) = studio.audio();
-    let (mut follower, mut newcomer) = (studio.domain.follow(ID), studio.domain.follow(ID));
+    let fixture = Fixture::new();
+    let (writer, _) = fixture.audio();
+    let (mut follower, mut newcomer) = (fixture.domain.follow(ID), fixture.domain.follow(ID));
     play(&writer, 1000, 1480);
     assert_eq!(drain(&mut follower), "attached, 1000..1480");
-    studio.set_head(u64::MAX);
+    fixture.set_head(u64::MAX);
     assert_eq!(drain(&mut follower) + &drain(&mut newcomer), "attached");
-    studio.set_head(1480);
+    fixture.set_head(1480);
     play(&writer, 1480, 1960);
     assert_eq!(drain(&mut follower), "1480..1960");
 
-    let studio = Studio::new();
-    let writer = studio.video_writer();
-    let mut follower = studio.domain.follow(ID);
+    let fixture = Fixture::new();
+    let writer = fixture.video_writer();
+    let mut follower = fixture.domain.follow(ID);
     commit(&writer, [10]);
     assert_eq!(drain(&mut follower), "attached, 10");
-    studio.set_head(u64::MAX);
+    fixture.set_head(u64::MAX);
     assert!(follower.next(Duration::ZERO).unwrap().is_none());
 }
 
 #[test]
 fn lasting_damage_is_an_error_and_not_an_endless_wait() {
-    let studio = Studio::new();
-    studio.orphan(&video());
-    studio.truncate("grains/data.1", 0);
-    let mut follower = studio.domain.follow(ID);
+    let fixture = Fixture::new();
+    fixture.orphan(&video());
+    fixture.truncate("grains/data.1", 0);
+    let mut follower = fixture.domain.follow(ID);
     fails!(follower.next(DEADLINE), Damaged);
-    let _writer = studio.video_writer();
+    let _writer = fixture.video_writer();
     assert_eq!(drain(&mut follower), "attached");
 }

@@ -10,8 +10,8 @@ use crate::fixture::*;
 
 #[test]
 fn the_ring_holds_the_last_grains() {
-    let studio = Studio::new();
-    let (writer, reader) = studio.video();
+    let fixture = Fixture::new();
+    let (writer, reader) = fixture.video();
     assert_eq!((reader.head(), reader.oldest()), (None, None));
     fails!(reader.try_get(0), TooEarly);
     commit(&writer, 0..8);
@@ -36,13 +36,13 @@ fn indices_that_are_jumped_over_are_invalid_until_their_slots_are_reused() {
         (1 << 40, false),
         (54, true),
     ] {
-        let studio = Studio::new();
-        let (mut writer, reader) = studio.video();
+        let fixture = Fixture::new();
+        let (mut writer, reader) = fixture.video();
         commit(&writer, 42..=46);
         if new_writer {
             writer.set_keep_on_release(true);
             drop(writer);
-            writer = studio.video_writer();
+            writer = fixture.video_writer();
         }
         let to = 46 + jump;
         commit(&writer, [to]);
@@ -55,7 +55,7 @@ fn indices_that_are_jumped_over_are_invalid_until_their_slots_are_reused() {
             fails!(grain.to_vec(), InvalidGrain);
             // Stock readers do not compare the index, so the flag must be in the file.
             assert_eq!(
-                studio.peek(&format!("grains/data.{}", index % SLOTS), 16),
+                fixture.peek(&format!("grains/data.{}", index % SLOTS), 16),
                 1u32.to_ne_bytes()
             );
         }
@@ -70,13 +70,13 @@ fn indices_that_are_jumped_over_are_invalid_until_their_slots_are_reused() {
 
 #[test]
 fn a_jump_after_a_rewind_flags_the_slots_of_the_later_time() {
-    let studio = Studio::new();
-    let (writer, reader) = studio.video();
+    let fixture = Fixture::new();
+    let (writer, reader) = fixture.video();
     commit(&writer, (100..105).chain([10, 13]));
     for index in [11, 12] {
         assert!(reader.try_get(index).unwrap().is_invalid());
         assert_eq!(
-            studio.peek(&format!("grains/data.{}", index % SLOTS), 16),
+            fixture.peek(&format!("grains/data.{}", index % SLOTS), 16),
             1u32.to_ne_bytes()
         );
     }
@@ -84,19 +84,19 @@ fn a_jump_after_a_rewind_flags_the_slots_of_the_later_time() {
 
 #[test]
 fn an_older_lap_left_by_a_stock_writer_reads_as_invalid() {
-    let studio = Studio::new();
-    let (writer, reader) = studio.video();
+    let fixture = Fixture::new();
+    let (writer, reader) = fixture.video();
     commit(&writer, 42..=46);
-    studio.place_grain(100, 0, SLICES);
-    studio.set_head(100);
+    fixture.place_grain(100, 0, SLICES);
+    fixture.set_head(100);
     assert!(reader.try_get(99).unwrap().is_invalid());
     assert_eq!(reader.try_get(100).unwrap().to_vec().unwrap(), picture(100));
 }
 
 #[test]
 fn a_skipped_index_can_still_be_filled_in() {
-    let studio = Studio::new();
-    let (writer, reader) = studio.video();
+    let fixture = Fixture::new();
+    let (writer, reader) = fixture.video();
     commit(&writer, [10, 12]);
     assert_eq!(writer.open(11).unwrap().flags(), 0);
     commit(&writer, [11]);
@@ -112,12 +112,12 @@ fn a_skipped_index_can_still_be_filled_in() {
 
 #[test]
 fn opening_clears_the_old_lap_but_keeps_the_same_grain() {
-    let studio = Studio::new();
-    let (writer, reader) = studio.video();
+    let fixture = Fixture::new();
+    let (writer, reader) = fixture.video();
     commit(&writer, 10..15);
     let mut loan = writer.open(15).unwrap();
     assert_eq!(
-        (loan.valid_slices(), studio.peek("grains/data.0", 26)),
+        (loan.valid_slices(), fixture.peek("grains/data.0", 26)),
         (0, [0, 0])
     );
     loan.write_at(0, &picture(15)[..512]).unwrap();
@@ -141,12 +141,12 @@ fn opening_clears_the_old_lap_but_keeps_the_same_grain() {
 
 #[test]
 fn a_grain_that_a_fabric_delivered_survives_open_and_commit() {
-    let studio = Studio::new();
-    let (writer, reader) = studio.video();
+    let fixture = Fixture::new();
+    let (writer, reader) = fixture.video();
     commit(&writer, 10..15);
-    studio.place_grain(15, 0, SLICES);
-    studio.place_grain(16, 1, 0);
-    studio.place_grain(17, 0, SLICES);
+    fixture.place_grain(15, 0, SLICES);
+    fixture.place_grain(16, 1, 0);
+    fixture.place_grain(17, 0, SLICES);
     writer.open(16).unwrap().commit().unwrap();
     writer.open(17).unwrap().commit().unwrap();
     assert_eq!(reader.try_get(15).unwrap().to_vec().unwrap(), picture(15));
@@ -156,27 +156,27 @@ fn a_grain_that_a_fabric_delivered_survives_open_and_commit() {
 
 #[test]
 fn landing_mends_the_header_and_refuses_a_grain_in_the_wrong_slot() {
-    let studio = Studio::new();
-    let (writer, reader) = studio.video();
+    let fixture = Fixture::new();
+    let (writer, reader) = fixture.video();
     let writer = writer.slot_writer().unwrap();
-    studio.place_grain(15, 0, SLICES);
-    studio.poke("grains/data.0", 20, &[0xff; 6]);
+    fixture.place_grain(15, 0, SLICES);
+    fixture.poke("grains/data.0", 20, &[0xff; 6]);
     assert_eq!(writer.land(0, 0, 2).unwrap(), 15);
-    assert_eq!(studio.peek("grains/data.0", 20), [0, 4, 0, 0, 4, 0, 2, 0]);
+    assert_eq!(fixture.peek("grains/data.0", 20), [0, 4, 0, 0, 4, 0, 2, 0]);
     writer.open(15).unwrap().commit_slices(2).unwrap();
     let half = reader.try_get_slices(15, 2).unwrap();
     writer.land(0, 0, SLICES).unwrap();
     writer.open(15).unwrap().commit().unwrap();
     assert!(half.is_intact());
-    studio.poke("grains/data.1", 8, &15u64.to_ne_bytes());
+    fixture.poke("grains/data.1", 8, &15u64.to_ne_bytes());
     fails!(writer.land(1, 0, SLICES), InvalidArgument);
     fails!(writer.land(5, 0, SLICES), InvalidArgument);
 }
 
 #[test]
 fn the_holder_of_the_oldest_grain_can_tell_when_it_goes() {
-    let studio = Studio::new();
-    let (writer, reader) = studio.video();
+    let fixture = Fixture::new();
+    let (writer, reader) = fixture.video();
     commit(&writer, 10..15);
     let oldest = reader.try_get(10).unwrap();
     assert!(oldest.is_intact());
@@ -188,8 +188,8 @@ fn the_holder_of_the_oldest_grain_can_tell_when_it_goes() {
 
 #[test]
 fn rewriting_the_same_index_is_noticed_before_during_and_after() {
-    let studio = Studio::new();
-    let (writer, reader) = studio.video();
+    let fixture = Fixture::new();
+    let (writer, reader) = fixture.video();
     commit(&writer, [10]);
     let before = reader.try_get(10).unwrap();
     let mut loan = writer.open(10).unwrap();
@@ -219,8 +219,8 @@ fn rewriting_the_same_index_is_noticed_before_during_and_after() {
 
 #[test]
 fn loans_overlap_and_finish_in_any_order() {
-    let studio = Studio::new();
-    let (writer, reader) = studio.video();
+    let fixture = Fixture::new();
+    let (writer, reader) = fixture.video();
     commit(&writer, [9]);
     let [first, second, third] = [10, 11, 12].map(|index| writer.open(index).unwrap());
     assert!(fails!(writer.open(15), Busy).contains("index 10"));
@@ -238,12 +238,12 @@ fn loans_overlap_and_finish_in_any_order() {
 
 #[test]
 fn a_loan_fails_if_a_stock_writer_took_the_slot() {
-    let studio = Studio::new();
-    let (writer, reader) = studio.video();
+    let fixture = Fixture::new();
+    let (writer, reader) = fixture.video();
     commit(&writer, [14]);
     let mut loan = writer.open(10).unwrap();
-    studio.place_grain(15, 0, SLICES);
-    studio.set_head(15);
+    fixture.place_grain(15, 0, SLICES);
+    fixture.set_head(15);
     fails!(loan.write_at(0, &picture(10)), Overwritten);
     fails!(loan.fill(7), Overwritten);
     fails!(
@@ -257,8 +257,8 @@ fn a_loan_fails_if_a_stock_writer_took_the_slot() {
 
 #[test]
 fn the_largest_indices_verify_until_they_are_rewritten() {
-    let studio = Studio::new();
-    let (writer, reader) = studio.video();
+    let fixture = Fixture::new();
+    let (writer, reader) = fixture.video();
     for index in [u64::MAX - 1, u64::MAX] {
         commit(&writer, [index]);
         let grain = reader.try_get(index).unwrap();
@@ -274,8 +274,8 @@ fn the_largest_indices_verify_until_they_are_rewritten() {
 
 #[test]
 fn a_bad_length_is_refused_before_anything_is_retired() {
-    let studio = Studio::new();
-    let (writer, reader) = studio.video();
+    let fixture = Fixture::new();
+    let (writer, reader) = fixture.video();
     commit(&writer, [10]);
     fails!(writer.write(15, &[0; GRAIN_SIZE - 1]), InvalidArgument);
     fails!(writer.write(15, &[0; GRAIN_SIZE + 1]), InvalidArgument);
@@ -289,17 +289,17 @@ fn a_bad_length_is_refused_before_anything_is_retired() {
 
 #[test]
 fn slices_cover_every_plane_and_copy_between_flows() {
-    let studio = Studio::new();
+    let fixture = Fixture::new();
     let open = || {
         let definition = Definition::video(100, 4, Rate::hz(25))
             .pixel_format(PixelFormat::V210a)
             .build()
             .unwrap();
-        let writer = studio
+        let writer = fixture
             .domain
             .grain_writer(&definition, &WriterOptions::new())
             .unwrap();
-        (studio.domain.grain_reader(writer.id()).unwrap(), writer)
+        (fixture.domain.grain_reader(writer.id()).unwrap(), writer)
     };
     let ((source, source_writer), (copy, copy_writer)) = (open(), open());
     assert_eq!(
@@ -320,16 +320,16 @@ fn slices_cover_every_plane_and_copy_between_flows() {
 
 #[test]
 fn opaque_grains_keep_their_own_lengths() {
-    let studio = Studio::new();
+    let fixture = Fixture::new();
     let definition = Definition::opaque(1000, Rate::hz(25))
         .id(ID)
         .build()
         .unwrap();
-    let writer = studio
+    let writer = fixture
         .domain
         .grain_writer(&definition, &WriterOptions::new())
         .unwrap();
-    let reader = studio.domain.grain_reader(ID).unwrap();
+    let reader = fixture.domain.grain_reader(ID).unwrap();
     for (index, len) in [1000, 0, 17, 999, 1, 3, 1000].into_iter().enumerate() {
         let bytes = pattern::bytes(len, 2, index as u64);
         writer.write(index as u64, &bytes).unwrap();
@@ -349,12 +349,12 @@ fn opaque_grains_keep_their_own_lengths() {
 
 #[test]
 fn only_an_exclusive_writer_borrows_a_slice() {
-    let studio = Studio::new();
+    let fixture = Fixture::new();
     fails!(
-        studio.video_writer().open(1).unwrap().payload_mut(),
+        fixture.video_writer().open(1).unwrap().payload_mut(),
         InvalidArgument
     );
-    let writer = studio
+    let writer = fixture
         .domain
         .grain_writer(&video(), &WriterOptions::new().exclusive(true))
         .unwrap();
@@ -362,7 +362,7 @@ fn only_an_exclusive_writer_borrows_a_slice() {
     loan.payload_mut().unwrap().copy_from_slice(&picture(1));
     loan.commit().unwrap();
     assert_eq!(
-        studio
+        fixture
             .domain
             .grain_reader(ID)
             .unwrap()
@@ -376,11 +376,11 @@ fn only_an_exclusive_writer_borrows_a_slice() {
 
 #[test]
 fn a_placeholder_flow_opens_but_has_no_memory() {
-    let studio = Studio::new();
+    let fixture = Fixture::new();
     let options = WriterOptions::new().payload(Payload::placeholder());
-    let writer = studio.domain.grain_writer(&video(), &options).unwrap();
+    let writer = fixture.domain.grain_writer(&video(), &options).unwrap();
     assert_eq!(
-        studio.domain.grain_reader(ID).unwrap().info().device_index,
+        fixture.domain.grain_reader(ID).unwrap().info().device_index,
         Some(0)
     );
     fails!(writer.open(1).unwrap().as_mut_ptr(), NotHostMemory);
@@ -392,11 +392,11 @@ fn a_placeholder_flow_opens_but_has_no_memory() {
             .contains("placeholder")
     );
     fails!(
-        studio.domain.grain_writer(&video(), &WriterOptions::new()),
+        fixture.domain.grain_writer(&video(), &WriterOptions::new()),
         Conflict
     );
     fails!(
-        studio
+        fixture
             .domain
             .grain_writer(&video(), &options.keep_on_release(true)),
         Options
@@ -405,17 +405,17 @@ fn a_placeholder_flow_opens_but_has_no_memory() {
 
 #[test]
 fn a_racing_reader_never_accepts_a_torn_grain() {
-    let studio = Studio::new();
+    let fixture = Fixture::new();
     let definition = Definition::opaque(1 << 16, Rate::hz(25))
         .id(ID)
         .build()
         .unwrap();
-    let writer = studio
+    let writer = fixture
         .domain
         .grain_writer(&definition, &WriterOptions::new().slots(2))
         .unwrap();
     let (reader, done) = (
-        studio.domain.grain_reader(ID).unwrap(),
+        fixture.domain.grain_reader(ID).unwrap(),
         AtomicBool::new(false),
     );
     std::thread::scope(|scope| {
@@ -458,8 +458,8 @@ proptest! {
     /// Opens, partial commits, cancels and jumps in both directions, against a record of what was committed.
     #[test]
     fn any_history_reads_only_committed_bytes(steps in prop::collection::vec((0u64..20, 0u16..=5), 1..40)) {
-        let studio = Studio::new();
-        let (writer, reader) = studio.video();
+        let fixture = Fixture::new();
+        let (writer, reader) = fixture.video();
         let (mut committed, mut held) = (std::collections::HashMap::new(), Vec::new());
         for (step, (index, slices)) in steps.into_iter().enumerate() {
             let bytes = pattern::bytes(GRAIN_SIZE, step as u64, index);

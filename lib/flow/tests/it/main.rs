@@ -2,6 +2,7 @@
 
 mod damage;
 mod definitions;
+mod edits;
 mod fixture;
 mod following;
 mod grains;
@@ -9,5 +10,7 @@ mod lifetime;
 mod needs_golden;
 mod needs_root;
 mod processes;
+mod released;
 mod samples;
 mod waiting;
+mod writers;

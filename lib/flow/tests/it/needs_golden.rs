@@ -8,7 +8,7 @@ use std::time::Duration;
 use grainline::{Error, FlowId, FlowState, Result, WriterOptions};
 use grainline_test_support::{TempDomain, run};
 
-use crate::fixture::Studio;
+use crate::fixture::Fixture;
 
 const FIRST_GRAIN: u64 = 45_000_000_003;
 const FIRST_SAMPLE: u64 = 86_400_000_005_444;
@@ -18,7 +18,7 @@ fn golden(name: &str) -> PathBuf {
         .join(name)
 }
 
-fn unpack(name: &str) -> (Studio, FlowId) {
+fn unpack(name: &str) -> (Fixture, FlowId) {
     let directory = TempDomain::new();
     run(Command::new("tar")
         .arg("-xzf")
@@ -26,9 +26,9 @@ fn unpack(name: &str) -> (Studio, FlowId) {
         .arg("-C")
         .arg(&directory))
     .success();
-    let studio = Studio::in_directory(directory);
-    let id = studio.domain.flows().unwrap()[0];
-    (studio, id)
+    let fixture = Fixture::in_directory(directory);
+    let id = fixture.domain.flows().unwrap()[0];
+    (fixture, id)
 }
 
 fn recorded(name: &str) -> Vec<String> {
@@ -58,8 +58,8 @@ fn grains_read_with_the_recorded_results() {
         ("data", "30000/1001", 5, 4096),
         ("v210opts", "25/1", 8, 1024),
     ] {
-        let (studio, id) = unpack(name);
-        let reader = studio.domain.grain_reader(id).unwrap();
+        let (fixture, id) = unpack(name);
+        let reader = fixture.domain.grain_reader(id).unwrap();
         let layout = *reader.layout();
         assert_eq!(
             (
@@ -101,8 +101,8 @@ fn grains_read_with_the_recorded_results() {
 #[test]
 #[ignore = "needs MXL_GOLDEN"]
 fn samples_read_with_the_recorded_results() {
-    let (studio, id) = unpack("audio");
-    let reader = studio.domain.sample_reader(id).unwrap();
+    let (fixture, id) = unpack("audio");
+    let reader = fixture.domain.sample_reader(id).unwrap();
     let (head, lines) = (reader.head().unwrap(), recorded("audio"));
     assert_eq!(
         lines[0],
@@ -151,14 +151,14 @@ fn samples_read_with_the_recorded_results() {
 #[ignore = "needs MXL_GOLDEN"]
 fn our_writer_joins_stock_flows_and_creates_the_same_headers() {
     for name in ["v210", "v210a", "v210i", "data", "audio", "v210opts"] {
-        let (studio, id) = unpack(name);
+        let (fixture, id) = unpack(name);
         assert_eq!(
-            studio.domain.status(id).unwrap().state,
+            fixture.domain.status(id).unwrap().state,
             FlowState::Writerless
         );
         let (definition, data) = (
-            studio.domain.definition(id).unwrap(),
-            studio.domain.flow_path(id).join("data"),
+            fixture.domain.definition(id).unwrap(),
+            fixture.domain.flow_path(id).join("data"),
         );
         let options = if name == "v210opts" {
             WriterOptions::new().commit_batch(1).sync_batch(2)
@@ -166,7 +166,7 @@ fn our_writer_joins_stock_flows_and_creates_the_same_headers() {
             WriterOptions::new()
         };
         let stock = std::fs::read(&data).unwrap();
-        let joiner = studio.domain.writer(&definition, &options).unwrap();
+        let joiner = fixture.domain.writer(&definition, &options).unwrap();
         assert!(!joiner.created());
         assert_eq!(
             std::fs::read(&data).unwrap()[2048..2056],
@@ -174,7 +174,7 @@ fn our_writer_joins_stock_flows_and_creates_the_same_headers() {
         );
         if let grainline::Writer::Grains(writer) = &joiner {
             let (reader, bytes) = (
-                studio.domain.grain_reader(id).unwrap(),
+                fixture.domain.grain_reader(id).unwrap(),
                 vec![9; writer.layout().grain_size],
             );
             writer.write(FIRST_GRAIN + 6, &bytes).unwrap();
@@ -185,7 +185,7 @@ fn our_writer_joins_stock_flows_and_creates_the_same_headers() {
             );
         }
         drop(joiner);
-        let _creator = studio.domain.writer(&definition, &options).unwrap();
+        let _creator = fixture.domain.writer(&definition, &options).unwrap();
         let ours = std::fs::read(&data).unwrap();
         assert_eq!(
             (&ours[..200], &ours[224..2048]),

@@ -29,31 +29,31 @@ fn mount(arguments: &[&str], target: &Path) {
 #[test]
 #[ignore = "needs root, to mount a small tmpfs"]
 fn a_full_tmpfs_refuses_a_new_flow_but_not_a_joiner() {
-    let studio = Studio::new();
+    let fixture = Fixture::new();
     with_private_mounts(|| {
         mount(
             &["-t", "tmpfs", "-o", "size=1m", "tmpfs"],
-            studio.directory.path(),
+            fixture.directory.path(),
         );
         let hd = Definition::video(1920, 1080, Rate::hz(50)).build().unwrap();
-        let message = fails!(studio.domain.writer(&hd, &WriterOptions::new()), NoSpace);
+        let message = fails!(fixture.domain.writer(&hd, &WriterOptions::new()), NoSpace);
         assert!(
             message.contains("needs 55427072 bytes") && message.contains("1048576 free"),
             "{message}"
         );
-        assert!(studio.directory.entries().is_empty());
+        assert!(fixture.directory.entries().is_empty());
 
-        let _creator = studio.video_writer();
-        std::fs::write(studio.directory.path().join("ballast"), vec![1; 1 << 20]).unwrap_err();
+        let _creator = fixture.video_writer();
+        std::fs::write(fixture.directory.path().join("ballast"), vec![1; 1 << 20]).unwrap_err();
         fails!(
-            studio
+            fixture
                 .domain
                 .writer(&video().with_id(FlowId::random()), &WriterOptions::new()),
             NoSpace
         );
         let (joiner, reader) = (
-            studio.sharing_writer(),
-            studio.domain.grain_reader(ID).unwrap(),
+            fixture.sharing_writer(),
+            fixture.domain.grain_reader(ID).unwrap(),
         );
         commit(&joiner, 0..SLOTS);
         assert_eq!(reader.try_get(4).unwrap().to_vec().unwrap(), picture(4));
@@ -63,33 +63,33 @@ fn a_full_tmpfs_refuses_a_new_flow_but_not_a_joiner() {
 #[test]
 #[ignore = "needs root, to mount a small tmpfs"]
 fn running_out_half_way_leaves_nothing() {
-    let studio = Studio::new();
+    let fixture = Fixture::new();
     with_private_mounts(|| {
         mount(
             &["-t", "tmpfs", "-o", "nr_inodes=8", "tmpfs"],
-            studio.directory.path(),
+            fixture.directory.path(),
         );
         fails!(
-            studio.domain.writer(&video(), &WriterOptions::new()),
+            fixture.domain.writer(&video(), &WriterOptions::new()),
             NoSpace
         );
-        assert!(studio.directory.entries().is_empty());
+        assert!(fixture.directory.entries().is_empty());
     });
 }
 
 #[test]
 #[ignore = "needs root, to mount and to change user"]
 fn another_user_reads_from_a_read_only_mount_and_cannot_write() {
-    let (studio, view) = (Studio::new(), Studio::new());
-    let writer = studio.video_writer();
+    let (fixture, view) = (Fixture::new(), Fixture::new());
+    let writer = fixture.video_writer();
     commit(&writer, [1]);
     run(Command::new("chmod")
         .args(["-R", "a+rX"])
-        .arg(&studio.directory))
+        .arg(&fixture.directory))
     .success();
     with_private_mounts(|| {
         mount(
-            &["-o", "bind,ro", studio.directory.arg()],
+            &["-o", "bind,ro", fixture.directory.arg()],
             view.directory.path(),
         );
         rustix::thread::set_thread_uid(Uid::from_raw(65_534)).unwrap();

@@ -11,12 +11,6 @@ use rustix::process::{Resource, Rlimit, setrlimit};
 
 use crate::fixture::*;
 
-fn spawn(studio: &Studio, role: &str) -> Process {
-    let mut process = Process::spawn(&mut role_command(role, studio.directory.arg()));
-    process.wait_for_stdout("ready");
-    process
-}
-
 fn count(directory: &str) -> usize {
     std::fs::read_dir(directory).unwrap().count()
 }
@@ -35,11 +29,11 @@ fn live_stalled_writerless_and_gone_are_told_apart() {
         }
         return;
     }
-    let studio = Studio::new();
-    let mut writer = spawn(&studio, "writer");
+    let fixture = Fixture::new();
+    let mut writer = fixture.spawn("writer");
     let becomes = |state| {
         eventually(&format!("{state}"), || {
-            studio.domain.status(ID).unwrap().state == state
+            fixture.domain.status(ID).unwrap().state == state
         })
     };
     becomes(FlowState::Live);
@@ -49,8 +43,8 @@ fn live_stalled_writerless_and_gone_are_told_apart() {
     becomes(FlowState::Live);
     writer.kill();
     becomes(FlowState::Writerless);
-    assert_eq!(studio.domain.collect_garbage().unwrap().flows, [ID]);
-    fails!(studio.domain.status(ID), NotFound);
+    assert_eq!(fixture.domain.collect_garbage().unwrap().flows, [ID]);
+    fails!(fixture.domain.status(ID), NotFound);
 }
 
 #[test]
@@ -75,11 +69,11 @@ fn a_writer_killed_at_any_moment_leaves_nothing_that_lasts() {
         }
         return;
     }
-    let studio = Studio::new();
+    let fixture = Fixture::new();
     for round in 0..24 {
-        let mut churn = spawn(&studio, "churn");
+        let mut churn = fixture.spawn("churn");
         for _ in 0..round * 3 {
-            let read = studio
+            let read = fixture
                 .domain
                 .grain_reader(ID)
                 .and_then(|reader| reader.try_get(1)?.to_vec());
@@ -97,14 +91,14 @@ fn a_writer_killed_at_any_moment_leaves_nothing_that_lasts() {
         churn.wait();
         if round % 2 == 0 {
             drop(
-                studio
+                fixture
                     .domain
                     .grain_writer(&large(), &WriterOptions::new())
                     .unwrap(),
             );
         }
-        studio.domain.collect_garbage().unwrap();
-        assert_eq!(studio.directory.entries(), [""; 0]);
+        fixture.domain.collect_garbage().unwrap();
+        assert_eq!(fixture.directory.entries(), [""; 0]);
     }
 }
 
@@ -119,10 +113,10 @@ fn a_follower_outlasts_a_killed_writer() {
         println!("ready");
         return std::thread::sleep(DEADLINE);
     }
-    let studio = Studio::new();
-    let mut follower = studio.domain.follow(ID);
+    let fixture = Fixture::new();
+    let mut follower = fixture.domain.follow(ID);
     for index in 10..13 {
-        let mut writer = spawn(&studio, "writer");
+        let mut writer = fixture.spawn("writer");
         if index == 10 {
             assert!(matches!(
                 follower.next(DEADLINE).unwrap(),
@@ -150,13 +144,13 @@ fn a_device_flow_goes_with_its_writer() {
         println!("ready");
         return std::thread::sleep(DEADLINE);
     }
-    let studio = Studio::new();
-    let mut writer = spawn(&studio, "writer");
-    let reader = studio.domain.grain_reader(ID).unwrap();
+    let fixture = Fixture::new();
+    let mut writer = fixture.spawn("writer");
+    let reader = fixture.domain.grain_reader(ID).unwrap();
     writer.kill();
     fails!(reader.get(1, DEADLINE), Gone);
-    fails!(studio.domain.reader(ID), Gone);
-    assert!(studio.domain.writer(&video(), &options).unwrap().created());
+    fails!(fixture.domain.reader(ID), Gone);
+    assert!(fixture.domain.writer(&video(), &options).unwrap().created());
 }
 
 #[test]
@@ -185,23 +179,24 @@ fn a_forked_child_neither_keeps_the_flow_alive_nor_deletes_it() {
         println!("ready");
         return std::thread::sleep(DEADLINE);
     }
-    let studio = Studio::new();
-    let mut parent = Process::spawn_with_stdin(&mut role_command("parent", studio.directory.arg()));
+    let fixture = Fixture::new();
+    let mut parent =
+        Process::spawn_with_stdin(&mut role_command("parent", fixture.directory.arg()));
     let _pipe = parent.take_stdin();
     parent.wait_for_stdout("ready");
     let id = rustix::process::Pid::from_raw(parent.id() as i32).unwrap();
     rustix::process::kill_process(id, rustix::process::Signal::KILL).unwrap();
     eventually("the flow has no writer", || {
-        !studio.domain.is_active(ID).unwrap()
+        !fixture.domain.is_active(ID).unwrap()
     });
 }
 
 #[test]
 fn descriptors_threads_and_mappings_stay_few_and_are_not_inherited() {
     let Some(path) = role("many") else {
-        let studio = Studio::new();
-        run(&mut role_command("many", studio.directory.arg())).success();
-        return assert!(studio.directory.entries().is_empty());
+        let fixture = Fixture::new();
+        run(&mut role_command("many", fixture.directory.arg())).success();
+        return assert!(fixture.directory.entries().is_empty());
     };
     setrlimit(
         Resource::Nofile,

@@ -10,8 +10,8 @@ const START: u64 = 100 * RING_LEN;
 
 #[test]
 fn windows_wrap_and_reach_back_half_a_ring() {
-    let studio = Studio::new();
-    let (writer, reader) = studio.audio();
+    let fixture = Fixture::new();
+    let (writer, reader) = fixture.audio();
     let head = START + 300;
     play(&writer, START - 2 * RING_LEN, head);
     let window = reader.try_get(head, 480).unwrap();
@@ -38,8 +38,8 @@ fn a_gap_reads_as_silence_on_every_channel() {
         (START, 3 * RING_LEN + 7),
         (START, 1 << 40),
     ] {
-        let studio = Studio::new();
-        let (writer, reader) = studio.audio();
+        let fixture = Fixture::new();
+        let (writer, reader) = fixture.audio();
         play(&writer, gap_start - RING_LEN, gap_start);
         let resumed = gap_start + gap;
         play(&writer, resumed, resumed + 480);
@@ -58,8 +58,8 @@ fn a_gap_reads_as_silence_on_every_channel() {
 
 #[test]
 fn a_held_window_is_intact_until_the_writer_comes_round() {
-    let studio = Studio::new();
-    let (writer, reader) = studio.audio();
+    let fixture = Fixture::new();
+    let (writer, reader) = fixture.audio();
     play(&writer, START, START + 480);
     let window = reader.try_get(START + 480, 480).unwrap();
     play(&writer, START + 480, START + RING_LEN);
@@ -70,33 +70,33 @@ fn a_held_window_is_intact_until_the_writer_comes_round() {
 
 #[test]
 fn behind_a_stock_writer_only_half_the_ring_is_trusted() {
-    let studio = Studio::new();
-    let (writer, reader) = studio.audio();
+    let fixture = Fixture::new();
+    let (writer, reader) = fixture.audio();
     play(&writer, START, START + 480);
     let window = reader.try_get(START + 480, 480).unwrap();
-    studio.set_head(START + HALF);
+    fixture.set_head(START + HALF);
     assert!(window.is_intact());
-    studio.set_head(START + HALF + 1);
+    fixture.set_head(START + HALF + 1);
     assert!(!window.is_intact());
 }
 
 #[test]
 fn a_stock_writer_that_went_back_in_time_is_still_a_stock_writer() {
-    let studio = Studio::new();
-    let (writer, reader) = studio.audio();
+    let fixture = Fixture::new();
+    let (writer, reader) = fixture.audio();
     play(&writer, START, START + 480);
-    studio.set_head(50_480);
+    fixture.set_head(50_480);
     let window = reader.try_get(50_480, 480).unwrap();
-    studio.set_head(50_000 + HALF);
+    fixture.set_head(50_000 + HALF);
     assert!(window.is_intact());
-    studio.set_head(50_000 + HALF + 1);
+    fixture.set_head(50_000 + HALF + 1);
     assert!(!window.is_intact());
 }
 
 #[test]
 fn rewriting_spoils_only_the_windows_that_it_touches() {
-    let studio = Studio::new();
-    let (writer, reader) = studio.audio();
+    let fixture = Fixture::new();
+    let (writer, reader) = fixture.audio();
     play(&writer, START, START + 960);
     let [early, late] = [480, 960].map(|end| reader.try_get(START + end, 480).unwrap());
     play(&writer, START + 959, START + 1439);
@@ -109,8 +109,8 @@ fn rewriting_spoils_only_the_windows_that_it_touches() {
 
 #[test]
 fn going_far_back_leaves_no_sound_from_the_other_time() {
-    let studio = Studio::new();
-    let (writer, reader) = studio.audio();
+    let fixture = Fixture::new();
+    let (writer, reader) = fixture.audio();
     play(&writer, START, START + RING_LEN);
     let held = reader.try_get(START + RING_LEN, 480).unwrap();
     play(&writer, 50_000, 50_480);
@@ -121,8 +121,8 @@ fn going_far_back_leaves_no_sound_from_the_other_time() {
 
 #[test]
 fn samples_that_a_fabric_landed_are_not_taken_for_a_gap() {
-    let studio = Studio::new();
-    let (writer, reader) = studio.audio();
+    let fixture = Fixture::new();
+    let (writer, reader) = fixture.audio();
     play(&writer, START, START + 480);
     for end in [START + 960, START + 1440] {
         let samples = sound(end - 480, end);
@@ -141,8 +141,8 @@ fn samples_that_a_fabric_landed_are_not_taken_for_a_gap() {
 
 #[test]
 fn copies_convert_and_cross_rings_of_other_lengths() {
-    let studio = Studio::new();
-    let (writer, reader) = studio.audio();
+    let fixture = Fixture::new();
+    let (writer, reader) = fixture.audio();
     play(&writer, START - 100, START + 100);
     let window = reader.try_get(START + 100, 200).unwrap();
     let open = |bits| {
@@ -151,8 +151,8 @@ fn copies_convert_and_cross_rings_of_other_lengths() {
             .build()
             .unwrap();
         let options = WriterOptions::new().history(std::time::Duration::from_millis(30));
-        let writer = studio.domain.sample_writer(&definition, &options).unwrap();
-        (studio.domain.sample_reader(writer.id()).unwrap(), writer)
+        let writer = fixture.domain.sample_writer(&definition, &options).unwrap();
+        (fixture.domain.sample_reader(writer.id()).unwrap(), writer)
     };
     let (short, short_writer) = open(32);
     let mut loan = short_writer.open(3072 + 30, 200).unwrap();
@@ -188,21 +188,21 @@ fn copies_convert_and_cross_rings_of_other_lengths() {
 
 #[test]
 fn bad_ranges_are_refused() {
-    let studio = Studio::new();
-    let (writer, _) = studio.audio();
+    let fixture = Fixture::new();
+    let (writer, _) = fixture.audio();
     fails!(writer.open(START, HALF as usize + 1), InvalidArgument);
     fails!(writer.write_interleaved(START, &[0f32; 3]), InvalidArgument);
     let mut loan = writer.open(START, 4).unwrap();
     fails!(writer.open(START + 4, 4), Busy);
     fails!(loan.write_channel(2, &[0f32; 4]), InvalidArgument);
     fails!(loan.write_channel(0, &[0f32; 5]), InvalidArgument);
-    fails!(studio.domain.grain_reader(ID), WrongKind);
+    fails!(fixture.domain.grain_reader(ID), WrongKind);
 }
 
 #[test]
 fn commits_move_the_write_time() {
-    let studio = Studio::new();
-    let (writer, reader) = studio.audio();
+    let fixture = Fixture::new();
+    let (writer, reader) = fixture.audio();
     let before = grainline::time::now();
     play(&writer, START, START + 480);
     assert!(reader.runtime().last_write >= before);
@@ -214,10 +214,10 @@ proptest! {
     /// Commits and cancelled writes that overlap, jump and go back, in a ring of 1024.
     #[test]
     fn any_history_reads_only_committed_samples(steps in prop::collection::vec((-1500i64..1500, 1usize..=512, 0..5), 1..20)) {
-        let studio = Studio::new();
+        let fixture = Fixture::new();
         let definition = Definition::audio(1, Rate::hz(1000)).id(ID).build().unwrap();
-        let writer = studio.domain.sample_writer(&definition, &WriterOptions::new()).unwrap();
-        let reader = studio.domain.sample_reader(ID).unwrap();
+        let writer = fixture.domain.sample_writer(&definition, &WriterOptions::new()).unwrap();
+        let reader = fixture.domain.sample_reader(ID).unwrap();
         let (mut head, mut held) = (100_000u64, Vec::new());
         for (step, (jump, count, cancel)) in steps.into_iter().enumerate() {
             let start = head.saturating_add_signed(if jump % 3 == 0 { jump } else { jump / 20 });

@@ -27,8 +27,8 @@ fn during<T: Send>(wait: impl FnOnce() -> T + Send, act: impl FnOnce()) -> T {
 #[test]
 fn every_policy_sees_the_commit_the_deadline_and_the_interrupt() {
     for policy in POLICIES {
-        let studio = Studio::new();
-        let (writer, reader) = studio.video();
+        let fixture = Fixture::new();
+        let (writer, reader) = fixture.video();
         reader.set_wait_policy(policy);
         commit(&writer, [9]);
         let grain = during(|| reader.get(10, Duration::MAX), || commit(&writer, [10]));
@@ -54,20 +54,20 @@ fn every_policy_sees_the_commit_the_deadline_and_the_interrupt() {
 #[test]
 fn a_long_wait_ends_when_the_flow_is_recreated_by_us_or_deleted_by_anyone() {
     for policy in POLICIES {
-        let studio = Studio::new();
-        let (writer, reader) = studio.video();
+        let fixture = Fixture::new();
+        let (writer, reader) = fixture.video();
         reader.set_wait_policy(policy);
         let (mut successor, began) = (None, Instant::now());
         let recreate = || {
             drop(writer);
-            successor = Some(studio.video());
+            successor = Some(fixture.video());
         };
         fails!(during(|| reader.get(10, DEADLINE), recreate), Gone);
         let (_writer, reader) = successor.unwrap();
         fails!(
             during(
                 || reader.get(10, DEADLINE),
-                || std::fs::remove_dir_all(studio.file("")).unwrap()
+                || std::fs::remove_dir_all(fixture.file("")).unwrap()
             ),
             Gone
         );
@@ -80,17 +80,17 @@ fn a_long_wait_ends_when_the_flow_is_recreated_by_us_or_deleted_by_anyone() {
 
 #[test]
 fn audio_that_is_committed_without_a_wake_is_still_found() {
-    let studio = Studio::new();
-    let (_writer, reader) = studio.audio();
+    let fixture = Fixture::new();
+    let (_writer, reader) = fixture.audio();
     let began = Instant::now();
-    during(|| reader.get(480, 480, DEADLINE), || studio.set_head(480)).unwrap();
+    during(|| reader.get(480, 480, DEADLINE), || fixture.set_head(480)).unwrap();
     assert!(began.elapsed() < DEADLINE);
 }
 
 #[test]
 fn one_interrupt_ends_waits_for_absent_flows_and_watches() {
-    let (studio, interrupt) = (Studio::new(), Interrupt::new());
-    let mut follower = studio
+    let (fixture, interrupt) = (Fixture::new(), Interrupt::new());
+    let mut follower = fixture
         .domain
         .follow(ID)
         .options(ReaderOptions::new().interrupt(interrupt.clone()));
@@ -99,7 +99,7 @@ fn one_interrupt_ends_waits_for_absent_flows_and_watches() {
         Interrupted
     );
     fails!(
-        studio
+        fixture
             .domain
             .watch()
             .interrupt(interrupt.clone())
@@ -112,19 +112,19 @@ fn one_interrupt_ends_waits_for_absent_flows_and_watches() {
 #[test]
 fn every_wait_of_a_group_covers_every_member() {
     for audio_is_late in [true, false] {
-        let studio = Studio::new();
-        let (pictures, picture_reader) = studio.video();
+        let fixture = Fixture::new();
+        let (pictures, picture_reader) = fixture.video();
         let definition = Definition::audio(2, Rate::hz(48_000))
             .id(FlowId::random())
             .build()
             .unwrap();
-        let sounds = studio
+        let sounds = fixture
             .domain
             .sample_writer(&definition, &WriterOptions::new())
             .unwrap();
         let mut group = SyncGroup::new();
         group.add(picture_reader);
-        group.add(studio.domain.reader(sounds.id()).unwrap());
+        group.add(fixture.domain.reader(sounds.id()).unwrap());
         for frame in 10..13 {
             let (video, audio) = (
                 || commit(&pictures, [frame]),
@@ -148,8 +148,8 @@ fn every_wait_of_a_group_covers_every_member() {
 
 #[test]
 fn a_group_applies_each_members_slice_threshold() {
-    let studio = Studio::new();
-    let (writer, reader) = studio.video();
+    let fixture = Fixture::new();
+    let (writer, reader) = fixture.video();
     writer.open(10).unwrap().commit_slices(2).unwrap();
     let (mut group, time) = (SyncGroup::new(), 400_000_000);
     group.add(reader.clone());
