@@ -62,7 +62,11 @@ impl Document {
             format: Option<String>,
             version: Option<u64>,
         }
-        let text = decode(bytes)?;
+        ensure!(
+            !bytes.starts_with(&[0x1f, 0x8b]),
+            "it is compressed; unpack it with gunzip"
+        );
+        let text = grainline::text::decode(&bytes)?.into_owned();
         match text.trim_start().chars().next() {
             None => bail!("it is empty"),
             Some('{') => {}
@@ -91,25 +95,6 @@ impl Document {
     }
 }
 
-/// PowerShell saves redirected output as UTF-16, and other editors add a byte-order mark.
-fn decode(mut bytes: Vec<u8>) -> Result<String> {
-    let wide = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16(&units).context("it is not valid UTF-16")
-    };
-    match bytes[..] {
-        [0xff, 0xfe, ..] => return wide(&bytes[2..], u16::from_le_bytes),
-        [0xfe, 0xff, ..] => return wide(&bytes[2..], u16::from_be_bytes),
-        [b'{', 0, ..] => return wide(&bytes, u16::from_le_bytes),
-        [0, b'{', ..] => return wide(&bytes, u16::from_be_bytes),
-        [0x1f, 0x8b, ..] => bail!("it is compressed; unpack it with gunzip"),
-        [0xef, 0xbb, 0xbf, ..] => drop(bytes.drain(..3)),
-        _ => {}
-    }
-    String::from_utf8(bytes)
-        .map_err(|error| anyhow!("byte {} is not UTF-8", error.utf8_error().valid_up_to()))
-}
-
 fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
     serde_json::from_str(text).map_err(|error| {
         let place = format!(" at line {} column {}", error.line(), error.column());
@@ -136,7 +121,7 @@ fn excerpt<'a>(text: &'a str, error: &serde_json::Error) -> &'a str {
 
 /// Keeps a file's own text from flooding a message.
 pub(crate) fn clip(text: &str) -> &str {
-    &text[..text.floor_char_boundary(200)]
+    grainline::text::clip(text, 200)
 }
 
 /// A file that will be written in one step, so that it is either whole or as it was.

@@ -1,6 +1,6 @@
 //! The invariants of traces and reports, for property tests and fuzzers.
 
-use grainline::raw::Printable;
+use grainline::text::Printable;
 use grainline_property::{Target, assert_printable};
 
 use crate::compare::{Results, Rules, Verdict, compare};

@@ -20,9 +20,8 @@ pub(crate) fn of_a_handle(traced: &TracedFlow, depth: u64) -> u64 {
 }
 
 pub(crate) fn require(needed: u64) -> Result<()> {
-    let limit = std::fs::read_to_string("/proc/sys/vm/max_map_count").unwrap_or_default();
     let (limit, needed) = (
-        limit.trim().parse().unwrap_or(65_530),
+        procfs::sys::vm::max_map_count().unwrap_or(65_530),
         needed.saturating_add(RESERVE),
     );
     ensure!(

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
+use hdrhistogram::Histogram;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -103,7 +104,7 @@ pub struct Medium {
     pub lateness_us: Option<Percentiles>,
 }
 
-/// Each is a value that occurred.
+/// By nearest rank, to three significant digits.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "the names say it")]
 pub struct Percentiles {
@@ -115,18 +116,15 @@ pub struct Percentiles {
 }
 
 impl Percentiles {
-    pub(crate) fn of_nanoseconds(mut values: Vec<i64>) -> Option<Self> {
-        values.sort_unstable();
-        let at = |per_mille: usize| {
-            let rank = (values.len() * per_mille).div_ceil(1000).checked_sub(1)?;
-            Some(values[rank] as f64 / 1e3)
-        };
-        Some(Self {
-            p50: at(500)?,
-            p90: at(900)?,
-            p99: at(990)?,
-            p999: at(999)?,
-            max: at(1000)?,
+    pub(crate) fn of_nanoseconds(values: &Histogram<u64>) -> Option<Self> {
+        let [p50, p90, p99, p999, max] =
+            [0.5, 0.9, 0.99, 0.999, 1.0].map(|share| values.value_at_quantile(share) as f64 / 1e3);
+        (!values.is_empty()).then_some(Self {
+            p50,
+            p90,
+            p99,
+            p999,
+            max,
         })
     }
 }
@@ -168,9 +166,11 @@ mod tests {
 
     #[test]
     fn percentiles_are_by_nearest_rank() {
-        let found = Percentiles::of_nanoseconds((1..=2000).rev().map(|n| n * 1000).collect());
+        let mut values = Histogram::new(3).unwrap();
+        assert!(Percentiles::of_nanoseconds(&values).is_none());
+        (1..=2000).for_each(|nanoseconds| values += nanoseconds);
+        let found = Percentiles::of_nanoseconds(&values);
         let found = found.map(|p| [p.p50, p.p90, p.p99, p.p999, p.max]);
-        assert_eq!(found, Some([1000.0, 1800.0, 1980.0, 1998.0, 2000.0]));
-        assert!(Percentiles::of_nanoseconds(Vec::new()).is_none());
+        assert_eq!(found, Some([1.0, 1.8, 1.98, 1.998, 2.0]));
     }
 }

@@ -1,10 +1,8 @@
 //! Follows one flow's header, commit by commit.
 
-use std::sync::atomic::Ordering::Acquire;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use grainline::raw::futex_wait;
 use grainline::{Domain, Error, FlowId, Layout, Reader, ReaderOptions, Runtime};
 
 use super::reconstruct::{self, Change, Position};
@@ -13,9 +11,9 @@ use crate::mappings;
 use crate::trace::{Commit, MAX_INDEX, TracedFlow};
 
 /// How long a sleep lasts if no commit ends it.
-const LOOK: Duration = Duration::from_millis(50);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// A stock audio writer neither stamps its commits nor wakes readers for each.
-const LOOK_UNSTAMPED: Duration = Duration::from_millis(1);
+const UNSTAMPED_POLL_INTERVAL: Duration = Duration::from_millis(1);
 /// A flow that looks older than this when it appears was made elsewhere and moved in.
 const LONGEST_UNNOTICED: u64 = 1_000_000;
 
@@ -135,16 +133,16 @@ impl Observer {
             if is_last_look {
                 break;
             }
-            let look = match is_unstamped && fresh_at.elapsed() < LOOK {
-                true => LOOK_UNSTAMPED,
-                false => LOOK,
+            let look = match is_unstamped && fresh_at.elapsed() < POLL_INTERVAL {
+                true => UNSTAMPED_POLL_INTERVAL,
+                false => POLL_INTERVAL,
             };
-            if !is_fresh && look == LOOK && self.reader.is_gone() {
+            if !is_fresh && look == POLL_INTERVAL && self.reader.is_gone() {
                 self.traced.leaves = Some(recording.now());
             }
             is_last_look = self.traced.leaves.is_some() || recording.is_over();
             if !is_last_look {
-                futex_wait(self.reader.commit_word(), commits, look);
+                self.reader.commit_counter().wait(commits, look);
             }
         }
         self.traced.leaves = self
@@ -157,10 +155,10 @@ impl Observer {
 
     /// The commit counter and the header, as of one moment unless the writer is very quick.
     fn counters(&self) -> (u32, Runtime) {
-        let word = self.reader.commit_word();
-        let read = || (word.load(Acquire), self.reader.runtime());
+        let word = self.reader.commit_counter();
+        let read = || (word.load(), self.reader.runtime());
         let mut settled = (0..4).map(|_| read());
-        (settled.find(|(commits, _)| *commits == word.load(Acquire))).unwrap_or_else(read)
+        (settled.find(|(commits, _)| *commits == word.load())).unwrap_or_else(read)
     }
 
     fn last_time(&self) -> u64 {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use grainline::Format;
+use hdrhistogram::Histogram;
 
 use super::checker::Arrivals;
 use super::clock::Clocks;
@@ -10,11 +11,10 @@ use super::player::Stamps;
 use super::run_plan::RunPlan;
 use crate::report::{Medium, Percentiles, Run};
 
-#[derive(Default)]
 struct Samples {
     counts: Medium,
-    latencies: Vec<i64>,
-    lateness: Vec<i64>,
+    latencies: Histogram<u64>,
+    lateness: Histogram<u64>,
 }
 
 pub(super) fn measure(
@@ -34,7 +34,14 @@ pub(super) fn measure(
             Format::Audio => "audio",
             _ => "data",
         };
-        let samples = by_medium.entry(medium.to_owned()).or_default();
+        let histogram = || Histogram::new(3).expect("a valid precision");
+        let samples = by_medium
+            .entry(medium.to_owned())
+            .or_insert_with(|| Samples {
+                counts: Medium::default(),
+                latencies: histogram(),
+                lateness: histogram(),
+            });
         let expected = flow.expected();
         samples.counts.commits += expected.len() as u64;
         samples.counts.lost += (expected.len() - arrived.times.len()) as u64;
@@ -44,7 +51,7 @@ pub(super) fn measure(
         let lateness = due
             .zip(sent)
             .map(|(due, &sent)| between(stamps.start.wrapping_add(due), sent));
-        samples.lateness.extend(lateness.map(|late| late.max(0)));
+        lateness.for_each(|late| samples.lateness += late.max(0) as u64);
 
         // Finding a new flow takes a while, which says nothing of the commits that follow.
         let mut joined = 0;
@@ -59,7 +66,7 @@ pub(super) fn measure(
         {
             let latency = between(sent[number], clocks.sender_time(at));
             most_negative = most_negative.min(latency);
-            samples.latencies.push(latency);
+            samples.latencies += latency.max(0) as u64;
         }
     }
     let times = arrivals.iter().filter_map(|arrived| arrived.times.first());
@@ -68,8 +75,8 @@ pub(super) fn measure(
     let uncertainty = clocks.uncertainty(first).max(most_negative.unsigned_abs());
     let media = by_medium.into_iter().map(|(name, samples)| {
         let medium = Medium {
-            latency_us: Percentiles::of_nanoseconds(samples.latencies),
-            lateness_us: Percentiles::of_nanoseconds(samples.lateness),
+            latency_us: Percentiles::of_nanoseconds(&samples.latencies),
+            lateness_us: Percentiles::of_nanoseconds(&samples.lateness),
             ..samples.counts
         };
         (name, medium)

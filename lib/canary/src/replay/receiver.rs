@@ -72,7 +72,7 @@ impl Replay<'_> {
         Ok(report)
     }
 
-    /// Each run has a link of its own, so that the luck of one connection is flow of the spread.
+    /// Each run has a link of its own, so that the luck of one connection is part of the spread.
     fn check_run(
         &self,
         domain: &Domain,
