@@ -54,7 +54,7 @@ fn device(domain: &Domain, id: FlowId) -> Option<gst::Device> {
     };
     let uri = Address::new(domain.path(), [id]).to_string();
     // These go to terminals, and into C strings.
-    let printable = |text: &str| text.replace(grainline::raw::acts_on_terminal, "\u{fffd}");
+    let printable = |text: &str| text.replace(grainline::text::acts_on_terminal, "\u{fffd}");
     let properties = gst::Structure::builder("mxl-flow")
         .field("device.api", "mxl")
         .field("mxl.domain", domain.path().to_str()?)

@@ -458,12 +458,7 @@ fn a_commit_hint_gives_one_commit_a_band() {
     let frame = pattern::bytes(64 * 24, 0, 0);
     assert_eq!(flow.grain(feeder.push_frame(0, &frame)), frame);
     // Eight slices of two lines each.
-    assert_eq!(
-        reader
-            .commit_word()
-            .load(std::sync::atomic::Ordering::Relaxed),
-        3
-    );
+    assert_eq!(reader.commit_counter().load(), 3);
 }
 
 #[test]
