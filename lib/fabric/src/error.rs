@@ -5,6 +5,16 @@ use crate::end::End;
 /// The result of a fabric operation.
 pub type Result<T> = std::result::Result<T, Error>;
 
+impl Error {
+    /// For `map_err`.
+    pub(crate) fn system<E: Into<std::io::Error>>(action: &'static str) -> impl Fn(E) -> Self {
+        move |source| Self::System {
+            action,
+            source: source.into(),
+        }
+    }
+}
+
 /// Why a fabric operation failed.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]

@@ -1,4 +1,4 @@
-//! Moves flows between hosts with libfabric RMA writes.
+//! Moves flows between hosts: over TLS, or with libfabric RMA writes.
 //!
 //! A link carries any number of flows from a [`Sender`] to a [`Receiver`], which fills a replica of
 //! each. A range of a replica becomes readable only when all its bytes have landed and the source
@@ -35,19 +35,22 @@ mod end;
 mod error;
 mod link;
 pub mod mxl;
+mod options;
 mod protocol;
 mod provider;
 mod registration;
 mod staging;
+mod status;
 mod survey;
+mod transport;
 
 pub use error::{Error, Result};
-pub use link::{
-    End, Event, FlowState, FlowStatus, Histogram, Incoming, Invitation, LinkOptions, LinkState,
-    LinkStatus, MAX_LANES, Offer, Outgoing, Path, ReceiveOptions, Receiver, SendOptions, Sender,
-};
+pub use link::{Incoming, Invitation, Offer, Outgoing, Receiver, Sender, local_link};
+pub use options::{LinkOptions, MAX_LANES, ReceiveOptions, SendOptions};
 pub use provider::{Hmem, Provider};
+pub use status::{End, Event, FlowState, FlowStatus, Histogram, LinkState, LinkStatus, Path};
 pub use survey::{Interface, Survey, survey};
+pub use transport::Transport;
 
 /// The invariants of what this crate parses, for property tests and fuzzers.
 #[cfg(any(test, fuzzing))]
@@ -59,5 +62,5 @@ pub mod fuzz {
 /// For Grainline's own crates. This, and every other hidden item, may change in any release.
 #[doc(hidden)]
 pub mod raw {
-    pub use crate::protocol::{Lookout, Skip};
+    pub use crate::protocol::{LossTracker as Lookout, Skip};
 }

@@ -4,51 +4,44 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use grainline::raw::spawn_without_signals;
+use grainline::os::spawn_without_signals;
 use grainline::{FlowId, Reader, Writer};
+use grainline_session::{Dialer, Listener};
 
+use super::driver::Driver;
 use super::flows::{Incoming, Outgoing};
-use super::hub::Hub;
-use super::negotiate::{Invitation, Offer, accept, invite};
-use super::options::{LinkOptions, ReceiveOptions, SendOptions};
+use super::negotiate::{self, Invitation, Offer};
 use super::side::{Command, Side};
-use super::status::{LinkState, LinkStatus};
 use super::watcher::Watchers;
-use crate::carrier::ofi::Connection;
+use crate::carrier::stream::{self, Endpoint};
+use crate::carrier::{Connector, memory};
 use crate::protocol::{Receiving, Replica, Sending, Source};
-use crate::staging::Registrar;
-use crate::{Error, Result};
+use crate::staging::Role;
+use crate::{Error, LinkOptions, LinkState, LinkStatus, ReceiveOptions, Result, SendOptions};
 
 /// Closing is local work. It only takes longer if a dead `shm` peer holds the provider's lock.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A link's thread. Dropping it closes the link.
 struct Running {
-    hub: Arc<Hub>,
+    driver: Arc<Driver>,
     thread: Option<JoinHandle<()>>,
 }
 
 impl Running {
-    fn start(connection: Connection, side: Side, options: &LinkOptions) -> Result<Self> {
-        let hub = Arc::new(Hub::new(&connection.network, options)?);
-        let run = {
-            let hub = hub.clone();
-            move || hub.run(connection, side)
-        };
-        let thread = spawn_without_signals("grainline-link", run);
-        Ok(Self {
-            hub,
-            thread: Some(thread.map_err(|source| Error::System {
-                action: "start a link's thread",
-                source,
-            })?),
-        })
+    fn start(connector: Box<dyn Connector>, side: Side, options: &LinkOptions) -> Result<Self> {
+        options.validate()?;
+        let driver = Arc::new(Driver::new(&*connector, options)?);
+        let running = driver.clone();
+        let thread = spawn_without_signals("grainline-link", move || running.run(connector, side));
+        let thread = Some(thread.map_err(Error::system("start a link's thread"))?);
+        Ok(Self { driver, thread })
     }
 }
 
 impl Drop for Running {
     fn drop(&mut self) {
-        self.hub.stop();
+        self.driver.stop();
         // An event handler may drop the link from the link's own thread.
         let Some(thread) = self
             .thread
@@ -57,7 +50,7 @@ impl Drop for Running {
         else {
             return;
         };
-        match self.hub.wait_while(CLOSE_TIMEOUT, |state| {
+        match self.driver.wait_while(CLOSE_TIMEOUT, |state| {
             !matches!(state, LinkState::Broken(_))
         }) {
             LinkState::Broken(_) => drop(thread.join()),
@@ -68,20 +61,44 @@ impl Drop for Running {
 
 /// The methods that both ends have.
 macro_rules! link_methods {
-    () => {
-        /// The link's state, provider and clock estimate.
-        pub fn status(&self) -> LinkStatus {
-            self.running.hub.status()
+    ($role:expr) => {
+        /// Starts an encrypted link whose other end dials `service` on `listener`, and returns at
+        /// once. Each link needs a service of its own.
+        ///
+        /// # Errors
+        /// If an option is out of range.
+        pub fn accept(options: &LinkOptions, listener: &Listener, service: &str) -> Result<Self> {
+            Self::start(
+                stream::connector(Endpoint::accept(listener, service), $role, options),
+                options,
+            )
         }
 
-        /// Waits until every lane is connected. Flows can be added before that.
+        /// Starts an encrypted link to an end that accepts it, and returns at once. This end
+        /// dials every connection, and so needs no open port.
+        ///
+        /// # Errors
+        /// If an option is out of range.
+        pub fn dial(options: &LinkOptions, dialer: Dialer, service: &str) -> Result<Self> {
+            Self::start(
+                stream::connector(Endpoint::dial(&dialer, service), $role, options),
+                options,
+            )
+        }
+
+        /// The link's state, provider and clock estimate.
+        pub fn status(&self) -> LinkStatus {
+            self.running.driver.status()
+        }
+
+        /// Waits until the link is up. Flows can be added before that.
         ///
         /// # Errors
         /// [`Error::Broken`] or [`Error::TimedOut`].
         pub fn wait_connected(&self, timeout: Duration) -> Result<()> {
             match self
                 .running
-                .hub
+                .driver
                 .wait_while(timeout, |state| *state == LinkState::Connecting)
             {
                 LinkState::Up => Ok(()),
@@ -95,12 +112,12 @@ macro_rules! link_methods {
         /// A thread that spins anyway saves a wake-up this way. The link's own thread stands back
         /// until [`rest`](Self::rest) is called, or for a few milliseconds after the last poll.
         pub fn poll(&self) -> bool {
-            self.running.hub.poll()
+            self.running.driver.poll()
         }
 
         /// Hands the link back to its own thread after [`poll`](Self::poll).
         pub fn rest(&self) {
-            self.running.hub.rest();
+            self.running.driver.rest();
         }
     };
 }
@@ -117,11 +134,16 @@ impl Sender {
     /// # Errors
     /// If the invitation is malformed or of another version, or its provider is not available.
     pub fn connect(options: &LinkOptions, invitation: &Invitation) -> Result<Self> {
-        let connection = accept(options, invitation)?;
-        let side = Side::Sending(Sending::new(connection.network.lanes()));
-        let running = Running::start(connection, side, options)?;
+        Self::start(negotiate::connect(options, invitation)?, options)
+    }
+
+    fn start(connector: Box<dyn Connector>, options: &LinkOptions) -> Result<Self> {
+        let registrar = connector.registrar();
+        let side = Side::Sending(Sending::new(registrar.transport(), registrar.lanes()));
+        drop(registrar);
+        let running = Running::start(connector, side, options)?;
         Ok(Self {
-            watchers: Watchers::new(running.hub.clone()),
+            watchers: Watchers::new(running.driver.clone()),
             running,
         })
     }
@@ -131,25 +153,25 @@ impl Sender {
     /// # Errors
     /// If the link is broken or has the flow already, or the flow's memory cannot be registered.
     pub fn add(&self, reader: impl Into<Reader>, options: SendOptions) -> Result<Outgoing> {
-        let (hub, reader) = (&self.running.hub, reader.into());
+        let (driver, reader) = (&self.running.driver, reader.into());
         let is_followed = !options.lossless;
-        let source = Source::new(reader.clone(), options, &*hub.network()?)?;
-        let tally = source.tally.clone();
+        let source = Source::new(reader.clone(), options, &*driver.registrar()?)?;
+        let counters = source.counters.clone();
         let watch = is_followed
-            .then(|| self.watchers.watch(tally.flow, reader.clone()))
+            .then(|| self.watchers.watch(counters.flow, reader.clone()))
             .transpose()?;
-        hub.add(&tally, Command::Send(Box::new(source)))?;
-        Ok(Outgoing::new(hub.clone(), tally, &reader, watch))
+        driver.add(&counters, Command::Send(Box::new(source)))?;
+        Ok(Outgoing::new(driver.clone(), counters, &reader, watch))
     }
 
     /// Turns down the receiver's request for a flow; see [`Event::Requested`](crate::Event::Requested).
     pub fn refuse(&self, flow: FlowId, reason: impl Into<String>) {
         self.running
-            .hub
+            .driver
             .command([Command::Refuse(flow, reason.into())]);
     }
 
-    link_methods!();
+    link_methods!(Role::Source);
 }
 
 /// The end of a link that fills replicas. Dropping it closes the link, and waits for no peer.
@@ -158,19 +180,19 @@ pub struct Receiver {
 }
 
 impl Receiver {
-    /// Listens on the best provider that this host and the one that made `offer` both have. Only
-    /// the holder of the invitation can connect, and only once.
+    /// Listens for the sender that made `offer`: for an encrypted stream, unless either end names a
+    /// libfabric provider. Only the holder of the invitation can connect, and only once.
     ///
     /// # Errors
-    /// If libfabric is missing, there is no provider in common, or no allowed port is free.
+    /// If a named provider is missing at either end, or no allowed port is free.
     pub fn listen(options: &LinkOptions, offer: &Offer) -> Result<(Self, Invitation)> {
-        let (connection, invitation) = invite(options, offer)?;
-        Ok((
-            Self {
-                running: Running::start(connection, Side::Receiving(Receiving::new()), options)?,
-            },
-            invitation,
-        ))
+        let (connector, invitation) = negotiate::listen(options, offer)?;
+        Ok((Self::start(connector, options)?, invitation))
+    }
+
+    fn start(connector: Box<dyn Connector>, options: &LinkOptions) -> Result<Self> {
+        let side = Side::Receiving(Receiving::new(&*connector.registrar()));
+        Running::start(connector, side, options).map(|running| Self { running })
     }
 
     /// Asks the sender for a flow, and fills `writer` with it until the result is dropped. Keep a
@@ -179,14 +201,27 @@ impl Receiver {
     /// # Errors
     /// If the link is broken or has the flow already, or the flow's memory cannot be registered.
     pub fn add(&self, writer: impl Into<Arc<Writer>>, options: ReceiveOptions) -> Result<Incoming> {
-        let hub = &self.running.hub;
-        let replica = Replica::new(writer.into(), options, &*hub.network()?)?;
-        let tally = replica.tally.clone();
-        hub.add(&tally, Command::Receive(Box::new(replica)))?;
-        Ok(Incoming::new(hub.clone(), tally))
+        let driver = &self.running.driver;
+        let replica = Replica::new(writer.into(), options, &*driver.registrar()?)?;
+        let counters = replica.counters.clone();
+        driver.add(&counters, Command::Receive(Box::new(replica)))?;
+        Ok(Incoming::new(driver.clone(), counters))
     }
 
-    link_methods!();
+    link_methods!(Role::Target);
+}
+
+/// Both ends of a link within this process, which copies from ring to ring. The events of both go
+/// to the one handler.
+///
+/// # Errors
+/// If an option is out of range.
+pub fn local_link(options: &LinkOptions) -> Result<(Sender, Receiver)> {
+    let [sending, receiving] = memory::pair(options);
+    Ok((
+        Sender::start(sending, options)?,
+        Receiver::start(receiving, options)?,
+    ))
 }
 
 impl std::fmt::Debug for Sender {

@@ -7,21 +7,20 @@ use std::time::Duration;
 
 use grainline::{FlowId, Layout, Reader};
 
-use super::hub::Hub;
-use super::status::{FlowState, FlowStatus, LinkState};
-use super::tally::{Counts, Order, Tally};
+use super::driver::Driver;
 use super::watcher::Watch;
-use crate::{Error, Result};
+use crate::protocol::{Counters, Counts, Order};
+use crate::{Error, FlowState, FlowStatus, LinkState, Result};
 
 /// Dropping it takes the flow off the link.
 struct Handle {
-    hub: Arc<Hub>,
-    tally: Arc<Tally>,
+    driver: Arc<Driver>,
+    counters: Arc<Counters>,
 }
 
 impl Handle {
     fn wait(&self, timeout: Duration, is_done: impl Fn(&Counts) -> bool) -> Result<()> {
-        let counts = self.tally.wait(timeout, &is_done);
+        let counts = self.counters.wait(timeout, &is_done);
         if is_done(&counts) {
             Ok(())
         } else {
@@ -33,10 +32,10 @@ impl Handle {
         let FlowState::Ended(reason) = &counts.status.state else {
             return Ok(());
         };
-        Err(match self.hub.status().state {
+        Err(match self.driver.status().state {
             LinkState::Broken(reason) => Error::Broken(reason),
             _ => Error::Ended {
-                flow: self.tally.flow,
+                flow: self.counters.flow,
                 reason: reason.clone(),
             },
         })
@@ -45,13 +44,18 @@ impl Handle {
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        self.hub.remove(&self.tally);
+        self.driver.remove(&self.counters);
     }
 }
 
 impl fmt::Debug for Handle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {:?}", self.tally.flow, self.tally.status().state)
+        write!(
+            f,
+            "{}: {:?}",
+            self.counters.flow,
+            self.counters.status().state
+        )
     }
 }
 
@@ -70,8 +74,8 @@ pub struct Outgoing {
 
 impl Outgoing {
     pub(crate) fn new(
-        hub: Arc<Hub>,
-        tally: Arc<Tally>,
+        driver: Arc<Driver>,
+        counters: Arc<Counters>,
         reader: &Reader,
         watch: Option<Watch>,
     ) -> Self {
@@ -81,7 +85,7 @@ impl Outgoing {
             0
         };
         Self {
-            handle: Handle { hub, tally },
+            handle: Handle { driver, counters },
             grain_size,
             watch,
         }
@@ -89,12 +93,12 @@ impl Outgoing {
 
     /// The id that the two ends know the flow by.
     pub fn flow(&self) -> FlowId {
-        self.handle.tally.flow
+        self.handle.counters.flow
     }
 
     /// Its state, path and counters.
     pub fn status(&self) -> FlowStatus {
-        self.handle.tally.status()
+        self.handle.counters.status()
     }
 
     /// Sends these bytes of the next grain of a lossless flow, which has been committed. The rest
@@ -104,11 +108,11 @@ impl Outgoing {
     /// # Errors
     /// If the flow is not lossless or has ended, or a range lies outside the grain.
     pub fn send(&self, index: u64, bytes: &[Range<usize>]) -> Result<()> {
-        let Handle { hub, tally } = &self.handle;
+        let Handle { driver, counters } = &self.handle;
         if self.watch.is_some() {
             return Err(Error::Invalid(format!(
                 "flow {} is not lossless, and is sent as it is committed",
-                tally.flow
+                counters.flow
             )));
         }
         if let Some(range) = bytes
@@ -117,10 +121,10 @@ impl Outgoing {
         {
             return Err(Error::Invalid(format!(
                 "bytes {range:?} lie outside flow {}'s grains of {}",
-                tally.flow, self.grain_size
+                counters.flow, self.grain_size
             )));
         }
-        let mut counts = tally.read();
+        let mut counts = counters.lock();
         self.handle.check(&counts)?;
         counts.orders.extend(
             bytes
@@ -130,23 +134,23 @@ impl Outgoing {
                 .chain([Order::Grain(index)]),
         );
         drop(counts);
-        hub.touch_now(tally.flow);
+        driver.touch([counters.flow]);
         Ok(())
     }
 
     /// How many grains of a lossless flow have left their slots, which may be used again.
     pub fn sent(&self) -> u64 {
-        self.handle.tally.read().sent
+        self.handle.counters.lock().sent
     }
 
     /// How many grains of a lossless flow are in the replica.
     pub fn delivered(&self) -> u64 {
-        self.handle.tally.read().delivered
+        self.handle.counters.lock().delivered
     }
 
     /// How many grains of a lossless flow the receiver has released.
     pub fn released(&self) -> u64 {
-        self.handle.tally.read().released
+        self.handle.counters.lock().released
     }
 
     /// Waits until [`sent`](Self::sent) reaches `count`.
@@ -175,32 +179,34 @@ pub struct Incoming {
 }
 
 impl Incoming {
-    pub(crate) fn new(hub: Arc<Hub>, tally: Arc<Tally>) -> Self {
+    pub(crate) fn new(driver: Arc<Driver>, counters: Arc<Counters>) -> Self {
         Self {
-            handle: Handle { hub, tally },
+            handle: Handle { driver, counters },
         }
     }
 
     /// The id that the two ends know the flow by.
     pub fn flow(&self) -> FlowId {
-        self.handle.tally.flow
+        self.handle.counters.flow
     }
 
     /// Its state, path and counters.
     pub fn status(&self) -> FlowStatus {
-        self.handle.tally.status()
+        self.handle.counters.status()
     }
 
     /// Stops the flow, and gives counters that cover all that reaches the replica.
     pub fn stop(self) -> FlowStatus {
-        self.handle.tally.update(|counts| counts.is_stopped = true);
+        self.handle
+            .counters
+            .update(|counts| counts.is_stopped = true);
         self.status()
     }
 
     /// Says that every grain of a lossless flow below `count` is done with, and may be overwritten.
     pub fn release(&self, count: u64) {
-        let Handle { hub, tally } = &self.handle;
-        tally.update(|counts| counts.released = counts.released.max(count));
-        hub.touch_now(tally.flow);
+        let Handle { driver, counters } = &self.handle;
+        counters.update(|counts| counts.released = counts.released.max(count));
+        driver.touch([counters.flow]);
     }
 }

@@ -1,18 +1,19 @@
-//! The sending and the receiving protocol behind one face, for the code that drives either.
+//! The sending and the receiving protocol behind one interface, for the code that drives either.
 
 use std::sync::Arc;
 use std::time::Instant;
 
 use grainline::FlowId;
 
-use super::tally::Tally;
-use crate::protocol::{Now, Output, Piece, Receiving, Record, Replica, Sending, Source, Violation};
+use crate::protocol::{
+    Counters, Now, Output, Piece, Receiving, Record, Replica, Sending, Source, Violation,
+};
 
 /// What a link's owner asks of it.
 pub(crate) enum Command {
     Send(Box<Source>),
     Receive(Box<Replica>),
-    Remove(Arc<Tally>),
+    Remove(Arc<Counters>),
     Refuse(FlowId, String),
     /// The flow has something new: a commit, an order or a release.
     Touch(FlowId),
@@ -24,16 +25,16 @@ pub(crate) enum Side {
 }
 
 impl Side {
-    pub fn obey(&mut self, command: Command, output: &mut Output) {
+    pub fn apply(&mut self, command: Command, output: &mut Output) {
         match (self, command) {
             (Self::Sending(side), Command::Send(source)) => side.add(*source, output),
-            (Self::Sending(side), Command::Remove(tally)) => side.remove(&tally),
+            (Self::Sending(side), Command::Remove(counters)) => side.remove(&counters),
             (Self::Sending(side), Command::Refuse(flow, reason)) => {
                 side.refuse(flow, reason, output)
             }
             (Self::Sending(side), Command::Touch(flow)) => side.touch(flow),
             (Self::Receiving(side), Command::Receive(replica)) => side.add(*replica, output),
-            (Self::Receiving(side), Command::Remove(tally)) => side.remove(&tally, output),
+            (Self::Receiving(side), Command::Remove(counters)) => side.remove(&counters, output),
             (Self::Receiving(side), Command::Touch(flow)) => side.touch(flow),
             _ => unreachable!("each handle gives only its own side's commands"),
         }
@@ -57,17 +58,9 @@ impl Side {
         }
     }
 
-    pub fn handle_left(&mut self, piece: &Piece) {
+    pub fn handle_sent(&mut self, piece: &Piece) {
         if let Self::Sending(side) = self {
-            side.handle_left(piece);
-        }
-    }
-
-    /// Does what is done with each pulse.
-    pub fn tick(&mut self, clock_offset_ns: i64, now: Now) {
-        match self {
-            Self::Sending(side) => side.patrol(now),
-            Self::Receiving(side) => side.clock_offset_ns = clock_offset_ns,
+            side.handle_sent(piece);
         }
     }
 
@@ -75,14 +68,6 @@ impl Side {
         match self {
             Self::Sending(side) => side.advance(output, now),
             Self::Receiving(side) => side.advance(output, now),
-        }
-    }
-
-    pub fn poll_piece(&mut self) -> Option<Piece> {
-        if let Self::Sending(side) = self {
-            side.poll_piece()
-        } else {
-            None
         }
     }
 

@@ -3,15 +3,14 @@
 use std::fmt;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use grainline::raw::{futex_wait_any, futex_wake, spawn_without_signals};
+use grainline::os::{futex, spawn_without_signals};
 use grainline::{FlowId, Reader};
+use parking_lot::Mutex;
 
-use super::hub::Hub;
-use super::side::Command;
-use super::tally::lock;
+use super::driver::Driver;
 use crate::{Error, Result};
 
 /// Each sleep costs time for each word, so larger groups would make the cost grow faster than the
@@ -28,7 +27,7 @@ struct Member {
 }
 
 #[derive(Default)]
-struct Roll {
+struct Members {
     members: Vec<Member>,
     next_key: u64,
     /// The last member has left, and with it the thread.
@@ -37,24 +36,24 @@ struct Roll {
 
 #[derive(Default)]
 struct Group {
-    roll: Mutex<Roll>,
-    /// Counts changes to the roll.
+    list: Mutex<Members>,
+    /// Counts changes to the list.
     revision: AtomicU32,
 }
 
 impl Group {
     fn revise(&self) {
         self.revision.fetch_add(1, Release);
-        futex_wake(&self.revision);
+        futex::wake(&self.revision);
     }
 
-    fn run(&self, hub: &Hub) {
+    fn run(&self, driver: &Driver) {
         let (mut members, mut revision) = (Vec::<Member>::new(), None);
         loop {
             let current = self.revision.load(Acquire);
             if revision.replace(current) != Some(current) {
-                let roll = lock(&self.roll);
-                if roll.is_closed {
+                let list = self.list.lock();
+                if list.is_closed {
                     return;
                 }
                 let keep_seen = |member: &Member| {
@@ -64,21 +63,20 @@ impl Group {
                         .unwrap_or(member)
                         .clone()
                 };
-                members = roll.members.iter().map(keep_seen).collect();
+                members = list.members.iter().map(keep_seen).collect();
             }
             let mut moved = members.iter_mut().filter_map(|member| {
-                let word = member.reader.commit_word().load(Acquire);
-                (std::mem::replace(&mut member.seen, word) != word)
-                    .then_some(Command::Touch(member.flow))
+                let word = member.reader.commit_counter().load();
+                (std::mem::replace(&mut member.seen, word) != word).then_some(member.flow)
             });
             if let Some(first) = moved.next() {
-                hub.command([first].into_iter().chain(moved));
+                driver.touch([first].into_iter().chain(moved));
             }
             let words = members
                 .iter()
-                .map(|member| (member.reader.commit_word(), member.seen));
-            futex_wait_any(
-                words.chain([(&self.revision, current)]),
+                .map(|member| (member.reader.commit_counter(), member.seen));
+            futex::wait_any(
+                words.chain([((&self.revision).into(), current)]),
                 Duration::from_secs(60),
             );
         }
@@ -87,51 +85,48 @@ impl Group {
 
 /// A sender's watching threads.
 pub(crate) struct Watchers {
-    hub: Arc<Hub>,
+    driver: Arc<Driver>,
     groups: Mutex<Vec<Weak<Group>>>,
 }
 
 impl Watchers {
-    pub fn new(hub: Arc<Hub>) -> Self {
+    pub fn new(driver: Arc<Driver>) -> Self {
         Self {
-            hub,
+            driver,
             groups: Mutex::default(),
         }
     }
 
     /// Reports every commit from now until the result is dropped.
     pub fn watch(&self, flow: FlowId, reader: Reader) -> Result<Watch> {
-        let seen = reader.commit_word().load(Acquire);
+        let seen = reader.commit_counter().load();
         let join = |group: Arc<Group>| {
-            let mut roll = lock(&group.roll);
-            if roll.is_closed || roll.members.len() == GROUP_SIZE {
+            let mut list = group.list.lock();
+            if list.is_closed || list.members.len() == GROUP_SIZE {
                 return None;
             }
-            roll.next_key += 1;
-            let key = roll.next_key;
-            roll.members.push(Member {
+            list.next_key += 1;
+            let key = list.next_key;
+            list.members.push(Member {
                 key,
                 flow,
                 reader: reader.clone(),
                 seen,
             });
-            drop(roll);
+            drop(list);
             group.revise();
             Some(Watch { group, key })
         };
-        let mut groups = lock(&self.groups);
+        let mut groups = self.groups.lock();
         groups.retain(|group| group.strong_count() > 0);
         loop {
             if let Some(watch) = groups.iter().filter_map(Weak::upgrade).find_map(join) {
                 return Ok(watch);
             }
-            let (group, hub) = (Arc::new(Group::default()), self.hub.clone());
+            let (group, driver) = (Arc::new(Group::default()), self.driver.clone());
             groups.push(Arc::downgrade(&group));
-            let spawned = spawn_without_signals("grainline-watch", move || group.run(&hub));
-            spawned.map_err(|source| Error::System {
-                action: "start a watching thread",
-                source,
-            })?;
+            let spawned = spawn_without_signals("grainline-watch", move || group.run(&driver));
+            spawned.map_err(Error::system("start a watching thread"))?;
         }
     }
 }
@@ -144,10 +139,10 @@ pub(crate) struct Watch {
 
 impl Drop for Watch {
     fn drop(&mut self) {
-        let mut roll = lock(&self.group.roll);
-        roll.members.retain(|member| member.key != self.key);
-        roll.is_closed = roll.members.is_empty();
-        drop(roll);
+        let mut list = self.group.list.lock();
+        list.members.retain(|member| member.key != self.key);
+        list.is_closed = list.members.is_empty();
+        drop(list);
         self.group.revise();
     }
 }

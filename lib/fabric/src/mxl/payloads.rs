@@ -12,7 +12,7 @@ use super::port::Port;
 use super::target_info::Remote;
 use crate::registration::register;
 use crate::staging::{Registered, Registrar, Ring, Role};
-use crate::{Hmem, Path, Provider};
+use crate::{Hmem, Path, Transport};
 
 pub(super) struct Payloads {
     ring: Ring,
@@ -100,8 +100,8 @@ impl Payloads {
 }
 
 impl Registrar for Port {
-    fn provider(&self) -> Provider {
-        self.provider
+    fn transport(&self) -> Transport {
+        self.provider.into()
     }
 
     fn hmem(&self) -> Hmem {

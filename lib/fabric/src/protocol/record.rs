@@ -5,10 +5,12 @@
 
 use grainline::{FlowId, FlowInfo, Layout};
 
-use crate::link::status::Path;
+use crate::status::Path;
 
 /// The most bytes of records in one message.
-pub(crate) const MAX_BATCH: usize = 16 * 1024 - 32;
+pub(crate) const MAX_MESSAGE: usize = 16 * 1024 - 32;
+/// The most bytes of media in one record.
+pub(super) const MAX_RECORD_MEDIA: usize = MAX_MESSAGE - 64;
 const LENGTH_BYTES: usize = 2;
 
 /// A peer sent something that the protocol does not allow.
@@ -71,12 +73,29 @@ impl Field<'_> for FlowId {
     }
 }
 
-const PATHS: [Path; 5] = [
+macro_rules! optional_fields {
+    ($($type:ty),*) => {$(
+        /// The largest value stands for `None`.
+        impl Field<'_> for Option<$type> {
+            fn put(&self, out: &mut Vec<u8>) {
+                self.unwrap_or(<$type>::MAX).put(out);
+            }
+
+            fn take(input: &mut &[u8]) -> Option<Self> {
+                <$type>::take(input).map(|value| (value != <$type>::MAX).then_some(value))
+            }
+        }
+    )*};
+}
+optional_fields!(u8, u64);
+
+const PATHS: [Path; 6] = [
     Path::Direct,
     Path::HostBounce,
     Path::DeviceDirect,
     Path::DeviceBounce,
     Path::PinnedStaging,
+    Path::LocalCopy,
 ];
 
 /// A path that this release does not know reads as `None`.
@@ -244,18 +263,21 @@ macro_rules! records {
 
 records! {
     /// Either end: a sign of life. `echo` is the peer's last `sent_at`, which arrived `held` ns ago.
-    1 => Pulse { sent_at: u64, echo: u64, held: u64 }
+    1 => Heartbeat { sent_at: u64, echo: u64, held: u64 }
     /// Either end: the link is closing.
     2 => Goodbye {}
+    /// The receiver's first record: those of its options that the sender must act on.
+    3 => Settings { max_rate: Option<u64>, lanes: Option<u8>, dscp: Option<u8> }
+    /// The sender, whenever they change: its rates in bits a second, and the lanes that it wants.
+    4 => Load { needed: u64, available: Option<u64>, lanes: u8, dscp: Option<u8> }
 
-    /// The receiver asks for a flow. `window` is how many grains it lends at once, or the most
-    /// samples in a record. `eager` asks to hear of each write at once, not just with its commit.
-    16 => Open { channel: u32, flow: FlowId, shape: Shape, start: Start, window: u32, eager: bool, path: Option<Path> }
-    /// The receiver has retired the slot for `index`, which may now be written. It lapses with the
-    /// next `Seek`.
+    /// The receiver asks for a flow. `window` is how many grains may be open at once, or the most
+    /// samples in a record; `slots` is the replica's depth. `eager` asks to hear of each write at
+    /// once, not just with its commit.
+    16 => Open { channel: u32, flow: FlowId, shape: Shape, start: Start, window: u32, slots: u32, eager: bool, path: Option<Path> }
+    /// The receiver has retired the slot for `index`, which the sender may now write. It lapses
+    /// with the next `Seek`.
     17 => Credit { channel: u32, seek: u32, index: u64, address: u64, key: u64 }
-    /// The receiver can take this many more `Samples` records.
-    18 => Room { channel: u32, records: u32 }
     /// How far a lossless replica is filled, and how far its consumers have got.
     19 => Progress { channel: u32, delivered: u64, released: u64 }
     /// The receiver wants no more. It keeps its slots lent until `End`.
@@ -263,18 +285,24 @@ records! {
 
     /// The sender has the flow.
     32 => Accept { channel: u32, path: Option<Path> }
-    /// The sender gives back all credits, and wants new ones from `index` on.
+    /// The sender gives back all credits, and goes on from `index`.
     33 => Seek { channel: u32, seek: u32, index: u64, lost: u64 }
     /// A write has left. The channel's later records wait until `ticket` has landed.
     34 => Wrote { channel: u32, ticket: u32, index: u64, offset: u64, len: u32 }
-    /// The source still held the grain after all writes so far had left: publish `slices`.
-    35 => Commit { channel: u32, index: u64, slices: u16, flags: u32, len: u64, committed_at: u64, user_data: &'a [u8], padding: &'a [u8] }
+    /// The source still held the grain after all bytes so far had left it: publish `slices`.
+    35 => Commit { channel: u32, index: u64, slices: u16, flags: u32, len: u64, committed_at: u64, header: &'a [u8] }
     /// The source moved on without finishing the grain.
     36 => Abandon { channel: u32, index: u64, lost: bool }
     /// Verified samples, one channel after another. `lost` samples were skipped before them.
     37 => Samples { channel: u32, end: u64, count: u32, lost: u64, committed_at: u64, bytes: &'a [u8] }
     /// The channel's last record.
     38 => End { channel: u32, code: u8, text: &'a [u8] }
+    /// Where the receiver does the writing: pieces of this grain are coming, under this key.
+    39 => Begin { channel: u32, index: u64, serial: u32 }
+    /// Where the receiver does the writing: a few bytes of a grain, in place of a write.
+    40 => Bytes { channel: u32, index: u64, offset: u64, bytes: &'a [u8] }
+    /// The link has become too slow for the flow, or keeps up again.
+    41 => Congested { channel: u32, is_too_slow: bool }
 }
 
 impl<'a> Record<'a> {
@@ -282,6 +310,15 @@ impl<'a> Record<'a> {
     pub fn split_from(input: &mut &'a [u8]) -> Result<Self, Violation> {
         <&[u8]>::take(input).and_then(Self::take).ok_or(MALFORMED)
     }
+}
+
+/// The start of `bytes` that holds only whole records.
+pub(crate) fn whole_records(bytes: &[u8]) -> &[u8] {
+    let (mut rest, mut len) = (bytes, 0);
+    while <&[u8]>::take(&mut rest).is_some() {
+        len = bytes.len() - rest.len();
+    }
+    &bytes[..len]
 }
 
 /// Encoded records, first in, first out.
@@ -312,7 +349,7 @@ impl Queue {
         record.put(&mut self.bytes);
         let len = self.bytes.len() - at - LENGTH_BYTES;
         assert!(
-            len + LENGTH_BYTES <= MAX_BATCH,
+            len + LENGTH_BYTES <= MAX_MESSAGE,
             "a record of {len} bytes cannot be sent"
         );
         self.bytes[at..at + LENGTH_BYTES].copy_from_slice(&(len as u16).to_le_bytes());
@@ -322,6 +359,7 @@ impl Queue {
         self.bytes.len() - self.start
     }
 
+    #[cfg(any(test, fuzzing))]
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }
@@ -336,14 +374,10 @@ impl Queue {
     /// As many whole records from the front as fit in a message.
     pub fn batch(&self) -> &[u8] {
         let all = &self.bytes[self.start..];
-        if all.len() <= MAX_BATCH {
+        if all.len() <= MAX_MESSAGE {
             return all;
         }
-        let (mut rest, mut len) = (all, 0);
-        while <&[u8]>::take(&mut rest).is_some() && all.len() - rest.len() <= MAX_BATCH {
-            len = all.len() - rest.len();
-        }
-        &all[..len]
+        whole_records(&all[..MAX_MESSAGE])
     }
 
     pub fn consume(&mut self, len: usize) {
@@ -356,7 +390,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_encoding_of_version_1_is_fixed() {
+    fn the_encoding_of_version_2_is_fixed() {
         let mut queue = Queue::default();
         queue.push(&Record::End {
             channel: 0x0102,
@@ -401,7 +435,7 @@ mod tests {
         while !queue.is_empty() {
             let mut batch = queue.batch();
             let len = batch.len();
-            assert!(len <= MAX_BATCH);
+            assert!(len <= MAX_MESSAGE);
             while !batch.is_empty() {
                 assert!(Record::split_from(&mut batch) == Ok(record(next)));
                 next += 1;

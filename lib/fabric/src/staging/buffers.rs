@@ -6,7 +6,7 @@ use grainline::payload::{Buffer, Device, DeviceError, HostBuffer, Region, Signal
 use memmap2::{MmapMut, MmapRaw};
 
 use super::registrar::{Registered, Registrar, Role};
-use crate::link::status::{End, Path};
+use crate::status::{End, Path};
 
 /// A device that takes longer than this over a copy has faulted.
 const COPY_TIMEOUT: Duration = Duration::from_secs(30);

@@ -12,8 +12,10 @@ mod buffers;
 mod header;
 mod registrar;
 mod ring;
+mod targets;
 
 pub(crate) use header::{read_header, write_header};
-pub(crate) use registrar::{Registered, Registrar, Role};
+pub(crate) use registrar::{CpuRegistrar, Descriptor, Registered, Registrar, Role};
 pub(crate) use ring::Ring;
 pub(crate) use ring::{BYTES_IN_FLIGHT, MAX_PIECE, Place, Staged};
+pub(crate) use targets::{Exposed, Targets, target_key};

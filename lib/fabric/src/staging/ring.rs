@@ -4,13 +4,12 @@ use std::ops::Range;
 
 use grainline::payload::Region;
 use grainline::{FlowId, GrainReader, GrainWriter};
-use grainline_ofi::Segment;
 
 use super::buffers::Buffers;
-use super::registrar::{Registered, Registrar, Role};
-use crate::link::status::{End, Path};
+use super::registrar::{Descriptor, Registered, Registrar, Role};
 use crate::registration::needs_device_bounce;
-use crate::{Error, Hmem};
+use crate::status::{End, Path};
+use crate::{Error, Hmem, Transport};
 
 /// The longest write. It bounds how long a small flow waits behind a large one, and is the unit in
 /// which copies overlap the wire. On `tcp`, longer writes are also slower.
@@ -20,13 +19,15 @@ pub(crate) const BYTES_IN_FLIGHT: usize = 4 * MAX_PIECE;
 
 /// Source bytes that the network can read once the fence is passed.
 pub(crate) struct Staged {
-    pub segment: Segment,
+    pub source: Region,
+    pub descriptor: Descriptor,
     pub fence: u64,
     pub buffer: Option<usize>,
 }
 
 /// Where a peer may write a grain.
 pub(crate) struct Place {
+    pub region: Region,
     pub address: u64,
     pub key: u64,
     pub buffer: Option<usize>,
@@ -93,6 +94,7 @@ impl Ring {
     ) -> crate::Result<Self> {
         let device = slots[0].location();
         let paths: &[Path] = match (device, registrar.hmem()) {
+            _ if registrar.transport() == Transport::Local => &[Path::LocalCopy],
             (None, _) => &[Path::Direct, Path::HostBounce],
             (Some(_), Hmem::Off) => &[Path::PinnedStaging],
             (Some(_), Hmem::Prefer) => {
@@ -100,13 +102,13 @@ impl Ring {
             }
             (Some(_), Hmem::Require) => &[Path::DeviceDirect, Path::DeviceBounce],
         };
-        let must_bounce = needs_device_bounce(slots[0].kind(), registrar.provider());
+        let must_bounce = matches!(registrar.transport(), Transport::Provider(provider) if needs_device_bounce(slots[0].kind(), provider));
         let mut refusal = String::new();
         for &path in paths
             .iter()
             .filter(|&&path| path != Path::DeviceDirect || !must_bounce)
         {
-            let route = if matches!(path, Path::Direct | Path::DeviceDirect) {
+            let route = if matches!(path, Path::Direct | Path::DeviceDirect | Path::LocalCopy) {
                 // SAFETY: the ring is dropped before the flow's handle, and outlives its writes.
                 let register = |&slot: &Region| unsafe { registrar.register(slot, role) };
                 slots
@@ -146,26 +148,36 @@ impl Ring {
         self.path
     }
 
+    /// Whether the slots are host memory that is used as it is.
+    pub fn is_plain_memory(&self) -> bool {
+        !self.is_staged() && self.slots[0].location().is_none()
+    }
+
     pub fn is_staged(&self) -> bool {
         matches!(self.route, Route::Through(_))
     }
 
-    pub fn max_write(&self) -> usize {
-        self.max_write
+    /// The longest piece. A local copy holds up no network, and is fastest in one go.
+    pub fn max_piece(&self) -> usize {
+        match self.path {
+            Path::LocalCopy => self.max_write,
+            _ => self.max_write.min(MAX_PIECE),
+        }
+    }
+
+    /// Some bytes of a slot.
+    pub fn part(&self, slot: u32, bytes: Range<usize>) -> Region {
+        self.slots[slot as usize].slice(bytes.start, bytes.len())
     }
 
     /// At the source, makes at most [`MAX_PIECE`] bytes of a slot ready to be sent, unless every
     /// buffer is in use.
     pub(crate) fn stage(&mut self, slot: u32, bytes: Range<usize>) -> Result<Option<Staged>, End> {
-        let source = self.slots[slot as usize].slice(bytes.start, bytes.len());
-        let segment = |region: Region, registered: &Registered| Segment {
-            address: region.address(),
-            len: region.len(),
-            descriptor: registered.descriptor,
-        };
+        let source = self.part(slot, bytes.clone());
         match &mut self.route {
             Route::Direct(slots) => Ok(Some(Staged {
-                segment: segment(source, &slots[slot as usize]),
+                source,
+                descriptor: slots[slot as usize].descriptor,
                 fence: 0,
                 buffer: None,
             })),
@@ -177,7 +189,8 @@ impl Ring {
                 // SAFETY: the slot outlives the ring, and the buffer is the ring's own.
                 let fence = unsafe { buffers.copy(copy, source) }?;
                 Ok(Some(Staged {
-                    segment: segment(copy, &buffers.registered),
+                    source: copy,
+                    descriptor: buffers.registered.descriptor,
                     fence,
                     buffer: Some(buffer),
                 }))
@@ -187,6 +200,7 @@ impl Ring {
 
     /// At the target, finds a place for the grain that is lent in `slot`.
     pub(crate) fn reserve(&mut self, slot: u32) -> Place {
+        let payload = self.slots[slot as usize];
         match &mut self.route {
             Route::Direct(slots) => {
                 let &Registered {
@@ -195,6 +209,7 @@ impl Ring {
                     ..
                 } = &slots[slot as usize];
                 Place {
+                    region: payload,
                     address: remote_address,
                     key,
                     buffer: None,
@@ -205,6 +220,7 @@ impl Ring {
                     .take()
                     .expect("there is a buffer for each grain of the window");
                 Place {
+                    region: buffers.part(buffer, payload.len()),
                     address: buffers.registered.remote_address + buffer as u64,
                     key: buffers.registered.key,
                     buffer: Some(buffer),

@@ -25,7 +25,7 @@ fn exercise(writer: &GrainWriter, reader: &GrainReader) {
 /// The source's writer is in another process than the sender, as it usually is.
 #[track_caller]
 fn pull(
-    provider: Provider,
+    provider: impl Into<Transport>,
     lanes: usize,
     hmem: Hmem,
     (source, target): (Memory<'_>, Memory<'_>),
@@ -53,7 +53,7 @@ fn pull(
 /// The source's writer is in the sender's process.
 #[track_caller]
 fn push(
-    provider: Provider,
+    provider: impl Into<Transport>,
     hmem: Hmem,
     (source, target): (Memory<'_>, Memory<'_>),
     paths: [Path; 2],
@@ -65,7 +65,7 @@ fn push(
         .unwrap();
     let mut peer = Peer::new(&there, &[&definition]);
     (peer.provider, peer.hmem, peer.memory) = (
-        provider,
+        provider.into(),
         hmem,
         target.map(|(backend, device)| (backend.into(), device)),
     );
@@ -85,22 +85,27 @@ fn push(
 }
 
 fn staged_through_the_host(linear: Memory<'_>, vmm: Memory<'_>) {
-    pull(
-        Tcp,
-        1,
-        Hmem::Prefer,
-        (linear, vmm),
-        [PinnedStaging, PinnedStaging],
+    for on in [Transport::Stream, Tcp.into()] {
+        pull(on, 1, Hmem::Prefer, (linear, vmm), [PinnedStaging; 2]);
+        pull(on, 4, Hmem::Prefer, (vmm, linear), [PinnedStaging; 2]);
+        pull(on, 1, Hmem::Prefer, (None, vmm), [Direct, PinnedStaging]);
+        push(on, Hmem::Prefer, (linear, None), [PinnedStaging, Direct]);
+    }
+    for (source, target) in [(linear, vmm), (None, linear), (vmm, None)] {
+        let rig = Rig::new(&patient().provider(Transport::Local));
+        for definition in [picture(), video(96, 20, PixelFormat::V210)] {
+            let flow = rig.grains(&definition, &ring_in(source, 2), &ring_in(target, 3));
+            exercise(&flow.writer, &flow.reader);
+            assert_eq!(flow.incoming.status().path, Some(Path::LocalCopy));
+        }
+    }
+    let rig = Rig::new(&patient());
+    let small = rig.grains(
+        &video(96, 20, PixelFormat::V210),
+        &slots(2),
+        &ring_in(vmm, 2),
     );
-    pull(
-        Tcp,
-        4,
-        Hmem::Prefer,
-        (vmm, linear),
-        [PinnedStaging, PinnedStaging],
-    );
-    pull(Tcp, 1, Hmem::Prefer, (None, vmm), [Direct, PinnedStaging]);
-    push(Tcp, Hmem::Prefer, (linear, None), [PinnedStaging, Direct]);
+    exercise(&small.writer, &small.reader);
 }
 
 fn hmem_on_shm(linear: Memory<'_>, vmm: Memory<'_>) {

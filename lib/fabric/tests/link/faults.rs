@@ -13,15 +13,14 @@ use crate::rig::*;
 /// Long enough for a busy machine, and short enough to wait for.
 const SILENCE: Duration = Duration::from_secs(3);
 
-#[test]
-fn tcp_resumes_on_the_same_port_after_the_sender_is_killed() {
+fn resumes_on_the_same_port_after_the_sender_is_killed(on: LinkOptions) {
     if play_if_child() {
         return;
     }
     let flow = Flow::new(small_video());
     let mut ports = 0..=0;
     for first in [0, 10, 20] {
-        let (options, events) = Events::of(&tcp().lanes(2).ports(ports));
+        let (options, events) = Events::of(&on.clone().lanes(2).ports(ports));
         let (receiver, invitation) =
             Receiver::listen(&options, &Offer::new(&options).unwrap()).unwrap();
         let port = invitation.address().unwrap().port();
@@ -50,8 +49,7 @@ fn tcp_resumes_on_the_same_port_after_the_sender_is_killed() {
     }
 }
 
-#[test]
-fn tcp_resumes_after_the_receiver_is_killed_and_its_readers_keep_their_handles() {
+fn resumes_after_the_receiver_is_killed_and_its_readers_keep_their_handles(on: LinkOptions) {
     if play_if_child() {
         return;
     }
@@ -59,7 +57,7 @@ fn tcp_resumes_after_the_receiver_is_killed_and_its_readers_keep_their_handles()
     let writer = source.domain.grain_writer(&definition, &slots(8)).unwrap();
     let mut reader = None;
     for first in [0, 10] {
-        let (mut receiver, link) = Peer::new(&target, &[&definition]).receive();
+        let (mut receiver, link) = Peer::new(&target, &[&definition]).on(&on).receive();
         let _outgoing = link
             .sender
             .add(
@@ -77,13 +75,12 @@ fn tcp_resumes_after_the_receiver_is_killed_and_its_readers_keep_their_handles()
     }
 }
 
-#[test]
-fn tcp_tells_a_frozen_sender_from_an_idle_source_and_its_thaw_does_no_harm() {
+fn tells_a_frozen_sender_from_an_idle_source_and_its_thaw_does_no_harm(on: LinkOptions) {
     if play_if_child() {
         return;
     }
     let flow = Flow::new(video(1920, 270, grainline::PixelFormat::V210));
-    let mut old = flow.pull(&tcp().timeout(SILENCE), &[]);
+    let mut old = flow.pull(&on.clone().timeout(SILENCE), &[]);
     pass_grains(&flow.writer, &flow.reader, 0..3);
     eventually("a long idle time", || {
         old.incoming.status().idle.unwrap() > SILENCE + Duration::from_millis(500)
@@ -103,7 +100,7 @@ fn tcp_tells_a_frozen_sender_from_an_idle_source_and_its_thaw_does_no_harm() {
             reason: "the peer has gone silent".into()
         }
     );
-    let new = flow.pull(&tcp(), &[]);
+    let new = flow.pull(&on, &[]);
     pass_grains(&flow.writer, &flow.reader, 3..13);
     drop(new);
     write_grain(&flow.writer, 3);
@@ -112,8 +109,7 @@ fn tcp_tells_a_frozen_sender_from_an_idle_source_and_its_thaw_does_no_harm() {
     (7..13).for_each(|index| expect_grain(&flow.reader, index));
 }
 
-#[test]
-fn tcp_skips_to_live_and_counts_the_loss_after_a_stall_of_two_rings() {
+fn skips_to_live_and_counts_the_loss_after_a_stall_of_two_rings(on: LinkOptions) {
     if play_if_child() {
         return;
     }
@@ -123,7 +119,7 @@ fn tcp_skips_to_live_and_counts_the_loss_after_a_stall_of_two_rings() {
         .domain
         .sample_writer(&sound, &WriterOptions::new())
         .unwrap();
-    let mut pull = flow.pull(&tcp(), &[&sound]);
+    let mut pull = flow.pull(&on, &[&sound]);
     let heard = pull
         .receiver
         .add(
@@ -154,8 +150,7 @@ fn tcp_skips_to_live_and_counts_the_loss_after_a_stall_of_two_rings() {
     assert_eq!(heard.status().lost, 80 * 480);
 }
 
-#[test]
-fn tcp_a_stopped_target_holds_back_no_other() {
+fn a_stopped_target_holds_back_no_other(on: LinkOptions) {
     if play_if_child() {
         return;
     }
@@ -163,7 +158,7 @@ fn tcp_a_stopped_target_holds_back_no_other() {
     let writer = source.domain.grain_writer(&definition, &slots(4)).unwrap();
     let mut targets = [(); 3].map(|()| {
         let host = Host::new();
-        let (process, link) = Peer::new(&host, &[&definition]).receive();
+        let (process, link) = Peer::new(&host, &[&definition]).on(&on).receive();
         let outgoing = link
             .sender
             .add(
@@ -195,7 +190,9 @@ fn tcp_a_stopped_target_holds_back_no_other() {
     eventually("each grain to be sent or counted", || {
         outgoing.status().grains + outgoing.status().lost == 20
     });
-    assert!(outgoing.status().lost >= 12 && targets[0].2.status().lost == 0);
+    // The stream keeps what a stalled target has missed, for a time.
+    assert!(outgoing.status().lost >= 12 || on.transport() == Transport::Stream);
+    assert_eq!(targets[0].2.status().lost, 0);
 }
 
 #[test]
@@ -234,7 +231,7 @@ fn shm_ignores_a_sender_with_the_wrong_secret() {
     let (receiver, invitation) =
         Receiver::listen(&options, &Offer::new(&options).unwrap()).unwrap();
     let mut forged = serde_json::to_value(&invitation).unwrap();
-    forged["secret"] = vec![7; 16].into();
+    forged["ofi"]["secret"] = vec![7; 16].into();
     let mut stranger =
         Peer::new(&flow.source, &[&flow.definition]).send(serde_json::from_value(forged).unwrap());
     stranger.wait_for_stdout("connecting");
@@ -286,3 +283,27 @@ fn sixty_four_sends_to_a_receiver_without_room_are_all_delivered_later() {
     }
     outgoing.wait_delivered(64, DEADLINE).unwrap();
 }
+
+macro_rules! on_stream_and_tcp {
+    ($($case:ident,)*) => {$(
+        mod $case {
+            #[test]
+            fn stream() {
+                super::$case(super::patient());
+            }
+
+            #[test]
+            fn tcp() {
+                super::$case(super::tcp());
+            }
+        }
+    )*};
+}
+
+on_stream_and_tcp!(
+    resumes_on_the_same_port_after_the_sender_is_killed,
+    resumes_after_the_receiver_is_killed_and_its_readers_keep_their_handles,
+    tells_a_frozen_sender_from_an_idle_source_and_its_thaw_does_no_harm,
+    skips_to_live_and_counts_the_loss_after_a_stall_of_two_rings,
+    a_stopped_target_holds_back_no_other,
+);

@@ -10,10 +10,9 @@ use grainline_test_support::{DEADLINE, eventually, pattern};
 
 use crate::rig::*;
 
-#[test]
-fn a_new_replica_starts_at_the_head_or_on_request_at_the_oldest() {
-    let rig = Rig::new(&tcp());
-    for (options, count) in [
+pub fn a_new_replica_starts_at_the_head_or_on_request_at_the_oldest(options: &LinkOptions) {
+    let rig = Rig::new(options);
+    for (start, count) in [
         (ReceiveOptions::new(), 1),
         (ReceiveOptions::new().from_oldest(), 6),
     ] {
@@ -25,7 +24,7 @@ fn a_new_replica_starts_at_the_head_or_on_request_at_the_oldest() {
             .unwrap();
         (10..30).for_each(|index| write_grain(&writer, index));
         let replica = rig.target.domain.writer(&definition, &slots(12)).unwrap();
-        let incoming = rig.link.receiver.add(replica, options).unwrap();
+        let incoming = rig.link.receiver.add(replica, start).unwrap();
         let _outgoing = rig
             .link
             .sender
@@ -46,9 +45,8 @@ fn a_new_replica_starts_at_the_head_or_on_request_at_the_oldest() {
     }
 }
 
-#[test]
-fn a_writers_jump_is_marked_but_is_no_loss_of_the_links() {
-    let rig = Rig::new(&tcp());
+pub fn a_writers_jump_is_marked_but_is_no_loss_of_the_links(options: &LinkOptions) {
+    let rig = Rig::new(options);
     let flow = rig.grains(&small_video(), &slots(6), &slots(10));
     let mut index = 42;
     for jump in [2, 6, 1 << 40] {
@@ -61,9 +59,8 @@ fn a_writers_jump_is_marked_but_is_no_loss_of_the_links() {
     assert_eq!(flow.incoming.status().lost, 0);
 }
 
-#[test]
-fn an_audio_gap_is_silence_at_the_replica() {
-    let rig = Rig::new(&tcp());
+pub fn an_audio_gap_is_silence_at_the_replica(options: &LinkOptions) {
+    let rig = Rig::new(options);
     let flow = rig.samples(&audio(2), &WriterOptions::new(), &WriterOptions::new());
     let mut start = 100_000;
     for gap in [0, 960, 1 << 30] {
@@ -81,9 +78,8 @@ fn an_audio_gap_is_silence_at_the_replica() {
     }
 }
 
-#[test]
-fn a_writer_that_goes_back_or_commits_a_grain_again_is_followed() {
-    let rig = Rig::new(&tcp());
+pub fn a_writer_that_goes_back_or_commits_a_grain_again_is_followed(options: &LinkOptions) {
+    let rig = Rig::new(options);
     let flow = rig.grains(&small_video(), &slots(8), &slots(8));
     pass_grains(&flow.writer, &flow.reader, 1000..1004);
     for (seed, index) in [(1, 1003), (2, 1001), (3, 1002), (4, 5)] {
@@ -99,9 +95,8 @@ fn a_writer_that_goes_back_or_commits_a_grain_again_is_followed() {
     pass_grains(&flow.writer, &flow.reader, 6..20);
 }
 
-#[test]
-fn an_unfinished_grain_stays_unfinished_and_holds_nothing_up() {
-    let rig = Rig::new(&tcp());
+pub fn an_unfinished_grain_stays_unfinished_and_holds_nothing_up(options: &LinkOptions) {
+    let rig = Rig::new(options);
     let flow = rig.grains(&small_video(), &slots(10), &slots(10));
     write_slices(&mut flow.writer.open(1).unwrap(), 0..12);
     flow.reader.get_slices(1, 12, DEADLINE).unwrap();
@@ -116,13 +111,12 @@ fn an_unfinished_grain_stays_unfinished_and_holds_nothing_up() {
     expect_grain(&flow.reader, 6);
 }
 
-#[test]
-fn a_grain_that_one_link_began_is_finished_by_the_next() {
+pub fn a_grain_that_one_link_began_is_finished_by_the_next(options: &LinkOptions) {
     let Rig {
         link,
         source,
         target,
-    } = Rig::new(&tcp());
+    } = Rig::new(options);
     let definition = small_video();
     let writer = source.domain.grain_writer(&definition, &slots(4)).unwrap();
     let replica = Arc::new(target.domain.writer(&definition, &slots(4)).unwrap());
@@ -136,15 +130,14 @@ fn a_grain_that_one_link_began_is_finished_by_the_next() {
 
     drop((link, handles));
     write_slices(&mut loan, 10..30);
-    let link = Link::new(&tcp());
+    let link = Link::new(options);
     let _handles = link.carry(&source, &replica);
     expect_grain(&reader, 9);
 }
 
 /// Stock MXL's `mxlsrc` asks for nothing else once it has fallen a ring behind.
-#[test]
-fn the_oldest_grain_of_the_ring_is_readable_now_and_then() {
-    let rig = Rig::new(&tcp());
+pub fn the_oldest_grain_of_the_ring_is_readable_now_and_then(options: &LinkOptions) {
+    let rig = Rig::new(options);
     let (flow, mut head) = (rig.grains(&small_video(), &slots(10), &slots(10)), 10);
     pass_grains(&flow.writer, &flow.reader, 0..head);
     eventually("the ring to be whole", || {
@@ -156,9 +149,8 @@ fn the_oldest_grain_of_the_ring_is_readable_now_and_then() {
     pass_grains(&flow.writer, &flow.reader, head..head + 20);
 }
 
-#[test]
-fn one_link_carries_more_flows_than_one_thread_watches() {
-    let rig = Rig::new(&tcp());
+pub fn one_link_carries_more_flows_than_one_thread_watches(options: &LinkOptions) {
+    let rig = Rig::new(options);
     let flows: Vec<_> = (0..140)
         .map(|_| rig.grains(&small_video(), &slots(2), &slots(2)))
         .collect();
@@ -176,7 +168,7 @@ fn one_link_carries_more_flows_than_one_thread_watches() {
 #[ignore = "takes two minutes"]
 fn full_only_audio_keeps_up_for_two_minutes() {
     const BATCH: u64 = 480;
-    let rig = Rig::new(&tcp());
+    let rig = Rig::new(&patient());
     let history = WriterOptions::new().history(Duration::from_secs(10));
     let (flow, started) = (rig.samples(&audio(8), &history, &history), Instant::now());
     let mut delays = Vec::new();

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use grainline_fabric::Provider;
+use grainline_fabric::{Provider, Transport};
 
 use crate::peer::*;
 use crate::rig::*;
@@ -35,7 +35,7 @@ fn activity(process: u32) -> (u64, Duration) {
     (sleeps.sum(), Duration::from_millis(10 * ticks.sum::<u64>()))
 }
 
-fn an_idle_sender_sleeps(provider: Provider) {
+fn an_idle_sender_sleeps(provider: impl Into<Transport>) {
     if play_if_child() {
         return;
     }
@@ -56,6 +56,11 @@ fn an_idle_sender_sleeps(provider: Provider) {
     );
     // A guest counts as its own the time that a busy host keeps it waiting, so the bound is loose.
     assert!(wakes < 150.0 && load < 0.7);
+}
+
+#[test]
+fn the_stream_sleeps() {
+    an_idle_sender_sleeps(Transport::Stream);
 }
 
 #[test]

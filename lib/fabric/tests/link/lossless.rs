@@ -83,9 +83,8 @@ pub fn steps_wait_for_release_and_carry_only_their_ranges(options: &LinkOptions)
     (FIRST + 6..FIRST + 8).for_each(expect);
 }
 
-#[test]
-fn the_owner_can_drive_the_link_and_hand_it_back() {
-    let rig = Rig::new(&tcp());
+pub fn the_owner_can_drive_the_link_and_hand_it_back(options: &LinkOptions) {
+    let rig = Rig::new(options);
     let (writer, reader, outgoing, incoming) = lossless(&rig, ReceiveOptions::new());
     for index in FIRST..FIRST + 20 {
         write_grain(&writer, index);
@@ -106,9 +105,8 @@ fn the_owner_can_drive_the_link_and_hand_it_back() {
     }
 }
 
-#[test]
-fn misuse_is_an_error_and_never_a_wrong_grain() {
-    let rig = Rig::new(&tcp());
+pub fn misuse_is_an_error_and_never_a_wrong_grain(options: &LinkOptions) {
+    let rig = Rig::new(options);
     let (writer, reader, outgoing, _incoming) = lossless(&rig, ReceiveOptions::new());
     let error = outgoing.send(FIRST, &[0..1, 0..SIZE + 1]).unwrap_err();
     assert!(error.to_string().contains("outside"), "{error}");
@@ -130,9 +128,8 @@ fn misuse_is_an_error_and_never_a_wrong_grain() {
     assert!(matches!(live.outgoing.send(0, &[]), Err(Error::Invalid(_))));
 }
 
-#[test]
-fn waits_end_when_the_link_breaks() {
-    let rig = Rig::new(&tcp());
+pub fn waits_end_when_the_link_breaks(options: &LinkOptions) {
+    let rig = Rig::new(options);
     let (_writer, _reader, outgoing, _incoming) = lossless(&rig, ReceiveOptions::new());
     rig.link.sender.wait_connected(DEADLINE).unwrap();
     drop(rig.link.receiver);

@@ -1,4 +1,4 @@
-//! Links on real libfabric providers.
+//! Links on each real carrier.
 
 mod devices;
 mod faults;

@@ -26,7 +26,7 @@ pub struct Peer {
     definitions: Vec<String>,
     pub hmem: Hmem,
     /// For a receiver, which prints its invitation.
-    pub provider: Provider,
+    pub provider: Transport,
     pub memory: Option<(String, u32)>,
     /// For a sender.
     invitation: Option<Invitation>,
@@ -47,9 +47,16 @@ impl Peer {
                 .map(|definition| definition.json().to_owned())
                 .collect(),
             hmem: Hmem::Prefer,
-            provider: Provider::Tcp,
+            provider: Provider::Tcp.into(),
             memory: None,
             invitation: None,
+        }
+    }
+
+    pub fn on(self, options: &LinkOptions) -> Self {
+        Self {
+            provider: options.transport(),
+            ..self
         }
     }
 

@@ -61,16 +61,17 @@ impl Host {
 }
 
 /// The events of one end.
-pub struct Events(Mutex<mpsc::Receiver<Event>>);
+pub struct Events(Mutex<mpsc::Receiver<Event>>, mpsc::Sender<Event>);
 
 impl Events {
     pub fn of(options: &LinkOptions) -> (LinkOptions, Self) {
         let (sender, receiver) = mpsc::channel();
+        let events = Self(Mutex::new(receiver), sender.clone());
         (
             options
                 .clone()
                 .on_event(move |event| drop(sender.send(event))),
-            Self(Mutex::new(receiver)),
+            events,
         )
     }
 
@@ -114,9 +115,19 @@ impl Link {
     pub fn new(options: &LinkOptions) -> Self {
         let ((sending, sender_events), (receiving, receiver_events)) =
             (Events::of(options), Events::of(options));
-        let (receiver, invitation) =
-            Receiver::listen(&receiving, &carried(&Offer::new(&sending).unwrap())).unwrap();
-        let sender = Sender::connect(&sending, &carried(&invitation)).unwrap();
+        let (sender, receiver) = if options.transport() == Transport::Local {
+            // Its two ends share a handler, so each list gets the events of both.
+            let (first, second) = (sender_events.1.clone(), receiver_events.1.clone());
+            let both = move |event: Event| drop((first.send(event.clone()), second.send(event)));
+            local_link(&options.clone().on_event(both)).unwrap()
+        } else {
+            let offer = carried(&Offer::new(&sending).unwrap());
+            let (receiver, invitation) = Receiver::listen(&receiving, &offer).unwrap();
+            (
+                Sender::connect(&sending, &carried(&invitation)).unwrap(),
+                receiver,
+            )
+        };
         Self {
             sender,
             receiver,

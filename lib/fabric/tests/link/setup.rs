@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use grainline::{Definition, PixelFormat, Rate, WriterOptions};
 use grainline_fabric::*;
-use grainline_test_support::DEADLINE;
+use grainline_session::{Dialer, ListenOptions, Listener};
+use grainline_test_support::{DEADLINE, eventually};
 use serde_json::{Value, json};
 
 use crate::rig::*;
@@ -17,13 +18,17 @@ fn listen(options: &LinkOptions) -> Result<(Receiver, Invitation)> {
     Receiver::listen(options, &Offer::new(&patient()).unwrap())
 }
 
+fn auto() -> LinkOptions {
+    patient().provider(Transport::Auto)
+}
+
 fn altered<T: serde::Serialize + serde::de::DeserializeOwned>(
     value: &T,
     key: &str,
     new: Value,
 ) -> T {
     let mut json = serde_json::to_value(value).unwrap();
-    json[key] = new;
+    *json.pointer_mut(&format!("/{key}")).unwrap() = new;
     serde_json::from_value(json).unwrap()
 }
 
@@ -35,7 +40,7 @@ fn fails_with<T: std::fmt::Debug>(result: Result<T>, text: &str) {
 
 #[test]
 fn the_best_common_provider_is_chosen() {
-    let offer = Offer::new(&patient().exclude(Provider::Efa).exclude(Provider::Verbs)).unwrap();
+    let offer = Offer::new(&auto().exclude(Provider::Efa).exclude(Provider::Verbs)).unwrap();
     let chosen = |options: &LinkOptions, offer: &Offer| {
         Receiver::listen(options, offer).map(|(_, invitation)| invitation.provider())
     };
@@ -52,9 +57,11 @@ fn the_best_common_provider_is_chosen() {
         .unwrap(),
         Provider::Shm
     );
-    assert_eq!(
-        chosen(&patient(), &altered(&offer, "version", json!(2))).unwrap(),
-        Provider::Tcp
+    let no_provider = auto().exclude(Provider::Tcp).exclude(Provider::Shm);
+    assert_eq!(chosen(&no_provider, &offer).unwrap(), Transport::Stream);
+    fails_with(
+        chosen(&patient(), &altered(&offer, "version", json!(1))),
+        "upgrade",
     );
 
     let shm = patient().provider(Provider::Shm);
@@ -69,28 +76,113 @@ fn the_best_common_provider_is_chosen() {
 }
 
 #[test]
+fn media_is_in_the_clear_only_if_an_end_asks_and_neither_forbids() {
+    let chosen = |sending: LinkOptions, receiving: LinkOptions| {
+        let (receiver, invitation) = Receiver::listen(&receiving, &Offer::new(&sending)?)?;
+        let sender = Sender::connect(&sending, &invitation)?;
+        sender.wait_connected(DEADLINE)?;
+        assert_eq!(sender.status().provider, receiver.status().provider);
+        Ok(invitation.provider())
+    };
+    let stream = || patient().provider(Transport::Stream);
+    assert_eq!(chosen(patient(), patient()).unwrap(), Transport::Stream);
+    assert_eq!(chosen(auto(), stream()).unwrap(), Transport::Stream);
+    assert_eq!(chosen(tcp(), patient()).unwrap(), Provider::Tcp);
+    assert_eq!(chosen(patient(), tcp()).unwrap(), Provider::Tcp);
+    fails_with(chosen(stream(), tcp()), "no provider in common");
+    fails_with(chosen(tcp(), stream()), "no provider in common");
+    let (_receiver, invitation) = listen(&tcp()).unwrap();
+    fails_with(Sender::connect(&stream(), &invitation), "may not use");
+}
+
+#[test]
+fn only_the_invited_sender_gets_the_stream_and_only_once() {
+    let (receiver, invitation) = listen(&patient()).unwrap();
+    let json = serde_json::to_value(&invitation).unwrap();
+    assert!(!format!("{invitation:?}").contains(json["stream"]["token"].as_str().unwrap()));
+    let connect = |invitation| Sender::connect(&patient(), invitation).unwrap();
+
+    let forged = altered(
+        &invitation,
+        "stream/token",
+        json!("0123456789abcdef0123456789abcdef"),
+    );
+    fails_with(connect(&forged).wait_connected(DEADLINE), "token");
+    assert_eq!(receiver.status().state, LinkState::Connecting);
+    let sender = connect(&invitation);
+    sender.wait_connected(DEADLINE).unwrap();
+    fails_with(
+        connect(&invitation).wait_connected(DEADLINE),
+        "cannot connect",
+    );
+    assert_eq!(
+        [sender.status().state, receiver.status().state],
+        [LinkState::Up, LinkState::Up]
+    );
+}
+
+#[test]
+fn either_end_can_dial_every_lane_to_a_shared_port() {
+    let listener = Listener::bind(ListenOptions::new("127.0.0.1:0")).unwrap();
+    let (dialer, three) = (
+        || Dialer::new(listener.address().into()),
+        patient().lanes(3),
+    );
+    let pulled = (
+        Sender::accept(&patient(), &listener, "a"),
+        Receiver::dial(&three, dialer(), "a"),
+    );
+    let pushed = (
+        Sender::dial(&patient(), dialer(), "b"),
+        Receiver::accept(&three, &listener, "b"),
+    );
+    for (sender, receiver) in [pulled, pushed] {
+        let (sender, receiver) = (sender.unwrap(), receiver.unwrap());
+        eventually("the receiver's lanes", || {
+            [sender.status().lanes, receiver.status().lanes] == [3; 2]
+        });
+        let (source, target, picture) =
+            (Host::new(), Host::new(), video(1920, 54, PixelFormat::V210));
+        let writer = source.domain.grain_writer(&picture, &slots(4)).unwrap();
+        let replica = target.domain.writer(&picture, &slots(4)).unwrap();
+        let _outgoing = sender.add(
+            source.domain.reader(picture.id()).unwrap(),
+            SendOptions::new(),
+        );
+        let _incoming = receiver.add(replica, ReceiveOptions::new());
+        pass_grains(
+            &writer,
+            &target.domain.grain_reader(picture.id()).unwrap(),
+            0..6,
+        );
+    }
+}
+
+#[test]
 fn bad_options_and_invitations_are_refused() {
     fails_with(listen(&tcp().lanes(0)), "from 1 to 16");
-    fails_with(listen(&tcp().lanes(17)), "from 1 to 16");
+    fails_with(listen(&patient().lanes(17)), "from 1 to 16");
+    fails_with(listen(&patient().dscp(64)), "from 0 to 63");
+    fails_with(listen(&patient().max_rate(0)), "more than 0");
 
     let (_receiver, invitation) = listen(&tcp()).unwrap();
     fails_with(
-        Sender::connect(&tcp(), &altered(&invitation, "version", json!(2))),
-        "version 2",
+        Sender::connect(&tcp(), &altered(&invitation, "version", json!(1))),
+        "upgrade",
     );
     fails_with(
-        Sender::connect(&tcp(), &altered(&invitation, "lanes", json!(1000))),
+        Sender::connect(&tcp(), &altered(&invitation, "ofi/lanes", json!(1000))),
         "1000 lanes",
     );
     fails_with(
         Sender::connect(&patient().provider(Provider::Shm), &invitation),
         "may not use",
     );
-    let shm = altered(&invitation, "provider", json!("shm"));
+    let shm = altered(&invitation, "ofi/provider", json!("shm"));
     fails_with(Sender::connect(&patient(), &shm), "does not suit");
     let shm = altered(
         &shm,
-        "location",
+        "ofi/location",
         json!({"endpoints": [b"fi_ns://some-other-file\0".as_slice()]}),
     );
     fails_with(Sender::connect(&patient(), &shm), "not that of a link");
@@ -99,7 +191,7 @@ fn bad_options_and_invitations_are_refused() {
 #[test]
 fn only_the_invited_sender_connects_and_only_once() {
     let (receiver, invitation) = listen(&tcp().lanes(2)).unwrap();
-    let secret = serde_json::to_value(&invitation).unwrap()["secret"]
+    let secret = serde_json::to_value(&invitation).unwrap()["ofi"]["secret"]
         .to_string()
         .replace(',', ", ");
     assert!(!format!("{invitation:?}").contains(&secret[1..secret.len() - 1]));
@@ -110,8 +202,11 @@ fn only_the_invited_sender_connects_and_only_once() {
         .unwrap()
         .write_all(b"GET / HTTP/1.0\r\n\r\n")
         .unwrap();
-    let stranger =
-        Sender::connect(&tcp(), &altered(&invitation, "secret", json!(vec![7; 16]))).unwrap();
+    let stranger = Sender::connect(
+        &tcp(),
+        &altered(&invitation, "ofi/secret", json!(vec![7; 16])),
+    )
+    .unwrap();
     fails_with(stranger.wait_connected(DEADLINE), "refused");
     assert_eq!(receiver.status().state, LinkState::Connecting);
 
@@ -137,18 +232,20 @@ fn a_receiver_that_nobody_connects_to_gives_up() {
 
 #[test]
 fn the_port_range_and_the_advertised_address_are_kept() {
-    let taken = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
-    let first = taken.local_addr().unwrap().port();
-    fails_with(listen(&tcp().ports(first..=first)), "no port from");
+    for on in [patient, tcp] {
+        let taken = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+        let first = taken.local_addr().unwrap().port();
+        fails_with(listen(&on().ports(first..=first)), "no port from");
 
-    let advertised = Ipv4Addr::new(127, 0, 0, 9).into();
-    let (_receiver, invitation) =
-        listen(&tcp().ports(first..=first + 100).advertise(advertised)).unwrap();
-    let address = invitation.address().unwrap();
-    assert!(
-        address.ip() == advertised && (first + 1..=first + 100).contains(&address.port()),
-        "{address}"
-    );
+        let advertised = Ipv4Addr::new(127, 0, 0, 9).into();
+        let (_receiver, invitation) =
+            listen(&on().ports(first..=first + 100).advertise(advertised)).unwrap();
+        let address = invitation.address().unwrap();
+        assert!(
+            address.ip() == advertised && (first + 1..=first + 100).contains(&address.port()),
+            "{address}"
+        );
+    }
 }
 
 #[test]
@@ -169,7 +266,7 @@ fn thirty_two_links_are_set_up_at_once() {
 
 #[test]
 fn a_source_of_another_shape_is_refused_at_both_ends() {
-    let rig = Rig::new(&tcp());
+    let rig = Rig::new(&patient());
     let at_25 = Definition::video(1280, 720, Rate::hz(25)).build().unwrap();
     let pairs = [
         (
@@ -226,7 +323,7 @@ fn a_source_of_another_shape_is_refused_at_both_ends() {
 
 #[test]
 fn the_sender_hears_of_requests_and_can_refuse_them() {
-    let (rig, definition) = (Rig::new(&tcp()), small_video());
+    let (rig, definition) = (Rig::new(&patient()), small_video());
     let replica = Arc::new(rig.target.domain.writer(&definition, &slots(2)).unwrap());
     let _incoming = rig
         .link

@@ -1,10 +1,11 @@
-//! Runs every transfer on every provider, with one lane and with four.
+//! What must hold on every carrier, with one lane and with four.
 
-use grainline_fabric::{LinkOptions, Provider};
+use grainline_fabric::{LinkOptions, Provider, Transport};
 
 use crate::rig::patient;
 
-pub fn on(provider: Provider, lanes: usize) -> LinkOptions {
+pub fn on(provider: impl Into<Transport>, lanes: usize) -> LinkOptions {
+    let provider = provider.into();
     let options = patient().provider(provider).lanes(lanes);
     if provider != Provider::Verbs {
         return options;
@@ -14,8 +15,9 @@ pub fn on(provider: Provider, lanes: usize) -> LinkOptions {
 }
 
 macro_rules! cases {
-    ($module:ident, $provider:ident, $lanes:literal, $(#[$attribute:meta])?) => {
+    ($module:ident, $provider:expr, $lanes:literal, $(#[$attribute:meta])?) => {
         mod $module {
+            use super::*;
             cases!(@each $provider, $lanes, [$(#[$attribute])?],
                 transfer::large_grains_arrive_whole,
                 transfer::every_media_type_arrives_identical,
@@ -26,23 +28,38 @@ macro_rules! cases {
                 transfer::flows_come_and_go_while_others_run,
                 transfer::a_racing_writer_never_yields_a_wrong_byte,
                 lossless::steps_wait_for_release_and_carry_only_their_ranges,
+                following::a_new_replica_starts_at_the_head_or_on_request_at_the_oldest,
+                following::a_writers_jump_is_marked_but_is_no_loss_of_the_links,
+                following::an_audio_gap_is_silence_at_the_replica,
+                following::a_writer_that_goes_back_or_commits_a_grain_again_is_followed,
+                following::an_unfinished_grain_stays_unfinished_and_holds_nothing_up,
+                following::a_grain_that_one_link_began_is_finished_by_the_next,
+                following::the_oldest_grain_of_the_ring_is_readable_now_and_then,
+                following::one_link_carries_more_flows_than_one_thread_watches,
+                lossless::the_owner_can_drive_the_link_and_hand_it_back,
+                lossless::misuse_is_an_error_and_never_a_wrong_grain,
+                lossless::waits_end_when_the_link_breaks,
             );
         }
     };
-    (@each $provider:ident, $lanes:literal, [$($attribute:tt)*], $file:ident::$case:ident, $($rest:tt)*) => {
+    (@each $provider:expr, $lanes:literal, [$($attribute:tt)*], $file:ident::$case:ident, $($rest:tt)*) => {
         #[test]
         $($attribute)*
         fn $case() {
-            crate::$file::$case(&super::on(super::Provider::$provider, $lanes));
+            crate::$file::$case(&super::on($provider, $lanes));
         }
         cases!(@each $provider, $lanes, [$($attribute)*], $($rest)*);
     };
-    (@each $provider:ident, $lanes:literal, [$($attribute:tt)*],) => {};
+    (@each $provider:expr, $lanes:literal, [$($attribute:tt)*],) => {};
 }
 
-cases!(tcp_1_lane, Tcp, 1,);
-cases!(tcp_4_lanes, Tcp, 4,);
-cases!(shm_1_lane, Shm, 1,);
-cases!(shm_4_lanes, Shm, 4,);
-cases!(needs_guest_verbs_1_lane, Verbs, 1, #[ignore = "needs the verbs guest"]);
-cases!(needs_guest_verbs_4_lanes, Verbs, 4, #[ignore = "needs the verbs guest"]);
+cases!(stream_1_lane, Transport::Stream, 1,);
+cases!(stream_4_lanes, Transport::Stream, 4,);
+cases!(memory_1_lane, Transport::Local, 1,);
+cases!(memory_4_lanes, Transport::Local, 4,);
+cases!(tcp_1_lane, Provider::Tcp, 1,);
+cases!(tcp_4_lanes, Provider::Tcp, 4,);
+cases!(shm_1_lane, Provider::Shm, 1,);
+cases!(shm_4_lanes, Provider::Shm, 4,);
+cases!(needs_guest_verbs_1_lane, Provider::Verbs, 1, #[ignore = "needs the verbs guest"]);
+cases!(needs_guest_verbs_4_lanes, Provider::Verbs, 4, #[ignore = "needs the verbs guest"]);

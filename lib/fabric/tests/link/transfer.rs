@@ -22,18 +22,26 @@ pub fn large_grains_arrive_whole(options: &LinkOptions) {
         (status.grains, status.bytes, status.lost, status.head),
         (3, 3 * size, 0, Some(102))
     );
-    assert_eq!(
-        (status.path, status.latency.count()),
-        (Some(Path::Direct), 3)
-    );
-    // Older kernels cannot register a reader's read-only mapping with an RDMA device.
     let link = rig.link.sender.status();
+    let path = Some(if link.provider == Transport::Local {
+        Path::LocalCopy
+    } else {
+        Path::Direct
+    });
+    assert_eq!((status.path, status.latency.count()), (path, 3));
+    // Older kernels cannot register a reader's read-only mapping with an RDMA device.
     let is_bounced = link.provider == Provider::Verbs && status.peer_path == Some(Path::HostBounce);
-    assert!(is_bounced || status.peer_path == Some(Path::Direct));
+    assert!(is_bounced || status.peer_path == path);
     assert_eq!(
-        (link.state, link.lanes),
-        (LinkState::Up, options.lane_count().unwrap())
+        (link.state, link.provider),
+        (LinkState::Up, options.transport())
     );
+    eventually("all lanes", || {
+        [
+            rig.link.sender.status().lanes,
+            rig.link.receiver.status().lanes,
+        ] == [options.lane_count().unwrap(); 2]
+    });
 }
 
 pub fn every_media_type_arrives_identical(options: &LinkOptions) {
@@ -150,10 +158,14 @@ pub fn flows_come_and_go_while_others_run(options: &LinkOptions) {
         pass_grains(&writer, &reader, 2 * round..2 * round + 1);
         if round % 2 == 0 {
             drop(outgoing);
-            assert_eq!(rig.link.receiver_events.next_end(), End::Closed);
+            eventually("the end", || {
+                incoming.status().state == FlowState::Ended(End::Closed)
+            });
         } else {
             drop(incoming);
-            assert_eq!(rig.link.sender_events.next_end(), End::Closed);
+            eventually("the end", || {
+                outgoing.status().state == FlowState::Ended(End::Closed)
+            });
         }
         // What is written meanwhile is fetched when the flow comes back.
         write_grain(&writer, 2 * round + 1);
@@ -163,7 +175,7 @@ pub fn flows_come_and_go_while_others_run(options: &LinkOptions) {
 
     write_grain(&writer, 8);
     drop(writer);
-    assert_eq!(rig.link.receiver_events.next_end(), End::SourceGone);
+    while rig.link.receiver_events.next_end() != End::SourceGone {}
     assert_eq!(outgoing.status().state, FlowState::Ended(End::SourceGone));
     expect_grain(&reader, 8);
     pass_grains(&steady.writer, &steady.reader, 4..5);

@@ -53,7 +53,7 @@ impl Puller {
             domain,
             selection,
             payload: Payload::host(),
-            link: LinkOptions::new(),
+            link: LinkOptions::new().provider(grainline_fabric::Transport::Auto),
             negotiates: true,
             advertised: None,
             timeout: Duration::from_secs(1),

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use grainline::Writer;
-use grainline_fabric::{Event, Incoming, LinkOptions, Offer, Provider, ReceiveOptions, Receiver};
+use grainline_fabric::{Event, Incoming, LinkOptions, Offer, ReceiveOptions, Receiver, Transport};
 use tokio::io::AsyncRead;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{MissedTickBehavior, interval, sleep_until};
@@ -47,7 +47,7 @@ pub(super) struct Remote {
 struct History {
     was_up: bool,
     resolver: Resolver,
-    passed_over: Vec<(Provider, Instant)>,
+    passed_over: Vec<(Transport, Instant)>,
     log: Log,
 }
 
@@ -161,7 +161,7 @@ impl Remote {
         offer: Offer,
         outbox: &mpsc::Sender<FromPuller>,
         history: &mut History,
-    ) -> Result<Provider, Failure> {
+    ) -> Result<Transport, Failure> {
         history
             .passed_over
             .retain(|(_, since)| since.elapsed() < PASSED_OVER_FOR);
@@ -184,9 +184,9 @@ impl Remote {
         }
     }
 
-    async fn pass_over(&self, provider: Provider, reason: &str, history: &mut History) -> Failure {
+    async fn pass_over(&self, provider: Transport, reason: &str, history: &mut History) -> Failure {
         let reason = format!("{provider} did not connect ({reason})");
-        if !self.negotiates || provider == Provider::Tcp {
+        if !self.negotiates || provider == grainline_fabric::Provider::Tcp {
             history.passed_over.clear();
             return Failure::Transient(format!("{reason}; {CHECK_THE_PATH}"));
         }

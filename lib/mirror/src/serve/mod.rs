@@ -106,7 +106,7 @@ impl Server {
         ServerBuilder {
             domain,
             api,
-            link: LinkOptions::new(),
+            link: LinkOptions::new().provider(grainline_fabric::Transport::Auto),
         }
     }
 

@@ -14,7 +14,7 @@ use super::lane::{Lane, LaneEvent};
 use super::network::Network;
 use super::secret::Secret;
 use super::shm;
-use crate::link::options::LinkOptions;
+use crate::options::LinkOptions;
 use crate::{Error, Provider, Result};
 
 /// Where a receiver waits.

@@ -11,7 +11,7 @@ use grainline_ofi::{
 use memmap2::{MmapMut, MmapRaw};
 
 use super::secret::Secret;
-use crate::protocol::{MAX_BATCH, Piece};
+use crate::protocol::{MAX_MESSAGE, Piece};
 use crate::registration::register;
 use crate::{Error, Result};
 
@@ -20,7 +20,7 @@ pub(super) const MAX_WRITES: usize = 64;
 const RECEIVES: usize = 32;
 const SENDS: usize = 16;
 /// The first lane carries the records. The others only ever get a greeting.
-const RECORD_MESSAGE: usize = Secret::LEN + MAX_BATCH;
+const RECORD_MESSAGE: usize = Secret::LEN + MAX_MESSAGE;
 const GREETING_MESSAGE: usize = 320;
 
 /// An operation's context is its position among these, so that no context is 0.
@@ -166,9 +166,13 @@ impl Lane {
             self.idle_writes.last(),
         ) {
             let write = Write {
-                local: slice::from_ref(&piece.local),
+                local: &[Segment {
+                    address: piece.source.address(),
+                    len: piece.source.len(),
+                    descriptor: piece.descriptor,
+                }],
                 peer: self.peer,
-                remote_address: piece.remote_address,
+                remote_address: piece.address,
                 key: piece.key,
                 data: Some(piece.ticket),
                 // The receiver counts what lands, so we only need to know when the source is free.

@@ -1,17 +1,17 @@
 //! All of a link's lanes as one: messages go on the first, and writes on each in turn.
 
 use std::mem;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::lane::{Lane, LaneEvent, MAX_WRITES};
 use super::network::Network;
 use super::worker::{RETRY, Report, Worker};
 use crate::Result;
-use crate::carrier::Doorbell;
-use crate::link::tally::lock;
+use crate::carrier::Waker;
 use crate::protocol::Piece;
 use crate::staging::BYTES_IN_FLIGHT;
+use parking_lot::Mutex;
 
 /// What a lane has been given that has not left yet.
 #[derive(Clone, Copy, Default)]
@@ -27,7 +27,7 @@ impl Load {
 
     fn remove(&mut self, piece: &Piece) {
         self.writes -= 1;
-        self.bytes -= piece.local.len;
+        self.bytes -= piece.source.len();
     }
 }
 
@@ -44,21 +44,21 @@ pub(crate) struct Lanes {
 }
 
 impl Lanes {
-    /// Starts a thread for each further lane. They ring `doorbell` when they have news.
+    /// Starts a thread for each further lane. They ring `waker` when they have news.
     pub fn start(
         first: Lane,
         further: Vec<Lane>,
         network: &Arc<Network>,
-        doorbell: &Arc<Doorbell>,
+        waker: &Arc<Waker>,
         spin: Duration,
     ) -> Result<Self> {
         let room = further.len() * MAX_WRITES;
         let inbox = Arc::new(Mutex::new(Vec::with_capacity(room)));
         let spawn = |(number, lane)| {
-            let (inbox, doorbell) = (inbox.clone(), doorbell.clone());
+            let (inbox, waker) = (inbox.clone(), waker.clone());
             Worker::spawn(number, lane, network.clone(), spin, move |reports| {
-                lock(&inbox).append(reports);
-                doorbell.ring();
+                inbox.lock().append(reports);
+                waker.wake();
             })
         };
         let workers: Vec<_> = (1..).zip(further).map(spawn).collect::<Result<_>>()?;
@@ -98,7 +98,7 @@ impl Lanes {
             let Some(piece) = next_piece() else { break };
             *load = Load {
                 writes: load.writes + 1,
-                bytes: load.bytes + piece.local.len,
+                bytes: load.bytes + piece.source.len(),
             };
             match lane.checked_sub(1) {
                 // SAFETY: the caller's promise.
@@ -125,7 +125,7 @@ impl Lanes {
             handle(event)
         })?;
         if !self.workers.is_empty() {
-            mem::swap(&mut self.reports, &mut lock(&self.inbox));
+            mem::swap(&mut self.reports, &mut self.inbox.lock());
         }
         for report in self.reports.drain(..) {
             has_news = true;

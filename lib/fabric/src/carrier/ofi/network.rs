@@ -7,7 +7,7 @@ use grainline_ofi::{Domain, Fabric, Info, random_key, sys};
 
 use crate::registration::register;
 use crate::staging::{Registered, Registrar, Role};
-use crate::{Hmem, Provider, Result};
+use crate::{Hmem, Provider, Result, Transport};
 
 pub(crate) struct Network {
     provider: Provider,
@@ -59,8 +59,8 @@ impl Network {
 }
 
 impl Registrar for Network {
-    fn provider(&self) -> Provider {
-        self.provider
+    fn transport(&self) -> Transport {
+        self.provider.into()
     }
 
     fn hmem(&self) -> Hmem {

@@ -1,12 +1,12 @@
 //! What the `shm` provider needs beyond any other datagram provider.
 
 use std::fs;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 
 use grainline_ofi::{Endpoint, random_key};
 
 use super::secret::Secret;
-use crate::link::tally::lock;
+use parking_lot::Mutex;
 
 const SCHEME: &str = "fi_ns://";
 const PREFIX: &str = "grainline-link-";
@@ -24,7 +24,7 @@ pub(super) struct Files {
 impl Files {
     pub fn new(lanes: usize, secret: Secret) -> Self {
         static OPEN: Mutex<Vec<(Secret, Weak<Endpoints>)>> = Mutex::new(Vec::new());
-        let mut open = lock(&OPEN);
+        let mut open = OPEN.lock();
         open.retain(|(_, endpoints)| endpoints.strong_count() > 0);
         let other_end = open
             .iter()
@@ -48,7 +48,7 @@ impl Files {
     }
 
     pub fn keep(&self, endpoint: &Endpoint) {
-        lock(&self.endpoints).push(endpoint.clone());
+        self.endpoints.lock().push(endpoint.clone());
     }
 
     /// Removes the files, which a killed process would leave behind. The peer must have mapped them.

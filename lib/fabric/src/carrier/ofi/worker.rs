@@ -1,21 +1,21 @@
 //! A thread that drives one of a link's further lanes.
 
 use std::mem;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use grainline::raw::spawn_without_signals;
+use grainline::os::spawn_without_signals;
 use grainline_ofi::{Waiter, Wake};
 
 use super::lane::{Lane, LaneEvent};
 use super::network::Network;
-use crate::carrier::Doorbell;
-use crate::link::tally::lock;
+use crate::carrier::Waker;
 use crate::protocol::Piece;
 use crate::{Error, Result};
+use parking_lot::Mutex;
 
 /// How soon to retry what a provider turned down.
 pub(super) const RETRY: Duration = Duration::from_micros(200);
@@ -29,7 +29,7 @@ pub(super) enum Report {
 
 struct Shared {
     pieces: Mutex<Vec<Piece>>,
-    doorbell: Doorbell,
+    waker: Waker,
     must_stop: AtomicBool,
 }
 
@@ -50,7 +50,7 @@ impl Worker {
     ) -> Result<Self> {
         let shared = Arc::new(Shared {
             pieces: Mutex::new(Vec::with_capacity(64)),
-            doorbell: Doorbell::new()?,
+            waker: Waker::new()?,
             must_stop: AtomicBool::new(false),
         });
         let run = {
@@ -75,15 +75,15 @@ impl Worker {
     /// # Safety
     /// The piece's local bytes stay mapped and registered until it has left or the worker is dropped.
     pub unsafe fn write(&self, piece: Piece) {
-        lock(&self.shared.pieces).push(piece);
-        self.shared.doorbell.ring();
+        self.shared.pieces.lock().push(piece);
+        self.shared.waker.wake();
     }
 }
 
 impl Drop for Worker {
     fn drop(&mut self) {
         self.shared.must_stop.store(true, Release);
-        self.shared.doorbell.ring();
+        self.shared.waker.wake();
         if let Some(thread) = self.thread.take() {
             let _ = thread.join();
         }
@@ -104,7 +104,7 @@ fn drive(
     while !shared.must_stop.load(Acquire) {
         let _context = network.enter_device();
         if pieces.is_empty() {
-            mem::swap(&mut pieces, &mut lock(&shared.pieces));
+            mem::swap(&mut pieces, &mut shared.pieces.lock());
             pieces.reverse();
         }
         // On `tcp` posting is copying, so each piece is reported before the next is begun.
@@ -133,7 +133,7 @@ fn drive(
         } else if worked_at.elapsed() >= spin {
             sleep(
                 &mut waiter,
-                &shared.doorbell,
+                &shared.waker,
                 if lane.is_blocked() {
                     RETRY
                 } else {
@@ -145,7 +145,7 @@ fn drive(
     Ok(())
 }
 
-/// Sleeps until the waiter's queues or the doorbell have something.
-pub(crate) fn sleep(waiter: &mut Waiter, doorbell: &Doorbell, timeout: Duration) -> Result<()> {
-    doorbell.sleep_with(|fd| Ok(waiter.wait(Some(fd), timeout)? == Wake::Descriptor))
+/// Sleeps until the waiter's queues or the waker have something.
+pub(crate) fn sleep(waiter: &mut Waiter, waker: &Waker, timeout: Duration) -> Result<()> {
+    waker.sleep_with(|fd| Ok(waiter.wait(Some(fd), timeout)? == Wake::Descriptor))
 }

@@ -7,8 +7,8 @@ use grainline_property::{Target, assert_printable};
 
 use super::{ACTORS, RECORDS_BACK, RECORDS_OUT, Seen, World};
 use crate::protocol::record::Queue;
-use crate::protocol::{MAX_BATCH, Output, Record};
-use crate::{End, Event};
+use crate::protocol::{MAX_MESSAGE, Output, Record};
+use crate::{End, Event, Transport};
 
 /// The link's control records.
 pub const LINK: Target = Target { seeds, check };
@@ -83,7 +83,7 @@ fn check(input: &[u8]) -> bool {
     let Some((&[end, seed, age], message)) = input.split_first_chunk() else {
         return false;
     };
-    let mut message = &message[..message.len().min(MAX_BATCH)];
+    let mut message = &message[..message.len().min(MAX_MESSAGE)];
     let mut world = world(seed, age);
     while !message.is_empty() {
         let Ok(record) = Record::split_from(&mut message) else {
@@ -92,7 +92,11 @@ fn check(input: &[u8]) -> bool {
         assert!(Record::split_from(&mut &encoded(&record)[..]) == Ok(record));
         let link = &mut world.link;
         let handled = match record {
-            Record::Pulse { .. } | Record::Goodbye {} | Record::Unknown => Ok(()),
+            Record::Heartbeat { .. }
+            | Record::Settings { .. }
+            | Record::Load { .. }
+            | Record::Goodbye {}
+            | Record::Unknown => Ok(()),
             _ if end % 2 == 1 => link.sending.handle_record(&record, &mut link.from_sender),
             Record::Wrote { ticket, .. } => {
                 // The simulated lanes may have landed it already.
@@ -120,14 +124,16 @@ fn react(world: &mut World) {
     }
     link.sending.advance(&mut link.from_sender, now);
     let source = world.sources[0].clone().into_grains().unwrap();
-    while let Some(piece) = link.sending.poll_piece() {
+    while let Some(piece) = link.sending.next_piece(&mut link.from_sender) {
         let is_in = |slot| {
             let payload = source.payload_region(slot).unwrap();
-            let offset = piece.local.address.checked_sub(payload.address());
-            offset.is_some_and(|offset| offset as usize + piece.local.len <= payload.len())
+            let offset = piece.source.address().checked_sub(payload.address());
+            offset.is_some_and(|offset| offset as usize + piece.source.len() <= payload.len())
         };
-        assert!(world.registrars[0].refuses_rings || (0..source.layout().slots).any(is_in));
-        link.sending.handle_left(&piece);
+        let is_copy =
+            world.registrars[0].refuses_rings || world.registrars[0].transport == Transport::Stream;
+        assert!(is_copy || (0..source.layout().slots).any(is_in));
+        link.sending.handle_sent(&piece);
     }
     for output in [&mut link.from_sender, &mut link.from_receiver] {
         assert!(output.records.len() < 1 << 20);

@@ -19,10 +19,9 @@ use grainline_test_support::TempDomain;
 
 use self::network::{Dice, FakeRegistrar, LANES, Network};
 use self::producer::{AudioProducer, VideoProducer};
-use super::{Now, Output, Receiving, Record, Replica, Sending, Source};
-use crate::link::status::{FlowState, Path};
-use crate::link::tally::Tally;
-use crate::{ReceiveOptions, SendOptions};
+use super::{Counters, Now, Output, Receiving, Record, Replica, Sending, Source};
+use crate::status::{FlowState, Path};
+use crate::{Provider, ReceiveOptions, SendOptions, Transport};
 
 /// The parts that act, and stall, on their own. The lanes follow them.
 const VIDEO: usize = 0;
@@ -42,18 +41,19 @@ struct Link {
     from_sender: Output,
     from_receiver: Output,
     /// Each flow's counters at the sender and at the receiver.
-    tallies: [Option<[Arc<Tally>; 2]>; 2],
+    counters: [Option<[Arc<Counters>; 2]>; 2],
 }
 
 impl Link {
-    fn new() -> Self {
+    fn new(registrar: &mut FakeRegistrar) -> Self {
+        registrar.targets = (registrar.transport != Provider::Verbs).then(Arc::default);
         Self {
             network: Network::default(),
-            sending: Sending::new(LANES),
-            receiving: Receiving::new(),
+            sending: Sending::new(registrar.transport, LANES),
+            receiving: Receiving::new(registrar),
             from_sender: Output::default(),
             from_receiver: Output::default(),
-            tallies: [None, None],
+            counters: [None, None],
         }
     }
 }
@@ -109,15 +109,20 @@ impl World {
             there.writer(&picture, &depth()),
             there.writer(&sound, &history(20 >> (seed % 2))),
         ];
+        let transport =
+            [Provider::Verbs.into(), Transport::Stream, Transport::Local][seed as usize % 3];
+        let mut registrars = [0, 1].map(|end| FakeRegistrar {
+            refuses_rings: seed >> (end + 1) & 1 == 1 && transport != Transport::Local,
+            transport,
+            targets: None,
+        });
         let mut world = Self {
-            link: Link::new(),
+            link: Link::new(&mut registrars[1]),
             now: Now {
                 instant: Instant::now(),
                 tai: 1,
             },
-            registrars: [0, 1].map(|end| FakeRegistrar {
-                refuses_rings: seed >> (end + 1) & 1 == 1,
-            }),
+            registrars,
             dice,
             video,
             audio,
@@ -139,10 +144,10 @@ impl World {
             receiving,
             from_sender,
             from_receiver,
-            tallies,
+            counters,
             ..
         } = &mut self.link;
-        for (flow, tallies) in tallies.iter_mut().enumerate() {
+        for (flow, counters) in counters.iter_mut().enumerate() {
             let mut send = || {
                 let source = Source::new(
                     self.sources[flow].clone(),
@@ -150,9 +155,9 @@ impl World {
                     &self.registrars[0],
                 )
                 .unwrap();
-                let tally = source.tally.clone();
+                let counters = source.counters.clone();
                 sending.add(source, from_sender);
-                tally
+                counters
             };
             let mut receive = || {
                 let replica = Replica::new(
@@ -161,18 +166,18 @@ impl World {
                     &self.registrars[1],
                 )
                 .unwrap();
-                let tally = replica.tally.clone();
+                let counters = replica.counters.clone();
                 receiving.add(replica, from_receiver);
-                tally
+                counters
             };
-            let has_ended = |tally: &Tally| match tally.status().state {
+            let has_ended = |counters: &Counters| match counters.status().state {
                 FlowState::Ended(reason) => {
                     assert_eq!(reason, crate::End::Closed);
                     true
                 }
                 _ => false,
             };
-            let [at_sender, at_receiver] = tallies.get_or_insert_with(|| [send(), receive()]);
+            let [at_sender, at_receiver] = counters.get_or_insert_with(|| [send(), receive()]);
             if has_ended(at_sender) {
                 *at_sender = send();
             }
@@ -185,7 +190,7 @@ impl World {
 
     /// Drops a flow's handle at one end, or the whole link, with writes still under way.
     fn disrupt(&mut self) {
-        let [at_sender, at_receiver] = self.link.tallies[self.dice.below(2)].clone().unwrap();
+        let [at_sender, at_receiver] = self.link.counters[self.dice.below(2)].clone().unwrap();
         match self.dice.below(3) {
             0 => {
                 self.link.sending.remove(&at_sender);
@@ -197,7 +202,7 @@ impl World {
                     .remove(&at_receiver, &mut self.link.from_receiver);
                 at_receiver.end(crate::End::Closed);
             }
-            _ => self.link = Link::new(),
+            _ => self.link = Link::new(&mut self.registrars[1]),
         }
         self.mend();
     }
@@ -216,12 +221,14 @@ impl World {
             VIDEO => self.video.step(&mut self.dice),
             AUDIO => self.audio.step(&mut self.dice),
             SENDER => {
+                // Small grains go in records or on lanes, as this changes.
+                sending.conditions.pacing_delay = Duration::from_millis(self.dice.below(50) as u64);
                 self.sources
                     .iter()
                     .for_each(|source| sending.touch(source.id()));
                 sending.advance(from_sender, self.now);
                 while network.has_room()
-                    && let Some(piece) = sending.poll_piece()
+                    && let Some(piece) = sending.next_piece(from_sender)
                 {
                     network.post(piece);
                 }
@@ -233,7 +240,16 @@ impl World {
             RECORDS_BACK => deliver(from_receiver, &mut self.dice, |record| {
                 sending.handle_record(record, from_sender).unwrap()
             }),
-            lane => network.step(lane - FIRST_LANE, &mut self.dice, sending, receiving),
+            lane => {
+                let targets = self.registrars[1].targets.as_deref();
+                network.step(
+                    lane - FIRST_LANE,
+                    &mut self.dice,
+                    sending,
+                    receiving,
+                    targets,
+                );
+            }
         }
         if actor == RECEIVER || actor >= FIRST_LANE {
             self.check_pictures();
@@ -274,7 +290,7 @@ impl World {
             }
         }
         self.settle();
-        for (flow, [at_sender, at_receiver]) in self.link.tallies.iter().flatten().enumerate() {
+        for (flow, [at_sender, at_receiver]) in self.link.counters.iter().flatten().enumerate() {
             self.seen.lost[flow] += at_receiver.status().lost;
             if flow == VIDEO {
                 self.seen
@@ -348,11 +364,11 @@ fn simulate(seeds: std::ops::Range<u64>) {
 
 #[test]
 fn no_reordering_or_stall_publishes_a_wrong_byte() {
-    simulate(0..48);
+    simulate(0..72);
 }
 
 #[test]
 #[ignore = "long"]
 fn full_only_many_more_seeds() {
-    simulate(48..1000);
+    simulate(72..1000);
 }

@@ -1,10 +1,12 @@
 //! Lanes that read, carry and place each write in halves, in any order.
 
+use std::sync::Arc;
+
 use grainline::payload::Region;
 
 use crate::protocol::{Piece, Receiving, Sending};
-use crate::staging::{Registered, Registrar, Role};
-use crate::{Hmem, Provider};
+use crate::staging::{Registered, Registrar, Role, Targets};
+use crate::{Hmem, Transport};
 
 pub const LANES: usize = 4;
 const WRITES_A_LANE: usize = 3;
@@ -27,11 +29,18 @@ impl Dice {
 pub struct FakeRegistrar {
     /// Takes only whole pages, as bounce buffers are and the simulation's grains are not.
     pub refuses_rings: bool,
+    pub transport: Transport,
+    /// Where the receiver does the writing.
+    pub targets: Option<Arc<Targets>>,
 }
 
 impl Registrar for FakeRegistrar {
-    fn provider(&self) -> Provider {
-        Provider::Verbs
+    fn transport(&self) -> Transport {
+        self.transport
+    }
+
+    fn targets(&self) -> Option<&Arc<Targets>> {
+        self.targets.as_ref()
     }
 
     fn hmem(&self) -> Hmem {
@@ -80,7 +89,7 @@ impl Network {
     }
 
     pub fn post(&mut self, piece: Piece) {
-        assert!((1..=MAX_WRITE).contains(&piece.local.len));
+        assert!((1..=MAX_WRITE).contains(&piece.source.len()));
         self.lanes[self.next].push(Write {
             piece,
             bytes: Vec::new(),
@@ -98,32 +107,45 @@ impl Network {
         dice: &mut Dice,
         sending: &mut Sending,
         receiving: &mut Receiving,
+        targets: Option<&Targets>,
     ) {
         let writes = &mut self.lanes[lane];
         if writes.is_empty() {
             return;
         }
         let at = dice.below(writes.len());
+        // Such a lane is a connection, and one piece that waits holds up those behind it.
+        let is_held_up = targets.is_some() && writes[..at].iter().any(|write| !write.has_landed);
         let write = &mut writes[at];
-        let (local, read) = (write.piece.local, write.bytes.len());
+        let (local, read) = (write.piece.source, write.bytes.len());
         let half = |done: usize| {
             done..if done == 0 {
-                local.len.div_ceil(2)
+                local.len().div_ceil(2)
             } else {
-                local.len
+                local.len()
             }
         };
-        if read < local.len {
+        if read < local.len() {
             // SAFETY: the sender keeps a piece's bytes mapped until it has left.
             let source =
-                unsafe { std::slice::from_raw_parts(local.address as *const u8, local.len) };
+                unsafe { std::slice::from_raw_parts(local.address() as *const u8, local.len()) };
             write.bytes.extend_from_slice(&source[half(read)]);
         } else if !write.has_left && (write.has_landed || dice.below(2) == 0) {
             write.has_left = true;
-            sending.handle_left(&write.piece);
-        } else if write.placed < local.len {
+            sending.handle_sent(&write.piece);
+        } else if is_held_up {
+            return;
+        } else if let Some(targets) = targets.filter(|_| write.placed < local.len()) {
+            let (part, Some(target)) = (half(write.placed), targets.get(write.piece.key)) else {
+                return;
+            };
+            let source = Region::host(write.bytes[part.clone()].as_ptr(), part.len());
+            // SAFETY: the source is a slice.
+            unsafe { target.write(write.piece.address + part.start as u64, source) }.unwrap();
+            write.placed = part.end;
+        } else if write.placed < local.len() {
             let part = half(write.placed);
-            let target = (write.piece.remote_address as *mut u8).wrapping_add(part.start);
+            let target = (write.piece.address as *mut u8).wrapping_add(part.start);
             // SAFETY: the receiver keeps a lent place mapped until its writes have landed.
             unsafe {
                 target.copy_from_nonoverlapping(write.bytes[part.clone()].as_ptr(), part.len())

@@ -19,8 +19,10 @@ fn fields(dice: &mut Dice, sizes: &[usize]) -> Vec<u8> {
 /// A well-framed record for one of the first channels.
 fn nonsense(dice: &mut Dice) -> Vec<u8> {
     // No `Credit`: the simulated network would write to its address, as a real one would not.
-    let layouts: [(u8, &[usize]); 10] = [
-        (18, &[4]),
+    let layouts: [(u8, &[usize]); 12] = [
+        (39, &[8, 4]),
+        (40, &[8, 8]),
+        (41, &[1]),
         (19, &[8, 8]),
         (20, &[]),
         (32, &[1]),

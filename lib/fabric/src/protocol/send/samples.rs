@@ -1,19 +1,18 @@
 //! The sending side of one audio flow. Samples are copied out, verified, and sent inside records.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Acquire;
 use std::time::{Duration, Instant};
 
 use grainline::SampleReader;
 
-use super::output::Output;
-use super::overrun::{Lookout, Skip, first_sound, last_batch};
-use super::pulse::Now;
-use super::record::{MAX_BATCH, Record, Start};
-use crate::link::tally::Tally;
+use super::overrun::{LossTracker, Skip, first_sound, last_batch};
+use super::{AT_ONCE, Conditions, Request};
+use crate::protocol::record::{MAX_RECORD_MEDIA, Start};
+use crate::protocol::{Counters, Now, Output, Record};
 
-/// The most bytes of samples in a record. One sample of every channel must fit.
-pub(crate) const MAX_SAMPLE_BYTES: usize = MAX_BATCH - 64;
+/// Audio waits in its ring once this many bytes of records wait for the carrier.
+const MAX_BACKLOG: usize = 32 << 20;
+const BACKLOG_POLL: Duration = Duration::from_millis(5);
 /// Some releases of MXL stop waking their readers. Such a writer is polled until it pauses.
 const QUIET_WRITER_POLL: Duration = Duration::from_millis(2);
 const RECENTLY: Duration = Duration::from_secs(1);
@@ -21,66 +20,59 @@ const RECENTLY: Duration = Duration::from_secs(1);
 pub(super) struct SampleSender {
     channel: u32,
     reader: SampleReader,
-    tally: Arc<Tally>,
+    counters: Arc<Counters>,
     /// Until the first commit is seen.
     start: Option<Start>,
     /// The first sample not yet sent.
     next: u64,
     unreported_loss: u64,
-    room: u32,
     max_count: u64,
     frame_bytes: usize,
     scratch: Vec<u8>,
     /// Whether the source was seen before its first commit, so that all of it is wanted.
     saw_empty: bool,
-    lookout: Lookout,
+    losses: LossTracker,
     seen: (Option<u64>, u32),
     moved_quietly_at: Option<Instant>,
 }
 
 impl SampleSender {
-    pub fn new(
-        channel: u32,
-        reader: SampleReader,
-        tally: Arc<Tally>,
-        start: Start,
-        window: u32,
-    ) -> Self {
+    pub fn new(reader: SampleReader, counters: Arc<Counters>, request: &Request) -> Self {
         let layout = reader.layout();
         let frame_bytes = layout.channels as usize * layout.sample_size as usize;
-        let max_count = (MAX_SAMPLE_BYTES / frame_bytes)
-            .min(window as usize)
+        let max_count = (MAX_RECORD_MEDIA / frame_bytes)
+            .min(request.window as usize)
             .min(layout.max_window() / 4)
             .max(1);
         Self {
-            channel,
+            channel: request.channel,
             reader,
-            tally,
-            start: Some(start),
+            counters,
+            start: Some(request.start),
             next: 0,
             unreported_loss: 0,
-            room: 0,
             max_count: max_count as u64,
             frame_bytes,
             scratch: vec![0; max_count * frame_bytes],
             saw_empty: false,
-            lookout: Lookout::default(),
+            losses: LossTracker::default(),
             seen: (None, 0),
             moved_quietly_at: None,
         }
     }
 
-    pub fn handle_room(&mut self, records: u32) {
-        self.room = self.room.saturating_add(records);
-    }
-
-    /// Whether the source has been deleted and has nothing more to give.
-    pub fn is_exhausted(&self) -> bool {
-        self.reader.is_gone() && self.reader.head().is_none_or(|head| head == self.next)
+    /// Whether all that the source has committed is on its way.
+    pub fn is_drained(&self) -> bool {
+        self.reader.head().is_none_or(|head| head == self.next)
     }
 
     /// Sends what is new, and says how soon to come back unprompted.
-    pub fn send(&mut self, output: &mut Output, now: Now) -> Option<Duration> {
+    pub fn advance(
+        &mut self,
+        link: &Conditions,
+        output: &mut Output,
+        now: Now,
+    ) -> Option<Duration> {
         let Some(head) = self.reader.head() else {
             self.saw_empty = true;
             return None;
@@ -101,7 +93,7 @@ impl SampleSender {
             None if head < self.next => self.next = last_batch(&self.reader, head),
             None => {}
         }
-        if let Some(skip) = self.lookout.watch_samples(&self.reader, self.next) {
+        if let Some(skip) = self.losses.watch_samples(&self.reader, self.next) {
             self.skip(skip);
         }
 
@@ -112,13 +104,22 @@ impl SampleSender {
         } else {
             committed_at
         };
-        while self.room > 0 && self.next < head {
-            let count = (head - self.next).min(self.max_count);
+        while self.next < head {
+            if link.record_delay > link.max_delay() || output.records.len() > MAX_BACKLOG {
+                return Some(BACKLOG_POLL);
+            }
+            // The replica gets the same gap, and not silence that looks like the programme's.
+            let gap = self.reader.next_gap(self.next).unwrap_or(head..head);
+            if gap.start <= self.next {
+                self.next = gap.end;
+                continue;
+            }
+            let count = (gap.start.min(head) - self.next).min(self.max_count);
             let (end, len) = (self.next + count, count as usize * self.frame_bytes);
             if !self.copy(end, count) {
-                let skip = self.lookout.skip_samples(&self.reader, self.next);
+                let skip = self.losses.skip_samples(&self.reader, self.next);
                 self.skip(skip);
-                return Some(Duration::from_micros(1));
+                return Some(AT_ONCE);
             }
             let lost = std::mem::take(&mut self.unreported_loss);
             let bytes = &self.scratch[..len];
@@ -130,15 +131,15 @@ impl SampleSender {
                 committed_at,
                 bytes,
             });
-            self.tally
+            self.counters
                 .update(|counts| counts.count_media(end, count, len, now.instant));
-            (self.next, self.room) = (end, self.room - 1);
+            self.next = end;
         }
         self.poll_interval(head, now)
     }
 
     fn poll_interval(&mut self, head: u64, now: Now) -> Option<Duration> {
-        let seen = (Some(head), self.reader.commit_word().load(Acquire));
+        let seen = (Some(head), self.reader.commit_counter().load());
         let (old_head, old_word) = std::mem::replace(&mut self.seen, seen);
         if old_word != seen.1 {
             self.moved_quietly_at = None;
@@ -160,7 +161,7 @@ impl SampleSender {
 
     fn skip(&mut self, Skip { to, lost }: Skip) {
         self.unreported_loss = self.unreported_loss.saturating_add(lost);
-        self.tally.update(|counts| counts.count_loss(lost));
+        self.counters.update(|counts| counts.count_loss(lost));
         self.next = to;
     }
 }
@@ -170,7 +171,7 @@ mod tests {
     use grainline::{Definition, Domain, Rate, WriterOptions};
 
     use super::*;
-    use crate::link::status::Path;
+    use crate::status::Path;
 
     const BATCH: u64 = 480;
 
@@ -181,19 +182,28 @@ mod tests {
         let flow = Definition::audio(1, Rate::hz(48_000)).build().unwrap();
         let writer = domain.sample_writer(&flow, &WriterOptions::new()).unwrap();
         let write = |end, level: f32| writer.write_interleaved(end, &[level; BATCH as usize]);
-        let tally = Arc::new(Tally::new(flow.id(), Path::HostBounce));
+        let counters = Arc::new(Counters::new(flow.id(), Path::HostBounce));
         let reader = domain.sample_reader(flow.id()).unwrap();
         let (first, mut output) = (1 << 20, Output::default());
         write(first, 0.5).unwrap();
-        let mut sender = SampleSender::new(1, reader, tally.clone(), Start::Resume(first), 4096);
-        sender.handle_room(1000);
-        sender.send(&mut output, Now::read());
+        let request = Request {
+            channel: 1,
+            shape: crate::protocol::record::Shape::of(reader.info()),
+            start: Start::Resume(first),
+            window: 4096,
+            slots: 0,
+            eager: false,
+            path: None,
+        };
+        let link = Conditions::new(crate::Transport::Stream, 1);
+        let mut sender = SampleSender::new(reader, counters.clone(), &request);
+        sender.advance(&link, &mut output, Now::read());
 
         for batch in 1..=batches {
             write(first + jump + batch * BATCH, level).unwrap();
         }
-        while sender.send(&mut output, Now::read()).is_some() {}
-        let status = tally.status();
+        while sender.advance(&link, &mut output, Now::read()).is_some() {}
+        let status = counters.status();
         (status.grains, status.lost)
     }
 

@@ -5,22 +5,18 @@ use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU8};
-use std::sync::{Arc, Condvar, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use grainline::FlowId;
-use grainline_ofi::Waiter;
+use parking_lot::{Condvar, Mutex};
 
 use super::engine::Engine;
-use super::options::LinkOptions;
 use super::side::{Command, Side};
-use super::status::{End, Event, FlowState, LinkState, LinkStatus};
-use super::tally::{Tally, lock};
-use crate::carrier::Doorbell;
-use crate::carrier::ofi::{Connection, Lanes, Network, sleep};
-use crate::protocol::MAX_FLOWS;
+use crate::carrier::{Connector, NoWaiter, Waiter, Waker};
+use crate::protocol::{Counters, HEARTBEAT, MAX_FLOWS};
 use crate::staging::Registrar;
-use crate::{Error, Result};
+use crate::{End, Error, Event, FlowState, LinkOptions, LinkState, LinkStatus, Result};
 
 /// While the owner polls, the link's thread naps instead of waiting on the queues. It takes them
 /// back when it has woken this often with no poll in between.
@@ -30,69 +26,68 @@ const CLOSED: &str = "the link was closed";
 
 /// The engine while the link is up, and what its turns leave behind.
 #[derive(Default)]
-struct Seat {
+struct Driven {
     engine: Option<Engine>,
     commands: Vec<Command>,
     /// Why a turn on the owner's thread failed.
     failure: Option<Error>,
 }
 
-pub(crate) struct Hub {
+pub(crate) struct Driver {
     options: LinkOptions,
-    network: Weak<Network>,
-    status: Mutex<LinkStatus>,
+    registrar: Weak<dyn Registrar + Send + Sync>,
+    /// With the time of its last update.
+    status: Mutex<(LinkStatus, Instant)>,
     state_changed: Condvar,
     /// The flows that have a handle. `None` once the link is broken.
-    flows: Mutex<Option<HashMap<FlowId, Arc<Tally>>>>,
+    flows: Mutex<Option<HashMap<FlowId, Arc<Counters>>>>,
     /// `None` once the link is broken.
     commands: Mutex<Option<Vec<Command>>>,
-    seat: Mutex<Seat>,
-    doorbell: Arc<Doorbell>,
+    driven: Mutex<Driven>,
+    waker: Arc<Waker>,
     /// What is left of [`OWNER_LEASE`].
     owner_lease: AtomicU8,
     must_stop: AtomicBool,
 }
 
-impl Hub {
-    pub fn new(network: &Arc<Network>, options: &LinkOptions) -> Result<Self> {
-        let (provider, lanes) = (network.provider(), network.lanes());
+impl Driver {
+    pub fn new(connector: &dyn Connector, options: &LinkOptions) -> Result<Self> {
+        let mut status = LinkStatus::default();
+        connector.describe(&mut status);
         Ok(Self {
             options: options.clone(),
-            network: Arc::downgrade(network),
-            status: Mutex::new(LinkStatus {
-                state: LinkState::Connecting,
-                provider,
-                lanes,
-                round_trip: None,
-                clock_offset_ns: None,
-            }),
+            registrar: Arc::downgrade(&connector.registrar()),
+            status: Mutex::new((status, Instant::now())),
             state_changed: Condvar::new(),
             flows: Mutex::new(Some(HashMap::new())),
             commands: Mutex::new(Some(Vec::with_capacity(256))),
-            seat: Mutex::new(Seat {
+            driven: Mutex::new(Driven {
                 commands: Vec::with_capacity(256),
-                ..Seat::default()
+                ..Driven::default()
             }),
-            doorbell: Arc::new(Doorbell::new()?),
+            waker: Arc::new(Waker::new()?),
             owner_lease: AtomicU8::new(0),
             must_stop: AtomicBool::new(false),
         })
     }
 
     pub fn status(&self) -> LinkStatus {
-        lock(&self.status).clone()
+        let (mut status, updated_at) = self.status.lock().clone();
+        if status.state == LinkState::Up {
+            status.stuck_for = updated_at.elapsed().saturating_sub(2 * HEARTBEAT);
+        }
+        status
     }
 
     /// Waits while `goes_on`, and gives the state then.
     pub fn wait_while(&self, timeout: Duration, goes_on: impl Fn(&LinkState) -> bool) -> LinkState {
-        let waited = self
-            .state_changed
-            .wait_timeout_while(lock(&self.status), timeout, |status| goes_on(&status.state));
-        waited
-            .unwrap_or_else(PoisonError::into_inner)
-            .0
-            .state
-            .clone()
+        let mut status = self.status.lock();
+        (self.state_changed).wait_while_for(
+            &mut status,
+            |status| goes_on(&status.0.state),
+            timeout,
+        );
+        status.0.state.clone()
     }
 
     /// The error for using a link that is broken, or about to be.
@@ -105,25 +100,25 @@ impl Hub {
         }
     }
 
-    pub fn network(&self) -> Result<Arc<Network>> {
-        self.network.upgrade().ok_or_else(|| self.broken())
+    pub fn registrar(&self) -> Result<Arc<dyn Registrar + Send + Sync>> {
+        self.registrar.upgrade().ok_or_else(|| self.broken())
     }
 
     /// Puts a flow on the link. `command` carries it to the engine.
-    pub fn add(&self, tally: &Arc<Tally>, command: Command) -> Result<()> {
-        let mut guard = lock(&self.flows);
+    pub fn add(&self, counters: &Arc<Counters>, command: Command) -> Result<()> {
+        let mut guard = self.flows.lock();
         let Some(flows) = guard.as_mut() else {
             drop(guard);
             return Err(self.broken());
         };
-        let flow = tally.flow;
+        let flow = counters.flow;
         match flows.get(&flow).map(|other| other.status().state) {
             None if flows.len() >= MAX_FLOWS => {
                 return Err(Error::Invalid(format!(
                     "a link carries at most {MAX_FLOWS} flows"
                 )));
             }
-            None | Some(FlowState::Ended(_)) => flows.insert(flow, tally.clone()),
+            None | Some(FlowState::Ended(_)) => flows.insert(flow, counters.clone()),
             Some(_) => {
                 return Err(Error::Invalid(format!(
                     "flow {flow} is already on this link"
@@ -134,32 +129,32 @@ impl Hub {
         Ok(())
     }
 
-    pub fn remove(&self, tally: &Arc<Tally>) {
-        if let Some(flows) = lock(&self.flows).as_mut()
+    pub fn remove(&self, counters: &Arc<Counters>) {
+        if let Some(flows) = self.flows.lock().as_mut()
             && flows
-                .get(&tally.flow)
-                .is_some_and(|known| Arc::ptr_eq(known, tally))
+                .get(&counters.flow)
+                .is_some_and(|known| Arc::ptr_eq(known, counters))
         {
-            flows.remove(&tally.flow);
-            self.command([Command::Remove(tally.clone())]);
+            flows.remove(&counters.flow);
+            self.command([Command::Remove(counters.clone())]);
         }
     }
 
     /// Leaves commands for the link's thread.
     pub fn command(&self, commands: impl IntoIterator<Item = Command>) {
         self.leave(commands);
-        self.doorbell.ring();
+        self.waker.wake();
     }
 
     fn leave(&self, commands: impl IntoIterator<Item = Command>) {
-        if let Some(mailbox) = lock(&self.commands).as_mut() {
-            mailbox.extend(commands);
+        if let Some(queue) = self.commands.lock().as_mut() {
+            queue.extend(commands);
         }
     }
 
-    /// Acts on news about a flow on the calling thread, unless another is driving the link.
-    pub fn touch_now(&self, flow: FlowId) {
-        self.leave([Command::Touch(flow)]);
+    /// Acts on news about flows on the calling thread, unless another is driving the link.
+    pub fn touch(&self, flows: impl IntoIterator<Item = FlowId>) {
+        self.leave(flows.into_iter().map(Command::Touch));
         let outcome = self.take_turn(|engine| {
             // The second step sees the write's completion, and sends the commit.
             let has_worked = engine.hurry()?;
@@ -167,7 +162,7 @@ impl Hub {
         });
         let is_left_over = outcome.is_none_or(|(has_worked, is_busy)| has_worked || is_busy);
         if outcome.is_none() || is_left_over && self.owner_lease.load(SeqCst) == 0 {
-            self.doorbell.ring();
+            self.waker.wake();
         }
     }
 
@@ -181,16 +176,16 @@ impl Hub {
 
     pub fn rest(&self) {
         self.owner_lease.store(0, SeqCst);
-        self.doorbell.ring();
+        self.waker.wake();
     }
 
     /// Takes a turn on the owner's thread. Says whether it did anything, and left anything begun.
     fn take_turn(&self, turn: impl FnOnce(&mut Engine) -> Result<bool>) -> Option<(bool, bool)> {
-        let mut seat = self.seat.try_lock().ok()?;
-        match self.turn(&mut seat, turn) {
-            Ok(has_worked) => Some((has_worked, seat.engine.as_ref()?.is_busy())),
+        let mut driven = self.driven.try_lock()?;
+        match self.turn(&mut driven, turn) {
+            Ok(has_worked) => Some((has_worked, driven.engine.as_ref()?.is_busy())),
             Err(error) => {
-                seat.failure = Some(error);
+                driven.failure = Some(error);
                 self.rest();
                 None
             }
@@ -199,27 +194,26 @@ impl Hub {
 
     fn turn(
         &self,
-        seat: &mut Seat,
+        driven: &mut Driven,
         turn: impl FnOnce(&mut Engine) -> Result<bool>,
     ) -> Result<bool> {
-        seat.failure.take().map_or(Ok(()), Err)?;
-        let Some(engine) = &mut seat.engine else {
+        driven.failure.take().map_or(Ok(()), Err)?;
+        let Some(engine) = &mut driven.engine else {
             return Ok(false);
         };
-        if let Some(mailbox) = lock(&self.commands).as_mut() {
-            mem::swap(mailbox, &mut seat.commands);
+        if let Some(queue) = self.commands.lock().as_mut() {
+            mem::swap(queue, &mut driven.commands);
         }
-        seat.commands
+        driven
+            .commands
             .drain(..)
-            .for_each(|command| engine.obey(command));
+            .for_each(|command| engine.apply(command));
         let outcome = turn(engine);
+        if let Some(status) = engine.take_status() {
+            *self.status.lock() = (status.clone(), Instant::now());
+        }
         while let Some(event) = engine.next_event() {
             self.announce(event);
-        }
-        if let Some(clock) = engine.take_new_clock() {
-            let mut status = lock(&self.status);
-            (status.round_trip, status.clock_offset_ns) =
-                (Some(clock.round_trip), Some(clock.offset_ns));
         }
         outcome
     }
@@ -232,7 +226,8 @@ impl Hub {
     }
 
     fn set_state(&self, state: LinkState) {
-        lock(&self.status).state = state;
+        let mut status = self.status.lock();
+        (status.0.state, status.1) = (state, Instant::now());
         self.state_changed.notify_all();
     }
 
@@ -242,9 +237,9 @@ impl Hub {
     }
 
     /// The link's thread: connects, drives the link until it breaks or is stopped, and lets go.
-    pub fn run(&self, connection: Connection, side: Side) {
+    pub fn run(&self, connector: Box<dyn Connector>, side: Side) {
         let outcome = catch_unwind(AssertUnwindSafe(|| {
-            self.connect(connection, side)
+            self.connect(connector, side)
                 .and_then(|waiter| self.drive(waiter))
         }));
         let reason = match outcome {
@@ -254,82 +249,63 @@ impl Hub {
             Err(_) => "the link's thread panicked".into(),
         };
         // Everything is let go before anyone is told, so that a new link finds the slots free.
-        let flows = lock(&self.flows).take();
+        let flows = self.flows.lock().take();
         let left_over = (
-            mem::take(&mut *lock(&self.seat)),
-            lock(&self.commands).take(),
+            mem::take(&mut *self.driven.lock()),
+            self.commands.lock().take(),
         );
         drop(left_over);
         self.set_state(LinkState::Broken(reason.clone()));
-        for tally in flows.into_iter().flat_map(HashMap::into_values) {
-            tally.end(End::Failed(format!("the link broke: {reason}")));
+        for counters in flows.into_iter().flat_map(HashMap::into_values) {
+            counters.end(End::Failed(format!("the link broke: {reason}")));
         }
         if !self.must_stop.load(SeqCst) {
             self.announce(Event::Broken { reason });
         }
     }
 
-    fn connect(&self, mut connection: Connection, side: Side) -> Result<Waiter> {
-        let (started, mut waiter) = (Instant::now(), connection.waiter());
-        let mut lanes = loop {
-            if let Some(lanes) = connection.step()? {
-                break lanes;
-            }
-            let left = self
-                .options
-                .connect_timeout
-                .saturating_sub(started.elapsed());
-            if self.must_stop.load(SeqCst) {
-                return Err(Error::Broken(CLOSED.into()));
-            } else if left.is_zero() {
-                let provider = connection.network.provider();
-                return Err(Error::Broken(format!(
-                    "no connection over {provider} within {:?}",
-                    self.options.connect_timeout
-                )));
-            }
-            // A datagram provider that turns a greeting down does not say when to try again.
-            sleep(
-                &mut waiter,
-                &self.doorbell,
-                left.min(Duration::from_millis(20)),
-            )?;
+    fn connect(&self, connector: Box<dyn Connector>, side: Side) -> Result<Box<dyn Waiter>> {
+        let (started, mut status, timeout) =
+            (Instant::now(), self.status(), self.options.connect_timeout);
+        let time_left = || match timeout.saturating_sub(started.elapsed()) {
+            _ if self.must_stop.load(SeqCst) => Err(Error::Broken(CLOSED.into())),
+            Duration::ZERO => Err(Error::Broken(format!(
+                "no connection over {} within {timeout:?}",
+                status.provider
+            ))),
+            left => Ok(left),
         };
-        let first = lanes.remove(0);
-        let waiter = first.waiter();
-        let lanes = Lanes::start(
-            first,
-            lanes,
-            &connection.network,
-            &self.doorbell,
-            self.options.spin,
-        )?;
-        lock(&self.seat).engine = Some(Engine::new(lanes, connection, side, self.options.timeout));
+        let (carrier, waiter) = connector.connect(&self.waker, &time_left)?;
+        status.state = LinkState::Up;
+        self.driven.lock().engine = Some(Engine::new(carrier, side, &self.options, status)?);
         self.set_state(LinkState::Up);
         self.announce(Event::Connected);
         Ok(waiter)
     }
 
-    fn drive(&self, mut waiter: Waiter) -> Result<()> {
-        let (mut worked_at, mut no_queues) =
-            (Instant::now(), Waiter::new(self.network()?.fabric()));
+    fn sleep(&self, waiter: &mut dyn Waiter, timeout: Duration) -> Result<()> {
+        self.waker.sleep_with(|waker| waiter.wait(waker, timeout))
+    }
+
+    fn drive(&self, mut waiter: Box<dyn Waiter>) -> Result<()> {
+        let mut worked_at = Instant::now();
         loop {
             let must_stop = self.must_stop.load(SeqCst);
             let lease = self
                 .owner_lease
                 .update(SeqCst, SeqCst, |left| left.saturating_sub(1));
             let is_owner_polling = lease > 1;
-            let mut seat = match self.seat.try_lock() {
-                Ok(seat) => seat,
-                // Queuing for the seat would cost the owner a wake-up, and then its next turns.
-                Err(_) if is_owner_polling && !must_stop => {
-                    sleep(&mut no_queues, &self.doorbell, NAP)?;
+            let mut driven = match self.driven.try_lock() {
+                Some(driven) => driven,
+                // Queuing for the engine would cost the owner a wake-up, and then its next turns.
+                None if is_owner_polling && !must_stop => {
+                    self.sleep(&mut NoWaiter, NAP)?;
                     continue;
                 }
-                Err(_) => lock(&self.seat),
+                None => self.driven.lock(),
             };
-            let has_worked = self.turn(&mut seat, Engine::turn)?;
-            let Some(engine) = &mut seat.engine else {
+            let has_worked = self.turn(&mut driven, Engine::turn)?;
+            let Some(engine) = &mut driven.engine else {
                 return Ok(());
             };
             if must_stop {
@@ -337,15 +313,15 @@ impl Hub {
                 return Ok(());
             }
             let patience = engine.patience();
-            drop(seat);
+            drop(driven);
 
             if is_owner_polling {
-                sleep(&mut no_queues, &self.doorbell, NAP)?;
+                self.sleep(&mut NoWaiter, NAP)?;
             } else if has_worked {
                 waiter.progressed();
                 worked_at = Instant::now();
             } else if worked_at.elapsed() >= self.options.spin {
-                sleep(&mut waiter, &self.doorbell, patience)?;
+                self.sleep(&mut *waiter, patience)?;
             }
         }
     }

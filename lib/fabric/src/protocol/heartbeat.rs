@@ -4,9 +4,10 @@ use std::time::{Duration, Instant};
 
 use super::record::Record;
 
-pub(crate) const INTERVAL: Duration = Duration::from_millis(200);
+pub(crate) const INTERVAL: Duration = Duration::from_millis(100);
+const SHORTEST_TIMEOUT: Duration = Duration::from_millis(600);
 /// The clock estimate comes from the quickest of this many exchanges, which queued least.
-const HISTORY: usize = 16;
+const HISTORY: usize = 32;
 
 /// The time, read once for each turn of the link.
 #[derive(Clone, Copy, Debug)]
@@ -31,7 +32,7 @@ pub(crate) struct Clock {
     pub offset_ns: i64,
 }
 
-pub(crate) struct Pulse {
+pub(crate) struct Heartbeat {
     timeout: Duration,
     due: Instant,
     silent_for: Duration,
@@ -41,7 +42,7 @@ pub(crate) struct Pulse {
     next_exchange: usize,
 }
 
-impl Pulse {
+impl Heartbeat {
     pub fn new(timeout: Duration, now: Now) -> Self {
         Self {
             timeout,
@@ -57,18 +58,23 @@ impl Pulse {
         self.due
     }
 
-    /// The pulse to send, if one is due.
+    /// Makes the next heartbeat due now.
+    pub fn bring_forward(&mut self) {
+        self.due = self.due.checked_sub(INTERVAL).unwrap_or(self.due);
+    }
+
+    /// The heartbeat to send, if one is due.
     pub fn poll(&mut self, now: Now) -> Option<Record<'static>> {
         if now.instant < self.due {
             return None;
         }
         self.due = now.instant + INTERVAL;
-        // Counting our own pulses, not the clock, keeps a pause of ours from being blamed on the peer.
+        // Counting our own heartbeats, not the clock, keeps a pause of ours from being blamed on the peer.
         self.silent_for += INTERVAL;
         let (echo, held) = self.heard.map_or((0, 0), |(sent_at, at)| {
             (sent_at, now.tai.saturating_sub(at))
         });
-        Some(Record::Pulse {
+        Some(Record::Heartbeat {
             sent_at: now.tai,
             echo,
             held,
@@ -76,7 +82,7 @@ impl Pulse {
     }
 
     /// Notes that anything at all came from the peer.
-    pub fn hear(&mut self) {
+    pub fn note_life(&mut self) {
         self.silent_for = Duration::ZERO;
     }
 
@@ -98,8 +104,13 @@ impl Pulse {
         self.next_exchange = (self.next_exchange + 1) % HISTORY;
     }
 
+    /// As of the last heartbeat of ours.
+    pub fn silent_for(&self) -> Duration {
+        self.silent_for.saturating_sub(INTERVAL)
+    }
+
     pub fn has_timed_out(&self) -> bool {
-        self.silent_for >= self.timeout.max(3 * INTERVAL)
+        self.silent_for >= self.timeout.max(SHORTEST_TIMEOUT)
     }
 
     pub fn clock(&self) -> Option<Clock> {
@@ -124,14 +135,14 @@ mod tests {
     #[test]
     fn an_exchange_gives_the_round_trip_and_the_offset() {
         let start = Instant::now();
-        let [mut ours, mut theirs] = [0; 2].map(|_| Pulse::new(Duration::MAX, at(start, 0, 0)));
-        let pass = |from: &mut Pulse, sent, to: &mut Pulse, arrived| match from.poll(sent) {
-            Some(Record::Pulse {
+        let [mut ours, mut theirs] = [0; 2].map(|_| Heartbeat::new(Duration::MAX, at(start, 0, 0)));
+        let pass = |from: &mut Heartbeat, sent, to: &mut Heartbeat, arrived| match from.poll(sent) {
+            Some(Record::Heartbeat {
                 sent_at,
                 echo,
                 held,
             }) => to.handle(sent_at, echo, held, arrived),
-            _ => panic!("no pulse is due"),
+            _ => panic!("no heartbeat is due"),
         };
         pass(
             &mut ours,
@@ -157,10 +168,10 @@ mod tests {
     #[test]
     fn silence_times_out_but_our_own_pause_does_not() {
         let start = Instant::now();
-        let mut pulse = Pulse::new(Duration::from_secs(1), at(start, 0, 0));
-        for millis in [0, 60_000, 60_200, 60_400] {
-            assert!(pulse.poll(at(start, millis, 0)).is_some() && !pulse.has_timed_out());
+        let mut heartbeat = Heartbeat::new(Duration::from_millis(600), at(start, 0, 0));
+        for millis in [0, 60_000, 60_100, 60_200, 60_300] {
+            assert!(heartbeat.poll(at(start, millis, 0)).is_some() && !heartbeat.has_timed_out());
         }
-        assert!(pulse.poll(at(start, 60_600, 0)).is_some() && pulse.has_timed_out());
+        assert!(heartbeat.poll(at(start, 60_400, 0)).is_some() && heartbeat.has_timed_out());
     }
 }

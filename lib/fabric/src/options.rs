@@ -7,9 +7,9 @@ use std::time::Duration;
 use std::{env, fmt};
 
 use grainline::FlowId;
+use grainline::payload::Device;
 
-use super::status::Event;
-use crate::{Error, Hmem, Provider, Result};
+use crate::{Error, Event, Hmem, Result, Transport};
 
 /// The most lanes that a link can have.
 pub const MAX_LANES: usize = 16;
@@ -39,12 +39,18 @@ impl<F: ?Sized> fmt::Debug for Callback<F> {
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct LinkOptions {
-    pub(crate) provider: Option<Provider>,
-    pub(crate) excluded: Vec<Provider>,
+    pub(crate) provider: Transport,
+    is_named: bool,
+    pub(crate) excluded: Vec<Transport>,
     lanes: Option<usize>,
     pub(crate) bind: IpAddr,
     pub(crate) advertise: Option<IpAddr>,
     pub(crate) ports: RangeInclusive<u16>,
+    pub(crate) interfaces: Vec<String>,
+    #[allow(dead_code, reason = "for the choice of an adapter")]
+    pub(crate) near: Option<Device>,
+    pub(crate) dscp: Option<u8>,
+    pub(crate) max_rate: Option<u64>,
     pub(crate) hmem: Hmem,
     pub(crate) timeout: Duration,
     pub(crate) connect_timeout: Duration,
@@ -55,12 +61,17 @@ pub struct LinkOptions {
 impl Default for LinkOptions {
     fn default() -> Self {
         Self {
-            provider: None,
+            provider: Transport::default(),
+            is_named: false,
             excluded: Vec::new(),
             lanes: None,
             bind: Ipv4Addr::LOCALHOST.into(),
             advertise: None,
             ports: 0..=0,
+            interfaces: Vec::new(),
+            near: None,
+            dscp: None,
+            max_rate: None,
             hmem: Hmem::default(),
             timeout: Duration::from_secs(1),
             connect_timeout: Duration::from_secs(5),
@@ -71,27 +82,29 @@ impl Default for LinkOptions {
 }
 
 impl LinkOptions {
-    /// The defaults: the best common provider, on loopback.
+    /// The defaults: an encrypted stream, on loopback.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Uses this provider or fails.
-    pub fn provider(self, provider: Provider) -> Self {
+    /// What carries the media. What is named at either end is used, or the link fails.
+    /// [`Transport::Auto`] counts at the sender, which makes the offer.
+    pub fn provider(self, provider: impl Into<Transport>) -> Self {
         Self {
-            provider: Some(provider),
+            provider: provider.into(),
+            is_named: true,
             ..self
         }
     }
 
     /// Leaves a provider out of the negotiation, say because a link on it did not connect.
-    pub fn exclude(mut self, provider: Provider) -> Self {
-        self.excluded.push(provider);
+    pub fn exclude(mut self, provider: impl Into<Transport>) -> Self {
+        self.excluded.push(provider.into());
         self
     }
 
-    /// How many endpoints the link has, each with a thread. The receiver decides. The default is
-    /// `GRAINLINE_LANES`, or 1.
+    /// Fixes the number of lanes, each with a thread; the receiver's wins. The default is
+    /// `GRAINLINE_LANES`. With neither, lanes follow the load, and libfabric has one.
     pub fn lanes(self, lanes: usize) -> Self {
         Self {
             lanes: Some(lanes),
@@ -120,13 +133,45 @@ impl LinkOptions {
         Self { ports, ..self }
     }
 
+    /// Uses this RDMA adapter, given by name or address. Repeat it to use several.
+    pub fn interface(mut self, interface: impl Into<String>) -> Self {
+        self.interfaces.push(interface.into());
+        self
+    }
+
+    /// Prefers the RDMA adapter nearest to this device.
+    pub fn near(self, device: Device) -> Self {
+        Self {
+            near: Some(device),
+            ..self
+        }
+    }
+
+    /// Marks the link's packets with this code point, from 0 to 63. Either end can set it, and the
+    /// sender's wins.
+    pub fn dscp(self, dscp: u8) -> Self {
+        Self {
+            dscp: Some(dscp),
+            ..self
+        }
+    }
+
+    /// Paces the link to this many bits a second, packet headers included. Either end can set it,
+    /// and the lower wins.
+    pub fn max_rate(self, bits_per_second: u64) -> Self {
+        Self {
+            max_rate: Some(bits_per_second),
+            ..self
+        }
+    }
+
     /// Whether the network reads and writes device memory itself.
     pub fn hmem(self, hmem: Hmem) -> Self {
         Self { hmem, ..self }
     }
 
     /// How long the peer may be silent before the link counts as broken. The default is 1 s.
-    /// A live peer speaks five times a second.
+    /// A live peer speaks ten times a second.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }
@@ -154,35 +199,58 @@ impl LinkOptions {
         }
     }
 
-    /// The number of lanes that a receiver with these options opens.
+    /// The number of lanes that a receiver with these options starts with.
     ///
     /// # Errors
     /// If the option or `GRAINLINE_LANES` is not a number from 1 to [`MAX_LANES`].
     pub fn lane_count(&self) -> Result<usize> {
+        Ok(self.fixed_lanes()?.unwrap_or(1))
+    }
+
+    pub(crate) fn fixed_lanes(&self) -> Result<Option<usize>> {
         let (name, text) = match (self.lanes, env::var_os("GRAINLINE_LANES")) {
             (Some(lanes), _) => ("the number of lanes", lanes.to_string()),
             (None, Some(text)) if !text.is_empty() => {
                 ("GRAINLINE_LANES", text.to_string_lossy().into_owned())
             }
-            (None, _) => return Ok(1),
+            (None, _) => return Ok(None),
         };
         let lanes = text
             .trim()
             .parse()
             .ok()
             .filter(|lanes| (1..=MAX_LANES).contains(lanes));
-        lanes.ok_or_else(|| {
+        lanes.map(Some).ok_or_else(|| {
             Error::Invalid(format!(
                 "{name} must be from 1 to {MAX_LANES}, not {text:?}"
             ))
         })
     }
 
-    pub(crate) fn allows(&self, provider: Provider) -> bool {
+    /// What [`provider`](Self::provider) was given, or the default.
+    pub fn transport(&self) -> Transport {
         self.provider
-            .map_or(!self.excluded.contains(&provider), |forced| {
-                forced == provider
-            })
+    }
+
+    /// What the owner has chosen, if anything.
+    pub(crate) fn named(&self) -> Option<Transport> {
+        self.is_named.then_some(self.provider)
+    }
+
+    pub(crate) fn validate(&self) -> Result<()> {
+        let fault = match (self.dscp, self.max_rate) {
+            (Some(dscp @ 64..), _) => format!("a DSCP is from 0 to 63, not {dscp}"),
+            (_, Some(0)) => "the maximum rate must be more than 0".into(),
+            _ => return self.fixed_lanes().map(drop),
+        };
+        Err(Error::Invalid(fault))
+    }
+
+    pub(crate) fn allows(&self, transport: impl Into<Transport>) -> bool {
+        match self.provider {
+            Transport::Provider(named) => transport.into() == named,
+            _ => !self.excluded.contains(&transport.into()),
+        }
     }
 }
 

@@ -2,17 +2,12 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use grainline::FlowId;
+use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use super::status::{End, FlowState, FlowStatus, Path};
-
-/// Locks a mutex whose contents stay usable after a panic elsewhere.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
+use crate::status::{End, FlowState, FlowStatus, Path};
 
 /// A part of what the owner of a lossless flow has asked to send.
 pub(crate) enum Order {
@@ -24,16 +19,17 @@ pub(crate) enum Order {
 #[derive(Default)]
 pub(crate) struct Counts {
     pub status: FlowStatus,
-    pub last_media: Option<Instant>,
+    last_media: Option<Instant>,
     /// In a lossless flow, every index below these has left the source ring, is in the replica, and
     /// is done with there.
     pub sent: u64,
     pub delivered: u64,
     pub released: u64,
     pub orders: VecDeque<Order>,
+    /// The last grain that a receiver has counted as lost.
+    pub last_lost: Option<u64>,
     /// The owner has taken the final counts, so nothing more may be published.
     pub is_stopped: bool,
-    waiters: usize,
 }
 
 impl Counts {
@@ -47,16 +43,20 @@ impl Counts {
     pub fn count_loss(&mut self, lost: u64) {
         self.status.lost = self.status.lost.saturating_add(lost);
     }
+
+    fn has_ended(&self) -> bool {
+        matches!(self.status.state, FlowState::Ended(_))
+    }
 }
 
-pub(crate) struct Tally {
+pub(crate) struct Counters {
     /// What the two ends call the flow.
     pub flow: FlowId,
     counts: Mutex<Counts>,
     changed: Condvar,
 }
 
-impl Tally {
+impl Counters {
     pub fn new(flow: FlowId, path: Path) -> Self {
         let mut counts = Counts::default();
         counts.status.path = Some(path);
@@ -67,27 +67,24 @@ impl Tally {
         }
     }
 
-    pub fn read(&self) -> MutexGuard<'_, Counts> {
-        lock(&self.counts)
+    pub fn lock(&self) -> MutexGuard<'_, Counts> {
+        self.counts.lock()
     }
 
+    /// Makes a change that someone may be waiting for.
     pub fn update<T>(&self, change: impl FnOnce(&mut Counts) -> T) -> T {
-        let mut counts = lock(&self.counts);
-        let result = change(&mut counts);
-        // Notifying is a system call even when nobody waits.
-        if counts.waiters > 0 {
-            self.changed.notify_all();
-        }
+        let result = change(&mut self.lock());
+        self.changed.notify_all();
         result
     }
 
-    /// Says whether the change was made.
-    pub fn update_unless_stopped(&self, change: impl FnOnce(&mut Counts)) -> bool {
-        self.update(|counts| (!counts.is_stopped).then(|| change(counts)).is_some())
+    /// The counts, unless the flow is stopped. Stopping waits for whoever holds them.
+    pub fn unless_stopped(&self) -> Option<MutexGuard<'_, Counts>> {
+        Some(self.lock()).filter(|counts| !counts.is_stopped)
     }
 
     pub fn status(&self) -> FlowStatus {
-        let counts = self.read();
+        let counts = self.lock();
         FlowStatus {
             idle: counts.last_media.map(|at| at.elapsed()),
             ..counts.status.clone()
@@ -95,17 +92,26 @@ impl Tally {
     }
 
     pub fn start(&self, peer_path: Option<Path>) {
-        self.update(|counts| {
-            counts.status.state = FlowState::Flowing;
-            counts.status.peer_path = peer_path;
+        self.lock().status.peer_path = peer_path;
+        self.set_state(FlowState::Flowing);
+    }
+
+    pub fn set_too_slow(&self, is_too_slow: bool) {
+        self.set_state(match is_too_slow {
+            true => FlowState::TooSlow,
+            false => FlowState::Flowing,
         });
     }
 
-    /// The first reason stays.
     pub fn end(&self, reason: End) {
+        self.set_state(FlowState::Ended(reason));
+    }
+
+    /// The first reason for an end stays.
+    fn set_state(&self, state: FlowState) {
         self.update(|counts| {
-            if !matches!(counts.status.state, FlowState::Ended(_)) {
-                counts.status.state = FlowState::Ended(reason);
+            if !counts.has_ended() {
+                counts.status.state = state;
             }
         });
     }
@@ -116,16 +122,9 @@ impl Tally {
         timeout: Duration,
         is_done: impl Fn(&Counts) -> bool,
     ) -> MutexGuard<'_, Counts> {
-        let mut counts = lock(&self.counts);
-        counts.waiters += 1;
-        let goes_on = |counts: &mut Counts| {
-            !is_done(counts) && !matches!(counts.status.state, FlowState::Ended(_))
-        };
-        let (mut counts, _) = self
-            .changed
-            .wait_timeout_while(counts, timeout, goes_on)
-            .unwrap_or_else(PoisonError::into_inner);
-        counts.waiters -= 1;
+        let mut counts = self.lock();
+        let goes_on = |counts: &mut Counts| !is_done(counts) && !counts.has_ended();
+        self.changed.wait_while_for(&mut counts, goes_on, timeout);
         counts
     }
 }

@@ -1,84 +1,142 @@
 //! The sender's flows: pairs them with the receiver's requests, and takes turns among them.
 
+mod channel;
+mod grains;
+mod overrun;
+mod queue;
+mod samples;
+
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
-use std::time::Instant;
+use std::sync::atomic::AtomicUsize;
+use std::time::{Duration, Instant};
 
 use grainline::FlowId;
 
-use super::output::{Agenda, Listed, MAX_FLOWS, Output, Piece};
-use super::pulse::Now;
-use super::record::{Record, Shape, Start, Violation, end_code};
-use super::send_channel::{Channel, Stream};
-use super::send_grains::GrainSender;
-use super::send_samples::SampleSender;
-use super::source::{Media, Source};
-use super::steps::{Destination, Steps};
-use crate::link::status::{End, Event, Path};
-use crate::link::tally::Tally;
+pub(crate) use self::channel::Source;
+use self::channel::{Channel, Media};
+pub use self::overrun::{LossTracker, Skip};
+use self::queue::Destination;
+use super::record::{Shape, Start, end_code};
+use super::schedule::Schedule;
+use super::{Counters, HEARTBEAT, MAX_FLOWS, Now, Output, Piece, Record, Violation};
+use crate::{End, Event, Path, Transport};
 
 const MAX_REASON: usize = 1024;
+/// Comes back after the other flows and the carrier have had a turn.
+const AT_ONCE: Duration = Duration::from_micros(1);
+/// A source that has not committed for this long is idle.
+const IDLE: Duration = Duration::from_secs(1);
 
+/// What flows need to know of their link.
+pub(crate) struct Conditions {
+    transport: Transport,
+    pub lanes: usize,
+    pub max_piece: usize,
+    pub round_trip: Duration,
+    /// How long records have been waiting for the carrier.
+    pub record_delay: Duration,
+    /// How long the next piece must wait for the link's pace.
+    pub pacing_delay: Duration,
+    /// How much has been copied out of source rings and waits to be sent.
+    saved_bytes: Arc<AtomicUsize>,
+}
+
+impl Conditions {
+    fn new(transport: Transport, lanes: usize) -> Self {
+        Self {
+            transport,
+            lanes,
+            max_piece: usize::MAX,
+            round_trip: Duration::ZERO,
+            record_delay: Duration::ZERO,
+            pacing_delay: Duration::ZERO,
+            saved_bytes: Arc::default(),
+        }
+    }
+
+    fn implies_credit(&self) -> bool {
+        !matches!(self.transport, Transport::Provider(_))
+    }
+
+    fn is_stream(&self) -> bool {
+        self.transport == Transport::Stream
+    }
+
+    /// Whether small grains may travel in records, where they would otherwise hold up audio.
+    fn takes_inline(&self) -> bool {
+        self.implies_credit()
+            && self.record_delay.max(self.pacing_delay) < Duration::from_millis(10)
+    }
+
+    /// How long media may wait for the link. It outlasts TCP's slow start and a few timeouts.
+    fn max_delay(&self) -> Duration {
+        Duration::from_secs(1) + 8 * self.round_trip.min(Duration::from_secs(1))
+    }
+}
+
+/// What the receiver has asked for; see [`Record::Open`].
 struct Request {
     channel: u32,
     shape: Shape,
     start: Start,
     window: u32,
+    slots: u32,
     eager: bool,
     path: Option<Path>,
 }
 
 /// The protocol at the sending end.
 pub(crate) struct Sending {
-    lanes: usize,
+    pub conditions: Conditions,
     sources: HashMap<FlowId, Source>,
     requests: HashMap<FlowId, Request>,
     channels: HashMap<u32, Channel>,
     /// The channel of each flow that is not ending.
     numbers: HashMap<FlowId, u32>,
     last_number: u32,
-    agenda: Agenda,
-    /// The channels with a write to post. Taking one write from each in turn keeps a large grain
-    /// from holding up small ones.
-    ready: VecDeque<u32>,
+    schedule: Schedule,
+    /// The channels with a write to post: data, and then video. Taking one write from each in turn
+    /// keeps a large grain from holding up small ones.
+    ready: [VecDeque<u32>; 2],
     next_ticket: u32,
-    patrols: u32,
+    ticks: u32,
 }
 
 impl Sending {
-    pub fn new(lanes: usize) -> Self {
+    pub fn new(transport: Transport, lanes: usize) -> Self {
         Self {
-            lanes,
+            conditions: Conditions::new(transport, lanes),
             sources: HashMap::new(),
             requests: HashMap::new(),
             channels: HashMap::new(),
             numbers: HashMap::new(),
             last_number: 0,
-            agenda: Agenda::default(),
-            ready: VecDeque::new(),
+            schedule: Schedule::default(),
+            ready: Default::default(),
             next_ticket: 0,
-            patrols: 0,
+            ticks: 0,
         }
     }
 
     pub fn add(&mut self, source: Source, output: &mut Output) {
-        let flow = source.tally.flow;
+        let flow = source.counters.flow;
         match self.requests.remove(&flow) {
             Some(request) => self.pair(source, &request, output),
             None => drop(self.sources.insert(flow, source)),
         }
     }
 
-    pub fn remove(&mut self, tally: &Arc<Tally>) {
-        let flow = tally.flow;
+    pub fn remove(&mut self, counters: &Arc<Counters>) {
+        let flow = counters.flow;
         if self
             .sources
             .get(&flow)
-            .is_some_and(|source| Arc::ptr_eq(&source.tally, tally))
+            .is_some_and(|source| Arc::ptr_eq(&source.counters, counters))
         {
             self.sources.remove(&flow);
         } else if let Some(&number) = self.numbers.get(&flow)
-            && Arc::ptr_eq(&self.channels[&number].tally, tally)
+            && Arc::ptr_eq(&self.channels[&number].counters, counters)
         {
             self.end(number, End::Closed, None);
         }
@@ -97,21 +155,26 @@ impl Sending {
         }
     }
 
-    /// Looks at the sources. Not every writer announces a commit or a deletion.
-    pub fn patrol(&mut self, now: Now) {
-        /// A source that has been quiet for this many patrols is looked at only that often, since
-        /// each look costs a system call and hundreds may be idle.
-        const QUIET: u32 = 5;
-        self.patrols = self.patrols.wrapping_add(1);
+    /// With each heartbeat, looks at quiet sources: not every writer announces a commit or a
+    /// deletion. Gives the bits a second that the live ones need, and whether any gets too little.
+    pub fn tick(&mut self, now: Now) -> (u64, bool) {
+        self.ticks = self.ticks.wrapping_add(1);
+        let (mut needed, mut is_too_slow) = (0u64, false);
         for (&number, channel) in &mut self.channels {
-            let last_media = channel.tally.read().last_media;
-            let quiet_for = |time| last_media.is_none_or(|at| now.instant - at >= time);
-            if quiet_for(super::pulse::INTERVAL * QUIET) && !self.patrols.is_multiple_of(QUIET) {
-                continue;
+            let quiet_for = now.instant.saturating_duration_since(channel.moved.1);
+            let is_idle = quiet_for >= IDLE.max(2 * channel.reader.info().rate.period());
+            // Each look costs a system call, and hundreds of flows may be idle.
+            let every = if is_idle { 10 } else { 2 };
+            if quiet_for >= HEARTBEAT && self.ticks.is_multiple_of(every) {
+                channel.is_suspect = true;
+                self.schedule.add(number, &mut channel.scheduled);
             }
-            channel.is_suspect = quiet_for(super::pulse::INTERVAL / 2);
-            self.agenda.add(number, &mut channel.listed);
+            if !is_idle {
+                needed = needed.saturating_add(channel.rate_needed());
+                is_too_slow |= channel.is_too_slow();
+            }
         }
+        (needed, is_too_slow)
     }
 
     pub fn handle_record(
@@ -126,6 +189,7 @@ impl Sending {
                 shape,
                 start,
                 window,
+                slots,
                 eager,
                 path,
             } => {
@@ -141,6 +205,7 @@ impl Sending {
                     shape,
                     start,
                     window,
+                    slots,
                     eager,
                     path,
                 };
@@ -179,8 +244,11 @@ impl Sending {
                 address,
                 key,
             } => {
+                if self.conditions.implies_credit() {
+                    return Err(Violation("a credit, which this carrier has no use for"));
+                }
                 if let Some(Channel {
-                    stream: Stream::Grains(grains),
+                    media: Media::Grains(grains),
                     ending: None,
                     ..
                 }) = self.wake(channel)
@@ -188,22 +256,16 @@ impl Sending {
                     grains.handle_credit(seek, index, Destination { address, key })?;
                 }
             }
-            Record::Room { channel, records } => {
-                if let Some(Channel {
-                    stream: Stream::Samples(samples),
-                    ..
-                }) = self.wake(channel)
-                {
-                    samples.handle_room(records);
-                }
-            }
             Record::Progress {
                 channel,
                 delivered,
                 released,
             } => {
-                if let Some(Channel { tally, options, .. }) = self.channels.get(&channel) {
-                    let before = tally.update(|counts| {
+                if let Some(Channel {
+                    counters, options, ..
+                }) = self.wake(channel)
+                {
+                    let before = counters.update(|counts| {
                         counts.released = released;
                         std::mem::replace(&mut counts.delivered, delivered)
                     });
@@ -222,23 +284,22 @@ impl Sending {
         Ok(())
     }
 
-    /// Notes that the network no longer reads a piece's local bytes.
-    pub fn handle_left(&mut self, piece: &Piece) {
-        if let Some(steps) = self.wake(piece.channel).and_then(Channel::steps) {
-            steps.handle_left(piece.ticket);
+    /// Notes that the carrier no longer reads a piece's source.
+    pub fn handle_sent(&mut self, piece: &Piece) {
+        if let Some(queue) = self.wake(piece.channel).and_then(Channel::queue) {
+            queue.handle_sent(piece.ticket);
         }
     }
 
     pub fn advance(&mut self, output: &mut Output, now: Now) {
-        while let Some(number) = self.agenda.next(now.instant) {
+        while let Some(number) = self.schedule.next(now.instant) {
             let Some(channel) = self.channels.get_mut(&number) else {
                 continue;
             };
-            channel.listed.attend(now.instant);
-            match channel.advance(output, now) {
+            channel.scheduled.begin_turn(now.instant);
+            match channel.advance(&self.conditions, output, now) {
                 Ok(Some(delay)) => {
-                    self.agenda
-                        .add_at(number, &mut channel.listed, now.instant + delay)
+                    (self.schedule).add_at(number, &mut channel.scheduled, now.instant + delay)
                 }
                 Ok(None) => {}
                 Err(reason) => {
@@ -248,9 +309,9 @@ impl Sending {
             }
             if !channel.is_ready && channel.can_post() {
                 channel.is_ready = true;
-                self.ready.push_back(number);
+                self.ready[usize::from(channel.is_video())].push_back(number);
             }
-            if channel.steps().is_none_or(|steps| steps.is_empty())
+            if channel.queue().is_none_or(|queue| queue.is_empty())
                 && let Some(reason) = &channel.ending
             {
                 send_end(number, reason, output);
@@ -259,116 +320,81 @@ impl Sending {
         }
     }
 
+    pub fn has_piece(&self) -> bool {
+        self.ready.iter().any(|ready| !ready.is_empty())
+    }
+
     /// The next write to post.
-    pub fn poll_piece(&mut self) -> Option<Piece> {
-        while let Some(number) = self.ready.pop_front() {
-            let Some(channel) = self.channels.get_mut(&number) else {
-                continue;
-            };
-            let piece = if channel.can_post() {
-                channel.steps()?.post(number, self.next_ticket)
-            } else {
-                None
-            };
-            channel.is_ready = channel.can_post();
-            if channel.is_ready {
-                self.ready.push_back(number);
-            }
-            self.agenda.add(number, &mut channel.listed);
-            if piece.is_some() {
-                self.next_ticket = self.next_ticket.wrapping_add(1);
-                return piece;
+    pub fn next_piece(&mut self, output: &mut Output) -> Option<Piece> {
+        for ready in &mut self.ready {
+            while let Some(number) = ready.pop_front() {
+                let Some(channel) = self.channels.get_mut(&number) else {
+                    continue;
+                };
+                let piece = match channel.can_post() {
+                    true => channel.queue()?.post(number, self.next_ticket, output),
+                    false => None,
+                };
+                channel.is_ready = channel.can_post();
+                if channel.is_ready {
+                    ready.push_back(number);
+                }
+                self.schedule.add(number, &mut channel.scheduled);
+                if piece.is_some() {
+                    self.next_ticket = self.next_ticket.wrapping_add(1);
+                    return piece;
+                }
             }
         }
         None
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.agenda.deadline()
+        self.schedule.deadline()
     }
 
     fn wake(&mut self, number: u32) -> Option<&mut Channel> {
         let channel = self.channels.get_mut(&number)?;
-        self.agenda.add(number, &mut channel.listed);
+        self.schedule.add(number, &mut channel.scheduled);
         Some(channel)
     }
 
     fn pair(&mut self, source: Source, request: &Request, output: &mut Output) {
-        let Source {
-            tally,
-            shape,
-            media,
-            options,
-        } = source;
-        let &Request {
-            channel: number,
-            start,
-            window,
-            eager,
-            ..
-        } = request;
-        let flow = tally.flow;
+        let (counters, shape) = (source.counters.clone(), Shape::of(source.reader.info()));
+        let (flow, number, start) = (counters.flow, request.channel, request.start);
         let objection = if shape != request.shape {
             Some(format!(
                 "flow {flow} is {shape} at the source, but {} at the target",
                 request.shape
             ))
-        } else if options.lossless != matches!(start, Start::Lossless(_)) {
+        } else if source.options.lossless != matches!(start, Start::Lossless(_)) {
             Some(format!("flow {flow} is lossless at one end only"))
         } else {
             None
         };
         if let Some(reason) = objection.map(End::Refused) {
             send_end(number, &reason, output);
-            tally.end(reason.clone());
+            counters.end(reason.clone());
             output.events.push_back(Event::Ended { flow, reason });
             return;
         }
 
         output.send(&Record::Accept {
             channel: number,
-            path: tally.status().path,
+            path: counters.status().path,
         });
         if let Start::Lossless(first) = start {
-            tally.update(|counts| {
+            counters.update(|counts| {
                 (counts.sent, counts.delivered, counts.released) = (first, first, first)
             });
         }
-        tally.start(request.path);
-        let stream = match media {
-            Media::Grains(ring, reader) => {
-                let steps = Steps::new(ring, self.lanes);
-                Stream::Grains(GrainSender::new(
-                    number,
-                    reader,
-                    steps,
-                    tally.clone(),
-                    start,
-                    window,
-                    eager,
-                ))
-            }
-            Media::Samples(reader) => Stream::Samples(SampleSender::new(
-                number,
-                reader,
-                tally.clone(),
-                start,
-                window,
-            )),
-        };
-        let channel = Channel {
-            stream,
-            tally,
-            options,
-            listed: Listed::default(),
-            is_ready: false,
-            is_suspect: false,
-            ending: None,
-        };
+        counters.start(request.path);
+        let channel = Channel::new(source, request, &self.conditions);
+        let is_video = channel.is_video();
         self.channels.insert(number, channel);
         self.numbers.insert(flow, number);
-        self.agenda.reserve(self.channels.len());
-        self.ready.reserve(self.channels.len());
+        self.schedule.reserve(self.channels.len());
+        self.ready[usize::from(is_video)].reserve(self.channels.len());
         self.wake(number);
     }
 
@@ -378,9 +404,8 @@ impl Sending {
         let Some(channel) = self.wake(number).filter(|channel| channel.ending.is_none()) else {
             return;
         };
-        let flow = channel.tally.flow;
-        channel.steps().map(Steps::cancel);
-        channel.tally.end(reason.clone());
+        let flow = channel.counters.flow;
+        channel.counters.end(reason.clone());
         channel.ending = Some(reason.clone());
         self.numbers.remove(&flow);
         if let Some(output) = output {

@@ -3,8 +3,6 @@
 //! An index counts as lost unless the source's counters show that its writer jumped over it. They
 //! can show that only since the copy last looked, so all that lies between two copies counts.
 
-use std::sync::atomic::Ordering::Acquire;
-
 use grainline::{Error, GrainReader, Runtime, SampleReader};
 
 /// Samples of each channel that are searched for sound at a time.
@@ -21,13 +19,13 @@ pub struct Skip {
 
 /// The source's counters at one moment.
 #[derive(Clone, Copy, Debug)]
-struct Sighting {
+struct Snapshot {
     head: u64,
     jumped: u64,
     commits: u32,
 }
 
-impl Sighting {
+impl Snapshot {
     fn new(runtime: Runtime, commits: u32) -> Self {
         Self {
             head: runtime.head.unwrap_or(0),
@@ -37,22 +35,22 @@ impl Sighting {
     }
 
     fn of_grains(source: &GrainReader) -> Self {
-        Self::new(source.runtime(), source.commit_word().load(Acquire))
+        Self::new(source.runtime(), source.commit_counter().load())
     }
 
     fn of_samples(source: &SampleReader) -> Self {
-        Self::new(source.runtime(), source.commit_word().load(Acquire))
+        Self::new(source.runtime(), source.commit_counter().load())
     }
 }
 
-/// What a copy last saw of its source. The link's sender and the local copy share it.
+/// What a sender last saw of its source.
 #[derive(Debug, Default)]
-pub struct Lookout(Option<Sighting>);
+pub struct LossTracker(Option<Snapshot>);
 
-impl Lookout {
+impl LossTracker {
     /// Takes note of the source, unless `next`, the first grain still wanted, is out of its reach.
     pub fn watch_grains(&mut self, source: &GrainReader, next: u64) -> Option<Skip> {
-        let now = Sighting::of_grains(source);
+        let now = Snapshot::of_grains(source);
         let is_overrun = matches!(source.try_get_slices(next, 0), Err(Error::TooLate { .. }))
             // The flow may have been made anew since an earlier copy.
             || (self.0.is_none() && source.oldest().is_some_and(|oldest| next < oldest));
@@ -60,13 +58,24 @@ impl Lookout {
             self.note(now);
             return None;
         }
-        let now = Sighting::of_grains(source);
-        let media = Media::of(source, now.head);
+        let now = Snapshot::of_grains(source);
+        let media = RingContents::of(source, now.head);
         let (to, kept) = match media.is_ring_full {
             _ if next >= now.head => (next.saturating_add(1), 0),
             true => (now.head, media.has_head.into()),
             false => (media.oldest.max(next + 1), media.count),
         };
+        Some(self.count_skip(now, next, to, kept))
+    }
+
+    /// Gives up on the grains from `next` up to the head.
+    pub fn skip_grains(&mut self, source: &GrainReader, next: u64) -> Skip {
+        let now = Snapshot::of_grains(source);
+        self.count_skip(now, next, now.head.max(next), 1)
+    }
+
+    /// `kept` is the number of grains with media from `to` on.
+    fn count_skip(&mut self, now: Snapshot, next: u64, to: u64, kept: u64) -> Skip {
         let written = self.0.replace(now).map_or(u64::MAX, |then| {
             let (advance, commits) = (
                 now.head.saturating_sub(then.head),
@@ -79,15 +88,15 @@ impl Lookout {
             };
             new.saturating_add(then.head.saturating_add(1).saturating_sub(next))
         });
-        Some(Skip {
+        Skip {
             to,
             lost: written.saturating_sub(kept).min(to - next),
-        })
+        }
     }
 
     /// Takes note of the source, unless `next`, the first sample still wanted, is out of its reach.
     pub fn watch_samples(&mut self, source: &SampleReader, next: u64) -> Option<Skip> {
-        let now = Sighting::of_samples(source);
+        let now = Snapshot::of_samples(source);
         if source.oldest().is_some_and(|oldest| next < oldest) {
             return Some(self.skip_samples(source, next));
         }
@@ -97,7 +106,7 @@ impl Lookout {
 
     /// Gives up on the samples from `next`, which could not be read.
     pub fn skip_samples(&mut self, source: &SampleReader, next: u64) -> Skip {
-        let now = Sighting::of_samples(source);
+        let now = Snapshot::of_samples(source);
         let then = self.0.replace(now);
         let mut jumped = then.map_or(0, |then| now.jumped.saturating_sub(then.jumped));
         let reach = now.head.saturating_sub(source.layout().max_window() as u64);
@@ -126,7 +135,7 @@ impl Lookout {
         }
     }
 
-    fn note(&mut self, now: Sighting) {
+    fn note(&mut self, now: Snapshot) {
         // A writer counts a jump before it moves the head, so an idle look must not take the count.
         if self.0.is_none_or(|then| then.head != now.head) {
             self.0 = Some(now);
@@ -135,7 +144,7 @@ impl Lookout {
 }
 
 /// The grains in a ring that have slices.
-pub(super) struct Media {
+pub(super) struct RingContents {
     pub oldest: u64,
     /// Of those that are not flagged invalid.
     count: u64,
@@ -144,7 +153,7 @@ pub(super) struct Media {
     is_ring_full: bool,
 }
 
-impl Media {
+impl RingContents {
     pub fn of(source: &GrainReader, head: u64) -> Self {
         let mut media = Self {
             oldest: head,
@@ -235,10 +244,13 @@ mod tests {
         let writer = domain
             .grain_writer(&flow, &WriterOptions::new().slots(10))
             .unwrap();
-        let (source, mut lookout) = (domain.grain_reader(flow.id()).unwrap(), Lookout::default());
+        let (source, mut tracker) = (
+            domain.grain_reader(flow.id()).unwrap(),
+            LossTracker::default(),
+        );
         if has_seen_100 {
             writer.write(100, b"media").unwrap();
-            assert_eq!(lookout.watch_grains(&source, 101), None);
+            assert_eq!(tracker.watch_grains(&source, 101), None);
         }
         for index in written.iter().cloned().flatten() {
             match index == invalid {
@@ -246,7 +258,7 @@ mod tests {
                 false => writer.write(index, b"media").unwrap(),
             }
         }
-        lookout.watch_grains(&source, 101)
+        tracker.watch_grains(&source, 101)
     }
 
     /// Likewise for the samples from `100 * BATCH` of a ring that reaches 20 batches, in batches.
@@ -260,13 +272,16 @@ mod tests {
                 .write_interleaved((batch + 1) * BATCH, &[0.5_f32; BATCH as usize])
                 .unwrap()
         };
-        let (source, mut lookout) = (domain.sample_reader(flow.id()).unwrap(), Lookout::default());
+        let (source, mut tracker) = (
+            domain.sample_reader(flow.id()).unwrap(),
+            LossTracker::default(),
+        );
         if has_seen_100 {
             write(99);
-            assert_eq!(lookout.watch_samples(&source, 100 * BATCH), None);
+            assert_eq!(tracker.watch_samples(&source, 100 * BATCH), None);
         }
         written.iter().cloned().flatten().for_each(write);
-        let Skip { to, lost } = lookout.watch_samples(&source, 100 * BATCH).unwrap();
+        let Skip { to, lost } = tracker.watch_samples(&source, 100 * BATCH).unwrap();
         assert_eq!((to % BATCH, lost % BATCH), (0, 0));
         (to / BATCH, lost / BATCH)
     }

@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use grainline::FlowId;
 
-use crate::Provider;
+use crate::Transport;
 pub use crate::end::End;
 
 /// Something that happened on a link.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Event {
-    /// Every lane is connected.
+    /// The link is up.
     Connected,
     /// The link has stopped for good and has let go of its flows.
     Broken {
@@ -24,6 +24,13 @@ pub enum Event {
         /// Which flow.
         flow: FlowId,
     },
+    /// The link has begun to drop grains because it is too slow.
+    TooSlow {
+        /// What its flows need, in bits a second.
+        needed: u64,
+        /// What it carries.
+        available: u64,
+    },
     /// A flow, or the request for one, has ended. The link carries on.
     Ended {
         /// Which flow.
@@ -34,10 +41,11 @@ pub enum Event {
 }
 
 /// Where a link is in its life.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum LinkState {
-    /// Some lane is not connected yet.
+    /// It is not connected yet.
+    #[default]
     Connecting,
     /// The peer answers, whether or not any media flows.
     Up,
@@ -46,15 +54,27 @@ pub enum LinkState {
 }
 
 /// A link at one moment.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct LinkStatus {
     /// Whether it works.
     pub state: LinkState,
-    /// The provider that the two ends agreed on.
-    pub provider: Provider,
-    /// How many endpoints it has.
+    /// What carries it; never [`Transport::Auto`].
+    pub provider: Transport,
+    /// How many lanes it uses now.
     pub lanes: usize,
+    /// The RDMA adapters that it uses.
+    pub adapters: Vec<String>,
+    /// The providers and adapters that it could not use, and why.
+    pub passed_over: Vec<String>,
+    /// What its live flows need, in bits a second.
+    pub rate_needed: u64,
+    /// What it carries, in bits a second, while that is too little.
+    pub rate_available: Option<u64>,
+    /// How long nothing has come from the peer.
+    pub silent_for: Duration,
+    /// How long the thread that drives it is overdue; zero while it is healthy.
+    pub stuck_for: Duration,
     /// The shortest of the last few round trips.
     pub round_trip: Option<Duration>,
     /// The peer's TAI clock minus ours. It is right to within half of the round trip.
@@ -75,9 +95,19 @@ pub enum Path {
     DeviceBounce,
     /// Through pinned host memory, copying one piece while another is on the wire.
     PinnedStaging,
+    /// One copy from ring to ring, on a local link.
+    LocalCopy,
 }
 
 impl Path {
+    /// Audio travels in records.
+    pub(crate) fn of_audio(transport: Transport) -> Self {
+        match transport {
+            Transport::Local => Self::LocalCopy,
+            _ => Self::HostBounce,
+        }
+    }
+
     /// A name for logs and metrics.
     pub fn as_str(self) -> &'static str {
         match self {
@@ -86,6 +116,7 @@ impl Path {
             Self::DeviceDirect => "device-direct",
             Self::DeviceBounce => "device-bounce",
             Self::PinnedStaging => "pinned-staging",
+            Self::LocalCopy => "local-copy",
         }
     }
 }
@@ -105,6 +136,8 @@ pub enum FlowState {
     Waiting,
     /// Both ends have it; commits at the source cross the link.
     Flowing,
+    /// It flows, but the link is too slow for it and has lately dropped some of it.
+    TooSlow,
     /// It has stopped. Drop the handle, and add the flow again to retry.
     Ended(End),
 }

@@ -1,23 +1,25 @@
 //! The receiver's flows: holds each one's records back until the writes before them have landed.
 
+mod grains;
+mod samples;
+
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use grainline::{FlowId, GrainWriter, Writer};
+use grainline::{FlowId, GrainWriter, Layout, Writer};
 
-use super::output::{Agenda, COPY_POLL, Listed, Output};
-use super::pulse::Now;
-use super::receive_grains::{GrainReceiver, window};
-use super::receive_samples::SampleReceiver;
-use super::record::{Queue, Record, Shape, Start, Violation, end_code};
-use crate::link::options::ReceiveOptions;
-use crate::link::status::{End, Event, Path};
-use crate::link::tally::Tally;
-use crate::staging::{Registrar, Ring};
-use crate::{Error, Result};
+use self::grains::{GrainReceiver, window};
+use super::record::{Queue, Shape, Start, end_code};
+use super::schedule::{Schedule, Scheduled};
+use super::{Counters, Now, Output, Pacer, Record, Violation};
+use crate::staging::{Exposed, Registrar, Ring, Targets};
+use crate::{End, Error, Event, Path, ReceiveOptions, Result, Transport};
 
+/// After a stall, media is published at most this many times faster than it plays, so that readers
+/// are not lapped by what the sender kept for them.
+const CATCH_UP: u32 = 4;
 /// Limits on what a sender can make us remember: writes that have landed or been named but not
 /// both, and bytes of records that wait behind a write.
 const MAX_UNMATCHED: usize = 1 << 18;
@@ -25,7 +27,7 @@ const MAX_HELD_BYTES: usize = 64 << 20;
 
 /// A flow that is ready to be filled.
 pub(crate) struct Replica {
-    pub tally: Arc<Tally>,
+    pub counters: Arc<Counters>,
     ring: Option<Ring>,
     writer: Arc<Writer>,
     options: ReceiveOptions,
@@ -41,7 +43,7 @@ impl Replica {
         let id = writer.id();
         let ring = match &*writer {
             Writer::Grains(grains) => {
-                let window = window(grains.layout(), options.lossless_from.is_some());
+                let window = window(grains, &options, registrar.targets().is_some());
                 Some(Ring::for_target(grains, window as usize, registrar)?)
             }
             Writer::Samples(_) if options.lossless_from.is_some() => {
@@ -51,13 +53,14 @@ impl Replica {
             }
             Writer::Samples(_) => None,
         };
-        let tally = Tally::new(
+        let counters = Counters::new(
             options.channel.unwrap_or(id),
-            ring.as_ref().map_or(Path::HostBounce, Ring::path),
+            ring.as_ref()
+                .map_or(Path::of_audio(registrar.transport()), Ring::path),
         );
-        tally.update(|counts| counts.released = options.lossless_from.unwrap_or(0));
+        counters.update(|counts| counts.released = options.lossless_from.unwrap_or(0));
         Ok(Self {
-            tally: Arc::new(tally),
+            counters: Arc::new(counters),
             ring,
             writer,
             options,
@@ -86,24 +89,22 @@ fn first_missing(writer: &GrainWriter, head: u64) -> u64 {
     head.saturating_add(writer.is_finished(head).into())
 }
 
-#[expect(
-    clippy::large_enum_variant,
-    reason = "most flows are of the larger kind"
-)]
-enum Stream {
-    Grains(GrainReceiver),
-    Samples(SampleReceiver),
+struct Channel {
+    /// `None` for audio. Declared before the writer, whose memory it uses.
+    grains: Option<GrainReceiver>,
+    writer: Arc<Writer>,
+    counters: Arc<Counters>,
+    held: Queue,
+    scheduled: Scheduled,
+    /// Half of the ring's history, and the pace of media that is later than that.
+    catch_up: Option<(Duration, Pacer)>,
+    /// We have asked the sender to stop. If it does the writing, its slots stay lent until it has.
+    is_closing: bool,
+    _discarding: Option<Exposed>,
 }
 
-struct Channel {
-    stream: Stream,
-    writer: Arc<Writer>,
-    tally: Arc<Tally>,
-    held: Queue,
-    listed: Listed,
-    /// We have asked the sender to stop, and keep the slots lent until it has.
-    is_closing: bool,
-}
+/// How soon to come back unprompted, or why the flow must end.
+type Outcome = std::result::Result<Option<Duration>, End>;
 
 /// A write that we know one half of.
 enum Ticket {
@@ -113,11 +114,13 @@ enum Ticket {
 
 /// The protocol at the receiving end.
 pub(crate) struct Receiving {
+    transport: Transport,
+    targets: Option<Arc<Targets>>,
     channels: HashMap<u32, Channel>,
     /// The channel of each flow that is not closing.
     numbers: HashMap<FlowId, u32>,
     last_number: u32,
-    agenda: Agenda,
+    schedule: Schedule,
     tickets: HashMap<u32, Ticket>,
     held_bytes: usize,
     /// The peer's clock minus ours.
@@ -125,12 +128,14 @@ pub(crate) struct Receiving {
 }
 
 impl Receiving {
-    pub fn new() -> Self {
+    pub fn new(registrar: &dyn Registrar) -> Self {
         Self {
+            transport: registrar.transport(),
+            targets: registrar.targets().cloned(),
             channels: HashMap::new(),
             numbers: HashMap::new(),
             last_number: 0,
-            agenda: Agenda::default(),
+            schedule: Schedule::default(),
             tickets: HashMap::with_capacity(1024),
             held_bytes: 0,
             clock_offset_ns: 0,
@@ -140,7 +145,7 @@ impl Receiving {
     pub fn add(&mut self, replica: Replica, output: &mut Output) {
         let start = replica.start();
         let Replica {
-            tally,
+            counters,
             ring,
             writer,
             options,
@@ -148,51 +153,50 @@ impl Receiving {
         self.last_number += 1;
         let number = self.last_number;
         let eager = ring.as_ref().is_some_and(Ring::is_staged);
-        let (window, stream) = match (&*writer, ring) {
-            (Writer::Grains(grains), Some(ring)) => (
-                window(grains.layout(), options.lossless_from.is_some()),
-                Stream::Grains(GrainReceiver::new(
-                    number,
-                    ring,
-                    grains,
-                    tally.clone(),
-                    options,
-                )),
-            ),
-            (Writer::Samples(samples), _) => (
-                samples.layout().max_window() as u32,
-                Stream::Samples(SampleReceiver::new(number, tally.clone())),
-            ),
-            (Writer::Grains(_), None) => unreachable!("a replica of grains has a ring"),
+        let (info, is_live) = (*writer.info(), options.lossless_from.is_none());
+        let slots = match info.layout {
+            Layout::Grains(layout) => layout.slots,
+            Layout::Samples(layout) => layout.max_window() as u32,
         };
-        let (flow, shape, path) = (tally.flow, Shape::of(writer.info()), tally.status().path);
+        let grains = match (&*writer, ring) {
+            (Writer::Grains(writer), Some(ring)) => {
+                let (counters, targets) = (counters.clone(), self.targets.clone());
+                Some(GrainReceiver::new(
+                    number, ring, writer, counters, options, targets,
+                ))
+            }
+            _ => None,
+        };
         output.send(&Record::Open {
             channel: number,
-            flow,
-            shape,
+            flow: counters.flow,
+            shape: Shape::of(&info),
             start,
-            window,
+            window: grains.as_ref().map_or(slots, |grains| grains.window),
+            slots,
             eager,
-            path,
+            path: counters.status().path,
         });
-        self.numbers.insert(flow, number);
-        self.agenda.reserve(self.numbers.len());
-        self.channels.insert(
-            number,
-            Channel {
-                stream,
-                writer,
-                tally,
-                held: Queue::default(),
-                listed: Listed::default(),
-                is_closing: false,
-            },
-        );
+        self.numbers.insert(counters.flow, number);
+        self.schedule.reserve(self.numbers.len());
+        let half_history = info.rate.period() * slots / 2;
+        let channel = Channel {
+            grains,
+            writer,
+            counters,
+            held: Queue::default(),
+            scheduled: Scheduled::default(),
+            catch_up: (is_live && self.transport == Transport::Stream)
+                .then(|| (half_history, Pacer::new(half_history / CATCH_UP))),
+            is_closing: false,
+            _discarding: None,
+        };
+        self.channels.insert(number, channel);
     }
 
-    pub fn remove(&mut self, tally: &Arc<Tally>, output: &mut Output) {
-        if let Some(&number) = self.numbers.get(&tally.flow)
-            && Arc::ptr_eq(&self.channels[&number].tally, tally)
+    pub fn remove(&mut self, counters: &Arc<Counters>, output: &mut Output) {
+        if let Some(&number) = self.numbers.get(&counters.flow)
+            && Arc::ptr_eq(&self.channels[&number].counters, counters)
         {
             self.close(number, output);
         }
@@ -212,6 +216,9 @@ impl Receiving {
         | Record::Commit { channel, .. }
         | Record::Abandon { channel, .. }
         | Record::Samples { channel, .. }
+        | Record::Begin { channel, .. }
+        | Record::Bytes { channel, .. }
+        | Record::Congested { channel, .. }
         | Record::End { channel, .. }) = *record
         else {
             return Err(Violation("a record that only a receiver may send"));
@@ -244,7 +251,7 @@ impl Receiving {
     }
 
     pub fn advance(&mut self, output: &mut Output, now: Now) {
-        while let Some(number) = self.agenda.next(now.instant) {
+        while let Some(number) = self.schedule.next(now.instant) {
             if let Err(reason) = self.advance_channel(number, output, now) {
                 self.report_end(number, reason, output);
                 self.close(number, output);
@@ -263,7 +270,7 @@ impl Receiving {
         let Some(channel) = self.channels.get_mut(&number) else {
             return Ok(());
         };
-        channel.listed.attend(now.instant);
+        channel.scheduled.begin_turn(now.instant);
         let mut delay = None;
         while let Some((record, len)) = channel.held.front() {
             if let Record::Wrote { ticket, .. } = record {
@@ -274,35 +281,54 @@ impl Receiving {
                     break;
                 }
             }
-            let latency = match record {
-                Record::Commit { committed_at, .. } | Record::Samples { committed_at, .. } => {
-                    Duration::from_nanos(
-                        now.tai
-                            .saturating_add_signed(self.clock_offset_ns)
-                            .saturating_sub(committed_at),
-                    )
-                }
-                _ => Duration::ZERO,
+            let (committed_at, count) = match record {
+                Record::Commit { committed_at, .. } => (committed_at, 1),
+                Record::Samples {
+                    committed_at,
+                    count,
+                    ..
+                } => (committed_at, count),
+                _ => (u64::MAX, 0),
             };
-            match (record, &mut channel.stream, &*channel.writer) {
+            let peer_time = now.tai.saturating_add_signed(self.clock_offset_ns);
+            let latency = Duration::from_nanos(peer_time.saturating_sub(committed_at));
+            let catch_up = (channel.catch_up.as_mut()).filter(|(late, _)| latency > *late);
+            let pause = catch_up
+                .as_ref()
+                .and_then(|(_, pacer)| pacer.wait(now.instant));
+            delay = match (record, &mut channel.grains, &*channel.writer) {
                 (Record::End { code, text, .. }, ..) => {
                     let reason = peer_reason(code, text);
                     self.held_bytes -= channel.held.len();
                     self.finish(number, reason, output);
                     return Ok(());
                 }
-                _ if channel.is_closing => {}
-                (Record::Accept { path, .. }, ..) => channel.tally.start(path),
-                (_, Stream::Grains(grains), Writer::Grains(writer)) => {
-                    if !grains.apply(writer, &record, latency, now)? {
-                        delay = Some(COPY_POLL);
-                        break;
-                    }
+                _ if channel.is_closing => None,
+                _ if pause.is_some() => pause,
+                (Record::Accept { path, .. }, ..) => {
+                    channel.counters.start(path);
+                    None
                 }
-                (_, Stream::Samples(samples), Writer::Samples(writer)) => {
-                    samples.apply(writer, &record, latency, now)?
+                (Record::Congested { is_too_slow, .. }, ..) => {
+                    channel.counters.set_too_slow(is_too_slow);
+                    None
                 }
-                _ => unreachable!("a channel's stream is of its writer's kind"),
+                (_, Some(grains), Writer::Grains(writer)) => {
+                    grains.apply(writer, &record, latency, now)?
+                }
+                (_, _, Writer::Samples(writer)) => {
+                    samples::apply(writer, &record, &channel.counters, latency, now)
+                        .map(|()| None)?
+                }
+                (_, None, Writer::Grains(_)) => unreachable!("a replica of grains has a ring"),
+            };
+            if delay.is_some() {
+                break;
+            }
+            let info = channel.writer.info();
+            let is_partial = matches!((record, info.layout), (Record::Commit { slices, .. }, Layout::Grains(layout)) if slices < layout.total_slices);
+            if let Some((_, pacer)) = catch_up.filter(|_| !is_partial && !channel.is_closing) {
+                pacer.charge(info.rate.period() * count / CATCH_UP, now.instant);
             }
             if let Record::Wrote { ticket, .. } = record {
                 self.tickets.remove(&ticket);
@@ -310,28 +336,26 @@ impl Receiving {
             channel.held.consume(len);
             self.held_bytes -= len;
         }
-        match (&mut channel.stream, &*channel.writer) {
-            _ if channel.is_closing => {}
-            (Stream::Grains(grains), Writer::Grains(writer)) => {
-                delay = delay.or(grains.lend(writer, output, now)?)
-            }
-            (Stream::Samples(samples), _) => samples.offer_room(output),
-            _ => unreachable!("a channel's stream is of its writer's kind"),
+        if let (Some(grains), Writer::Grains(writer)) = (&mut channel.grains, &*channel.writer)
+            && !channel.is_closing
+        {
+            let lending = grains.give_credit(writer, output, now)?;
+            delay = delay.into_iter().chain(lending).min();
         }
         if let Some(delay) = delay {
-            self.agenda
-                .add_at(number, &mut channel.listed, now.instant + delay);
+            self.schedule
+                .add_at(number, &mut channel.scheduled, now.instant + delay);
         }
         Ok(())
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.agenda.deadline()
+        self.schedule.deadline()
     }
 
     fn wake(&mut self, number: u32) -> Option<&mut Channel> {
         let channel = self.channels.get_mut(&number)?;
-        self.agenda.add(number, &mut channel.listed);
+        self.schedule.add(number, &mut channel.scheduled);
         Some(channel)
     }
 
@@ -342,41 +366,53 @@ impl Receiving {
             .filter(|channel| !channel.is_closing)
         {
             channel.is_closing = true;
-            self.numbers.remove(&channel.tally.flow);
+            if let Some(targets) = &self.targets {
+                channel._discarding = Some(targets.discard(number));
+                channel.grains = None;
+            }
+            self.numbers.remove(&channel.counters.flow);
             output.send(&Record::Close { channel: number });
         }
     }
 
     fn report_end(&self, number: u32, reason: End, output: &mut Output) {
         if let Some(channel) = self.channels.get(&number) {
-            announce_end(&channel.tally, reason, output);
+            announce_end(&channel.counters, reason, output);
         }
     }
 
     /// Forgets a channel whose writes have all landed. Its slots are free before its owner hears.
     fn finish(&mut self, number: u32, reason: End, output: &mut Output) {
         let Some(Channel {
-            stream,
+            grains,
             writer,
-            tally,
+            counters,
             is_closing,
             ..
         }) = self.channels.remove(&number)
         else {
             return;
         };
-        drop((stream, writer));
+        drop((grains, writer));
         if !is_closing {
-            self.numbers.remove(&tally.flow);
-            announce_end(&tally, reason, output);
+            self.numbers.remove(&counters.flow);
+            announce_end(&counters, reason, output);
         }
     }
 }
 
-fn announce_end(tally: &Tally, reason: End, output: &mut Output) {
-    tally.end(reason.clone());
+fn bad_record(what: &str) -> End {
+    End::Failed(format!("the sender named {what}"))
+}
+
+fn failed(error: grainline::Error) -> End {
+    End::Failed(error.to_string())
+}
+
+fn announce_end(counters: &Counters, reason: End, output: &mut Output) {
+    counters.end(reason.clone());
     output.events.push_back(Event::Ended {
-        flow: tally.flow,
+        flow: counters.flow,
         reason,
     });
 }
@@ -385,7 +421,7 @@ fn announce_end(tally: &Tally, reason: End, output: &mut Output) {
 fn peer_reason(code: u8, text: &[u8]) -> End {
     const LONGEST: usize = 512;
     let text = String::from_utf8_lossy(&text[..text.len().min(LONGEST)]);
-    let text = text.replace(grainline::raw::acts_on_terminal, "\u{fffd}");
+    let text = text.replace(grainline::text::acts_on_terminal, "\u{fffd}");
     match code {
         end_code::SOURCE_GONE => End::SourceGone,
         end_code::CLOSED => End::Closed,

@@ -1,0 +1,230 @@
+//! TLS over TCP: one control connection for records, and as many lanes as the load needs.
+
+mod connect;
+mod control;
+mod lane;
+mod socket;
+mod tls;
+
+use std::net::{Shutdown, TcpStream};
+use std::sync::Arc;
+use std::time::Duration;
+
+use grainline_session::Connection;
+
+use self::connect::Connections;
+pub(crate) use self::connect::{Endpoint, Invitation};
+use self::control::Control;
+use self::socket::{FAR, TcpInfo};
+use self::tls::Tls;
+use super::inbox::{Inbox, Report};
+use super::pool::{CORES, Pool, lanes_for};
+use super::{Carrier, Completion, Connector, Delivery, Load, Piece, Waiter, Waker};
+use crate::staging::{CpuRegistrar, Registrar, Role};
+use crate::{LinkOptions, LinkStatus, MAX_LANES, Result, Transport};
+
+/// The bits in flight that a lane is planned for: half of what Linux's default limit on a socket's
+/// buffers allows, so that a lane can catch up.
+const LANE_WINDOW: f64 = 8e6;
+/// How often to look whether a further lane has been dialled.
+const DIAL_POLL: Duration = Duration::from_millis(2);
+
+struct Connecting {
+    endpoint: Endpoint,
+    role: Role,
+    registrar: Arc<CpuRegistrar>,
+    timeout: Duration,
+}
+
+pub(crate) fn connector(
+    endpoint: Endpoint,
+    role: Role,
+    options: &LinkOptions,
+) -> Box<dyn Connector> {
+    let registrar = Arc::new(CpuRegistrar::new(Transport::Stream, options.hmem));
+    Box::new(Connecting {
+        endpoint,
+        role,
+        registrar,
+        timeout: options.timeout,
+    })
+}
+
+impl Connector for Connecting {
+    fn registrar(&self) -> Arc<dyn Registrar + Send + Sync> {
+        self.registrar.clone()
+    }
+
+    fn describe(&self, status: &mut LinkStatus) {
+        (status.provider, status.lanes) = (Transport::Stream, 1);
+    }
+
+    fn connect(
+        self: Box<Self>,
+        waker: &Arc<Waker>,
+        time_left: &dyn Fn() -> Result<Duration>,
+    ) -> Result<(Box<dyn Carrier>, Box<dyn Waiter>)> {
+        let Endpoint {
+            control,
+            mut lanes,
+            inbox,
+        } = self.endpoint;
+        let connection = { control }.wait(time_left)?;
+        // A name may stand for several servers.
+        if let Connections::Dialled { dialer, .. } = &mut lanes {
+            **dialer = dialer.clone().pinned(connection.peer);
+        }
+        let (tls, first) = (Tls::new(connection)?, lanes.wait(time_left)?);
+        socket::prepare(&tls.socket, self.timeout);
+        socket::set_urgent(&tls.socket);
+        inbox.set_waker(waker);
+        let (control, waiter) = Control::new(tls);
+        let mut stream = Stream {
+            pool: Pool::new(inbox.clone()),
+            control,
+            sockets: Vec::new(),
+            connections: lanes,
+            inbox,
+            spare_reports: Vec::new(),
+            role: self.role,
+            registrar: self.registrar,
+            timeout: self.timeout,
+            wanted: 1,
+            dscp: None,
+            control_acked: 0,
+            round_trip: Duration::ZERO,
+            is_queueing: false,
+        };
+        stream.add_lane(first)?;
+        Ok((Box::new(stream), Box::new(waiter)))
+    }
+}
+
+struct Stream {
+    pool: Pool,
+    control: Control,
+    /// Each lane's socket, and its acknowledged bytes when last measured.
+    sockets: Vec<(Arc<TcpStream>, u64)>,
+    connections: Connections,
+    inbox: Arc<Inbox>,
+    spare_reports: Vec<Report>,
+    role: Role,
+    registrar: Arc<CpuRegistrar>,
+    timeout: Duration,
+    wanted: usize,
+    dscp: Option<u8>,
+    control_acked: u64,
+    /// As last measured: the path's shortest round trip, and whether packets queue on it.
+    round_trip: Duration,
+    is_queueing: bool,
+}
+
+impl Stream {
+    fn add_lane(&mut self, connection: Connection) -> Result<()> {
+        let (tls, targets) = (Tls::new(connection)?, self.registrar.targets.clone());
+        socket::prepare(&tls.socket, self.timeout);
+        self.dscp
+            .inspect(|&dscp| socket::set_dscp(&tls.socket, dscp));
+        self.sockets.push((tls.socket.clone(), 0));
+        match self.role {
+            Role::Source => self.pool.spawn(|work| lane::send(tls, work)),
+            Role::Target => self
+                .pool
+                .spawn(move |work| lane::receive(tls, work, &targets)),
+        }
+    }
+
+    /// Enough for the CPU's work and the bytes in flight, and more while they are all full though
+    /// the path is not: that is the mark of a slow core, or of TCP slowed by losses.
+    fn choose_lanes(&mut self, load: &Load) -> usize {
+        let rate = load.target_rate();
+        let in_flight = (rate as f64 * self.round_trip.as_secs_f64() / LANE_WINDOW).ceil() as usize;
+        let lanes = self.pool.len();
+        let grown = match self.pool.was_saturated() && !self.is_queueing {
+            true if self.round_trip >= FAR => 4 * lanes,
+            true => (2 * lanes).min(*CORES),
+            false => lanes,
+        };
+        (self.wanted.max(lanes_for(rate)).max(in_flight).max(grown)).min(MAX_LANES)
+    }
+}
+
+impl Carrier for Stream {
+    fn send(&mut self, records: &[u8], more: bool) -> Result<bool> {
+        self.control.send(records, more)
+    }
+
+    unsafe fn write(&mut self, next: &mut dyn FnMut() -> Option<Piece>) -> Result<bool> {
+        Ok(self.pool.write(next))
+    }
+
+    fn poll(&mut self, handle: &mut dyn FnMut(Completion<'_>) -> Result<()>) -> Result<bool> {
+        while let Some(connection) = self.connections.next(Duration::ZERO) {
+            match connection {
+                Ok(connection) if self.pool.len() < MAX_LANES => self.add_lane(connection)?,
+                Ok(_) => {}
+                Err(error) => tracing::debug!(%error, "a further lane did not connect"),
+            }
+        }
+        // Taken first, so that the peer's last records come before the news that a lane has closed.
+        let lanes = self.inbox.drain(&mut self.spare_reports, handle);
+        Ok(self.control.poll(handle)? | lanes?)
+    }
+
+    fn is_busy(&self) -> bool {
+        self.control.is_busy()
+    }
+
+    fn retry_after(&self) -> Option<Duration> {
+        self.connections.is_dialling().then_some(DIAL_POLL)
+    }
+
+    fn check(&mut self, status: &mut LinkStatus) -> Result<()> {
+        status.lanes = self.pool.len();
+        (self.connections).request(self.wanted.saturating_sub(self.pool.len()))
+    }
+
+    fn measure(&mut self) -> Option<Delivery> {
+        let control = TcpInfo::of(&self.control.tls.socket)?;
+        let since = |last: &mut u64, info: TcpInfo| {
+            info.bytes_acked
+                .saturating_sub(std::mem::replace(last, info.bytes_acked))
+        };
+        let mut bytes = since(&mut self.control_acked, control);
+        let (mut shortest, mut loaded) = (control.min_round_trip, None::<Duration>);
+        for (socket, acked) in &mut self.sockets {
+            let info = TcpInfo::of(socket)?;
+            let new = since(acked, info);
+            (bytes, shortest) = (bytes + new, shortest.min(info.min_round_trip));
+            loaded = loaded.max((new > 0).then_some(info.steady_round_trip));
+        }
+        self.round_trip = shortest;
+        self.is_queueing = loaded > Some(shortest * 5 / 4 + Duration::from_millis(1));
+        Some(Delivery {
+            bytes,
+            is_queueing: self.is_queueing,
+        })
+    }
+
+    fn adapt(&mut self, load: &Load) -> usize {
+        if let Some(dscp) = load
+            .dscp
+            .filter(|&dscp| self.dscp.replace(dscp) != Some(dscp))
+        {
+            let lanes = self.sockets.iter().map(|(socket, _)| socket);
+            (lanes.chain([&self.control.tls.socket])).for_each(|one| socket::set_dscp(one, dscp));
+            socket::set_urgent(&self.control.tls.socket);
+        }
+        self.wanted = load.lanes.unwrap_or_else(|| self.choose_lanes(load));
+        self.wanted
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        self.registrar.targets.close();
+        for (socket, _) in &self.sockets {
+            let _ = socket.shutdown(Shutdown::Both);
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! The options of a link's TCP connections, and what the kernel knows of their path.
+
+use std::net::TcpStream;
+use std::os::fd::AsRawFd;
+use std::time::Duration;
+
+use libc::{IPPROTO_TCP, SOL_SOCKET, c_int};
+use rustix::net::sockopt;
+
+/// The kernel takes no more while this much is unsent, so that what waits can still be reordered
+/// or dropped. It does not limit the bytes in flight, which the kernel fits to the round trip.
+const MAX_UNSENT: c_int = 256 << 10;
+/// From this round trip on, a path counts as far.
+pub(super) const FAR: Duration = Duration::from_millis(2);
+/// An idle lane shows itself this often, so that NAT and firewalls remember it.
+const KEEPALIVE: Duration = Duration::from_secs(15);
+/// A lane may be stuck this much longer than the link's timeout, since TCP retries ever more slowly.
+const STUCK_MARGIN: Duration = Duration::from_secs(10);
+/// `TC_PRIO_INTERACTIVE`, the highest that needs no privilege.
+const URGENT: c_int = 6;
+
+/// Every option here is an improvement that a link can do without, so failures are ignored.
+pub(super) fn prepare(socket: &TcpStream, timeout: Duration) {
+    set(socket, IPPROTO_TCP, libc::TCP_NOTSENT_LOWAT, MAX_UNSENT);
+    let _ = sockopt::set_socket_keepalive(socket, true);
+    let _ = sockopt::set_tcp_keepidle(socket, KEEPALIVE);
+    if let Ok(millis) = c_int::try_from(timeout.saturating_add(STUCK_MARGIN).as_millis()) {
+        set(socket, IPPROTO_TCP, libc::TCP_USER_TIMEOUT, millis);
+    }
+    // BBR does not take stray losses for congestion. Nearby, those cost little, and its pauses more.
+    if TcpInfo::of(socket).is_some_and(|info| info.min_round_trip >= FAR) {
+        let _ = sockopt::set_tcp_congestion(socket, "bbr");
+    }
+}
+
+pub(super) fn set_dscp(socket: &TcpStream, dscp: u8) {
+    // One of the two fits the socket, and a dual-stack socket needs both.
+    let _ = sockopt::set_ip_tos(socket, dscp << 2);
+    let _ = sockopt::set_ipv6_tclass(socket, u32::from(dscp) << 2);
+}
+
+/// Lets its packets overtake the lanes' in this host's queues. Setting a DSCP undoes it.
+pub(super) fn set_urgent(socket: &TcpStream) {
+    set(socket, SOL_SOCKET, libc::SO_PRIORITY, URGENT);
+}
+
+fn set(socket: &TcpStream, level: c_int, name: c_int, value: c_int) {
+    let (address, len) = ((&raw const value).cast(), size_of::<c_int>() as _);
+    // SAFETY: the value is as long as stated.
+    unsafe { libc::setsockopt(socket.as_raw_fd(), level, name, address, len) };
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct TcpInfo {
+    pub bytes_acked: u64,
+    pub min_round_trip: Duration,
+    /// The smoothed round trip, less what the path's jitter explains.
+    pub steady_round_trip: Duration,
+}
+
+impl TcpInfo {
+    pub fn of(socket: &TcpStream) -> Option<Self> {
+        /// The start of `struct tcp_info` in `linux/tcp.h`; glibc's stops short of these fields.
+        #[derive(Default)]
+        #[repr(C)]
+        struct Raw {
+            _state_to_rcv_ssthresh: [u32; 17],
+            rtt: u32,
+            rttvar: u32,
+            _snd_ssthresh_to_max_pacing_rate: [u32; 11],
+            bytes_acked: u64,
+            _bytes_received_to_notsent_bytes: [u32; 5],
+            min_rtt: u32,
+        }
+        let (mut raw, mut len) = (Raw::default(), size_of::<Raw>() as libc::socklen_t);
+        let (fd, address) = (socket.as_raw_fd(), (&raw mut raw).cast());
+        // SAFETY: the kernel writes at most `len` bytes, and any are valid.
+        let status =
+            unsafe { libc::getsockopt(fd, IPPROTO_TCP, libc::TCP_INFO, address, &mut len) };
+        let micros = |count: u32| Duration::from_micros(count.into());
+        (status == 0 && len as usize == size_of::<Raw>()).then(|| Self {
+            bytes_acked: raw.bytes_acked,
+            min_round_trip: micros(raw.min_rtt.min(raw.rtt)),
+            steady_round_trip: micros(raw.rtt).saturating_sub(2 * micros(raw.rttvar)),
+        })
+    }
+}
+
+#[test]
+fn the_kernel_counts_what_the_peer_has_acknowledged() {
+    use std::io::Write;
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut socket = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+    let before = TcpInfo::of(&socket).unwrap();
+    assert!((Duration::from_micros(1)..Duration::from_secs(1)).contains(&before.min_round_trip));
+    socket.write_all(&[0; 1234]).unwrap();
+    grainline_test_support::eventually("the acknowledgement", || {
+        TcpInfo::of(&socket).unwrap().bytes_acked == before.bytes_acked + 1234
+    });
+}
