@@ -26,7 +26,8 @@ enum {
     GRAINLINE_STATUS_INVALID
 };
 enum { GRAINLINE_INTERFACE_NONE, GRAINLINE_INTERFACE_SYSTEM, GRAINLINE_INTERFACE_CUDA };
-enum { GRAINLINE_SHARES_DESCRIPTORS = 1, GRAINLINE_EXPORTS_DMA_BUF = 2 };
+enum { GRAINLINE_SHARES_DESCRIPTORS = 1, GRAINLINE_EXPORTS_DMA_BUF = 2, GRAINLINE_CONVERTS_FULL_RANGE = 4 };
+enum { GRAINLINE_ACCESS_NONE, GRAINLINE_ACCESS_READ, GRAINLINE_ACCESS_READ_WRITE };
 enum { GRAINLINE_SHARING_HANDLE, GRAINLINE_SHARING_DESCRIPTOR };
 enum {
     GRAINLINE_ELEMENT_F32,
@@ -39,7 +40,7 @@ enum {
     GRAINLINE_ELEMENT_U8
 };
 enum { GRAINLINE_OPERATOR_SUM, GRAINLINE_OPERATOR_PRODUCT, GRAINLINE_OPERATOR_MIN, GRAINLINE_OPERATOR_MAX };
-enum { GRAINLINE_SAMPLES_PLANAR_16, GRAINLINE_SAMPLES_RGB_F32 };
+enum { GRAINLINE_SAMPLES_PLANAR_16, GRAINLINE_SAMPLES_RGB_F32, GRAINLINE_SAMPLES_RGB_F32_FULL_RANGE };
 
 typedef struct {
     uint32_t devices;
@@ -69,7 +70,7 @@ typedef struct {
 } GrainlineDmaBuf;
 
 typedef struct {
-    uint64_t handle; /* 0 is the device's default stream */
+    uint64_t handle; /* 0 is the default stream, of the thread's current context if that is on the device */
     uint32_t device;
 } GrainlineStream;
 
@@ -94,7 +95,7 @@ typedef struct {
     float kr, kb;
 } GrainlinePicture;
 
-/* No function may be NULL; one that a device cannot offer returns GRAINLINE_STATUS_UNSUPPORTED.
+/* Only optional functions may be NULL; one that a device cannot offer returns GRAINLINE_STATUS_UNSUPPORTED.
  * Results are written through the last argument, and only on success. */
 typedef struct {
     uint32_t version; /* GRAINLINE_BACKEND_ABI_VERSION */
@@ -137,6 +138,13 @@ typedef struct {
                                    uint64_t from);
     GrainlineStatus (*pack_v210)(GrainlineStream stream, GrainlinePicture const *picture, uint64_t to,
                                  uint64_t from);
+
+    /* Optional. */
+    GrainlineStatus (*access)(uint32_t device, uint64_t address, uint32_t *access);
+    GrainlineStatus (*copy_peer)(GrainlineStream stream, GrainlineTransfer const *transfer);
+    GrainlineStatus (*is_capturing)(GrainlineStream stream, bool *capturing);
+    GrainlineStatus (*flush_remote_writes)(uint32_t device);
+    GrainlineStatus (*pci_address)(uint32_t device, char (*address)[128]);
 } GrainlineTable;
 
 __attribute__((visibility("default"))) GrainlineTable const *grainline_payload_backend(void);

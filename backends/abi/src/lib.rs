@@ -28,7 +28,7 @@ pub use table::{Backend, Failure, Result, Table};
 pub use types::*;
 
 /// The version of [`Table`]. It changes only when an existing member does; new members are
-/// appended, and found through [`Table::size`].
+/// appended, found through [`Table::size`], and may be null.
 pub const ABI_VERSION: u32 = 1;
 
 /// The name of the function that returns a backend's table.

@@ -1,7 +1,8 @@
 //! The table, and the Rust trait that mirrors it. One list defines both, so they cannot drift.
 
 use std::cell::RefCell;
-use std::ffi::{CString, c_char};
+use std::ffi::{CStr, CString, c_char};
+use std::mem::{MaybeUninit, offset_of};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use crate::ABI_VERSION;
@@ -58,10 +59,103 @@ fn guarded(call: impl FnOnce() -> Result<()>) -> Status {
     failure.status
 }
 
+fn too_old(function: &str) -> Failure {
+    Failure::new(
+        Status::UNSUPPORTED,
+        format!("the backend has no `{function}`"),
+    )
+}
+
+impl Table {
+    /// Bytes in the table of the first release, which every backend fills.
+    pub const REQUIRED_SIZE: usize = offset_of!(Self, access);
+
+    /// Copies a backend's table of this version. Appended functions that it lacks become `None`.
+    ///
+    /// # Safety
+    /// `table` points to as many bytes as its `size` says, and its functions stay loaded.
+    pub unsafe fn read(table: *const Self) -> std::result::Result<Self, String> {
+        // SAFETY: every version of the table starts with its version and size.
+        let size = unsafe { table.cast::<[u32; 2]>().read() }[1] as usize;
+        let needed = Self::REQUIRED_SIZE;
+        if size < needed {
+            return Err(format!("its table has {size} bytes of the {needed} needed"));
+        }
+        let mut words = [0usize; size_of::<Self>() / size_of::<usize>()];
+        let given = (size / size_of::<usize>()).min(words.len());
+        // SAFETY: both have that many words.
+        unsafe { table.cast::<usize>().copy_to(words.as_mut_ptr(), given) };
+        if words[..needed / size_of::<usize>()].contains(&0) {
+            return Err("its table lacks a function".into());
+        }
+        // SAFETY: only optional members are null, and the rest are the backend's functions.
+        Ok(unsafe { words.as_ptr().cast::<Self>().read() })
+    }
+
+    fn check(&self, status: Status) -> Result<()> {
+        if status == Status::OK {
+            return Ok(());
+        }
+        // SAFETY: the backend returns null or a string that lasts until this thread's next failure.
+        let text = unsafe {
+            (self.last_error)()
+                .as_ref()
+                .map(|text| CStr::from_ptr(text))
+        };
+        Err(Failure::new(
+            status,
+            text.unwrap_or(c"no cause given").to_string_lossy(),
+        ))
+    }
+}
+
+/// The table's entry for one function of backend `B`.
+macro_rules! entry {
+    ($name:ident($($argument:ident: $type:ty),*) $(-> $out:ident: $result:ty)?) => {{
+        unsafe extern "C" fn entry<B: Backend>($($argument: $type,)* $($out: *mut $result)?) -> Status {
+            guarded(|| {
+                // SAFETY: the table's caller makes the promises that the trait asks for.
+                let _value = unsafe { B::$name($($argument),*) }?;
+                $(
+                    // SAFETY: the table's caller passes room for the result.
+                    unsafe { $out.write(_value) };
+                )?
+                Ok(())
+            })
+        }
+        entry::<B>
+    }};
+}
+
+/// The method that calls one function of a table.
+macro_rules! method {
+    ($(#[$doc:meta])* $name:ident($($argument:ident: $type:ty),*) $(-> $out:ident: $result:ty)?) => {
+        $(#[$doc])*
+        ///
+        /// # Safety
+        /// See [`Backend`].
+        #[allow(unused_parens)]
+        pub unsafe fn $name(&self, $($argument: $type),*) -> Result<($($result)?)> {
+            let function: Option<unsafe extern "C" fn($($type,)* $(*mut $result)?) -> Status> = self.$name.into();
+            let function = function.ok_or_else(|| too_old(stringify!($name)))?;
+            $(let mut $out = MaybeUninit::<$result>::zeroed();)?
+            // SAFETY: the caller's promise; on success the backend has written the result.
+            unsafe {
+                self.check(function($($argument,)* $($out.as_mut_ptr())?))?;
+                Ok(($($out.assume_init())?))
+            }
+        }
+    };
+}
+
 macro_rules! functions {
-    ($($(#[$doc:meta])* fn $name:ident($($argument:ident: $type:ty),*) $(-> $out:ident: $result:ty)?;)*) => {
+    (
+        $($(#[$doc:meta])* fn $name:ident($($argument:ident: $type:ty),*) $(-> $out:ident: $result:ty)?;)*
+        optional:
+        $($(#[$o_doc:meta])* fn $o_name:ident($($o_argument:ident: $o_type:ty),*) $(-> $o_out:ident: $o_result:ty)?;)*
+    ) => {
         /// What a backend exports. Each function returns a [`Status`], and writes its result
-        /// through its last argument only on success.
+        /// through its last argument only on success. The methods of the same names call them.
         #[repr(C)]
         pub struct Table {
             /// [`ABI_VERSION`]. This member stays first in every version.
@@ -71,43 +165,42 @@ macro_rules! functions {
             /// Explains the calling thread's last failure; valid until its next one.
             pub last_error: unsafe extern "C" fn() -> *const c_char,
             $($(#[$doc])* pub $name: unsafe extern "C" fn($($type,)* $(*mut $result)?) -> Status,)*
+            $($(#[$o_doc])* pub $o_name: Option<unsafe extern "C" fn($($o_type,)* $(*mut $o_result)?) -> Status>,)*
         }
 
-        /// A backend written in Rust.
+        /// A backend written in Rust. The provided functions return [`Status::UNSUPPORTED`].
         ///
         /// All functions are unsafe for one reason: the caller vouches that ordinals are in range,
         /// that ids, streams and events came from this backend and are alive, and that addresses
         /// stay valid until the work on them is done.
-        #[allow(clippy::missing_safety_doc, unused_parens)]
+        #[allow(clippy::missing_safety_doc, unused_parens, unused_variables)]
         pub trait Backend {
             $($(#[$doc])* unsafe fn $name($($argument: $type),*) -> Result<($($result)?)>;)*
+            $($(#[$o_doc])* unsafe fn $o_name($($o_argument: $o_type),*) -> Result<($($o_result)?)> {
+                Err(too_old(stringify!($o_name)))
+            })*
         }
 
         impl Table {
             /// The table that calls `B`.
             pub const fn of<B: Backend>() -> Self {
-                $(unsafe extern "C" fn $name<B: Backend>($($argument: $type,)* $($out: *mut $result)?) -> Status {
-                    guarded(|| {
-                        // SAFETY: the table's caller makes the promises that the trait asks for.
-                        let _value = unsafe { B::$name($($argument),*) }?;
-                        $(
-                            // SAFETY: the table's caller passes room for the result.
-                            unsafe { $out.write(_value) };
-                        )?
-                        Ok(())
-                    })
-                })*
                 Self {
                     version: ABI_VERSION,
                     size: size_of::<Self>() as u32,
                     last_error,
-                    $($name: $name::<B>,)*
+                    $($name: entry!($name($($argument: $type),*) $(-> $out: $result)?),)*
+                    $($o_name: Some(entry!($o_name($($o_argument: $o_type),*) $(-> $o_out: $o_result)?)),)*
                 }
             }
 
             /// Each function's name and offset, for checking bindings in other languages.
-            pub const OFFSETS: &[(&str, usize)] =
-                &[$((stringify!($name), std::mem::offset_of!(Self, $name)),)*];
+            pub const OFFSETS: &[(&str, usize)] = &[
+                $((stringify!($name), offset_of!(Self, $name)),)*
+                $((stringify!($o_name), offset_of!(Self, $o_name)),)*
+            ];
+
+            $(method!($(#[$doc])* $name($($argument: $type),*) $(-> $out: $result)?);)*
+            $(method!($(#[$o_doc])* $o_name($($o_argument: $o_type),*) $(-> $o_out: $o_result)?);)*
         }
     };
 }
@@ -121,7 +214,7 @@ functions! {
     fn free_memory(device: u32) -> bytes: u64;
     /// Whether work on `device` can reach the memory of `peer`.
     fn can_access(device: u32, peer: u32) -> reachable: bool;
-    /// The device that holds an address.
+    /// The device that holds an address, whichever devices it is mapped for.
     fn device_of(address: u64) -> device: u32;
     /// The vendor's handle of the context that the backend uses on a device.
     fn context(device: u32) -> context: u64;
@@ -159,7 +252,7 @@ functions! {
     fn create_event(device: u32) -> event: u64;
     /// Destroys an event.
     fn destroy_event(device: u32, event: u64);
-    /// Makes an event complete when the stream's present work is.
+    /// Makes an event complete when the present work of a stream of any context is.
     fn record_event(stream: Stream, event: u64);
     /// Whether an event is complete. Fails once the device has faulted.
     fn query_event(device: u32, event: u64) -> complete: bool;
@@ -179,4 +272,18 @@ functions! {
     fn unpack_v210(stream: Stream, picture: &Picture, to: u64, from: u64);
     /// Queues the packing of a v210 picture. The packed address is a multiple of 16.
     fn pack_v210(stream: Stream, picture: &Picture, to: u64, from: u64);
+
+    optional:
+    /// What kernels on `device` may do at a device address. Without it, they may do anything to
+    /// the memory of that device and of its peers.
+    fn access(device: u32, address: u64) -> access: Access;
+    /// Queues a copy of which an end belongs to another device than the stream's, with or without
+    /// peer access. Without it, `copy` gets those too.
+    fn copy_peer(stream: Stream, transfer: &Transfer);
+    /// Whether work put on a stream now is recorded into a graph instead of being run.
+    fn is_capturing(stream: Stream) -> capturing: bool;
+    /// Waits until every device can see what network adapters have finished writing to this one.
+    fn flush_remote_writes(device: u32);
+    /// The device's place on the PCI bus, such as `0000:3b:00.0`.
+    fn pci_address(device: u32) -> address: Text;
 }

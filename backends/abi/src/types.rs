@@ -56,6 +56,18 @@ open_enum! {
 }
 
 open_enum! {
+    /// What a device's kernels may do to some memory.
+    Access {
+        /// Nothing: touching it is a fault.
+        NONE = 0,
+        /// Read it.
+        READ = 1,
+        /// Read and write it.
+        READ_WRITE = 2,
+    }
+}
+
+open_enum! {
     /// The type of the elements of a fold.
     Element {
         /// IEEE binary32.
@@ -109,8 +121,10 @@ open_enum! {
     Samples {
         /// Y, Cb and Cr planes of 16-bit words holding 10-bit values, 4:2:2.
         PLANAR_16 = 0,
-        /// R, G and B planes of binary32, where black is 0 and white is 1.
+        /// R, G and B planes of binary32, where black (code 64) is 0 and white (940) is 1.
         RGB_F32 = 1,
+        /// The same, for v210 in full range. It needs [`DeviceInfo::CONVERTS_FULL_RANGE`].
+        RGB_F32_FULL_RANGE = 2,
     }
 }
 
@@ -161,7 +175,7 @@ pub struct DeviceInfo {
     pub memory: u64,
     /// How its memory is registered with a network adapter.
     pub interface: Interface,
-    /// A sum of [`Self::SHARES_DESCRIPTORS`] and [`Self::EXPORTS_DMA_BUF`].
+    /// A sum of this type's constants.
     pub features: u32,
     /// The product's name.
     pub name: Text,
@@ -172,6 +186,8 @@ impl DeviceInfo {
     pub const SHARES_DESCRIPTORS: u32 = 1;
     /// The device supports [`Backend::dma_buf`](crate::Backend::dma_buf).
     pub const EXPORTS_DMA_BUF: u32 = 2;
+    /// The device supports [`Samples::RGB_F32_FULL_RANGE`].
+    pub const CONVERTS_FULL_RANGE: u32 = 4;
 }
 
 /// One reference to device memory.
@@ -210,7 +226,8 @@ pub struct DmaBuf {
 #[repr(C)]
 #[derive(Clone, Copy, Debug)]
 pub struct Stream {
-    /// The vendor's own stream handle; 0 is the device's default stream.
+    /// The vendor's own stream handle. 0 is the default stream: that of the calling thread's
+    /// current context if this is on the device, and else that of the backend's own.
     pub handle: u64,
     /// The device's ordinal.
     pub device: u32,

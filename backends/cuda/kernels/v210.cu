@@ -20,6 +20,8 @@ struct Arguments {
     float kr, kg, kb;
     float crToR, cbToG, crToG, cbToB;
     float blueToCb, redToCr;
+    float black, lumaSpan, chromaSpan, perLumaCode, perChromaCode;
+    float lowestCode, highestCode;
 };
 
 // A group's twelve samples, in the order Cb Y Cr Y.
@@ -133,8 +135,10 @@ __device__ void writeGroup(const Arguments &a, const Group &group) {
     if (index < a.groupsPerLine) a.packed[u64(thisLine()) * a.groupsPerLine + index] = group.pack();
 }
 
-// Codes 0-3 and 1020-1023 are reserved for timing in SDI. A NaN becomes the lowest code.
-__device__ u32 quantize(float value) { return __float2uint_rn(fminf(fmaxf(value, 4.0f), 1019.0f)); }
+// A NaN becomes the lowest code.
+__device__ u32 quantize(const Arguments &a, float value) {
+    return __float2uint_rn(fminf(fmaxf(value, a.lowestCode), a.highestCode));
+}
 
 #define KERNEL(name) \
     extern "C" __global__ void __launch_bounds__(WARP * LINES) name(const Arguments a)
@@ -180,10 +184,10 @@ KERNEL(unpack_rgb) {
 #pragma unroll
     for (int pair = 0; pair < 3; pair++) {
         const int at = 3 * threadIdx.x + pair;
-        const float y0 = (float(group.y(2 * pair)) - 64.0f) * (1.0f / 876.0f);
-        const float y1 = (float(group.y(2 * pair + 1)) - 64.0f) * (1.0f / 876.0f);
-        const float cb = (float(group.cb(pair)) - 512.0f) * (1.0f / 896.0f);
-        const float cr = (float(group.cr(pair)) - 512.0f) * (1.0f / 896.0f);
+        const float y0 = (float(group.y(2 * pair)) - a.black) * a.perLumaCode;
+        const float y1 = (float(group.y(2 * pair + 1)) - a.black) * a.perLumaCode;
+        const float cb = (float(group.cb(pair)) - 512.0f) * a.perChromaCode;
+        const float cr = (float(group.cr(pair)) - 512.0f) * a.perChromaCode;
         const float r = a.crToR * cr, g = a.cbToG * cb + a.crToG * cr, b = a.cbToB * cb;
         ((float2 *)planes.first.shared)[at] = make_float2(y0 + r, y1 + r);
         ((float2 *)planes.second.shared)[at] = make_float2(y0 - g, y1 - g);
@@ -209,10 +213,10 @@ KERNEL(pack_rgb) {
         const bool hasFirst = 2 * at < planes.first.count, hasSecond = 2 * at + 1 < planes.first.count;
         const float blue = hasSecond ? ((b.x - y0) + (b.y - y1)) * 0.5f : b.x - y0;
         const float red = hasSecond ? ((r.x - y0) + (r.y - y1)) * 0.5f : r.x - y0;
-        group.y(2 * pair) = hasFirst ? quantize(y0 * 876.0f + 64.0f) : 0;
-        group.y(2 * pair + 1) = hasSecond ? quantize(y1 * 876.0f + 64.0f) : 0;
-        group.cb(pair) = hasFirst ? quantize(blue * a.blueToCb * 896.0f + 512.0f) : 0;
-        group.cr(pair) = hasFirst ? quantize(red * a.redToCr * 896.0f + 512.0f) : 0;
+        group.y(2 * pair) = hasFirst ? quantize(a, y0 * a.lumaSpan + a.black) : 0;
+        group.y(2 * pair + 1) = hasSecond ? quantize(a, y1 * a.lumaSpan + a.black) : 0;
+        group.cb(pair) = hasFirst ? quantize(a, blue * a.blueToCb * a.chromaSpan + 512.0f) : 0;
+        group.cr(pair) = hasFirst ? quantize(a, red * a.redToCr * a.chromaSpan + 512.0f) : 0;
     }
     writeGroup(a, group);
 }

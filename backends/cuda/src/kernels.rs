@@ -2,19 +2,22 @@
 
 use std::ffi::{CStr, c_void};
 use std::ptr::null_mut;
+use std::sync::OnceLock;
 
 use cudarc::driver::sys;
 use grainline_backend::{
     Failure, Fold, MAX_FOLD_INPUTS, Operator, Picture, Result, Samples, Status, Stream,
 };
 
-use crate::driver::{self, Current, PerDevice, cuda};
+use crate::context::Current;
+use crate::driver::{cuda, get};
 
-/// PTX and its kernels, which the driver compiles for a device at first use.
+/// PTX and its kernels, which belong to no context: the driver compiles and loads them in each at
+/// first use.
 struct Module<const N: usize> {
     ptx: &'static str,
     names: [&'static CStr; N],
-    functions: PerDevice<[usize; N]>,
+    kernels: OnceLock<[usize; N]>,
 }
 
 /// In the order of `Element`'s values.
@@ -30,27 +33,37 @@ static FOLDS: Module<8> = Module {
         c"fold_i64",
         c"fold_u8",
     ],
-    functions: PerDevice::new(),
+    kernels: OnceLock::new(),
 };
 
 static V210: Module<4> = Module {
     ptx: concat!(include_str!("../kernels/v210.ptx"), "\0"),
     names: [c"unpack_planar", c"pack_planar", c"unpack_rgb", c"pack_rgb"],
-    functions: PerDevice::new(),
+    kernels: OnceLock::new(),
 };
 
 impl<const N: usize> Module<N> {
-    fn load(&self) -> Result<[usize; N]> {
-        let (mut module, mut functions) = (null_mut(), [0; N]);
-        // SAFETY: the PTX ends with a zero, and the result goes to a local.
-        unsafe { cuda!(cuModuleLoadData(&mut module, self.ptx.as_ptr().cast())) }?;
-        for (name, slot) in self.names.iter().zip(&mut functions) {
-            let mut function = null_mut();
-            // SAFETY: the module is never unloaded, and the result goes to a local.
-            unsafe { cuda!(cuModuleGetFunction(&mut function, module, name.as_ptr())) }?;
-            *slot = function as usize;
+    fn load(&self) -> Result<&[usize; N]> {
+        if let Some(kernels) = self.kernels.get() {
+            return Ok(kernels);
         }
-        Ok(functions)
+        let (ptx, mut kernels) = (self.ptx.as_ptr().cast(), [0; N]);
+        // SAFETY: the PTX is static and ends with a zero, and the library is never unloaded.
+        unsafe {
+            let library = get!(cuLibraryLoadData(
+                ptx,
+                null_mut(),
+                null_mut(),
+                0,
+                null_mut(),
+                null_mut(),
+                0
+            ))?;
+            for (name, kernel) in self.names.iter().zip(&mut kernels) {
+                *kernel = get!(cuLibraryGetKernel(library, name.as_ptr()))? as usize;
+            }
+        }
+        Ok(self.kernels.get_or_init(|| kernels))
     }
 
     /// # Safety
@@ -64,17 +77,13 @@ impl<const N: usize> Module<N> {
         arguments: &A,
     ) -> Result<()> {
         // SAFETY: the stream is alive.
-        let current = unsafe { Current::stream(stream) }?;
-        if current.context() != driver::primary_context(stream.device)? {
-            let message = "kernels need a stream of the device's primary context";
-            return Err(Failure::new(Status::UNSUPPORTED, message));
-        }
-        let function = self.functions.get(stream.device, || self.load())?[kernel];
+        let _current = unsafe { Current::stream(stream) }?;
+        let kernel = self.load()?[kernel];
         let mut parameters = [std::ptr::from_ref(arguments).cast_mut().cast::<c_void>()];
         // SAFETY: the caller vouches for the arguments, which the driver copies before it returns.
         unsafe {
             cuda!(cuLaunchKernel(
-                function as sys::CUfunction,
+                kernel as sys::CUfunction,
                 grid[0],
                 grid[1],
                 1,
@@ -159,6 +168,10 @@ struct PictureArguments {
     luma_weights: [f32; 3],
     chroma_to_rgb: [f32; 4],
     difference_to_chroma: [f32; 2],
+    black: f32,
+    spans: [f32; 2],
+    inverse_spans: [f32; 2],
+    code_limits: [f32; 2],
 }
 
 #[derive(Clone, Copy)]
@@ -180,8 +193,13 @@ pub(crate) unsafe fn convert(
     const LINES: u32 = 8;
     let kernel = match picture.samples {
         Samples::PLANAR_16 => direction as usize,
-        Samples::RGB_F32 => 2 + direction as usize,
+        Samples::RGB_F32 | Samples::RGB_F32_FULL_RANGE => 2 + direction as usize,
         _ => return Err(Failure::new(Status::UNSUPPORTED, "unknown sample layout")),
+    };
+    // In narrow range, the outermost codes are reserved for timing in SDI.
+    let (black, spans, code_limits) = match picture.samples {
+        Samples::RGB_F32_FULL_RANGE => (0.0, [1023.0f32; 2], [0.0, 1023.0]),
+        _ => (64.0, [876.0, 896.0], [4.0, 1019.0]),
     };
     let (kr, kb) = (picture.kr, picture.kb);
     let kg = 1.0 - kr - kb;
@@ -195,6 +213,10 @@ pub(crate) unsafe fn convert(
         luma_weights: [kr, kg, kb],
         chroma_to_rgb: [cr_to_r, cb_to_b * kb / kg, cr_to_r * kr / kg, cb_to_b],
         difference_to_chroma: [1.0 / cb_to_b, 1.0 / cr_to_r],
+        black,
+        spans,
+        inverse_spans: spans.map(f32::recip),
+        code_limits,
     };
     let grid = [
         arguments.groups_per_line.div_ceil(WARP),

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::ffi::c_char;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 
 use cudarc::driver::sys::{self, CUresult};
 use grainline_backend::{Failure, HANDLE_LEN, Result, Status};
+use parking_lot::Mutex;
 
-use crate::driver::{self, Current, cuda, lock};
+use crate::context::{self, Current};
+use crate::driver::{self, cuda, get};
 
 /// Allocations by address, so that exporting one of ours keeps it alive.
 static ALLOCATIONS: Mutex<BTreeMap<u64, Weak<Linear>>> = Mutex::new(BTreeMap::new());
@@ -35,9 +37,8 @@ impl Linear {
         // Whole pages, because a dma-buf covers nothing less.
         let len = len.next_multiple_of(rustix::param::page_size() as u64);
         let _current = Current::device(device)?;
-        let mut address = 0;
-        // SAFETY: the result goes to a local.
-        unsafe { cuda!(cuMemAlloc_v2(&mut address, len as usize)) }?;
+        // SAFETY: the call has no preconditions.
+        let address = unsafe { get!(cuMemAlloc_v2(len as usize)) }?;
         let memory = Arc::new(Self {
             device,
             owner: Owner::Backend,
@@ -46,19 +47,11 @@ impl Linear {
         });
         // GPUDirect RDMA needs blocking copies to have ended when they return, and so does
         // libfabric's shm provider, which reports completion as soon as its copy returns.
-        let (attribute, on) = (
-            sys::CUpointer_attribute::CU_POINTER_ATTRIBUTE_SYNC_MEMOPS,
-            1u32,
-        );
+        let attribute = sys::CUpointer_attribute::CU_POINTER_ATTRIBUTE_SYNC_MEMOPS;
+        let on = std::ptr::from_ref(&1u32).cast();
         // SAFETY: the attribute is 32 bits wide, and the address is an allocation's.
-        unsafe {
-            cuda!(cuPointerSetAttribute(
-                (&raw const on).cast(),
-                attribute,
-                address
-            ))
-        }?;
-        lock(&ALLOCATIONS).insert(address, Arc::downgrade(&memory));
+        unsafe { cuda!(cuPointerSetAttribute(on, attribute, address)) }?;
+        ALLOCATIONS.lock().insert(address, Arc::downgrade(&memory));
         Ok(memory)
     }
 
@@ -89,8 +82,8 @@ impl Linear {
         })?;
         let handle = handle.reserved.map(|byte| byte.to_ne_bytes()[0]);
 
-        let ours = lock(&ALLOCATIONS).get(&base).and_then(Weak::upgrade);
-        let mut exports = lock(&EXPORTS);
+        let ours = ALLOCATIONS.lock().get(&base).and_then(Weak::upgrade);
+        let mut exports = EXPORTS.lock();
         let memory = ours
             .or_else(|| exports.get(&handle)?.upgrade())
             .unwrap_or_else(|| {
@@ -108,7 +101,7 @@ impl Linear {
 
     pub(crate) fn import(device: u32, handle: &[u8; HANDLE_LEN]) -> Result<Arc<Self>> {
         let _current = Current::device(device)?;
-        let ours = lock(&EXPORTS).get(handle).and_then(Weak::upgrade);
+        let ours = EXPORTS.lock().get(handle).and_then(Weak::upgrade);
         if let Some(memory) = ours {
             if memory.device != device {
                 enable_access_to(memory.device)?;
@@ -117,11 +110,9 @@ impl Linear {
         }
         let reserved = handle.map(|byte| c_char::from_ne_bytes([byte]));
         let flags = sys::CUipcMem_flags::CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS as u32;
-        let mut address = 0;
-        // SAFETY: the driver checks the handle, and the result goes to a local.
-        unsafe {
-            cuda!(cuIpcOpenMemHandle_v2(
-                &mut address,
+        // SAFETY: the driver checks the handle.
+        let address = unsafe {
+            get!(cuIpcOpenMemHandle_v2(
                 sys::CUipcMemHandle { reserved },
                 flags
             ))
@@ -151,7 +142,7 @@ impl Drop for Linear {
         // Failures mean that the context or the driver has gone, and the memory with it.
         match self.owner {
             Owner::Backend => {
-                lock(&ALLOCATIONS).remove(&self.address);
+                ALLOCATIONS.lock().remove(&self.address);
                 // SAFETY: this is the last reference, and the call waits for queued work.
                 let _ = unsafe { cuda!(cuMemFree_v2(self.address)) };
             }
@@ -178,7 +169,7 @@ fn extent(address: u64) -> Result<(u64, u64)> {
 
 /// Lets the current context reach the memory of another device.
 fn enable_access_to(peer: u32) -> Result<()> {
-    let peer = driver::primary_context(peer)?;
+    let peer = context::primary(peer)?;
     // SAFETY: the peer's context is retained for ever.
     match unsafe { sys::cuCtxEnablePeerAccess(peer, 0) } {
         CUresult::CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED => Ok(()),

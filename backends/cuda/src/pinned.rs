@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::ffi::c_void;
-use std::sync::Mutex;
 
 use cudarc::driver::sys::{self, CUresult};
 use grainline_backend::{Failure, Result, Status};
+use parking_lot::Mutex;
 
-use crate::driver::{self, Current, cuda, lock};
+use crate::context::Current;
+use crate::driver::{self, cuda};
 
 struct Range {
     device: u32,
@@ -26,7 +27,7 @@ impl Pinned {
     pub(crate) fn new(device: u32, address: u64, len: u64, writable: bool) -> Result<Self> {
         let _current = Current::device(device)?;
         let end = address + len;
-        let mut ranges = lock(&RANGES);
+        let mut ranges = RANGES.lock();
         let overlapping = ranges
             .range_mut(..end)
             .next_back()
@@ -65,7 +66,7 @@ impl Pinned {
 impl Drop for Pinned {
     fn drop(&mut self) {
         let Some(start) = self.0 else { return };
-        let mut ranges = lock(&RANGES);
+        let mut ranges = RANGES.lock();
         let Some(range) = ranges.get_mut(&start) else {
             return;
         };

@@ -7,7 +7,8 @@ use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUmemAccess_fla
 use grainline_backend::{DmaBuf, Failure, Result, Status};
 use rustix::io::{FdFlags, fcntl_setfd};
 
-use crate::driver::{self, Current, cuda};
+use crate::context::Current;
+use crate::driver::{self, cuda, get};
 
 const DESCRIPTOR: sys::CUmemAllocationHandleType =
     sys::CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
@@ -29,38 +30,22 @@ impl Vmm {
         properties.type_ = sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED;
         properties.requestedHandleTypes = DESCRIPTOR;
         properties.location = location(device);
-        properties.allocFlags.gpuDirectRDMACapable = driver::has(
-            device,
-            Attribute::CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED,
-        )
-        .into();
+        let rdma = Attribute::CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED;
+        properties.allocFlags.gpuDirectRDMACapable = (driver::attribute(device, rdma) != 0).into();
         let minimum = sys::CUmemAllocationGranularity_flags::CU_MEM_ALLOC_GRANULARITY_MINIMUM;
-        let (mut granularity, mut handle) = (0, 0);
-        // SAFETY: the properties are complete, and the result goes to a local.
-        unsafe {
-            cuda!(cuMemGetAllocationGranularity(
-                &mut granularity,
-                &properties,
-                minimum
-            ))
-        }?;
+        // SAFETY: the properties are complete.
+        let granularity = unsafe { get!(cuMemGetAllocationGranularity(&properties, minimum)) }?;
         let len = len.next_multiple_of(granularity as u64);
         // SAFETY: as above.
-        unsafe { cuda!(cuMemCreate(&mut handle, len as usize, &properties, 0)) }?;
+        let handle = unsafe { get!(cuMemCreate(len as usize, &properties, 0)) }?;
         Self::map(device, handle, len, true)
     }
 
     pub(crate) fn import(device: u32, fd: RawFd, len: u64, writable: bool) -> Result<Self> {
         let _current = Current::device(device)?;
-        let mut handle = 0;
+        let fd = fd as usize as *mut c_void;
         // SAFETY: the driver takes the descriptor in place of a pointer, and checks it.
-        unsafe {
-            cuda!(cuMemImportFromShareableHandle(
-                &mut handle,
-                fd as usize as *mut c_void,
-                DESCRIPTOR
-            ))
-        }?;
+        let handle = unsafe { get!(cuMemImportFromShareableHandle(fd, DESCRIPTOR)) }?;
         Self::map(device, handle, len, writable)
     }
 
@@ -81,13 +66,7 @@ impl Vmm {
         };
         // SAFETY: the range is freshly reserved, and the driver checks `len` against the handle.
         unsafe {
-            cuda!(cuMemAddressReserve(
-                &mut memory.address,
-                len as usize,
-                0,
-                0,
-                0
-            ))?;
+            memory.address = get!(cuMemAddressReserve(len as usize, 0, 0, 0))?;
             cuda!(cuMemMap(memory.address, len as usize, 0, handle, 0))?;
             memory.mapped = true;
             cuda!(cuMemSetAccess(memory.address, len as usize, &access, 1))?;

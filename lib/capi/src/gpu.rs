@@ -134,15 +134,8 @@ fn operands(
         }
     };
     let picture = Picture::new(width, height, samples).map_err(failure)?;
-    // A host or null pointer would otherwise end all use of the device in this process.
-    let region = |address, len| {
-        stream
-            .device()
-            .backend()
-            .device_of(address)
-            .map_err(failure)?;
-        Ok::<_, Failure>(Region::device(stream.device(), address, len))
-    };
+    // A kernel with a bad address would end all use of the device in this process.
+    let region = |address, len| stream.device().region_at(address, len).map_err(failure);
     Ok((
         picture,
         region(v210, picture.packed_len())?,

@@ -1,31 +1,23 @@
 //! A device's stream, and the work that Python queues on it.
 
+use std::sync::Mutex;
 use std::time::Duration;
 
-use grainline::payload::{self, DeviceError, Matrix, Picture, Samples};
+use grainline::Definition;
+use grainline::payload::{self, DeviceError, Event, Picture};
 use pyo3::prelude::*;
 
 use crate::device::Device;
-use crate::error::{Outcome, invalid};
+use crate::error::Outcome;
 use crate::memory::Memory;
-use crate::wait::in_slices;
+use crate::wait::{in_slices, lock};
 
 #[pyclass(frozen, module = "grainline._native")]
 pub(crate) struct Stream(pub payload::Stream);
 
-fn picture(width: u32, height: u32, matrix: Option<&str>) -> Outcome<Picture> {
-    let samples = match matrix {
-        None => Samples::Planar16,
-        Some("BT601") => Samples::RgbF32(Matrix::Bt601),
-        Some("BT709") => Samples::RgbF32(Matrix::Bt709),
-        Some("BT2020" | "BT2100") => Samples::RgbF32(Matrix::Bt2020),
-        Some(other) => {
-            return Err(invalid(format!(
-                "{other:?} is none of BT601, BT709, BT2020 and BT2100"
-            )));
-        }
-    };
-    Ok(Picture::new(width, height, samples)?)
+fn picture(definition: &str, rgb: bool) -> Outcome<Picture> {
+    let picture = Picture::rgb(&Definition::parse(definition)?)?;
+    Ok(if rgb { picture } else { picture.planar() })
 }
 
 #[pymethods]
@@ -56,45 +48,43 @@ impl Stream {
         Ok(py.detach(|| unsafe { self.0.copy(to, from.region) }.and(self.0.synchronize()))?)
     }
 
+    /// Holds `memory` until a later call finds that the work queued so far is done. A graph's
+    /// memory is its owner's to keep.
+    fn keep(&self, py: Python<'_>, memory: &Memory) -> Outcome<()> {
+        static KEPT: Mutex<Vec<(Event, Memory)>> = Mutex::new(Vec::new());
+        if self.0.is_capturing()? {
+            return Ok(());
+        }
+        let event = self.0.device().event()?;
+        self.0.record(&event)?;
+        let mut kept = lock(py, &KEPT);
+        let is_done = |(event, _): &mut (Event, _)| event.is_complete().unwrap_or(true);
+        let done: Vec<_> = kept.extract_if(.., is_done).collect();
+        kept.push((event, memory.clone()));
+        // Freeing an array can run Python code, which must not find the lock held.
+        drop((kept, done));
+        Ok(())
+    }
+
     /// Between device memories, with the lifetimes of any queued CUDA work.
     fn queue_copy(&self, to: &Memory, from: &Memory) -> Outcome<()> {
-        // SAFETY: freeing our memory waits for the device, and array libraries free theirs in stream order.
+        // SAFETY: freeing our memory waits for the device, and the package keeps others' until the work is done.
         Ok(unsafe { self.0.copy(to.writable()?, from.region) }?)
     }
 
-    fn unpack_v210(
-        &self,
-        to: &Memory,
-        from: &Memory,
-        width: u32,
-        height: u32,
-        matrix: Option<&str>,
-    ) -> Outcome<()> {
+    fn unpack_v210(&self, to: &Memory, from: &Memory, definition: &str, rgb: bool) -> Outcome<()> {
         // SAFETY: as in `queue_copy`.
         Ok(unsafe {
-            self.0.unpack_v210(
-                &picture(width, height, matrix)?,
-                to.writable()?,
-                from.region,
-            )
+            self.0
+                .unpack_v210(&picture(definition, rgb)?, to.writable()?, from.region)
         }?)
     }
 
-    fn pack_v210(
-        &self,
-        to: &Memory,
-        from: &Memory,
-        width: u32,
-        height: u32,
-        matrix: Option<&str>,
-    ) -> Outcome<()> {
+    fn pack_v210(&self, to: &Memory, from: &Memory, definition: &str, rgb: bool) -> Outcome<()> {
         // SAFETY: as in `queue_copy`.
         Ok(unsafe {
-            self.0.pack_v210(
-                &picture(width, height, matrix)?,
-                to.writable()?,
-                from.region,
-            )
+            self.0
+                .pack_v210(&picture(definition, rgb)?, to.writable()?, from.region)
         }?)
     }
 }

@@ -1,7 +1,10 @@
 """Device flows on the test backend and, as needs_gpu, on CUDA with PyTorch and CuPy."""
 
 import gc
+import sys
+from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import grainline
 import numpy as np
@@ -47,6 +50,54 @@ def test_grains_stay_on_the_device_through_the_v210_kernels(domain, backend):
         writer.write(6, v210(samples(2)))
         with pytest.raises(errors.Overwritten):
             grain.verify()
+
+
+def test_a_full_range_flow_has_white_at_the_last_code(domain, backend):
+    video = Definition.video(WIDTH, HEIGHT, 25, range="FULL")
+    white = DeviceArray.from_numpy(np.ones((3, HEIGHT, WIDTH), np.float32), backend=backend)
+    with domain.grain_writer(video, payload=backend) as writer, domain.grain_reader(video.id) as reader:
+        with writer.open(1) as loan:
+            grainline.pack_v210(white, loan)
+        assert np.array_equal(reader.get(1, DEADLINE).copy(), v210(np.repeat([1023, 512], WIDTH * HEIGHT)))
+
+
+def test_a_producer_is_told_our_stream_while_its_gpu_is_current(domain, monkeypatch):
+    current, streams = [0], []
+
+    @contextmanager
+    def device(ordinal):
+        current.append(ordinal)
+        yield
+        current.pop()
+
+    class Tensor:
+        """Claims the second GPU, and keeps the rules of PyTorch and JAX."""
+
+        def __dlpack_device__(self):
+            return 2, 1
+
+        def __dlpack__(self, *, stream):
+            if current[-1] != 1 or stream < 1:
+                raise BufferError(f"stream {stream} on GPU {current[-1]}")
+            streams.append(stream)
+            return v210(samples(1)).__dlpack__()
+
+    cuda = SimpleNamespace(device=device, is_initialized=lambda: False)
+    monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(Tensor=Tensor, cuda=cuda))
+    monkeypatch.delitem(sys.modules, "cupy", raising=False)
+    with domain.grain_writer(VIDEO) as writer:
+        writer.write(1, Tensor())
+        writer.write(2, Tensor(), stream=0x7F00)
+    assert (streams, current) == ([1, 0x7F00], [0])
+
+
+def test_a_peer_mapped_grain_is_not_lent_by_its_address_alone(domain):
+    with domain.grain_writer(VIDEO, payload="test") as writer, domain.grain_reader(VIDEO.id, device=1) as reader:
+        writer.write(1, v210(samples(1)))
+        array = reader.get(1).array
+        assert array.__dlpack_device__() == (2, 1)
+        with pytest.raises(BufferError, match="from_dlpack"):
+            _ = array.__cuda_array_interface__
 
 
 def test_a_missing_backend_is_named(domain):

@@ -1,9 +1,10 @@
 //! The imitated devices, and the switches in the environment.
 
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use grainline_backend::{DeviceInfo, Interface, Text};
+use grainline_backend::{DeviceInfo, Failure, Interface, Result, Status, Text};
 
 pub(crate) const MODELS: u32 = 4;
 pub(crate) const MEMORY: u64 = 16 << 30;
@@ -37,8 +38,30 @@ pub(crate) fn count() -> u32 {
     VISIBLE.len() as u32
 }
 
-fn model(device: u32) -> u32 {
+pub(crate) fn model(device: u32) -> u32 {
     VISIBLE[device as usize]
+}
+
+/// The ordinal of a model in this process, unless it is hidden.
+pub(crate) fn ordinal(model: u32) -> Option<u32> {
+    (0..count()).find(|&device| self::model(device) == model)
+}
+
+static FAULTED: [AtomicBool; MODELS as usize] = [const { AtomicBool::new(false) }; _];
+
+/// Ends this process's use of the device, as a kernel with a bad address does.
+pub(crate) fn crash(device: u32) {
+    FAULTED[device as usize].store(true, Ordering::SeqCst);
+}
+
+pub(crate) fn health(device: u32) -> Result<()> {
+    match FAULTED[device as usize].load(Ordering::SeqCst) {
+        true => Err(Failure::new(
+            Status::FAILED,
+            "a kernel used an illegal address",
+        )),
+        false => Ok(()),
+    }
 }
 
 /// Whether the processor can use the device's addresses.
@@ -54,6 +77,7 @@ pub(crate) fn describe(device: u32) -> DeviceInfo {
     let model = model(device);
     let mut uuid = *b"grainline-test-0";
     uuid[15] += model as u8;
+    let feature = |has, feature| if has { feature } else { 0 };
     DeviceInfo {
         uuid,
         memory: MEMORY,
@@ -62,11 +86,8 @@ pub(crate) fn describe(device: u32) -> DeviceInfo {
         } else {
             Interface::NONE
         },
-        features: if model == 3 {
-            0
-        } else {
-            DeviceInfo::SHARES_DESCRIPTORS
-        },
+        features: feature(model != 3, DeviceInfo::SHARES_DESCRIPTORS)
+            | feature(!fault("first-table"), DeviceInfo::CONVERTS_FULL_RANGE),
         name: Text::new(&format!("Test device, model {model}")),
     }
 }

@@ -10,12 +10,22 @@
 //! | 2 | yes, as host memory | none | yes |
 //! | 3 | yes, as host memory | none | no |
 //!
+//! All keep CUDA's rules:
+//!
+//! - A kernel may touch only memory that is mapped for its device. Otherwise its call succeeds, and
+//!   the device faults for the rest of the process.
+//! - An address names the device that holds the memory, also where it is mapped for a peer.
+//! - A plain copy cannot reach memory shared by descriptor that is mapped for another device.
+//! - Memory can be imported only by its holder and its peers, and only if the holder is visible.
+//! - Stream 0 is that of the thread's current context. Work on a captured stream does not run.
+//!
 //! | Variable | Effect |
 //! |---|---|
 //! | `GRAINLINE_TEST_DEVICES=2,0` | only these devices are seen, renumbered from 0 |
 //! | `GRAINLINE_TEST_DELAY_US=n` | each copy, fill and kernel first sleeps this long |
 //! | `GRAINLINE_TEST_FAULT=no-driver` | opening fails |
 //! | `GRAINLINE_TEST_FAULT=version` | the table has another version |
+//! | `GRAINLINE_TEST_FAULT=first-table` | the table lacks all that is optional |
 //! | `GRAINLINE_TEST_FAULT=pageable` | a copy of host memory that is not pinned fails |
 
 mod devices;
@@ -26,8 +36,8 @@ mod queue;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use grainline_backend::{
-    ABI_VERSION, Backend, DeviceInfo, DmaBuf, Driver, Export, Failure, Fold, HANDLE_LEN, Memory,
-    Picture, Place, Result, Sharing, Status, Stream, Table, Text, Transfer,
+    ABI_VERSION, Access, Backend, DeviceInfo, DmaBuf, Driver, Export, Failure, Fold, HANDLE_LEN,
+    Memory, Picture, Place, Result, Sharing, Status, Stream, Table, Text, Transfer,
 };
 
 use devices::fault;
@@ -42,8 +52,14 @@ pub extern "C" fn grainline_payload_backend() -> *const Table {
         version: ABI_VERSION + 1,
         ..Table::of::<Imitation>()
     };
+    static FIRST: Table = Table {
+        size: Table::REQUIRED_SIZE as u32,
+        ..Table::of::<Imitation>()
+    };
     if fault("version") {
         &OTHER_VERSION
+    } else if fault("first-table") {
+        &FIRST
     } else {
         &TABLE
     }
@@ -64,6 +80,38 @@ pub unsafe extern "C" fn grainline_test_launch(
     0
 }
 
+/// Makes a new context current on this thread, as `cuCtxCreate` does.
+#[unsafe(no_mangle)]
+pub extern "C" fn grainline_test_create_context(device: u32) -> u32 {
+    queue::push_context(device, false);
+    0
+}
+
+/// Undoes that.
+#[unsafe(no_mangle)]
+pub extern "C" fn grainline_test_destroy_context() -> u32 {
+    (!queue::pop_context()).into()
+}
+
+/// Begins (1) or ends (0) the capture of a stream into a graph.
+///
+/// # Safety
+/// The stream is alive.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn grainline_test_capture(handle: u64, capturing: u32) -> u32 {
+    // SAFETY: the caller's promise.
+    unsafe { Queue::of(Stream { handle, device: 0 }) }.set_capturing(capturing != 0);
+    0
+}
+
+static FLUSHES: AtomicU64 = AtomicU64::new(0);
+
+/// How often this process has flushed remote writes.
+#[unsafe(no_mangle)]
+pub extern "C" fn grainline_test_flushes() -> u64 {
+    FLUSHES.load(Ordering::SeqCst)
+}
+
 struct Imitation;
 
 /// # Safety
@@ -72,7 +120,9 @@ unsafe fn run(stream: Stream, work: impl FnOnce() + Send + 'static) -> Result<()
     // SAFETY: the caller's promise.
     unsafe { Queue::of(stream) }.push(move || {
         std::thread::sleep(devices::delay());
-        work();
+        if devices::health(stream.device).is_ok() {
+            work();
+        }
     });
     Ok(())
 }
@@ -85,14 +135,59 @@ fn rows_at(place: Place, transfer: &Transfer, write: bool) -> Result<Span> {
     }
 }
 
-/// Memory for a kernel, which unlike a copy needs peer access.
-fn operand(stream: Stream, address: u64, len: usize, write: bool) -> Result<Span> {
-    let holder = memory::device_of(address)?;
-    if holder != stream.device && !devices::are_peers(stream.device, holder) {
-        let message = format!("device {} cannot reach device {holder}", stream.device);
-        return Err(Failure::new(Status::INVALID, message));
+/// # Safety
+/// The stream is alive, and host addresses are valid.
+unsafe fn copy_rows(stream: Stream, transfer: Transfer) -> Result<()> {
+    let to = rows_at(transfer.to, &transfer, true)?;
+    let from = rows_at(transfer.from, &transfer, false)?;
+    // SAFETY: the stream is alive, and each span covers all its rows.
+    unsafe {
+        run(stream, move || {
+            for row in 0..transfer.rows {
+                let source = from.as_ptr().add((row * transfer.from.stride) as usize);
+                let target = to.as_ptr().add((row * transfer.to.stride) as usize);
+                std::ptr::copy(source, target, transfer.row_len as usize);
+            }
+        })
     }
-    Span::device(address, len as u64, write)
+}
+
+fn out_of_reach(device: u32, address: u64) -> Failure {
+    Failure::new(
+        Status::INVALID,
+        format!("{address:#x} is not mapped for device {device}"),
+    )
+}
+
+fn operand(stream: Stream, address: u64, len: usize, write: bool) -> Result<Span> {
+    match memory::access(stream.device, address) {
+        Access::NONE => Err(out_of_reach(stream.device, address)),
+        _ => Span::device(address, len as u64, write),
+    }
+}
+
+/// Queues a kernel. As on a GPU, nothing is wrong with a bad address until the kernel runs.
+///
+/// # Safety
+/// The stream is alive.
+unsafe fn launch(
+    stream: Stream,
+    (output, len): (u64, usize),
+    inputs: impl IntoIterator<Item = (u64, usize)>,
+    kernel: impl FnOnce(&[Vec<u8>]) -> Vec<u8> + Send + 'static,
+) -> Result<()> {
+    let output = operand(stream, output, len, true);
+    let inputs: Result<Vec<_>> = (inputs.into_iter())
+        .map(|(input, len)| operand(stream, input, len, false))
+        .collect();
+    let work = move || match (output, inputs) {
+        (Ok(output), Ok(inputs)) => {
+            output.write(&kernel(&Vec::from_iter(inputs.iter().map(Span::read))))
+        }
+        _ => devices::crash(stream.device),
+    };
+    // SAFETY: the caller's promise.
+    unsafe { run(stream, work) }
 }
 
 impl Backend for Imitation {
@@ -129,12 +224,15 @@ impl Backend for Imitation {
         Ok(u64::from(device) + 1)
     }
 
-    unsafe fn enter(_device: u32) -> Result<()> {
+    unsafe fn enter(device: u32) -> Result<()> {
+        queue::push_context(device, true);
         Ok(())
     }
 
     unsafe fn leave() -> Result<()> {
-        Ok(())
+        queue::pop_context()
+            .then_some(())
+            .ok_or_else(|| Failure::new(Status::INVALID, "no context is current"))
     }
 
     unsafe fn allocate(device: u32, sharing: Sharing, len: u64) -> Result<Memory> {
@@ -145,7 +243,7 @@ impl Backend for Imitation {
                 "this device shares only by handle",
             ));
         }
-        memory::allocate(device, len)
+        memory::allocate(device, sharing, len)
     }
 
     unsafe fn release(id: u64) -> Result<()> {
@@ -201,7 +299,7 @@ impl Backend for Imitation {
     unsafe fn synchronize(stream: Stream) -> Result<()> {
         // SAFETY: the stream is alive.
         unsafe { Queue::of(stream) }.mark().wait();
-        Ok(())
+        devices::health(stream.device)
     }
 
     unsafe fn create_event(_device: u32) -> Result<u64> {
@@ -220,11 +318,11 @@ impl Backend for Imitation {
         Ok(())
     }
 
-    unsafe fn query_event(_device: u32, event: u64) -> Result<bool> {
+    unsafe fn query_event(device: u32, event: u64) -> Result<bool> {
         // SAFETY: the event is alive.
-        Ok(unsafe { &*(event as *const Event) }
-            .mark()
-            .is_none_or(|mark| mark.is_passed()))
+        let mark = unsafe { &*(event as *const Event) }.mark();
+        let is_passed = mark.is_none_or(|mark| mark.is_passed());
+        devices::health(device).map(|()| is_passed)
     }
 
     unsafe fn wait_event(stream: Stream, event: u64) -> Result<()> {
@@ -241,26 +339,22 @@ impl Backend for Imitation {
         // SAFETY: the stream is alive, and the aligned word stays pinned until the work has run.
         unsafe {
             Queue::of(stream).push(move || {
-                AtomicU64::from_ptr(address as *mut u64).store(value, Ordering::Release)
+                if devices::health(stream.device).is_ok() {
+                    AtomicU64::from_ptr(address as *mut u64).store(value, Ordering::Release);
+                }
             });
         }
         Ok(())
     }
 
     unsafe fn copy(stream: Stream, transfer: &Transfer) -> Result<()> {
-        let transfer = *transfer;
-        let to = rows_at(transfer.to, &transfer, true)?;
-        let from = rows_at(transfer.from, &transfer, false)?;
-        // SAFETY: the stream is alive, and each span covers all its rows.
-        unsafe {
-            run(stream, move || {
-                for row in 0..transfer.rows {
-                    let source = from.as_ptr().add((row * transfer.from.stride) as usize);
-                    let target = to.as_ptr().add((row * transfer.to.stride) as usize);
-                    std::ptr::copy(source, target, transfer.row_len as usize);
-                }
-            })
+        for place in [transfer.to, transfer.from] {
+            if place.device >= 0 && !memory::is_copyable_from(stream.device, place.address)? {
+                return Err(out_of_reach(stream.device, place.address));
+            }
         }
+        // SAFETY: the table's caller vouches for the stream and the addresses.
+        unsafe { copy_rows(stream, *transfer) }
     }
 
     unsafe fn fill(stream: Stream, address: u64, len: u64, byte: u8) -> Result<()> {
@@ -277,40 +371,61 @@ impl Backend for Imitation {
             .size()
             .ok_or_else(|| Failure::new(Status::UNSUPPORTED, "unknown element"))?;
         let len = fold.count as usize * size;
-        let output = operand(stream, fold.output, len, true)?;
-        let inputs = fold.inputs[..fold.input_count as usize].iter();
-        let inputs = inputs
-            .map(|&input| operand(stream, input, len, false))
-            .collect::<Result<Vec<_>>>()?;
-        let work = move || {
-            let inputs: Vec<_> = inputs.iter().map(Span::read).collect();
-            output.write(&oracle::fold(element, operator, &inputs));
-        };
+        let inputs = fold.inputs[..fold.input_count as usize]
+            .iter()
+            .map(|&input| (input, len));
+        let kernel = move |inputs: &[_]| oracle::fold(element, operator, inputs);
         // SAFETY: the stream is alive.
-        unsafe { run(stream, work) }
+        unsafe { launch(stream, (fold.output, len), inputs, kernel) }
     }
 
-    unsafe fn unpack_v210(stream: Stream, picture: &Picture, to: u64, from: u64) -> Result<()> {
-        let picture = *picture;
-        let to = operand(stream, to, picture.unpacked_len(), true)?;
-        let from = operand(stream, from, picture.packed_len(), false)?;
+    unsafe fn unpack_v210(stream: Stream, &picture: &Picture, to: u64, from: u64) -> Result<()> {
+        let (to, from) = ((to, picture.unpacked_len()), (from, picture.packed_len()));
         // SAFETY: the stream is alive.
         unsafe {
-            run(stream, move || {
-                to.write(&oracle::unpack_v210(&picture, &from.read()))
+            launch(stream, to, [from], move |from| {
+                oracle::unpack_v210(&picture, &from[0])
             })
         }
     }
 
-    unsafe fn pack_v210(stream: Stream, picture: &Picture, to: u64, from: u64) -> Result<()> {
-        let picture = *picture;
-        let to = operand(stream, to, picture.packed_len(), true)?;
-        let from = operand(stream, from, picture.unpacked_len(), false)?;
+    unsafe fn pack_v210(stream: Stream, &picture: &Picture, to: u64, from: u64) -> Result<()> {
+        let (to, from) = ((to, picture.packed_len()), (from, picture.unpacked_len()));
         // SAFETY: the stream is alive.
         unsafe {
-            run(stream, move || {
-                to.write(&oracle::pack_v210(&picture, &from.read()))
+            launch(stream, to, [from], move |from| {
+                oracle::pack_v210(&picture, &from[0])
             })
         }
+    }
+
+    unsafe fn access(device: u32, address: u64) -> Result<Access> {
+        Ok(memory::access(device, address))
+    }
+
+    unsafe fn copy_peer(stream: Stream, transfer: &Transfer) -> Result<()> {
+        for place in [transfer.to, transfer.from] {
+            if let Ok(device) = place.device.try_into()
+                && memory::access(device, place.address) == Access::NONE
+            {
+                return Err(out_of_reach(device, place.address));
+            }
+        }
+        // SAFETY: the table's caller vouches for the stream and the addresses.
+        unsafe { copy_rows(stream, *transfer) }
+    }
+
+    unsafe fn is_capturing(stream: Stream) -> Result<bool> {
+        // SAFETY: the stream is alive.
+        Ok(unsafe { Queue::of(stream) }.is_capturing())
+    }
+
+    unsafe fn flush_remote_writes(_device: u32) -> Result<()> {
+        FLUSHES.fetch_add(1, Ordering::SeqCst);
+        Ok(())
+    }
+
+    unsafe fn pci_address(device: u32) -> Result<Text> {
+        Ok(Text::new(&format!("0000:{}B:00.0", devices::model(device))))
     }
 }

@@ -7,7 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use grainline_backend::{Export, Failure, HANDLE_LEN, Memory, Result, Status};
+use grainline_backend::{Access, Export, Failure, HANDLE_LEN, Memory, Result, Sharing, Status};
 use memmap2::{MmapOptions, MmapRaw};
 use rustix::fs::{MemfdFlags, memfd_create};
 
@@ -16,8 +16,14 @@ use crate::devices;
 /// Makes an address one that the processor faults on. Arm ignores the top byte, so it is lower.
 const OUT_OF_REACH: u64 = 1 << 55;
 
+const FILE_NAME: &str = "grainline-test-device-";
+
 struct Mapping {
+    /// The only device whose kernels can use it.
     device: u32,
+    /// The device that the memory is on.
+    holder: u32,
+    sharing: Sharing,
     address: u64,
     writable: bool,
     map: MmapRaw,
@@ -42,7 +48,7 @@ fn insert(resource: Resource) -> u64 {
     id
 }
 
-fn hand_over(mapping: Arc<Mapping>) -> Memory {
+fn reference(mapping: Arc<Mapping>) -> Memory {
     let (address, len) = (mapping.address, mapping.map.len() as u64);
     Memory {
         id: insert(Resource::Memory(mapping)),
@@ -59,7 +65,22 @@ fn invalid(message: String) -> Failure {
     Failure::new(Status::INVALID, message)
 }
 
-fn map(device: u32, file: &File, writable: bool) -> Result<Mapping> {
+/// The file's name ends with the model of the device that holds it.
+fn holder_of(file: &File) -> Result<u32> {
+    let name = std::fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).map_err(failed)?;
+    let model = (name.to_string_lossy().split_once(FILE_NAME))
+        .and_then(|(_, rest)| rest.get(..1)?.parse().ok())
+        .ok_or_else(|| invalid("that is no device memory".into()))?;
+    devices::ordinal(model).ok_or_else(|| failed("the memory's device is hidden from this process"))
+}
+
+fn map(device: u32, file: &File, sharing: Sharing, writable: bool) -> Result<Mapping> {
+    let holder = holder_of(file)?;
+    if holder != device && !devices::are_peers(device, holder) {
+        return Err(failed(format!(
+            "device {device} is no peer of device {holder}"
+        )));
+    }
     let options = MmapOptions::new();
     let map = if writable {
         options.map_raw(file)
@@ -74,6 +95,8 @@ fn map(device: u32, file: &File, writable: bool) -> Result<Mapping> {
     };
     Ok(Mapping {
         device,
+        holder,
+        sharing,
         address: map.as_ptr() as u64 | hidden,
         writable,
         map,
@@ -94,7 +117,22 @@ fn find(address: u64, len: u64) -> Result<Arc<Mapping>> {
 }
 
 pub(crate) fn device_of(address: u64) -> Result<u32> {
-    Ok(find(address, 1)?.device)
+    Ok(find(address, 1)?.holder)
+}
+
+pub(crate) fn access(device: u32, address: u64) -> Access {
+    match find(address, 1) {
+        Ok(mapping) if mapping.device == device && mapping.writable => Access::READ_WRITE,
+        Ok(mapping) if mapping.device == device => Access::READ,
+        _ => Access::NONE,
+    }
+}
+
+/// Whether a plain copy on `device` finds the memory. Like `cuMemAlloc` memory, that shared by
+/// handle has a context, through which the driver reaches it from anywhere.
+pub(crate) fn is_copyable_from(device: u32, address: u64) -> Result<bool> {
+    let mapping = find(address, 1)?;
+    Ok(mapping.device == device || mapping.sharing == Sharing::HANDLE)
 }
 
 pub(crate) fn mapped_bytes(device: u32) -> u64 {
@@ -105,17 +143,17 @@ pub(crate) fn mapped_bytes(device: u32) -> u64 {
     resources().values().map(bytes).sum()
 }
 
-pub(crate) fn allocate(device: u32, len: u64) -> Result<Memory> {
+pub(crate) fn allocate(device: u32, sharing: Sharing, len: u64) -> Result<Memory> {
     if len > devices::MEMORY.saturating_sub(mapped_bytes(device)) {
         return Err(Failure::new(
             Status::OUT_OF_MEMORY,
             "the test device is full",
         ));
     }
-    let file =
-        File::from(memfd_create("grainline-test-device", MemfdFlags::CLOEXEC).map_err(failed)?);
+    let name = format!("{FILE_NAME}{}", devices::model(device));
+    let file = File::from(memfd_create(name, MemfdFlags::CLOEXEC).map_err(failed)?);
     file.set_len(len).map_err(failed)?;
-    let mapping = map(device, &file, true)?;
+    let mapping = map(device, &file, sharing, true)?;
     // A GPU promises nothing about fresh memory, so it must not read as zeros here.
     // SAFETY: the mapping is new, writable and `len` bytes long.
     unsafe {
@@ -124,7 +162,7 @@ pub(crate) fn allocate(device: u32, len: u64) -> Result<Memory> {
             .as_mut_ptr()
             .write_bytes(0xcd, len.min(4096) as usize)
     };
-    Ok(hand_over(Arc::new(Mapping {
+    Ok(reference(Arc::new(Mapping {
         file: Some(file),
         ..mapping
     })))
@@ -149,9 +187,16 @@ pub(crate) fn release(id: u64) -> Result<()> {
 /// not cross PID namespaces.
 pub(crate) fn export_handle(address: u64, len: u64) -> Result<Export> {
     let mapping = find(address, len)?;
-    let file = mapping.file.as_ref();
-    let file =
-        file.ok_or_else(|| Failure::new(Status::UNSUPPORTED, "imported memory has no handle"))?;
+    let file = mapping
+        .file
+        .as_ref()
+        .filter(|_| mapping.sharing == Sharing::HANDLE);
+    let file = file.ok_or_else(|| {
+        Failure::new(
+            Status::UNSUPPORTED,
+            "imported memory, and that shared by descriptor, has no handle",
+        )
+    })?;
     let words = [
         std::process::id().into(),
         file.as_raw_fd() as u64,
@@ -160,7 +205,7 @@ pub(crate) fn export_handle(address: u64, len: u64) -> Result<Export> {
     let mut handle = [0; HANDLE_LEN];
     handle[..24].copy_from_slice(words.map(u64::to_le_bytes).as_flattened());
     Ok(Export {
-        memory: hand_over(mapping),
+        memory: reference(mapping),
         handle,
     })
 }
@@ -177,7 +222,12 @@ pub(crate) fn import_handle(device: u32, handle: &[u8; HANDLE_LEN]) -> Result<Me
         .write(true)
         .open(path)
         .map_err(|_| gone())?;
-    Ok(hand_over(Arc::new(map(device, &file, true)?)))
+    Ok(reference(Arc::new(map(
+        device,
+        &file,
+        Sharing::HANDLE,
+        true,
+    )?)))
 }
 
 pub(crate) fn export_descriptor(id: u64) -> Result<i32> {
@@ -199,7 +249,12 @@ pub(crate) fn import_descriptor(
     if file.metadata().map_err(failed)?.len() != len {
         return Err(invalid(format!("the descriptor does not hold {len} bytes")));
     }
-    Ok(hand_over(Arc::new(map(device, &file, writable)?)))
+    Ok(reference(Arc::new(map(
+        device,
+        &file,
+        Sharing::DESCRIPTOR,
+        writable,
+    )?)))
 }
 
 /// A checked range, which keeps its device memory mapped while work on it is queued.

@@ -1,5 +1,6 @@
 //! Streams, as threads that run their work in order.
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex, OnceLock, Weak};
 
@@ -9,12 +10,32 @@ use crate::devices::MODELS;
 
 static QUEUES: Mutex<Vec<Weak<Queue>>> = Mutex::new(Vec::new());
 
+thread_local! {
+    /// The thread's stack of contexts: the device and the default stream of each.
+    static CONTEXTS: RefCell<Vec<(u32, Arc<Queue>)>> = RefCell::default();
+}
+
+/// Makes the device's primary context current, or a new one.
+pub(crate) fn push_context(device: u32, primary: bool) {
+    let queue = if primary {
+        Queue::primary(device)
+    } else {
+        Queue::start()
+    };
+    CONTEXTS.with_borrow_mut(|stack| stack.push((device, queue)));
+}
+
+pub(crate) fn pop_context() -> bool {
+    CONTEXTS.with_borrow_mut(Vec::pop).is_some()
+}
+
 #[derive(Default)]
 struct State {
     waiting: VecDeque<Box<dyn FnOnce() + Send>>,
     pushed: u64,
     done: u64,
     destroyed: bool,
+    capturing: bool,
 }
 
 #[derive(Default)]
@@ -68,16 +89,35 @@ impl Queue {
     /// # Safety
     /// The stream is a default one, or came from `create` and is alive.
     pub(crate) unsafe fn of(stream: Stream) -> Arc<Self> {
-        static DEFAULTS: [OnceLock<Arc<Queue>>; MODELS as usize] = [const { OnceLock::new() }; _];
         match stream.handle {
-            0..=2 => Arc::clone(DEFAULTS[stream.device as usize].get_or_init(Self::start)),
+            0..=2 => match CONTEXTS.with_borrow(|stack| stack.last().cloned()) {
+                Some((device, queue)) if device == stream.device => queue,
+                _ => Self::primary(stream.device),
+            },
             // SAFETY: the caller's promise.
             handle => Arc::clone(unsafe { &*(handle as *const Arc<Self>) }),
         }
     }
 
+    fn primary(device: u32) -> Arc<Self> {
+        static DEFAULTS: [OnceLock<Arc<Queue>>; MODELS as usize] = [const { OnceLock::new() }; _];
+        Arc::clone(DEFAULTS[device as usize].get_or_init(Self::start))
+    }
+
+    pub(crate) fn set_capturing(&self, capturing: bool) {
+        self.state.lock().unwrap().capturing = capturing;
+    }
+
+    pub(crate) fn is_capturing(&self) -> bool {
+        self.state.lock().unwrap().capturing
+    }
+
+    /// Captured work goes into a graph that is never launched.
     pub(crate) fn push(&self, work: impl FnOnce() + Send + 'static) {
         let mut state = self.state.lock().unwrap();
+        if state.capturing {
+            return;
+        }
         state.waiting.push_back(Box::new(work));
         state.pushed += 1;
         self.work_arrived.notify_one();

@@ -14,7 +14,7 @@ typedef struct mxlStream_t {
     char const* backend;
     /** The ordinal of the stream's device in this process. */
     uint32_t deviceIndex;
-    /** The cudaStream_t or CUstream. NULL is the default stream. */
+    /** The cudaStream_t or CUstream. NULL is the default stream of the current context, if that is on the device. */
     void* handle;
 } mxlStream;
 

@@ -109,6 +109,11 @@ OUR_TEST(a_picture_survives_the_kernels)
     FAILS(MXL_ERR_INVALID_ARG, mxlPackV210(packed.u.devicePtr, planes.u.devicePtr, 0, LINES, layout, &stream));
     FAILS(MXL_ERR_INVALID_ARG, mxlPackV210(packed.u.devicePtr, planes.u.devicePtr, 96, LINES, 9, &stream));
     FAILS(MXL_ERR_INVALID_ARG, mxlPackV210(packed.u.devicePtr, planes.u.devicePtr, 96, LINES, layout, NULL));
+#ifndef ON_CUDA
+    mxlStream const elsewhere = {FAMILY, 3, NULL};
+    FAILS(MXL_ERR_INVALID_ARG, mxlPackV210(packed.u.devicePtr, planes.u.devicePtr, 96, LINES, layout, &elsewhere));
+    LAST_ERROR_HAS("cannot use memory of test:2");
+#endif
     OK(mxlDestroyInstance(instance));
 }
 

@@ -63,12 +63,11 @@ OUR_TEST(options_have_a_nested_and_a_flat_form)
     }
     expect_location(domain, VIDEO, PLACEHOLDER, 3);
     expect_location(domain, VIDEO, "{\"payload\":{},\"payloadLocation\":\"device\"}", -1);
-    /* With or without a GPU. */
-    expect_location(domain, VIDEO, "{\"payloadLocation\":\"device\"}", 0);
+    expect_location(domain, VIDEO, "{\"payload\":{\"backend\":\"placeholder\"}}", 0);
 
     mxlInstance instance = open_domain(domain);
     char const* refused[] = {"{\"location\":\"disk\"}", "{\"location\":2}", "{\"deviceIndex\":0}",
-        "{\"location\":1,\"deviceIndex\":-1}", "{\"backend\":\"placeholder\"}", "{\"location\":1,\"backend\":\"host\"}",
+        "{\"location\":1,\"deviceIndex\":-1}", "{\"location\":0,\"backend\":\"placeholder\"}", "{\"location\":1,\"backend\":\"host\"}",
         "{\"location\":1,\"backend\":\"absent\"}", "{\"location\":1,\"backend\":\"../path\"}",
         "{\"location\":1,\"backend\":\"cuda-linear\",\"deviceIndex\":9999}"};
     for (size_t i = 0; i < LENGTH(refused); i++) {

@@ -4,23 +4,23 @@ use std::fmt;
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, OnceLock};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use grainline_backend::HANDLE_LEN;
+use parking_lot::Mutex;
 
-use super::descriptor::{self, Descriptor, Scheme};
+use super::descriptor_socket;
 use super::device::{Access, Backend, Device, DeviceError, Region, poll};
-use super::handover;
+use super::manifest::{self, Manifest, Scheme};
+use super::options::Payload;
 use super::private_copy::PrivateCopy;
-use super::request::{PLACEHOLDER, Payload};
-use super::slots::{Slots, sharing_failure};
+use super::slot_memory::{SlotMemory, sharing_failure};
 use crate::error::{Error, Result};
 use crate::id::FlowId;
 use crate::info::{FlowInfo, GrainLayout};
 use crate::interrupt::Interrupt;
 use crate::shm::slot_state::Snapshot;
-use crate::thread::lock;
 
 /// A dying process gives up its device memory a moment before its locks.
 const DEATH_PATIENCE: Duration = Duration::from_millis(250);
@@ -63,7 +63,7 @@ struct Source {
 }
 
 struct Memory {
-    slots: Slots,
+    slots: SlotMemory,
     copy: Option<PrivateCopy>,
     read_only: bool,
 }
@@ -74,7 +74,9 @@ struct Memory {
 pub struct DeviceRing {
     flow: FlowId,
     layout: GrainLayout,
-    descriptor: Descriptor,
+    manifest: Manifest,
+    /// Its creator named `-linear`, which alone is laid out as stock readers expect.
+    open_to_stock_readers: bool,
     /// `None` in the creator, and for a placeholder.
     source: Option<Mutex<Source>>,
     memory: OnceLock<Memory>,
@@ -90,15 +92,11 @@ impl DeviceRing {
         layout: &GrainLayout,
     ) -> Result<Self> {
         let failure = |error| Error::payload(flow, error);
-        let ordinal = request.device_index().unwrap_or(0);
-        let name = request
-            .backend
-            .as_deref()
-            .unwrap_or_else(|| default_backend());
-        let (descriptor, device) = choose(name, ordinal).map_err(failure)?;
+        let (name, ordinal) = request.device.as_ref().expect("a device flow has a device");
+        let (manifest, device) = Manifest::choose(name, *ordinal).map_err(failure)?;
         let memory = OnceLock::new();
         if let Some(device) = device {
-            let slots = Slots::create(device, descriptor.scheme, layout, staging, published)
+            let slots = SlotMemory::create(device, manifest.scheme, layout, staging, published)
                 .map_err(failure)?;
             memory.get_or_init(|| Memory {
                 slots,
@@ -106,12 +104,13 @@ impl DeviceRing {
                 read_only: false,
             });
         }
-        (descriptor.write(staging, layout))
-            .map_err(|error| Error::io("write", &published.join(descriptor::FILE), error))?;
+        (manifest.write(staging, layout))
+            .map_err(|error| Error::io("write", &published.join(manifest::FILE), error))?;
         Ok(Self {
             flow,
             layout: *layout,
-            descriptor,
+            open_to_stock_readers: manifest.scheme != Scheme::Vmm && *name == manifest.backend,
+            manifest,
             source: None,
             memory,
         })
@@ -130,29 +129,15 @@ impl DeviceRing {
             true => Error::Gone { flow },
             false => Error::damaged(flow, format!("`{file}`: {reason}")),
         };
-        let descriptor = match Descriptor::read(directory, ordinal) {
-            Ok(Some(descriptor)) => descriptor,
-            Ok(None) if opener.is_gone() => return Err(Error::Gone { flow }),
-            Ok(None) => {
-                let backend = default_backend();
-                let scheme = Scheme::of(backend).map_err(Error::argument)?;
-                Descriptor {
-                    backend: backend.into(),
-                    scheme,
-                    ordinal,
-                    uuid: None,
-                }
-            }
-            Err(reason) => return Err(damaged(descriptor::FILE, reason)),
-        };
-        let handle_count = if descriptor.scheme == Scheme::Linear {
-            layout.slots
-        } else {
-            0
+        let manifest =
+            Manifest::read(directory, ordinal).map_err(|reason| damaged(manifest::FILE, reason))?;
+        let handle_count = match manifest.scheme {
+            Scheme::Linear => layout.slots,
+            _ => 0,
         };
         let read_handle = |slot| {
-            descriptor::read_handle(directory, slot)
-                .map_err(|error| damaged(&descriptor::handle_file(slot), error.to_string()))
+            manifest::read_handle(directory, slot)
+                .map_err(|error| damaged(&manifest::handle_file(slot), error.to_string()))
         };
         let handles = (0..handle_count).map(read_handle).collect::<Result<_>>()?;
         let at_once = match &opener {
@@ -164,11 +149,12 @@ impl DeviceRing {
             directory: path.into(),
             handles,
         };
-        let source = (descriptor.scheme != Scheme::Placeholder).then(|| Mutex::new(source));
+        let source = (manifest.scheme != Scheme::Placeholder).then(|| Mutex::new(source));
         let ring = Self {
             flow,
             layout: *layout,
-            descriptor,
+            manifest,
+            open_to_stock_readers: false,
             source,
             memory: OnceLock::new(),
         };
@@ -178,14 +164,14 @@ impl DeviceRing {
         Ok(ring)
     }
 
-    /// Whether the grain files go where stock readers do not look.
+    /// Whether a new flow's grain files go where stock readers, who would see zeros, do not look.
     pub(crate) fn hides_from_stock_readers(&self) -> bool {
-        self.descriptor.scheme == Scheme::Vmm
+        !self.open_to_stock_readers
     }
 
     /// The backend's full name, such as `cuda-vmm`.
     pub fn backend(&self) -> &str {
-        &self.descriptor.backend
+        &self.manifest.backend
     }
 
     /// The device that the slots' addresses belong to.
@@ -247,7 +233,7 @@ impl DeviceRing {
                 "its `placeholder` payloads have no memory behind them",
             ));
         };
-        let source = lock(source);
+        let source = source.lock();
         if let Some(memory) = self.memory.get() {
             return Ok(memory);
         }
@@ -272,9 +258,9 @@ impl DeviceRing {
 
     fn import(&self, source: &Source) -> Result<Memory, DeviceError> {
         let backend = Backend::load(self.backend())?;
-        let holder = match self.descriptor.uuid {
+        let holder = match self.manifest.uuid {
             Some(uuid) => backend.device_by_uuid(uuid)?,
-            None => backend.device(self.descriptor.ordinal)?,
+            None => backend.device(self.manifest.ordinal)?,
         };
         let (choice, access) = match &source.opener {
             Opener::Writer => (DeviceChoice::default(), Access::ReadWrite),
@@ -290,15 +276,16 @@ impl DeviceRing {
             }
             Err(error) => return Err(error),
         };
-        let slots = if self.descriptor.scheme == Scheme::Linear {
-            Slots::from_handles(device, &source.handles, &self.layout)?
+        let slots = if self.manifest.scheme == Scheme::Linear {
+            SlotMemory::from_handles(device, &source.handles, &self.layout)?
         } else {
             let directory = &source.directory;
             let give_up = || source.opener.is_interrupted() || source.opener.is_gone();
-            let share = handover::fetch(directory, &give_up).map_err(sharing_failure)?;
-            let slots = Slots::from_share(device, &share, &self.layout, access)?;
+            let descriptor =
+                descriptor_socket::fetch(directory, &give_up).map_err(sharing_failure)?;
+            let slots = SlotMemory::from_descriptor(device, &descriptor, &self.layout, access)?;
             match access {
-                Access::ReadWrite => slots.serving(share, directory, directory)?,
+                Access::ReadWrite => slots.serving(descriptor, directory, directory)?,
                 Access::Read => slots,
             }
         };
@@ -314,58 +301,7 @@ impl fmt::Debug for DeviceRing {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("DeviceRing")
             .field("flow", &self.flow)
-            .field("descriptor", &self.descriptor)
+            .field("manifest", &self.manifest)
             .finish_non_exhaustive()
     }
-}
-
-/// MXL's choice for a device flow that names no backend.
-fn default_backend() -> &'static str {
-    match Backend::load("cuda") {
-        Ok(_) => "cuda-linear",
-        Err(error) => {
-            tracing::warn!("a device flow that names no backend is a placeholder here: {error}");
-            PLACEHOLDER
-        }
-    }
-}
-
-/// Resolves a writer's request. A family's name alone means `-vmm` where the device supports it.
-fn choose(name: &str, ordinal: u32) -> Result<(Descriptor, Option<Device>), DeviceError> {
-    if name == PLACEHOLDER {
-        return Ok((
-            Descriptor {
-                backend: name.into(),
-                scheme: Scheme::Placeholder,
-                ordinal,
-                uuid: None,
-            },
-            None,
-        ));
-    }
-    let asked = name
-        .contains('-')
-        .then(|| Scheme::of(name))
-        .transpose()
-        .map_err(DeviceError::Invalid)?;
-    let device = Backend::load(name)?.device(ordinal)?;
-    let family = device.backend().name();
-    let (scheme, backend) = match (asked, device.supports_vmm()) {
-        (None | Some(Scheme::Vmm), true) => (Scheme::Vmm, format!("{family}-vmm")),
-        (Some(Scheme::Vmm), false) => {
-            let message =
-                format!("{device:?} cannot share memory by descriptor; use {family}-linear");
-            return Err(DeviceError::Unsupported(message));
-        }
-        _ => (Scheme::Linear, format!("{family}-linear")),
-    };
-    Ok((
-        Descriptor {
-            backend,
-            scheme,
-            ordinal,
-            uuid: Some(device.uuid()),
-        },
-        Some(device),
-    ))
 }

@@ -1,9 +1,8 @@
 //! The registration of a host ring with the backends that copy to or from it.
 
-use std::sync::Mutex;
+use parking_lot::Mutex;
 
 use super::device::{Access, Backend, Device, DeviceError, Region, Registration};
-use crate::thread::lock;
 
 /// Must be dropped before the ring is unmapped.
 #[derive(Debug, Default)]
@@ -21,7 +20,7 @@ impl HostPins {
         device: Device,
         slots: impl Iterator<Item = Region>,
     ) -> Result<(), DeviceError> {
-        let mut tried = lock(&self.0);
+        let mut tried = self.0.lock();
         let known = tried
             .iter()
             .position(|(backend, _)| *backend == device.backend());

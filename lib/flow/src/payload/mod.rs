@@ -5,13 +5,13 @@
 //!
 //! ```no_run
 //! use std::time::Duration;
-//! use grainline::payload::{Backend, Matrix, Picture, Samples};
+//! use grainline::payload::{Backend, Picture};
 //! use grainline::{Definition, Domain, Rate, WriterOptions};
 //!
 //! let gpu = Backend::load("cuda")?.device(0)?;
 //! let (domain, stream) = (Domain::open("/dev/shm/studio")?, gpu.stream()?);
 //! let video = Definition::video(1920, 1080, Rate::hz(50)).build()?;
-//! let picture = Picture::new(1920, 1080, Samples::RgbF32(Matrix::Bt709))?;
+//! let picture = Picture::rgb(&video)?;
 //! let rgb = gpu.alloc(picture.unpacked_len())?;
 //!
 //! let writer = domain.grain_writer(&video, &WriterOptions::new().payload(gpu.into()))?;
@@ -29,17 +29,17 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-mod descriptor;
+mod descriptor_socket;
 mod device;
 mod device_ring;
-mod handover;
 mod host_pins;
+mod manifest;
+mod options;
 mod private_copy;
-mod request;
-mod slots;
+mod slot_memory;
 
 pub use device::*;
 pub use device_ring::DeviceRing;
 pub(crate) use device_ring::{DeviceChoice, Opener};
 pub(crate) use host_pins::HostPins;
-pub use request::Payload;
+pub use options::Payload;

@@ -1,13 +1,13 @@
 //! A reader's own ring, on a device that cannot reach the writer's.
 
 use std::ops::Range;
-use std::sync::Mutex;
 
-use super::descriptor::slot_stride;
+use parking_lot::Mutex;
+
 use super::device::{Buffer, Device, DeviceError, Region};
+use super::manifest::slot_stride;
 use crate::info::GrainLayout;
 use crate::shm::slot_state::Snapshot;
-use crate::thread::lock;
 
 /// A slot here is rewritten only after its original has been, so the original's overwrite check
 /// covers the copy too.
@@ -43,7 +43,7 @@ impl PrivateCopy {
             .ring
             .region()
             .slice(slot as usize * self.stride, original.len());
-        let held = &mut lock(&self.holds)[slot as usize];
+        let held = &mut self.holds.lock()[slot as usize];
         if *held != Some(grain) {
             *held = None;
             for bytes in committed {

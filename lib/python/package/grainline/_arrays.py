@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import sys
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +13,8 @@ from numpy.typing import DTypeLike, NDArray
 
 from . import _native
 from ._definition import Definition
-from ._device import DLPACK_CODES, DeviceArray, host_memory
+from ._device import DLPACK_CODES, DLPACK_CUDA, DeviceArray, host_memory
+from ._streams import LEGACY_DEFAULT, Stream, cuda_stream, raw_stream
 from .errors import InvalidInput
 
 Array = Any
@@ -35,16 +38,15 @@ def _element(dtype: np.dtype[Any]) -> str:
     return f"{kind}{dtype.itemsize * 8}" if dtype.isnative else f"byte-swapped {dtype.name}"
 
 
-def view(array: Array) -> View:
+def view(array: Array, stream: Stream = None) -> View:
+    """Work that is put on `stream` afterwards sees all that a device array's library has written to it."""
     if isinstance(array, np.ndarray):
         return View(host_memory(array), array.shape, _element(array.dtype))
     if isinstance(array, DeviceArray):
+        array._order_before(raw_stream(array._device, stream))
         return View(array._memory, array.shape, _element(array.dtype))
     if hasattr(array, "__dlpack__"):
-        array = array.detach() if getattr(array, "requires_grad", False) else array
-        on_host = array.__dlpack_device__()[0] in (1, 3)
-        # The caller orders our work with a stream of its own choosing.
-        memory, shape, code, bits = _native.import_dlpack(array.__dlpack__(stream=None if on_host else -1))
+        memory, shape, code, bits = _native.import_dlpack(_capsule(array, stream))
         return View(memory, tuple(shape), f"{_KINDS.get(code, f'type {code} of ')}{bits}")
     if hasattr(array, "__cuda_array_interface__"):
         return _cuda_view(array)
@@ -52,6 +54,18 @@ def view(array: Array) -> View:
         return view(np.asarray(memoryview(array)))
     except TypeError:
         raise TypeError(f"{type(array).__name__} is not an array, a tensor or bytes") from None
+
+
+def _capsule(array: Any, stream: Stream) -> Any:
+    array = array.detach() if getattr(array, "requires_grad", False) else array
+    kind, ordinal = array.__dlpack_device__()
+    if kind != DLPACK_CUDA:
+        return array.__dlpack__()
+    consumer = cuda_stream(ordinal, stream) or LEGACY_DEFAULT
+    torch = sys.modules.get("torch")
+    # PyTorch lends a tensor only while its GPU is the current one.
+    with torch.cuda.device(ordinal) if torch and isinstance(array, torch.Tensor) else nullcontext():
+        return array.__dlpack__(stream=consumer)
 
 
 def _cuda_view(array: Any) -> View:
@@ -65,6 +79,16 @@ def _cuda_view(array: Any) -> View:
         _native.Stream(device, interface["stream"]).synchronize()
     memory = _native.Memory(address, math.prod(shape) * dtype.itemsize, read_only, device, array)
     return View(memory, shape, _element(dtype))
+
+
+def keep_until_done(array: Array, found: View, queue: _native.Stream, stream: Stream) -> None:
+    """Keeps an array from being reused before the work on `queue` is done with it.
+
+    PyTorch and CuPy see to that on their current stream, and so do we on any. JAX has streams of its own.
+    """
+    library = type(array).__module__.partition(".")[0]
+    if library != __package__ and (stream is not None or library not in ("torch", "cupy")):
+        queue.keep(found.memory)
 
 
 def empty_like(array: Array, shape: tuple[int, ...]) -> Array:

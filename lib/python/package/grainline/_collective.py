@@ -12,8 +12,7 @@ from typing import Generic, Literal, TypeVar
 from . import _native
 from ._arrays import Array, View, empty_like, view
 from ._closing import Closing
-from ._device import DeviceArray
-from ._streams import Stream, borrow, raw_stream
+from ._streams import Stream, borrow
 from .errors import InvalidInput
 
 Operator = Literal["sum", "product", "min", "max"]
@@ -205,12 +204,10 @@ class Group(Closing[_native.Group], Operations[Array]):
         return self._start(call, result).wait()
 
     def _start(self, call: _Call, result: Array) -> Pending:
-        source, target = (None if array is None else view(array) for array in (call.input, call.output))
+        source, target = (None if array is None else view(array, call.stream) for array in (call.input, call.output))
         element, count = self._measure(call, source, target)
         devices = [found.memory.device for found in (source, target) if found and found.memory.device]
         device = devices[0] if devices else None
-        if device is not None and isinstance(call.input, DeviceArray):
-            call.input._order_before(raw_stream(device, call.stream))
 
         terms = (call.operation, element, call.operator or "sum", count, call.root)
         key = (terms, device and (device.backend, device.ordinal))

@@ -13,7 +13,7 @@ from ._streams import LEGACY_DEFAULT, Stream, borrow, raw_stream
 from .errors import InvalidInput
 
 DLPACK_CODES = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
-_DLPACK_CUDA = 2
+DLPACK_CUDA = 2
 _NO_SYNCHRONIZATION = -1
 
 
@@ -28,7 +28,7 @@ def host_memory(array: NDArray[Any]) -> _native.Memory:
 class DeviceArray:
     """A dense array in device memory, which it keeps allocated.
 
-    It computes nothing itself: `torch.from_dlpack(array)` and `cupy.asarray(array)` see the same memory.
+    It computes nothing itself: `torch.from_dlpack(array)` and `cupy.from_dlpack(array)` see the same memory.
     Neither library has read-only arrays, so take care not to write to a reader's grain through them.
     """
 
@@ -82,6 +82,11 @@ class DeviceArray:
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
+        if (holder := _native.Device.holding(self._device.backend, self.address)) != self._device:
+            raise BufferError(
+                f"the array is mapped for device {self.device}, and its address would be taken for one of device "
+                f"{holder.ordinal}; use from_dlpack, which names the device"
+            )
         if self._device.backend != "cuda":
             raise AttributeError(f"{self._device.backend} memory is not CUDA memory")
         # PyTorch ignores the interface's `stream` and refuses its read-only flag.
@@ -89,7 +94,7 @@ class DeviceArray:
         return {"version": 3, "shape": self.shape, "typestr": self.dtype.str, "data": (self.address, False)}
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return _DLPACK_CUDA, self.device
+        return DLPACK_CUDA, self.device
 
     def __dlpack__(
         self,

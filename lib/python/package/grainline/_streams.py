@@ -15,8 +15,12 @@ LEGACY_DEFAULT = 1
 
 
 def raw_stream(device: _native.Device, stream: Stream) -> int:
+    return 0 if stream is None and device.backend != "cuda" else cuda_stream(device.ordinal, stream)
+
+
+def cuda_stream(ordinal: int, stream: Stream) -> int:
     if stream is None:
-        return _current(device)
+        return _current(ordinal)
     if isinstance(stream, int):
         return stream
     for name in ("cuda_stream", "ptr"):
@@ -31,14 +35,12 @@ def borrow(device: _native.Device, stream: Stream) -> _native.Stream:
     return _native.Stream(device, raw_stream(device, stream))
 
 
-def _current(device: _native.Device) -> int:
+def _current(ordinal: int) -> int:
     """PyTorch's current stream, else CuPy's, else the default. Neither library is imported for this."""
-    if device.backend != "cuda":
-        return 0
     torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
     raw = 0
     if torch is not None and torch.cuda.is_initialized():
-        raw = torch.cuda.current_stream(device.ordinal).cuda_stream
+        raw = torch.cuda.current_stream(ordinal).cuda_stream
     if not raw and cupy is not None:
-        raw = cupy.cuda.get_current_stream(device.ordinal).ptr
+        raw = cupy.cuda.get_current_stream(ordinal).ptr
     return int(raw)

@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _native, time
-from ._arrays import Array, grain_array, view
+from ._arrays import Array, grain_array, keep_until_done, view
 from ._closing import Closing
 from ._definition import Definition, flow_info
-from ._device import DeviceArray, host_memory
+from ._device import host_memory
 from ._streams import Stream, borrow, raw_stream
 from .errors import InvalidInput
 
@@ -117,7 +117,8 @@ class GrainWriter(Closing[_native.GrainWriter]):
 
     def write(self, index: int, data: Array, *, stream: Stream = None) -> None:
         """Copies in a whole grain, from host or device memory, and commits it."""
-        source, size = view(data).memory, self.info.grain_size
+        found, size = view(data, stream), self.info.grain_size
+        source = found.memory
         may_be_short = self.definition.media_type == "application/octet-stream"
         if source.nbytes > size or (source.nbytes < size and not may_be_short):
             raise InvalidInput(f"flow {self.info.id}: {source.nbytes} bytes do not fit its grains of {size}")
@@ -125,11 +126,10 @@ class GrainWriter(Closing[_native.GrainWriter]):
             if source.device is None:
                 loan._handle.write(source)
             else:
-                if isinstance(data, DeviceArray):
-                    data._order_before(raw_stream(source.device, stream))
                 queue = borrow(source.device, stream)
                 copy = queue.queue_copy if loan._memory.device == source.device else queue.copy
                 copy(loan._memory.first(source.nbytes), source)
+                keep_until_done(data, found, queue, stream)
             loan.commit(source.nbytes, stream=stream if loan._memory.device == source.device else None)
 
     def close(self) -> None:

@@ -22,6 +22,14 @@ fn put(line: &mut [u8], sample: usize, value: u16) {
     *word = (u32::from_le_bytes(*word) | u32::from(value) << (sample % 3 * 10)).to_le_bytes();
 }
 
+/// Black, the spans of luma and chroma, and the lowest and highest code to write.
+fn levels(picture: &Picture) -> [f32; 5] {
+    match picture.samples {
+        Samples::RGB_F32_FULL_RANGE => [0.0, 1023.0, 1023.0, 0.0, 1023.0],
+        _ => [64.0, 876.0, 896.0, 4.0, 1019.0],
+    }
+}
+
 /// Unpacks a v210 picture. In RGB, both pixels of a pair take the pair's chroma.
 pub fn unpack_v210(picture: &Picture, packed: &[u8]) -> Vec<u8> {
     let width = picture.width as usize;
@@ -38,14 +46,15 @@ pub fn unpack_v210(picture: &Picture, packed: &[u8]) -> Vec<u8> {
         return planes;
     }
     let Picture { kr, kb, .. } = *picture;
+    let [black, luma_span, chroma_span, ..] = levels(picture);
     let kg = 1.0 - kr - kb;
     let (cr_to_r, cb_to_b) = (2.0 * (1.0 - kr), 2.0 * (1.0 - kb));
     for plane in 0..3 {
         for line in lines() {
             for x in 0..width {
-                let y = (f32::from(get(line, luma(x))) - 64.0) * (1.0 / 876.0);
-                let cb = (f32::from(get(line, blue(x))) - 512.0) * (1.0 / 896.0);
-                let cr = (f32::from(get(line, red(x))) - 512.0) * (1.0 / 896.0);
+                let y = (f32::from(get(line, luma(x))) - black) * (1.0 / luma_span);
+                let cb = (f32::from(get(line, blue(x))) - 512.0) * (1.0 / chroma_span);
+                let cr = (f32::from(get(line, red(x))) - 512.0) * (1.0 / chroma_span);
                 let green = y - (cb_to_b * kb / kg * cb + cr_to_r * kr / kg * cr);
                 let rgb = [y + cr_to_r * cr, green, y + cb_to_b * cb];
                 planes.extend_from_slice(&rgb[plane].to_le_bytes());
@@ -94,6 +103,7 @@ pub fn pack_v210(picture: &Picture, planes: &[u8]) -> Vec<u8> {
 /// Y, Y, Cb and Cr of a pair of pixels, or of a line's odd last one.
 fn encode(picture: &Picture, first: [f32; 3], second: Option<[f32; 3]>) -> [u16; 4] {
     let Picture { kr, kb, .. } = *picture;
+    let [black, luma_span, chroma_span, lowest, highest] = levels(picture);
     let split = |[r, g, b]: [f32; 3]| {
         let y = kr * r + (1.0 - kr - kb) * g + kb * b;
         [y, b - y, r - y]
@@ -103,13 +113,13 @@ fn encode(picture: &Picture, first: [f32; 3], second: Option<[f32; 3]>) -> [u16;
     if let Some([y, other_blue, other_red]) = second.map(split) {
         (y1, blue, red) = (y, (blue + other_blue) * 0.5, (red + other_red) * 0.5);
     }
-    let cb = blue * (1.0 / (2.0 * (1.0 - kb))) * 896.0 + 512.0;
-    let cr = red * (1.0 / (2.0 * (1.0 - kr))) * 896.0 + 512.0;
-    [y0 * 876.0 + 64.0, y1 * 876.0 + 64.0, cb, cr].map(|code| {
+    let cb = blue * (1.0 / (2.0 * (1.0 - kb))) * chroma_span + 512.0;
+    let cr = red * (1.0 / (2.0 * (1.0 - kr))) * chroma_span + 512.0;
+    [y0 * luma_span + black, y1 * luma_span + black, cb, cr].map(|code| {
         if code.is_nan() {
-            4
+            lowest as u16
         } else {
-            code.clamp(4.0, 1019.0).round_ties_even() as u16
+            code.clamp(lowest, highest).round_ties_even() as u16
         }
     })
 }

@@ -6,7 +6,7 @@ use grainline::payload::{Device, DeviceError, Stream};
 use grainline::{Error, GrainLoan, GrainReader};
 use grainline_test_support::{DEADLINE, eventually, pattern};
 
-use crate::support::{Gate, Studio, write_pattern};
+use crate::support::{Fixture, Gate, write_pattern};
 
 conformance! {
     a_commit_waits_for_its_stream_and_the_caller_does_not,
@@ -31,8 +31,8 @@ fn fill(stream: &Stream, loan: &mut GrainLoan, slices: std::ops::Range<u16>, byt
 /// A stream whose first commit has been made. That one registers memory, and a driver may not do
 /// so while a gate holds a stream back.
 fn warm_stream(device: Device) -> Stream {
-    let (studio, stream) = (Studio::new(device), device.stream().unwrap());
-    let writer = studio.writer("vmm");
+    let (fixture, stream) = (Fixture::new(device), device.stream().unwrap());
+    let writer = fixture.writer("vmm");
     let mut loan = writer.open(1).unwrap();
     fill(&stream, &mut loan, 0..360, 0);
     loan.commit_on(&stream).unwrap();
@@ -49,8 +49,8 @@ fn assert_filled(reader: &GrainReader, index: u64, byte: u8) {
 fn a_commit_waits_for_its_stream_and_the_caller_does_not(device: Device) {
     let stream = warm_stream(device);
     for scheme in ["linear", "vmm", "host"] {
-        let studio = Studio::new(device);
-        let (writer, reader) = (studio.writer(scheme), studio.reader());
+        let fixture = Fixture::new(device);
+        let (writer, reader) = (fixture.writer(scheme), fixture.reader());
         writer.register_with(device).unwrap();
         let source = crate::support::buffer_of(&stream, &vec![7; writer.layout().grain_size]);
 
@@ -73,8 +73,8 @@ fn a_commit_waits_for_its_stream_and_the_caller_does_not(device: Device) {
 }
 
 fn slices_are_published_as_the_stream_reaches_them(device: Device) {
-    let (studio, stream) = (Studio::new(device), warm_stream(device));
-    let (writer, reader) = (studio.writer("vmm"), studio.reader());
+    let (fixture, stream) = (Fixture::new(device), warm_stream(device));
+    let (writer, reader) = (fixture.writer("vmm"), fixture.reader());
     let mut loan = writer.open(1).unwrap();
     let gates = [120, 240].map(|end| {
         let gate = Gate::close(&stream);
@@ -103,9 +103,9 @@ fn slices_are_published_as_the_stream_reaches_them(device: Device) {
 
 fn a_writers_commits_keep_their_order_and_other_writers_go_on(device: Device) {
     let (slow, quick) = (warm_stream(device), device.stream().unwrap());
-    let studios = [(); 2].map(|()| Studio::new(device));
-    let [writer, other] = studios.each_ref().map(|studio| studio.writer("vmm"));
-    let [reader, other_reader] = studios.each_ref().map(Studio::reader);
+    let studios = [(); 2].map(|()| Fixture::new(device));
+    let [writer, other] = studios.each_ref().map(|fixture| fixture.writer("vmm"));
+    let [reader, other_reader] = studios.each_ref().map(Fixture::reader);
 
     let gate = Gate::close(&slow);
     for (writer, index, stream) in [
@@ -125,8 +125,8 @@ fn a_writers_commits_keep_their_order_and_other_writers_go_on(device: Device) {
 }
 
 fn a_writer_can_run_ahead_of_its_stream(device: Device) {
-    let (studio, stream) = (Studio::new(device), device.stream().unwrap());
-    let (writer, reader) = (studio.writer("linear"), studio.reader());
+    let (fixture, stream) = (Fixture::new(device), device.stream().unwrap());
+    let (writer, reader) = (fixture.writer("linear"), fixture.reader());
     for index in 1..=200 {
         // An overloaded machine can outlast the second that an open waits.
         let mut loan =
@@ -140,8 +140,8 @@ fn a_writer_can_run_ahead_of_its_stream(device: Device) {
 }
 
 fn a_queued_commit_outlives_its_writer(device: Device) {
-    let (studio, stream) = (Studio::new(device), warm_stream(device));
-    let (writer, reader) = (studio.writer("vmm"), studio.reader());
+    let (fixture, stream) = (Fixture::new(device), warm_stream(device));
+    let (writer, reader) = (fixture.writer("vmm"), fixture.reader());
     reader.payload_region(0).unwrap();
     let mut loan = writer.open(1).unwrap();
     drop(writer);
@@ -156,11 +156,16 @@ fn a_queued_commit_outlives_its_writer(device: Device) {
 }
 
 fn a_commit_that_lost_its_slot_is_reported(device: Device) {
-    let (studio, stream) = (Studio::new(device), warm_stream(device));
-    let (writer, rival) = (studio.writer("vmm"), studio.writer("vmm"));
+    let (fixture, stream) = (Fixture::new(device), warm_stream(device));
+    let (writer, rival) = (fixture.writer("vmm"), fixture.writer("vmm"));
     let gate = Gate::close(&stream);
     writer.open(1).unwrap().commit_on(&stream).unwrap();
-    rival.write_invalid(1 + Studio::SLOTS).unwrap();
+    let next_lap = 1 + Fixture::SLOTS;
+    assert!(matches!(rival.open(next_lap), Err(Error::Conflict { .. })));
+    // A stock writer makes no claim: it only puts its index into the header.
+    let header = fixture.flow_path().join("slots/data.1");
+    let header = std::fs::File::options().write(true).open(header).unwrap();
+    std::os::unix::fs::FileExt::write_all_at(&header, &next_lap.to_ne_bytes(), 8).unwrap();
     drop(gate);
     assert!(matches!(
         writer.flush(DEADLINE),
@@ -170,8 +175,8 @@ fn a_commit_that_lost_its_slot_is_reported(device: Device) {
 }
 
 fn the_check_follows_the_readers_stream(device: Device) {
-    let (studio, stream) = (Studio::new(device), warm_stream(device));
-    let (writer, reader) = (studio.writer("vmm"), studio.reader());
+    let (fixture, stream) = (Fixture::new(device), warm_stream(device));
+    let (writer, reader) = (fixture.writer("vmm"), fixture.reader());
     let result = device.alloc_host(writer.layout().grain_size).unwrap();
     for (index, overwrite) in [(1, false), (2, true)] {
         write_pattern(&writer, index);
@@ -190,7 +195,7 @@ fn the_check_follows_the_readers_stream(device: Device) {
         reader.interrupt().raise();
         assert!(matches!(check.wait(DEADLINE), Err(Error::Interrupted)));
         reader.interrupt().clear();
-        let _next_lap = overwrite.then(|| writer.open(index + Studio::SLOTS).unwrap());
+        let _next_lap = overwrite.then(|| writer.open(index + Fixture::SLOTS).unwrap());
         drop(gate);
 
         match check.wait(DEADLINE) {

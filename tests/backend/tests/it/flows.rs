@@ -5,13 +5,14 @@ use grainline::{Definition, Error, Rate, ReaderOptions, WriterOptions};
 use grainline_test_support::{DEADLINE, pattern, role, role_command, run};
 
 use crate::support::{
-    SCHEMES, Studio, assert_same, cause, check_pattern, read_by_kernel, write_pattern,
+    Fixture, SCHEMES, assert_same, cause, check_pattern, read_by_kernel, write_pattern,
 };
 
 conformance! {
     a_reader_in_the_same_process_sees_each_lap_in_place,
     another_process_imports_once,
     a_reader_on_any_device_maps_or_copies,
+    grains_are_copied_to_and_from_every_device,
     slices_cover_both_planes,
     grains_move_between_host_and_device_flows,
     opaque_grains_keep_their_length,
@@ -21,18 +22,18 @@ conformance! {
 
 fn a_reader_in_the_same_process_sees_each_lap_in_place(device: Device) {
     for scheme in SCHEMES {
-        let studio = Studio::new(device);
-        let (writer, reader) = (studio.writer(scheme), studio.reader());
+        let fixture = Fixture::new(device);
+        let (writer, reader) = (fixture.writer(scheme), fixture.reader());
         let fresh = read_by_kernel(device, reader.payload_region(3).unwrap());
         assert!(fresh.iter().all(|&byte| byte == 0));
-        for index in 1..=3 * Studio::SLOTS {
+        for index in 1..=3 * Fixture::SLOTS {
             write_pattern(&writer, index);
             let grain = reader.try_get(index).unwrap();
             check_pattern(&grain);
             pattern::check(&read_by_kernel(device, grain.region().unwrap()), 0, index).unwrap();
         }
 
-        let grain = reader.try_get(3 * Studio::SLOTS).unwrap();
+        let grain = reader.try_get(3 * Fixture::SLOTS).unwrap();
         assert!(matches!(grain.as_ptr(), Err(Error::NotHostMemory { .. })));
         assert_eq!(
             grain.device_address().unwrap(),
@@ -42,7 +43,7 @@ fn a_reader_in_the_same_process_sees_each_lap_in_place(device: Device) {
         assert!(unsafe { device.stream().unwrap().fill(grain.region().unwrap(), 0) }.is_err());
 
         // No copy stands between them: what the writer does to the slot shows at once.
-        writer.open(4 * Studio::SLOTS).unwrap().fill(9).unwrap();
+        writer.open(4 * Fixture::SLOTS).unwrap().fill(9).unwrap();
         assert!(
             read_by_kernel(device, grain.region().unwrap())
                 .iter()
@@ -53,52 +54,52 @@ fn a_reader_in_the_same_process_sees_each_lap_in_place(device: Device) {
 }
 
 fn another_process_imports_once(device: Device) {
-    if let Some((studio, scheme)) = Studio::of_role(device, "reader") {
+    if let Some((fixture, scheme)) = Fixture::of_role(device, "reader") {
         let allocations = || device.usage().unwrap().allocations;
-        let reader = studio.reader();
+        let reader = fixture.reader();
         let grain = reader.get(1, DEADLINE).unwrap();
         assert_eq!(allocations(), 0);
         let (kind, imports) = match &*scheme {
             "vmm" => (MemoryKind::Vmm, 1),
-            _ => (MemoryKind::Imported, Studio::SLOTS),
+            _ => (MemoryKind::Imported, Fixture::SLOTS),
         };
         assert_eq!(grain.region().unwrap().kind(), kind);
-        (1..=Studio::SLOTS).for_each(|index| check_pattern(&reader.try_get(index).unwrap()));
+        (1..=Fixture::SLOTS).for_each(|index| check_pattern(&reader.try_get(index).unwrap()));
         assert_eq!(allocations(), imports);
-        studio
+        fixture
             .reader_with(&ReaderOptions::new().import_at_open(true))
             .unwrap();
         return assert_eq!(allocations(), 2 * imports);
     }
     for scheme in SCHEMES {
-        let studio = Studio::new(device);
-        let writer = studio.writer(scheme);
-        (1..=Studio::SLOTS).for_each(|index| write_pattern(&writer, index));
-        run(&mut studio.child("reader", scheme)).success();
+        let fixture = Fixture::new(device);
+        let writer = fixture.writer(scheme);
+        (1..=Fixture::SLOTS).for_each(|index| write_pattern(&writer, index));
+        run(&mut fixture.child("reader", scheme)).success();
     }
 }
 
 fn a_reader_on_any_device_maps_or_copies(device: Device) {
-    if let Some((studio, _)) = Studio::of_role(device, "reader") {
-        return read_on_every_device(&studio);
+    if let Some((fixture, _)) = Fixture::of_role(device, "reader") {
+        return read_on_every_device(&fixture);
     }
     for scheme in SCHEMES {
-        let studio = Studio::new(device);
-        let writer = studio.writer(scheme);
+        let fixture = Fixture::new(device);
+        let writer = fixture.writer(scheme);
         write_pattern(&writer, 1);
-        read_on_every_device(&studio);
-        run(&mut studio.child("reader", scheme)).success();
+        read_on_every_device(&fixture);
+        run(&mut fixture.child("reader", scheme)).success();
     }
 }
 
-fn read_on_every_device(studio: &Studio) {
-    for other in studio.device.backend().devices() {
+fn read_on_every_device(fixture: &Fixture) {
+    for other in fixture.device.backend().devices() {
         let options = ReaderOptions::new().device(other.ordinal());
         assert_eq!(
-            studio.reader_with(&options).is_ok(),
-            other.can_access(studio.device).unwrap()
+            fixture.reader_with(&options).is_ok(),
+            other.can_access(fixture.device).unwrap()
         );
-        let grain = studio
+        let grain = fixture
             .reader_with(&options.copy_without_peer_access(true))
             .unwrap()
             .try_get(1)
@@ -107,9 +108,42 @@ fn read_on_every_device(studio: &Studio) {
     }
 }
 
+fn grains_are_copied_to_and_from_every_device(device: Device) {
+    let fixture = Fixture::new(device);
+    let (writer, reader) = (fixture.writer("vmm"), fixture.reader());
+    write_pattern(&writer, 1);
+    let (grain, size) = (reader.try_get(1).unwrap(), writer.layout().grain_size);
+    for other in device.backend().devices() {
+        let (stream, buffer) = (other.stream().unwrap(), other.alloc(size).unwrap());
+        // As GStreamer's elements get it: an address that may be on any device.
+        let address = grain.device_address().unwrap();
+        let source = other.region_at(address, size).unwrap();
+        let mut loan = writer.open(2).unwrap();
+        loan.fill(0).unwrap();
+        // SAFETY: the stream is waited for below.
+        unsafe {
+            stream.copy(buffer.region(), source).unwrap();
+            stream
+                .copy_rows(loan.region().unwrap(), 100, buffer.region(), 200, 100, 2)
+                .unwrap();
+        }
+        stream.synchronize().unwrap();
+        loan.commit().unwrap();
+        let (original, copy) = (
+            grain.to_vec().unwrap(),
+            reader.try_get(2).unwrap().to_vec().unwrap(),
+        );
+        assert_eq!(
+            copy[..200],
+            [&original[..100], &original[200..300]].concat(),
+            "{other:?}"
+        );
+    }
+}
+
 fn slices_cover_both_planes(device: Device) {
-    let studio = Studio::new(device);
-    let (writer, reader) = (studio.writer("vmm"), studio.reader());
+    let fixture = Fixture::new(device);
+    let (writer, reader) = (fixture.writer("vmm"), fixture.reader());
     let layout = *writer.layout();
     let picture = pattern::bytes(layout.grain_size, 0, 1);
     let (mut loan, mut expected) = (writer.open(1).unwrap(), vec![0xee; layout.grain_size]);
@@ -136,13 +170,13 @@ fn grains_move_between_host_and_device_flows(device: Device) {
         return;
     }
     let schemes = ["host", "vmm", "linear", "host"];
-    let studios = schemes.map(|_| Studio::new(device));
+    let studios = schemes.map(|_| Fixture::new(device));
     let ends: Vec<_> = studios
         .iter()
         .zip(schemes)
-        .map(|(studio, scheme)| (studio.writer(scheme), studio.reader()))
+        .map(|(fixture, scheme)| (fixture.writer(scheme), fixture.reader()))
         .collect();
-    for index in 1..=2 * Studio::SLOTS {
+    for index in 1..=2 * Fixture::SLOTS {
         write_pattern(&ends[0].0, index);
         for pair in ends.windows(2) {
             let ((_, from), (to, result)) = (&pair[0], &pair[1]);
@@ -160,13 +194,13 @@ fn grains_move_between_host_and_device_flows(device: Device) {
 }
 
 fn opaque_grains_keep_their_length(device: Device) {
-    let studio = Studio::new(device);
+    let fixture = Fixture::new(device);
     let tensors = Definition::opaque(1001, Rate::hz(50)).build().unwrap();
-    let writer = studio
+    let writer = fixture
         .domain
         .grain_writer(&tensors, &WriterOptions::new().payload(device.into()))
         .unwrap();
-    let reader = studio.domain.grain_reader(tensors.id()).unwrap();
+    let reader = fixture.domain.grain_reader(tensors.id()).unwrap();
     for (index, len) in (1..).zip([1001, 0, 17]) {
         writer.write(index, &pattern::bytes(len, 0, index)).unwrap();
         let grain = reader.try_get(index).unwrap();
@@ -176,37 +210,37 @@ fn opaque_grains_keep_their_length(device: Device) {
 }
 
 fn a_second_writer_shares_the_ring(device: Device) {
-    if let Some((studio, scheme)) = Studio::of_role(device, "joiner") {
-        let writer = studio.writer(&scheme);
+    if let Some((fixture, scheme)) = Fixture::of_role(device, "joiner") {
+        let writer = fixture.writer(&scheme);
         assert!(!writer.created());
         return write_pattern(&writer, 2);
     }
     for scheme in SCHEMES {
-        let studio = Studio::new(device);
-        let creator = studio.writer(scheme);
+        let fixture = Fixture::new(device);
+        let creator = fixture.writer(scheme);
         write_pattern(&creator, 1);
-        run(&mut studio.child("joiner", scheme)).success();
-        check_pattern(&studio.reader().try_get(2).unwrap());
+        run(&mut fixture.child("joiner", scheme)).success();
+        check_pattern(&fixture.reader().try_get(2).unwrap());
     }
 
     // With descriptors, the writer that is left keeps the ring and lets new readers in.
-    let studio = Studio::new(device);
-    let (creator, joiner) = (studio.writer("vmm"), studio.writer("vmm"));
+    let fixture = Fixture::new(device);
+    let (creator, joiner) = (fixture.writer("vmm"), fixture.writer("vmm"));
     write_pattern(&creator, 1);
     drop(creator);
     write_pattern(&joiner, 2);
-    (1..=2).for_each(|index| check_pattern(&studio.reader().try_get(index).unwrap()));
+    (1..=2).for_each(|index| check_pattern(&fixture.reader().try_get(index).unwrap()));
 }
 
 fn a_ring_that_does_not_fit_leaves_nothing(device: Device) {
-    let studio = Studio::new(device);
+    let fixture = Fixture::new(device);
     let video = Definition::video(7680, 4320, Rate::hz(50)).build().unwrap();
     let slots = (device.usage().unwrap().total / (80 << 20) + 1) as u32;
     let options = WriterOptions::new().payload(device.into()).slots(slots);
-    let error = studio.domain.grain_writer(&video, &options).unwrap_err();
+    let error = fixture.domain.grain_writer(&video, &options).unwrap_err();
     assert!(
         matches!(cause(&error), DeviceError::OutOfMemory(text) if text.contains("the ring needs")),
         "{error}"
     );
-    assert_eq!(std::fs::read_dir(studio.domain.path()).unwrap().count(), 0);
+    assert_eq!(std::fs::read_dir(fixture.domain.path()).unwrap().count(), 0);
 }

@@ -51,9 +51,19 @@ fn the_c_header_matches_the_rust_table() {
         Sharing { HANDLE, DESCRIPTOR }
         Element { F32, F64, F16, BF16, I32, U32, I64, U8 }
         Operator { SUM, PRODUCT, MIN, MAX }
-        Samples { PLANAR_16, RGB_F32 }
+        Samples { PLANAR_16, RGB_F32, RGB_F32_FULL_RANGE }
+        Access { NONE, READ, READ_WRITE }
     }
     expect("GRAINLINE_BACKEND_ABI_VERSION", ABI_VERSION as usize);
+    expect(
+        "GRAINLINE_CONVERTS_FULL_RANGE",
+        DeviceInfo::CONVERTS_FULL_RANGE as usize,
+    );
+    assert_eq!(
+        Table::REQUIRED_SIZE,
+        256,
+        "what the first release asked for"
+    );
     for (function, offset) in Table::OFFSETS {
         expect(&format!("offsetof(GrainlineTable, {function})"), *offset);
     }

@@ -1,8 +1,9 @@
 //! Kernels give their oracles' bits, and write nothing outside their results.
 
 use grainline::payload::{
-    Device, DeviceError, Element, Matrix, Operator, Picture, Region, Samples, Stream,
+    Device, DeviceError, Element, Matrix, Operator, Picture, Range, Region, Samples, Stream,
 };
+use grainline::{Definition, Interlace, Rate};
 use grainline_backend as abi;
 use mxl_payload_test::oracle;
 
@@ -12,6 +13,7 @@ conformance! {
     folds_match_the_oracle,
     a_fold_takes_many_inputs_and_works_in_place,
     v210_matches_the_oracle,
+    rgb_follows_the_definitions_range_and_matrix,
     bad_operands_are_refused,
 }
 
@@ -137,6 +139,47 @@ fn a_fold_takes_many_inputs_and_works_in_place(device: Device) {
     );
 }
 
+/// It is optional for other backends.
+fn converts_full_range(stream: &Stream) -> bool {
+    let picture = Picture::new(1, 1, Samples::RgbF32(Matrix::Bt709)).unwrap();
+    let nowhere = Region::host(std::ptr::null(), 0);
+    // SAFETY: nothing is queued.
+    let outcome = unsafe { stream.pack_v210(&picture.with_range(Range::Full), nowhere, nowhere) };
+    let converts = !matches!(outcome, Err(DeviceError::Unsupported(_)));
+    assert!(converts || !["test", "cuda"].contains(&stream.device().backend().name()));
+    converts
+}
+
+fn rgb_follows_the_definitions_range_and_matrix(device: Device) {
+    let stream = device.stream().unwrap();
+    let red = [1.0f32, 1.0, 0.0, 0.0, 0.0, 0.0].map(f32::to_le_bytes);
+    let (rgb, packed) = (
+        buffer_of(&stream, red.as_flattened()),
+        device.alloc(128).unwrap(),
+    );
+    for (colorspace, range, [y, cb, cr]) in [
+        ("BT709", Range::Narrow, [250, 409, 960]),
+        ("bt601", Range::Narrow, [326, 361, 960]),
+        ("bt2100-hlg", Range::Narrow, [294, 387, 960]),
+        ("BT709", Range::Full, [217, 395, 1023_u32]),
+    ] {
+        if range == Range::Full && !converts_full_range(&stream) {
+            continue;
+        }
+        let field = Definition::video(2, 2, Rate::hz(25)).interlace(Interlace::TopFieldFirst);
+        let picture =
+            Picture::rgb(&field.colorspace(colorspace).range(range).build().unwrap()).unwrap();
+        // SAFETY: `contents` waits for the stream.
+        unsafe { stream.pack_v210(&picture, packed.region(), rgb.region()) }.unwrap();
+        let word = (cb | y << 10 | cr << 20).to_le_bytes();
+        assert_eq!(
+            contents(&stream, &packed)[..4],
+            word,
+            "{colorspace} {range}"
+        );
+    }
+}
+
 fn v210_matches_the_oracle(device: Device) {
     let (stream, mut random) = (device.stream().unwrap(), Random(3));
     let layouts = [
@@ -159,6 +202,12 @@ fn v210_matches_the_oracle(device: Device) {
             0.2627,
             0.0593,
         ),
+        (
+            Samples::RgbF32(Matrix::Bt709),
+            abi::Samples::RGB_F32_FULL_RANGE,
+            0.2126,
+            0.0722,
+        ),
     ];
     let sizes = [
         (1, 1),
@@ -173,7 +222,13 @@ fn v210_matches_the_oracle(device: Device) {
     ];
     for (layout, samples, kr, kb) in layouts {
         for (width, height) in sizes {
-            let picture = Picture::new(width, height, layout).unwrap();
+            let mut picture = Picture::new(width, height, layout).unwrap();
+            if samples == abi::Samples::RGB_F32_FULL_RANGE {
+                if !converts_full_range(&stream) {
+                    continue;
+                }
+                picture = picture.with_range(Range::Full);
+            }
             let scalar = abi::Picture {
                 width,
                 height,

@@ -9,7 +9,7 @@ use grainline::ReaderOptions;
 use grainline::payload::Device;
 use serde_json::{Value, json};
 
-use crate::support::{Studio, check_pattern, write_pattern};
+use crate::support::{Fixture, check_pattern, write_pattern};
 
 conformance! {
     a_linear_flow_has_the_files_of_mxls_extension,
@@ -18,15 +18,15 @@ conformance! {
     damaged_descriptors_give_errors,
 }
 
-fn descriptor(studio: &Studio) -> Value {
-    serde_json::from_slice(&std::fs::read(studio.flow_path().join("payload.json")).unwrap())
+fn descriptor(fixture: &Fixture) -> Value {
+    serde_json::from_slice(&std::fs::read(fixture.flow_path().join("payload.json")).unwrap())
         .unwrap()
 }
 
 fn a_linear_flow_has_the_files_of_mxls_extension(device: Device) {
-    let studio = Studio::new(device);
-    let size = studio.writer("linear").layout().grain_size as u64;
-    let _writer = studio.writer("linear");
+    let fixture = Fixture::new(device);
+    let size = fixture.writer("linear").layout().grain_size as u64;
+    let _writer = fixture.writer("linear");
     let family = device.backend().name();
     let slots: Vec<_> = (0..4)
         .map(|n| json!({"index": n, "path": format!("payload/slot.{n}"), "size": size}))
@@ -36,9 +36,9 @@ fn a_linear_flow_has_the_files_of_mxls_extension(device: Device) {
         "export": format!("{family}-ipc"), "grainCount": 4, "grainSize": size, "location": "device",
         "slots": slots, "version": 1,
     });
-    assert_eq!(descriptor(&studio), expected);
+    assert_eq!(descriptor(&fixture), expected);
 
-    let file = |name: &str| std::fs::read(studio.flow_path().join(name)).unwrap();
+    let file = |name: &str| std::fs::read(fixture.flow_path().join(name)).unwrap();
     assert!(
         String::from_utf8(file("payload.json"))
             .unwrap()
@@ -46,7 +46,7 @@ fn a_linear_flow_has_the_files_of_mxls_extension(device: Device) {
     );
     assert_eq!(file("payload/slot.3").len(), 64);
     assert_eq!(file("data")[56..64], [1, 0, 0, 0, 0, 0, 0, 0]);
-    let grain = std::fs::metadata(studio.flow_path().join("grains/data.0")).unwrap();
+    let grain = std::fs::metadata(fixture.flow_path().join("grains/data.0")).unwrap();
     assert!(
         grain.len() >= 8192 + size && grain.blocks() * 512 < size,
         "full length, but sparse"
@@ -54,30 +54,33 @@ fn a_linear_flow_has_the_files_of_mxls_extension(device: Device) {
 }
 
 fn a_vmm_flow_has_no_grains_folder(device: Device) {
-    let studio = Studio::new(device);
-    let _writer = studio.writer("vmm");
-    assert!(!studio.flow_path().join("grains").exists());
-    let entries: Vec<_> = std::fs::read_dir(studio.flow_path().join("payload"))
+    let fixture = Fixture::new(device);
+    let _writer = fixture.writer("vmm");
+    assert!(!fixture.flow_path().join("grains").exists());
+    let entries: Vec<_> = std::fs::read_dir(fixture.flow_path().join("payload"))
         .unwrap()
         .collect();
     assert!(matches!(&entries[..], [Ok(entry)] if entry.file_type().unwrap().is_socket()));
 }
 
 fn a_flow_that_names_no_uuid_is_found_by_ordinal(device: Device) {
-    let studio = Studio::new(device);
-    let writer = studio.writer("linear");
+    let fixture = Fixture::new(device);
+    let writer = fixture.writer("linear");
     write_pattern(&writer, 1);
     let text =
-        json!({"backend": descriptor(&studio)["backend"], "deviceIndex": 0, "location": "device"});
-    std::fs::write(studio.flow_path().join("payload.json"), text.to_string()).unwrap();
-    check_pattern(&studio.reader().try_get(1).unwrap());
+        json!({"backend": descriptor(&fixture)["backend"], "deviceIndex": 0, "location": "device"});
+    std::fs::write(fixture.flow_path().join("payload.json"), text.to_string()).unwrap();
+    check_pattern(&fixture.reader().try_get(1).unwrap());
 }
 
 fn damaged_descriptors_give_errors(device: Device) {
-    let studio = Studio::new(device);
-    let writer = studio.writer("linear");
-    let (good, path) = (descriptor(&studio), studio.flow_path().join("payload.json"));
-    let open = || studio.reader_with(&ReaderOptions::new().import_at_open(true));
+    let fixture = Fixture::new(device);
+    let writer = fixture.writer("linear");
+    let (good, path) = (
+        descriptor(&fixture),
+        fixture.flow_path().join("payload.json"),
+    );
+    let open = || fixture.reader_with(&ReaderOptions::new().import_at_open(true));
     let with = |key: &str, value: Value| {
         let mut changed = good.clone();
         changed[key] = value;
@@ -103,7 +106,7 @@ fn damaged_descriptors_give_errors(device: Device) {
     }
 
     std::fs::write(&path, good.to_string()).unwrap();
-    let handle = studio.flow_path().join("payload/slot.2");
+    let handle = fixture.flow_path().join("payload/slot.2");
     std::fs::write(&handle, [0; 63]).unwrap();
     assert!(matches!(open(), Err(Error::Damaged { .. })));
     std::fs::write(&handle, [0; 64]).unwrap();
@@ -116,20 +119,20 @@ fn damaged_descriptors_give_errors(device: Device) {
 #[ignore = "needs MXL_REFERENCE"]
 fn needs_reference_a_stock_reader_cannot_open_vmm_and_sees_zeros_in_linear() {
     let device = crate::support::device("test");
-    let Some((studio, scheme)) = Studio::of_role(device, "stock") else {
+    let Some((fixture, scheme)) = Fixture::of_role(device, "stock") else {
         for scheme in crate::support::SCHEMES {
-            let studio = Studio::new(device);
-            let writer = studio.writer(scheme);
+            let fixture = Fixture::new(device);
+            let writer = fixture.writer(scheme);
             write_pattern(&writer, 1);
-            grainline_test_support::run(&mut studio.child("stock", scheme)).success();
+            grainline_test_support::run(&mut fixture.child("stock", scheme)).success();
         }
         return;
     };
     type Handle = *mut c_void;
     let prefix = PathBuf::from(std::env::var_os("MXL_REFERENCE").expect("MXL_REFERENCE"));
     let [domain, id] = [
-        studio.domain.path().display().to_string(),
-        studio.video.id().to_string(),
+        fixture.domain.path().display().to_string(),
+        fixture.video.id().to_string(),
     ]
     .map(|text| CString::new(text).unwrap());
     // SAFETY: these are the functions' signatures, and a grain's header has 4096 bytes.
@@ -157,7 +160,7 @@ fn needs_reference_a_stock_reader_cannot_open_vmm_and_sees_zeros_in_linear() {
         assert_eq!(status == 0, scheme == "linear", "{scheme}: status {status}");
         if status == 0 {
             assert_eq!(get(reader, 1, header.as_mut_ptr(), &mut payload), 0);
-            let size = studio.reader().layout().grain_size;
+            let size = fixture.reader().layout().grain_size;
             assert!(
                 std::slice::from_raw_parts(payload, size)
                     .iter()

@@ -8,7 +8,7 @@ use grainline_test_support::{
     DEADLINE, Process, eventually, eventually_some, pattern, role, role_command, run,
 };
 
-use crate::support::{SCHEMES, Studio, check_pattern, read_by_kernel, write_pattern};
+use crate::support::{Fixture, SCHEMES, check_pattern, read_by_kernel, write_pattern};
 
 conformance! {
     a_reader_survives_its_writers_death_and_finds_the_next,
@@ -20,18 +20,18 @@ conformance! {
 
 /// In a child, writes grain 1 and stays until its input ends.
 fn is_writer(device: Device) -> bool {
-    let Some((studio, scheme)) = Studio::of_role(device, "writer") else {
+    let Some((fixture, scheme)) = Fixture::of_role(device, "writer") else {
         return false;
     };
-    let writer = studio.writer(&scheme);
+    let writer = fixture.writer(&scheme);
     write_pattern(&writer, 1);
     println!("written");
     std::io::stdin().read_to_end(&mut Vec::new()).unwrap();
     true
 }
 
-fn start_writer(studio: &Studio, scheme: &str) -> Process {
-    let mut writer = Process::spawn_with_stdin(&mut studio.child("writer", scheme));
+fn start_writer(fixture: &Fixture, scheme: &str) -> Process {
+    let mut writer = Process::spawn_with_stdin(&mut fixture.child("writer", scheme));
     writer.wait_for_stdout("written");
     writer
 }
@@ -41,11 +41,11 @@ fn a_reader_survives_its_writers_death_and_finds_the_next(device: Device) {
         return;
     }
     for scheme in SCHEMES {
-        let studio = Studio::new(device);
-        let mut writer = start_writer(&studio, scheme);
-        let mut follower = studio
+        let fixture = Fixture::new(device);
+        let mut writer = start_writer(&fixture, scheme);
+        let mut follower = fixture
             .domain
-            .follow(studio.video.id())
+            .follow(fixture.video.id())
             .options(ReaderOptions::new().import_at_open(true));
         let mut next_grain = || {
             eventually_some("a grain", || match follower.next(DEADLINE).unwrap() {
@@ -53,7 +53,7 @@ fn a_reader_survives_its_writers_death_and_finds_the_next(device: Device) {
                 _ => None,
             })
         };
-        let (held, unimported) = (next_grain(), studio.reader());
+        let (held, unimported) = (next_grain(), fixture.reader());
 
         writer.kill();
         writer.wait();
@@ -67,11 +67,11 @@ fn a_reader_survives_its_writers_death_and_finds_the_next(device: Device) {
             Err(Error::Gone { .. })
         ));
         assert!(matches!(
-            studio.reader_with(&ReaderOptions::new()),
+            fixture.reader_with(&ReaderOptions::new()),
             Err(Error::Gone { .. })
         ));
 
-        let successor = studio.writer(scheme);
+        let successor = fixture.writer(scheme);
         assert!(successor.created());
         write_pattern(&successor, 5);
         let grain = next_grain();
@@ -86,14 +86,14 @@ fn a_reader_survives_its_writers_release(device: Device) {
         return;
     }
     for scheme in SCHEMES {
-        let studio = Studio::new(device);
-        let mut writer = start_writer(&studio, scheme);
-        let grain = studio.reader().try_get(1).unwrap();
+        let fixture = Fixture::new(device);
+        let mut writer = start_writer(&fixture, scheme);
+        let grain = fixture.reader().try_get(1).unwrap();
         let region = grain.region().unwrap();
         drop(writer.take_stdin());
         writer.wait().success();
-        assert!(!studio.flow_path().exists());
-        write_pattern(&studio.writer(scheme), 5);
+        assert!(!fixture.flow_path().exists());
+        write_pattern(&fixture.writer(scheme), 5);
         pattern::check(&read_by_kernel(device, region), 0, 1).unwrap();
     }
 }
@@ -102,9 +102,9 @@ fn an_import_from_a_frozen_writer_can_be_interrupted(device: Device) {
     if is_writer(device) {
         return;
     }
-    let studio = Studio::new(device);
-    let mut writer = start_writer(&studio, "vmm");
-    let reader = studio.reader();
+    let fixture = Fixture::new(device);
+    let mut writer = start_writer(&fixture, "vmm");
+    let reader = fixture.reader();
     let grain = reader.try_get(1).unwrap();
     writer.stop();
     reader.interrupt().raise();
@@ -116,12 +116,12 @@ fn an_import_from_a_frozen_writer_can_be_interrupted(device: Device) {
 
 fn a_late_import_never_gives_the_successors_memory(device: Device) {
     for scheme in SCHEMES {
-        let studio = Studio::new(device);
-        let writer = studio.writer(scheme);
+        let fixture = Fixture::new(device);
+        let writer = fixture.writer(scheme);
         write_pattern(&writer, 1);
-        let grain = studio.reader().try_get(1).unwrap();
+        let grain = fixture.reader().try_get(1).unwrap();
         drop(writer);
-        let successor = studio.writer(scheme);
+        let successor = fixture.writer(scheme);
         write_pattern(&successor, 5);
         assert!(
             matches!(grain.to_vec(), Err(Error::Gone { .. })),
@@ -141,14 +141,14 @@ fn alone_memory_and_descriptors_return(device: Device) {
         return;
     }
     let cycle = |scheme| {
-        let studio = Studio::new(device);
+        let fixture = Fixture::new(device);
         for _ in 0..10 {
-            let writer = studio.writer(scheme);
+            let writer = fixture.writer(scheme);
             write_pattern(&writer, 1);
-            check_pattern(&studio.reader().try_get(1).unwrap());
+            check_pattern(&fixture.reader().try_get(1).unwrap());
         }
-        let mut writer = start_writer(&studio, scheme);
-        let grain = studio.reader().try_get(1).unwrap();
+        let mut writer = start_writer(&fixture, scheme);
+        let grain = fixture.reader().try_get(1).unwrap();
         check_pattern(&grain);
         writer.kill();
         writer.wait();
@@ -179,7 +179,7 @@ mod containers {
 
     /// As a pod would be: other PID, IPC and network namespaces, a private `/dev/shm`, and the
     /// domain mounted read-only at a path too long for a socket's address.
-    fn contained(studio: &Studio, scheme: &str, mount: &std::path::Path) -> Command {
+    fn contained(fixture: &Fixture, scheme: &str, mount: &std::path::Path) -> Command {
         let inner = role_command("reader", format!("{scheme} {}", mount.display()));
         let script = r#"mount --bind "$1" "$2" && mount -o remount,bind,ro "$2" &&
             mount -t tmpfs tmpfs /dev/shm && shift 2 && exec "$@""#;
@@ -197,7 +197,7 @@ mod containers {
             "sh",
         ]);
         command
-            .arg(studio.domain.path())
+            .arg(fixture.domain.path())
             .arg(mount)
             .arg(inner.get_program())
             .args(inner.get_args());
@@ -210,8 +210,8 @@ mod containers {
     }
 
     fn a_descriptor_crosses_containers_and_a_handle_says_why_not(device: Device) {
-        if let Some((studio, scheme)) = Studio::of_role(device, "reader") {
-            let grain = studio.reader().try_get(1).unwrap();
+        if let Some((fixture, scheme)) = Fixture::of_role(device, "reader") {
+            let grain = fixture.reader().try_get(1).unwrap();
             return match (&*scheme, grain.to_vec()) {
                 (_, Ok(bytes)) => pattern::check(&bytes, 0, 1).unwrap(),
                 ("linear", Err(error)) => {
@@ -225,18 +225,18 @@ mod containers {
             .tempdir_in("/tmp")
             .unwrap();
         for scheme in SCHEMES {
-            let studio = Studio::new(device);
-            let writer = studio.writer(scheme);
+            let fixture = Fixture::new(device);
+            let writer = fixture.writer(scheme);
             write_pattern(&writer, 1);
-            run(&mut contained(&studio, scheme, mount.path())).success();
+            run(&mut contained(&fixture, scheme, mount.path())).success();
         }
     }
 
     fn only_users_who_may_read_the_flow_get_its_descriptor(device: Device) {
         const NOBODY: u32 = 65_534;
-        if let Some((studio, expected)) = Studio::of_role(device, "stranger") {
+        if let Some((fixture, expected)) = Fixture::of_role(device, "stranger") {
             // Opened as root, so that only the writer's own check stands in the way.
-            let grain = studio.reader().try_get(1).unwrap();
+            let grain = fixture.reader().try_get(1).unwrap();
             device.usage().unwrap();
             rustix::thread::set_thread_groups(&[]).unwrap();
             rustix::thread::set_thread_gid(rustix::fs::Gid::from_raw(NOBODY)).unwrap();
@@ -249,17 +249,17 @@ mod containers {
                 outcome => panic!("expected to be {expected}: {:?}", outcome.map(drop)),
             };
         }
-        let studio = Studio::new(device);
-        let writer = studio.writer("vmm");
+        let fixture = Fixture::new(device);
+        let writer = fixture.writer("vmm");
         write_pattern(&writer, 1);
         let set_mode = |path: &std::path::Path, mode| {
             std::fs::set_permissions(path, PermissionsExt::from_mode(mode)).unwrap()
         };
-        set_mode(studio.domain.path(), 0o755);
-        set_mode(&studio.flow_path().join("payload"), 0o755);
+        set_mode(fixture.domain.path(), 0o755);
+        set_mode(&fixture.flow_path().join("payload"), 0o755);
         for (mode, expected) in [(0o644, "admitted"), (0o640, "refused")] {
-            set_mode(&studio.flow_path().join("data"), mode);
-            run(&mut studio.child("stranger", expected)).success();
+            set_mode(&fixture.flow_path().join("data"), mode);
+            run(&mut fixture.child("stranger", expected)).success();
         }
     }
 

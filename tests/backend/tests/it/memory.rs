@@ -3,7 +3,7 @@
 use grainline::payload::{Access, Device, DeviceError, MemoryKind, Region};
 use grainline_test_support::{pattern, role, role_command, run};
 
-use crate::support::{assert_same, buffer_of, contents};
+use crate::support::{Fixture, assert_same, buffer_of, contents};
 
 conformance! {
     a_device_describes_itself,
@@ -13,6 +13,7 @@ conformance! {
     part_of_a_buffer_is_shared_with_another_process,
     an_import_in_the_same_process_outlives_the_buffer,
     bad_exports_are_refused,
+    an_address_is_checked_before_it_is_a_region,
     a_dma_buf_exists_if_the_device_says_so,
 }
 
@@ -22,6 +23,11 @@ fn a_device_describes_itself(device: Device) {
     assert_eq!(backend.device_by_uuid(device.uuid()).unwrap(), device);
     assert!(device.to_string().contains(device.name()) && !device.name().is_empty());
     assert!(device.can_access(device).unwrap());
+    device.flush_remote_writes().unwrap();
+    if let Some(address) = device.pci_address() {
+        println!("at {address}");
+        assert!(address.len() == "0000:3b:00.0".len() && address == address.to_lowercase());
+    }
     let usage = device.usage().unwrap();
     assert!(0 < usage.free && usage.free <= usage.total);
 
@@ -133,6 +139,25 @@ fn an_import_in_the_same_process_outlives_the_buffer(device: Device) {
     drop((export, buffer));
     let _other = buffer_of(&stream, &[0; 10_000]);
     assert_eq!(contents(&stream, &import), bytes[16..116]);
+}
+
+fn an_address_is_checked_before_it_is_a_region(device: Device) {
+    let (fixture, stream) = (Fixture::new(device), device.stream().unwrap());
+    let (_writer, reader) = (fixture.writer("vmm"), fixture.reader());
+    let (buffer, host) = (device.alloc(4096).unwrap(), device.alloc_host(16).unwrap());
+    let address = buffer.region().address();
+    assert_eq!(device.region_at(address, 4096).unwrap(), buffer.region());
+    assert!(
+        device.region_at(host.region().address(), 16).is_err() && device.region_at(0, 16).is_err()
+    );
+    // The rest needs `access`, which is optional for other backends.
+    if ["test", "cuda"].contains(&device.backend().name()) {
+        assert!(device.region_at(address, 1 << 44).is_err());
+        let grain = reader.device_ring().unwrap().address(0).unwrap();
+        // SAFETY: nothing is queued.
+        let error = unsafe { stream.fill(device.region_at(grain, 16).unwrap(), 0) }.unwrap_err();
+        assert!(error.to_string().contains("read-only"), "{error}");
+    }
 }
 
 fn bad_exports_are_refused(device: Device) {

@@ -62,12 +62,15 @@ fn full_red_has_the_codes_of_the_colour_bars() {
 
 #[test]
 fn legal_pictures_survive_rgb_exactly() {
-    let (planar, rgb) = (
-        bt709(1921, 8, Samples::PLANAR_16),
-        bt709(1921, 8, Samples::RGB_F32),
-    );
+    survive_rgb(Samples::RGB_F32, 4);
+    survive_rgb(Samples::RGB_F32_FULL_RANGE, 0);
+}
+
+fn survive_rgb(samples: Samples, lowest: u64) {
+    let (planar, rgb) = (bt709(1921, 8, Samples::PLANAR_16), bt709(1921, 8, samples));
     let mut random = Random(1);
-    let codes = (0..planar.unpacked_len() / 2).map(|_| 4 + (random.next() % 1016) as u16);
+    let code = |_| (lowest + random.next() % (1024 - 2 * lowest)) as u16;
+    let codes = (0..planar.unpacked_len() / 2).map(code);
     let packed = pack_v210(
         &planar,
         &codes.flat_map(u16::to_le_bytes).collect::<Vec<_>>(),

@@ -111,22 +111,22 @@ impl Gate {
 }
 
 /// A domain, and a flow that a child process finds in it by the domain's path alone.
-pub struct Studio {
+pub struct Fixture {
     pub domain: Domain,
     pub video: Definition,
     pub device: Device,
     _owner: Option<TempDomain>,
 }
 
-impl Studio {
+impl Fixture {
     pub const SLOTS: u64 = 4;
 
     pub fn new(device: Device) -> Self {
         let owner = TempDomain::new();
-        let studio = Self::at(device, owner.arg());
+        let fixture = Self::at(device, owner.arg());
         Self {
             _owner: Some(owner),
-            ..studio
+            ..fixture
         }
     }
 
@@ -141,7 +141,7 @@ impl Studio {
         }
     }
 
-    /// In a child that [`Self::child`] started, gives the studio and the scheme.
+    /// In a child that [`Self::child`] started, gives the fixture and the scheme.
     pub fn of_role(device: Device, name: &str) -> Option<(Self, String)> {
         let argument = role(name)?;
         let (scheme, path) = argument.split_once(' ').unwrap();
@@ -162,7 +162,7 @@ impl Studio {
             "host" => Payload::host(),
             _ => Payload::named(&format!("{}-{scheme}", self.device.backend().name())).unwrap(),
         };
-        let options = WriterOptions::new().slots(Self::SLOTS as u32);
+        let options = WriterOptions::new().slots(Self::SLOTS as u32).share(true);
         self.domain
             .grain_writer(
                 &self.video,

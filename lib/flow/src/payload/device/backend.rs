@@ -2,17 +2,15 @@
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::mem::MaybeUninit;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use grainline_backend::{self as abi, DeviceInfo, Status, Table};
+use grainline_backend::{self as abi, DeviceInfo, Failure, Status, Table};
+use parking_lot::Mutex;
 use uuid::Uuid;
 
 use super::loader;
 use crate::device_error::{DeviceError, Result};
-use crate::thread::lock;
 
 /// More devices than any host has; a backend that claims more is broken.
 const MOST_DEVICES: u32 = 1024;
@@ -21,7 +19,7 @@ struct Loaded {
     name: String,
     path: PathBuf,
     driver: String,
-    table: &'static Table,
+    table: Table,
     devices: Vec<Properties>,
 }
 
@@ -45,23 +43,27 @@ impl Backend {
     pub fn load(name: &str) -> Result<Self> {
         static BACKENDS: Mutex<Vec<Backend>> = Mutex::new(Vec::new());
         let family = loader::family(name)?;
-        let mut backends = lock(&BACKENDS);
+        let mut backends = BACKENDS.lock();
         if let Some(backend) = backends.iter().find(|backend| backend.name() == family) {
             return Ok(*backend);
         }
         let (table, path) = loader::load(family)?;
-        // SAFETY: `open` only writes its result.
-        let driver = unsafe { fetch(family, table, |out| (table.open)(out)) }?;
-        if driver.devices == 0 {
-            let cause = "its driver found none".into();
-            return Err(DeviceError::NoDevice {
-                backend: family.into(),
-                cause,
-            });
-        }
+        let backend = family.to_owned();
+        // SAFETY: `open` has no preconditions.
+        let driver = match unsafe { table.open() } {
+            Ok(driver) if driver.devices > 0 => driver,
+            Ok(_) => return Err(no_device(family, "its driver found none".into())),
+            Err(Failure {
+                status: Status::NO_DEVICE,
+                message,
+            }) => return Err(no_device(family, message)),
+            Err(Failure { message: cause, .. }) => {
+                return Err(DeviceError::NoDriver { backend, cause });
+            }
+        };
         let describe = |ordinal| {
-            // SAFETY: the ordinal is in range, and `describe` writes its result.
-            let info = unsafe { fetch(family, table, |out| (table.describe)(ordinal, out)) }?;
+            // SAFETY: the ordinal is in range.
+            let info = unsafe { table.describe(ordinal) }?;
             Ok(Properties {
                 name: info.name.read(),
                 info,
@@ -74,7 +76,7 @@ impl Backend {
         let driver = driver.description.read();
         tracing::debug!(backend = family, path = %path.display(), driver, "loaded a payload backend");
         let backend = Self(Box::leak(Box::new(Loaded {
-            name: family.into(),
+            name: backend,
             path,
             driver,
             table,
@@ -109,17 +111,11 @@ impl Backend {
 
     /// The device with this ordinal in this process.
     pub fn device(self, ordinal: u32) -> Result<Device> {
-        let count = self.0.devices.len();
-        match (ordinal as usize) < count {
-            true => Ok(Device {
-                backend: self,
-                ordinal,
-            }),
-            false => Err(self.no_device(format!(
-                "device {ordinal} was asked for, and the last one is {}",
-                count - 1
-            ))),
-        }
+        self.devices().nth(ordinal as usize).ok_or_else(|| {
+            let last = self.0.devices.len() - 1;
+            let cause = format!("device {ordinal} was asked for, and the last one is {last}");
+            no_device(self.name(), cause)
+        })
     }
 
     /// The device with this UUID, whatever its ordinal in this process.
@@ -127,63 +123,43 @@ impl Backend {
         self.devices()
             .find(|device| device.uuid() == uuid)
             .ok_or_else(|| {
-                self.no_device(format!(
+                let cause = format!(
                     "device {uuid} is hidden from this process; check CUDA_VISIBLE_DEVICES, or the \
                  devices that its container was given"
-                ))
+                );
+                no_device(self.name(), cause)
             })
     }
 
-    /// The device that holds an address.
+    /// The device that holds an address, whichever devices it is mapped for.
     pub fn device_of(self, address: u64) -> Result<Device> {
-        // SAFETY: the backend checks the address, and writes its result.
-        self.device(unsafe { self.fetch(|table, out| (table.device_of)(address, out)) }?)
+        // SAFETY: the backend checks the address.
+        self.device(unsafe { self.0.table.device_of(address) }?)
     }
+}
 
-    fn no_device(self, cause: String) -> DeviceError {
-        DeviceError::NoDevice {
-            backend: self.name().into(),
-            cause,
+fn no_device(family: &str, cause: String) -> DeviceError {
+    let backend = family.into();
+    DeviceError::NoDevice { backend, cause }
+}
+
+impl From<Failure> for DeviceError {
+    fn from(Failure { status, message }: Failure) -> Self {
+        match status {
+            Status::OUT_OF_MEMORY => Self::OutOfMemory(message),
+            Status::UNSUPPORTED => Self::Unsupported(message),
+            Status::INVALID => Self::Invalid(message),
+            _ => Self::Failed(message),
         }
     }
-
-    /// Calls a function of the table.
-    pub(super) fn call(self, call: impl FnOnce(&Table) -> Status) -> Result<()> {
-        check(self.name(), self.0.table, call(self.0.table))
-    }
-
-    /// Calls a function of the table that has a result.
-    ///
-    /// # Safety
-    /// On success, `call` has written through its pointer.
-    pub(super) unsafe fn fetch<T>(self, call: impl FnOnce(&Table, *mut T) -> Status) -> Result<T> {
-        // SAFETY: the caller's promise.
-        unsafe { fetch(self.name(), self.0.table, |out| call(self.0.table, out)) }
-    }
 }
 
-/// # Safety
-/// On success, `call` has written through its pointer.
-unsafe fn fetch<T>(name: &str, table: &Table, call: impl FnOnce(*mut T) -> Status) -> Result<T> {
-    let mut result = MaybeUninit::zeroed();
-    check(name, table, call(result.as_mut_ptr()))?;
-    // SAFETY: the caller's promise.
-    Ok(unsafe { result.assume_init() })
-}
-
-fn check(name: &str, table: &Table, status: Status) -> Result<()> {
-    if status == Status::OK {
-        return Ok(());
+/// The outcome of one of the table's optional functions, or `None` if the backend lacks it.
+pub(super) fn if_supported<T>(outcome: abi::Result<T>) -> Result<Option<T>> {
+    match outcome {
+        Err(failure) if failure.status == Status::UNSUPPORTED => Ok(None),
+        outcome => Ok(Some(outcome?)),
     }
-    let (backend, cause) = (name.to_owned(), loader::last_error(table));
-    Err(match status {
-        Status::NO_DRIVER => DeviceError::NoDriver { backend, cause },
-        Status::NO_DEVICE => DeviceError::NoDevice { backend, cause },
-        Status::OUT_OF_MEMORY => DeviceError::OutOfMemory(cause),
-        Status::UNSUPPORTED => DeviceError::Unsupported(cause),
-        Status::INVALID => DeviceError::Invalid(cause),
-        _ => DeviceError::Failed(cause),
-    })
 }
 
 impl PartialEq for Backend {
@@ -236,6 +212,14 @@ impl Device {
         &self.backend.0.devices[self.ordinal as usize]
     }
 
+    pub(super) fn table(self) -> &'static Table {
+        &self.backend.0.table
+    }
+
+    pub(super) fn has(self, feature: u32) -> bool {
+        self.properties().info.features & feature != 0
+    }
+
     /// The backend that drives it.
     pub fn backend(self) -> Backend {
         self.backend
@@ -256,6 +240,13 @@ impl Device {
         &self.properties().name
     }
 
+    /// Its place on the PCI bus as `sysfs` spells it, such as `0000:3b:00.0`.
+    pub fn pci_address(self) -> Option<String> {
+        // SAFETY: the ordinal is in range.
+        let address = unsafe { self.table().pci_address(self.ordinal) };
+        Some(address.ok()?.read().to_lowercase())
+    }
+
     /// How its memory is registered with a network adapter.
     pub fn interface(self) -> Interface {
         match self.properties().info.interface {
@@ -267,12 +258,12 @@ impl Device {
 
     /// Whether it can hold `-vmm` payloads.
     pub fn supports_vmm(self) -> bool {
-        self.properties().info.features & DeviceInfo::SHARES_DESCRIPTORS != 0
+        self.has(DeviceInfo::SHARES_DESCRIPTORS)
     }
 
     /// Whether it can describe its memory as a dma-buf.
     pub fn supports_dma_buf(self) -> bool {
-        self.properties().info.features & DeviceInfo::EXPORTS_DMA_BUF != 0
+        self.has(DeviceInfo::EXPORTS_DMA_BUF)
     }
 
     /// Whether kernels on this device can reach the memory of `peer`.
@@ -280,66 +271,53 @@ impl Device {
         if self == peer || self.backend != peer.backend {
             return Ok(self == peer);
         }
-        // SAFETY: both ordinals are in range, and the backend writes its result.
-        unsafe {
-            self.backend
-                .fetch(|table, out| (table.can_access)(self.ordinal, peer.ordinal, out))
-        }
+        // SAFETY: both ordinals are in range.
+        Ok(unsafe { self.table().can_access(self.ordinal, peer.ordinal) }?)
     }
 
     pub(crate) fn require_access(self, holder: Device) -> Result<()> {
-        let denied = DeviceError::NoPeerAccess {
-            device: self.ordinal,
-            holder: holder.ordinal,
-        };
-        if self.can_access(holder)? {
-            Ok(())
-        } else {
-            Err(denied)
-        }
+        self.can_access(holder)?
+            .then_some(())
+            .ok_or(DeviceError::NoPeerAccess {
+                device: self.ordinal,
+                holder: holder.ordinal,
+            })
+    }
+
+    /// Waits until every device can see what a network adapter has finished writing to this one.
+    /// Call it between a transfer's completion and the commit.
+    pub fn flush_remote_writes(self) -> Result<()> {
+        // SAFETY: the ordinal is in range.
+        if_supported(unsafe { self.table().flush_remote_writes(self.ordinal) }).map(drop)
     }
 
     /// The state of its memory.
     pub fn usage(self) -> Result<Usage> {
-        // SAFETY: the ordinal is in range, and the backend writes its result.
-        let free = unsafe {
-            self.backend
-                .fetch(|table, out| (table.free_memory)(self.ordinal, out))
-        }?;
-        let Properties {
-            info, allocations, ..
-        } = self.properties();
         Ok(Usage {
-            free,
-            total: info.memory,
-            allocations: allocations.load(Ordering::Relaxed),
+            // SAFETY: the ordinal is in range.
+            free: unsafe { self.table().free_memory(self.ordinal) }?,
+            total: self.properties().info.memory,
+            allocations: self.properties().allocations.load(Relaxed),
         })
     }
 
     pub(super) fn count_allocation(self) {
-        self.properties()
-            .allocations
-            .fetch_add(1, Ordering::Relaxed);
+        self.properties().allocations.fetch_add(1, Relaxed);
     }
 
     /// The vendor's handle of the context in use: for CUDA, the primary `CUcontext`.
     pub fn context(self) -> Result<usize> {
-        // SAFETY: the ordinal is in range, and the backend writes its result.
-        unsafe {
-            self.backend
-                .fetch(|table, out| (table.context)(self.ordinal, out))
-        }
-        .map(|context| context as usize)
+        // SAFETY: the ordinal is in range.
+        Ok(unsafe { self.table().context(self.ordinal) }? as usize)
     }
 
     /// Makes that context current on this thread until the guard is dropped. Grainline's own calls
     /// do not need it; it is for calling other libraries with the device's memory.
     pub fn enter(self) -> Result<ContextGuard> {
-        self.backend
-            // SAFETY: the ordinal is in range.
-            .call(|table| unsafe { (table.enter)(self.ordinal) })?;
+        // SAFETY: the ordinal is in range.
+        unsafe { self.table().enter(self.ordinal) }?;
         Ok(ContextGuard {
-            backend: self.backend,
+            device: self,
             _this_thread: PhantomData,
         })
     }
@@ -354,18 +332,11 @@ impl fmt::Debug for Device {
 impl fmt::Display for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let gib = self.properties().info.memory as f64 / f64::from(1 << 30);
-        let vmm = if self.supports_vmm() { ", vmm" } else { "" };
-        let dma_buf = if self.supports_dma_buf() {
-            ", dma-buf"
-        } else {
-            ""
-        };
-        write!(
-            f,
-            "{self:?} {} ({gib:.0} GiB{vmm}{dma_buf}, {})",
-            self.name(),
-            self.uuid()
-        )
+        let mention = |has, feature| if has { feature } else { "" };
+        let vmm = mention(self.supports_vmm(), ", vmm");
+        let dma_buf = mention(self.supports_dma_buf(), ", dma-buf");
+        let (name, uuid) = (self.name(), self.uuid());
+        write!(f, "{self:?} {name} ({gib:.0} GiB{vmm}{dma_buf}, {uuid})")
     }
 }
 
@@ -373,13 +344,13 @@ impl fmt::Display for Device {
 #[derive(Debug)]
 #[must_use = "the context is left when the guard is dropped"]
 pub struct ContextGuard {
-    backend: Backend,
+    device: Device,
     _this_thread: PhantomData<*const ()>,
 }
 
 impl Drop for ContextGuard {
     fn drop(&mut self) {
         // SAFETY: this thread entered a context. A failure means that the driver has shut down.
-        let _ = self.backend.call(|table| unsafe { (table.leave)() });
+        let _ = unsafe { self.device.table().leave() };
     }
 }

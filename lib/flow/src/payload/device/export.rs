@@ -1,16 +1,15 @@
 //! Sharing a range of a caller's device memory, as the handle of its allocation and an offset.
 
 use std::ops::Range;
-use std::sync::Mutex;
 
 use grainline_backend::HANDLE_LEN;
+use parking_lot::Mutex;
 use uuid::Uuid;
 
 use super::backend::Device;
 use super::memory::{Buffer, Reference};
 use super::region::Region;
 use crate::device_error::{DeviceError, Result};
-use crate::thread::lock;
 
 /// The last byte is the format's version. Numbers are little-endian, and the rest is zero.
 const MAGIC: &[u8; 8] = b"GLEXPRT1";
@@ -46,13 +45,14 @@ impl Export {
 
 impl Drop for Export {
     fn drop(&mut self) {
-        lock(&EXPORTED)
+        EXPORTED
+            .lock()
             .extract_if(.., |bytes| *bytes == self.bytes)
             .next();
     }
 }
 
-fn field<const N: usize>(bytes: &[u8; Export::LEN], range: Range<usize>) -> [u8; N] {
+fn field<const N: usize>(bytes: &[u8], range: Range<usize>) -> [u8; N] {
     std::array::from_fn(|at| bytes[range.start + at])
 }
 
@@ -62,7 +62,7 @@ impl Device {
         let is_it = |bytes: &[u8; Export::LEN]| {
             bytes[HANDLE] == *handle && bytes[UUID] == *self.uuid().as_bytes()
         };
-        lock(&EXPORTED).iter().any(is_it)
+        EXPORTED.lock().iter().any(is_it)
     }
 
     /// Shares a range of this device's memory, which may start anywhere in its allocation.
@@ -71,46 +71,37 @@ impl Device {
     /// # Safety
     /// The memory is not freed while the export or an import of it exists.
     pub unsafe fn export(self, region: Region) -> Result<Export> {
-        if region.location() != Some(self) {
-            return Err(DeviceError::Invalid(format!(
-                "the memory to export is not on {self:?}"
-            )));
-        }
+        ensure!(
+            region.location() == Some(self),
+            "the memory to export is not on {self:?}"
+        );
         let (address, len) = (region.address(), region.len() as u64);
-        // SAFETY: the backend checks the range, and writes its result.
-        let export = unsafe {
-            self.backend()
-                .fetch(|table, out| (table.export_handle)(self.ordinal(), address, len, out))
-        }?;
+        // SAFETY: the backend checks the range.
+        let export = unsafe { self.table().export_handle(self.ordinal(), address, len) }?;
         let mut bytes = [0; Export::LEN];
         bytes[..MAGIC.len()].copy_from_slice(MAGIC);
         bytes[UUID].copy_from_slice(self.uuid().as_bytes());
         bytes[OFFSET].copy_from_slice(&address.wrapping_sub(export.memory.address).to_le_bytes());
         bytes[LEN].copy_from_slice(&len.to_le_bytes());
         bytes[HANDLE].copy_from_slice(&export.handle);
-        lock(&EXPORTED).push(bytes);
+        EXPORTED.lock().push(bytes);
         Ok(Export {
             bytes,
-            _allocation: Reference::new(self.backend(), export.memory.id),
+            _allocation: Reference(self, export.memory.id),
         })
     }
 
     /// Opens an [`Export`] for use on this device, in any process. The buffer's region is exactly
     /// the exported range. Memory of another device needs peer access.
     pub fn import(self, export: &[u8]) -> Result<Buffer> {
-        let bytes = export.try_into().ok().filter(|_| export.starts_with(MAGIC));
-        let bytes = bytes.ok_or_else(|| {
-            DeviceError::Invalid(
-                "these bytes describe no device memory, or come from a later release".into(),
-            )
-        })?;
-        self.require_access(
-            self.backend()
-                .device_by_uuid(Uuid::from_bytes(field(bytes, UUID)))?,
-        )?;
-        let [offset, len] =
-            [OFFSET, LEN].map(|range| u64::from_le_bytes(field(bytes, range)) as usize);
-        self.import_handle(&field(bytes, HANDLE))?
+        ensure!(
+            export.len() == Export::LEN && export.starts_with(MAGIC),
+            "these bytes describe no device memory, or come from a later release"
+        );
+        let holder = Uuid::from_bytes(field(export, UUID));
+        self.require_access(self.backend().device_by_uuid(holder)?)?;
+        let [offset, len] = [OFFSET, LEN].map(|at| u64::from_le_bytes(field(export, at)) as usize);
+        self.import_handle(&field(export, HANDLE))?
             .narrow(offset, len)
     }
 }

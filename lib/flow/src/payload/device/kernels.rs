@@ -5,14 +5,16 @@
 use std::fmt;
 use std::str::FromStr;
 
-use grainline_backend::{self as abi, MAX_FOLD_INPUTS};
+use grainline_backend::{self as abi, DeviceInfo, MAX_FOLD_INPUTS};
 
 use super::region::Region;
-use super::stream::{Stream, writable};
-use crate::definition::Matrix;
+use super::stream::Stream;
+use crate::definition::{Definition, Matrix, Range};
 use crate::device_error::{DeviceError, Result};
+use crate::media::{Media, PixelFormat};
 
 /// The type of the elements of a fold.
+// This and `Operator` are in the order of the table's codes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Element {
     /// `f32`.
@@ -36,20 +38,9 @@ pub enum Element {
 impl Element {
     /// Bytes in one element.
     pub const fn size(self) -> usize {
-        self.code().size().expect("the table knows every element")
-    }
-
-    const fn code(self) -> abi::Element {
-        match self {
-            Self::F32 => abi::Element::F32,
-            Self::F64 => abi::Element::F64,
-            Self::F16 => abi::Element::F16,
-            Self::Bf16 => abi::Element::BF16,
-            Self::I32 => abi::Element::I32,
-            Self::U32 => abi::Element::U32,
-            Self::I64 => abi::Element::I64,
-            Self::U8 => abi::Element::U8,
-        }
+        abi::Element(self as u32)
+            .size()
+            .expect("the table knows every element")
     }
 }
 
@@ -105,8 +96,8 @@ pub enum Samples {
     Planar16,
     /// R, G and B planes of `f32`, a 3 × height × width tensor. Black is 0 and white is 1; values
     /// beyond them are kept, and no transfer function is applied. Unpacking gives both pixels of a
-    /// pair its chroma, and packing takes their mean and keeps to codes 4 to 1019, so a legal
-    /// picture survives the round trip exactly.
+    /// pair its chroma, and packing takes their mean and in narrow range keeps to codes 4 to
+    /// 1019, so a legal picture survives the round trip exactly.
     RgbF32(Matrix),
 }
 
@@ -115,27 +106,16 @@ pub enum Samples {
 pub struct Picture(abi::Picture);
 
 impl Picture {
-    const LONGEST_SIDE: u32 = 65_535;
-
-    /// Describes a picture. Each side has 1 to 65,535 pixels.
+    /// Describes a narrow-range picture. Each side has 1 to 65,535 pixels.
     pub fn new(width: u32, height: u32, samples: Samples) -> Result<Self> {
-        if [width, height]
-            .iter()
-            .any(|side| !(1..=Self::LONGEST_SIDE).contains(side))
-        {
-            let message = format!(
-                "a picture's sides are 1 to {}, not {width}x{height}",
-                Self::LONGEST_SIDE
-            );
-            return Err(DeviceError::Invalid(message));
-        }
-        let (samples, kr, kb) = match samples {
-            Samples::Planar16 => (abi::Samples::PLANAR_16, 0.0, 0.0),
-            Samples::RgbF32(matrix) => (
-                abi::Samples::RGB_F32,
-                matrix.weights().0,
-                matrix.weights().1,
-            ),
+        let sides = 1..=u32::from(u16::MAX);
+        ensure!(
+            sides.contains(&width) && sides.contains(&height),
+            "a picture's sides are 1 to 65535, not {width}x{height}"
+        );
+        let (samples, (kr, kb)) = match samples {
+            Samples::Planar16 => (abi::Samples::PLANAR_16, (0.0, 0.0)),
+            Samples::RgbF32(matrix) => (abi::Samples::RGB_F32, matrix.weights()),
         };
         Ok(Self(abi::Picture {
             width,
@@ -144,6 +124,47 @@ impl Picture {
             kr,
             kb,
         }))
+    }
+
+    /// A grain of a v210 or v210a flow as [`Samples::RgbF32`], by the flow's own matrix and range.
+    pub fn rgb(definition: &Definition) -> Result<Self> {
+        let (
+            Media::Video {
+                width,
+                height,
+                interlace,
+                pixel_format: PixelFormat::V210 | PixelFormat::V210a,
+                ..
+            },
+            Some(colorimetry),
+        ) = (*definition.media(), definition.colorimetry())
+        else {
+            return Err(DeviceError::Invalid(format!(
+                "flow {} is not v210",
+                definition.id()
+            )));
+        };
+        let lines = height / interlace.grains_per_frame();
+        let picture = Self::new(width, lines, Samples::RgbF32(colorimetry.matrix()))?;
+        Ok(picture.with_range(colorimetry.range()))
+    }
+
+    /// The same picture as [`Samples::Planar16`].
+    #[must_use]
+    pub fn planar(mut self) -> Self {
+        self.0.samples = abi::Samples::PLANAR_16;
+        self
+    }
+
+    /// Sets the range of the v210 codes, which matters only for RGB.
+    #[must_use]
+    pub fn with_range(mut self, range: Range) -> Self {
+        self.0.samples = match (self.0.samples, range) {
+            (abi::Samples::PLANAR_16, _) => abi::Samples::PLANAR_16,
+            (_, Range::Narrow) => abi::Samples::RGB_F32,
+            (_, Range::Full) => abi::Samples::RGB_F32_FULL_RANGE,
+        };
+        self
     }
 
     /// Bytes of v210.
@@ -160,25 +181,23 @@ impl Picture {
 impl Stream {
     /// The address of `len` bytes at the start of a region that a kernel is to use.
     fn operand(&self, region: Region, len: usize, alignment: usize) -> Result<u64> {
-        let Some(device) = region.location() else {
-            return Err(DeviceError::Invalid(
-                "kernels work on device memory only".into(),
-            ));
-        };
-        self.same_backend(device)?;
-        if device != self.device() {
-            return Err(DeviceError::Invalid(format!(
-                "a kernel on {:?} cannot use memory of {device:?}; import or copy it first",
-                self.device()
-            )));
+        let ours = self.device();
+        ensure!(
+            region.location().is_some(),
+            "kernels work on device memory only"
+        );
+        if let Some(device) = region.location() {
+            ensure!(
+                device == ours,
+                "a kernel on {ours:?} cannot use memory of {device:?}; import or copy it first"
+            );
         }
         let address = region.try_slice(0, len)?.address();
-        match address.is_multiple_of(alignment as u64) {
-            true => Ok(address),
-            false => Err(DeviceError::Invalid(format!(
-                "{address:#x} is not a multiple of {alignment}"
-            ))),
-        }
+        ensure!(
+            address.is_multiple_of(alignment as u64),
+            "{address:#x} is not a multiple of {alignment}"
+        );
+        Ok(address)
     }
 
     /// Queues a fill of device memory.
@@ -186,12 +205,12 @@ impl Stream {
     /// # Safety
     /// See [`Stream`].
     pub unsafe fn fill(&self, to: Region, byte: u8) -> Result<()> {
-        let address = self.operand(writable(to)?, to.len(), 1)?;
-        if to.is_empty() {
-            return Ok(());
+        let (address, len) = (self.operand(to.writable()?, to.len(), 1)?, to.len() as u64);
+        if len > 0 {
+            // SAFETY: the caller's promise.
+            unsafe { self.device().table().fill(self.abi(), address, len, byte) }?;
         }
-        // SAFETY: the caller's promise.
-        self.call(|table, stream| unsafe { (table.fill)(stream, address, to.len() as u64, byte) })
+        Ok(())
     }
 
     /// Queues an element-wise left fold of 1 to 128 inputs, each as long as `output`, which may be
@@ -209,44 +228,33 @@ impl Stream {
         output: Region,
         inputs: &[Region],
     ) -> Result<()> {
-        let (len, size) = (output.len(), element.size());
-        if !(1..=MAX_FOLD_INPUTS).contains(&inputs.len()) {
-            let message = format!(
-                "a fold has 1 to {MAX_FOLD_INPUTS} inputs, not {}",
-                inputs.len()
-            );
-            return Err(DeviceError::Invalid(message));
-        }
-        if len % size != 0 || inputs.iter().any(|input| input.len() != len) {
-            let message = "the arrays of a fold must hold the same whole number of elements";
-            return Err(DeviceError::Invalid(message.into()));
-        }
+        let (len, size, input_count) = (output.len(), element.size(), inputs.len());
+        ensure!(
+            (1..=MAX_FOLD_INPUTS).contains(&input_count),
+            "a fold has 1 to {MAX_FOLD_INPUTS} inputs, not {input_count}"
+        );
+        ensure!(
+            len % size == 0 && inputs.iter().all(|input| input.len() == len),
+            "the arrays of a fold must hold the same whole number of elements"
+        );
         if len == 0 {
             return Ok(());
         }
         let mut fold = abi::Fold {
-            element: element.code(),
-            operator: match operator {
-                Operator::Sum => abi::Operator::SUM,
-                Operator::Product => abi::Operator::PRODUCT,
-                Operator::Min => abi::Operator::MIN,
-                Operator::Max => abi::Operator::MAX,
-            },
+            element: abi::Element(element as u32),
+            operator: abi::Operator(operator as u32),
             count: (len / size) as u64,
-            output: self.operand(writable(output)?, len, size)?,
-            input_count: inputs.len() as u64,
+            output: self.operand(output.writable()?, len, size)?,
+            input_count: input_count as u64,
             inputs: [0; MAX_FOLD_INPUTS],
         };
         for (address, input) in fold.inputs.iter_mut().zip(inputs) {
             *address = self.operand(*input, len, size)?;
-            if (1..len as u64).contains(&address.abs_diff(fold.output)) {
-                return Err(DeviceError::Invalid(
-                    "a fold's output overlaps part of an input".into(),
-                ));
-            }
+            let overlaps = (1..len as u64).contains(&address.abs_diff(fold.output));
+            ensure!(!overlaps, "a fold's output overlaps part of an input");
         }
         // SAFETY: the caller's promise.
-        self.call(|table, stream| unsafe { (table.fold)(stream, &fold) })
+        Ok(unsafe { self.device().table().fold(self.abi(), &fold) }?)
     }
 
     /// Queues the unpacking of a v210 picture, which starts at a multiple of 16. The regions may be
@@ -255,9 +263,13 @@ impl Stream {
     /// # Safety
     /// See [`Stream`].
     pub unsafe fn unpack_v210(&self, picture: &Picture, to: Region, from: Region) -> Result<()> {
-        let (from, to) = self.picture_operands(picture, from, writable(to)?)?;
+        let (from, to) = self.picture_operands(picture, from, to.writable()?)?;
         // SAFETY: the caller's promise.
-        self.call(|table, stream| unsafe { (table.unpack_v210)(stream, &picture.0, to, from) })
+        Ok(unsafe {
+            self.device()
+                .table()
+                .unpack_v210(self.abi(), &picture.0, to, from)
+        }?)
     }
 
     /// Queues the reverse of [`Self::unpack_v210`]. The padding of each line becomes zeros.
@@ -265,9 +277,13 @@ impl Stream {
     /// # Safety
     /// See [`Stream`].
     pub unsafe fn pack_v210(&self, picture: &Picture, to: Region, from: Region) -> Result<()> {
-        let (to, from) = self.picture_operands(picture, writable(to)?, from)?;
+        let (to, from) = self.picture_operands(picture, to.writable()?, from)?;
         // SAFETY: the caller's promise.
-        self.call(|table, stream| unsafe { (table.pack_v210)(stream, &picture.0, to, from) })
+        Ok(unsafe {
+            self.device()
+                .table()
+                .pack_v210(self.abi(), &picture.0, to, from)
+        }?)
     }
 
     fn picture_operands(
@@ -276,20 +292,24 @@ impl Stream {
         packed: Region,
         planes: Region,
     ) -> Result<(u64, u64)> {
-        let sample = if picture.0.samples == abi::Samples::PLANAR_16 {
-            2
-        } else {
-            4
+        let (device, samples) = (self.device(), picture.0.samples);
+        if samples == abi::Samples::RGB_F32_FULL_RANGE
+            && !device.has(DeviceInfo::CONVERTS_FULL_RANGE)
+        {
+            let cause = format!("the backend of {device:?} converts only narrow-range v210");
+            return Err(DeviceError::Unsupported(cause));
+        }
+        let sample_size = match samples {
+            abi::Samples::PLANAR_16 => size_of::<u16>(),
+            _ => size_of::<f32>(),
         };
         let packed = self.operand(packed, picture.packed_len(), 16)?;
-        let planes = self.operand(planes, picture.unpacked_len(), sample)?;
-        if packed.saturating_sub(planes) < picture.unpacked_len() as u64
-            && planes.saturating_sub(packed) < picture.packed_len() as u64
-        {
-            return Err(DeviceError::Invalid(
-                "the packed and unpacked pictures overlap".into(),
-            ));
-        }
+        let planes = self.operand(planes, picture.unpacked_len(), sample_size)?;
+        ensure!(
+            packed.saturating_sub(planes) >= picture.unpacked_len() as u64
+                || planes.saturating_sub(packed) >= picture.packed_len() as u64,
+            "the packed and unpacked pictures overlap"
+        );
         Ok((packed, planes))
     }
 }

@@ -1,6 +1,6 @@
 //! Finding a backend's library, and checking its table.
 
-use std::ffi::{CStr, OsStr, c_void};
+use std::ffi::{OsStr, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -8,30 +8,26 @@ use grainline_backend::{ABI_VERSION, ENTRY_POINT, Table};
 use libloading::Library;
 
 use crate::device_error::{DeviceError, Result};
+use crate::error::quoted;
 
 const LONGEST_NAME: usize = 32;
 
 /// The family in a name such as `cuda` or `cuda-vmm`. Names come from flow directories, and the
 /// family becomes part of a path, so only short words pass.
 pub(crate) fn family(name: &str) -> Result<&str> {
-    let is_word = |word: &str| {
-        !word.is_empty()
-            && word
-                .bytes()
-                .all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit())
-    };
-    if name.len() <= LONGEST_NAME && name.split('-').all(is_word) {
-        return Ok(name.split_once('-').map_or(name, |(family, _)| family));
-    }
-    Err(DeviceError::Invalid(format!(
-        "{:?} is not a payload backend's name, which is at most {LONGEST_NAME} lower-case \
-         letters, digits and hyphens",
-        &name[..name.floor_char_boundary(2 * LONGEST_NAME)]
-    )))
+    let allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit();
+    let is_word = |word: &str| !word.is_empty() && word.bytes().all(allowed);
+    ensure!(
+        name.len() <= LONGEST_NAME && name.split('-').all(is_word),
+        "{} is not the name of a payload backend, such as host or cuda: that is at most \
+         {LONGEST_NAME} lower-case letters, digits and hyphens",
+        quoted(name)
+    );
+    Ok(name.split_once('-').map_or(name, |(family, _)| family))
 }
 
 /// Loads a family's library for the life of the process: drivers do not survive being unloaded.
-pub(super) fn load(family: &str) -> Result<(&'static Table, PathBuf)> {
+pub(super) fn load(family: &str) -> Result<(Table, PathBuf)> {
     let file = PathBuf::from(format!("libmxl-payload-{family}.so"));
     let searched = search_path();
     // Cargo cannot put hyphens in a library's name, so a build tree has the second spelling.
@@ -69,8 +65,8 @@ pub(super) fn load(family: &str) -> Result<(&'static Table, PathBuf)> {
     if table.is_null() {
         return Err(unloadable("it returned no table".into()));
     }
-    // SAFETY: every version of the table starts with these two words.
-    let [version, size] = unsafe { table.cast::<[u32; 2]>().read() };
+    // SAFETY: every version of the table starts with its version.
+    let version = unsafe { table.cast::<u32>().read() };
     if version != ABI_VERSION {
         return Err(DeviceError::Version {
             path: path.clone(),
@@ -78,21 +74,10 @@ pub(super) fn load(family: &str) -> Result<(&'static Table, PathBuf)> {
             needed: ABI_VERSION,
         });
     }
-    let (size, needed) = (size as usize, size_of::<Table>());
-    if size < needed {
-        return Err(unloadable(format!(
-            "its table has {size} bytes of the {needed} needed"
-        )));
-    }
-    // SAFETY: the table is this long, and all of it is the size of a pointer or two half such.
-    let words =
-        unsafe { std::slice::from_raw_parts(table.cast::<usize>(), needed / size_of::<usize>()) };
-    if words.contains(&0) {
-        return Err(unloadable("its table lacks a function".into()));
-    }
+    // SAFETY: the table is of this version, and its library stays loaded.
+    let table = unsafe { Table::read(table) }.map_err(unloadable)?;
     let path = object_holding(entry as *const c_void).unwrap_or_else(|| path.clone());
-    // SAFETY: the table is complete, and lives as long as its library.
-    Ok((unsafe { &*table }, path))
+    Ok((table, path))
 }
 
 fn search_path() -> Vec<PathBuf> {
@@ -131,19 +116,6 @@ fn object_holding(code: *const c_void) -> Option<PathBuf> {
             .contains(&code.addr())
             .then(|| Path::new(OsStr::from_bytes(path)).into())
     })
-}
-
-/// The calling thread's last failure in a backend.
-pub(super) fn last_error(table: &Table) -> String {
-    // SAFETY: the backend returns null or a string that lasts until this thread's next failure.
-    unsafe {
-        let text = (table.last_error)();
-        if text.is_null() {
-            "no cause given".into()
-        } else {
-            CStr::from_ptr(text).to_string_lossy().into()
-        }
-    }
 }
 
 #[cfg(test)]

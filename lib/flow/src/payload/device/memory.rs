@@ -1,16 +1,15 @@
 //! Owned device memory, and host memory that is registered with a device.
 
 use std::ops::Range;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
-use std::sync::Mutex;
+use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 
 use grainline_backend::{self as abi, HANDLE_LEN, Sharing};
-use memmap2::{MmapOptions, MmapRaw};
+use memmap2::{MmapMut, MmapRaw};
+use parking_lot::Mutex;
 
-use super::backend::{Backend, Device};
+use super::backend::{Backend, Device, Usage};
 use super::region::{MemoryKind, Region};
 use crate::device_error::{DeviceError, Result};
-use crate::thread::lock;
 
 /// What a device may do with some memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,27 +20,15 @@ pub enum Access {
     ReadWrite,
 }
 
-/// A backend's reference to something, released on drop.
+/// A backend's id for something, released on drop.
 #[derive(Debug)]
-pub(super) struct Reference {
-    backend: Backend,
-    id: u64,
-}
-
-impl Reference {
-    pub(super) fn new(backend: Backend, id: u64) -> Self {
-        Self { backend, id }
-    }
-}
+pub(super) struct Reference(pub(super) Device, pub(super) u64);
 
 impl Drop for Reference {
     fn drop(&mut self) {
-        if let Err(error) = self
-            .backend
-            // SAFETY: the id came from this backend, and is released once.
-            .call(|table| unsafe { (table.release)(self.id) })
-        {
-            tracing::warn!(%error, "could not release device memory");
+        // SAFETY: the id came from this backend, and is released once.
+        if let Err(failure) = unsafe { self.0.table().release(self.1) } {
+            tracing::warn!("could not release device memory: {}", failure.message);
         }
     }
 }
@@ -58,7 +45,7 @@ impl Buffer {
         device.count_allocation();
         Self {
             region: Region::device(device, memory.address, memory.len as usize).of_kind(kind),
-            reference: Reference::new(device.backend(), memory.id),
+            reference: Reference(device, memory.id),
         }
     }
 
@@ -74,12 +61,9 @@ impl Buffer {
 
     /// A descriptor for memory from [`Device::alloc_vmm`].
     pub(crate) fn export_descriptor(&self) -> Result<OwnedFd> {
-        let Reference { backend, id } = self.reference;
+        let Reference(device, id) = self.reference;
         // SAFETY: the id is alive, and the backend returns a descriptor that is ours to close.
-        unsafe {
-            let fd = backend.fetch(|table, out| (table.export_descriptor)(id, out))?;
-            Ok(OwnedFd::from_raw_fd(fd))
-        }
+        Ok(unsafe { OwnedFd::from_raw_fd(device.table().export_descriptor(id)?) })
     }
 }
 
@@ -88,7 +72,8 @@ static REGISTERED: Mutex<Vec<(Backend, Range<u64>)>> = Mutex::new(Vec::new());
 
 pub(super) fn is_registered(backend: Backend, region: Region) -> bool {
     let (start, end) = (region.address(), region.address() + region.len() as u64);
-    lock(&REGISTERED)
+    REGISTERED
+        .lock()
         .iter()
         .any(|(by, range)| *by == backend && range.start <= start && end <= range.end)
 }
@@ -103,11 +88,11 @@ pub struct Registration {
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        let mut registered = lock(&REGISTERED);
-        let entry = (self.reference.backend, self.range.clone());
-        if let Some(position) = registered.iter().position(|other| *other == entry) {
-            registered.swap_remove(position);
-        }
+        let ours = (self.reference.0.backend(), self.range.clone());
+        REGISTERED
+            .lock()
+            .extract_if(.., |entry| *entry == ours)
+            .next();
     }
 }
 
@@ -159,73 +144,51 @@ impl Device {
 
     fn allocate(self, sharing: Sharing, kind: MemoryKind, len: usize) -> Result<Buffer> {
         let size = len.clamp(1, isize::MAX as usize) as u64;
-        // SAFETY: the ordinal is in range, and the backend writes its result.
-        match unsafe {
-            self.backend()
-                .fetch(|table, out| (table.allocate)(self.ordinal(), sharing, size, out))
-        } {
-            Ok(memory) => Ok(Buffer::new(self, memory, kind)),
-            Err(DeviceError::OutOfMemory(_)) if let Ok(usage) = self.usage() => {
-                Err(DeviceError::OutOfMemory(format!(
-                    "{len} bytes are needed on {self:?}, and {} are free",
-                    usage.free
-                )))
+        // SAFETY: the ordinal is in range.
+        match unsafe { self.table().allocate(self.ordinal(), sharing, size) }
+            .map_err(DeviceError::from)
+        {
+            Err(DeviceError::OutOfMemory(_)) if let Ok(Usage { free, .. }) = self.usage() => {
+                let cause = format!("{len} bytes are needed on {self:?}, and {free} are free");
+                Err(DeviceError::OutOfMemory(cause))
             }
-            Err(error) => Err(error),
+            outcome => Ok(Buffer::new(self, outcome?, kind)),
         }
     }
 
     pub(crate) fn import_handle(self, handle: &[u8; HANDLE_LEN]) -> Result<Buffer> {
-        // SAFETY: the backend checks the handle, and writes its result.
-        let memory = unsafe {
-            self.backend()
-                .fetch(|table, out| (table.import_handle)(self.ordinal(), handle, out))
-        }?;
+        // SAFETY: the backend checks the handle.
+        let memory = unsafe { self.table().import_handle(self.ordinal(), handle) }?;
         // A reader in the writer's own process gets the allocation itself, which adapters can register.
-        let kind = if self.has_exported(handle) {
-            MemoryKind::Linear
-        } else {
-            MemoryKind::Imported
+        let kind = match self.has_exported(handle) {
+            true => MemoryKind::Linear,
+            false => MemoryKind::Imported,
         };
         Ok(Buffer::new(self, memory, kind))
     }
 
-    pub(crate) fn import_descriptor(
-        self,
-        fd: BorrowedFd,
-        len: u64,
-        access: Access,
-    ) -> Result<Buffer> {
-        let writable = access == Access::ReadWrite;
-        // SAFETY: the backend checks the descriptor and the length, and writes its result.
-        let memory = unsafe {
-            self.backend().fetch(|table, out| {
-                (table.import_descriptor)(self.ordinal(), fd.as_raw_fd(), len, writable, out)
-            })
-        }?;
+    pub(crate) fn import_descriptor(self, fd: RawFd, len: u64, access: Access) -> Result<Buffer> {
+        let (table, writable) = (self.table(), access == Access::ReadWrite);
+        // SAFETY: the backend checks the descriptor and the length.
+        let memory = unsafe { table.import_descriptor(self.ordinal(), fd, len, writable) }?;
         Ok(Buffer::new(self, memory, MemoryKind::Vmm))
     }
 
     /// Allocates registered host memory.
     pub fn alloc_host(self, len: usize) -> Result<HostBuffer> {
-        let map = MmapOptions::new()
-            .len(len.max(1))
-            .map_anon()
-            .map_err(|error| {
-                DeviceError::Failed(format!(
-                    "cannot allocate {len} bytes of host memory: {error}"
-                ))
-            })?;
+        let map = MmapMut::map_anon(len.max(1)).map_err(|error| {
+            DeviceError::Failed(format!(
+                "cannot allocate {len} bytes of host memory: {error}"
+            ))
+        })?;
         // Huge pages make copies and registration cheaper, and small ones still work.
         let _ = map.advise(memmap2::Advice::HugePage);
-        let map = MmapRaw::from(map);
+        let whole = Region::host(map.as_ptr(), map.len());
         // SAFETY: the buffer drops the registration before the mapping.
-        let _registration = unsafe {
-            self.register_host(Region::host(map.as_ptr(), map.len()), Access::ReadWrite)
-        }?;
+        let _registration = unsafe { self.register_host(whole, Access::ReadWrite) }?;
         Ok(HostBuffer {
             _registration,
-            map,
+            map: map.into(),
             len,
         })
     }
@@ -237,22 +200,17 @@ impl Device {
     /// The memory stays mapped until the registration is dropped.
     pub unsafe fn register_host(self, region: Region, access: Access) -> Result<Registration> {
         let (address, len) = (region.address(), region.len() as u64);
-        let end = address
-            .checked_add(len)
-            .filter(|_| region.location().is_none() && len > 0);
-        let end = end.ok_or_else(|| {
-            DeviceError::Invalid("only a non-empty host range can be registered".into())
-        })?;
-        let writable = access == Access::ReadWrite;
-        // SAFETY: the caller keeps the range mapped, and the backend writes its result.
-        let id = unsafe {
-            self.backend()
-                .fetch(|table, out| (table.pin)(self.ordinal(), address, len, writable, out))
-        }?;
-        lock(&REGISTERED).push((self.backend(), address..end));
+        let (end, writable) = (address.wrapping_add(len), access == Access::ReadWrite);
+        ensure!(
+            region.location().is_none() && address < end,
+            "only a non-empty host range can be registered"
+        );
+        // SAFETY: the caller keeps the range mapped.
+        let id = unsafe { self.table().pin(self.ordinal(), address, len, writable) }?;
+        REGISTERED.lock().push((self.backend(), address..end));
         Ok(Registration {
             range: address..end,
-            reference: Reference::new(self.backend(), id),
+            reference: Reference(self, id),
         })
     }
 }

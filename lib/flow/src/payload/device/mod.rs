@@ -1,5 +1,14 @@
 //! Devices, their memory and their streams, over a loaded backend. Knows nothing of flows.
 
+/// Returns [`DeviceError::Invalid`] with this message unless the condition holds.
+macro_rules! ensure {
+    ($condition:expr, $($message:tt)+) => {
+        if !$condition {
+            return Err(DeviceError::Invalid(format!($($message)+)));
+        }
+    };
+}
+
 mod backend;
 mod export;
 mod kernels;

@@ -2,7 +2,9 @@
 
 use std::os::fd::{FromRawFd, OwnedFd};
 
-use super::backend::Device;
+use grainline_backend::Access;
+
+use super::backend::{Device, if_supported};
 use crate::device_error::{DeviceError, Result};
 
 /// Where a region's memory came from, which decides how it can reach a network adapter.
@@ -51,14 +53,13 @@ impl Region {
         }
     }
 
-    /// A range of the caller's own device memory.
+    /// A range of the caller's own memory, which is mapped for this device. Where that is not
+    /// known, [`Device::region_at`] finds out.
     pub fn device(device: Device, address: u64, len: usize) -> Self {
         Self {
-            address,
-            len,
             device: Some(device),
             kind: MemoryKind::Linear,
-            read_only: false,
+            ..Self::host(address as *const u8, len)
         }
     }
 
@@ -77,6 +78,14 @@ impl Region {
     /// Whether streams refuse to write to it, as they do for a reader's grains.
     pub(crate) fn is_read_only(&self) -> bool {
         self.read_only
+    }
+
+    pub(super) fn writable(self) -> Result<Self> {
+        ensure!(
+            !self.read_only,
+            "the destination is read-only, as a reader's grains are"
+        );
+        Ok(self)
     }
 
     /// Where its memory came from.
@@ -115,13 +124,11 @@ impl Region {
     }
 
     pub(crate) fn try_slice(&self, offset: usize, len: usize) -> Result<Self> {
-        if offset > self.len || len > self.len - offset {
-            let message = format!(
-                "{len} bytes at offset {offset} do not fit in {} bytes",
-                self.len
-            );
-            return Err(DeviceError::Invalid(message));
-        }
+        let room = self.len;
+        ensure!(
+            offset <= room && len <= room - offset,
+            "{len} bytes at offset {offset} do not fit in {room} bytes"
+        );
         Ok(Self {
             address: self.address.wrapping_add(offset as u64),
             len,
@@ -138,13 +145,37 @@ impl Region {
             device.ok_or_else(|| DeviceError::Unsupported("this memory has no dma-buf".into()))?;
         // SAFETY: the backend checks the range, and returns a descriptor that is ours to close.
         unsafe {
-            let exported = device.backend().fetch(|table, out| {
-                (table.dma_buf)(device.ordinal(), self.address, self.len as u64, out)
-            })?;
+            let (table, len) = (device.table(), self.len as u64);
+            let exported = table.dma_buf(device.ordinal(), self.address, len)?;
             Ok(DmaBuf {
                 fd: OwnedFd::from_raw_fd(exported.fd),
                 offset: exported.offset,
             })
         }
+    }
+}
+
+impl Device {
+    /// The region at a device address that came from elsewhere. It belongs to this device if
+    /// kernels here can reach it, and otherwise to the device that holds it, so that streams copy
+    /// it in the right way and refuse a kernel that would fault.
+    pub fn region_at(self, address: u64, len: usize) -> Result<Region> {
+        let holder = self.backend().device_of(address)?;
+        let last = address.saturating_add(len.saturating_sub(1) as u64);
+        for device in [self, holder] {
+            // SAFETY: the backend checks the address.
+            let access = |at| if_supported(unsafe { self.table().access(device.ordinal(), at) });
+            let region = Region::device(device, address, len);
+            match (access(address)?, access(last)?) {
+                (Some(Access::NONE), _) => {}
+                (_, Some(Access::NONE)) => break,
+                (Some(Access::READ), _) => return Ok(region.read_only()),
+                (None, _) if !device.can_access(holder)? => {}
+                _ => return Ok(region),
+            }
+        }
+        Err(DeviceError::Invalid(format!(
+            "the {len} bytes at {address:#x} are not all mapped for {self:?}, nor for their holder"
+        )))
     }
 }

@@ -3,15 +3,15 @@
 //! A slice that is itself registered is copied directly. Any other goes through two registered
 //! chunks in turn, so that the processor fills one while the device moves the other.
 
-use std::sync::Mutex;
 use std::time::Duration;
+
+use parking_lot::Mutex;
 
 use super::backend::Device;
 use super::memory::{Buffer, HostBuffer, is_registered};
 use super::region::Region;
 use super::stream::{Event, Stream};
 use crate::device_error::{DeviceError, Result};
-use crate::thread::lock;
 
 /// Small enough to stay in the processor's cache, and large enough to dwarf a driver call.
 const CHUNK: usize = 512 << 10;
@@ -30,44 +30,25 @@ fn with_stager(region: Region, work: impl FnOnce(&mut Stager) -> Result<()>) -> 
     let device = region
         .location()
         .ok_or_else(|| DeviceError::Invalid("not device memory".into()))?;
-    let idle = lock(&IDLE)
+    let idle = IDLE
+        .lock()
         .extract_if(.., |stager| stager.stream.device() == device)
         .next();
     let mut stager = idle.map_or_else(|| Stager::new(device), Ok)?;
     let outcome = work(&mut stager);
     // Also after a failure, nothing may be left that uses the caller's memory.
     stager.stream.synchronize()?;
-    lock(&IDLE).push(stager);
+    IDLE.lock().push(stager);
     outcome
 }
 
 impl Stager {
     fn new(device: Device) -> Result<Self> {
-        let chunk = || Ok((device.alloc_host(CHUNK)?, device.event()?));
+        let chunk = || -> Result<_> { Ok((device.alloc_host(CHUNK)?, device.event()?)) };
         Ok(Self {
             stream: device.stream()?,
             chunks: [chunk()?, chunk()?],
         })
-    }
-
-    /// Queues the copy of chunk `number` of `from` to the host, if there is one.
-    ///
-    /// # Safety
-    /// `from` is valid.
-    unsafe fn request(&self, from: Region, number: usize) -> Result<()> {
-        let Some(left) = from.len().checked_sub(number * CHUNK) else {
-            return Ok(());
-        };
-        let (chunk, arrived) = &self.chunks[number % 2];
-        let len = left.min(CHUNK);
-        // SAFETY: the chunk is not read until the event is complete.
-        unsafe {
-            self.stream.copy(
-                chunk.region().slice(0, len),
-                from.slice(number * CHUNK, len),
-            )
-        }?;
-        self.stream.record(arrived)
     }
 }
 
@@ -115,10 +96,8 @@ impl Region {
     /// # Safety
     /// The region is valid.
     pub(crate) unsafe fn upload(self, offset: usize, bytes: &[u8]) -> Result<()> {
-        let (to, from) = (
-            self.try_slice(offset, bytes.len())?,
-            Region::host(bytes.as_ptr(), bytes.len()),
-        );
+        let to = self.try_slice(offset, bytes.len())?;
+        let from = Region::host(bytes.as_ptr(), bytes.len());
         with_stager(to, |Stager { stream, chunks }| {
             if is_registered(stream.device().backend(), from) {
                 // SAFETY: the stream is synchronized before the borrow of `bytes` ends.
@@ -128,13 +107,9 @@ impl Region {
                 let (chunk, left) = &mut chunks[number % 2];
                 left.wait(CHUNK_TIMEOUT)?;
                 chunk.bytes_mut()[..part.len()].copy_from_slice(part);
+                let from = chunk.region().slice(0, part.len());
                 // SAFETY: the chunk is not written again until the event is complete.
-                unsafe {
-                    stream.copy(
-                        to.slice(number * CHUNK, part.len()),
-                        chunk.region().slice(0, part.len()),
-                    )
-                }?;
+                unsafe { stream.copy(to.slice(number * CHUNK, part.len()), from) }?;
                 stream.record(left)?;
             }
             Ok(())
@@ -146,21 +121,25 @@ impl Region {
     /// # Safety
     /// The region is valid.
     pub(crate) unsafe fn download(self, offset: usize, bytes: &mut [u8]) -> Result<()> {
-        let (from, to) = (
-            self.try_slice(offset, bytes.len())?,
-            Region::host(bytes.as_mut_ptr(), bytes.len()),
-        );
-        with_stager(from, |stager| {
-            if is_registered(stager.stream.device().backend(), to) {
+        let from = self.try_slice(offset, bytes.len())?;
+        let to = Region::host(bytes.as_mut_ptr(), bytes.len());
+        with_stager(from, |Stager { stream, chunks }| {
+            if is_registered(stream.device().backend(), to) {
                 // SAFETY: the stream is synchronized before the borrow of `bytes` ends.
-                return unsafe { stager.stream.copy(to, from) };
+                return unsafe { stream.copy(to, from) };
             }
-            // SAFETY: the caller's promise.
-            let request = |number| unsafe { stager.request(from, number) };
+            let request = |number: usize| {
+                let (chunk, arrived) = &chunks[number % 2];
+                let start = from.len().min(number * CHUNK);
+                let len = CHUNK.min(from.len() - start);
+                // SAFETY: the chunk is not read until the event is complete.
+                unsafe { stream.copy(chunk.region().slice(0, len), from.slice(start, len)) }?;
+                stream.record(arrived)
+            };
             request(0)?;
             for (number, part) in bytes.chunks_mut(CHUNK).enumerate() {
                 request(number + 1)?;
-                let (chunk, arrived) = &stager.chunks[number % 2];
+                let (chunk, arrived) = &chunks[number % 2];
                 arrived.wait(CHUNK_TIMEOUT)?;
                 part.copy_from_slice(&chunk.bytes()[..part.len()]);
             }

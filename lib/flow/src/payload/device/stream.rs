@@ -1,21 +1,23 @@
 //! Queues of device work, and ways to learn how far they have come.
 
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use grainline_backend::{self as abi, Place, Status, Table, Transfer};
+use grainline_backend::{self as abi, Place, Transfer};
+use parking_lot::Mutex;
 
-use super::backend::Device;
+use super::backend::{Device, if_supported};
 use super::memory::HostBuffer;
 use super::region::Region;
 use crate::device_error::{DeviceError, Result};
-use crate::thread::lock;
 
 /// An ordered queue of work on a device. Calls return as soon as the work is queued.
 ///
 /// The calls that take a [`Region`] are unsafe for one reason: the memory must stay valid, and no
 /// Rust reference may conflict with the work, until the stream has passed it.
+///
+/// While a stream is captured into a graph, it takes copies and kernels. It refuses commits,
+/// checks, events, signals and waits.
 #[derive(Debug)]
 pub struct Stream {
     device: Device,
@@ -40,20 +42,18 @@ pub struct Signal {
 impl Device {
     /// Makes a stream, which does not synchronize with the default stream.
     pub fn stream(self) -> Result<Stream> {
-        // SAFETY: the ordinal is in range, and the backend writes its result.
-        let handle = unsafe {
-            self.backend()
-                .fetch(|table, out| (table.create_stream)(self.ordinal(), out))
-        }?;
         Ok(Stream {
             device: self,
-            handle,
+            // SAFETY: the ordinal is in range.
+            handle: unsafe { self.table().create_stream(self.ordinal()) }?,
             owned: true,
         })
     }
 
-    /// Uses a caller's stream, such as a `CUstream` or `cudaStream_t`; 0 is the default stream.
-    /// Kernels and events need one of the primary context; copies, signals and commits take any.
+    /// Uses a caller's stream of any context, such as a `CUstream` or `cudaStream_t`.
+    ///
+    /// 0 is the default stream: that of the context which is current at each call, if this is on
+    /// the device, and otherwise that of the primary context.
     ///
     /// # Safety
     /// `raw` is a stream of this device, and outlives the result.
@@ -65,23 +65,29 @@ impl Device {
         })
     }
 
+    /// Waits for the work on the calling thread's default stream, unless a capture holds it.
+    pub fn wait_for_default_stream(self) -> Result<()> {
+        // SAFETY: a default stream always exists.
+        let stream = unsafe { self.borrow_stream(0) }?;
+        match stream.is_capturing()? {
+            true => Ok(()),
+            false => stream.synchronize(),
+        }
+    }
+
     /// Makes an event, which is complete until it is first recorded.
     pub fn event(self) -> Result<Event> {
-        // SAFETY: the ordinal is in range, and the backend writes its result.
-        let handle = unsafe {
-            self.backend()
-                .fetch(|table, out| (table.create_event)(self.ordinal(), out))
-        }?;
         Ok(Event {
             device: self,
-            handle,
+            // SAFETY: the ordinal is in range.
+            handle: unsafe { self.table().create_event(self.ordinal()) }?,
         })
     }
 
     /// Fails once the device has faulted, after which its streams make no progress.
     pub(crate) fn check_health(self) -> Result<()> {
         static IDLE: Mutex<Vec<Stream>> = Mutex::new(Vec::new());
-        let mut idle = lock(&IDLE);
+        let mut idle = IDLE.lock();
         if let Some(stream) = idle.iter().find(|stream| stream.device == self) {
             return stream.synchronize();
         }
@@ -109,60 +115,65 @@ impl Stream {
         self.handle as usize
     }
 
-    pub(super) fn call(&self, call: impl FnOnce(&Table, abi::Stream) -> Status) -> Result<()> {
-        let stream = abi::Stream {
+    pub(super) fn abi(&self) -> abi::Stream {
+        abi::Stream {
             handle: self.handle,
             device: self.device.ordinal(),
-        };
-        self.device.backend().call(|table| call(table, stream))
+        }
+    }
+
+    /// Whether work put on it now goes into a graph instead of being run.
+    pub fn is_capturing(&self) -> Result<bool> {
+        // SAFETY: the stream is alive.
+        let capturing = if_supported(unsafe { self.device.table().is_capturing(self.abi()) });
+        Ok(capturing? == Some(true))
+    }
+
+    /// The stream, for a call that is about one moment. A graph has none: it runs later, any
+    /// number of times or never.
+    fn uncaptured(&self) -> Result<abi::Stream> {
+        ensure!(
+            !self.is_capturing()?,
+            "the stream is being captured into a graph; commit, check or wait after launching it"
+        );
+        Ok(self.abi())
     }
 
     pub(super) fn same_backend(&self, other: Device) -> Result<()> {
-        match other.backend() == self.device.backend() {
-            true => Ok(()),
-            false => Err(DeviceError::Invalid(format!(
-                "a stream of {:?} cannot use {other:?}",
-                self.device
-            ))),
-        }
+        let ours = self.device;
+        ensure!(
+            other.backend() == ours.backend(),
+            "a stream of {ours:?} cannot use {other:?}"
+        );
+        Ok(())
     }
 
     fn place(&self, region: Region, stride: usize, row_len: usize, rows: usize) -> Result<Place> {
-        let needed = stride
-            .checked_mul(rows - 1)
-            .and_then(|start| start.checked_add(row_len));
-        if stride < row_len || needed.is_none_or(|needed| needed > region.len()) {
-            return Err(DeviceError::Invalid(format!(
-                "{rows} rows of {row_len} bytes, {stride} apart, do not fit in {} bytes",
-                region.len()
-            )));
-        }
-        let device = match region.location() {
-            Some(device) => self
-                .same_backend(device)
-                .map(|()| device.ordinal() as i32)?,
-            None => -1,
-        };
+        let (needed, len) = (
+            stride.saturating_mul(rows - 1).saturating_add(row_len),
+            region.len(),
+        );
+        ensure!(
+            row_len <= stride && needed <= len,
+            "{rows} rows of {row_len} bytes, {stride} apart, do not fit in {len} bytes"
+        );
+        let device = region.location();
+        device.map_or(Ok(()), |device| self.same_backend(device))?;
         Ok(Place {
             address: region.address(),
             stride: stride as u64,
-            device,
+            device: device.map_or(-1, |device| device.ordinal() as i32),
         })
     }
 
-    /// Queues a copy between equally long regions, in any direction. It is asynchronous, and at
+    /// Queues a copy between equally long regions, on the host or any devices. It is asynchronous, and at
     /// full speed, if host memory is registered.
     ///
     /// # Safety
     /// See [`Stream`].
     pub unsafe fn copy(&self, to: Region, from: Region) -> Result<()> {
-        let len = from.len();
-        if to.len() != len {
-            return Err(DeviceError::Invalid(format!(
-                "cannot copy {len} bytes to {} bytes",
-                to.len()
-            )));
-        }
+        let (len, room) = (from.len(), to.len());
+        ensure!(len == room, "cannot copy {len} bytes to {room} bytes");
         // SAFETY: the caller's promise.
         unsafe { self.copy_rows(to, len, from, len, len, 1) }
     }
@@ -183,7 +194,7 @@ impl Stream {
         if row_len == 0 || rows == 0 {
             return Ok(());
         }
-        let to = self.place(writable(to)?, to_stride, row_len, rows)?;
+        let to = self.place(to.writable()?, to_stride, row_len, rows)?;
         let from = self.place(from, from_stride, row_len, rows)?;
         let (row_len, rows) = match to_stride == row_len && from_stride == row_len {
             true => (row_len * rows, 1),
@@ -195,28 +206,39 @@ impl Stream {
             row_len: row_len as u64,
             rows: rows as u64,
         };
+        let (table, stream) = (self.device.table(), self.abi());
+        let is_local = |place: Place| place.device < 0 || place.device as u32 == stream.device;
         // SAFETY: the rows lie in the regions, for which the caller vouches.
-        self.call(|table, stream| unsafe { (table.copy)(stream, &transfer) })
+        unsafe {
+            if (is_local(to) && is_local(from))
+                || if_supported(table.copy_peer(stream, &transfer))?.is_none()
+            {
+                table.copy(stream, &transfer)?;
+            }
+        }
+        Ok(())
     }
 
     /// Makes `event` complete when the work queued so far is.
     pub fn record(&self, event: &Event) -> Result<()> {
-        if event.device != self.device {
-            let message = format!(
-                "an event of {:?} cannot be recorded on {:?}",
-                event.device, self.device
-            );
-            return Err(DeviceError::Invalid(message));
-        }
+        let (ours, theirs) = (self.device, event.device);
+        ensure!(
+            ours == theirs,
+            "an event of {theirs:?} cannot be recorded on {ours:?}"
+        );
         // SAFETY: the stream and the event are alive.
-        self.call(|table, stream| unsafe { (table.record_event)(stream, event.handle) })
+        Ok(unsafe { ours.table().record_event(self.uncaptured()?, event.handle) }?)
     }
 
     /// Holds back later work until the latest recording of `event` is complete.
     pub fn wait_for(&self, event: &Event) -> Result<()> {
         self.same_backend(event.device)?;
         // SAFETY: the stream and the event are alive.
-        self.call(|table, stream| unsafe { (table.wait_event)(stream, event.handle) })
+        Ok(unsafe {
+            self.device
+                .table()
+                .wait_event(self.uncaptured()?, event.handle)
+        }?)
     }
 
     /// Sets `signal` to `value` when the work queued so far is complete.
@@ -228,24 +250,19 @@ impl Stream {
 
     /// # Safety
     /// `address` is an aligned word of registered memory that outlives the queued work.
-    pub(crate) unsafe fn store(&self, address: u64, value: u64) -> Result<()> {
+    pub(super) unsafe fn store(&self, address: u64, value: u64) -> Result<()> {
         // SAFETY: the caller's promise.
-        self.call(|table, stream| unsafe { (table.signal)(stream, address, value) })
+        Ok(unsafe {
+            self.device
+                .table()
+                .signal(self.uncaptured()?, address, value)
+        }?)
     }
 
     /// Waits for the work queued so far. For a wait with a deadline, use an [`Event`].
     pub fn synchronize(&self) -> Result<()> {
         // SAFETY: the stream is alive.
-        self.call(|table, stream| unsafe { (table.synchronize)(stream) })
-    }
-}
-
-pub(super) fn writable(region: Region) -> Result<Region> {
-    match region.is_read_only() {
-        true => Err(DeviceError::Invalid(
-            "the destination is read-only, as a reader's grains are".into(),
-        )),
-        false => Ok(region),
+        Ok(unsafe { self.device.table().synchronize(self.uncaptured()?) }?)
     }
 }
 
@@ -253,7 +270,7 @@ impl Drop for Stream {
     fn drop(&mut self) {
         if self.owned {
             // SAFETY: the stream is ours. A failure means that the driver has shut down.
-            let _ = self.call(|table, stream| unsafe { (table.destroy_stream)(stream) });
+            let _ = unsafe { self.device.table().destroy_stream(self.abi()) };
         }
     }
 }
@@ -262,12 +279,8 @@ impl Event {
     /// Whether the work before its latest recording is complete.
     pub fn is_complete(&self) -> Result<bool> {
         let Self { device, handle } = *self;
-        // SAFETY: the event is alive, and the backend writes its result.
-        unsafe {
-            device
-                .backend()
-                .fetch(|table, out| (table.query_event)(device.ordinal(), handle, out))
-        }
+        // SAFETY: the event is alive.
+        Ok(unsafe { device.table().query_event(device.ordinal(), handle) }?)
     }
 
     /// Waits until it is complete, or gives [`DeviceError::TimedOut`].
@@ -280,9 +293,7 @@ impl Drop for Event {
     fn drop(&mut self) {
         let Self { device, handle } = *self;
         // SAFETY: the event is ours. A failure means that the driver has shut down.
-        let _ = device
-            .backend()
-            .call(|table| unsafe { (table.destroy_event)(device.ordinal(), handle) });
+        let _ = unsafe { device.table().destroy_event(device.ordinal(), handle) };
     }
 }
 

@@ -3,13 +3,13 @@
 //! An event would not do: it works only with streams of the context that made it.
 
 use std::collections::VecDeque;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::Mutex;
 
 use super::backend::Device;
 use super::stream::Stream;
 use crate::device_error::Result;
-use crate::thread::lock;
 
 const WORDS_A_PAGE: usize = 512;
 
@@ -32,7 +32,7 @@ impl Word {
 
     fn take(device: Device) -> Result<Self> {
         loop {
-            let mut spare = lock(&SPARE);
+            let mut spare = SPARE.lock();
             let usable = spare
                 .iter()
                 .position(|word| word.device == device && word.is_settled());
@@ -47,7 +47,7 @@ impl Word {
             let cells = unsafe {
                 std::slice::from_raw_parts(page.as_ptr().cast::<AtomicU64>(), WORDS_A_PAGE)
             };
-            lock(&SPARE).extend(cells.iter().map(|cell| Self {
+            SPARE.lock().extend(cells.iter().map(|cell| Self {
                 device,
                 cell,
                 expected: 0,
@@ -80,6 +80,6 @@ impl Ticket {
 
 impl Drop for Ticket {
     fn drop(&mut self) {
-        lock(&SPARE).push_front(self.0);
+        SPARE.lock().push_front(self.0);
     }
 }

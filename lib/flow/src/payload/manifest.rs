@@ -12,7 +12,8 @@ use rustix::fs::{Mode, OFlags};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::request::PLACEHOLDER;
+use super::device::{Backend, Device, DeviceError, family};
+use super::options::PLACEHOLDER;
 use crate::error::quoted;
 use crate::info::GrainLayout;
 use crate::json::{self, optional, required, within};
@@ -56,7 +57,7 @@ pub(super) fn handle_file(slot: u32) -> String {
 }
 
 #[derive(Debug)]
-pub(super) struct Descriptor {
+pub(super) struct Manifest {
     pub backend: String,
     pub scheme: Scheme,
     /// The device's ordinal in the creator's process.
@@ -65,7 +66,39 @@ pub(super) struct Descriptor {
     pub uuid: Option<Uuid>,
 }
 
-impl Descriptor {
+impl Manifest {
+    /// Resolves a writer's choice. A family's name alone means `-vmm` where the device supports it.
+    pub(super) fn choose(name: &str, ordinal: u32) -> Result<(Self, Option<Device>), DeviceError> {
+        let named = (name.contains('-') || name == PLACEHOLDER).then(|| Scheme::of(name));
+        let named = named.transpose().map_err(DeviceError::Invalid)?;
+        if named == Some(Scheme::Placeholder) {
+            return Ok((Self::new(name, Scheme::Placeholder, ordinal), None));
+        }
+        let device = Backend::load(name)?.device(ordinal)?;
+        let family = device.backend().name();
+        let (scheme, suffix) = match (named, device.supports_vmm()) {
+            (None | Some(Scheme::Vmm), true) => (Scheme::Vmm, "vmm"),
+            (Some(Scheme::Vmm), false) => {
+                let cause =
+                    format!("{device:?} cannot share memory by descriptor; use {family}-linear");
+                return Err(DeviceError::Unsupported(cause));
+            }
+            _ => (Scheme::Linear, "linear"),
+        };
+        let mut manifest = Self::new(&format!("{family}-{suffix}"), scheme, ordinal);
+        manifest.uuid = Some(device.uuid());
+        Ok((manifest, Some(device)))
+    }
+
+    fn new(backend: &str, scheme: Scheme, ordinal: u32) -> Self {
+        Self {
+            backend: backend.into(),
+            scheme,
+            ordinal,
+            uuid: None,
+        }
+    }
+
     pub(super) fn write(&self, directory: &Path, layout: &GrainLayout) -> io::Result<()> {
         let family = self.backend.split('-').next().unwrap_or_default();
         let size = layout.grain_size;
@@ -100,10 +133,12 @@ impl Descriptor {
         )
     }
 
-    /// `None` if the flow has no descriptor. `ordinal` is the one in its header.
-    pub(super) fn read(directory: BorrowedFd, ordinal: u32) -> Result<Option<Self>, String> {
+    /// `ordinal` is the one in the flow's header. As in MXL, no file means `cuda-linear`.
+    pub(super) fn read(directory: BorrowedFd, ordinal: u32) -> Result<Self, String> {
         let bytes = match open(directory, FILE).and_then(json::read_bounded) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                return Ok(Self::new("cuda-linear", Scheme::Linear, ordinal));
+            }
             bytes => bytes.map_err(|error| error.to_string())?,
         };
         let object = json::object(&json::decode(&bytes)?)?;
@@ -112,22 +147,23 @@ impl Descriptor {
             (value == "device").then_some(())
         })?;
         let backend = required(&object, "backend", "a string", Value::as_str)?;
+        family(backend).map_err(|error| error.to_string())?;
         let stated = optional(
             &object,
             "deviceIndex",
             "an ordinal",
             within(0, i32::MAX as u64),
         )?;
-        Ok(Some(Self {
-            backend: super::device::family(backend)
-                .map(|_| backend.into())
-                .map_err(|error| error.to_string())?,
-            scheme: Scheme::of(backend)?,
-            ordinal: stated.map_or(ordinal, |stated| stated as u32),
+        Ok(Self {
             uuid: optional(&object, "deviceUuid", "a UUID", |value| {
                 value.as_str()?.parse().ok()
             })?,
-        }))
+            ..Self::new(
+                backend,
+                Scheme::of(backend)?,
+                stated.map_or(ordinal, |stated| stated as u32),
+            )
+        })
     }
 }
 

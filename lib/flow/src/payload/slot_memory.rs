@@ -1,21 +1,21 @@
 //! The device memory of a ring: making it, and opening what another writer made.
 
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::AsRawFd;
 use std::path::Path;
 
 use grainline_backend::HANDLE_LEN;
 
-use super::descriptor::{self, FOLDER, Scheme};
+use super::descriptor_socket::{RingDescriptor, Server};
 use super::device::{Access, Buffer, Device, DeviceError, Export, Region};
-use super::handover::{Server, Share};
+use super::manifest::{self, FOLDER, Scheme};
 use crate::info::GrainLayout;
 
 type Result<T> = std::result::Result<T, DeviceError>;
 
 /// Fields drop in order, so the ways in close before the memory goes.
 #[derive(Debug)]
-pub(super) struct Slots {
+pub(super) struct SlotMemory {
     _server: Option<Server>,
     _exports: Vec<Export>,
     _buffers: Vec<Buffer>,
@@ -23,7 +23,7 @@ pub(super) struct Slots {
     pub regions: Vec<Region>,
 }
 
-impl Slots {
+impl SlotMemory {
     /// Allocates zeroed slots, and shares them from `staging`, which will become `published`.
     pub(super) fn create(
         device: Device,
@@ -36,7 +36,7 @@ impl Slots {
         let needed = u64::from(layout.slots) * layout.grain_size as u64;
         let buffers = match scheme {
             Scheme::Vmm => device
-                .alloc_vmm(layout.slots as usize * descriptor::slot_stride(layout))
+                .alloc_vmm(layout.slots as usize * manifest::slot_stride(layout))
                 .map(|ring| vec![ring]),
             _ => (0..layout.slots)
                 .map(|_| device.alloc(layout.grain_size))
@@ -56,17 +56,17 @@ impl Slots {
         }
 
         if let (Scheme::Vmm, [ring]) = (scheme, &buffers[..]) {
-            let share = Share {
+            let descriptor = RingDescriptor {
                 fd: ring.export_descriptor()?,
                 len: ring.region().len() as u64,
             };
-            return Self::of_ring(device, buffers, layout)?.serving(share, staging, published);
+            return Self::of_ring(device, buffers, layout)?.serving(descriptor, staging, published);
         }
         let mut slots = Self::of_buffers(device, buffers);
         for (slot, region) in (0..).zip(&slots.regions) {
             // SAFETY: the export is dropped first, and the backend keeps its own memory for importers.
             let export = unsafe { device.export(*region) }?;
-            std::fs::write(staging.join(descriptor::handle_file(slot)), export.handle())
+            std::fs::write(staging.join(manifest::handle_file(slot)), export.handle())
                 .map_err(sharing_failure)?;
             slots._exports.push(export);
         }
@@ -85,15 +85,15 @@ impl Slots {
         ))
     }
 
-    pub(super) fn from_share(
+    pub(super) fn from_descriptor(
         device: Device,
-        share: &Share,
+        descriptor: &RingDescriptor,
         layout: &GrainLayout,
         access: Access,
     ) -> Result<Self> {
         Self::of_ring(
             device,
-            vec![device.import_descriptor(share.fd.as_fd(), share.len, access)?],
+            vec![device.import_descriptor(descriptor.fd.as_raw_fd(), descriptor.len, access)?],
             layout,
         )
     }
@@ -101,11 +101,12 @@ impl Slots {
     /// Also hands the ring out, so that readers can attach for as long as any writer is left.
     pub(super) fn serving(
         mut self,
-        share: Share,
+        descriptor: RingDescriptor,
         directory: &Path,
         published: &Path,
     ) -> Result<Self> {
-        self._server = Some(Server::start(share, directory, published).map_err(sharing_failure)?);
+        self._server =
+            Some(Server::start(descriptor, directory, published).map_err(sharing_failure)?);
         Ok(self)
     }
 
@@ -121,7 +122,7 @@ impl Slots {
     }
 
     fn of_ring(device: Device, ring: Vec<Buffer>, layout: &GrainLayout) -> Result<Self> {
-        let (whole, stride) = (ring[0].region(), descriptor::slot_stride(layout));
+        let (whole, stride) = (ring[0].region(), manifest::slot_stride(layout));
         let regions = (0..layout.slots as usize)
             .map(|slot| whole.try_slice(slot * stride, layout.grain_size));
         Ok(Self {

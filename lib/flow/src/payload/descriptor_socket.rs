@@ -22,7 +22,7 @@ use rustix::net::{
     SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
 };
 
-use super::descriptor::FOLDER;
+use super::manifest::FOLDER;
 use crate::thread::spawn_without_signals;
 
 /// The message is this, whose last byte is its version, then the memory's length in eight
@@ -34,12 +34,12 @@ const PATIENCE: Duration = Duration::from_secs(10);
 
 /// A descriptor for a ring's memory, and that memory's length.
 #[derive(Debug)]
-pub(super) struct Share {
+pub(super) struct RingDescriptor {
     pub fd: OwnedFd,
     pub len: u64,
 }
 
-/// Hands out a share until dropped.
+/// Hands out a descriptor until dropped.
 #[derive(Debug)]
 pub(super) struct Server {
     stop: Arc<OwnedFd>,
@@ -50,7 +50,11 @@ pub(super) struct Server {
 
 impl Server {
     /// Listens in the flow at `directory`, which is or will become `published`.
-    pub(super) fn start(share: Share, directory: &Path, published: &Path) -> io::Result<Self> {
+    pub(super) fn start(
+        descriptor: RingDescriptor,
+        directory: &Path,
+        published: &Path,
+    ) -> io::Result<Self> {
         let name = format!("{:08x}.socket", uuid::Uuid::new_v4().as_fields().0);
         let socket = directory.join(FOLDER).join(&name);
         let listener = with_short_path(&socket, |path| UnixListener::bind(path))?;
@@ -60,7 +64,7 @@ impl Server {
         let stop = Arc::new(eventfd(0, EventfdFlags::CLOEXEC)?);
         let (stopped, header) = (Arc::clone(&stop), published.join("data"));
         let thread = spawn_without_signals("grainline-vmm", move || {
-            serve(&listener, &stopped, &share, &header)
+            serve(&listener, &stopped, &descriptor, &header)
         })?;
         let socket = published.join(FOLDER).join(name);
         Ok(Self {
@@ -86,7 +90,7 @@ impl Drop for Server {
     }
 }
 
-fn serve(listener: &UnixListener, stop: &OwnedFd, share: &Share, header: &Path) {
+fn serve(listener: &UnixListener, stop: &OwnedFd, descriptor: &RingDescriptor, header: &Path) {
     loop {
         let mut waits = [
             PollFd::new(stop, PollFlags::IN),
@@ -97,7 +101,7 @@ fn serve(listener: &UnixListener, stop: &OwnedFd, share: &Share, header: &Path) 
         }
         match listener.accept() {
             Ok((peer, _)) => {
-                if let Err(error) = answer(&peer, share, header) {
+                if let Err(error) = answer(&peer, descriptor, header) {
                     tracing::debug!("could not answer a reader of {header:?}: {error}");
                 }
             }
@@ -108,14 +112,14 @@ fn serve(listener: &UnixListener, stop: &OwnedFd, share: &Share, header: &Path) 
     }
 }
 
-fn answer(peer: &UnixStream, share: &Share, header: &Path) -> io::Result<()> {
-    let descriptors = [share.fd.as_fd()];
+fn answer(peer: &UnixStream, descriptor: &RingDescriptor, header: &Path) -> io::Result<()> {
+    let descriptors = [descriptor.fd.as_fd()];
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut control = SendAncillaryBuffer::new(&mut space);
     if Identity::of(peer)?.may_read(&std::fs::metadata(header)?) {
         control.push(SendAncillaryMessage::ScmRights(&descriptors));
     }
-    let message = [MAGIC, share.len.to_le_bytes()];
+    let message = [MAGIC, descriptor.len.to_le_bytes()];
     let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
     net::sendmsg(
         peer,
@@ -175,8 +179,8 @@ fn socket_option(socket: &UnixStream, option: i32, words: &mut [u32]) -> io::Res
     }
 }
 
-/// Gets the share from any writer of the flow at `directory`. `give_up` is asked while waiting.
-pub(super) fn fetch(directory: &Path, give_up: &dyn Fn() -> bool) -> io::Result<Share> {
+/// Gets the descriptor from any writer of the flow at `directory`. `give_up` is asked while waiting.
+pub(super) fn fetch(directory: &Path, give_up: &dyn Fn() -> bool) -> io::Result<RingDescriptor> {
     let mut failure = io::Error::other("no writer is listening");
     let mut asked = Vec::new();
     for entry in std::fs::read_dir(directory.join(FOLDER))? {
@@ -213,7 +217,7 @@ pub(super) fn fetch(directory: &Path, give_up: &dyn Fn() -> bool) -> io::Result<
         }
         if let Some(ready) = waits.iter().position(|wait| !wait.revents().is_empty()) {
             match receive(asked.swap_remove(ready).as_fd()) {
-                Ok(share) => return Ok(share),
+                Ok(descriptor) => return Ok(descriptor),
                 Err(error) => failure = error,
             }
         }
@@ -228,7 +232,7 @@ fn connect(path: &Path) -> io::Result<OwnedFd> {
     Ok(socket)
 }
 
-fn receive(socket: BorrowedFd) -> io::Result<Share> {
+fn receive(socket: BorrowedFd) -> io::Result<RingDescriptor> {
     let mut message = [[0; 8]; 2];
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
@@ -244,7 +248,7 @@ fn receive(socket: BorrowedFd) -> io::Result<Share> {
         _ => None,
     });
     match fd {
-        Some(fd) => Ok(Share {
+        Some(fd) => Ok(RingDescriptor {
             fd,
             len: u64::from_le_bytes(message[1]),
         }),
