@@ -9,13 +9,13 @@ use grainline::{Definition, Domain, Error, FlowId, Reader, ReaderOptions, Writer
 use parking_lot::Mutex;
 
 use crate::call::{Failure, Outcome, guard, guard_or};
-use crate::group::{GROUPS, Group, mxlFlowSynchronizationGroup};
 use crate::handle::{Handle, Kind, Pinned, Table};
 use crate::layout::mxlFlowConfigInfo;
 use crate::pointer::{self, Out};
 use crate::reader::{self, mxlFlowReader};
 use crate::registry::Registry;
 use crate::status::*;
+use crate::sync_group::{GROUPS, Group, mxlFlowSynchronizationGroup};
 use crate::writer::{self, OpenWriter, mxlFlowWriter};
 
 pub type mxlInstance = Handle<Instance>;

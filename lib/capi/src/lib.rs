@@ -15,11 +15,10 @@
 
 mod call;
 mod collective;
+mod data_format;
 mod domain;
 mod fabrics;
-mod format;
 mod gpu;
-mod group;
 mod handle;
 mod instance;
 mod layout;
@@ -31,6 +30,7 @@ mod reader;
 mod registry;
 mod samples;
 mod status;
+mod sync_group;
 mod time;
 mod version;
 mod write_grains;

@@ -48,10 +48,7 @@ impl Domain {
     /// Opens an existing directory and reads its `options.json`, if it has one.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let given = path.as_ref();
-        let unusable = |cause| Error::Domain {
-            path: given.to_owned(),
-            cause,
-        };
+        let unusable = |cause| Error::domain(given, cause);
         let path = std::fs::canonicalize(given).map_err(unusable)?;
         FlowDirectory::open(&path).map_err(unusable)?;
         let mut options = DomainOptions::default();

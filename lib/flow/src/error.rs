@@ -176,6 +176,11 @@ impl Error {
         }
     }
 
+    pub(crate) fn domain(path: &Path, cause: io::Error) -> Self {
+        let path = path.to_owned();
+        Self::Domain { path, cause }
+    }
+
     pub(crate) fn io(action: &'static str, path: &Path, cause: impl Into<io::Error>) -> Self {
         Self::Io {
             action,

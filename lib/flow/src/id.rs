@@ -47,24 +47,13 @@ impl FromStr for FlowId {
 
     /// Accepts what MXL does: either case, hyphens anywhere, and enclosing braces.
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let refuse = || ParseFlowIdError(text.chars().take(64).collect());
         let bare = text
             .strip_prefix('{')
-            .and_then(|rest| rest.strip_suffix('}'))
-            .unwrap_or(text);
-        let mut digits = bare.chars().filter(|&c| c != '-');
-        let mut value = 0u128;
-        for _ in 0..32 {
-            let digit = digits
-                .next()
-                .and_then(|c| c.to_digit(16))
-                .ok_or_else(refuse)?;
-            value = value << 4 | u128::from(digit);
-        }
-        match digits.next() {
-            None => Ok(Self(Uuid::from_u128(value))),
-            Some(_) => Err(refuse()),
-        }
+            .and_then(|rest| rest.strip_suffix('}'));
+        let digits = bare.unwrap_or(text).replace('-', "");
+        (Uuid::try_parse(&digits).ok().filter(|_| digits.len() == 32))
+            .map(Self)
+            .ok_or_else(|| ParseFlowIdError(crate::text::clip(text, 64).into()))
     }
 }
 

@@ -96,15 +96,10 @@ pub mod raw {
 
     pub use crate::grain::SlotStamp;
     pub use crate::os::futex::wake as futex_wake;
-    pub use crate::os::{FileLock as DescriptorLock, is_tmpfs};
+    pub use crate::os::is_tmpfs;
     pub use crate::store::names::REPLICA_MARKER;
     pub use crate::text::{Printable, acts_on_terminal};
     pub use crate::thread::{lock, spawn_without_signals};
-    pub use std::ptr::copy_nonoverlapping as copy_header;
-
-    pub fn futex_wait(word: &AtomicU32, seen: u32, timeout: Duration) {
-        crate::os::futex::Word::from(word).wait(seen, timeout);
-    }
 
     pub fn futex_wait_any<'a>(
         words: impl IntoIterator<Item = (&'a AtomicU32, u32)>,
@@ -112,10 +107,5 @@ pub mod raw {
     ) {
         let words = words.into_iter().map(|(word, seen)| (word.into(), seen));
         crate::os::futex::wait_any(words, timeout);
-    }
-
-    pub unsafe fn headers_are_equal(first: *const u8, second: *const u8, len: usize) -> bool {
-        // SAFETY: the caller vouches for both ranges.
-        unsafe { libc::memcmp(first.cast(), second.cast(), len) == 0 }
     }
 }

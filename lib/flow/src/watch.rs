@@ -22,10 +22,7 @@ const RESCAN_INTERVAL: Duration = Duration::from_secs(2);
 type FlowIdentity = (FileIdentity, Option<SystemTime>);
 
 pub(crate) fn scan(domain: &Path) -> Result<BTreeMap<FlowId, FlowIdentity>> {
-    let unreadable = |cause| Error::Domain {
-        path: domain.to_owned(),
-        cause,
-    };
+    let unreadable = |cause| Error::domain(domain, cause);
     let mut flows = BTreeMap::new();
     for entry in std::fs::read_dir(domain).map_err(unreadable)? {
         let entry = entry.map_err(unreadable)?;
@@ -95,10 +92,7 @@ impl FlowWatch {
     fn look(&mut self) -> Result<()> {
         let modified = std::fs::metadata(&self.domain)
             .and_then(|metadata| metadata.modified())
-            .map_err(|cause| Error::Domain {
-                path: self.domain.clone(),
-                cause,
-            })?;
+            .map_err(|cause| Error::domain(&self.domain, cause))?;
         if self
             .scanned
             .is_some_and(|(seen, at)| seen == modified && at.elapsed() < RESCAN_INTERVAL)

@@ -6,8 +6,8 @@ use grainline::Format;
 use hdrhistogram::Histogram;
 
 use super::checker::Arrivals;
-use super::clock::Clocks;
-use super::player::Stamps;
+use super::clock_offsets::ClockOffsets;
+use super::player::CommitTimes;
 use super::run_plan::RunPlan;
 use crate::report::{Medium, Percentiles, Run};
 
@@ -19,13 +19,13 @@ struct Samples {
 
 pub(super) fn measure(
     run_plan: RunPlan,
-    stamps: &Stamps,
+    commit_times: &CommitTimes,
     arrivals: &[Arrivals],
-    clocks: &Clocks,
+    clocks: &ClockOffsets,
 ) -> Run {
     let mut by_medium = BTreeMap::<_, Samples>::new();
     let (mut join, mut most_negative) = (None, 0);
-    for ((flow, sent), arrived) in run_plan.flows().zip(&stamps.flows).zip(arrivals) {
+    for ((flow, sent), arrived) in run_plan.flows().zip(&commit_times.flows).zip(arrivals) {
         if sent.is_empty() {
             continue;
         }
@@ -50,7 +50,7 @@ pub(super) fn measure(
         let due = flow.traced.commits.iter().map(|commit| commit.at * 1000);
         let lateness = due
             .zip(sent)
-            .map(|(due, &sent)| between(stamps.start.wrapping_add(due), sent));
+            .map(|(due, &sent)| between(commit_times.start.wrapping_add(due), sent));
         lateness.for_each(|late| samples.lateness += late.max(0) as u64);
 
         // Finding a new flow takes a while, which says nothing of the commits that follow.

@@ -3,14 +3,14 @@
 //!
 //! The receiver answers by what it pulls. It takes the plan; then, for each run, it opens a link
 //! for that run's group. The sender sees the run's start signal taken up, creates the flows, waits
-//! until those are taken up too, plays, and posts its stamps. A signal after the last run ends it.
+//! until those are taken up too, plays, and sends its commit times. A signal after the last run ends it.
 
 use anyhow::{Context, Result, ensure};
 use grainline::{Definition, Domain, Error, FlowId, GrainWriter, Rate, WriterOptions};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::player::Stamps;
+use super::player::CommitTimes;
 use super::run_plan::RunPlan;
 use super::workload::{MAX_RUNS, Workload};
 use crate::trace::Trace;
@@ -25,12 +25,17 @@ pub(super) fn start_signal_id(run_plan: RunPlan) -> FlowId {
     run_plan.id_of("cue")
 }
 
-pub(super) fn stamps_id(run_plan: RunPlan) -> FlowId {
+pub(super) fn commit_times_id(run_plan: RunPlan) -> FlowId {
     run_plan.id_of("stamps")
 }
 
 /// The message stays for as long as its writer.
-pub(super) fn post(domain: &Domain, id: FlowId, group: &str, bytes: &[u8]) -> Result<GrainWriter> {
+pub(super) fn publish(
+    domain: &Domain,
+    id: FlowId,
+    group: &str,
+    bytes: &[u8],
+) -> Result<GrainWriter> {
     // At this rate a replica has the least number of slots, whatever its domain's history.
     let definition = Definition::opaque(bytes.len().max(1), Rate::new(1, 3600)?)
         .id(id)
@@ -42,9 +47,9 @@ pub(super) fn post(domain: &Domain, id: FlowId, group: &str, bytes: &[u8]) -> Re
 }
 
 /// The message, if it has come.
-pub(super) fn collect(domain: &Domain, id: FlowId) -> Result<Option<Vec<u8>>> {
-    let read = || domain.grain_reader(id)?.try_get(1)?.to_vec();
-    match read() {
+pub(super) fn read(domain: &Domain, id: FlowId) -> Result<Option<Vec<u8>>> {
+    let attempt = || domain.grain_reader(id)?.try_get(1)?.to_vec();
+    match attempt() {
         Err(Error::NotFound { .. } | Error::Gone { .. } | Error::TooEarly { .. }) => Ok(None),
         Err(Error::Overwritten { .. } | Error::InvalidGrain { .. }) => Ok(None),
         outcome => Ok(Some(outcome?)),
@@ -100,12 +105,12 @@ impl Plan {
     }
 }
 
-pub(super) fn encode_stamps(stamps: &Stamps) -> Vec<u8> {
-    let all = std::iter::once(&stamps.start).chain(stamps.flows.iter().flatten());
+pub(super) fn encode_commit_times(commit_times: &CommitTimes) -> Vec<u8> {
+    let all = std::iter::once(&commit_times.start).chain(commit_times.flows.iter().flatten());
     all.flat_map(|stamp| stamp.to_le_bytes()).collect()
 }
 
-pub(super) fn decode_stamps(bytes: &[u8], trace: &Trace) -> Result<Stamps> {
+pub(super) fn decode_commit_times(bytes: &[u8], trace: &Trace) -> Result<CommitTimes> {
     ensure!(
         bytes.len() == 8 * (1 + trace.commits()),
         "the sender's times do not fit the trace"
@@ -114,7 +119,7 @@ pub(super) fn decode_stamps(bytes: &[u8], trace: &Trace) -> Result<Stamps> {
     let start = all.next().unwrap_or(0);
     let flows =
         (trace.flows.iter()).map(|traced| all.by_ref().take(traced.commits.len()).collect());
-    Ok(Stamps {
+    Ok(CommitTimes {
         start,
         flows: flows.collect(),
     })

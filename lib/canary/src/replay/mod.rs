@@ -2,7 +2,7 @@
 
 mod checker;
 mod checkers;
-mod clock;
+mod clock_offsets;
 mod footprint;
 mod measure;
 mod messages;

@@ -8,7 +8,7 @@ use grainline::{FlowId, Interrupt};
 use grainline_mirror::{ApiOptions, PullerBuilder, Server};
 
 use super::checkers::Checkers;
-use super::clock::Clocks;
+use super::clock_offsets::ClockOffsets;
 use super::footprint::Footprint;
 use super::measure::measure;
 use super::player::Player;
@@ -26,14 +26,19 @@ impl Replay<'_> {
             let run_plan = workload.run_plan(session, run);
             let mut player = Player::new(&scratch.domain, run_plan)?;
             let checkers = Checkers::new(&scratch.domain, run_plan, self.wait);
-            let (stamps, arrivals) = checkers.during(|| {
+            let (commit_times, arrivals) = checkers.during(|| {
                 let present = player.present().len();
                 let are_attached = || Ok((checkers.attached() >= present).then_some(()));
                 self.wait_for(self.patience, are_attached, || "the readers".into())?;
                 (self.progress)(Progress::Playing(run, workload.runs));
                 player.play(&self.interrupt)
             })?;
-            Ok(measure(run_plan, &stamps, &arrivals, &Clocks::default()))
+            Ok(measure(
+                run_plan,
+                &commit_times,
+                &arrivals,
+                &ClockOffsets::default(),
+            ))
         })
     }
 

@@ -12,12 +12,12 @@ use super::pattern::pieces;
 use super::run_plan::{PlannedFlow, RunPlan};
 
 /// Time for the threads to wake and for the first payloads to be filled.
-const RUN_UP: Duration = Duration::from_millis(100);
+const START_DELAY: Duration = Duration::from_millis(100);
 /// Filling starts this many nanoseconds a byte before a commit is due, as if at 0.5 GB/s.
 const FILL_PACE: u64 = 2;
 
 /// When the commits were made, on the sender's TAI clock.
-pub(super) struct Stamps {
+pub(super) struct CommitTimes {
     /// The trace's time 0.
     pub start: u64,
     /// For each flow, one for each commit.
@@ -48,7 +48,7 @@ impl<'a> Player<'a> {
         writers.map(Writer::id).collect()
     }
 
-    pub fn play(&mut self, interrupt: &Interrupt) -> Result<Stamps> {
+    pub fn play(&mut self, interrupt: &Interrupt) -> Result<CommitTimes> {
         let timer = Timer {
             start: OnceLock::new(),
             stops: [interrupt.clone(), Interrupt::new()],
@@ -63,8 +63,8 @@ impl<'a> Player<'a> {
                 timer.stop_on_error(thread.context("cannot start a thread for a flow"))
             });
             let threads: Vec<_> = threads.collect();
-            start = time::now() + RUN_UP.as_nanos() as u64;
-            timer.start.get_or_init(|| Instant::now() + RUN_UP);
+            start = time::now() + START_DELAY.as_nanos() as u64;
+            timer.start.get_or_init(|| Instant::now() + START_DELAY);
             let joined = threads.into_iter();
             joined
                 .map(|thread| thread?.join().expect("a player panicked"))
@@ -74,7 +74,7 @@ impl<'a> Player<'a> {
         // One flow's failure interrupts the others.
         errors.sort_by_key(|error| error.as_ref().is_err_and(super::settings::is_interruption));
         let flows = errors.into_iter().chain(flows).collect::<Result<_>>()?;
-        Ok(Stamps { start, flows })
+        Ok(CommitTimes { start, flows })
     }
 }
 
@@ -141,7 +141,7 @@ fn play(
             held.insert(create(domain, flow)?)
         }
     };
-    let stamps = match writer {
+    let commit_times = match writer {
         Writer::Grains(writer) => play_grains(writer, flow, timer)?,
         Writer::Samples(writer) => play_samples(writer, flow, timer)?,
     };
@@ -149,11 +149,11 @@ fn play(
         timer.wait(leaves, 0)?;
         *held = None;
     }
-    Ok(stamps)
+    Ok(commit_times)
 }
 
 fn play_grains(writer: &GrainWriter, flow: &PlannedFlow, timer: &Timer) -> Result<Vec<u64>> {
-    let mut stamps = Vec::with_capacity(flow.traced.commits.len());
+    let mut commit_times = Vec::with_capacity(flow.traced.commits.len());
     let mut unfinished: Option<GrainLoan> = None;
     for (number, commit) in flow.traced.commits.iter().enumerate() {
         let (index, bytes) = (flow.index(commit), || {
@@ -171,18 +171,18 @@ fn play_grains(writer: &GrainWriter, flow: &PlannedFlow, timer: &Timer) -> Resul
             loan.set_len(length as usize)?;
         }
         timer.wait(commit.at, 0)?;
-        stamps.push(time::now());
+        commit_times.push(time::now());
         match commit.amount {
             None => loan.commit_invalid()?,
             Some(_) if flow.traced.completes(commit) => loan.commit()?,
             Some(slices) => unfinished.insert(loan).commit_slices(slices as u16)?,
         }
     }
-    Ok(stamps)
+    Ok(commit_times)
 }
 
 fn play_samples(writer: &SampleWriter, flow: &PlannedFlow, timer: &Timer) -> Result<Vec<u64>> {
-    let mut stamps = Vec::with_capacity(flow.traced.commits.len());
+    let mut commit_times = Vec::with_capacity(flow.traced.commits.len());
     let mut bytes = Vec::new();
     for commit in &flow.traced.commits {
         let (end, count) = (flow.index(commit), commit.amount.unwrap_or(0));
@@ -195,8 +195,8 @@ fn play_samples(writer: &SampleWriter, flow: &PlannedFlow, timer: &Timer) -> Res
         let mut loan = writer.open(end, count as usize)?;
         loan.write_planar_bytes(&bytes)?;
         timer.wait(commit.at, 0)?;
-        stamps.push(time::now());
+        commit_times.push(time::now());
         loan.commit()?;
     }
-    Ok(stamps)
+    Ok(commit_times)
 }

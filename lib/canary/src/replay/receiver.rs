@@ -9,7 +9,7 @@ use grainline_mirror::{
 };
 
 use super::checkers::Checkers;
-use super::clock::Clocks;
+use super::clock_offsets::ClockOffsets;
 use super::footprint::Footprint;
 use super::measure::measure;
 use super::messages::{self, Plan};
@@ -47,7 +47,7 @@ impl Replay<'_> {
         };
         let puller = connect(Selection::none().flow(messages::plan_id()))?;
         let awaited = format!("`grainline canary replay --listen` at {source}");
-        let plan = self.collect(
+        let plan = self.wait_for_message(
             puller,
             domain,
             messages::plan_id(),
@@ -80,7 +80,7 @@ impl Replay<'_> {
         connect: Connect,
         configuration: &mut Configuration,
     ) -> Result<Run> {
-        let (mut clocks, mut reconnects) = (Clocks::default(), 0);
+        let (mut clocks, mut reconnects) = (ClockOffsets::default(), 0);
         let has_two_clocks = configuration.route == "remote";
         let provider_of = |link: &Option<Link>| link.as_ref().map(|link| link.provider.clone());
         let mut seen = None;
@@ -103,13 +103,13 @@ impl Replay<'_> {
         };
         let limit = 2 * self.patience + 2 * Duration::from_micros(run_plan.trace.duration);
         let awaited = format!("the end of run {}", run_plan.run);
-        let ((stamps, _puller), arrivals) =
-            Checkers::new(domain, run_plan, self.wait).during(|| {
+        let ((commit_times, _puller), arrivals) = Checkers::new(domain, run_plan, self.wait)
+            .during(|| {
                 let puller = connect(Selection::none().group(run_plan.group()))?;
-                self.collect(
+                self.wait_for_message(
                     puller,
                     domain,
-                    messages::stamps_id(run_plan),
+                    messages::commit_times_id(run_plan),
                     limit,
                     &awaited,
                     observe,
@@ -127,15 +127,15 @@ impl Replay<'_> {
             );
         }
         configuration.link = configuration.link.take().or(seen);
-        let stamps = messages::decode_stamps(&stamps, run_plan.trace)?;
+        let commit_times = messages::decode_commit_times(&commit_times, run_plan.trace)?;
         Ok(Run {
             reconnects,
-            ..measure(run_plan, &stamps, &arrivals, &clocks)
+            ..measure(run_plan, &commit_times, &arrivals, &clocks)
         })
     }
 
     /// Waits for a message, and gives the puller back with it.
-    fn collect(
+    fn wait_for_message(
         &self,
         puller: Puller,
         domain: &Domain,
@@ -148,21 +148,21 @@ impl Replay<'_> {
         let attempt = || {
             let link = puller.status();
             observe(&link);
-            match trouble(&link) {
+            match link_failure(&link) {
                 None => last_sound = Instant::now(),
-                Some(trouble) if last_sound.elapsed() > self.patience => {
+                Some(cause) if last_sound.elapsed() > self.patience => {
                     bail!(
-                        "gave up after {:?} waiting for {awaited}: {trouble}",
+                        "gave up after {:?} waiting for {awaited}: {cause}",
                         self.patience
                     )
                 }
                 Some(_) => {}
             }
-            let message = messages::collect(domain, id)?;
+            let message = messages::read(domain, id)?;
             Ok((message.is_some() || puller.is_finished()).then_some(message))
         };
-        let explain = || match trouble(&puller.status()) {
-            Some(trouble) => format!("{awaited}: {trouble}"),
+        let explain = || match link_failure(&puller.status()) {
+            Some(cause) => format!("{awaited}: {cause}"),
             None => awaited.into(),
         };
         match self.wait_for(limit, attempt, explain)? {
@@ -185,7 +185,7 @@ impl Replay<'_> {
 }
 
 /// Why media cannot travel.
-fn trouble(link: &LinkStatus) -> Option<String> {
+fn link_failure(link: &LinkStatus) -> Option<String> {
     let mut flows = link.flows.iter();
     match flows.find(|flow| flow.state == TransferState::Refused) {
         _ if link.state != LinkState::Up => Some(link.reason.clone().unwrap_or("no link".into())),

@@ -42,13 +42,13 @@ impl Replay<'_> {
         let plan = Plan::encode(workload, session)?;
         // The receiver may need these until it takes up the next start signal.
         let mut earlier = (
-            messages::post(domain, messages::plan_id(), "canary", &plan)?,
+            messages::publish(domain, messages::plan_id(), "canary", &plan)?,
             None,
         );
         drop(plan);
         for run in 1.. {
             let run_plan = workload.run_plan(session, run);
-            let start_signal = messages::post(
+            let start_signal = messages::publish(
                 domain,
                 messages::start_signal_id(run_plan),
                 &run_plan.group(),
@@ -69,14 +69,14 @@ impl Replay<'_> {
             let flows = workload.trace.flows.len() as u32;
             self.interrupt.sleep(SETTLE + SETTLE_EACH * flows)?;
             (self.progress)(Progress::Playing(run, workload.runs));
-            let stamps = messages::encode_stamps(&player.play(&self.interrupt)?);
-            let stamps = messages::post(
+            let commit_times = messages::encode_commit_times(&player.play(&self.interrupt)?);
+            let commit_times = messages::publish(
                 domain,
-                messages::stamps_id(run_plan),
+                messages::commit_times_id(run_plan),
                 &run_plan.group(),
-                &stamps,
+                &commit_times,
             )?;
-            earlier = (stamps, Some(player));
+            earlier = (commit_times, Some(player));
         }
         Ok(())
     }

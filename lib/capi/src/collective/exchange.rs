@@ -1,12 +1,11 @@
 //! Exchanges, whose loan and steps C knows by number.
 
 use std::ffi::c_void;
-use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use grainline::payload::{Device, Region, Stream};
-use grainline::raw::lock;
 use grainline_collective::{Exchange, Loan, Pending};
+use parking_lot::{Mutex, MutexGuard};
 
 use super::config::{mxlAlgorithm, mxlExchangeConfig, number_of};
 use super::fault::invalid;
@@ -82,7 +81,7 @@ impl OpenExchange {
 
     /// Takes the loan, unless it refuses the output or the stream.
     fn take_loan(&self, output: *mut c_void, stream: Option<Stream>) -> Outcome<Loan> {
-        let mut loaned = lock(&self.loan);
+        let mut loaned = self.loan.lock();
         let (loan, count) = loaned.as_mut().ok_or(NO_LOAN)?;
         stream.map_or(Ok(()), |stream| loan.after(&stream))?;
         if !output.is_null() {
@@ -92,12 +91,12 @@ impl OpenExchange {
     }
 
     fn keep(&self, number: u64, step: Step) {
-        *lock(&self.steps[number as usize % STEPS]) = Some(step);
+        *self.steps[number as usize % STEPS].lock() = Some(step);
     }
 
     /// The place of a step that has been started and not released.
     fn step(&self, number: u64) -> Outcome<MutexGuard<'_, Option<Step>>> {
-        let place = lock(&self.steps[number as usize % STEPS]);
+        let place = self.steps[number as usize % STEPS].lock();
         match &*place {
             Some(Step::Pending(pending)) if pending.step() == number => Ok(place),
             Some(Step::Done(outcome)) if outcome.step() == number => Ok(place),
@@ -177,7 +176,7 @@ pub unsafe extern "C" fn mxlExchangeLoan(
         let (input, open) = (unsafe { Out::new(input, "input") }?, lookup(exchange)?);
         let loan = open.exchange.loan(count, Duration::from_nanos(timeoutNs))?;
         input.write(loan.region().address() as *mut c_void);
-        *lock(&open.loan) = Some((loan, count));
+        *open.loan.lock() = Some((loan, count));
         Ok(())
     })
 }
@@ -185,7 +184,9 @@ pub unsafe extern "C" fn mxlExchangeLoan(
 #[unsafe(no_mangle)]
 pub extern "C" fn mxlExchangeCancelLoan(exchange: mxlExchange) -> mxlStatus {
     guard("mxlExchangeCancelLoan", || {
-        lock(&lookup(exchange)?.loan)
+        lookup(exchange)?
+            .loan
+            .lock()
             .take()
             .map(drop)
             .ok_or(NO_LOAN)

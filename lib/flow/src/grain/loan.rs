@@ -7,9 +7,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use super::committed::{Grain, check_user_data, has_opaque_grains};
 use super::ring_writer::{LoanState, RingWriter};
 use super::stream_commits::{self, Action};
-use super::view::{Grain, check_user_data, has_opaque_grains};
 use crate::error::{Error, Result};
 use crate::id::FlowId;
 use crate::info::GrainLayout;

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::committed::{Grain, RingReader};
 use super::stamp::SlotStamp;
-use super::view::{Grain, RingReader};
 use crate::accessors::{grain_ring_accessors, reader_accessors};
 use crate::error::Result;
 use crate::reader::state::{Miss, ReaderState};

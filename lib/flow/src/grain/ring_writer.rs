@@ -110,12 +110,12 @@ impl RingWriter {
             && !seen.is_invalid()
             && !landed
             && state.still_holds(&seen)
-            && self.state.is_another_writer(&state.trailer.author)
+            && self.state.is_another_writer(&state.trailer.last_writer)
         {
             self.release(&loans, slot);
             return Err(self.state.conflict(index));
         }
-        self.state.sign(&state.trailer.author);
+        self.state.record_as(&state.trailer.last_writer);
         usage.lent = Some(index);
         let rewinds = index < self.state.flow.header.head();
         let mut loan = LoanState {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::view::Grain;
+use super::committed::Grain;
 use crate::error::{Error, Result};
 use crate::payload::{Stream, Ticket, poll};
 

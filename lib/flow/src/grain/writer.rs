@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use super::committed::has_opaque_grains;
 use super::loan::{GrainLoan, STREAM_TIMEOUT};
 use super::ring_writer::RingWriter;
 use super::stream_commits;
-use super::view::has_opaque_grains;
 use crate::accessors::{grain_ring_accessors, writer_accessors};
 use crate::error::{Error, Result};
 use crate::shm::slot::HeaderBuffer;

@@ -53,7 +53,7 @@ impl Reader {
                 opener,
             )
         })?;
-        let state = ReaderState::new(flow, &options.clone().interrupt(interrupt));
+        let state = ReaderState::new(flow, options, interrupt);
         Ok(match ring {
             Ring::Grains(ring) => GrainReader::new(state, ring).into(),
             Ring::Samples(ring) => SampleReader::new(state, ring).into(),

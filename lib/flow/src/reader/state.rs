@@ -46,11 +46,11 @@ pub(crate) struct ReaderState {
 }
 
 impl ReaderState {
-    pub(crate) fn new(flow: OpenFlow, options: &ReaderOptions) -> Self {
+    pub(crate) fn new(flow: OpenFlow, options: &ReaderOptions, interrupt: Interrupt) -> Self {
         Self {
             access_path: c_path(&flow.path.join(names::ACCESS)),
             flow,
-            interrupt: options.interrupt.clone().unwrap_or_default(),
+            interrupt,
             policy: AtomicU8::new(options.wait as u8),
             gone: AtomicBool::new(false),
             next_deletion_check: AtomicU64::new(0),

@@ -89,7 +89,7 @@ impl SampleLoan {
         let behind = flow.header.head().saturating_sub(start);
         // Readers that make no check would hear the other writer's samples turn into ours.
         if (1..=layout.ring_len.into()).contains(&behind)
-            && writer.state.is_another_writer(&extension.author)
+            && writer.state.is_another_writer(&extension.last_writer)
         {
             if loans.count == 0 {
                 writer.state.release(&extension.owner);
@@ -179,7 +179,7 @@ impl SampleLoan {
                 extension.intact_from.store(0, Relaxed);
             }
         }
-        writer.state.sign(&extension.author);
+        writer.state.record_as(&extension.last_writer);
         extension.own_head.store(self.end, Relaxed);
         header.publish(self.end);
         if self.placement != Placement::Ahead {

@@ -75,7 +75,7 @@ pub(crate) struct Extension {
     /// Not zero if the writer commits on demand, and not at the flow's rate.
     pub intermittent: AtomicU64,
     /// Audio: the writer that committed last.
-    pub author: AtomicU64,
+    pub last_writer: AtomicU64,
     reserved: [AtomicU64; 4],
     // The rest changes with commits, so it has a cache line that polling readers leave alone.
     pub lost: AtomicU64,

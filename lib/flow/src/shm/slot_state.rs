@@ -43,7 +43,7 @@ pub(crate) struct Trailer {
     /// The writer that has the slot on loan, or 0.
     pub owner: AtomicU64,
     /// The writer that last had it.
-    pub author: AtomicU64,
+    pub last_writer: AtomicU64,
     reserved: [AtomicU64; 2],
 }
 

@@ -25,10 +25,7 @@ pub struct Collected {
 }
 
 pub(crate) fn collect_all(domain: &Path) -> Result<Collected> {
-    let unreadable = |cause| Error::Domain {
-        path: domain.to_owned(),
-        cause,
-    };
+    let unreadable = |cause| Error::domain(domain, cause);
     let mut collected = Collected::default();
     for entry in std::fs::read_dir(domain).map_err(unreadable)? {
         let entry = entry.map_err(unreadable)?;

@@ -62,10 +62,7 @@ impl Request<'_> {
             .map_err(io::Error::from)
         {
             Err(cause) if is_absent(&cause) => {
-                return Err(Error::Domain {
-                    path: self.domain.to_owned(),
-                    cause,
-                });
+                return Err(Error::domain(self.domain, cause));
             }
             Err(cause) if cause.kind() != io::ErrorKind::Unsupported => {
                 return Err(Error::ReadOnlyDomain {

@@ -82,27 +82,27 @@ impl WriterState {
     /// Only a claim that is contested costs a system call.
     #[inline]
     pub(crate) fn claim(&self, owner: &SharedU64) -> bool {
-        let take = |held| (!self.is_other_live_id(held)).then_some(self.locks.id);
+        let take = |held| (!self.is_another_live_id(held)).then_some(self.locks.id);
         // Pairs with `release`, so that the last owner's writes come before ours.
         owner.fetch_update(Acquire, Relaxed, take).is_ok()
     }
 
-    /// Notes this writer as the `author` of what it has claimed.
+    /// Notes this writer as the `last_writer` of what it has claimed.
     #[inline]
-    pub(crate) fn sign(&self, author: &SharedU64) {
+    pub(crate) fn record_as(&self, last_writer: &SharedU64) {
         // A store would take the cache line from every reader.
-        if author.load(Relaxed) != self.locks.id {
-            author.store(self.locks.id, Relaxed);
+        if last_writer.load(Relaxed) != self.locks.id {
+            last_writer.store(self.locks.id, Relaxed);
         }
     }
 
-    /// Whether `author` names another writer, which is still there.
-    pub(crate) fn is_another_writer(&self, author: &SharedU64) -> bool {
-        self.is_other_live_id(author.load(Relaxed))
+    /// Whether `last_writer` names another writer, which is still there.
+    pub(crate) fn is_another_writer(&self, last_writer: &SharedU64) -> bool {
+        self.is_another_live_id(last_writer.load(Relaxed))
     }
 
     #[inline]
-    fn is_other_live_id(&self, id: u64) -> bool {
+    fn is_another_live_id(&self, id: u64) -> bool {
         id != 0 && id != self.locks.id && self.locks.data.is_byte_locked(id).unwrap_or(true)
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use grainline::{Domain, Error, Event, Interrupt, SkipCause, WriterOptions};
+use grainline::{Domain, Error, Event, FlowState, Interrupt, SkipCause, WriterOptions};
 use grainline_test_support::{DEADLINE, Process, role};
 
 use crate::fixture::*;
@@ -256,6 +256,52 @@ fn writing_to_committed_slices_fails_the_check_of_their_readers() {
         );
         loan.commit().unwrap();
         assert!(!held.is_intact() && reader.try_get(index).unwrap().is_intact());
+    }
+}
+
+#[test]
+fn an_outage_longer_than_the_ring_is_not_blamed_on_the_reader() {
+    let fixture = Fixture::new();
+    let mut follower = fixture.domain.follow(ID);
+    let mut skips = Vec::new();
+    for indices in [10..12, 87..89] {
+        let writer = fixture.video_writer();
+        writer.set_keep_on_release(true);
+        commit(&writer, indices);
+        while let Some(event) = follower.next(Duration::ZERO).unwrap() {
+            if let Event::Skipped(skip) = event {
+                skips.push((skip.first, skip.count, skip.cause));
+            }
+        }
+    }
+    assert_eq!(skips, [(12, 75, SkipCause::Outage)]);
+}
+
+#[test]
+fn only_a_replicas_writer_keeps_the_marker() {
+    let fixture = Fixture::new();
+    fixture.orphan(&video());
+    let marker = fixture.domain.replica_marker_path(ID);
+    std::fs::write(&marker, "{}").unwrap();
+    let options = WriterOptions::new().keep_on_release(true);
+    fixture
+        .domain
+        .writer(&video(), &options.clone().replica())
+        .unwrap();
+    assert!(marker.exists());
+    fixture.domain.writer(&video(), &options).unwrap();
+    assert!(!marker.exists());
+}
+
+#[test]
+fn an_intermittent_writer_never_counts_as_stalled() {
+    for (intermittent, state) in [(false, FlowState::Stalled), (true, FlowState::Live)] {
+        let fixture = Fixture::new();
+        let options = WriterOptions::new().intermittent(intermittent);
+        let _writer = fixture.domain.writer(&video(), &options).unwrap();
+        // The last write was at the epoch.
+        fixture.poke("data", 208, &[0; 8]);
+        assert_eq!(fixture.domain.status(ID).unwrap().state, state);
     }
 }
 

@@ -16,9 +16,9 @@ struct Estimate {
 
 /// The estimates of one link, in order. With none, both ends read one clock.
 #[derive(Debug, Default)]
-pub(super) struct Clocks(Vec<Estimate>);
+pub(super) struct ClockOffsets(Vec<Estimate>);
 
-impl Clocks {
+impl ClockOffsets {
     pub fn note(&mut self, now: u64, link: &LinkStatus) {
         if let Some((offset, round_trip)) = link.clock_offset_ns.zip(link.round_trip_ns)
             && (self.0.last())
@@ -66,7 +66,7 @@ mod tests {
 
     #[test]
     fn a_clock_that_is_set_during_a_run_shows_in_the_uncertainty() {
-        let mut clocks = Clocks::default();
+        let mut clocks = ClockOffsets::default();
         assert_eq!((clocks.sender_time(5), clocks.uncertainty(5)), (5, 0));
         for (now, offset, round_trip) in [
             (10, 900, 800),
