@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use grainline::Start;
-use grainline_media::raw::{Capture, Missing, Output};
+use grainline_media::raw::{Capture, LossPolicy, Output};
 use grainline_media::units::{counted, parse_duration, size, span};
 
 use crate::arguments::{FlowOperand, Wait};
@@ -92,10 +92,10 @@ pub fn run(args: Args) -> Result<()> {
         timeout: args.timeout,
         once: args.once,
         missing: match args.missing {
-            _ if args.strict => Missing::Fail,
-            Fill::Blank => Missing::Blank,
-            Fill::Last => Missing::Last,
-            Fill::Skip => Missing::Skip,
+            _ if args.strict => LossPolicy::Fail,
+            Fill::Blank => LossPolicy::Blank,
+            Fill::Last => LossPolicy::Last,
+            Fill::Skip => LossPolicy::Skip,
         },
     };
     let captured = capture.run(&domain, destination, &interrupt)?;

@@ -75,7 +75,7 @@ pub struct Details {
     pub media: String,
     pub rate: String,
     #[serde(flatten)]
-    pub picture: Option<Picture>,
+    pub picture: Option<VideoDetails>,
     #[serde(flatten)]
     pub ring: Ring,
     pub history_ms: f64,
@@ -98,7 +98,7 @@ pub struct Details {
 /// The picture of a video flow.
 #[derive(Debug, Clone, Serialize)]
 #[allow(missing_docs, reason = "docs/command.md describes each field")]
-pub struct Picture {
+pub struct VideoDetails {
     pub width: u32,
     pub height: u32,
     pub interlace_mode: String,
@@ -228,7 +228,7 @@ fn details(status: &FlowStatus, definition: &Definition) -> Details {
     }
 }
 
-fn picture(definition: &Definition) -> Option<Picture> {
+fn picture(definition: &Definition) -> Option<VideoDetails> {
     let Media::Video {
         width,
         height,
@@ -239,7 +239,7 @@ fn picture(definition: &Definition) -> Option<Picture> {
         return None;
     };
     let (wide, high) = definition.pixel_aspect();
-    Some(Picture {
+    Some(VideoDetails {
         width,
         height,
         interlace_mode: interlace.to_string(),

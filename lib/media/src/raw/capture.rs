@@ -9,7 +9,7 @@ use grainline::{
 
 use super::copier::Copier;
 use super::output::Output;
-use super::timeline::{Captured, Missing};
+use super::timeline::{Captured, LossPolicy};
 use crate::units::{counted, span};
 
 /// How long a flow may be quiet before a single take looks for its writer.
@@ -33,7 +33,7 @@ pub struct Capture {
     /// Stop when the writer has left and all is read, instead of waiting for the next one.
     pub once: bool,
     /// What to do about a loss.
-    pub missing: Missing,
+    pub missing: LossPolicy,
 }
 
 impl Capture {

@@ -197,7 +197,7 @@ mod tests {
     use std::os::fd::AsRawFd;
 
     use super::*;
-    use crate::raw::Missing;
+    use crate::raw::LossPolicy;
     use grainline::{Domain, GrainReader, Rate, Start, WaitPolicy, WriterOptions};
 
     fn copier(reader: &GrainReader, output: Output) -> Result<Copier> {
@@ -209,7 +209,7 @@ mod tests {
             count: None,
             timeout: None,
             once: false,
-            missing: Missing::Blank,
+            missing: LossPolicy::Blank,
         };
         Copier::new(&capture, &reader.clone().into(), output, &Interrupt::new())
     }

@@ -20,8 +20,8 @@ pub use capture::Capture;
 pub use input::Input;
 pub use latency::Latency;
 pub use output::Output;
-pub use playout::{Played, Playout};
-pub use timeline::{Captured, Missing};
+pub use playout::{Playout, Written};
+pub use timeline::{Captured, LossPolicy};
 
 /// Bytes that pass through this process's own memory at a time, where it needs no whole frame.
 const CHUNK: usize = 1 << 20;

@@ -21,7 +21,7 @@ const LOUDEST: f32 = 1000.0;
 
 /// What a [`Playout`] did, in frames, samples or grains.
 #[derive(Debug, Clone, Copy, Default, serde::Serialize)]
-pub struct Played {
+pub struct Written {
     /// How many were committed.
     pub written: u64,
     /// How many indices were passed over: the input or the machine fell behind the clock, or
@@ -68,7 +68,7 @@ impl Playout {
     }
 
     /// Plays until the input ends, `limit` is reached, or `interrupt` is raised.
-    pub fn run(&mut self, limit: Option<u64>, interrupt: &Interrupt) -> Result<Played> {
+    pub fn run(&mut self, limit: Option<u64>, interrupt: &Interrupt) -> Result<Written> {
         let (definition, id) = (&self.definition, self.definition.id());
         let grains = grains_per_frame(definition.media()) as u64;
         let mut player = Player {
@@ -77,7 +77,7 @@ impl Playout {
             limit: limit.unwrap_or(u64::MAX),
             interrupt,
             pacer: Pacer::new(definition.rate(), grains, self.history),
-            played: Played::default(),
+            played: Written::default(),
             consumed: 0,
             warnings: warning_limit(),
         };
@@ -135,7 +135,7 @@ struct Player<'a> {
     limit: u64,
     interrupt: &'a Interrupt,
     pacer: Pacer,
-    played: Played,
+    played: Written,
     /// Bytes of input so far.
     consumed: u64,
     warnings: DefaultDirectRateLimiter,

@@ -31,7 +31,7 @@ const SILENCE: usize = 1024;
 
 /// What to do about media that is lost, invalid or never written.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Missing {
+pub enum LossPolicy {
     /// Put black, silence or empty ancillary grains in its place. Opaque grains are left out.
     Blank,
     /// Repeat the last frame or opaque grain. Sound and ancillary packets are never repeated.
@@ -75,7 +75,7 @@ pub(super) struct Timeline {
     pub definition: Definition,
     info: FlowInfo,
     limit: u64,
-    missing: Missing,
+    missing: LossPolicy,
     interrupt: Interrupt,
     captured: Captured,
     latency: Histogram<u64>,
@@ -205,6 +205,8 @@ impl Timeline {
         if self.gap.is_empty() {
             self.warn("its writer has stopped or left; filling in until media comes again");
         }
+        // A stock MXL writer records no gap, so its return would look like an overrun.
+        self.missed.get_or_insert((self.gap.end, SkipCause::Outage));
         let behind = self.lateness.unwrap_or(0) + history(&self.info).as_nanos() as u64;
         self.fill_to(self.index_before(behind))
     }
@@ -343,15 +345,16 @@ impl Timeline {
 
     fn fills(&self) -> bool {
         match self.missing {
-            Missing::Blank => !matches!(self.definition.media(), Media::Opaque { .. }),
-            Missing::Last => true,
-            Missing::Skip | Missing::Fail => false,
+            LossPolicy::Blank => !matches!(self.definition.media(), Media::Opaque { .. }),
+            LossPolicy::Last => true,
+            LossPolicy::Skip | LossPolicy::Fail => false,
         }
     }
 
     fn repeats(&self) -> bool {
         let media = self.definition.media();
-        self.missing == Missing::Last && matches!(media, Media::Video { .. } | Media::Opaque { .. })
+        self.missing == LossPolicy::Last
+            && matches!(media, Media::Video { .. } | Media::Opaque { .. })
     }
 
     /// Indices in one frame, sample or grain of the output.
@@ -365,7 +368,7 @@ impl Timeline {
 
     fn report(&self, problem: String) -> Result<()> {
         ensure!(
-            self.missing != Missing::Fail,
+            self.missing != LossPolicy::Fail,
             "flow {}: {problem}",
             self.info.id
         );
