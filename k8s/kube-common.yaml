@@ -6,7 +6,8 @@ metadata:
   labels:
     app.kubernetes.io/component: common
 ---
-# It is empty so that no secret is published. Pods wait until it has a `token`; docs/deployment.md has the command.
+# It is empty so that no secret is published. Pods wait until it has a `token` and a `monitor-token`;
+# docs/deployment.md has the command.
 apiVersion: v1
 kind: Secret
 metadata:
@@ -15,7 +16,7 @@ metadata:
     app.kubernetes.io/component: common
 type: Opaque
 ---
-# Media travels unencrypted, so only Grainline's pods may reach each other. RDMA traffic bypasses network policies.
+# Only Grainline's pods may reach each other. 7450 is for libfabric's tcp provider; RDMA bypasses network policies.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:

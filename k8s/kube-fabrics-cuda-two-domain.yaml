@@ -1,9 +1,8 @@
-# Two pods with a GPU each, replicating a CUDA flow over verbs.
+# Two pods with a GPU each, replicating a CUDA flow over verbs, which is not encrypted.
 #
 # Kubernetes gives a GPU to one container, so each pod's two programs share one; if either ends, it restarts.
-# Change the RDMA resource to the name that your device plugin offers. Where RDMA is on a second network, add its
-# annotation and pass the puller's address there as --advertise. HMEM=require refuses to stage frames through host memory,
-# and needs an image whose libfabric was built with CUDA.
+# Adapt and apply rdma-network.yaml first, and change the RDMA resource to the name that your device plugin offers.
+# HMEM=require refuses to stage frames through host memory, and needs an image whose libfabric was built with CUDA.
 apiVersion: v1
 kind: Service
 metadata:
@@ -32,6 +31,7 @@ spec:
       labels:
         app.kubernetes.io/component: cuda
         app.kubernetes.io/instance: cuda-source
+      annotations: {k8s.v1.cni.cncf.io/networks: rdma}
     spec:
       automountServiceAccountToken: false
       securityContext:
@@ -48,13 +48,14 @@ spec:
               trap 'kill $(jobs -p); wait' EXIT
               grainline write --domain=/domain --id=5fbec3b1-1b0f-417d-9059-8b94a47197ed --video="$VIDEO" --payload="$PAYLOAD" &
               grainline serve --domain=/domain --listen=0.0.0.0:7440 --token-file=/token/token \
-                --provider="$PROVIDER" --hmem="$HMEM" &
+                --monitor-token-file=/token/monitor-token --provider="$PROVIDER" --hmem="$HMEM" &
               wait -n
           env:
             - {name: VIDEO, value: 3840x2160p50}
             - {name: PAYLOAD, value: cuda}
             - {name: PROVIDER, value: verbs}
             - {name: HMEM, value: prefer}
+            - {name: PATH, value: "/usr/local/rdma:/usr/local/bin:/usr/bin:/bin"}
           ports:
             - {name: control, containerPort: 7440}
           livenessProbe:
@@ -69,11 +70,10 @@ spec:
               memory: 2Gi
               nvidia.com/gpu: 1
               rdma/hca_shared_devices_a: 1
-          # Kubernetes grants added capabilities to root alone, and registering rings needs IPC_LOCK.
+          # Registering rings needs IPC_LOCK, which a user other than root gets only from a program's file.
+          # The copy in /usr/local/rdma has it, and no other capability can be gained.
           securityContext:
-            runAsNonRoot: false
-            runAsUser: 0
-            allowPrivilegeEscalation: false
+            allowPrivilegeEscalation: true
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL], add: [IPC_LOCK]}
           volumeMounts:
@@ -85,7 +85,7 @@ spec:
         - name: token
           secret:
             secretName: grainline-token
-            items: [{key: token, path: token}]
+            items: [{key: token, path: token}, {key: monitor-token, path: monitor-token}]
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -102,6 +102,7 @@ spec:
       labels:
         app.kubernetes.io/component: cuda
         app.kubernetes.io/instance: cuda-replica
+      annotations: {k8s.v1.cni.cncf.io/networks: rdma}
     spec:
       automountServiceAccountToken: false
       securityContext:
@@ -123,7 +124,8 @@ spec:
             - |
               trap 'kill $(jobs -p); wait' EXIT
               grainline pull cuda-source:7440 --all --domain=/domain --token-file=/token/token --ports=7450-7450 \
-                --listen=0.0.0.0:7440 --payload="$PAYLOAD" --provider="$PROVIDER" --hmem="$HMEM" >&2 &
+                --listen=0.0.0.0:7440 --monitor-token-file=/token/monitor-token \
+                --payload="$PAYLOAD" --provider="$PROVIDER" --hmem="$HMEM" >&2 &
               grainline read --domain=/domain 5fbec3b1-1b0f-417d-9059-8b94a47197ed --output="$OUTPUT" &
               wait -n
           env:
@@ -131,6 +133,7 @@ spec:
             - {name: PAYLOAD, value: cuda}
             - {name: PROVIDER, value: verbs}
             - {name: HMEM, value: prefer}
+            - {name: PATH, value: "/usr/local/rdma:/usr/local/bin:/usr/bin:/bin"}
           ports:
             - {name: control, containerPort: 7440}
             - {name: media, containerPort: 7450}
@@ -146,11 +149,10 @@ spec:
               memory: 2Gi
               nvidia.com/gpu: 1
               rdma/hca_shared_devices_a: 1
-          # Kubernetes grants added capabilities to root alone, and registering rings needs IPC_LOCK.
+          # Registering rings needs IPC_LOCK, which a user other than root gets only from a program's file.
+          # The copy in /usr/local/rdma has it, and no other capability can be gained.
           securityContext:
-            runAsNonRoot: false
-            runAsUser: 0
-            allowPrivilegeEscalation: false
+            allowPrivilegeEscalation: true
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL], add: [IPC_LOCK]}
           volumeMounts:
@@ -162,4 +164,4 @@ spec:
         - name: token
           secret:
             secretName: grainline-token
-            items: [{key: token, path: token}]
+            items: [{key: token, path: token}, {key: monitor-token, path: monitor-token}]

@@ -1,6 +1,4 @@
-# Two pods on different nodes, each with a domain of its own, replicating over TCP.
-#
-# The service is headless: the server connects back to the puller, which admits only the address that it dialled.
+# Two pods on different nodes, each with a domain of its own, replicating over encrypted TCP.
 apiVersion: v1
 kind: Service
 metadata:
@@ -69,7 +67,7 @@ spec:
             - --domain=/domain
             - --listen=0.0.0.0:7440
             - --token-file=/token/token
-            - --provider=tcp
+            - --monitor-token-file=/token/monitor-token
           ports:
             - {name: control, containerPort: 7440}
           livenessProbe:
@@ -95,7 +93,7 @@ spec:
         - name: token
           secret:
             secretName: grainline-token
-            items: [{key: token, path: token}]
+            items: [{key: token, path: token}, {key: monitor-token, path: monitor-token}]
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -134,11 +132,10 @@ spec:
             - --all
             - --domain=/domain
             - --token-file=/token/token
-            - --ports=7450-7450
+            - --monitor-token-file=/token/monitor-token
             - --listen=0.0.0.0:7440
           ports:
             - {name: control, containerPort: 7440}
-            - {name: media, containerPort: 7450}
           livenessProbe:
             httpGet: {path: /healthz, port: control}
           readinessProbe:
@@ -186,4 +183,4 @@ spec:
         - name: token
           secret:
             secretName: grainline-token
-            items: [{key: token, path: token}]
+            items: [{key: token, path: token}, {key: monitor-token, path: monitor-token}]

@@ -56,6 +56,7 @@ spec:
             - --domain=/domain
             - --listen=0.0.0.0:7440
             - --token-file=/token/token
+            - --monitor-token-file=/token/monitor-token
           ports:
             - {name: control, containerPort: 7440}
           livenessProbe:
@@ -81,4 +82,4 @@ spec:
         - name: token
           secret:
             secretName: grainline-token
-            items: [{key: token, path: token}]
+            items: [{key: token, path: token}, {key: monitor-token, path: monitor-token}]

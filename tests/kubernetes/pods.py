@@ -37,7 +37,8 @@ class Cluster:
             folder.mkdir(parents=True, exist_ok=True)
             shutil.copy(program, folder)
         (self.root / "secret").mkdir()
-        (self.root / "secret" / "token").write_text(os.urandom(16).hex())
+        for name in ("token", "monitor-token"):
+            (self.root / "secret" / name).write_text(os.urandom(16).hex())
         (self.root / "hosts").write_text("127.0.0.1 localhost\n")
         self.pods = []
         run("ip", "link", "add", "cluster", "up", "type", "bridge")

@@ -117,7 +117,8 @@ def main():
     cycle = record_cycle(build / "grainline")
     rehearsals = [shared_domain, tcp_two_domains, cuda_two_domains_on_the_test_backend, node_server, collective_job]
     for rehearsal in rehearsals:
-        with Cluster([build / "grainline", build / "libmxl_payload_test.so"]) as cluster:
+        programs = ["grainline", "grainline-bench", "libmxl_payload_test.so"]
+        with Cluster([build / name for name in programs]) as cluster:
             rehearsal(cluster, cycle)
         print(f"test {rehearsal.__name__} ... ok", flush=True)
     print(f"test result: ok. {len(rehearsals)} passed; 0 failed;")

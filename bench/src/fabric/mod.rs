@@ -26,6 +26,8 @@ use anyhow::{Result, bail};
   footprint   each end's allocations and own memory
   local-copy  a local pull beside memcpy
   many-flows  200 small flows beside 20
+  500-flows   the server's CPU time for 500 small flows
+  uhd-flows   six UHD50 flows through serve and pull, and the most that fit
   idle        CPU time with nothing to send
   recovery    the time until media flows again after each kind of fault
   scale       8K, 2,000 flows and 64 pullers beside the usual load")]
@@ -46,6 +48,8 @@ const CASES: &[(&str, Case)] = &[
     ("footprint", footprint::run),
     ("local-copy", replication::local_copy::run),
     ("many-flows", replication::many_flows::run),
+    ("500-flows", replication::many_flows::five_hundred),
+    ("uhd-flows", replication::uhd_flows::run),
     ("idle", replication::idle::run),
     ("recovery", replication::recovery::run),
     ("scale", replication::scale::run),

@@ -8,6 +8,7 @@ use grainline_health::doctor::{self, Level};
 use grainline_media::units::counted;
 use serde_json::json;
 
+use super::doctor_peer::PeerArgs;
 use crate::{output, table};
 
 /// Check this host for what makes RDMA and GPU flows fail, and say how to mend it
@@ -16,7 +17,8 @@ use crate::{output, table};
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   grainline doctor
-  grainline doctor --domain /dev/shm/mxl --strict --json")]
+  grainline doctor --domain /dev/shm/mxl --strict --json
+  grainline doctor --peer studio:7440 --token-file token")]
 pub struct Args {
     /// A domain to check; may be repeated
     #[arg(short, long = "domain", env = "MXL_DOMAIN", value_name = "DIR", default_value = "/dev/shm", value_hint = ValueHint::DirPath)]
@@ -24,15 +26,20 @@ pub struct Args {
     /// The payload backend whose devices are checked
     #[arg(long, value_name = "NAME", default_value = "cuda")]
     backend: String,
-    /// Fail on warnings too
+    /// Fail on warnings too; with --peer, on any trial that fails
     #[arg(long)]
     strict: bool,
     /// Print the findings as JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    server: PeerArgs,
 }
 
 pub fn run(args: Args) -> Result<()> {
+    if let Some(peer) = &args.server.peer {
+        return args.server.run(peer, &args.backend, args.json, args.strict);
+    }
     let findings = doctor::examine(&args.domains, &args.backend);
     if args.json {
         output::json(&json!({ "findings": findings }))?;

@@ -5,6 +5,7 @@ mod canary;
 mod completions;
 mod demo;
 mod doctor;
+mod doctor_peer;
 mod exchange;
 mod gc;
 mod info;
@@ -14,6 +15,7 @@ mod pull;
 mod read;
 mod serve;
 mod snapshot;
+mod token;
 mod top;
 mod write;
 
@@ -57,6 +59,7 @@ enum Command {
     Snapshot(snapshot::Args),
     Serve(serve::Args),
     Pull(pull::Args),
+    Token(token::Args),
     Doctor(doctor::Args),
     Exchange(exchange::Args),
     Canary(canary::Args),
@@ -87,6 +90,7 @@ impl CommandLine {
             Command::Snapshot(args) => snapshot::run(args),
             Command::Serve(args) => serve::run(args),
             Command::Pull(args) => pull::run(args),
+            Command::Token(args) => token::run(args),
             Command::Doctor(args) => doctor::run(args),
             Command::Exchange(args) => exchange::run(args),
             Command::Demo(args) => demo::run(args),

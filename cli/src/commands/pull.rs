@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail};
 use grainline::{Address, FlowId};
 use grainline_media::units::parse_duration;
 use grainline_mirror::{Puller, PullerBuilder, Selection, Source};
@@ -19,8 +19,8 @@ use crate::daemon::{self, AccessArgs, PullLinkArgs, TransportArgs, given};
     args_override_self = true,
     after_help = "Examples:
   grainline pull 127.0.0.1:7440 --all --domain /dev/shm/replica
-  grainline pull studio:7440 --group 'Camera 1' --domain /dev/shm/mxl --token-file token --lanes 4
-  grainline pull studio:7440 5fbec3b1-1b0f-417d-9059-8b94a47197ed --domain /dev/shm/mxl --payload cuda
+  grainline pull studio:7440 --group 'Camera 1' --domain /dev/shm/mxl --token-file token
+  grainline pull studio:7440 5fbec3b1-1b0f-417d-9059-8b94a47197ed --domain /dev/shm/mxl --payload cuda --provider verbs
   grainline pull /dev/shm/studio --all --domain /dev/shm/gallery"
 )]
 pub struct Args {
@@ -96,10 +96,9 @@ impl Args {
             .remove_on_stop(self.remove_on_exit);
         puller = given(puller, self.grace, PullerBuilder::grace);
 
-        ensure!(
-            self.listen.is_some() || !self.access.has_tls(),
-            "--tls-cert is for --listen; to speak TLS to the server, give --tls-ca"
-        );
+        if let (None, Some(option)) = (&self.listen, self.access.needs_listen()) {
+            bail!("{option} is for --listen; the server is checked by --token-file and --tls-ca");
+        }
         let token = self.access.token()?;
         let api = self
             .listen

@@ -8,8 +8,8 @@ use crate::daemon::{self, AccessArgs, TransportArgs};
 
 /// Offer a domain's flows to `grainline pull` on other hosts
 ///
-/// The same port answers /v1/flows, /v1/links, /metrics, /healthz and /readyz. Media travels
-/// unencrypted, on connections from this host to each puller.
+/// Pullers dial its one port, and their media is encrypted unless either end names a --provider.
+/// The same port answers /v1/flows, /v1/links, /metrics, /healthz and /readyz.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   grainline serve --domain /dev/shm/mxl

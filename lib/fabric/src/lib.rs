@@ -58,9 +58,3 @@ pub mod fuzz {
     pub use crate::mxl::fuzz::{GUARD, TARGET_INFO};
     pub use crate::protocol::simulation::fuzz::LINK;
 }
-
-/// For Grainline's own crates. This, and every other hidden item, may change in any release.
-#[doc(hidden)]
-pub mod raw {
-    pub use crate::protocol::{LossTracker as Lookout, Skip};
-}

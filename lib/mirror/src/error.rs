@@ -54,3 +54,12 @@ impl Error {
         }
     }
 }
+
+impl From<grainline_session::Error> for Error {
+    fn from(error: grainline_session::Error) -> Self {
+        match error {
+            grainline_session::Error::Unguarded(address) => Self::Unguarded(address),
+            other => Self::Config(other.to_string()),
+        }
+    }
+}

@@ -1,8 +1,8 @@
 //! Keeps replicas of flows alive on other hosts, or in other domains of this one.
 //!
-//! A [`Server`] offers a domain. A [`Puller`] connects to it, creates a replica of each flow that
-//! it selects, and has the server write into them through one libfabric link. Whatever breaks,
-//! the puller makes a new link into the same replicas, so their readers keep their handles.
+//! A [`Server`] offers a domain. A [`Puller`] dials it, creates a replica of each flow that it
+//! selects, and fills them through one link. Whatever breaks, the puller makes a new link into the
+//! same replicas, so their readers keep their handles.
 //!
 //! ```
 //! use grainline::Domain;
@@ -18,44 +18,39 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! Control runs on one thread at each end and never touches media. Media travels unencrypted.
+//! The threads of this crate never touch media: the link's do. Everything is encrypted, apart from
+//! the media of a link for which either end names a libfabric provider.
 
 #![forbid(unsafe_code)]
 
 mod catalog;
-mod channel;
-pub mod doctor;
+mod counters;
 mod error;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod http;
+mod link_report;
 mod marker;
-mod protocol;
+mod media_options;
+mod messages;
+mod outgoing;
+mod probe;
 mod pull;
-mod rate;
 mod selection;
 mod serve;
 mod status;
-mod sync;
-mod tally;
-mod text;
-mod tls;
-mod token;
+mod thread;
 
 pub use error::{Error, Result};
-pub use grainline_fabric::{Hmem, Provider};
+pub use grainline_fabric::{Hmem, Provider, Transport};
+pub use grainline_session::{TlsIdentity, TlsTrust, Token};
 pub use http::ApiOptions;
-pub use protocol::DEFAULT_PORT;
+pub use media_options::MediaOptions;
+pub use messages::DEFAULT_PORT;
+pub use probe::{Trial, probe};
 pub use pull::{Puller, PullerBuilder, Source};
 pub use selection::Selection;
 pub use serve::{Server, ServerBuilder};
 pub use status::{
     FlowSummary, LinkState, LinkStatus, SourceState, Status, Totals, TransferState, TransferStatus,
 };
-pub use tls::{TlsIdentity, TlsTrust};
-pub use token::Token;
-
-/// The invariants of what this crate parses, for property tests and fuzzers.
-#[cfg(any(test, fuzzing))]
-pub mod fuzz {
-    pub use crate::pull::SESSION;
-    pub use crate::serve::fuzz::API;
-}

@@ -1,11 +1,21 @@
 //! What a server or puller reports about itself. `/v1/links` and `/v1/flows` are these as JSON.
 
 use grainline::FlowId;
-use grainline_fabric::Histogram;
+use grainline::text::{Printable, clip};
+use grainline_fabric::{FlowStatus, Histogram};
 use serde::{Deserialize, Serialize};
 
 /// The most flows that one server lists and one puller follows.
 pub(crate) const MAX_FLOWS: usize = 4096;
+/// The longest label or message kept from a peer, in characters.
+pub(crate) const MAX_CHARS: usize = 512;
+/// The reason that goes with [`TransferState::Damaged`].
+pub(crate) const DAMAGED: &str = "the source flow's files are damaged; restart its producer";
+
+/// A peer's text, cut short and unable to steer a terminal or forge a log line.
+pub(crate) fn printable(text: &str) -> String {
+    Printable(clip(text, MAX_CHARS)).to_string()
+}
 
 /// Every link of a server, or the one link of a puller. At most a quarter of a second old.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -25,10 +35,20 @@ pub struct LinkStatus {
     pub state: LinkState,
     /// Why the link is not up.
     pub reason: Option<String>,
-    /// The libfabric provider, or `local` for a direct copy.
+    /// `stream`, a libfabric provider, or `local` for a copy within the host.
     pub provider: Option<String>,
-    /// Endpoints in use.
+    /// Connections or endpoints in use.
     pub lanes: usize,
+    /// The adapters that a provider uses at this end.
+    #[serde(default)]
+    pub adapters: Vec<String>,
+    /// Each provider or adapter that was not taken, and why.
+    #[serde(default)]
+    pub passed_over: Vec<String>,
+    /// The bits a second that the flows take at the source.
+    pub needed_bps: Option<u64>,
+    /// The bits a second that the link carries. It is known only while that is too few.
+    pub available_bps: Option<u64>,
     /// How often the link has come up again after the first time.
     pub reconnects: u64,
     /// The time of a heartbeat there and back.
@@ -106,6 +126,10 @@ pub enum TransferState {
     Broken,
     /// The transfer cannot be set up; it is tried again every few seconds.
     Refused,
+    /// The link is too slow for it, or media was lost in the last two seconds.
+    Losing,
+    /// The source flow's files are damaged.
+    Damaged,
 }
 
 /// Counts for one flow on one link.
@@ -124,7 +148,7 @@ pub struct Totals {
 }
 
 impl Totals {
-    pub(crate) fn plus(&self, more: &Self) -> Self {
+    pub(crate) fn plus(&self, more: &FlowStatus) -> Self {
         let mut latency = self.latency.clone();
         latency.merge(&more.latency);
         Self {
@@ -165,4 +189,6 @@ pub enum SourceState {
     Stalled,
     /// It has no writer.
     Writerless,
+    /// One of its files has been cut short or spoilt, so it cannot be read.
+    Damaged,
 }

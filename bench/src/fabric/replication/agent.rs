@@ -9,7 +9,8 @@ use crate::harness::{Parent, Worker};
 use anyhow::{Context, Result, bail, ensure};
 use grainline::{Definition, Domain, FlowId, WriterOptions, time};
 use grainline_mirror::{
-    ApiOptions, LinkStatus, Provider, Puller, Selection, Server, Token, TransferState,
+    ApiOptions, LinkStatus, Puller, PullerBuilder, Selection, Server, Token, TransferState,
+    Transport,
 };
 use rustix::process::{Pid, Signal};
 use serde::{Deserialize, Serialize};
@@ -28,8 +29,8 @@ enum Order {
     Pull {
         domain: PathBuf,
         source: String,
-        provider: Provider,
-        lanes: usize,
+        provider: Transport,
+        lanes: Option<usize>,
     },
     Produce {
         domain: PathBuf,
@@ -73,8 +74,8 @@ impl Agent {
         &mut self,
         domain: &Path,
         source: &str,
-        provider: Provider,
-        lanes: usize,
+        provider: Transport,
+        lanes: Option<usize>,
     ) -> Result<()> {
         self.ask(&Order::Pull {
             domain: domain.into(),
@@ -154,13 +155,8 @@ fn obey(order: Order, server: &mut Option<Server>, puller: &mut Option<Puller>) 
             lanes,
         } => {
             let builder = Puller::builder(source.parse()?, Selection::all(), Domain::open(domain)?);
-            *puller = Some(
-                builder
-                    .provider(provider)
-                    .lanes(lanes)
-                    .token(token()?)
-                    .start()?,
-            );
+            let builder = lanes.into_iter().fold(builder, PullerBuilder::lanes);
+            *puller = Some(builder.provider(provider).token(token()?).start()?);
         }
         Order::Status => {
             return Ok(serde_json::to_string(

@@ -7,5 +7,6 @@ pub mod many_flows;
 pub mod recovery;
 mod rig;
 pub mod scale;
+pub mod uhd_flows;
 
 pub use agent::{ROLE, work};

@@ -7,13 +7,13 @@ use std::time::{Duration, Instant};
 use crate::harness::{Better, Measurement, Options, Report, Samples, Scratch, Target};
 use anyhow::{Context, Result, ensure};
 use grainline::{Definition, Domain, GrainReader, Rate};
-use grainline_mirror::Provider;
+use grainline_mirror::Transport;
 use rustix::process::Signal;
 
 use super::agent::Agent;
 
-/// Shorter than the link's timeout of 1 s, just under it, and well over it.
-const OUTAGES_MS: [u64; 4] = [300, 800, 1500, 3300];
+/// On either side of TCP's first two retransmissions, and of the link's timeout of 1 s.
+const OUTAGES_MS: [u64; 6] = [300, 150, 650, 800, 1500, 3300];
 
 #[derive(Clone, Copy)]
 enum Party {
@@ -55,7 +55,7 @@ impl Scene {
         match party {
             Party::Producer => agent.produce(&source, &flow)?,
             Party::Server => self.address = agent.serve(&source, &address)?,
-            Party::Puller => agent.pull(&target, &address, Provider::Tcp, 1)?,
+            Party::Puller => agent.pull(&target, &address, Transport::Stream, None)?,
         }
         Ok(())
     }
@@ -134,7 +134,7 @@ impl Trial<'_> {
         self.report.target(Target::at_most(
             format!("slowest recovery: {name} (ms)"),
             times.max(),
-            1000.0,
+            300.0,
         ));
         Ok(())
     }

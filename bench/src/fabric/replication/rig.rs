@@ -9,7 +9,7 @@ use grainline::{
     Definition, DefinitionBuilder, Domain, GrainLoan, GrainReader, GrainWriter, Rate,
     WriterOptions, time,
 };
-use grainline_mirror::Provider;
+use grainline_mirror::Transport;
 
 use super::agent::Agent;
 use crate::fabric::ring::PATIENCE;
@@ -45,15 +45,16 @@ pub(super) struct Rig {
     /// From starting the server until every puller had every flow.
     pub set_up: Duration,
     pace: Rate,
-    writers: Vec<GrainWriter>,
+    pub writers: Vec<GrainWriter>,
     /// Every flow at the first puller, then at the second, and so on.
-    replicas: Vec<GrainReader>,
-    next: u64,
+    pub replicas: Vec<GrainReader>,
+    /// The index of the next frame.
+    pub next: u64,
     _scratch: Vec<Scratch>,
 }
 
 impl Rig {
-    pub fn new(load: &Load, host: &str, provider: Provider, lanes: usize) -> Result<Self> {
+    pub fn new(load: &Load, host: &str, provider: Transport, lanes: Option<usize>) -> Result<Self> {
         let scratch: Vec<_> = (0..=load.pullers)
             .map(|_| Scratch::new())
             .collect::<Result<_>>()?;

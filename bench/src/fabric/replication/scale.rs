@@ -7,7 +7,7 @@ use crate::harness::usage::own_memory_of;
 use crate::harness::{Better, Measurement, Options, Report, Samples, Target, alternate_with};
 use anyhow::Result;
 use grainline::{Definition, Rate};
-use grainline_mirror::Provider;
+use grainline_mirror::Transport;
 use rustix::process::{Resource, getrlimit, setrlimit};
 
 use super::rig::{Load, Rig};
@@ -45,12 +45,15 @@ fn entries(process: u32, folder: &str) -> Result<f64> {
     Ok(fs::read_dir(format!("/proc/{process}/{folder}"))?.count() as f64)
 }
 
-pub fn run(options: &Options, report: &mut Report) -> Result<()> {
-    // Each writer holds descriptors for its locks, and the agents inherit the limit.
+/// Each writer holds descriptors for its locks, and the agents inherit the limit.
+pub(super) fn raise_descriptor_limit() -> Result<()> {
     let mut limit = getrlimit(Resource::Nofile);
     limit.current = limit.maximum;
-    setrlimit(Resource::Nofile, limit)?;
+    Ok(setrlimit(Resource::Nofile, limit)?)
+}
 
+pub fn run(options: &Options, report: &mut Report) -> Result<()> {
+    raise_descriptor_limit()?;
     let small = |flows, pullers| Load {
         pullers,
         pace: PACE,
@@ -80,7 +83,7 @@ fn compare(
 ) -> Result<()> {
     let mut rigs = Vec::new();
     for (_, load) in loads {
-        let mut rig = Rig::new(load, "127.0.0.1", Provider::Tcp, 1)?;
+        let mut rig = Rig::new(load, "127.0.0.1", Transport::Stream, None)?;
         rig.send_checked_lap()?;
         rigs.push(rig);
     }

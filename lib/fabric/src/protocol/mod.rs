@@ -29,7 +29,6 @@ pub(crate) use output::{Output, Piece};
 pub(crate) use rate::{Delivery, Load, Pacer, RateControl};
 pub(crate) use receive::{Receiving, Replica};
 pub(crate) use record::{MAX_MESSAGE, Record, Violation, whole_records};
-pub use send::{LossTracker, Skip};
 pub(crate) use send::{Sending, Source};
 
 /// The most flows on one link.

@@ -11,9 +11,14 @@ pub(super) fn providers(device: Option<Device>, has_rdma: bool) -> Vec<Finding> 
     let survey = match grainline_fabric::survey(device) {
         Ok(survey) => survey,
         Err(cause) => {
-            let remedy = "install libfabric 1.17 or later (apt install libfabric1); only `serve` and \
-                          `pull` from a server need it";
-            return vec![check.found(Level::Warning, cause.to_string(), remedy)];
+            let remedy = "install libfabric 1.17 or later (apt install libfabric1); only --provider \
+                          and MXL's fabrics API need it";
+            let level = if has_rdma {
+                Level::Warning
+            } else {
+                Level::Note
+            };
+            return vec![check.found(level, cause.to_string(), remedy)];
         }
     };
     let mut findings = vec![check.ok(format!("version {}", survey.version))];

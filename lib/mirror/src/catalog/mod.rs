@@ -8,13 +8,13 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use grainline::text::clip;
 use grainline::{Definition, Domain, FlowId, Reader};
 use serde::{Deserialize, Serialize};
 
-use crate::status::MAX_FLOWS;
-use crate::text::clip;
+use crate::status::{MAX_CHARS, MAX_FLOWS};
 use crate::{FlowSummary, SourceState};
-pub(crate) use scanner::Scanner;
+pub(crate) use scanner::{SCAN_INTERVAL, Scanner};
 
 const MAX_TEXT_BYTES_IN_ALL: usize = 64 << 20;
 const MAX_GROUP_HINTS: usize = 64;
@@ -30,6 +30,8 @@ pub(crate) struct SourceFlow {
     pub definition: String,
     pub commit_batch: u32,
     pub sync_batch: u32,
+    /// Whether its writer follows no clock, so that a pause is no stall.
+    pub intermittent: bool,
     /// The domains that the media has been through, this one last. It keeps two hosts that pull
     /// from each other from feeding a flow back to where it came from.
     pub via: Vec<String>,
@@ -39,6 +41,20 @@ pub(crate) struct SourceFlow {
 }
 
 impl SourceFlow {
+    /// A flow that has a definition, and nothing else that can be used.
+    fn damaged(definition: &Definition) -> Self {
+        Self {
+            summary: summarize(definition, SourceState::Damaged),
+            generation: 0,
+            definition: definition.json().into(),
+            commit_batch: 0,
+            sync_batch: 0,
+            intermittent: false,
+            via: Vec::new(),
+            mapped: Weak::new(),
+        }
+    }
+
     /// A reader for one more link. Links share a host flow's mappings, since each slot takes one
     /// and Linux gives a process 65,530. A device flow's imports are to end with their link.
     pub fn reader(&self, domain: &Domain) -> grainline::Result<Reader> {
@@ -132,15 +148,15 @@ pub(crate) fn quiet_after(rate: grainline::Rate) -> Duration {
 }
 
 pub(crate) fn summarize(definition: &Definition, state: SourceState) -> FlowSummary {
-    let text = definition.json().trim_start_matches('\u{feff}');
-    let keys: serde_json::Value = serde_json::from_str(text).unwrap_or_default();
+    let short = |text: &str| clip(text, MAX_CHARS).to_owned();
+    let media_type = definition.get("media_type").and_then(|name| name.as_str());
     let hints = definition.group_hints().iter().take(MAX_GROUP_HINTS);
     FlowSummary {
         id: definition.id(),
-        label: clip(definition.label()).into(),
-        media_type: clip(keys["media_type"].as_str().unwrap_or_default()).into(),
+        label: short(definition.label()),
+        media_type: short(media_type.unwrap_or_default()),
         rate: definition.rate().to_string(),
-        group_hints: hints.map(|hint| clip(hint).into()).collect(),
+        group_hints: hints.map(|hint| short(hint)).collect(),
         state,
     }
 }
@@ -166,15 +182,7 @@ mod tests {
         let definition = Definition::ancillary(grainline::Rate::hz(50))
             .build()
             .unwrap();
-        let plain = SourceFlow {
-            summary: summarize(&definition, SourceState::Live),
-            generation: 0,
-            definition: definition.json().into(),
-            commit_batch: 1,
-            sync_batch: 1,
-            via: Vec::new(),
-            mapped: Weak::new(),
-        };
+        let plain = SourceFlow::damaged(&definition);
         let places: [fn(&mut SourceFlow, String); 6] = [
             |flow, text| flow.definition = text,
             |flow, text| flow.summary.label = text,

@@ -1,25 +1,25 @@
-//! Keeping a catalog current as flows and their writers come and go.
+//! Keeps a catalog current as flows and their writers come and go.
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use grainline::{Domain, FlowChange, FlowId, FlowWatch, Reader};
+use grainline::{Definition, Domain, FlowChange, FlowId, FlowState, FlowWatch, Reader};
+use grainline_session::ThrottledLog;
 
 use super::{Catalog, SourceFlow, identity, quiet_after, summarize};
 use crate::SourceState;
 use crate::marker::Marker;
-use crate::rate::Log;
+use crate::status::printable;
 
-/// How often the directory and the flows' mapped headers are looked at.
-const LOOK: Duration = Duration::from_millis(50);
-/// Only a writerless flow's return is urgent. While there is none, headers are read at every so
-/// many looks, since each is a page of its own that has left the cache.
-const LOOKS_PER_ROUND: u32 = 5;
-/// A flow's lock is tested when it falls quiet, and this often while it stays so.
-const PROBE: Duration = Duration::from_secs(3);
-/// How often an unreadable flow is tried again.
+/// How often [`Scanner::poll`] is to be called. A new flow, or a writer's return, is seen so soon.
+pub(crate) const SCAN_INTERVAL: Duration = Duration::from_millis(50);
+/// How often the head of a flow that has a writer is read. Each is a page that has left the cache.
+const HEAD_INTERVAL: Duration = Duration::from_millis(250);
+/// How often a flow's files are checked: for damage, an edit, and the lock of a quiet writer.
+const FILES_INTERVAL: Duration = Duration::from_secs(2);
+/// How often a flow that cannot be read is tried again.
 const RETRY: Duration = Duration::from_secs(1);
 
 /// Follows a domain and keeps its catalog.
@@ -28,50 +28,113 @@ pub(crate) struct Scanner {
     identity: String,
     watch: FlowWatch,
     catalog: Catalog,
-    pulses: BTreeMap<FlowId, Pulse>,
-    /// Flows that could not be listed, and when that was last tried.
+    flows: BTreeMap<FlowId, Watched>,
+    /// Flows that could not be read, and when that was last tried.
     unreadable: BTreeMap<FlowId, Instant>,
     changed: bool,
-    looks: u32,
-    any_writerless: bool,
-    log: Log,
+    log: ThrottledLog,
 }
 
-/// What tells whether a flow is being written.
-struct Pulse {
+/// A listed flow, and what tells whether it has changed.
+struct Watched {
+    listed: Arc<SourceFlow>,
     reader: Arc<Reader>,
-    /// The head as well as the time, because the reference's audio writer moves only the head.
-    seen: (Option<u64>, u64),
+    definition: Definition,
+    /// The head as well as the time, because stock MXL's audio writer moves only the head.
+    last_commit: (Option<u64>, u64),
     moved_at: Instant,
-    probed_at: Option<Instant>,
-    routed_at: Instant,
+    read_at: Instant,
+    files_checked_at: Instant,
 }
 
-impl Pulse {
-    fn sample(reader: &Reader) -> (Option<u64>, u64) {
-        let runtime = reader.runtime();
-        (runtime.head, runtime.last_write)
+impl Watched {
+    fn open(domain: &Domain, id: FlowId, identity: &str) -> grainline::Result<Self> {
+        let reader = Arc::new(domain.reader(id)?);
+        let (definition, status) = (reader.definition()?, domain.status(id)?);
+        let state = match status.state {
+            FlowState::Live => SourceState::Live,
+            FlowState::Writerless => SourceState::Writerless,
+            _ => SourceState::Stalled,
+        };
+        let data = std::fs::metadata(domain.flow_path(id).join("data"));
+        let data = data.map(|data| (data.ino(), data.created().ok())).ok();
+        let generation = FlowId::from_name(&format!("{data:?}")).to_bytes();
+        let now = Instant::now();
+        Ok(Self {
+            listed: Arc::new(SourceFlow {
+                summary: summarize(&definition, state),
+                generation: u128::from_le_bytes(generation) as u64,
+                definition: definition.json().into(),
+                commit_batch: status.info.commit_batch,
+                sync_batch: status.info.sync_batch,
+                intermittent: status.intermittent,
+                via: route(domain, id, state, identity),
+                mapped: Arc::downgrade(&reader),
+            }),
+            last_commit: (status.runtime.head, status.runtime.last_write),
+            reader,
+            definition,
+            moved_at: now,
+            read_at: now,
+            files_checked_at: now,
+        })
     }
 
-    fn state(&mut self, domain: &Domain, was: SourceState, now: Instant) -> SourceState {
-        let sample = Self::sample(&self.reader);
-        if std::mem::replace(&mut self.seen, sample) != sample {
-            (self.moved_at, self.probed_at) = (now, None);
+    /// Brings `listed` up to date, and says whether it changed. `None` if the flow is gone or cut.
+    fn update(&mut self, domain: &Domain, identity: &str, now: Instant) -> Option<bool> {
+        let (id, was) = (self.reader.id(), self.listed.summary.state);
+        if was != SourceState::Writerless && now - self.read_at < HEAD_INTERVAL {
+            return Some(false);
+        }
+        self.read_at = now;
+        let files_are_due = now - self.files_checked_at >= FILES_INTERVAL;
+        let state = self.state(domain, files_are_due, now);
+        if state == was && !files_are_due {
+            return Some(false);
+        }
+        self.files_checked_at = now;
+        if self.reader.is_gone() {
+            return None;
+        }
+        let edited = domain.edited_definition(&self.definition);
+        let edited = edited.filter(|definition| definition.id() == id);
+        let via = route(domain, id, state, identity);
+        let has_changed = state != was || edited.is_some() || via != self.listed.via;
+        if let Some(definition) = edited {
+            self.definition = definition;
+        }
+        if has_changed {
+            self.listed = Arc::new(SourceFlow {
+                summary: summarize(&self.definition, state),
+                definition: self.definition.json().into(),
+                via,
+                ..SourceFlow::clone(&self.listed)
+            });
+        }
+        Some(has_changed)
+    }
+
+    fn state(&mut self, domain: &Domain, files_are_due: bool, now: Instant) -> SourceState {
+        let (runtime, was) = (self.reader.runtime(), self.listed.summary.state);
+        let last_commit = (runtime.head, runtime.last_write);
+        if std::mem::replace(&mut self.last_commit, last_commit) != last_commit {
+            self.moved_at = now;
             return SourceState::Live;
         }
-        let recent = now - self.moved_at < quiet_after(self.reader.info().rate);
-        // Testing the lock of a writerless flow takes it for a moment, which would make a
-        // reference writer fail to join. A writer that joins shows by its first commit.
-        if was == SourceState::Writerless
-            || (was == SourceState::Live && recent)
-            || self.probed_at.is_some_and(|at| now - at < PROBE)
-        {
-            return was;
-        }
-        self.probed_at = Some(now);
-        match domain.is_active(self.reader.id()) {
-            Ok(true) => SourceState::Stalled,
-            Ok(false) | Err(_) => SourceState::Writerless,
+        let tests_lock = match was {
+            // Testing the lock of a writerless flow takes it for a moment, which would make a
+            // stock writer fail to join. A writer that joins shows by its first commit.
+            SourceState::Writerless => false,
+            SourceState::Live if !self.listed.intermittent => {
+                now - self.moved_at >= quiet_after(self.reader.info().rate)
+            }
+            _ => files_are_due,
+        };
+        match tests_lock.then(|| domain.is_active(self.reader.id())) {
+            Some(Ok(true)) if !self.listed.intermittent => SourceState::Stalled,
+            Some(Ok(false)) => SourceState::Writerless,
+            // An error, such as a lack of descriptors, says nothing of the writer.
+            _ => was,
         }
     }
 }
@@ -84,14 +147,12 @@ impl Scanner {
             watch: domain.watch(),
             domain,
             catalog: Catalog::default(),
-            pulses: BTreeMap::new(),
+            flows: BTreeMap::new(),
             unreadable: BTreeMap::new(),
             changed: false,
-            looks: 0,
-            any_writerless: true,
-            log: Log::with_burst(10),
+            log: ThrottledLog::with_burst(10),
         };
-        scanner.take_changes()?;
+        scanner.poll()?;
         Ok(scanner)
     }
 
@@ -99,140 +160,87 @@ impl Scanner {
         &self.catalog
     }
 
-    /// Waits a moment, and says whether the catalog has changed. It may have if the directory
-    /// cannot be read, too.
+    /// Says whether the catalog has changed. It may have if the directory cannot be read, too.
     pub fn poll(&mut self) -> grainline::Result<bool> {
-        std::thread::sleep(LOOK);
-        let listed = self.take_changes();
-        let now = Instant::now();
-        let due = self
-            .unreadable
-            .iter()
-            .filter(|(_, tried)| now - **tried >= RETRY);
-        for id in due.map(|(id, _)| *id).collect::<Vec<_>>() {
-            self.add(id);
+        let (listed, now) = (self.read_directory(), Instant::now());
+        let retries = (self.unreadable.iter()).filter(|(_, tried)| now - **tried >= RETRY);
+        let mut to_open: Vec<_> = retries.map(|(id, _)| *id).collect();
+        for (id, flow) in &mut self.flows {
+            match flow.update(&self.domain, &self.identity, now) {
+                Some(false) => {}
+                Some(true) if self.catalog.insert(flow.listed.clone()).is_ok() => {
+                    self.changed = true;
+                }
+                _ => to_open.push(*id),
+            }
         }
-        self.looks = (self.looks + 1) % LOOKS_PER_ROUND;
-        if self.looks == 0 || self.any_writerless {
-            self.take_pulses(now);
-        }
+        to_open.into_iter().for_each(|id| self.open(id));
         listed.map(|()| std::mem::take(&mut self.changed))
     }
 
-    fn take_pulses(&mut self, now: Instant) {
-        self.any_writerless = false;
-        let mut news = Vec::new();
-        for (pulse, flow) in self.pulses.values_mut().zip(self.catalog.values()) {
-            let state = pulse.state(&self.domain, flow.summary.state, now);
-            self.any_writerless |= state == SourceState::Writerless;
-            // A puller marks its replica after creating it, but before the first commit. A producer
-            // can take a replica over too quickly for its state to change.
-            if state == flow.summary.state && (flow.via.len() == 1 || now - pulse.routed_at < PROBE)
-            {
-                continue;
-            }
-            pulse.routed_at = now;
-            let via = route(&self.domain, flow.summary.id, &self.identity);
-            if state != flow.summary.state || via != flow.via {
-                let mut changed = SourceFlow::clone(flow);
-                (changed.summary.state, changed.via) = (state, via);
-                news.push(changed);
-            }
-        }
-        for flow in news {
-            let id = flow.summary.id;
-            self.changed = true;
-            if let Err(cause) = self.catalog.insert(Arc::new(flow)) {
-                self.remove(id);
-                self.leave_out(id, &cause);
-            }
-        }
-    }
-
-    fn take_changes(&mut self) -> grainline::Result<()> {
+    fn read_directory(&mut self) -> grainline::Result<()> {
         while let Some(change) = self.watch.next(Duration::ZERO)? {
             match change {
-                FlowChange::Added(id) => self.add(id),
-                FlowChange::Removed(id) => {
-                    self.unreadable.remove(&id);
-                    self.remove(id);
-                }
+                FlowChange::Added(id) => self.open(id),
+                FlowChange::Removed(id) => self.forget(id),
             }
         }
         Ok(())
     }
 
-    fn remove(&mut self, id: FlowId) {
-        self.pulses.remove(&id);
+    fn forget(&mut self, id: FlowId) {
+        self.flows.remove(&id);
+        self.unreadable.remove(&id);
         self.changed |= self.catalog.remove(id);
     }
 
-    fn add(&mut self, id: FlowId) {
-        self.remove(id);
-        let listed = self.describe(id).and_then(|(flow, pulse)| {
-            self.catalog.insert(Arc::new(flow))?;
-            Ok(pulse)
-        });
-        match listed {
-            Ok(pulse) => {
-                self.unreadable.remove(&id);
-                self.pulses.insert(id, pulse);
-                self.changed = true;
+    fn open(&mut self, id: FlowId) {
+        let is_news = !self.unreadable.contains_key(&id);
+        self.forget(id);
+        let (cause, fate) = match Watched::open(&self.domain, id, &self.identity) {
+            Ok(flow) if flow.definition.id() != id => {
+                let cause = format!("its definition has the id {}", flow.definition.id());
+                (cause, "left out")
             }
-            Err(cause) => self.leave_out(id, &cause.to_string()),
+            Ok(flow) => match self.catalog.insert(flow.listed.clone()) {
+                Ok(()) => {
+                    self.changed = true;
+                    return drop(self.flows.insert(id, flow));
+                }
+                Err(cause) => (cause, "left out"),
+            },
+            Err(_) if !self.domain.flow_path(id).exists() => return,
+            Err(cause @ grainline::Error::Damaged { .. }) if self.list_as_damaged(id) => {
+                (cause.to_string(), "damaged")
+            }
+            Err(cause) => (cause.to_string(), "left out"),
+        };
+        self.unreadable.insert(id, Instant::now());
+        if is_news {
+            (self.log).warn(format!("flow {id} is {fate}: {}", printable(&cause)));
         }
     }
 
-    fn leave_out(&mut self, id: FlowId, cause: &str) {
-        let first = self.unreadable.insert(id, Instant::now()).is_none();
-        if first && self.domain.flow_path(id).exists() {
-            self.log.warn(format!("flow {id} is left out: {cause}"));
-        }
-    }
-
-    fn describe(&self, id: FlowId) -> Result<(SourceFlow, Pulse), Box<dyn std::error::Error>> {
-        let reader = Arc::new(self.domain.reader(id)?);
-        let definition = reader.definition()?;
-        if definition.id() != id {
-            return Err(format!("its definition has the id {}", definition.id()).into());
-        }
-        let file = std::fs::metadata(self.domain.flow_path(id).join("flow_def.json"))?;
-        let seen = Pulse::sample(&reader);
-        let age = Duration::from_nanos(grainline::time::now().saturating_sub(seen.1));
-        let state = if !self.domain.is_active(id)? {
-            SourceState::Writerless
-        } else if seen.0.is_some() && age < quiet_after(reader.info().rate) {
-            SourceState::Live
-        } else {
-            SourceState::Stalled
+    /// Without its definition, nothing says who has selected a flow.
+    fn list_as_damaged(&mut self, id: FlowId) -> bool {
+        let Some(definition) = self.domain.definition(id).ok().filter(|d| d.id() == id) else {
+            return false;
         };
         let flow = SourceFlow {
-            summary: summarize(&definition, state),
-            generation: file.ino().rotate_left(32) ^ file.mtime_nsec() as u64,
-            definition: definition.json().into(),
-            commit_batch: reader.info().commit_batch,
-            sync_batch: reader.info().sync_batch,
-            via: route(&self.domain, id, &self.identity),
-            mapped: Arc::downgrade(&reader),
+            via: route(&self.domain, id, SourceState::Damaged, &self.identity),
+            ..SourceFlow::damaged(&definition)
         };
-        let now = Instant::now();
-        Ok((
-            flow,
-            Pulse {
-                reader,
-                seen,
-                moved_at: now,
-                routed_at: now,
-                probed_at: (state != SourceState::Live).then_some(now),
-            },
-        ))
+        self.changed = true;
+        self.catalog.insert(Arc::new(flow)).is_ok()
     }
 }
 
-fn route(domain: &Domain, id: FlowId, identity: &str) -> Vec<String> {
-    let mut via = Marker::read(domain, id)
-        .map(|marker| marker.via)
-        .unwrap_or_default();
+/// The domains that a flow's media has been through. A marker that no puller holds says nothing of
+/// a flow that has a writer.
+fn route(domain: &Domain, id: FlowId, state: SourceState, identity: &str) -> Vec<String> {
+    let has_writer = || state != SourceState::Writerless && domain.is_active(id).unwrap_or(false);
+    let marker = Marker::read(domain, id).filter(|marker| marker.is_locked || !has_writer());
+    let mut via = marker.map(|marker| marker.via).unwrap_or_default();
     via.push(identity.into());
     via
 }

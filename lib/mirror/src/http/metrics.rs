@@ -6,6 +6,7 @@ use std::time::Duration;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet, text};
 use prometheus_client::metrics::MetricType::{self, Counter, Gauge, Histogram};
+use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::registry::Registry;
 use serde::Serialize;
 
@@ -13,8 +14,14 @@ use crate::{LinkState, LinkStatus, Status, TransferState, TransferStatus};
 
 pub(super) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-pub(super) fn render(status: Status) -> String {
+pub(super) fn render(status: Status, dropped_log_lines: u64) -> String {
     let mut registry = Registry::with_prefix("grainline");
+    let help = "Log lines dropped because standard error was not read";
+    registry.register(
+        "log_lines_dropped",
+        help,
+        ConstCounter::new(dropped_log_lines),
+    );
     registry.register_collector(Box::new(Snapshot(status)));
     let mut page = String::new();
     text::encode(&mut page, &registry).expect("writing to a string cannot fail");
@@ -38,7 +45,7 @@ type Metric<T> = (
     fn(&T) -> Option<Value>,
 );
 
-const LINK_METRICS: [Metric<LinkStatus>; 4] = [
+const LINK_METRICS: [Metric<LinkStatus>; 6] = [
     ("link_up", "Whether the peer answers", Gauge, |link| {
         flag(link.state == LinkState::Up)
     }),
@@ -60,12 +67,24 @@ const LINK_METRICS: [Metric<LinkStatus>; 4] = [
         Gauge,
         |link| link.round_trip_ns.map(|ns| Value::Gauge(ns as f64 / 1e9)),
     ),
+    (
+        "needed_bits_per_second",
+        "The rate of the flows at the source",
+        Gauge,
+        |link| link.needed_bps.map(|rate| Value::Gauge(rate as f64)),
+    ),
+    (
+        "available_bits_per_second",
+        "The rate of a link that is too slow",
+        Gauge,
+        |link| link.available_bps.map(|rate| Value::Gauge(rate as f64)),
+    ),
 ];
 
 const FLOW_METRICS: [Metric<TransferStatus>; 4] = [
     (
         "flowing",
-        "Whether media has travelled lately",
+        "Whether media has travelled lately, with no loss",
         Gauge,
         |flow| flag(flow.state == TransferState::Flowing),
     ),
@@ -169,7 +188,7 @@ fn sample(metric: &mut MetricEncoder, labels: &Labels, value: Option<Value>) -> 
 
 /// The encoder writes label values as they are, so a quote or line end would forge a sample.
 fn escape(value: &str) -> String {
-    crate::text::printable(value)
+    crate::status::printable(value)
         .replace('\\', r"\\")
         .replace('"', "\\\"")
 }
@@ -192,7 +211,7 @@ mod tests {
             flows: vec![flow],
             ..LinkStatus::default()
         };
-        render(Status { links: vec![link] })
+        render(Status { links: vec![link] }, 0)
     }
 
     #[test]

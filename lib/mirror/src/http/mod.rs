@@ -1,19 +1,14 @@
-//! The HTTP control API that servers and pullers share.
+//! The HTTP API that servers and pullers share: status, metrics and probes.
 
-mod admission;
-mod api;
-#[cfg(any(test, fuzzing))]
-pub(crate) mod fuzz;
-mod listener;
 mod metrics;
+mod options;
+mod routes;
+mod server;
 
-use tokio::io::{AsyncRead, AsyncWrite};
-
-pub(crate) use api::{Ends, Request, Response, Service, json_text, refusal};
-pub use listener::ApiOptions;
-pub(crate) use listener::Listener;
-
-/// A connection, with or without TLS.
-pub(crate) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
-
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+pub use options::ApiOptions;
+#[cfg(any(test, fuzzing))]
+pub(crate) use routes::Client;
+pub(crate) use routes::{Daemon, Routes};
+pub(crate) use server::HttpServer;
+#[cfg(any(test, fuzzing))]
+pub(crate) use server::serve;

@@ -1,30 +1,33 @@
 //! A puller's settings, and putting its parts together.
 
-use std::convert::Infallible;
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
-use std::pin::{Pin, pin};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
+use grainline::payload::{Backend, Device};
 use grainline::{Domain, FlowId, Payload};
-use grainline_fabric::{Hmem, LinkOptions, Offer, Provider};
+use grainline_fabric::{Hmem, Transport};
+use grainline_session::ThrottledLog;
+use parking_lot::Mutex;
 
-use super::dial::Dialer;
-use super::keeper::Keeper;
-use super::puller::{Puller, PullerApi};
+use super::client::Client;
 use super::remote::Remote;
 use super::replica::Context;
-use super::source::{Place, Source};
+use super::replicas::Replicas;
+use super::source::{Location, Source};
 use super::store::Store;
-use super::upstream::Upstream;
-use crate::http::Listener;
-use crate::protocol::{Subscription, TIMEOUTS};
-use crate::rate::Log;
-use crate::sync::{ControlThread, blocking};
-use crate::{ApiOptions, Error, LinkStatus, Result, Selection, TlsTrust, Token};
+use super::{Puller, State, local};
+use crate::catalog::identity;
+use crate::http::HttpServer;
+use crate::link_report::LinkReport;
+use crate::messages::Subscription;
+use crate::thread::ControlThread;
+use crate::{ApiOptions, Error, MediaOptions, Result, Selection, TlsTrust, Token};
 
 const DEFAULT_GRACE: Duration = Duration::from_secs(30);
+/// A handshake takes three round trips, and may queue behind those of other pullers.
+const HANDSHAKE_MARGIN: Duration = Duration::from_secs(1);
 
 /// The settings of a [`Puller`].
 #[derive(Debug)]
@@ -34,8 +37,9 @@ pub struct PullerBuilder {
     domain: Domain,
     selection: Selection,
     payload: Payload,
-    link: LinkOptions,
-    negotiates: bool,
+    media: MediaOptions,
+    lanes: Option<usize>,
+    ports: Option<RangeInclusive<u16>>,
     advertised: Option<IpAddr>,
     timeout: Duration,
     grace: Duration,
@@ -53,8 +57,9 @@ impl Puller {
             domain,
             selection,
             payload: Payload::host(),
-            link: LinkOptions::new().provider(grainline_fabric::Transport::Auto),
-            negotiates: true,
+            media: MediaOptions::default(),
+            lanes: None,
+            ports: None,
             advertised: None,
             timeout: Duration::from_secs(1),
             grace: DEFAULT_GRACE,
@@ -66,7 +71,8 @@ impl Puller {
     }
 }
 
-type Feed = Pin<Box<dyn Future<Output = Result<Infallible>> + Send>>;
+/// Keeps the replicas supplied until the puller stops.
+type Feed = Box<dyn FnOnce(&mut Replicas) -> Result<()> + Send>;
 
 impl PullerBuilder {
     /// Where the replicas' grains live. Audio always stays in host memory.
@@ -74,47 +80,40 @@ impl PullerBuilder {
         Self { payload, ..self }
     }
 
-    /// Uses this provider, instead of the best that both ends have.
-    pub fn provider(self, provider: Provider) -> Self {
-        Self {
-            link: self.link.provider(provider),
-            negotiates: false,
-            ..self
-        }
+    /// How media travels, in place of all earlier settings for that.
+    pub fn media(self, media: MediaOptions) -> Self {
+        Self { media, ..self }
     }
 
-    /// Endpoints of the link, or threads of a local copy. The default is `GRAINLINE_LANES`, or 1.
-    pub fn lanes(self, lanes: usize) -> Self {
-        Self {
-            link: self.link.lanes(lanes),
-            ..self
-        }
+    /// Sets [`MediaOptions::transport`].
+    pub fn provider(mut self, provider: impl Into<Transport>) -> Self {
+        self.media.transport = Some(provider.into());
+        self
     }
 
-    /// Whether device replicas must, may or must not be written by the network itself.
-    pub fn hmem(self, hmem: Hmem) -> Self {
-        Self {
-            link: self.link.hmem(hmem),
-            ..self
-        }
+    /// Sets [`MediaOptions::hmem`].
+    pub fn hmem(mut self, hmem: Hmem) -> Self {
+        self.media.hmem = hmem;
+        self
     }
 
-    /// The address that the server is told to send media to: one of this host's, or one that is
-    /// translated to it. The default is this host's address on the control connection.
-    pub fn advertise(self, address: IpAddr) -> Self {
-        Self {
-            link: self.link.advertise(address),
-            advertised: Some(address),
-            ..self
-        }
+    /// Fixes the number of lanes, as `GRAINLINE_LANES` does. By default it follows the load.
+    pub fn lanes(mut self, lanes: usize) -> Self {
+        self.lanes = Some(lanes);
+        self
     }
 
-    /// The ports on which media may arrive. One is used. By default the system chooses.
-    pub fn ports(self, ports: RangeInclusive<u16>) -> Self {
-        Self {
-            link: self.link.ports(ports),
-            ..self
-        }
+    /// For a libfabric provider, the address that the server sends media to: one of this host's,
+    /// or one that is translated to it. The default is this host's address in the session.
+    pub fn advertise(mut self, address: IpAddr) -> Self {
+        self.advertised = Some(address);
+        self
+    }
+
+    /// For a libfabric provider, the ports on which media may arrive. By default any.
+    pub fn ports(mut self, ports: RangeInclusive<u16>) -> Self {
+        self.ports = Some(ports);
+        self
     }
 
     /// How long either end may be silent before the link is made anew: 0.5 s to 10 minutes.
@@ -137,7 +136,7 @@ impl PullerBuilder {
         }
     }
 
-    /// The token to present to the server.
+    /// The token that the server has too.
     pub fn token(self, token: Token) -> Self {
         Self {
             token: Some(token),
@@ -145,8 +144,8 @@ impl PullerBuilder {
         }
     }
 
-    /// Speaks TLS to the server, and trusts these authorities. An `https://` source alone trusts
-    /// the system's.
+    /// Also requires the server to have a certificate from one of these authorities. An
+    /// `https://` source alone requires one from the system's.
     pub fn tls(self, trust: TlsTrust) -> Self {
         Self {
             trust: Some(trust),
@@ -163,120 +162,99 @@ impl PullerBuilder {
     }
 
     /// Starts pulling. It waits for the source and for the flows by itself.
-    pub fn start(mut self) -> Result<Puller> {
-        if let Some(fault) = self.selection.fault() {
-            return Err(Error::Config(fault.into()));
-        }
-        if !TIMEOUTS.contains(&self.timeout) {
-            return Err(Error::Config(
-                "the timeout must be from 0.5 to 600 seconds".into(),
-            ));
-        }
+    pub fn start(self) -> Result<Puller> {
         let peer = self.source.to_string();
         let store = Store::new(self.domain.clone(), peer.clone(), self.payload.clone())?;
-        let listener = self.api.take().map(Listener::bind).transpose()?;
-        let url = listener.as_ref().map(Listener::url);
-        let upstream = Arc::new(Upstream::default());
-        let feed = self.feed(&store, upstream.clone())?;
-
-        let link = Mutex::new(LinkStatus {
-            peer: peer.clone(),
-            ..LinkStatus::default()
+        let feed = self.feed(store.identity())?;
+        let left = store.left_behind(&self.selection)?;
+        let log = Arc::new(ThrottledLog::with_burst(20));
+        let state = Arc::new(State {
+            selection: self.selection,
+            report: Mutex::new(LinkReport::new(peer, Some(log))),
+            catalog: Mutex::default(),
         });
-        let api = Arc::new(PullerApi {
-            link,
-            upstream,
-            selection: self.selection.clone(),
+        let http = self.api.map(|mut api| {
+            // It offers no media, so the monitor token is guard enough.
+            api.no_auth |= api.monitor_token.is_some();
+            HttpServer::start(api, state.clone())
         });
+        let http = http.transpose()?;
+        let url = http.as_ref().map(|http| http.listener.url());
         let context = Context {
             store,
             grace: self.grace,
-            news: Log::with_burst(50),
-            faults: Log::with_burst(20),
+            news: ThrottledLog::with_burst(50),
+            faults: ThrottledLog::with_burst(20),
         };
-        let keeper = Keeper::new(context, self.selection, peer)?;
-        let shared = api.clone();
-        let thread = ControlThread::spawn("pull", move |stop| async move {
-            let api = shared.clone();
-            let mut keeping = pin!(blocking(move || keeper.run(
-                &api.upstream,
-                &api.link,
-                self.remove_on_stop
-            )));
-            let answering = async {
-                match listener {
-                    Some(listener) => listener.run(shared.clone()).await,
-                    None => std::future::pending().await,
-                }
-            };
-            let outcome = tokio::select! {
-                () = &mut keeping => return Ok(()),
-                Err(error) = feed => Err(error),
-                Err(error) = answering => Err(error),
-                _ = stop => Ok(()),
-            };
-            shared
-                .upstream
-                .update(|view| (view.stopping, view.carrier) = (true, None));
-            keeping.await;
+        let shared = state.clone();
+        let thread = ControlThread::spawn("pull", move |stop| {
+            let mut replicas = Replicas::new(context, shared, left, stop);
+            let outcome = feed(&mut replicas);
+            if self.remove_on_stop {
+                replicas.remove_all();
+            }
+            drop(http);
             outcome
         })?;
-        Ok(Puller { thread, api, url })
+        Ok(Puller { thread, state, url })
     }
 
-    /// What keeps `upstream` informed.
-    fn feed(&self, store: &Store, upstream: Arc<Upstream>) -> Result<Feed> {
-        let lanes = self.link.lane_count()?;
-        let server = match self.source.0.clone() {
-            Place::Server(server) => server,
-            Place::Domain(path) => {
-                if !self.negotiates {
-                    return Err(Error::Config(
-                        "a local domain is copied from directly, with no provider".into(),
-                    ));
-                }
-                if Domain::open(&path)
-                    .is_ok_and(|source| crate::catalog::identity(&source) == store.identity())
-                {
-                    return Err(Error::Config(format!(
-                        "{} is both the source and the destination",
-                        path.display()
-                    )));
-                }
-                let replicas = self.domain.clone();
-                return Ok(Box::pin(async move {
-                    blocking(move || super::local::follow(&path, &replicas, lanes, &upstream))
-                        .await;
-                    std::future::pending().await
-                }));
-            }
-        };
-        // Loads libfabric now: its absence is reported at once, and the first link is quick.
-        Offer::new(&self.link)?;
-        let trust = match &self.trust {
-            None if server.tls => Some(TlsTrust::system()?),
-            trust => trust.clone(),
-        };
-        let job =
-            FlowId::from_name(&format!("{}{:?}", store.identity(), self.selection)).to_bytes();
-        let remote = Remote {
-            dialer: Dialer {
-                server,
-                token: self.token.clone(),
-                trust,
-            },
-            link: self.link.clone(),
-            negotiates: self.negotiates,
-            advertised: self.advertised,
+    fn feed(&self, destination: &str) -> Result<Feed> {
+        let tag = FlowId::from_name(&format!("{destination}{:?}", self.selection)).to_bytes();
+        let subscription = Subscription {
+            selection: self.selection.clone(),
+            tag: u128::from_le_bytes(tag) as u32,
             timeout: self.timeout,
-            subscription: Subscription {
-                selection: self.selection.clone(),
-                tag: u32::from_be_bytes([job[0], job[1], job[2], job[3]]),
-                timeout_ms: self.timeout.as_millis() as u64,
-            },
-            identity: store.identity().into(),
-            upstream,
+            media: self.media.clone(),
+            failed: Vec::new(),
+            probe: None,
         };
-        Ok(Box::pin(remote.run()))
+        if let Some(fault) = subscription.fault() {
+            return Err(Error::Config(fault.into()));
+        }
+        let mut link = self.media.link_options();
+        link = self.lanes.into_iter().fold(link, |link, n| link.lanes(n));
+        link = (self.ports.clone().into_iter()).fold(link, |link, ports| link.ports(ports));
+        link = (self.advertised.into_iter()).fold(link, |link, address| link.advertise(address));
+        if let Some(device) = self.device()? {
+            link = link.near(device);
+        }
+        link.lane_count()?;
+
+        match self.source.0.clone() {
+            Location::Domain(_) if self.media.transport.is_some() => Err(Error::Config(
+                "a local domain is copied from directly, with no provider".into(),
+            )),
+            Location::Domain(path)
+                if Domain::open(&path).is_ok_and(|source| identity(&source) == destination) =>
+            {
+                let path = path.display();
+                let why = format!("{path} is both the source and the destination");
+                Err(Error::Config(why))
+            }
+            Location::Domain(path) => Ok(Box::new(move |replicas| {
+                local::run(&path, &link, replicas);
+                Ok(())
+            })),
+            Location::Server { .. } => {
+                self.media.check()?;
+                let dialer = (self.source).dialer(self.token.clone(), self.trust.clone())?;
+                let remote = Remote::new(Client {
+                    dialer: dialer.timeout(self.timeout + HANDSHAKE_MARGIN),
+                    subscription,
+                    link,
+                    advertised: self.advertised,
+                    identity: destination.into(),
+                });
+                Ok(Box::new(move |replicas| remote.run(replicas)))
+            }
+        }
+    }
+
+    /// The replicas' device. Looking for it now refuses one that no replica could be made on.
+    fn device(&self) -> Result<Option<Device>> {
+        let ordinal = self.payload.device_index();
+        let found = ordinal.map(|at| Backend::load(&self.payload.to_string())?.device(at));
+        Ok(found.transpose().map_err(grainline::Error::from)?)
     }
 }

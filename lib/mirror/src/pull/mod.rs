@@ -1,19 +1,104 @@
 //! Keeps replicas of a source's flows in a domain.
+//!
+//! One thread does it all. `local` or `remote` keeps a link and a catalog of the source, and
+//! `replicas` brings each replica in step with those two.
 
 mod builder;
-mod dial;
-mod keeper;
+mod client;
 mod local;
-mod puller;
 mod remote;
 mod replica;
-mod resolve;
+mod replicas;
 mod source;
 mod store;
-mod upstream;
 
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::catalog::Catalog;
+use crate::http::Daemon;
+use crate::link_report::LinkReport;
+use crate::thread::ControlThread;
+use crate::{LinkState, LinkStatus, Result, Selection, Status, TransferState};
 pub use builder::PullerBuilder;
-pub use puller::Puller;
+pub(crate) use client::Client;
 #[cfg(any(test, fuzzing))]
-pub use remote::fuzz::SESSION;
+pub(crate) use client::Listing;
 pub use source::Source;
+
+/// A running puller. It stops when dropped, and leaves its host replicas for the next one.
+pub struct Puller {
+    thread: ControlThread,
+    state: Arc<State>,
+    url: Option<String>,
+}
+
+impl Puller {
+    /// The root of its API, if it has one.
+    pub fn url(&self) -> Option<&str> {
+        self.url.as_deref()
+    }
+
+    /// Its link, and the flows on it.
+    pub fn status(&self) -> LinkStatus {
+        self.state.report.lock().status.clone()
+    }
+
+    /// Whether it has given up; [`stop`](Self::stop) then says why. That happens only when the
+    /// two ends' settings do not fit, and only before the link has first been up.
+    pub fn is_finished(&self) -> bool {
+        self.thread.is_finished()
+    }
+
+    /// Closes the link and releases the replicas, waiting for no peer.
+    pub fn stop(self) -> Result<()> {
+        self.thread.stop()
+    }
+}
+
+impl std::fmt::Debug for Puller {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Puller({:?})", self.url)
+    }
+}
+
+/// What a puller's thread shows to others.
+struct State {
+    selection: Selection,
+    report: Mutex<LinkReport>,
+    /// The selected flows. It is empty while the link is down, since they may no longer be there.
+    catalog: Mutex<Arc<Catalog>>,
+}
+
+impl Daemon for State {
+    fn is_stuck(&self) -> bool {
+        self.report.lock().is_stuck()
+    }
+
+    fn unready(&self) -> Option<&'static str> {
+        let link = &self.report.lock().status;
+        let mut named = (link.flows.iter()).filter(|flow| self.selection.ids().contains(&flow.id));
+        if link.state != LinkState::Up {
+            Some("the link to the source is down")
+        } else if (link.flows.iter()).any(|flow| flow.state == TransferState::Losing) {
+            Some("media is being lost")
+        } else if !named
+            .all(|flow| matches!(flow.state, TransferState::Flowing | TransferState::Idle))
+        {
+            Some("a flow that was asked for by id is not being replicated")
+        } else {
+            None
+        }
+    }
+
+    fn status(&self) -> Status {
+        Status {
+            links: vec![self.report.lock().status.clone()],
+        }
+    }
+
+    fn catalog(&self) -> Arc<Catalog> {
+        self.catalog.lock().clone()
+    }
+}

@@ -1,329 +1,163 @@
-//! The puller's half of a session, and the loop that starts a new one whenever it ends.
+//! Pulls from a server, with a new session whenever one ends.
 
-#[cfg(any(test, fuzzing))]
-pub(super) mod fuzz;
-
-use std::convert::Infallible;
-use std::net::{IpAddr, UdpSocket};
-use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use grainline::Writer;
-use grainline_fabric::{Event, Incoming, LinkOptions, Offer, ReceiveOptions, Receiver, Transport};
-use tokio::io::AsyncRead;
-use tokio::sync::{mpsc, oneshot, watch};
-use tokio::time::{MissedTickBehavior, interval, sleep_until};
+use grainline_fabric::{LinkState, Provider, Transport};
+use grainline_session::{Connection, Dial, HEARTBEAT, RETRY};
 
-use super::dial::{Dialer, Failure, RETRY};
-use super::resolve::Resolver;
-use super::upstream::{Carrier, Transfer, Upstream};
-use crate::catalog::Catalog;
-use crate::channel::{Inbox, outbox};
-use crate::protocol::{FromPuller, FromServer, HEARTBEAT, Subscription, connect_timeout};
-use crate::rate::Log;
-use crate::sync::{blocking, lock};
-use crate::tally::{self, Progress};
-use crate::{Error, LinkStatus, Result};
+use super::client::{Client, Failure, Link, SLICE};
+use super::replicas::Replicas;
+use crate::media_options::has_rdma;
+use crate::messages::SERVICE;
+use crate::{Error, Result};
 
 /// How long a provider that failed to connect is passed over. Trying it first at every reconnect
 /// would delay each recovery by its timeout.
 const PASSED_OVER_FOR: Duration = Duration::from_secs(600);
 const RETRY_AFTER_REJECTION: Duration = Duration::from_secs(1);
-
-pub(super) struct Remote {
-    pub dialer: Dialer,
-    pub link: LinkOptions,
-    /// Whether another provider may be tried when one fails.
-    pub negotiates: bool,
-    pub advertised: Option<IpAddr>,
-    pub timeout: Duration,
-    pub subscription: Subscription,
-    /// Of the replicas' domain.
-    pub identity: String,
-    pub upstream: Arc<Upstream>,
-}
-
-/// What outlasts a session.
-struct History {
-    was_up: bool,
-    resolver: Resolver,
-    passed_over: Vec<(Transport, Instant)>,
-    log: Log,
-}
-
-impl Remote {
-    /// Ends only if the server rejects the puller before a link has ever been up. Later on that
-    /// may be a token or certificate being changed, which is waited out.
-    pub async fn run(self) -> Result<Infallible> {
-        let mut history = History {
-            was_up: false,
-            resolver: Resolver::default(),
-            passed_over: Vec::new(),
-            log: Log::with_burst(5),
-        };
-        let mut reported = None;
-        loop {
-            let started = Instant::now();
-            let link = Arc::new(Link::default());
-            let Err(failure) = self.session(&link, &mut history).await;
-            let (reason, pause) = match failure {
-                Failure::Transient(reason) => (reason, RETRY),
-                Failure::Rejected(reason) if history.was_up => (reason, RETRY_AFTER_REJECTION),
-                Failure::Rejected(reason) => {
-                    return Err(Error::Rejected {
-                        server: self.dialer.server.to_string(),
-                        reason,
-                    });
-                }
-            };
-            let had_link = lock(&link.0).is_some();
-            if had_link || reported.as_ref() != Some(&reason) {
-                self.upstream
-                    .update(|view| (view.carrier, view.fault) = (None, Some(reason.clone())));
-                reported = Some(reason);
-            }
-            if had_link {
-                // Before the next one is made: it may need the port, and must not share a ring.
-                blocking(move || drop(lock(&link.0).take())).await;
-            }
-            sleep_until((started + pause).into()).await;
-        }
-    }
-
-    async fn session(
-        &self,
-        link: &Arc<Link>,
-        history: &mut History,
-    ) -> Result<Infallible, Failure> {
-        let (stream, ends) = self
-            .dialer
-            .dial(&mut history.resolver, self.timeout)
-            .await?;
-        let (reader, writer) = tokio::io::split(stream);
-        let (outbox, sending) = outbox(writer);
-        let _ = outbox
-            .send(FromPuller::Subscribe(self.subscription.clone()))
-            .await;
-
-        let (welcome, welcomed) = oneshot::channel();
-        let (listed, is_listed) = watch::channel(false);
-        let (faults, mut fault) = mpsc::channel(1);
-        let (connected, mut is_connected) = mpsc::channel(1);
-        let (upstream, link_faults) = (self.upstream.clone(), faults.clone());
-        let options = (self.link.clone())
-            .bind(self.advertised.filter(is_local).unwrap_or(ends.local.ip()))
-            .timeout(self.timeout)
-            .connect_timeout(connect_timeout(self.timeout))
-            .on_event(move |event| match event {
-                Event::Connected => drop(connected.try_send(())),
-                Event::Broken { reason } => drop(link_faults.try_send(reason)),
-                _ => upstream.nudge(),
-            });
-
-        let linking = async {
-            let offer = tokio::select! {
-                Ok(offer) = welcomed => offer,
-                Some(reason) = fault.recv() => return Err(Failure::Rejected(reason)),
-            };
-            let provider = self.invite(link, options, offer, &outbox, history).await?;
-            tokio::select! {
-                Some(()) = is_connected.recv() => {}
-                Some(reason) = fault.recv() => {
-                    return Err(self.pass_over(provider, &reason, history).await);
-                }
-            }
-            history.was_up = true;
-            let _ = is_listed.clone().wait_for(|&listed| listed).await;
-            self.upstream
-                .update(|view| (view.carrier, view.fault) = (Some(link.clone() as _), None));
-            Err(Failure::Transient(fault.recv().await.unwrap_or_default()))
-        };
-        let hearing = Hearing {
-            upstream: &self.upstream,
-            identity: &self.identity,
-            welcome: Some(welcome),
-            listed,
-            faults,
-        };
-        tokio::select! {
-            biased;
-            ended = hearing.run(Inbox::new(reader), &outbox, self.timeout) => ended,
-            cause = sending => Err(cause.into()),
-            ended = linking => ended,
-        }
-    }
-
-    /// Opens our end of a link with the best provider that both have, and invites the server.
-    async fn invite(
-        &self,
-        link: &Arc<Link>,
-        options: LinkOptions,
-        offer: Offer,
-        outbox: &mpsc::Sender<FromPuller>,
-        history: &mut History,
-    ) -> Result<Transport, Failure> {
-        history
-            .passed_over
-            .retain(|(_, since)| since.elapsed() < PASSED_OVER_FOR);
-        let options = (history.passed_over.iter())
-            .fold(options, |options, &(provider, _)| options.exclude(provider));
-        match blocking(move || Receiver::listen(&options, &offer)).await {
-            Ok((receiver, invitation)) => {
-                let provider = receiver.status().provider;
-                *lock(&link.0) = Some(receiver);
-                let _ = outbox.send(FromPuller::Invite { invitation }).await;
-                Ok(provider)
-            }
-            Err(cause) if history.passed_over.is_empty() => {
-                Err(Failure::Rejected(cause.to_string()))
-            }
-            Err(_) => {
-                history.passed_over.clear();
-                Err(Failure::Transient(NO_PROVIDER_CONNECTS.into()))
-            }
-        }
-    }
-
-    async fn pass_over(&self, provider: Transport, reason: &str, history: &mut History) -> Failure {
-        let reason = format!("{provider} did not connect ({reason})");
-        if !self.negotiates || provider == grainline_fabric::Provider::Tcp {
-            history.passed_over.clear();
-            return Failure::Transient(format!("{reason}; {CHECK_THE_PATH}"));
-        }
-        // If the server died or the path was cut, the session ends during this wait, and the
-        // provider is not blamed.
-        tokio::time::sleep(HEARTBEAT).await;
-        history
-            .log
-            .warn(format!("{reason}; trying the next provider"));
-        history.passed_over.push((provider, Instant::now()));
-        Failure::Transient(reason)
-    }
-}
-
-/// An advertised address of this host is one to listen on, such as that of a media network. Any
-/// other is translated on the way here.
-fn is_local(address: &IpAddr) -> bool {
-    UdpSocket::bind((*address, 0)).is_ok()
-}
+/// After this much silence a spare connection is dialled. TCP repeats a lost segment ever more
+/// slowly, so after a short cut a new connection gets through well before an old one does.
+const SUSPECT_AFTER: Duration = HEARTBEAT.saturating_mul(3);
 
 const CHECK_THE_PATH: &str =
     "the server must be able to connect to this host: see --advertise and --ports";
-const NO_PROVIDER_CONNECTS: &str =
-    "no provider that both ends have connects; run `grainline doctor` on both";
 
-/// Reads what the server says, and asks whether it is still there.
-struct Hearing<'a> {
-    upstream: &'a Upstream,
-    identity: &'a str,
-    welcome: Option<oneshot::Sender<Offer>>,
-    listed: watch::Sender<bool>,
-    faults: mpsc::Sender<String>,
+pub(super) struct Remote {
+    client: Client,
+    passed_over: Vec<(Transport, Instant)>,
+    rdma_mentioned: bool,
 }
 
-impl Hearing<'_> {
-    async fn run(
-        mut self,
-        mut inbox: Inbox<impl AsyncRead + Unpin>,
-        outbox: &mpsc::Sender<FromPuller>,
-        timeout: Duration,
-    ) -> Result<Infallible, Failure> {
-        let mut catalog = Catalog::default();
-        let mut heartbeat = interval(HEARTBEAT);
-        // Counting beats, not time, keeps a pause of this process from being blamed on the server.
-        heartbeat.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut unanswered = 0;
-        loop {
-            tokio::select! {
-                message = inbox.next() => {
-                    unanswered = 0;
-                    self.hear(message?, &mut catalog)?;
-                }
-                _ = heartbeat.tick() => {
-                    if HEARTBEAT * unanswered >= timeout {
-                        return Err(Failure::Transient(format!("silent for {timeout:?}")));
-                    }
-                    unanswered += 1;
-                    let _ = outbox.try_send(FromPuller::Ping);
-                }
-            }
+impl Remote {
+    pub fn new(client: Client) -> Self {
+        Self {
+            client,
+            passed_over: Vec::new(),
+            rdma_mentioned: false,
         }
     }
 
-    fn hear(&mut self, message: FromServer, catalog: &mut Catalog) -> Result<(), Failure> {
-        match message {
-            FromServer::Flow { flow } => self
-                .amend(catalog, |catalog| catalog.insert(flow))
-                .map_err(Failure::Transient)?,
-            FromServer::Gone { id } => drop(self.amend(catalog, |catalog| catalog.remove(id))),
-            FromServer::Listed if *self.listed.borrow() => {}
-            FromServer::Listed => {
-                self.upstream
-                    .update(|view| view.catalog = std::mem::take(catalog));
-                self.listed.send_replace(true);
-            }
-            FromServer::Welcome { domain, .. } if domain == self.identity => {
-                return Err(Failure::Rejected(
-                    "its domain is both the source and the destination".into(),
-                ));
-            }
-            FromServer::Welcome { offer, .. } => {
-                self.welcome.take().map(|welcome| welcome.send(offer));
-            }
-            FromServer::LinkFailed { reason } => {
-                let reason = crate::text::printable(&reason);
-                let _ = self.faults.try_send(format!("the server says: {reason}"));
-            }
-            FromServer::Pong | FromServer::Unknown => {}
+    /// Fails only if the server rejects the puller before a link has ever been up. Later on that
+    /// may be a token or certificate being changed, which is waited out.
+    pub fn run(mut self, replicas: &mut Replicas) -> Result<()> {
+        let mut spare = None;
+        while !replicas.is_stopping() {
+            let began = Instant::now();
+            let (reason, pause) = match self.session(spare.take(), replicas) {
+                Ok(connection) => {
+                    spare = Some(connection);
+                    ("the path was cut for a moment".into(), Duration::ZERO)
+                }
+                Err(Failure::Transient(reason)) => (reason, RETRY),
+                Err(failure @ Failure::NotConnected(provider, _)) => {
+                    self.passed_over.retain(|(one, _)| *one != provider);
+                    self.passed_over.push((provider, began));
+                    match provider == Provider::Tcp {
+                        true => (format!("{failure}; {CHECK_THE_PATH}"), RETRY),
+                        false => (failure.to_string(), RETRY),
+                    }
+                }
+                Err(Failure::Rejected(reason)) if replicas.link_was_up() => {
+                    (reason, RETRY_AFTER_REJECTION)
+                }
+                Err(Failure::Rejected(reason)) => {
+                    let server = self.client.dialer.server().to_string();
+                    return Err(Error::Rejected { server, reason });
+                }
+            };
+            replicas.link_is_down(&reason, began + pause);
         }
         Ok(())
     }
 
-    /// The keeper sees nothing of the first listing until it is complete, and then each change.
-    fn amend<T>(&self, first_listing: &mut Catalog, change: impl FnOnce(&mut Catalog) -> T) -> T {
-        if *self.listed.borrow() {
-            self.upstream.update(|view| change(&mut view.catalog))
-        } else {
-            change(first_listing)
+    /// Replicates until the link fails, or until a spare connection works where it does not. The
+    /// link is closed by then: the next may need its port, and must not share a ring with it.
+    fn session(
+        &mut self,
+        spare: Option<Connection>,
+        replicas: &mut Replicas,
+    ) -> Result<Connection, Failure> {
+        (self.passed_over).retain(|(_, since)| since.elapsed() < PASSED_OVER_FOR);
+        self.client.subscription.failed = self.passed_over.iter().map(|(one, _)| *one).collect();
+        let meanwhile = &mut || replicas.step(None);
+        let connection = match spare {
+            Some(connection) => connection,
+            None => self.client.dial(meanwhile)?,
+        };
+        let is_elsewhere = connection.local.ip() != connection.peer.ip();
+        let mut link = self.client.subscribe(connection, meanwhile)?;
+        replicas.link_is_up(&link.receiver, &link.listing.catalog);
+        if is_elsewhere {
+            self.mention_rdma(&link);
+        }
+
+        let mut spare = None;
+        loop {
+            replicas.step(Some(&link.receiver))?;
+            let wait = match spare {
+                Some(_) => SLICE / 10,
+                None => SLICE.min(replicas.due_in()),
+            };
+            if link.read_changes(wait)? {
+                replicas.set_catalog(&link.listing.catalog);
+            }
+            if let LinkState::Broken(reason) = link.receiver.status().state {
+                return Err(Failure::Transient(reason));
+            }
+            if let Some(connection) = self.try_spare(&link, &mut spare) {
+                return Ok(connection);
+            }
+        }
+    }
+
+    fn try_spare(&self, link: &Link, spare: &mut Option<(Dial, Instant)>) -> Option<Connection> {
+        let is_silent = || {
+            let link_silence = link.receiver.status().silent_for;
+            link.session.silent_for().min(link_silence) >= SUSPECT_AFTER
+        };
+        if !is_silent() {
+            *spare = None;
+            return None;
+        }
+        if spare.is_none() {
+            *spare = Some((self.client.dialer.dial(SERVICE).ok()?, Instant::now()));
+        }
+        let (dial, began) = spare.as_ref()?;
+        let outcome = dial.wait(Duration::ZERO)?;
+        // A frozen server that thaws answers on all connections at once, and needs no new link.
+        std::thread::sleep(match outcome {
+            Ok(_) => SLICE / 2,
+            Err(_) => SLICE.saturating_sub(began.elapsed()),
+        });
+        *spare = None;
+        outcome.ok().filter(|_| is_silent())
+    }
+
+    fn mention_rdma(&mut self, link: &Link) {
+        if link.server_has_rdma
+            && has_rdma()
+            && self.client.subscription.media.transport.is_none()
+            && link.receiver.status().provider == Transport::Stream
+            && !std::mem::replace(&mut self.rdma_mentioned, true)
+        {
+            tracing::info!(
+                "both hosts have RDMA, which --provider auto would use; it takes less CPU time, \
+                 but is not encrypted"
+            );
         }
     }
 }
 
-/// Our end of a link; empty before it is made and after it is closed.
-#[derive(Default)]
-struct Link(Mutex<Option<Receiver>>);
-
-impl Carrier for Link {
-    fn carry(&self, replica: Arc<Writer>, from_oldest: bool) -> Result<Box<dyn Transfer>, String> {
-        let receiver = lock(&self.0);
-        let receiver = receiver.as_ref().ok_or("the link is down")?;
-        let options = ReceiveOptions::new();
-        match receiver.add(
-            replica,
-            if from_oldest {
-                options.from_oldest()
-            } else {
-                options
-            },
-        ) {
-            Ok(incoming) => Ok(Box::new(incoming)),
-            Err(cause) => Err(cause.to_string()),
+impl Link {
+    /// Waits for the server's next messages, takes in a burst of them, and says if there were any.
+    fn read_changes(&mut self, mut wait: Duration) -> Result<bool, Failure> {
+        let (began, mut any) = (Instant::now(), false);
+        while began.elapsed() < 2 * SLICE
+            && let Some(message) = self.session.recv_timeout(wait)?
+        {
+            self.listing.apply(message)?;
+            (wait, any) = (Duration::from_millis(1), true);
         }
-    }
-
-    fn describe(&self, link: &mut LinkStatus) {
-        if let Some(receiver) = &*lock(&self.0) {
-            tally::describe_link(&receiver.status(), link);
-        }
-    }
-}
-
-impl Transfer for Incoming {
-    fn progress(&self) -> Progress {
-        self.status().into()
-    }
-
-    fn stop(self: Box<Self>) -> Progress {
-        Incoming::stop(*self).into()
+        Ok(any)
     }
 }

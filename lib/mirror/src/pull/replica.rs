@@ -1,17 +1,19 @@
-//! The life of one replica: filled while its source is there, left writerless for the grace time
-//! when it is not, then removed.
+//! The life of one replica. It is filled while its source is there, and held, stalled, while the
+//! source is out of reach. Once the source is known to have no writer, neither has the replica.
+//! After the grace time without a source it is removed.
 
+use std::error::Error;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use grainline::{FlowId, Writer};
+use grainline::FlowId;
+use grainline_fabric::{End, FlowState, Incoming, LinkState, ReceiveOptions, Receiver};
+use grainline_session::ThrottledLog;
 
-use super::store::Store;
-use super::upstream::{Carrier, Transfer};
-use crate::catalog::{SourceFlow, quiet_after};
-use crate::rate::Log;
-use crate::tally::{Stage, Tally};
-use crate::text::printable;
+use super::store::{Held, Store};
+use crate::catalog::SourceFlow;
+use crate::counters::Counters;
+use crate::status::{DAMAGED, MAX_CHARS, printable};
 use crate::{SourceState, TransferState, TransferStatus};
 
 /// How long a transfer, and then the writer, outlast the source: enough for the last grains to
@@ -19,47 +21,47 @@ use crate::{SourceState, TransferState, TransferStatus};
 const LINGER: Duration = Duration::from_millis(500);
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LAST_RETRY: Duration = Duration::from_secs(4);
-const CHECK_FILES: Duration = Duration::from_secs(1);
+const FILES_INTERVAL: Duration = Duration::from_secs(1);
+const LOSS_LOG_INTERVAL: Duration = Duration::from_secs(10);
 
 /// What all replicas of a puller share.
 pub(super) struct Context {
     pub store: Store,
     pub grace: Duration,
     /// Apart, so that the news of a large domain does not use up the allowance for its faults.
-    pub news: Log,
-    pub faults: Log,
+    pub news: ThrottledLog,
+    pub faults: ThrottledLog,
 }
 
 pub(super) struct Replica {
     id: FlowId,
-    tally: Tally,
+    counters: Counters,
     /// Declared before the writer, so that it is dropped first.
-    running: Option<Running>,
-    writer: Option<Arc<Writer>>,
+    transfer: Option<Transfer>,
+    held: Option<Held>,
     /// Whether the flow of this id in the domain is ours to remove.
     owned: bool,
-    /// The source flow that the writer, the retry time and `drained` refer to.
-    generation: Option<u64>,
+    /// The source flow as last heard of.
+    source: Option<Arc<SourceFlow>>,
     /// Whether what a writerless source holds has been fetched.
     drained: bool,
     /// Whether the source flow is new since the link came up, and so wanted from its beginning.
-    awaited: bool,
+    from_oldest: bool,
     unfed_since: Option<Instant>,
+    /// When to try again, and after how long a pause.
     retry: Option<(Instant, Duration)>,
-    files_checked: Instant,
-    reported: Reported,
+    files_checked_at: Instant,
+    logged: Logged,
 }
 
-struct Running {
-    transfer: Box<dyn Transfer>,
-    quiet: Duration,
-    /// When the source accepted it.
-    since: Option<Instant>,
+struct Transfer {
+    incoming: Incoming,
+    accepted_at: Option<Instant>,
 }
 
 /// What the log has said of this flow, so that it says nothing twice.
 #[derive(Default)]
-struct Reported {
+struct Logged {
     line: String,
     lost: u64,
     lost_at: Option<Instant>,
@@ -70,270 +72,278 @@ impl Replica {
     pub fn new(id: FlowId, owned: bool) -> Self {
         Self {
             id,
-            tally: Tally::continuing(TransferStatus::new(id)),
-            running: None,
-            writer: None,
+            counters: Counters::continuing(TransferStatus::new(id)),
+            transfer: None,
+            held: None,
             owned,
-            generation: None,
+            source: None,
             drained: false,
-            awaited: false,
+            from_oldest: false,
             unfed_since: None,
             retry: None,
-            files_checked: Instant::now(),
-            reported: Reported::default(),
+            files_checked_at: Instant::now(),
+            logged: Logged::default(),
         }
     }
 
-    /// For a flow that has appeared while the link was up.
-    pub fn awaited(self, awaited: bool) -> Self {
-        Self { awaited, ..self }
+    pub fn starting_at_oldest(mut self, from_oldest: bool) -> Self {
+        self.from_oldest = from_oldest;
+        self
     }
 
     pub fn status(&self) -> &TransferStatus {
-        &self.tally.status
+        &self.counters.status
     }
 
     pub fn is_on_disk(&self) -> bool {
         self.owned
     }
 
+    /// Ends the transfer. The next link is asked for the flow at once, whatever this one said.
+    pub fn lose_link(&mut self) {
+        self.detach();
+        self.retry = None;
+    }
+
     /// Ends the transfer, keeping its counts.
-    pub fn detach(&mut self) {
-        if let Some(running) = self.running.take() {
-            let mut last = running.transfer.stop();
-            if running.since.is_none() && last.head.is_some() {
+    fn detach(&mut self) {
+        if let Some(transfer) = self.transfer.take() {
+            let last = transfer.incoming.stop();
+            if transfer.accepted_at.is_none() && last.head.is_some() {
                 self.unfed_since = None;
             }
-            last.stage = Stage::Over;
-            self.tally.observe(&last, running.quiet);
-            self.tally.settle();
+            self.counters.observe(&last);
+            if self.status().state != TransferState::Refused {
+                self.counters.set(TransferState::Waiting, None);
+            }
         }
     }
 
     /// Ends the transfer and gives up the writer's lock; says whether it was held.
     fn release(&mut self, context: &Context) -> bool {
         self.detach();
-        let Some(writer) = self.writer.take() else {
-            return false;
-        };
-        context.store.release(writer);
-        true
+        let held = self.held.take();
+        held.map(|held| context.store.release(held)).is_some()
     }
 
-    /// Lets go of the replica and removes it.
+    /// Lets go of the replica and removes it; says whether there was one.
     pub fn remove(&mut self, context: &Context) -> bool {
-        let held = self.release(context);
+        let was_held = self.release(context);
         std::mem::take(&mut self.owned)
             && context.store.remove(self.id).unwrap_or_else(|cause| {
-                context
-                    .faults
-                    .warn(format!("cannot remove the replica of {}: {cause}", self.id));
+                let line = format!("cannot remove the replica of {}: {cause}", self.id);
+                context.faults.warn(line);
                 false
-            }) | held
+            }) | was_held
     }
 
-    /// Does whatever is due. `carrier` is absent while the link is down.
+    /// Does whatever is due, and says whether it started a transfer, which may have been slow.
+    /// `link` and `source` are absent while the link is down.
     pub fn step(
         &mut self,
         context: &Context,
-        carrier: Option<&dyn Carrier>,
-        source: Option<&SourceFlow>,
-    ) {
+        link: Option<&Receiver>,
+        source: Option<&Arc<SourceFlow>>,
+    ) -> bool {
         let now = Instant::now();
-        let offered = carrier.zip(source);
-        if let Some((_, source)) = offered {
-            self.notice(context, source);
+        if let Some(source) = source {
+            self.follow_source(context, source);
         }
-        self.awaited = carrier.is_some() && (self.awaited || source.is_none());
+        self.from_oldest = link.is_some() && (self.from_oldest || source.is_none());
         self.check_files(context, now);
-        self.observe(context, now);
+        if let Some(link) = link {
+            self.observe(context, link, now);
+        }
+        self.log_losses(context, now);
 
-        let written =
-            offered.is_some_and(|(_, flow)| flow.summary.state != SourceState::Writerless);
-        self.drained &= !written;
-        if let Some(running) = &self.running {
+        let state = source.map(|source| source.summary.state);
+        let is_written = matches!(state, Some(SourceState::Live | SourceState::Stalled));
+        let mut has_started = false;
+        self.drained &= !is_written;
+        if let Some(transfer) = &self.transfer {
             let lingered = |since: Option<Instant>| since.is_some_and(|at| now - at >= LINGER);
-            if !written
+            if !is_written
                 && lingered(self.unfed_since)
-                && (offered.is_none() || lingered(running.since))
+                && (state != Some(SourceState::Writerless) || lingered(transfer.accepted_at))
             {
                 self.detach();
                 self.drained = true;
             }
-        } else if let Some((carrier, source)) = offered
+        } else if let Some((link, source)) = link.zip(source)
+            && state != Some(SourceState::Damaged)
             && !self.drained
             && self.retry.is_none_or(|(at, _)| at <= now)
-            && let Err(why) = self.attach(context, carrier, source)
         {
-            self.refused(context, &printable(&why));
+            match self.attach(context, link, source) {
+                Ok(()) => has_started = true,
+                Err(cause) => self.refused(context, link, &printable(&cause.to_string())),
+            }
         }
 
-        if written
-            && self
-                .running
-                .as_ref()
-                .is_some_and(|running| running.since.is_some())
-        {
+        let is_accepted = (self.transfer.as_ref()).is_some_and(|one| one.accepted_at.is_some());
+        if is_written && is_accepted {
             self.unfed_since = None;
         } else {
             let unfed = now - *self.unfed_since.get_or_insert(now);
-            if self.running.is_none() {
-                self.rest(context, unfed);
-                self.explain(context, carrier.is_some(), source);
+            if self.transfer.is_none() {
+                let has_ended =
+                    link.is_some() && state.is_none_or(|state| state == SourceState::Writerless);
+                self.expire(context, unfed, has_ended);
+                self.explain(context, link.is_some(), state);
             }
         }
+        has_started
     }
 
-    fn notice(&mut self, context: &Context, source: &SourceFlow) {
-        if self.generation.replace(source.generation) != Some(source.generation) {
-            // The new flow may have another layout. If it has not, the replica is rejoined.
-            self.release(context);
+    /// Acts on a source flow that is new, or whose definition or route has changed.
+    fn follow_source(&mut self, context: &Context, source: &Arc<SourceFlow>) {
+        let known = self.source.replace(source.clone());
+        if known.as_ref().is_some_and(|old| Arc::ptr_eq(old, source)) {
+            return;
+        }
+        let label = grainline::text::clip(&source.summary.label, MAX_CHARS);
+        self.counters.status.label = label.into();
+        if source.summary.state == SourceState::Damaged {
+            return;
+        }
+        if (known.as_ref()).is_none_or(|old| old.generation != source.generation) {
+            self.detach();
             (self.drained, self.retry) = (false, None);
-            self.tally.status.label = crate::text::clip(&source.summary.label).into();
+        }
+        if known.is_none_or(|old| old.definition != source.definition || old.via != source.via)
+            && (self.held.as_ref()).is_some_and(|held| context.store.update(held, source).is_err())
+        {
+            // Its media means something else now, so the next transfer gets a new replica.
+            self.release(context);
         }
     }
 
-    /// Starts over if someone has deleted the replica under its writer.
+    /// Starts over if someone has deleted or cut the replica under its writer.
     fn check_files(&mut self, context: &Context, now: Instant) {
-        if let Some(writer) = &self.writer
-            && now - self.files_checked >= CHECK_FILES
+        if let Some(held) = &self.held
+            && now - self.files_checked_at >= FILES_INTERVAL
         {
-            self.files_checked = now;
-            if writer.is_gone() {
-                self.release(context);
-                self.owned = false;
+            self.files_checked_at = now;
+            if held.writer.is_gone() {
+                self.remove(context);
             }
         }
     }
 
-    fn observe(&mut self, context: &Context, now: Instant) {
-        let Some(running) = &mut self.running else {
+    fn observe(&mut self, context: &Context, link: &Receiver, now: Instant) {
+        let Some(transfer) = &mut self.transfer else {
             return;
         };
-        let progress = running.transfer.progress();
-        self.tally.observe(&progress, running.quiet);
-        match progress.stage {
-            Stage::Starting => {}
-            Stage::Running if running.since.is_some() => {}
-            Stage::Running => {
-                (running.since, self.unfed_since) = (Some(now), None);
-                (self.retry, self.awaited) = (None, false);
-                let path = progress.path.unwrap_or_default();
-                let line = match progress.peer_path {
-                    Some(peer) => format!("replicating (path: {peer} at the source, {path} here)"),
-                    None => format!("replicating (path: {path})"),
-                };
-                self.report(line, |line| context.news.info(line));
+        let flow = transfer.incoming.status();
+        self.counters.observe(&flow);
+        match flow.state {
+            FlowState::Waiting => {}
+            FlowState::Ended(End::Refused(why) | End::Failed(why)) => {
+                self.detach();
+                self.refused(context, link, &printable(&why));
             }
-            Stage::Over => {
+            FlowState::Ended(_) => {
                 self.detach();
                 // Time for the catalog to say what has become of the source.
                 self.retry = Some((now + FIRST_RETRY, FIRST_RETRY));
             }
-            Stage::Failed(why) => {
-                self.detach();
-                self.refused(context, &why);
+            _ if transfer.accepted_at.is_some() => {}
+            _ => {
+                (transfer.accepted_at, self.unfed_since) = (Some(now), None);
+                (self.retry, self.from_oldest) = (None, false);
+                let [here, there] =
+                    [flow.path, flow.peer_path].map(|path| path.map_or("", |path| path.as_str()));
+                let line = format!("replicating (path: {there} at the source, {here} here)");
+                self.log(line, |line| context.news.info(line));
             }
         }
-        let lost =
-            self.tally.status.totals.lost - self.reported.lost.min(self.tally.status.totals.lost);
-        if lost > 0
-            && self
-                .reported
-                .lost_at
-                .is_none_or(|at| now - at >= Duration::from_secs(10))
-        {
-            context.faults.warn(format!(
-                "flow {}: {lost} grains or samples were lost",
-                self.id
-            ));
-            (self.reported.lost, self.reported.lost_at) = (self.reported.lost + lost, Some(now));
+    }
+
+    fn log_losses(&mut self, context: &Context, now: Instant) {
+        let (total, logged) = (self.counters.status.totals.lost, &mut self.logged);
+        if total > logged.lost && (logged.lost_at).is_none_or(|at| now - at >= LOSS_LOG_INTERVAL) {
+            let lost = total - logged.lost;
+            let line = format!("flow {}: {lost} grains or samples were lost", self.id);
+            context.faults.warn(line);
+            (logged.lost, logged.lost_at) = (total, Some(now));
         }
     }
 
     fn attach(
         &mut self,
         context: &Context,
-        carrier: &dyn Carrier,
+        link: &Receiver,
         source: &SourceFlow,
-    ) -> Result<(), String> {
-        let writer = match &mut self.writer {
-            Some(writer) => writer,
-            none => none.insert(
-                context
-                    .store
-                    .open(source)
-                    .map_err(|cause| cause.to_string())?
-                    .into(),
-            ),
+    ) -> Result<(), Box<dyn Error>> {
+        let held = match &mut self.held {
+            Some(held) => held,
+            none => none.insert(context.store.open(source)?),
         };
         self.owned = true;
-        let from_oldest = self.awaited || source.summary.state == SourceState::Writerless;
-        let transfer = carrier.carry(writer.clone(), from_oldest)?;
-        self.running = Some(Running {
-            transfer,
-            quiet: quiet_after(writer.info().rate),
-            since: None,
+        let mut options = ReceiveOptions::new();
+        if self.from_oldest || source.summary.state == SourceState::Writerless {
+            options = options.from_oldest();
+        }
+        self.transfer = Some(Transfer {
+            incoming: link.add(held.writer.clone(), options)?,
+            accepted_at: None,
         });
+        self.counters.begin(held.writer.info().rate);
         Ok(())
     }
 
-    fn refused(&mut self, context: &Context, why: &str) {
-        let pause = self
-            .retry
-            .map_or(FIRST_RETRY, |(_, pause)| (pause * 2).min(LAST_RETRY));
+    fn refused(&mut self, context: &Context, link: &Receiver, why: &str) {
+        if let LinkState::Broken(_) = link.status().state {
+            return self.counters.set(TransferState::Broken, None);
+        }
+        let pause = (self.retry).map_or(FIRST_RETRY, |(_, pause)| (pause * 2).min(LAST_RETRY));
         self.retry = Some((Instant::now() + pause, pause));
         // A replica that has never held media would only mislead.
-        if self
-            .writer
-            .as_ref()
-            .is_some_and(|writer| writer.head().is_none())
-        {
+        if (self.held.as_ref()).is_some_and(|held| held.writer.head().is_none()) {
             self.remove(context);
         }
-        self.tally.set(TransferState::Refused, Some(why));
-        self.report(format!("refused: {why}"), |line| context.faults.warn(line));
+        self.counters.set(TransferState::Refused, Some(why));
+        self.log(format!("refused: {why}"), |line| context.faults.warn(line));
     }
 
     /// Releases, and later removes, a replica that has gone without a source for `unfed`.
-    fn rest(&mut self, context: &Context, unfed: Duration) {
+    fn expire(&mut self, context: &Context, unfed: Duration, source_has_ended: bool) {
         if unfed >= context.grace {
             if self.remove(context) {
                 let line = format!("replica removed after {:?} without a source", context.grace);
-                self.report(line, |line| context.news.info(line));
+                self.log(line, |line| context.news.info(line));
             }
-        } else if unfed >= LINGER {
-            // The lock is what says "live" to other programs. A device replica keeps it, since its
-            // memory would go with its writer; it shows as stalled.
-            self.writer
-                .take_if(|writer| writer.info().device_index.is_none());
+        } else if source_has_ended && unfed >= LINGER {
+            // The lock tells other programs that more may come, and keeps `gc` away. A device
+            // replica keeps it even now, since its memory would go with its writer.
+            (self.held).take_if(|held| held.writer.info().device_index.is_none());
         }
     }
 
-    fn explain(&mut self, context: &Context, linked: bool, source: Option<&SourceFlow>) {
-        let why = match source {
-            _ if !linked => {
-                return self
-                    .tally
-                    .set(TransferState::Broken, Some("the link is down"));
+    fn explain(&mut self, context: &Context, is_linked: bool, source: Option<SourceState>) {
+        let (state, why) = match source {
+            _ if !is_linked => {
+                return (self.counters).set(TransferState::Broken, Some("the link is down"));
             }
-            None => "the source has no such flow",
-            Some(_) if self.drained => "the source flow has no writer",
+            None => (TransferState::Waiting, "the source has no such flow"),
+            Some(SourceState::Damaged) => (TransferState::Damaged, DAMAGED),
+            Some(_) if self.drained => (TransferState::Waiting, "the source flow has no writer"),
             Some(_) => return,
         };
-        if self.tally.status.reason.as_deref() != Some(why) {
-            self.tally.set(TransferState::Waiting, Some(why));
-            self.report(format!("waiting: {why}"), |line| context.news.info(line));
-        }
+        self.counters.set(state, Some(why));
+        self.log(format!("waiting: {why}"), |line| match state {
+            TransferState::Damaged => context.faults.warn(line),
+            _ => context.news.info(line),
+        });
     }
 
-    fn report(&mut self, line: String, log: impl FnOnce(String)) {
-        if self.reported.line != line {
-            log(match self.tally.status.label.as_str() {
+    fn log(&mut self, line: String, log: impl FnOnce(String)) {
+        if self.logged.line != line {
+            log(match grainline::text::clip(&self.status().label, 60) {
                 "" => format!("flow {}: {line}", self.id),
-                label => format!("flow {} ({:.60}): {line}", self.id, label),
+                label => format!("flow {} ({}): {line}", self.id, printable(label)),
             });
-            self.reported.line = line;
+            self.logged.line = line;
         }
     }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use hyper::http::uri::Authority;
+use grainline_session::{Address, Dialer, TlsTrust, Token};
 
 use crate::{DEFAULT_PORT, Error, Result};
 
@@ -12,26 +12,33 @@ use crate::{DEFAULT_PORT, Error, Result};
 ///
 /// Parsed from `HOST:PORT`, `http://HOST[:PORT]`, `https://HOST[:PORT]`, or a directory's path.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Source(pub(super) Place);
+pub struct Source(pub(super) Location);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) enum Place {
-    Server(ServerAddress),
+pub(super) enum Location {
+    Server {
+        address: Address,
+        /// Whether its certificate must come from an authority that is trusted.
+        is_https: bool,
+    },
     Domain(PathBuf),
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) struct ServerAddress {
-    /// A name or an IP address, without brackets.
-    pub host: String,
-    pub port: u16,
-    pub tls: bool,
 }
 
 impl Source {
     /// A domain on this host, copied from directly.
     pub fn domain(path: impl Into<PathBuf>) -> Self {
-        Self(Place::Domain(path.into()))
+        Self(Location::Domain(path.into()))
+    }
+
+    pub(crate) fn dialer(&self, token: Option<Token>, trust: Option<TlsTrust>) -> Result<Dialer> {
+        let Location::Server { address, is_https } = &self.0 else {
+            return Err(Error::Config(format!("{self} is not a server's HOST:PORT")));
+        };
+        let trust = match trust {
+            None if *is_https => Some(TlsTrust::system()?),
+            trust => trust,
+        };
+        Ok(Dialer::new(address.clone()).token(token).trust(trust))
     }
 }
 
@@ -50,7 +57,7 @@ impl FromStr for Source {
                 "a source takes no credentials; use --token-file".into(),
             ));
         }
-        let (tls, authority) = match text.split_once("://") {
+        let (is_https, authority) = match text.split_once("://") {
             Some(("http", rest)) => (false, rest.trim_end_matches('/')),
             Some(("https", rest)) => (true, rest.trim_end_matches('/')),
             Some(_) => return Err(bad("unknown scheme")),
@@ -59,29 +66,14 @@ impl FromStr for Source {
             None if Path::new(text).is_dir() => return Ok(Self::domain(text)),
             None => return Err(bad("it has no port and is no directory")),
         };
-        let authority: Authority = authority.parse().map_err(|_| bad("malformed address"))?;
-        let port = match authority.port_u16() {
-            None if authority.as_str() == authority.host() => DEFAULT_PORT,
-            None | Some(0) => return Err(bad("the port must be 1 to 65535")),
-            Some(port) => port,
+        let address = match authority.ends_with(']') || !authority.contains(':') {
+            true => format!("{authority}:{DEFAULT_PORT}").parse(),
+            false => authority.parse(),
         };
-        match authority.host().trim_matches(['[', ']']) {
-            "" => Err(bad("the host is missing")),
-            host => Ok(Self(Place::Server(ServerAddress {
-                host: host.into(),
-                port,
-                tls,
-            }))),
-        }
-    }
-}
-
-impl fmt::Display for ServerAddress {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.host.contains(':') {
-            write!(f, "[{}]:{}", self.host, self.port)
-        } else {
-            write!(f, "{}:{}", self.host, self.port)
+        match address {
+            Ok(Address { port: 0, .. }) => Err(bad("the port must be 1 to 65535")),
+            Ok(address) => Ok(Self(Location::Server { address, is_https })),
+            Err(cause) => Err(bad(&cause.to_string())),
         }
     }
 }
@@ -89,8 +81,8 @@ impl fmt::Display for ServerAddress {
 impl fmt::Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
-            Place::Server(address) => address.fmt(f),
-            Place::Domain(path) => path.display().fmt(f),
+            Location::Server { address, .. } => address.fmt(f),
+            Location::Domain(path) => path.display().fmt(f),
         }
     }
 }
@@ -101,16 +93,15 @@ mod tests {
 
     #[test]
     fn servers_and_domains_are_told_apart() {
-        let server = |host: &str, port, tls| {
-            Source(Place::Server(ServerAddress {
-                host: host.into(),
-                port,
-                tls,
-            }))
+        let server = |host: &str, port, is_https| {
+            let host = host.into();
+            let address = Address { host, port };
+            Source(Location::Server { address, is_https })
         };
         for (text, source) in [
             ("node:80", server("node", 80, false)),
             ("[::1]:81", server("::1", 81, false)),
+            ("[fe80::1%eth0]:81", server("fe80::1%eth0", 81, false)),
             ("http://127.0.0.1:82/", server("127.0.0.1", 82, false)),
             ("https://node", server("node", DEFAULT_PORT, true)),
             ("/dev/shm/a:b@c", Source::domain("/dev/shm/a:b@c")),

@@ -1,20 +1,28 @@
 //! The replicas on disk: making, rejoining, finding and removing them.
 
+use std::error::Error;
+use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use grainline::payload::Backend;
 use grainline::{Definition, Domain, FlowId, Payload, Writer, WriterOptions};
 use rustix::fs::Access;
+use rustix::process::{Resource, getrlimit};
 
 use crate::catalog::{SourceFlow, identity, summarize};
-use crate::marker::Marker;
-use crate::{Error, Selection, SourceState};
+use crate::marker::{Marker, MarkerLock};
+use crate::{Selection, SourceState};
 
-/// Keys of a definition that change what the same bytes mean.
-const MEANING: [&str; 2] = ["colorspace", "transfer_characteristic"];
 const RELEASE_TIME: Duration = Duration::from_secs(2);
 const MAX_HOPS: usize = 64;
+/// Descriptors that replicas leave to the link, its successors and the API's clients.
+const SPARE_DESCRIPTORS: u64 = 128;
+
+/// A replica of which this puller is the writer.
+pub(super) struct Held {
+    pub writer: Arc<Writer>,
+    marker: MarkerLock,
+}
 
 pub(super) struct Store {
     domain: Domain,
@@ -24,19 +32,14 @@ pub(super) struct Store {
 }
 
 impl Store {
-    /// Refuses a domain or a payload that no replica could be made with.
+    /// Refuses a domain that no replica could be made in.
     pub fn new(domain: Domain, source: String, payload: Payload) -> crate::Result<Self> {
         rustix::fs::access(domain.path(), Access::WRITE_OK).map_err(|errno| {
-            Error::io(format!(
+            crate::Error::io(format!(
                 "cannot write replicas to {}",
                 domain.path().display()
             ))(errno.into())
         })?;
-        if let Some(ordinal) = payload.device_index() {
-            Backend::load(&payload.to_string())
-                .and_then(|backend| backend.device(ordinal))
-                .map_err(grainline::Error::from)?;
-        }
         Ok(Self {
             identity: identity(&domain),
             domain,
@@ -64,22 +67,9 @@ impl Store {
     }
 
     /// Becomes the only writer of the replica of `flow`, rejoining it if it fits.
-    pub fn open(&self, flow: &SourceFlow) -> Result<Writer, Box<dyn std::error::Error>> {
-        let id = flow.summary.id;
-        let definition = Definition::parse(&flow.definition)?;
-        if definition.id() != id {
-            return Err(format!("the source's definition has the id {}", definition.id()).into());
-        }
-        if flow.via.len() > MAX_HOPS {
-            return Err(format!("it has been replicated more than {MAX_HOPS} times").into());
-        }
-        if self
-            .domain
-            .definition(id)
-            .is_ok_and(|old| !same_meaning(&old, &definition))
-        {
-            self.domain.collect_flow(id)?;
-        }
+    pub fn open(&self, flow: &SourceFlow) -> Result<Held, Box<dyn Error>> {
+        let definition = checked_definition(flow)?;
+        self.check_descriptors()?;
         // Only grains can live on a device, so that one --payload serves a mixed domain.
         let payload = match definition.media() {
             grainline::Media::Audio { .. } => Payload::host(),
@@ -88,6 +78,7 @@ impl Store {
         let mut options = WriterOptions::new()
             .replica()
             .exclusive(true)
+            .intermittent(flow.intermittent)
             .keep_on_release(payload.device_index().is_none())
             .payload(payload);
         // The reference lets a source keep hints that no new flow could be given.
@@ -100,18 +91,47 @@ impl Store {
                 .sync_batch(flow.sync_batch);
         }
         let writer = self.domain.writer(&definition, &options)?;
-        if let Err(cause) =
-            Marker::new(self.source.clone(), flow.via.clone()).write(&self.domain, id)
-        {
-            writer.set_keep_on_release(!writer.created());
-            return Err(format!("cannot mark it as a replica: {cause}").into());
+        let marked = MarkerLock::take(&self.domain, writer.id())
+            .and_then(|marker| marker.write(&self.source, &flow.via).map(|()| marker));
+        match marked {
+            Ok(marker) => Ok(Held {
+                writer: writer.into(),
+                marker,
+            }),
+            Err(cause) => {
+                writer.set_keep_on_release(!writer.created());
+                Err(format!("cannot mark it as a replica: {cause}").into())
+            }
         }
-        Ok(writer)
+    }
+
+    /// Gives a replica its source's new label, tags and route. Fails if the media's meaning differs.
+    pub fn update(&self, held: &Held, flow: &SourceFlow) -> Result<(), Box<dyn Error>> {
+        let definition = checked_definition(flow)?;
+        let stored = self.domain.definition(definition.id())?;
+        if let Some(difference) = stored.difference(&definition) {
+            return Err(difference.into());
+        }
+        held.writer.set_definition(&definition)?;
+        Ok(held.marker.write(&self.source, &flow.via)?)
+    }
+
+    fn check_descriptors(&self) -> Result<(), Box<dyn Error>> {
+        // The system hands out the lowest number that is free, so the highest stay spare.
+        let lowest_free = std::fs::File::open(self.domain.path())?.as_raw_fd() as u64;
+        match getrlimit(Resource::Nofile).current {
+            Some(limit) if lowest_free + SPARE_DESCRIPTORS.min(limit / 4) > limit => Err(format!(
+                "the limit of {limit} open files is reached; raise it with \
+                 `ulimit -n` or LimitNOFILE"
+            )
+            .into()),
+            _ => Ok(()),
+        }
     }
 
     /// Drops a writer and waits for its lock to go: a link lets go of its share, and of its loans,
     /// on its own thread, a moment after the transfer is dropped.
-    pub fn release(&self, writer: Arc<Writer>) {
+    pub fn release(&self, Held { writer, marker }: Held) {
         let (id, replaced, start) = (writer.id(), writer.is_gone(), Instant::now());
         drop(writer);
         while !replaced
@@ -120,6 +140,7 @@ impl Store {
         {
             std::thread::sleep(Duration::from_micros(200));
         }
+        drop(marker);
     }
 
     /// Removes a replica, unless someone else has begun to write it.
@@ -131,12 +152,13 @@ impl Store {
     }
 }
 
-/// Whether readers of a replica defined as `old` may go on reading media defined as `new`.
-fn same_meaning(old: &Definition, new: &Definition) -> bool {
-    let keys = |definition: &Definition| {
-        let text = definition.json().trim_start_matches('\u{feff}');
-        let json: serde_json::Value = serde_json::from_str(text).unwrap_or_default();
-        MEANING.map(|key| json[key].clone())
-    };
-    old.media() == new.media() && old.rate() == new.rate() && keys(old) == keys(new)
+fn checked_definition(flow: &SourceFlow) -> Result<Definition, Box<dyn Error>> {
+    let definition = Definition::parse(&flow.definition)?;
+    if definition.id() != flow.summary.id {
+        return Err(format!("the source's definition has the id {}", definition.id()).into());
+    }
+    if flow.via.len() > MAX_HOPS {
+        return Err(format!("it has been replicated more than {MAX_HOPS} times").into());
+    }
+    Ok(definition)
 }

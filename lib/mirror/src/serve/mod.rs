@@ -1,26 +1,28 @@
 //! Offers a domain's flows to pullers.
 
-#[cfg(any(test, fuzzing))]
-pub(crate) mod fuzz;
-mod sending;
-mod service;
+mod links;
 mod session;
 mod state;
 
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::Instant;
 
-use grainline::Domain;
-use grainline_fabric::{Hmem, LinkOptions, Offer, Provider};
-use tokio::sync::watch;
+use grainline::{Domain, Interrupt};
+use grainline_fabric::{Hmem, Transport};
+use grainline_session::{Listener, ThrottledLog};
 
-use crate::catalog::{Catalog, Scanner};
-use crate::http::Listener;
-use crate::rate::Log;
-use crate::sync::{ControlThread, blocking};
-use crate::{ApiOptions, DEFAULT_PORT, Result, Status};
-use service::ServerApi;
-use state::State;
+use crate::catalog::{SCAN_INTERVAL, Scanner};
+use crate::http::{Daemon, HttpServer};
+use crate::messages::SERVICE;
+use crate::thread::ControlThread;
+use crate::{ApiOptions, DEFAULT_PORT, MediaOptions, Result, Status};
+use session::{Arrival, PullerSession};
+pub(crate) use state::State;
+
+/// Each has a link, with its threads and descriptors.
+const MAX_PULLERS: usize = 256;
 
 /// The settings of a [`Server`].
 #[derive(Debug)]
@@ -28,91 +30,129 @@ use state::State;
 pub struct ServerBuilder {
     domain: Domain,
     api: ApiOptions,
-    link: LinkOptions,
+    media: MediaOptions,
 }
 
 impl ServerBuilder {
     /// Where pullers connect, and who may. The default is loopback, on [`DEFAULT_PORT`].
-    pub fn api(mut self, api: ApiOptions) -> Self {
-        self.api = api;
+    pub fn api(self, api: ApiOptions) -> Self {
+        Self { api, ..self }
+    }
+
+    /// How media travels, in place of all earlier settings for that.
+    pub fn media(self, media: MediaOptions) -> Self {
+        Self { media, ..self }
+    }
+
+    /// Sets [`MediaOptions::transport`].
+    pub fn provider(mut self, provider: impl Into<Transport>) -> Self {
+        self.media.transport = Some(provider.into());
         self
     }
 
-    /// Offers only this provider.
-    pub fn provider(mut self, provider: Provider) -> Self {
-        self.link = self.link.provider(provider);
-        self
-    }
-
-    /// Whether device flows must, may or must not leave straight from device memory.
+    /// Sets [`MediaOptions::hmem`].
     pub fn hmem(mut self, hmem: Hmem) -> Self {
-        self.link = self.link.hmem(hmem);
+        self.media.hmem = hmem;
         self
     }
 
-    /// Starts serving. Fails if the address is taken or unguarded, or libfabric is unusable.
+    /// Starts serving. Fails if the address is taken or unguarded, or a named provider is missing.
     pub fn start(self) -> Result<Server> {
-        let listener = Listener::bind(self.api)?;
-        Offer::new(&self.link)?;
+        self.media.check()?;
         let scanner = Scanner::new(self.domain.clone())?;
-        let (publish, catalog) = watch::channel(scanner.catalog().clone());
-        let state = Arc::new(State::new(self.domain, self.link, catalog));
-        let (address, url) = (listener.address(), listener.url());
-        let service = Arc::new(ServerApi::new(state.clone()));
-        let thread = ControlThread::spawn("serve", move |stop| async move {
-            // The scanner runs until this future ends and drops the other handle.
-            let running = Arc::new(());
-            let wanted = Arc::downgrade(&running);
-            tokio::select! {
-                Err(error) = listener.run(service) => Err(error),
-                () = blocking(move || scan(scanner, &publish, || wanted.strong_count() > 0)) => Ok(()),
-                _ = stop => Ok(()),
-            }
+        let catalog = scanner.catalog().clone();
+        let state = Arc::new(State::new(self.domain, self.media, catalog));
+        let http = HttpServer::start(self.api, state.clone())?;
+        let (listener, url) = (http.listener.clone(), http.listener.url());
+        let shared = state.clone();
+        let thread = ControlThread::spawn("serve", move |stop| {
+            run(&shared, scanner, &http.listener, &stop);
+            drop(http);
+            Ok(())
         })?;
         Ok(Server {
             thread,
             state,
-            address,
+            listener,
             url,
         })
     }
 }
 
-fn scan(mut scanner: Scanner, publish: &watch::Sender<Catalog>, wanted: impl Fn() -> bool) {
-    let log = Log::with_burst(1);
-    while wanted() {
-        if scanner
-            .poll()
-            .inspect_err(|cause| log.warn(cause.to_string()))
-            .unwrap_or(true)
-        {
-            publish.send_replace(scanner.catalog().clone());
+/// Keeps the catalog, and gives each puller a thread.
+fn run(state: &State, mut scanner: Scanner, listener: &Listener, stop: &Interrupt) {
+    let (arrived, arrivals) = mpsc::channel();
+    let service = listener.service(SERVICE, move |connection| {
+        let _ = arrived.send(Arrival::new(connection));
+    });
+    let scan_log = ThrottledLog::with_burst(1);
+    thread::scope(|scope| {
+        let mut sessions: Vec<(mpsc::Sender<_>, thread::ScopedJoinHandle<()>)> = Vec::new();
+        while !stop.is_raised() {
+            let arrival = arrivals.recv_timeout(SCAN_INTERVAL).ok();
+            sessions.retain(|(_, thread)| !thread.is_finished());
+            let scanned = scanner.poll().inspect_err(|cause| scan_log.warn(cause));
+            if scanned.unwrap_or(true) {
+                *state.catalog.lock() = Arc::new(scanner.catalog().clone());
+                sessions.iter().for_each(|(wake, _)| drop(wake.send(None)));
+            }
+            *state.scanned_at.lock() = Instant::now();
+
+            let Some(puller) = arrival else { continue };
+            let refuse = |why: &dyn std::fmt::Display| {
+                state.log.warn(format!("refused a puller: {why}"));
+            };
+            if sessions.len() >= MAX_PULLERS {
+                let why = format!("the server has {MAX_PULLERS} pullers already");
+                refuse(&why);
+                puller.turn_away(why);
+                continue;
+            }
+            let (wake, wakes) = mpsc::channel();
+            let session = PullerSession {
+                puller,
+                listener,
+                stop,
+                wake: wake.clone(),
+                wakes,
+            };
+            let thread = thread::Builder::new().name("serve-puller".into());
+            match thread.spawn_scoped(scope, || session.run(state)) {
+                Ok(thread) => sessions.push((wake, thread)),
+                Err(cause) => refuse(&cause),
+            }
         }
-    }
+        drop(service);
+        sessions.iter().for_each(|(wake, _)| drop(wake.send(None)));
+    });
 }
 
 /// A running server. It only reads its domain, and stops when dropped.
 pub struct Server {
     thread: ControlThread,
     state: Arc<State>,
-    address: SocketAddr,
+    listener: Listener,
     url: String,
 }
 
 impl Server {
     /// Settings for serving `domain`.
     pub fn builder(domain: Domain) -> ServerBuilder {
-        let api = ApiOptions::new(format!("127.0.0.1:{DEFAULT_PORT}"));
         ServerBuilder {
             domain,
-            api,
-            link: LinkOptions::new().provider(grainline_fabric::Transport::Auto),
+            api: ApiOptions::new(format!("127.0.0.1:{DEFAULT_PORT}")),
+            media: MediaOptions::default(),
         }
     }
 
     /// The address that it listens on.
     pub fn address(&self) -> SocketAddr {
-        self.address
+        self.listener.address()
+    }
+
+    /// Its port, on which the program may offer further services to the holders of the token.
+    pub fn listener(&self) -> &Listener {
+        &self.listener
     }
 
     /// The root of its API, such as `http://127.0.0.1:7440`.
@@ -138,8 +178,6 @@ impl Server {
 
 impl std::fmt::Debug for Server {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Server")
-            .field("url", &self.url)
-            .finish_non_exhaustive()
+        write!(f, "Server({})", self.url)
     }
 }

@@ -1,156 +1,226 @@
-//! The server's half of a session.
+//! The server's half of a session. Each has a thread, since opening and registering a ring blocks.
 
-use std::io;
-use std::sync::{Arc, mpsc as std_mpsc};
-use std::time::Duration;
+use std::convert::Infallible;
+use std::error::Error;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
 
-use grainline_fabric::{Invitation, LinkOptions, Offer};
-use tokio::io::AsyncRead;
-use tokio::sync::{mpsc, oneshot};
-use tokio::time::timeout;
+use grainline::{FlowId, Interrupt};
+use grainline_fabric::{Event, LinkOptions, Offer, Sender, Transport};
+use grainline_session::{Connection, Listener, Session};
+use parking_lot::Mutex;
 
-use super::sending::{self, Wake};
-use super::state::{Record, State};
+use super::state::State;
 use crate::Selection;
-use crate::catalog::{Catalog, identity};
-use crate::channel::{Inbox, outbox};
-use crate::http::{Ends, Stream};
-use crate::protocol::{FromPuller, FromServer, TIMEOUTS, connect_timeout};
-use crate::sync::blocking;
+use crate::catalog::{Catalog, Scanner, identity};
+use crate::http::Daemon;
+use crate::link_report::{LinkReport, REPORT_INTERVAL};
+use crate::media_options::has_rdma;
+use crate::messages::{Carrier, FromPuller, FromServer, SESSION_MARGIN, Subscription};
+use crate::outgoing::OutgoingFlows;
+use crate::probe::TestFlow;
 
-/// The puller notices a dead link first, and the link has its own heartbeat. This margin only
-/// bounds how long a silent puller holds a session.
-const PATIENCE: Duration = Duration::from_secs(5);
+type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
-type Outbox = mpsc::Sender<FromServer>;
+/// What makes a session's thread look around: an event of its link, or `None` for anything else.
+pub(super) type Wake = Option<Event>;
 
-pub(super) async fn run(state: Arc<State>, stream: impl Stream, ends: Ends) {
-    let (reader, writer) = tokio::io::split(stream);
-    let mut inbox = Inbox::new(reader);
-    let subscription = match timeout(PATIENCE, inbox.next()).await {
-        Ok(Ok(FromPuller::Subscribe(wish))) if wish.selection.fault().is_none() => wish,
-        Ok(Err(cause)) if cause.kind() != io::ErrorKind::InvalidData => return,
-        _ => {
-            return state
-                .log
-                .warn(format!("refused {}: no valid subscription", ends.remote));
-        }
-    };
-    let silence =
-        Duration::from_millis(subscription.timeout_ms).clamp(*TIMEOUTS.start(), *TIMEOUTS.end());
-    let options = (state.link.clone())
-        .bind(ends.local.ip())
-        .timeout(silence)
-        .connect_timeout(connect_timeout(silence));
-    let record = state.claim(format!("{}/{:08x}", ends.remote.ip(), subscription.tag));
-
-    let (outbox, sending) = outbox(writer);
-    let (invite, invited) = oneshot::channel();
-    let reason = tokio::select! {
-        cause = sending => cause.to_string(),
-        reason = listen(inbox, &outbox, invite, silence + PATIENCE) => reason,
-        () = announce(&state, &subscription.selection, &outbox) => "the server stopped".into(),
-        reason = async {
-            let reason = link(&state, &record, options, &outbox, invited).await;
-            record.broken(&reason);
-            let _ = outbox.send(FromServer::LinkFailed { reason: reason.clone() }).await;
-            // The puller hangs up once it has read why.
-            tokio::time::sleep(PATIENCE).await;
-            reason
-        } => reason,
-    };
-    record.broken(&reason);
+/// A puller that has proved its token. Its heartbeats run while it waits for a thread.
+pub(super) struct Arrival {
+    session: Session<FromPuller, FromServer>,
+    /// For the traffic class, which the puller has yet to name.
+    socket: Option<OwnedFd>,
+    local: SocketAddr,
+    pub peer: SocketAddr,
 }
 
-/// Answers the puller until it leaves, and says why it did.
-async fn listen(
-    mut inbox: Inbox<impl AsyncRead + Unpin>,
-    outbox: &Outbox,
-    invite: oneshot::Sender<Invitation>,
-    silence: Duration,
-) -> String {
-    let mut invite = Some(invite);
-    loop {
-        let step = async {
-            match inbox.next().await? {
-                FromPuller::Ping => drop(outbox.send(FromServer::Pong).await),
-                FromPuller::Invite { invitation } => {
-                    let once = invite
-                        .take()
-                        .ok_or(io::Error::other("a second invitation"))?;
-                    let _ = once.send(invitation);
-                }
-                FromPuller::Subscribe(_) => return Err(io::Error::other("a second subscription")),
-                FromPuller::Unknown => {}
-            }
-            Ok(())
+impl Arrival {
+    pub fn new(connection: Connection) -> Self {
+        Self {
+            socket: connection.as_fd().try_clone_to_owned().ok(),
+            local: connection.local,
+            peer: connection.peer,
+            session: connection.into_session(Some(SESSION_MARGIN)),
+        }
+    }
+
+    /// The puller takes this for a server that is away, and dials again.
+    pub fn turn_away(self, reason: String) {
+        let _ = self.session.send(FromServer::Busy { reason });
+    }
+}
+
+pub(super) struct PullerSession<'a> {
+    pub puller: Arrival,
+    pub listener: &'a Listener,
+    pub stop: &'a Interrupt,
+    pub wake: mpsc::Sender<Wake>,
+    pub wakes: mpsc::Receiver<Wake>,
+}
+
+impl PullerSession<'_> {
+    pub fn run(mut self, state: &State) {
+        let peer = self.puller.peer;
+        let subscription = match self.next_message(SESSION_MARGIN) {
+            Ok(FromPuller::Subscribe(wish)) if wish.fault().is_none() => wish,
+            Ok(_) => return (state.log).warn(format!("refused {peer}: no valid subscription")),
+            Err(_) => return,
         };
-        match timeout(silence, step).await {
-            Ok(Ok(())) => {}
-            Ok(Err(cause)) => return cause.to_string(),
-            Err(_) => return format!("the puller has been silent for {silence:?}"),
+        let Err(cause) = match &subscription.probe {
+            Some(payload) => self.serve_probe(state, &subscription, payload),
+            None => {
+                let report = (state.links).add(format!("{}/{:08x}", peer.ip(), subscription.tag));
+                self.serve(state, &subscription, &report)
+                    .inspect_err(|cause| report.lock().broken(&cause.to_string()))
+            }
+        };
+        if !self.stop.is_raised() {
+            let reason = cause.to_string();
+            let _ = self.puller.session.send(FromServer::LinkFailed { reason });
         }
+    }
+
+    /// Serves a test flow, on a link that no status lists. One at a time bounds their memory.
+    fn serve_probe(
+        &mut self,
+        state: &State,
+        subscription: &Subscription,
+        payload: &str,
+    ) -> Result<Infallible> {
+        let _turn = state.probing.try_lock_for(Duration::from_secs(2));
+        let _turn = _turn.ok_or("another probe is running")?;
+        let flow = TestFlow::filled(payload)?;
+        let catalog = Scanner::new(flow.domain.clone())?.catalog().clone();
+        let state = State::new(flow.domain.clone(), state.media.clone(), catalog);
+        let report = Mutex::new(LinkReport::new(String::new(), None));
+        self.serve(&state, subscription, &report)
+    }
+
+    /// Makes the link, and feeds it until either it or the session ends.
+    fn serve(
+        &mut self,
+        state: &State,
+        subscription: &Subscription,
+        report: &Mutex<LinkReport>,
+    ) -> Result<Infallible> {
+        let sender = self.make_link(state, subscription)?;
+        let earlier = report.lock().status.flows.clone();
+        let mut flows = OutgoingFlows::new(sender, state.domain.clone(), earlier);
+        let mut listing = Listing::default();
+        let mut report_at = Instant::now();
+        loop {
+            let catalog = state.catalog();
+            let wait = match listing.announce(&catalog, &subscription.selection, &self.puller) {
+                Ok(()) => report_at.saturating_duration_since(Instant::now()),
+                Err(_) => Duration::from_millis(10),
+            };
+            match self.wakes.recv_timeout(wait).ok().flatten() {
+                Some(Event::Connected) => report.lock().up(&flows.sender.status()),
+                Some(Event::Requested { flow }) => flows.send(flow, &catalog),
+                Some(Event::Broken { reason }) => return Err(reason.into()),
+                _ => {}
+            }
+            self.message_within(Duration::ZERO)?;
+            if report_at <= Instant::now() {
+                report_at = Instant::now() + REPORT_INTERVAL;
+                flows.observe(&catalog);
+                let (link, flows) = (flows.sender.status(), flows.statuses());
+                report.lock().update(Some(link), flows);
+            }
+        }
+    }
+
+    fn make_link(&mut self, state: &State, subscription: &Subscription) -> Result<Sender> {
+        let media = (state.media).agree_with(&subscription.media, &subscription.failed)?;
+        if let Some(socket) = self.puller.socket.take() {
+            media.mark(socket);
+        }
+        let (session, wake) = (&self.puller.session, self.wake.clone());
+        let timeout = subscription.timeout + SESSION_MARGIN;
+        session.set_timeout(Some(timeout));
+        let options: LinkOptions = (subscription.with_timeouts(media.link_options()))
+            .bind(self.puller.local.ip())
+            .on_event(move |event| drop(wake.send(Some(event))));
+        let welcome = |carrier| {
+            session.send(FromServer::Welcome {
+                carrier,
+                domain: identity(&state.domain),
+                has_rdma: has_rdma(),
+            })
+        };
+        let choice = media.transport.unwrap_or_default();
+        if choice == Transport::Stream {
+            let service = format!("link/{}", FlowId::random());
+            let sender = Sender::accept(&options, self.listener, &service)?;
+            welcome(Carrier::Stream(service))?;
+            return Ok(sender);
+        }
+        let offer = Offer::new(&options)?;
+        welcome(Carrier::Libfabric { choice, offer })?;
+        match self.next_message(timeout)? {
+            FromPuller::Invite { invitation } => Ok(Sender::connect(&options, &invitation)?),
+            _ => Err("the puller sent no invitation".into()),
+        }
+    }
+
+    fn next_message(&self, timeout: Duration) -> Result<FromPuller> {
+        let began = Instant::now();
+        while began.elapsed() < timeout {
+            match self.message_within(Duration::from_millis(50))? {
+                Some(FromPuller::Unknown) | None => {}
+                Some(message) => return Ok(message),
+            }
+        }
+        Err("the puller does not go on".into())
+    }
+
+    fn message_within(&self, timeout: Duration) -> Result<Option<FromPuller>> {
+        if self.stop.is_raised() {
+            return Err("the server is stopping".into());
+        }
+        Ok(self.puller.session.recv_timeout(timeout)?)
     }
 }
 
-/// Reports each difference between the catalog and what the puller has been told. A puller that
-/// reads slowly gets the latest state, not a backlog.
-async fn announce(state: &State, selection: &Selection, outbox: &Outbox) {
-    let mut catalog = state.catalog.clone();
-    let mut told = Catalog::default();
-    let mut listed = Some(FromServer::Listed);
-    loop {
-        let mut now = catalog.borrow_and_update().clone();
-        now.retain(|flow| selection.includes(&flow.summary));
-        let gone = told
-            .keys()
-            .filter(|id| !now.contains_key(id))
-            .map(|&id| FromServer::Gone { id });
-        let changed = (now.iter())
-            .filter(|(id, flow)| told.get(id).is_none_or(|old| !Arc::ptr_eq(old, flow)))
-            .map(|(_, flow)| FromServer::Flow { flow: flow.clone() });
-        let news: Vec<_> = gone.chain(changed).chain(listed.take()).collect();
-        for message in news {
-            let _ = outbox.send(message).await;
-        }
-        told = now;
-        if catalog.changed().await.is_err() {
-            return;
-        }
-    }
+/// What a puller has been told of the catalog.
+#[derive(Default)]
+struct Listing {
+    told: Catalog,
+    /// The last catalog that it was told in full.
+    complete: Option<Arc<Catalog>>,
 }
 
-/// Offers a link, and feeds it until it breaks. Dropping the future closes the link.
-async fn link(
-    state: &Arc<State>,
-    record: &Record,
-    options: LinkOptions,
-    outbox: &Outbox,
-    invited: oneshot::Receiver<Invitation>,
-) -> String {
-    let offering = options.clone();
-    match blocking(move || Offer::new(&offering)).await {
-        Ok(offer) => {
-            let domain = identity(&state.domain);
-            let _ = outbox.send(FromServer::Welcome { offer, domain }).await;
+impl Listing {
+    /// Reports each difference, and fails while the session's queue is full. A puller that reads
+    /// slowly so gets the latest state, not a backlog.
+    fn announce(
+        &mut self,
+        catalog: &Arc<Catalog>,
+        selection: &Selection,
+        Arrival { session, .. }: &Arrival,
+    ) -> Result<()> {
+        if (self.complete.as_ref()).is_some_and(|told| Arc::ptr_eq(told, catalog)) {
+            return Ok(());
         }
-        Err(cause) => return cause.to_string(),
-    }
-    let Ok(invitation) = invited.await else {
-        return "no invitation".into();
-    };
-
-    let (wake, wakes) = std_mpsc::channel();
-    let _stop = StopOnDrop(wake.clone());
-    let options = options.on_event(move |event| drop(wake.send(Wake::Link(event))));
-    let (state, record) = (state.clone(), record.clone());
-    blocking(move || sending::feed(&state, &record, &options, &invitation, &wakes)).await
-}
-
-struct StopOnDrop(std_mpsc::Sender<Wake>);
-
-impl Drop for StopOnDrop {
-    fn drop(&mut self) {
-        let _ = self.0.send(Wake::Stop);
+        let mut selected = Catalog::clone(catalog);
+        selected.retain(|flow| selection.includes(&flow.summary));
+        let gone = self.told.keys().filter(|id| !selected.contains_key(id));
+        for id in gone.copied().collect::<Vec<_>>() {
+            session.send(FromServer::Gone { id })?;
+            self.told.remove(id);
+        }
+        for (id, flow) in selected.iter() {
+            if self.told.get(id).is_none_or(|old| !Arc::ptr_eq(old, flow)) {
+                session.send(FromServer::Flow { flow: flow.clone() })?;
+                self.told.insert(flow.clone())?;
+            }
+        }
+        if self.complete.is_none() {
+            session.send(FromServer::Listed)?;
+        }
+        self.complete = Some(catalog.clone());
+        Ok(())
     }
 }

@@ -1,17 +1,18 @@
 //! The HTTP API: what it tells, and what it refuses.
 
-use std::io::{BufRead, BufReader, Write};
-use std::net::TcpStream;
+use std::io::Write;
 
 use grainline::{Definition, Rate};
 use grainline_mirror::TransferState;
-use grainline_test_support::{eventually, eventually_some};
+use grainline_session::{Dialer, Session};
+use grainline_test_support::{DEADLINE, eventually, eventually_some};
+use serde_json::{Value, json};
 
-use crate::support::{PATIENT, Producer, Site, Watcher, http, video};
+use crate::support::{PATIENT, Producer, Replication, Watcher, http, rig, video};
 
 #[test]
 fn both_ends_list_flows_links_and_metrics() {
-    let (source, target, flow) = (Site::new(), Site::new(), video());
+    let (source, target, flow) = (rig(), rig(), video());
     let _producer = Producer::start(&source, [&flow]);
     let server = source.serve();
     let puller = target.pull(&server.address, &["--all", PATIENT[0], PATIENT[1]]);
@@ -36,7 +37,7 @@ fn both_ends_list_flows_links_and_metrics() {
             [&listed["id"], &listed["media_type"], &listed["rate"]],
             [&flow.id().to_string(), "video/v210", "50/1"]
         );
-        assert_eq!(end.get("/").json()["protocol"], 1);
+        assert_eq!(end.get("/").json()["protocol"], 2);
         assert_eq!(
             [end.get("/healthz").status, end.get("/readyz").status],
             [200, 200]
@@ -67,7 +68,7 @@ fn both_ends_list_flows_links_and_metrics() {
 #[test]
 fn a_label_stays_text() {
     let label = "../x\"} 1\nforged 1\x1b[2J";
-    let (source, target) = (Site::new(), Site::new());
+    let (source, target) = (rig(), rig());
     let flow = Definition::video(96, 30, Rate::hz(50))
         .label(label)
         .group("g", "r")
@@ -93,15 +94,12 @@ fn a_label_stays_text() {
             .all(|line| line.starts_with("# ") || line.starts_with("grainline_")),
         "{metrics}"
     );
-    assert_eq!(
-        target.directory.entries(),
-        [format!("{}.mxl-flow", flow.id())]
-    );
+    assert_eq!(target.domain.entries(), [format!("{}.mxl-flow", flow.id())]);
 }
 
 #[test]
 fn bad_requests_are_refused_and_media_flows_on() {
-    let (source, target, flow) = (Site::new(), Site::new(), video());
+    let (source, target, flow) = (rig(), rig(), video());
     let _producer = Producer::start(&source, [&flow]);
     let server = source.serve();
     let _puller = target.pull(&server.address, &["--all"]);
@@ -110,7 +108,7 @@ fn bad_requests_are_refused_and_media_flows_on() {
     slow.write_all(b"GET /healthz HTTP/1.1\r\nhost").unwrap();
 
     let status = |request: &str| http::send(&server.address, request).status;
-    assert_eq!(status("\x16\x03\x01 nonsense\r\n\r\n"), 400);
+    assert_eq!(status("\x03\x01 nonsense\r\n\r\n"), 400);
     assert_eq!(
         status(&format!(
             "GET / HTTP/1.1\r\nx: {}\r\n\r\n",
@@ -136,40 +134,23 @@ fn bad_requests_are_refused_and_media_flows_on() {
         server.get(&format!("/v1/flows/{}", video().id())).status,
         404
     );
-    let other_version = http::get_with(&server.address, "/v1/session", "upgrade: grainline/2\r\n");
-    assert!(other_version.status == 426 && other_version.body.contains("grainline/1"));
-
-    for message in [
-        "not json\n".to_owned(),
-        "[".repeat(1000) + "\n",
-        " ".repeat(5 << 20),
-        "{\"type\":\"ping\"}\n".into(),
-    ] {
-        let mut session = open_session(&server.address);
-        let _ = session.write_all(message.as_bytes());
-        assert_eq!(http::read_answer(&mut session).status, 0);
+    let timeless = json!({"type": "subscribe", "selection": {"all": true}, "tag": 0,
+        "timeout": {"secs": 0, "nanos": 0}, "media": {}});
+    for message in [json!("subscribe"), json!({"type": "invite"}), timeless] {
+        let dial = Dialer::new(server.address.parse().unwrap()).dial("replication/2");
+        let connection = dial.unwrap().wait(DEADLINE).unwrap().unwrap();
+        let session: Session<Value, Value> = connection.into_session(None);
+        session.send(message).unwrap();
+        assert!(session.recv_timeout(DEADLINE).is_err());
     }
     assert_eq!(http::read_answer(&mut slow).status, 0);
     replica.sees_fresh_media();
 }
 
-fn open_session(address: &str) -> TcpStream {
-    let mut stream = http::connect(address);
-    stream
-        .write_all(
-            b"GET /v1/session HTTP/1.1\r\nconnection: upgrade\r\nupgrade: grainline/1\r\n\r\n",
-        )
-        .unwrap();
-    let mut lines = BufReader::new(&stream).lines().map(Result::unwrap);
-    assert!(lines.next().unwrap().contains("101"));
-    lines.find(String::is_empty).unwrap();
-    stream
-}
-
 #[test]
 fn too_many_requests_or_connections_are_refused_with_a_few_lines_of_log() {
-    let site = Site::new();
-    let server = site.serve();
+    let host = rig();
+    let server = host.serve();
     let flood = "GET /v1/flows HTTP/1.1\r\n\r\n".repeat(400)
         + "GET / HTTP/1.1\r\nconnection: close\r\n\r\n";
     eventually("a refusal", || {
@@ -181,7 +162,7 @@ fn too_many_requests_or_connections_are_refused_with_a_few_lines_of_log() {
 
     let held = eventually_some("a refusal", || {
         let held: Vec<_> = (0..128).map(|_| http::connect(&server.address)).collect();
-        (http::read_answer(&mut http::connect(&server.address)).status == 503).then_some(held)
+        (server.get("/v1/flows").status == 503).then_some(held)
     });
     drop(held);
     eventually("service again", || server.get("/v1/flows").status == 200);

@@ -5,7 +5,7 @@ use std::process::Command;
 use grainline_test_support::{grainline, run};
 use serde_json::Value;
 
-use crate::support::Site;
+use crate::support::{PATIENT, Producer, Replication, Watcher, rig, video};
 
 /// Each finding as `level check: message`, having checked that each fault has a remedy.
 pub fn findings(doctor: &mut Command) -> Vec<String> {
@@ -38,9 +38,9 @@ pub fn assert_found(findings: &[String], text: &str) {
 
 #[test]
 fn every_check_is_made() {
-    let site = Site::new();
+    let host = rig();
     let found =
-        findings(grainline().args(["doctor", "--domain", site.path(), "--backend", "test"]));
+        findings(grainline().args(["doctor", "--domain", host.domain.arg(), "--backend", "test"]));
     for text in [
         "is on tmpfs",
         " tai: ",
@@ -67,11 +67,40 @@ fn faults_come_with_remedies() {
     );
     for text in [
         "warning domain: /proc is not on tmpfs",
-        "warning libfabric: ",
+        " libfabric: ",
         "note cuda: ",
     ] {
         assert_found(&found, text);
     }
     let missing = run(grainline().args(["doctor", "--domain", "/absent"])).failure_with("failed");
     assert!(missing.text().contains("mkdir"));
+}
+
+#[test]
+fn each_provider_and_payload_is_tried_against_a_server_whose_flows_go_on() {
+    let (source, target, flow) = (rig(), rig(), video());
+    let _producer = Producer::start(&source, [&flow]);
+    let server = source.serve();
+    let puller = target.pull(&server.address, &["--all", PATIENT[0], PATIENT[1]]);
+    let replica = Watcher::open(&target, flow.id());
+
+    let doctor = format!("doctor --peer {} --backend test --strict", server.address);
+    let report = target.run(&format!("{doctor} --json")).success().text();
+    let report: Value = serde_json::from_str(&report).unwrap();
+    let trials = report["trials"].as_array().unwrap();
+    for provider in ["stream", "tcp", "shm"] {
+        let ours = trials.iter().filter(|trial| trial["provider"] == provider);
+        let worked = ours.filter(|trial| trial["bits_per_second"].as_u64() > Some(0));
+        let ends: Vec<_> = worked.map(|one| [&one["from"], &one["to"]]).collect();
+        let [host, test] = ["host", "test"];
+        let all = [[host, host], [test, host], [host, test], [test, test]];
+        assert_eq!(ends, all, "{report:#}");
+    }
+
+    replica.sees_fresh_media();
+    let link = puller.links().remove(0);
+    assert_eq!((link.reconnects, link.flows[0].totals.lost), (0, 0));
+    assert_eq!(server.links().len(), 1);
+    assert_eq!(source.domain.entries().len(), 1);
+    (target.run("doctor --peer 127.0.0.1:1")).failure_with("cannot reach");
 }

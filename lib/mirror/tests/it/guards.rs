@@ -2,6 +2,7 @@
 
 use std::io::Write;
 use std::net::{TcpListener, TcpStream};
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
 
@@ -9,7 +10,9 @@ use grainline_mirror::LinkState;
 use grainline_test_support::{Process, grainline, run};
 
 use crate::recovery::own_address;
-use crate::support::{End, Producer, Site, Watcher, http, pull_command, serve_command, video};
+use crate::support::{
+    End, Producer, Replication, Watcher, http, pull_command, rig, serve_command, video,
+};
 
 const SECRET: &str = "c0ffee-s3cret";
 
@@ -20,11 +23,11 @@ fn file(directory: &Path, name: &str, text: &str) -> String {
 
 #[test]
 fn an_open_address_needs_a_token_or_consent() {
-    let site = Site::new();
+    let host = rig();
     for address in ["0.0.0.0:0", "[::]:0"] {
-        run(&mut serve_command(&site, address)).failure_with("--no-auth");
+        run(&mut serve_command(&host, address)).failure_with("--no-auth");
     }
-    run(pull_command(&site, "127.0.0.1:1").args(["--all", "--listen", "0.0.0.0:0"]))
+    run(pull_command(&host, "127.0.0.1:1").args(["--all", "--listen", "0.0.0.0:0"]))
         .failure_with("--token-file");
     assert!(
         run(grainline().args(["serve", "--help"]))
@@ -35,13 +38,8 @@ fn an_open_address_needs_a_token_or_consent() {
 
 #[test]
 fn a_token_guards_all_but_the_probes_and_stays_out_of_logs() {
-    let (source, target, flow, files) = (
-        Site::new(),
-        Site::new(),
-        video(),
-        tempfile::tempdir().unwrap(),
-    );
-    let with_newline = file(files.path(), "a", &format!("{SECRET}\n"));
+    let (source, target, flow, files) = (rig(), rig(), video(), tempfile::tempdir().unwrap());
+    let with_newline = file(files.path(), "a", &format!("{SECRET}  \r\n"));
     let (bare, wrong) = (
         file(files.path(), "b", SECRET),
         file(files.path(), "c", "s3cret-but-wrong"),
@@ -60,7 +58,7 @@ fn a_token_guards_all_but_the_probes_and_stays_out_of_logs() {
     };
     run(&mut pull()).failure_with("wants a token");
     let refused = run(pull().args(["--token-file", &wrong])).failure_with("refused the token");
-    assert_eq!(target.directory.entries(), [""; 0]);
+    assert_eq!(target.domain.entries(), [""; 0]);
     let puller = End::start(pull().args(["--token-file", &bare, "--listen", "127.0.0.1:0"]));
     Watcher::open(&target, flow.id()).sees_fresh_media();
 
@@ -86,6 +84,52 @@ fn a_token_guards_all_but_the_probes_and_stays_out_of_logs() {
     );
 }
 
+#[test]
+fn the_command_makes_tokens_and_the_monitors_opens_no_media() {
+    let (source, target) = (rig(), rig());
+    for name in ["main", "monitor"] {
+        source.run(&format!("token {name}")).success();
+    }
+    let monitor = String::from_utf8(source.load("monitor")).unwrap();
+    assert!(monitor.trim().len() == 64 && source.load("main") != monitor.as_bytes());
+    let mode = source.path("main").metadata().unwrap().permissions().mode();
+    assert_eq!(mode & 0o777, 0o600);
+    source.run("token monitor").failure_with("exists");
+    assert_eq!(source.load("monitor"), monitor.as_bytes());
+    assert_eq!(source.run("token -").success().stdout.len(), 65);
+
+    let serve = "serve --listen 127.0.0.1:0 --token-file main --monitor-token-file";
+    (source.run(&format!("{serve} main"))).failure_with("must differ");
+    let server = End::start(&mut source.command(&format!("{serve} monitor")));
+    let header = format!("authorization: Bearer {}\r\n", monitor.trim());
+    for path in ["/v1/links", "/v1/flows", "/metrics"] {
+        assert_eq!(http::get_with(&server.address, path, &header).status, 200);
+        assert_eq!(server.get(path).status, 401);
+    }
+    target.save("monitor", monitor);
+    let pull = format!("pull {} --all --token-file monitor", server.address);
+    target.run(&pull).failure_with("refused the token");
+}
+
+#[test]
+fn an_older_peer_is_told_to_upgrade_in_both_directions() {
+    let host = rig();
+    host.save("token", SECRET);
+    let server = End::start(&mut host.command("serve --listen 127.0.0.1:0 --token-file token"));
+    let upgrade = "connection: upgrade\r\nupgrade: grainline/1\r\n";
+    let answer = http::get_with(&server.address, "/v1/session", upgrade);
+    assert_eq!(answer.status, 426);
+    assert!(answer.body.contains("upgrade the puller"));
+
+    // An older server takes a TLS handshake for a malformed request.
+    let old = TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut puller = host.spawn(&format!("pull {} --all", old.local_addr().unwrap()));
+    let (mut connection, _) = old.accept().unwrap();
+    let refusal = b"HTTP/1.1 400 Bad Request\r\ncontent-length: 0\r\n\r\n";
+    connection.write_all(refusal).unwrap();
+    puller.wait().failure_with("upgrade");
+}
+
 /// Makes an authority, and a certificate for 127.0.0.1 that it signed.
 fn certify(directory: &Path) -> [String; 3] {
     let request = "req -x509 -days 2 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256";
@@ -106,7 +150,7 @@ fn certify(directory: &Path) -> [String; 3] {
 
 #[test]
 fn tls_is_spoken_and_checked() {
-    let (source, target, flow) = (Site::new(), Site::new(), video());
+    let (source, target, flow) = (rig(), rig(), video());
     let directories = [(); 2].map(|()| tempfile::tempdir().unwrap());
     let [[ca, certificate, key], [other_ca, _, other_key]] =
         directories.each_ref().map(|d| certify(d.path()));
@@ -123,10 +167,9 @@ fn tls_is_spoken_and_checked() {
 
     let pull =
         |source: &str, trust: &[&str]| run(pull_command(&target, source).arg("--all").args(trust));
-    pull(&url, &["--tls-ca", &other_ca]).failure_with("invalid peer certificate");
+    pull(&url, &["--tls-ca", &other_ca]).failure_with("certificate is not accepted");
     pull(&url.replace("127.0.0.1", "localhost"), &["--tls-ca", &ca])
         .failure_with("must name localhost");
-    pull(&server.address, &[]).failure_with("if it has TLS");
     let plain = source.serve();
     pull(&plain.address, &["--tls-ca", &ca]).failure_with("--tls-cert");
 
@@ -149,13 +192,15 @@ fn tls_is_spoken_and_checked() {
 
 #[test]
 fn media_arrives_at_the_advertised_address_and_port_and_strangers_are_turned_away() {
-    let (source, target, flow) = (Site::new(), Site::new(), video());
+    let (source, target, flow) = (rig(), rig(), video());
     let _producer = Producer::start(&source, [&flow]);
     let server = source.serve();
     let host = own_address().replace(":0", "");
     let _taken = TcpListener::bind((host.as_str(), 27_500)).unwrap();
     let arguments = [
         "--all",
+        "--provider",
+        "tcp",
         "--advertise",
         &host,
         "--ports",
@@ -177,13 +222,19 @@ fn media_arrives_at_the_advertised_address_and_port_and_strangers_are_turned_awa
 
 #[test]
 fn bad_settings_get_a_clear_error_and_leave_nothing() {
-    let (site, files) = (Site::new(), tempfile::tempdir().unwrap());
+    let (host, files) = (rig(), tempfile::tempdir().unwrap());
     let empty = file(files.path(), "empty", "\n");
     for (arguments, complaint) in [
         (&[][..], "--all"),
         (&["not-an-id"], "not-an-id"),
         (&["--all", "--lanes", "0"], "lanes"),
-        (&["--all", "--provider", "smoke"], "tcp, verbs, efa or shm"),
+        (&["--all", "--provider", "smoke"], "verbs"),
+        (&["--all", "--dscp", "64"], "--dscp"),
+        (&["--all", "--max-rate", "100MB/s"], "bits a second"),
+        (
+            &["--all", "--monitor-token-file", &empty],
+            "is for --listen",
+        ),
         (&["--all", "--payload", "absent"], "absent"),
         (&["--all", "--ports", "9-1"], "--ports"),
         (&["--all", "--grace", "NaN"], "--grace"),
@@ -192,18 +243,20 @@ fn bad_settings_get_a_clear_error_and_leave_nothing() {
         (&["--all", "--token-file", "/absent"], "/absent"),
         (&["--all", "--tls-ca", &empty], "no PEM certificate"),
     ] {
-        run(pull_command(&site, "127.0.0.1:1").args(arguments)).failure_with(complaint);
+        run(pull_command(&host, "127.0.0.1:1").args(arguments)).failure_with(complaint);
     }
     run(grainline().args(["serve", "--domain", "/absent"])).failure_with("/absent");
-    run(serve_command(&site, "127.0.0.1:0").env("GRAINLINE_LIBFABRIC", "/absent"))
-        .failure_with("libfabric");
-    let server = site.serve();
-    run(pull_command(&site, &server.address).arg("--all")).failure_with("both the source and");
+    run(serve_command(&host, "127.0.0.1:0")
+        .args(["--provider", "tcp"])
+        .env("GRAINLINE_LIBFABRIC", "/absent"))
+    .failure_with("libfabric");
+    let server = host.serve();
+    run(pull_command(&host, &server.address).arg("--all")).failure_with("both the source and");
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     run(&mut serve_command(
-        &site,
+        &host,
         &taken.local_addr().unwrap().to_string(),
     ))
     .failure_with("in use");
-    assert_eq!(site.directory.entries(), [""; 0]);
+    assert_eq!(host.domain.entries(), [""; 0]);
 }

@@ -2,16 +2,17 @@
 
 use std::time::Duration;
 
+use grainline::FlowState;
 use grainline::WriterOptions;
 use grainline_mirror::{LinkState, TransferState};
 use grainline_test_support::eventually;
 
 use crate::recovery::own_address;
-use crate::support::{Producer, Site, Watcher, video};
+use crate::support::{PATIENT, Producer, Replication, Watcher, rig, video};
 
 #[test]
 fn replicas_go_after_the_grace_time_and_come_back_with_their_source() {
-    let (source, target, flow) = (Site::new(), Site::new(), video());
+    let (source, target, flow) = (rig(), rig(), video());
     let mut server = source.serve();
     let puller = target.pull(&server.address, &["--all", "--grace", "1"]);
 
@@ -27,16 +28,16 @@ fn replicas_go_after_the_grace_time_and_come_back_with_their_source() {
     Watcher::open(&target, flow.id());
     server.process.kill();
     eventually("the replica to go with its server", || {
-        target.directory.entries().is_empty()
+        target.domain.entries().is_empty()
     });
 }
 
 #[test]
 fn a_restarted_puller_removes_what_it_left_and_nothing_else() {
-    let (source, target, flow, own) = (Site::new(), Site::new(), video(), video());
+    let (source, target, flow, own) = (rig(), rig(), video(), video());
     drop(
         target
-            .domain
+            .open()
             .writer(&own, &WriterOptions::new().keep_on_release(true))
             .unwrap(),
     );
@@ -54,32 +55,32 @@ fn a_restarted_puller_removes_what_it_left_and_nothing_else() {
 
 #[test]
 fn replicas_can_be_removed_on_exit() {
-    let (source, target, flow) = (Site::new(), Site::new(), video());
+    let (source, target, flow) = (rig(), rig(), video());
     let _producer = Producer::start(&source, [&flow]);
     let server = source.serve();
     let mut puller = target.pull(&server.address, &["--all", "--remove-on-exit"]);
     Watcher::open(&target, flow.id());
     puller.process.interrupt();
     puller.process.wait().success();
-    assert_eq!(target.directory.entries(), [""; 0]);
+    assert_eq!(target.domain.entries(), [""; 0]);
 }
 
 #[test]
 fn a_deleted_replica_is_made_again() {
-    let (source, target, flow) = (Site::new(), Site::new(), video());
+    let (source, target, flow) = (rig(), rig(), video());
     let _producer = Producer::start(&source, [&flow]);
     let server = source.serve();
     let _puller = target.pull(&server.address, &["--all"]);
     Watcher::open(&target, flow.id());
-    std::fs::remove_dir_all(target.domain.flow_path(flow.id())).unwrap();
+    std::fs::remove_dir_all(target.open().flow_path(flow.id())).unwrap();
     Watcher::open(&target, flow.id()).sees_fresh_media();
 }
 
 #[test]
 fn a_writerless_source_is_fetched_once_and_does_not_look_live() {
-    let (source, target, flow) = (Site::new(), Site::new(), video());
+    let (source, target, flow) = (rig(), rig(), video());
     let writer = source
-        .domain
+        .open()
         .writer(&flow, &WriterOptions::new().keep_on_release(true))
         .unwrap();
     (1000..1005).for_each(|index| Producer::write(&writer, index));
@@ -87,13 +88,13 @@ fn a_writerless_source_is_fetched_once_and_does_not_look_live() {
     let server = source.serve();
     let _puller = target.pull(&server.address, &["--all"]);
     let replica = Watcher::open(&target, flow.id());
-    target.wait_until_writerless(flow.id());
+    target.wait_until(flow.id(), FlowState::Writerless);
     assert!(replica.grains().contains(&1004));
 }
 
 #[test]
 fn two_hosts_that_pull_from_each_other_do_not_keep_a_dead_flow_alive() {
-    let (a, b, flow) = (Site::new(), Site::new(), video());
+    let (a, b, flow) = (rig(), rig(), video());
     let producer = Producer::start(&a, [&flow]);
     let (serves_a, serves_b) = (a.serve(), b.serve());
     let _into_b = b.pull(&serves_a.address, &["--all", "--grace", "1"]);
@@ -110,24 +111,34 @@ fn two_hosts_that_pull_from_each_other_do_not_keep_a_dead_flow_alive() {
 
 #[test]
 fn a_producer_that_takes_over_a_replica_is_pulled_back_to_its_old_domain() {
-    let (a, b, flow) = (Site::new(), Site::new(), video());
-    let producer = Producer::start(&a, [&flow]);
-    let mut into_b = b.pull(a.path(), &["--all"]);
-    Watcher::open(&b, flow.id()).sees_fresh_media();
-    let serves_b = b.serve();
-    let into_a = a.pull(&serves_b.address, &["--all"]);
-    assert!(into_a.link_in(LinkState::Up).flows.is_empty());
+    for leaves_the_marker in [false, true] {
+        let (a, b, flow) = (rig(), rig(), video());
+        let producer = Producer::start(&a, [&flow]);
+        let mut into_b = b.pull(a.domain.arg(), &["--all"]);
+        Watcher::open(&b, flow.id()).sees_fresh_media();
+        let mut serves_b = b.serve();
+        let into_a = a.pull(&serves_b.address, &["--all", PATIENT[0], PATIENT[1]]);
+        assert!(into_a.link_in(LinkState::Up).flows.is_empty());
 
-    // So quickly that the server sees no pause in the flow.
-    into_b.process.kill();
-    let _successor = Producer::start(&b, [&flow]);
-    drop(producer);
-    Watcher::open(&a, flow.id()).sees_fresh_media();
+        // The server sees no pause in the flow.
+        serves_b.process.stop();
+        into_b.process.kill();
+        let path = b.open().replica_marker_path(flow.id());
+        let marker = std::fs::read(&path).unwrap();
+        let _successor = Producer::start(&b, [&flow]);
+        // As a producer on stock MXL does.
+        if leaves_the_marker {
+            std::fs::write(&path, marker).unwrap();
+        }
+        serves_b.process.resume();
+        drop(producer);
+        Watcher::open(&a, flow.id()).sees_fresh_media();
+    }
 }
 
 #[test]
 fn a_replica_can_be_served_on() {
-    let (a, b, c, flow) = (Site::new(), Site::new(), Site::new(), video());
+    let (a, b, c, flow) = (rig(), rig(), rig(), video());
     let (serves_a, serves_b) = (a.serve(), b.serve());
     let _pullers = [
         b.pull(&serves_a.address, &["--all"]),
@@ -138,7 +149,7 @@ fn a_replica_can_be_served_on() {
 }
 
 fn a_source_stays_away(time: Duration) {
-    let (source, target, flow) = (Site::new(), Site::new(), video());
+    let (source, target, flow) = (rig(), rig(), video());
     let address = std::net::TcpListener::bind(own_address())
         .unwrap()
         .local_addr()

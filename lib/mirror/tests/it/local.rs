@@ -6,14 +6,14 @@ use grainline::{Definition, PixelFormat, Rate, WriterOptions};
 use grainline_mirror::{LinkState, TransferState};
 use grainline_test_support::{DEADLINE, eventually, pattern, run};
 
-use crate::support::{End, Producer, Site, Watcher, audio, pull_command, video};
+use crate::support::{End, Producer, Replication, Rig, Watcher, audio, pull_command, rig, video};
 
 #[test]
 fn every_kind_is_copied_without_libfabric_and_readers_outlast_the_puller() {
-    let (source, target) = (Site::new(), Site::with_history(Duration::from_secs(1)));
+    let (source, target) = (rig(), Rig::with_history(Duration::from_secs(1)));
     let flows = crate::transfer::every_kind();
     let _producer = Producer::start(&source, &flows);
-    let mut pull = pull_command(&target, source.path());
+    let mut pull = pull_command(&target, source.domain.arg());
     pull.args(["--all", "--lanes", "2", "--listen", "127.0.0.1:0"])
         .env("GRAINLINE_LIBFABRIC", "/absent");
     let mut puller = End::start(&mut pull);
@@ -30,7 +30,7 @@ fn every_kind_is_copied_without_libfabric_and_readers_outlast_the_puller() {
 
 #[test]
 fn slices_lengths_and_flags_arrive_as_they_are_committed() {
-    let (source, target) = (Site::new(), Site::new());
+    let (source, target) = (rig(), rig());
     let keyed = Definition::video(96, 30, Rate::hz(50))
         .pixel_format(PixelFormat::V210a)
         .build()
@@ -38,14 +38,14 @@ fn slices_lengths_and_flags_arrive_as_they_are_committed() {
     let coded = Definition::opaque(100_000, Rate::hz(50)).build().unwrap();
     let [writer, opaque] = [&keyed, &coded].map(|flow| {
         source
-            .domain
+            .open()
             .grain_writer(flow, &WriterOptions::new())
             .unwrap()
     });
-    let puller = target.pull(source.path(), &["--all"]);
+    let puller = target.pull(source.domain.arg(), &["--all"]);
     let [reader, lengths] = [&keyed, &coded].map(|flow| {
         puller.flow_in(flow.id(), TransferState::Idle);
-        target.domain.grain_reader(flow.id()).unwrap()
+        target.open().grain_reader(flow.id()).unwrap()
     });
 
     let bytes = |index| pattern::bytes(writer.layout().grain_size, 1, index);
@@ -88,11 +88,11 @@ fn slices_lengths_and_flags_arrive_as_they_are_committed() {
 
 #[test]
 fn a_frozen_copy_skips_to_live_and_counts_the_loss() {
-    let (source, target) = (Site::with_history(Duration::from_millis(200)), Site::new());
+    let (source, target) = (Rig::with_history(Duration::from_millis(200)), rig());
     let flows = [(video(), 1), (audio(), 480)];
     let writers = flows
         .each_ref()
-        .map(|(flow, _)| source.domain.writer(flow, &WriterOptions::new()).unwrap());
+        .map(|(flow, _)| source.open().writer(flow, &WriterOptions::new()).unwrap());
     let write = |step: u64| {
         writers
             .iter()
@@ -100,7 +100,7 @@ fn a_frozen_copy_skips_to_live_and_counts_the_loss() {
             .for_each(|(writer, (_, size))| Producer::write(writer, step * size))
     };
     write(1000);
-    let mut puller = target.pull(source.path(), &["--all"]);
+    let mut puller = target.pull(source.domain.arg(), &["--all"]);
     for (flow, size) in &flows {
         puller.flow_where(flow.id(), "the first step", |flow| {
             flow.totals.grains == *size
@@ -123,14 +123,14 @@ fn a_frozen_copy_skips_to_live_and_counts_the_loss() {
 
 #[test]
 fn flows_go_to_a_device_and_back() {
-    let (host, device, back, flow) = (Site::new(), Site::new(), Site::new(), video());
+    let (host, device, back, flow) = (rig(), rig(), rig(), video());
     let _producer = Producer::start(&host, [&flow]);
-    let _up = device.pull(host.path(), &["--all", "--payload", "test"]);
-    let _down = back.pull(device.path(), &["--all"]);
+    let _up = device.pull(host.domain.arg(), &["--all", "--payload", "test"]);
+    let _down = back.pull(device.domain.arg(), &["--all"]);
     Watcher::open(&back, flow.id()).sees_fresh_media();
     assert!(
         device
-            .domain
+            .open()
             .reader(flow.id())
             .unwrap()
             .info()
@@ -141,8 +141,8 @@ fn flows_go_to_a_device_and_back() {
 
 #[test]
 fn a_source_domain_is_waited_for_and_may_be_made_anew() {
-    let (parent, target, flow) = (Site::new(), Site::new(), video());
-    let path = format!("{}/later", parent.path());
+    let (parent, target, flow) = (rig(), rig(), video());
+    let path = format!("{}/later", parent.domain.arg());
     let puller = target.pull(&path, &["--all"]);
     assert!(
         puller
@@ -170,7 +170,7 @@ fn a_source_domain_is_waited_for_and_may_be_made_anew() {
 
 #[test]
 fn a_domain_is_not_copied_onto_itself() {
-    let site = Site::new();
-    run(pull_command(&site, &format!("{}/.", site.path())).arg("--all"))
+    let host = rig();
+    run(pull_command(&host, &format!("{}/.", host.domain.arg())).arg("--all"))
         .failure_with("both the source and");
 }

@@ -4,8 +4,10 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use grainline::{Definition, Writer, WriterOptions};
+use grainline_mirror::TransferState;
+use grainline_test_support::eventually;
 
-use crate::support::{End, PATIENT, Producer, Site, audio, video};
+use crate::support::{End, PATIENT, Producer, Replication, Rig, audio, rig, video};
 
 /// Video and audio in steps of a grain or 480 samples. Their rings hold 10 and 20 steps.
 struct Scene {
@@ -13,14 +15,14 @@ struct Scene {
     server: Option<End>,
     writers: Vec<Writer>,
     flows: [(Definition, u64); 2],
-    source: Site,
-    target: Site,
+    source: Rig,
+    target: Rig,
 }
 
 impl Scene {
     /// Has carried step 1000.
     fn new(is_linked: bool) -> Self {
-        let (source, target) = (Site::with_history(Duration::from_millis(200)), Site::new());
+        let (source, target) = (Rig::with_history(Duration::from_millis(200)), rig());
         let server = is_linked.then(|| source.serve());
         let mut scene = Self {
             puller: pull(&source, server.as_ref(), &target),
@@ -40,7 +42,7 @@ impl Scene {
         self.writers.clear();
         let open = |(flow, _): &(Definition, u64)| {
             self.source
-                .domain
+                .open()
                 .writer(flow, &WriterOptions::new())
                 .unwrap()
         };
@@ -82,8 +84,8 @@ impl Scene {
     }
 }
 
-fn pull(source: &Site, server: Option<&End>, target: &Site) -> End {
-    let from = server.map_or(source.path(), |server| &server.address);
+fn pull(source: &Rig, server: Option<&End>, target: &Rig) -> End {
+    let from = server.map_or(source.domain.arg(), |server| &server.address);
     target.pull(from, &["--all", PATIENT[0], PATIENT[1]])
 }
 
@@ -98,6 +100,24 @@ fn a_writers_jump_is_no_loss_but_what_it_overwrites_is() {
             scene.write(3000..=3001);
         });
         assert_eq!(scene.steps_lost_by(3001), [3, 3]);
+    }
+}
+
+#[test]
+fn a_puller_that_is_losing_says_so_and_is_not_ready() {
+    for is_linked in [false, true] {
+        let mut scene = Scene::new(is_linked);
+        let (id, mut next) = (scene.flows[0].0.id(), 1001);
+        eventually("a loss to show", || {
+            scene.unseen(|scene| scene.write(next..=next + 29));
+            next += 30;
+            scene.steps_lost_by(next - 1);
+            let flows = scene.puller.links().remove(0).flows;
+            flows.iter().all(|flow| flow.state == TransferState::Losing)
+                && scene.puller.get("/readyz").status == 503
+        });
+        scene.puller.flow_in(id, TransferState::Idle);
+        eventually("readiness", || scene.puller.get("/readyz").status == 200);
     }
 }
 
@@ -127,9 +147,7 @@ fn the_gap_between_a_flow_and_its_successor_is_counted() {
         // This time the puller is there before the first commit.
         scene.create_flows();
         for (flow, _) in &scene.flows {
-            scene
-                .puller
-                .flow_in(flow.id(), grainline_mirror::TransferState::Idle);
+            scene.puller.flow_in(flow.id(), TransferState::Idle);
         }
         scene.write(1100..=1101);
         assert_eq!(scene.steps_lost_by(1101), [97, 97]);

@@ -1,14 +1,15 @@
 //! The real `verbs` provider, on Soft-RoCE inside `tests/verbs-guest`.
 
-use std::io::{BufRead, BufReader, Write};
-use std::net::{TcpListener, TcpStream};
+use std::time::Duration;
 
 use grainline::{Definition, Rate};
 use grainline_mirror::LinkState;
-use grainline_test_support::grainline;
+use grainline_session::{Dialer, ListenOptions, Listener, Service, Session};
+use grainline_test_support::{DEADLINE, grainline};
+use serde_json::Value;
 
 use crate::doctor::{assert_found, findings};
-use crate::support::{End, PATIENT, Producer, Site, Watcher, serve_command};
+use crate::support::{End, PATIENT, Producer, Replication, Watcher, rig, serve_command};
 
 fn address() -> String {
     std::env::var("VERBS_GUEST_ADDRESS").expect("this test runs inside tests/verbs-guest")
@@ -17,7 +18,7 @@ fn address() -> String {
 #[test]
 #[ignore = "needs the verbs guest"]
 fn verbs_is_negotiated_and_outlasts_a_restart_of_either_end() {
-    let (source, target) = (Site::new(), Site::new());
+    let (source, target) = (rig(), rig());
     // Emulation is slow.
     let flows = [
         Definition::video(96, 30, Rate::hz(10)),
@@ -30,7 +31,15 @@ fn verbs_is_negotiated_and_outlasts_a_restart_of_either_end() {
     let pull = |server: &End, lanes| {
         target.pull(
             &server.address,
-            &["--all", "--lanes", lanes, PATIENT[0], PATIENT[1]],
+            &[
+                "--all",
+                "--provider",
+                "auto",
+                "--lanes",
+                lanes,
+                PATIENT[0],
+                PATIENT[1],
+            ],
         )
     };
     let mut puller = pull(&server, "1");
@@ -38,7 +47,9 @@ fn verbs_is_negotiated_and_outlasts_a_restart_of_either_end() {
         .each_ref()
         .map(|flow| Watcher::open(&target, flow.id()));
     let flows_on_verbs = |puller: &End| {
-        assert_eq!(puller.link_in(LinkState::Up).provider.unwrap(), "verbs");
+        let link = puller.link_in(LinkState::Up);
+        assert_eq!(link.provider.unwrap(), "verbs");
+        assert!(link.adapters[0].starts_with("rxe"), "{:?}", link.adapters);
         replicas.iter().for_each(Watcher::sees_fresh_media);
     };
     flows_on_verbs(&puller);
@@ -56,40 +67,39 @@ fn verbs_is_negotiated_and_outlasts_a_restart_of_either_end() {
     assert_found(&found, "ok provider: verbs on");
 }
 
-/// Relays control connections to `server`, spoiling each invitation to `verbs`.
-fn spoil_verbs(server: String) -> String {
-    let relay = TcpListener::bind((address(), 0)).unwrap();
-    let address = relay.local_addr().unwrap().to_string();
-    std::thread::spawn(move || {
-        for puller in relay.incoming().flatten() {
-            let mut server = TcpStream::connect(&server).unwrap();
-            let (mut from, mut to) = (server.try_clone().unwrap(), puller.try_clone().unwrap());
-            std::thread::spawn(move || std::io::copy(&mut from, &mut to));
-            for mut line in BufReader::new(puller).split(b'\n').map_while(Result::ok) {
-                if line.windows(7).any(|word| word == b"\"verbs\"") {
-                    line = String::from_utf8(line)
-                        .unwrap()
-                        .replace("\"lanes\":1", "\"lanes\":0")
-                        .into();
+/// Relays one session after another to `server`, spoiling each invitation to `verbs`.
+fn spoil_verbs(server: &str) -> (String, Service) {
+    let relay = Listener::bind(ListenOptions::new(format!("{}:0", address())).no_auth()).unwrap();
+    let dialer = Dialer::new(server.parse().unwrap());
+    let service = relay.service("replication/2", move |puller| {
+        let dialer = dialer.clone();
+        std::thread::spawn(move || -> grainline_session::Result<()> {
+            let puller: Session<Value, Value> = puller.into_session(None);
+            let server = dialer.dial("replication/2")?.wait(DEADLINE).unwrap()?;
+            let server: Session<Value, Value> = server.into_session(None);
+            loop {
+                for (from, to) in [(&puller, &server), (&server, &puller)] {
+                    if let Some(mut message) = from.recv_timeout(Duration::from_millis(10))? {
+                        if message["invitation"]["provider"] == "verbs" {
+                            message["invitation"]["lanes"] = 0.into();
+                        }
+                        to.send(message)?;
+                    }
                 }
-                line.push(b'\n');
-                let _ = server.write_all(&line);
             }
-            let _ = server.shutdown(std::net::Shutdown::Both);
-        }
+        });
     });
-    address
+    (relay.address().to_string(), service)
 }
 
 #[test]
 #[ignore = "needs the verbs guest"]
 fn tcp_is_tried_when_verbs_does_not_connect() {
-    let (source, target) = (Site::new(), Site::new());
+    let (source, target) = (rig(), rig());
     let server = End::start(serve_command(&source, &format!("{}:0", address())).arg("--no-auth"));
-    let mut puller = target.pull(
-        &spoil_verbs(server.address.clone()),
-        &["--all", PATIENT[0], PATIENT[1]],
-    );
+    let (relay, _service) = spoil_verbs(&server.address);
+    let arguments = ["--all", "--provider", "auto", PATIENT[0], PATIENT[1]];
+    let mut puller = target.pull(&relay, &arguments);
     puller.process.wait_for_stderr("verbs did not connect");
     assert_eq!(puller.link_in(LinkState::Up).provider.unwrap(), "tcp");
 }

@@ -3,12 +3,14 @@
 
 use std::time::Duration;
 
+use grainline::FlowState;
 use grainline::{Definition, FlowId, WriterOptions};
 use grainline_mirror::{LinkState, TransferState};
 use grainline_test_support::{Process, eventually};
 
 use crate::support::{
-    End, PATIENT, Producer, Site, Watcher, audio, played_producer, producer_process, video,
+    End, PATIENT, Producer, Replication, Rig, Watcher, audio, played_producer, producer_process,
+    rig, video,
 };
 
 /// Video and audio on their way from one domain to another.
@@ -17,15 +19,15 @@ struct Scene {
     puller: End,
     server: End,
     _producer: Producer,
-    source: Site,
-    target: Site,
+    source: Rig,
+    target: Rig,
     video: FlowId,
     arguments: Vec<&'static str>,
 }
 
 impl Scene {
     fn new(provider: &'static str) -> Self {
-        let (source, target, flows) = (Site::new(), Site::new(), [video(), audio()]);
+        let (source, target, flows) = (rig(), rig(), [video(), audio()]);
         let _producer = Producer::start(&source, &flows);
         let server = End::start(&mut crate::support::serve_command(&source, &own_address()));
         let arguments = vec!["--all", "--lanes", "2", "--provider", provider];
@@ -59,7 +61,7 @@ impl Scene {
         self.puller.flow_in(self.video, TransferState::Broken);
         assert_eq!(self.puller.get("/readyz").status, 503);
         assert_eq!(self.puller.get("/healthz").status, 200);
-        self.target.wait_until_writerless(self.video);
+        self.target.wait_until(self.video, FlowState::Stalled);
     }
 
     fn restart_puller(&mut self) {
@@ -84,7 +86,11 @@ fn stop(process: &mut Process, kill: bool) {
 
 #[test]
 fn the_server_is_killed_or_stopped_and_restarted() {
-    let mut scene = Scene::new("tcp");
+    ["stream", "tcp"].into_iter().for_each(restart_the_server);
+}
+
+fn restart_the_server(provider: &'static str) {
+    let mut scene = Scene::new(provider);
     for kill in [true, false] {
         stop(&mut scene.server.process, kill);
         scene.puller_reports_a_broken_link();
@@ -98,11 +104,11 @@ fn the_server_is_killed_or_stopped_and_restarted() {
 
 #[test]
 fn the_puller_is_killed_or_stopped_and_restarted() {
-    let mut scene = Scene::new("tcp");
+    let mut scene = Scene::new("stream");
     for kill in [true, false] {
         stop(&mut scene.puller.process, kill);
         scene.server.link_in(LinkState::Broken);
-        scene.target.wait_until_writerless(scene.video);
+        scene.target.wait_until(scene.video, FlowState::Writerless);
         scene.restart_puller();
         scene.media_flows();
     }
@@ -118,7 +124,7 @@ fn the_puller_is_killed_or_stopped_and_restarted() {
 
 #[test]
 fn both_restart_on_a_new_port() {
-    let mut scene = Scene::new("tcp");
+    let mut scene = Scene::new("stream");
     scene.server.process.kill();
     scene.puller.process.kill();
     scene.server = scene.source.serve();
@@ -144,6 +150,11 @@ fn either_end_freezes(provider: &'static str) {
 }
 
 #[test]
+fn either_end_freezes_on_the_stream() {
+    either_end_freezes("stream");
+}
+
+#[test]
 fn either_end_freezes_on_tcp() {
     either_end_freezes("tcp");
 }
@@ -154,9 +165,34 @@ fn either_end_freezes_on_shm() {
 }
 
 #[test]
+fn a_paused_server_neither_ends_the_programme_nor_hides_the_loss() {
+    let (source, target) = (Rig::with_history(Duration::from_millis(200)), Rig::new());
+    let flow = video();
+    let producer = Producer::start(&source, [&flow]);
+    let mut server = source.serve();
+    let puller = target.pull(&server.address, &["--all"]);
+    let replica = Watcher::open(&target, flow.id());
+    let mut reader = target.spawn(&format!("read {} --once --json --output out", flow.id()));
+    eventually("frames", || target.size("out") > 0);
+
+    server.process.stop();
+    puller.flow_in(flow.id(), TransferState::Broken);
+    std::thread::sleep(Duration::from_secs(2));
+    target.run("gc").success();
+    assert!(reader.is_running() && !replica.0.is_gone());
+    server.process.resume();
+    replica.sees_fresh_media();
+    puller.flow_where(flow.id(), "the loss", |flow| flow.totals.lost >= 100);
+
+    drop(producer);
+    let summary = grainline_test_support::last_json(&reader.wait().success().text());
+    assert!(summary["lost"].as_u64() >= Some(100), "{summary}");
+}
+
+#[test]
 fn the_producer_freezes_is_killed_and_restarts() {
     played_producer();
-    let (source, target, flow) = (Site::new(), Site::new(), video());
+    let (source, target, flow) = (rig(), rig(), video());
     let mut producer = producer_process(&source, &flow);
     let server = source.serve();
     let puller = target.pull(&server.address, &["--all", PATIENT[0], PATIENT[1]]);
@@ -173,14 +209,14 @@ fn the_producer_freezes_is_killed_and_restarts() {
     producer.kill();
     let waiting = puller.flow_in(flow.id(), TransferState::Waiting);
     assert_eq!(waiting.reason.unwrap(), "the source flow has no writer");
-    target.wait_until_writerless(flow.id());
+    target.wait_until(flow.id(), FlowState::Writerless);
     let mut producer = producer_process(&source, &flow);
     replica.sees_fresh_media();
 
     // This time the source flow itself is a new one.
     producer.kill();
     eventually("the source flow to be collected", || {
-        source.domain.collect_flow(flow.id()).unwrap()
+        source.open().collect_flow(flow.id()).unwrap()
     });
     let _producer = producer_process(&source, &flow);
     (0..2).for_each(|_| replica.sees_fresh_media());
@@ -190,7 +226,7 @@ fn the_producer_freezes_is_killed_and_restarts() {
 
 #[test]
 fn a_producer_that_returns_in_another_format_gets_a_new_replica() {
-    let (source, target, flow) = (Site::new(), Site::new(), video());
+    let (source, target, flow) = (rig(), rig(), video());
     let server = source.serve();
     let _puller = target.pull(&server.address, &["--all"]);
     let rate = flow.rate();
@@ -219,11 +255,11 @@ fn a_producer_that_returns_in_another_format_gets_a_new_replica() {
 /// The sender sleeps through more than two laps of the ring.
 fn a_gap_is_skipped_counted_and_marked(timeout: &str) {
     let (source, target, flow) = (
-        Site::with_history(Duration::from_millis(200)),
-        Site::new(),
+        Rig::with_history(Duration::from_millis(200)),
+        rig(),
         video(),
     );
-    let writer = source.domain.writer(&flow, &WriterOptions::new()).unwrap();
+    let writer = source.open().writer(&flow, &WriterOptions::new()).unwrap();
     let mut server = source.serve();
     let puller = target.pull(&server.address, &["--all", "--timeout", timeout]);
     Producer::write(&writer, 1000);
@@ -273,15 +309,15 @@ fn losses_between_two_links_are_counted_and_marked() {
 #[test]
 fn one_frozen_target_of_three_holds_back_no_other() {
     let (source, flow) = (
-        Site::new(),
+        rig(),
         Definition::video(960, 540, grainline::Rate::hz(25))
             .build()
             .unwrap(),
     );
     let options = WriterOptions::new().slots(8);
-    let _producer = Producer::of(vec![source.domain.writer(&flow, &options).unwrap()]);
+    let _producer = Producer::of(vec![source.open().writer(&flow, &options).unwrap()]);
     let server = source.serve();
-    let targets = [(); 3].map(|()| Site::with_history(Duration::from_millis(320)));
+    let targets = [(); 3].map(|()| Rig::with_history(Duration::from_millis(320)));
     // Patient, so that the server goes on trying to send to the frozen one.
     let mut pullers = targets
         .each_ref()

@@ -4,10 +4,10 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use grainline::{Definition, Rate};
-use grainline_mirror::{LinkState, Provider, Puller, Selection, TransferState};
+use grainline_mirror::{LinkState, Puller, Selection, TransferState};
 use grainline_test_support::{binary, eventually};
 
-use crate::support::{End, PATIENT, Producer, Site, Watcher, audio, video};
+use crate::support::{End, PATIENT, Producer, Replication, Rig, Watcher, audio, rig, video};
 
 fn count(end: &End, what: &str) -> usize {
     std::fs::read_dir(format!("/proc/{}/{what}", end.process.id()))
@@ -18,7 +18,7 @@ fn count(end: &End, what: &str) -> usize {
 #[test]
 fn thirty_two_links_are_set_up_at_once_and_leave_nothing_behind() {
     let (source, flow) = (
-        Site::new(),
+        rig(),
         Definition::video(96, 30, Rate::hz(10)).build().unwrap(),
     );
     let _producer = Producer::start(&source, [&flow]);
@@ -26,21 +26,20 @@ fn thirty_two_links_are_set_up_at_once_and_leave_nothing_behind() {
     let descriptors = count(&server, "fd");
     let mappings = |server: &End| {
         let maps = std::fs::read_to_string(format!("/proc/{}/maps", server.process.id())).unwrap();
-        maps.matches(source.path()).count()
+        maps.matches(source.domain.arg()).count()
     };
     let mapped_for_no_link = mappings(&server);
-    let targets: Vec<_> = (0..32).map(|_| Site::new()).collect();
+    let targets: Vec<_> = (0..32).map(|_| rig()).collect();
 
     // They queue up behind the frozen server, and so arrive together.
     server.process.stop();
-    let start = |target: &Site| {
+    let start = |target: &Rig| {
         let builder = Puller::builder(
             server.address.parse().unwrap(),
             Selection::all(),
-            target.domain.clone(),
+            target.open(),
         );
         builder
-            .provider(Provider::Tcp)
             .lanes(1)
             .timeout(Duration::from_secs(60))
             .start()
@@ -77,7 +76,7 @@ fn thirty_two_links_are_set_up_at_once_and_leave_nothing_behind() {
 
 #[test]
 fn two_hundred_flows_take_a_few_threads_and_fit_1024_descriptors() {
-    let (source, target) = (Site::new(), Site::new());
+    let (source, target) = (rig(), rig());
     let flows: Vec<_> = (0..200)
         .map(|_| Definition::video(48, 2, Rate::hz(5)).build().unwrap())
         .collect();
@@ -89,7 +88,7 @@ fn two_hundred_flows_take_a_few_threads_and_fit_1024_descriptors() {
             .arg(binary("grainline"));
         End::start(command.args(arguments).args(["--listen", "127.0.0.1:0"]))
     };
-    let server = limited(&["serve", "--domain", source.path()]);
+    let server = limited(&["serve", "--domain", source.domain.arg()]);
     let puller = limited(&[
         "pull",
         &server.address,
@@ -97,7 +96,7 @@ fn two_hundred_flows_take_a_few_threads_and_fit_1024_descriptors() {
         "--lanes",
         "1",
         "--domain",
-        target.path(),
+        target.domain.arg(),
         PATIENT[0],
         PATIENT[1],
     ]);
@@ -115,7 +114,7 @@ fn two_hundred_flows_take_a_few_threads_and_fit_1024_descriptors() {
 #[test]
 #[ignore = "needs two minutes"]
 fn full_only_audio_runs_for_two_minutes_without_loss_or_growing_lag() {
-    let (source, target, flows) = (Site::new(), Site::new(), [audio(), video()]);
+    let (source, target, flows) = (rig(), rig(), [audio(), video()]);
     let _producer = Producer::start(&source, &flows);
     let server = source.serve();
     let puller = target.pull(&server.address, &["--all", PATIENT[0], PATIENT[1]]);

@@ -1,12 +1,16 @@
 //! Media arrives as it left, for each kind of flow, provider and way of choosing flows.
 
+use std::process::Command;
 use std::time::Duration;
 
 use grainline::{Definition, PixelFormat, Rate, WriterOptions};
 use grainline_mirror::{LinkState, TransferState};
 use grainline_test_support::{Process, eventually, grainline, pattern, run};
 
-use crate::support::{End, PATIENT, Producer, Site, Watcher, audio, pull_command, video};
+use crate::support::{
+    End, PATIENT, Producer, Replication, Rig, Watcher, audio, pull_command, rig, serve_command,
+    video,
+};
 
 pub fn every_kind() -> Vec<Definition> {
     let picture = |format| Definition::video(96, 30, Rate::hz(25)).pixel_format(format);
@@ -24,7 +28,7 @@ pub fn every_kind() -> Vec<Definition> {
 }
 
 fn every_kind_arrives(provider: &str, lanes: usize) {
-    let (source, target, flows) = (Site::new(), Site::new(), every_kind());
+    let (source, target, flows) = (rig(), rig(), every_kind());
     let _producer = Producer::start(&source, &flows);
     let server = source.serve();
     let puller = target.pull(
@@ -40,7 +44,7 @@ fn every_kind_arrives(provider: &str, lanes: usize) {
     for flow in &flows {
         Watcher::open(&target, flow.id()).sees_fresh_media();
         assert_eq!(
-            target.domain.definition(flow.id()).unwrap().json(),
+            target.open().definition(flow.id()).unwrap().json(),
             flow.json()
         );
     }
@@ -52,6 +56,40 @@ fn every_kind_arrives(provider: &str, lanes: usize) {
         );
         end.process.terminate();
         end.process.wait().success();
+    }
+}
+
+#[test]
+fn the_stream_with_one_lane() {
+    every_kind_arrives("stream", 1);
+}
+
+#[test]
+fn the_stream_with_four_lanes() {
+    every_kind_arrives("stream", 4);
+}
+
+#[test]
+fn the_stream_is_the_default_and_needs_no_libfabric() {
+    let (source, target, flow) = (rig(), rig(), video());
+    let _producer = Producer::start(&source, [&flow]);
+    let start = |command: &mut Command| End::start(command.env("GRAINLINE_LIBFABRIC", "/absent"));
+    let server = start(&mut serve_command(&source, "127.0.0.1:0"));
+    let mut puller =
+        start(pull_command(&target, &server.address).args(["--all", "--listen", "127.0.0.1:0"]));
+    Watcher::open(&target, flow.id()).sees_fresh_media();
+    assert_eq!(puller.link_in(LinkState::Up).provider.unwrap(), "stream");
+    puller.process.wait_for_stderr("stream, encrypted");
+}
+
+#[test]
+fn auto_negotiates_a_provider_and_says_that_it_is_in_the_clear() {
+    let (source, target) = (rig(), rig());
+    let server = source.serve();
+    let puller = target.pull(&server.address, &["--all", "--provider", "auto"]);
+    for mut end in [puller, server] {
+        end.process.wait_for_stderr("is up: tcp");
+        end.process.wait_for_stderr("not encrypted");
     }
 }
 
@@ -77,11 +115,9 @@ fn shm_with_four_lanes() {
 
 #[test]
 fn the_ends_agree_on_what_both_have() {
-    let (source, target, flow) = (Site::new(), Site::new(), video());
+    let (source, target, flow) = (rig(), rig(), video());
     let _producer = Producer::start(&source, [&flow]);
-    let server = End::start(
-        crate::support::serve_command(&source, "127.0.0.1:0").args(["--provider", "shm"]),
-    );
+    let server = End::start(serve_command(&source, "127.0.0.1:0").args(["--provider", "shm"]));
     let mut pull = pull_command(&target, &server.address);
     let puller = End::start(
         pull.args(["--all", "--listen", "127.0.0.1:0"])
@@ -91,16 +127,18 @@ fn the_ends_agree_on_what_both_have() {
     let link = puller.link_in(LinkState::Up);
     assert_eq!((link.provider.as_deref(), link.lanes), (Some("shm"), 2));
 
-    run(pull_command(&Site::new(), &server.address).args(["--all", "--provider", "tcp"]))
-        .failure_with("shm");
+    for provider in ["tcp", "stream"] {
+        run(pull_command(&rig(), &server.address).args(["--all", "--provider", provider]))
+            .failure_with("shm");
+    }
 }
 
 #[test]
 fn a_looped_file_comes_out_as_consecutive_identical_frames() {
     const FRAME: usize = 256 * 30;
     let (source, target, id) = (
-        Site::with_history(Duration::from_secs(20)),
-        Site::with_history(Duration::from_secs(20)),
+        Rig::with_history(Duration::from_secs(20)),
+        Rig::with_history(Duration::from_secs(20)),
         video().id().to_string(),
     );
     let file = tempfile::NamedTempFile::new().unwrap();
@@ -113,7 +151,7 @@ fn a_looped_file_comes_out_as_consecutive_identical_frames() {
     let mut reader = Process::spawn(grainline().args([
         "read",
         "--domain",
-        target.path(),
+        target.domain.arg(),
         &id,
         "--count",
         "20",
@@ -126,7 +164,7 @@ fn a_looped_file_comes_out_as_consecutive_identical_frames() {
     write.args([
         "write",
         "--domain",
-        source.path(),
+        source.domain.arg(),
         "--id",
         &id,
         "--video",
@@ -155,7 +193,7 @@ fn a_looped_file_comes_out_as_consecutive_identical_frames() {
 #[test]
 fn unequal_depths_give_identical_data_at_identical_indices() {
     for (from, to) in [(100, 200), (200, 100)] {
-        let [source, target] = [from, to].map(|ms| Site::with_history(Duration::from_millis(ms)));
+        let [source, target] = [from, to].map(|ms| Rig::with_history(Duration::from_millis(ms)));
         let flows = [video(), audio()];
         let _producer = Producer::start(&source, &flows);
         let server = source.serve();
@@ -164,7 +202,7 @@ fn unequal_depths_give_identical_data_at_identical_indices() {
             let replica = Watcher::open(&target, flow.id());
             assert_ne!(
                 replica.0.info().layout,
-                source.domain.reader(flow.id()).unwrap().info().layout
+                source.open().reader(flow.id()).unwrap().info().layout
             );
             (0..4).for_each(|_| replica.sees_fresh_media());
         }
@@ -173,7 +211,7 @@ fn unequal_depths_give_identical_data_at_identical_indices() {
 
 #[test]
 fn flows_are_chosen_by_id_and_by_group_also_when_they_appear_later() {
-    let (source, target) = (Site::new(), Site::new());
+    let (source, target) = (rig(), rig());
     let of = |group, role| {
         Definition::video(96, 30, Rate::hz(50))
             .group(group, role)
@@ -208,8 +246,8 @@ fn flows_are_chosen_by_id_and_by_group_also_when_they_appear_later() {
 
 #[test]
 fn a_link_made_before_the_first_commit_is_idle_and_then_misses_nothing() {
-    let (source, target, flow) = (Site::new(), Site::new(), video());
-    let writer = source.domain.writer(&flow, &WriterOptions::new()).unwrap();
+    let (source, target, flow) = (rig(), rig(), video());
+    let writer = source.open().writer(&flow, &WriterOptions::new()).unwrap();
     let server = source.serve();
     let puller = target.pull(&server.address, &["--all", PATIENT[0], PATIENT[1]]);
     puller.flow_in(flow.id(), TransferState::Idle);
@@ -230,16 +268,16 @@ fn a_link_made_before_the_first_commit_is_idle_and_then_misses_nothing() {
 
 #[test]
 fn a_mismatched_replica_is_refused_until_its_writer_leaves() {
-    let (source, target) = (Site::new(), Site::new());
+    let (source, target) = (rig(), rig());
     let flow = Definition::video(1920, 1080, Rate::hz(1)).build().unwrap();
     let small = Definition::video(1280, 720, Rate::hz(1))
         .id(flow.id())
         .build()
         .unwrap();
-    let writer = source.domain.writer(&flow, &WriterOptions::new()).unwrap();
+    let writer = source.open().writer(&flow, &WriterOptions::new()).unwrap();
     Producer::write(&writer, 7);
     let squatter = target
-        .domain
+        .open()
         .writer(&small, &WriterOptions::new().keep_on_release(true))
         .unwrap();
     let server = source.serve();
@@ -259,11 +297,11 @@ fn a_mismatched_replica_is_refused_until_its_writer_leaves() {
 
 #[test]
 fn device_replicas_show_their_path_and_hmem_can_be_required() {
-    let (source, flows) = (Site::new(), [video(), audio()]);
+    let (source, flows) = (rig(), [video(), audio()]);
     let _producer = Producer::start(&source, &flows);
     let server = source.serve();
 
-    let target = Site::new();
+    let target = rig();
     let puller = target.pull(
         &server.address,
         &["--all", "--payload", "test", "--provider", "tcp"],
@@ -280,7 +318,7 @@ fn device_replicas_show_their_path_and_hmem_can_be_required() {
     );
     assert!(
         target
-            .domain
+            .open()
             .reader(flows[0].id())
             .unwrap()
             .info()
@@ -288,7 +326,7 @@ fn device_replicas_show_their_path_and_hmem_can_be_required() {
             .is_some()
     );
 
-    let strict = Site::new();
+    let strict = rig();
     let puller = strict.pull(
         &server.address,
         &["--all", "--payload", "test", "--hmem", "require"],

@@ -15,7 +15,6 @@ use grainline::FlowId;
 
 pub(crate) use self::channel::Source;
 use self::channel::{Channel, Media};
-pub use self::overrun::{LossTracker, Skip};
 use self::queue::Destination;
 use super::record::{Shape, Start, end_code};
 use super::schedule::Schedule;

@@ -5,47 +5,43 @@ use std::time::Duration;
 
 use grainline::{Domain, FlowId, FlowState};
 use grainline_mirror::{LinkState, LinkStatus, Status, TransferState, TransferStatus};
-use grainline_test_support::{Process, TempDomain, eventually, eventually_some, grainline};
+use grainline_test_support::{Process, Rig, eventually, eventually_some, grainline};
 
 use super::http;
 
 /// For tests that count reconnects or losses: a loaded machine must not break the link.
 pub const PATIENT: [&str; 2] = ["--timeout", "60"];
 
-/// A temporary domain.
-pub struct Site {
-    pub directory: TempDomain,
-    pub domain: Domain,
+/// With rings deep enough for a loaded machine.
+pub fn rig() -> Rig {
+    Rig::with_history(Duration::from_secs(2))
 }
 
-impl Site {
-    /// With rings deep enough for a loaded machine.
-    pub fn new() -> Self {
-        Self::with_history(Duration::from_secs(2))
+/// What these tests do with a rig's domain.
+pub trait Replication {
+    fn open(&self) -> Domain;
+    fn serve(&self) -> End;
+    fn serve_on(&self, address: &str) -> End;
+    /// Pulls into this domain, with a status API.
+    fn pull(&self, source: &str, arguments: &[&str]) -> End;
+    fn has(&self, id: FlowId) -> bool;
+    fn wait_until(&self, id: FlowId, state: FlowState);
+}
+
+impl Replication for Rig {
+    fn open(&self) -> Domain {
+        Domain::open(&self.domain).unwrap()
     }
 
-    pub fn with_history(history: Duration) -> Self {
-        let directory = TempDomain::with_history(history);
-        Self {
-            domain: Domain::open(directory.path()).unwrap(),
-            directory,
-        }
-    }
-
-    pub fn path(&self) -> &str {
-        self.directory.arg()
-    }
-
-    pub fn serve(&self) -> End {
+    fn serve(&self) -> End {
         self.serve_on("127.0.0.1:0")
     }
 
-    pub fn serve_on(&self, address: &str) -> End {
+    fn serve_on(&self, address: &str) -> End {
         End::start(&mut serve_command(self, address))
     }
 
-    /// Pulls into this domain, with a status API.
-    pub fn pull(&self, source: &str, arguments: &[&str]) -> End {
+    fn pull(&self, source: &str, arguments: &[&str]) -> End {
         End::start(
             pull_command(self, source)
                 .args(["--listen", "127.0.0.1:0"])
@@ -53,29 +49,36 @@ impl Site {
         )
     }
 
-    pub fn has(&self, id: FlowId) -> bool {
-        self.domain.flow_path(id).exists()
+    fn has(&self, id: FlowId) -> bool {
+        self.open().flow_path(id).exists()
     }
 
     #[track_caller]
-    pub fn wait_until_writerless(&self, id: FlowId) {
-        eventually("the replica to lose its writer", || {
-            self.domain.status(id).unwrap().state == FlowState::Writerless
+    fn wait_until(&self, id: FlowId, state: FlowState) {
+        eventually(&format!("the replica to be {state}"), || {
+            self.open().status(id).unwrap().state == state
         });
     }
 }
 
-pub fn serve_command(site: &Site, address: &str) -> Command {
+pub fn serve_command(host: &Rig, address: &str) -> Command {
     let mut command = grainline();
-    command.args(["serve", "--domain", site.path(), "--listen", address]);
+    command.args(["serve", "--domain", host.domain.arg(), "--listen", address]);
     command
 }
 
 /// The grace time outlasts any test that does not give its own.
-pub fn pull_command(site: &Site, source: &str) -> Command {
+pub fn pull_command(host: &Rig, source: &str) -> Command {
     let mut command = grainline();
     command
-        .args(["pull", source, "--domain", site.path(), "--grace", "600"])
+        .args([
+            "pull",
+            source,
+            "--domain",
+            host.domain.arg(),
+            "--grace",
+            "600",
+        ])
         .env_remove("GRAINLINE_LANES");
     command
 }
@@ -85,6 +88,7 @@ pub struct End {
     pub process: Process,
     /// Of its API.
     pub address: String,
+    headers: String,
 }
 
 impl End {
@@ -94,11 +98,18 @@ impl End {
         Self {
             address: line.split_once("://").unwrap().1.to_owned(),
             process,
+            headers: String::new(),
         }
     }
 
+    /// Presents `token` to its API from now on.
+    pub fn with_token(self, token: &str) -> Self {
+        let headers = format!("authorization: Bearer {token}\r\n");
+        Self { headers, ..self }
+    }
+
     pub fn get(&self, path: &str) -> http::Answer {
-        http::get(&self.address, path)
+        http::get_with(&self.address, path, &self.headers)
     }
 
     pub fn links(&self) -> Vec<LinkStatus> {

@@ -22,10 +22,6 @@ pub fn connect(address: &str) -> TcpStream {
     stream
 }
 
-pub fn get(address: &str, path: &str) -> Answer {
-    get_with(address, path, "")
-}
-
 /// `headers` are whole lines.
 pub fn get_with(address: &str, path: &str, headers: &str) -> Answer {
     send(

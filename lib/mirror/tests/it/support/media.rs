@@ -11,7 +11,7 @@ use grainline::{
 };
 use grainline_test_support::{Process, eventually, eventually_some, pattern, role, role_command};
 
-use super::Site;
+use super::{Replication, Rig};
 
 const BATCH: u64 = 480;
 
@@ -34,8 +34,8 @@ pub struct Producer {
 }
 
 impl Producer {
-    pub fn start<'a>(site: &Site, flows: impl IntoIterator<Item = &'a Definition>) -> Self {
-        let open = |flow| site.domain.writer(flow, &WriterOptions::new()).unwrap();
+    pub fn start<'a>(host: &Rig, flows: impl IntoIterator<Item = &'a Definition>) -> Self {
+        let open = |flow| host.open().writer(flow, &WriterOptions::new()).unwrap();
         Self::of(flows.into_iter().map(open).collect())
     }
 
@@ -111,10 +111,10 @@ impl Drop for Producer {
 }
 
 /// A producer that can be killed. The test must start with [`played_producer`].
-pub fn producer_process(site: &Site, flow: &Definition) -> Process {
+pub fn producer_process(host: &Rig, flow: &Definition) -> Process {
     let mut process = Process::spawn(&mut role_command(
         "producer",
-        format!("{}\n{}", site.path(), flow.json()),
+        format!("{}\n{}", host.domain.arg(), flow.json()),
     ));
     process.wait_for_stdout("producing");
     process
@@ -140,9 +140,9 @@ pub struct Watcher(pub Reader);
 
 impl Watcher {
     #[track_caller]
-    pub fn open(site: &Site, id: FlowId) -> Self {
+    pub fn open(host: &Rig, id: FlowId) -> Self {
         Self(eventually_some("the replica to have media", || {
-            site.domain
+            host.open()
                 .reader(id)
                 .ok()
                 .filter(|reader| reader.head().is_some())

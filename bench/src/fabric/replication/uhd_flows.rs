@@ -1,0 +1,119 @@
+//! UHD50 flows through one server and one puller with their defaults: six for a minute, and the
+//! most that fit.
+
+use std::thread;
+
+use anyhow::{Result, ensure};
+use grainline::{Definition, Error, GrainReader, GrainWriter, Rate, time};
+use grainline_mirror::Transport;
+
+use super::rig::{Load, Rig};
+use crate::fabric::ring::PATIENCE;
+use crate::harness::{Better, Measurement, Options, Report, Samples, Target};
+
+const RATE: Rate = Rate::hz(50);
+const WANTED: usize = 6;
+const MOST_TRIED: usize = 24;
+/// Each frame has its index this many bytes apart, so that no lane's share of it can be stale.
+const STAMP_STRIDE: usize = 64 << 10;
+
+pub fn run(options: &Options, report: &mut Report) -> Result<()> {
+    let wanted = options.pick(WANTED, 1);
+    let (lost, [server, puller]) = trial(wanted, options.pick(60, 1))?;
+    let once = |figure| Samples::from(vec![figure]);
+    for (end, cost) in [("server", server), ("puller", puller)] {
+        let name = format!("{wanted} UHD50 flows: CPU of the {end}");
+        report.add(Measurement::new(
+            name,
+            "% of a core",
+            Better::Lower,
+            &once(cost),
+        ));
+    }
+    let name = format!("{wanted} UHD50 flows: frames lost");
+    report.target(Target::at_most(name, lost as f64, 0.0));
+
+    let mut fit = if lost == 0 { wanted } else { 0 };
+    let most = if lost == 0 { MOST_TRIED } else { wanted - 1 };
+    while fit < options.pick(most, 0) && trial(fit + 1, 10)?.0 == 0 {
+        fit += 1;
+    }
+    let name = "the most UHD50 flows that lose nothing in 10 s";
+    report.add(Measurement::new(
+        name,
+        "flows",
+        Better::Higher,
+        &once(fit as f64),
+    ));
+    Ok(())
+}
+
+/// The frames lost, and the share of a core that each end took.
+fn trial(flows: usize, seconds: u64) -> Result<(u64, [f64; 2])> {
+    let load = Load {
+        media: Definition::video(3840, 2160, RATE),
+        ..Load::small(flows)
+    };
+    let mut rig = Rig::new(&load, "127.0.0.1", Transport::Stream, None)?;
+    let size = rig.writers[0].layout().grain_size;
+    let picture: Vec<u8> = (0..size).map(|at| (at * 31 + at / 4099) as u8).collect();
+    for _ in 0..rig.writers[0].layout().slots {
+        rig.frame(|loan| loan.write_at(0, &picture))?;
+    }
+    let (indices, start) = (rig.next..rig.next + 50 * seconds, time::now());
+    let mut lost = 0;
+    let cost = rig.cost(|rig| {
+        thread::scope(|scope| {
+            let readers = rig.replicas.iter().map(|replica| {
+                let (indices, picture) = (indices.clone(), &picture);
+                scope.spawn(move || {
+                    let lost = indices.map(|index| Ok(u64::from(!check(replica, index, picture)?)));
+                    lost.sum::<Result<u64>>()
+                })
+            });
+            let readers: Vec<_> = readers.collect();
+            for (frame, index) in (0..).zip(indices.clone()) {
+                time::sleep_until(start + RATE.time_of(frame));
+                (rig.writers.iter()).try_for_each(|writer| stamp(writer, index))?;
+            }
+            for reader in readers {
+                lost += reader.join().expect("a reader panicked")?;
+            }
+            Ok(())
+        })
+    })?;
+    Ok((lost, cost))
+}
+
+/// The rest of the picture stays from the first lap. The server reads and sends all of it.
+fn stamp(writer: &GrainWriter, index: u64) -> grainline::Result<()> {
+    let mut loan = writer.open(index)?;
+    for at in (0..writer.layout().grain_size - 8).step_by(STAMP_STRIDE) {
+        loan.write_at(at, &index.to_le_bytes())?;
+    }
+    loan.commit()
+}
+
+/// Whether the frame arrived. Every stamp is checked, and every byte of each 50th stretch.
+fn check(replica: &GrainReader, index: u64, picture: &[u8]) -> Result<bool> {
+    let mut bytes = vec![0; STAMP_STRIDE];
+    let is_right = replica.get(index, PATIENCE).and_then(|grain| {
+        for (number, stretch) in (index..).zip(picture.chunks(STAMP_STRIDE)) {
+            let length = if number % 50 == 0 { stretch.len() } else { 8 };
+            let at = (number - index) as usize * STAMP_STRIDE;
+            grain.read_at(at, &mut bytes[..length])?;
+            if bytes[..8] != index.to_le_bytes() || bytes[8..length] != stretch[8..length] {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    });
+    match is_right {
+        Ok(is_right) => ensure!(is_right, "frame {index} has wrong bytes"),
+        Err(Error::InvalidGrain { .. } | Error::TooLate { .. } | Error::Overwritten { .. }) => {
+            return Ok(false);
+        }
+        Err(other) => return Err(other.into()),
+    }
+    Ok(true)
+}

@@ -1,0 +1,194 @@
+//! Checks each request, and answers it.
+
+use std::fmt::Display;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use grainline::FlowId;
+use grainline_session::{RateLimit, ThrottledLog};
+use http_body_util::Full;
+use hyper::body::{Body, Bytes, Incoming};
+use hyper::header::{self, HeaderValue};
+use hyper::{Method, StatusCode};
+use serde::Serialize;
+use serde_json::json;
+
+use super::{ApiOptions, metrics};
+use crate::catalog::Catalog;
+use crate::{Status, Token};
+
+type Request = hyper::Request<Incoming>;
+type Response = hyper::Response<Full<Bytes>>;
+
+const WRONG_TOKEN: &str = "the token is missing or wrong";
+const ONLY_THE_MONITOR_TOKEN: &str = "beyond loopback, plain HTTP takes only the token of \
+    --monitor-token-file, since anyone on the way can read it; if you sent the main token, which \
+    is the key to the media, replace it";
+const OLD_PULLER: &str = "this server runs a newer Grainline, whose sessions are encrypted; \
+    upgrade the puller";
+
+/// What a server or puller shows through the API.
+pub(crate) trait Daemon: Send + Sync {
+    /// Whether a thread that media depends on has stopped making progress.
+    fn is_stuck(&self) -> bool;
+
+    /// Why this end cannot do its job at present, if it cannot.
+    fn unready(&self) -> Option<&'static str>;
+
+    fn status(&self) -> Status;
+
+    /// The source flows that it offers or has selected.
+    fn catalog(&self) -> Arc<Catalog>;
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Client {
+    pub address: SocketAddr,
+    pub encrypted: bool,
+}
+
+/// Kinds of request with separate allowances, so that a flood without a token starves neither the
+/// holders of one nor a health probe behind the same address.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+enum Class {
+    Probe,
+    Authorized,
+    Stranger,
+}
+
+pub(crate) struct Routes {
+    options: ApiOptions,
+    daemon: Arc<dyn Daemon>,
+    requests: RateLimit<(IpAddr, Class)>,
+    log: ThrottledLog,
+}
+
+impl Routes {
+    pub fn new(options: ApiOptions, daemon: Arc<dyn Daemon>) -> Self {
+        Self {
+            options,
+            daemon,
+            requests: RateLimit::new(200, Duration::from_millis(10)),
+            log: ThrottledLog::with_burst(10),
+        }
+    }
+
+    /// Neither the path nor the headers are logged: either may hold a token.
+    pub(super) fn log_refusal(&self, client: Client, why: impl Display) {
+        (self.log).warn(format!("refused a request from {}: {why}", client.address));
+    }
+
+    pub(super) fn answer(&self, request: &Request, client: Client) -> Response {
+        let path = request.uri().path();
+        let is_private = client.encrypted || client.address.ip().is_loopback();
+        let class = match path {
+            "/healthz" | "/readyz" => Class::Probe,
+            _ if self.admits(request, is_private) => Class::Authorized,
+            _ => Class::Stranger,
+        };
+        let (status, why, name, value) = if !self.requests.allows(&(client.address.ip(), class)) {
+            let why = "more than 100 requests a second";
+            (StatusCode::TOO_MANY_REQUESTS, why, header::RETRY_AFTER, "1")
+        } else if path == "/v1/session" {
+            let status = StatusCode::UPGRADE_REQUIRED;
+            (status, OLD_PULLER, header::UPGRADE, "grainline/2")
+        } else if class == Class::Stranger {
+            // The same whatever was sent, so that the answer confirms no guess at the main token.
+            let why = match is_private {
+                true => WRONG_TOKEN,
+                false => ONLY_THE_MONITOR_TOKEN,
+            };
+            let name = header::WWW_AUTHENTICATE;
+            (StatusCode::UNAUTHORIZED, why, name, "Bearer")
+        } else if !request.body().is_end_stream() {
+            let (status, why) = (StatusCode::PAYLOAD_TOO_LARGE, "no request takes a body");
+            (status, why, header::CONNECTION, "close")
+        } else if !matches!(*request.method(), Method::GET | Method::HEAD) {
+            let why = "only GET and HEAD are allowed";
+            let status = StatusCode::METHOD_NOT_ALLOWED;
+            (status, why, header::ALLOW, "GET, HEAD")
+        } else {
+            return self.route(path);
+        };
+        self.log_refusal(client, why);
+        let mut response = refusal(status, why);
+        (response.headers_mut()).insert(name, HeaderValue::from_static(value));
+        response
+    }
+
+    fn admits(&self, request: &Request, is_private: bool) -> bool {
+        let (main, monitor) = (&self.options.token, &self.options.monitor_token);
+        let presented = (request.headers().get(header::AUTHORIZATION))
+            .and_then(|value| value.as_bytes().split_at_checked(7))
+            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"bearer "));
+        let presents = |token: &Option<Token>| {
+            (token.as_ref().zip(presented))
+                .is_some_and(|(token, (_, secret))| token.matches(secret.trim_ascii()))
+        };
+        (main.is_none() && monitor.is_none()) || presents(monitor) || (is_private && presents(main))
+    }
+
+    fn route(&self, path: &str) -> Response {
+        let daemon = &self.daemon;
+        let probe = |fault: Option<&str>, status: &str| match fault {
+            None => json(&json!({ "status": status })),
+            Some(why) => refusal(StatusCode::SERVICE_UNAVAILABLE, why),
+        };
+        let stuck = || (daemon.is_stuck()).then_some("a thread that media depends on is stuck");
+        match path {
+            "/" | "/v1" => json(&json!({
+                "version": env!("CARGO_PKG_VERSION"),
+                "protocol": crate::messages::VERSION,
+                "paths": ["/v1/flows", "/v1/links", "/healthz", "/readyz", "/metrics"],
+            })),
+            "/healthz" => probe(stuck(), "ok"),
+            "/readyz" => probe(stuck().or_else(|| daemon.unready()), "ready"),
+            "/v1/flows" => {
+                let catalog = daemon.catalog();
+                let flows: Vec<_> = catalog.values().map(|flow| &flow.summary).collect();
+                json(&json!({ "flows": flows }))
+            }
+            "/v1/links" => json(&daemon.status()),
+            "/metrics" => respond(
+                metrics::CONTENT_TYPE,
+                metrics::render(daemon.status(), (self.options.dropped_log_lines)()),
+            ),
+            _ => match path.strip_prefix("/v1/flows/").map(str::parse::<FlowId>) {
+                None => refusal(StatusCode::NOT_FOUND, "no such path; GET / lists them"),
+                Some(Err(_)) => refusal(StatusCode::BAD_REQUEST, "a flow id is a UUID"),
+                Some(Ok(id)) => match daemon.catalog().get(&id) {
+                    Some(flow) => json_text(&flow.definition),
+                    None => refusal(StatusCode::NOT_FOUND, "no such flow"),
+                },
+            },
+        }
+    }
+}
+
+fn json(value: &impl Serialize) -> Response {
+    let body = serde_json::to_string_pretty(value).expect("answers have only string keys");
+    json_text(&(body + "\n"))
+}
+
+fn json_text(body: &str) -> Response {
+    let body = grainline::text::decode(body.as_bytes()).unwrap_or_default();
+    respond("application/json", grainline::text::printable_json(&body))
+}
+
+fn refusal(status: StatusCode, why: &str) -> Response {
+    let mut response = json(&json!({ "error": why }));
+    *response.status_mut() = status;
+    response
+}
+
+fn respond(content_type: &'static str, body: String) -> Response {
+    let mut response = Response::new(body.into());
+    let headers = response.headers_mut();
+    headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
+    headers.insert(
+        header::X_CONTENT_TYPE_OPTIONS,
+        HeaderValue::from_static("nosniff"),
+    );
+    response
+}

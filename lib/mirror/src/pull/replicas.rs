@@ -1,0 +1,125 @@
+//! Keeps all of a puller's replicas in step with what is known of the source.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use grainline::{FlowId, Interrupt};
+use grainline_fabric::Receiver;
+
+use super::State;
+use super::client::{Failure, SLICE};
+use super::replica::{Context, Replica};
+use crate::catalog::Catalog;
+use crate::http::Daemon;
+use crate::link_report::REPORT_INTERVAL;
+
+pub(super) struct Replicas {
+    context: Context,
+    state: Arc<State>,
+    stop: Interrupt,
+    replicas: BTreeMap<FlowId, Replica>,
+    due_at: Instant,
+}
+
+impl Replicas {
+    /// `left`: the replicas that an earlier run has left in the domain.
+    pub fn new(context: Context, state: Arc<State>, left: Vec<FlowId>, stop: Interrupt) -> Self {
+        let named = state.selection.ids().iter().map(|&id| (id, false));
+        let all = named.chain(left.into_iter().map(|id| (id, true)));
+        Self {
+            replicas: all
+                .map(|(id, owned)| (id, Replica::new(id, owned)))
+                .collect(),
+            context,
+            state,
+            stop,
+            due_at: Instant::now(),
+        }
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.stop.is_raised()
+    }
+
+    pub fn link_was_up(&self) -> bool {
+        self.state.report.lock().was_up
+    }
+
+    pub fn link_is_up(&mut self, receiver: &Receiver, catalog: &Catalog) {
+        self.take_in(catalog, false);
+        self.state.report.lock().up(&receiver.status());
+    }
+
+    /// Takes in a change at the source while the link is up.
+    pub fn set_catalog(&mut self, catalog: &Catalog) {
+        self.take_in(catalog, true);
+    }
+
+    fn take_in(&mut self, catalog: &Catalog, from_oldest: bool) {
+        let (mut catalog, here) = (catalog.clone(), self.context.store.identity());
+        catalog.retain(|flow| {
+            self.state.selection.includes(&flow.summary) && !flow.via.iter().any(|hop| hop == here)
+        });
+        for &id in catalog.keys() {
+            let replica = || Replica::new(id, false).starting_at_oldest(from_oldest);
+            self.replicas.entry(id).or_insert_with(replica);
+        }
+        *self.state.catalog.lock() = Arc::new(catalog);
+        self.due_at = Instant::now();
+    }
+
+    /// Ends every transfer, and looks after the replicas until it is time to try again.
+    pub fn link_is_down(&mut self, reason: &str, until: Instant) {
+        self.replicas.values_mut().for_each(Replica::lose_link);
+        if self.is_stopping() {
+            return;
+        }
+        *self.state.catalog.lock() = Arc::default();
+        self.state.report.lock().broken(reason);
+        while self.step(None).is_ok()
+            && let Some(left) = until.checked_duration_since(Instant::now())
+        {
+            let _ = self.stop.sleep(left.min(REPORT_INTERVAL));
+        }
+    }
+
+    /// How soon [`step`](Self::step) has something to do.
+    pub fn due_in(&self) -> Duration {
+        self.due_at.saturating_duration_since(Instant::now())
+    }
+
+    /// Does what is due, and brings the status up to date. It fails once the puller is to stop.
+    pub fn step(&mut self, receiver: Option<&Receiver>) -> Result<(), Failure> {
+        let began = Instant::now();
+        if self.is_stopping() {
+            return Err(Failure::Transient("the puller is stopping".into()));
+        } else if began < self.due_at {
+            return Ok(());
+        }
+        let catalog = self.state.catalog();
+        self.due_at = began + REPORT_INTERVAL;
+        for (id, replica) in &mut self.replicas {
+            let changed = replica.step(&self.context, receiver, catalog.get(id));
+            // Creating many large rings takes seconds, which neither a stop nor a dead link waits for.
+            if changed && began.elapsed() > SLICE {
+                self.due_at = began;
+                break;
+            }
+        }
+        let named = self.state.selection.ids();
+        self.replicas.retain(|id, replica| {
+            replica.is_on_disk() || catalog.contains_key(id) || named.contains(id)
+        });
+        let flows = self.replicas.values().map(|one| one.status().clone());
+        let (link, flows) = (receiver.map(Receiver::status), flows.collect());
+        self.state.report.lock().update(link, flows);
+        Ok(())
+    }
+
+    pub fn remove_all(&mut self) {
+        for replica in self.replicas.values_mut() {
+            replica.remove(&self.context);
+        }
+    }
+}
