@@ -36,7 +36,7 @@ pub fn pad(element: &gst::Element, name: &str) -> gst::Pad {
 }
 
 fn play(build: impl FnOnce(&gst::Pipeline) -> Result<()>) -> Result<()> {
-    let signals = block_signals();
+    grainline::os::guard_against_truncation();
     gst::init()?;
     gstmxl::register_built_in()?;
     let pipeline = gst::Pipeline::new();
@@ -44,12 +44,8 @@ fn play(build: impl FnOnce(&gst::Pipeline) -> Result<()>) -> Result<()> {
     let bus = pipeline.bus().expect("a pipeline has a bus");
 
     let stop = bus.clone();
-    std::thread::spawn(move || {
-        // SAFETY: both pointers are to live values of the right types.
-        unsafe { libc::sigwait(&signals, &mut 0) };
-        // This fails only if the pipeline has already stopped.
-        let _ = stop.post(gst::message::Eos::new());
-    });
+    // This fails only if the pipeline has already stopped.
+    grainline_program::shutdown::on_signal(move |_| drop(stop.post(gst::message::Eos::new())))?;
 
     // An element that refuses to start says why on the bus.
     let refused = pipeline.set_state(gst::State::Playing).is_err();
@@ -70,17 +66,4 @@ fn watch(pipeline: &gst::Pipeline, bus: &gst::Bus, timeout: Option<gst::ClockTim
         }
     }
     bail!("the pipeline did not start")
-}
-
-/// Keeps SIGINT and SIGTERM pending, in this thread and all that it starts, for `sigwait`.
-fn block_signals() -> libc::sigset_t {
-    // SAFETY: the set is initialised before use, and the calls only read and write it.
-    unsafe {
-        let mut signals = std::mem::zeroed();
-        libc::sigemptyset(&mut signals);
-        libc::sigaddset(&mut signals, libc::SIGINT);
-        libc::sigaddset(&mut signals, libc::SIGTERM);
-        libc::pthread_sigmask(libc::SIG_BLOCK, &signals, std::ptr::null_mut());
-        signals
-    }
 }

@@ -72,6 +72,13 @@ fn main() -> ExitCode {
             )?;
             let mut elements = vec![pattern(&args.pattern)?];
             elements.extend(overlays(&args.overlay_text));
+            // The fill alone is quicker to draw, and gets an opaque key.
+            let fill = run::element("capsfilter")?;
+            fill.set_property_from_str(
+                "caps",
+                "video/x-raw, format={ v210, NV12, P010_10LE, RGBA }",
+            );
+            elements.push(fill);
             elements.push(flow.sink(&args.domain, args.video_offset)?);
             run::chain(pipeline, &elements)?;
         }
@@ -132,15 +139,15 @@ impl Flow {
 
 fn read_object(path: &Path) -> Result<Value> {
     let read = || -> Result<Value> {
-        let mut text = String::new();
+        let mut bytes = Vec::new();
         std::fs::File::open(path)?
             .take(MAX_FILE_SIZE + 1)
-            .read_to_string(&mut text)?;
+            .read_to_end(&mut bytes)?;
         ensure!(
-            text.len() as u64 <= MAX_FILE_SIZE,
+            bytes.len() as u64 <= MAX_FILE_SIZE,
             "it is larger than 1 MiB"
         );
-        let value: Value = serde_json::from_str(text.trim_start_matches('\u{feff}'))?;
+        let value: Value = serde_json::from_str(&grainline::text::decode(&bytes)?)?;
         ensure!(value.is_object(), "it is not a JSON object");
         Ok(value)
     };

@@ -2,17 +2,12 @@
 
 use std::collections::HashMap;
 use std::fmt::Display;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use grainline::{Domain, Error, FlowId};
 use gst::glib::{self, ParamSpec};
 use gst::prelude::*;
-
-/// A panic has already put the element in error; shutting it down must still work.
-pub(crate) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
+use parking_lot::Mutex;
 
 /// An element's property values. Elements read them when they start.
 #[derive(Default)]
@@ -22,11 +17,11 @@ impl Values {
     /// A null string restores the default.
     pub(crate) fn set(&self, element: &gst::Element, spec: &ParamSpec, value: &glib::Value) {
         if value.get::<Option<&str>>() == Ok(None) {
-            locked(&self.0).remove(spec.name());
+            self.0.lock().remove(spec.name());
             return;
         }
-        // SAFETY: every property is a string, a number or a boolean, which any thread may hold.
-        locked(&self.0).insert(spec.name().into(), unsafe {
+        // SAFETY: every property is a string or a plain value, which any thread may hold.
+        self.0.lock().insert(spec.name().into(), unsafe {
             value.clone().into_send_value()
         });
         match (spec.name(), value.get()) {
@@ -39,7 +34,8 @@ impl Values {
     }
 
     pub(crate) fn get(&self, spec: &ParamSpec) -> glib::Value {
-        locked(&self.0)
+        self.0
+            .lock()
             .get(spec.name())
             .map_or_else(|| spec.default_value().clone(), |value| value.to_value())
     }
@@ -80,7 +76,7 @@ pub(crate) fn common_properties() -> Vec<ParamSpec> {
         switch_property(
             "provide-clock",
             "Provide clock",
-            "Offer the pipeline a TAI clock, which never drifts from the flow",
+            "Offer the pipeline a TAI clock",
             false,
         ),
         switch_property(
@@ -155,7 +151,7 @@ impl Warning {
     const INTERVAL: Duration = Duration::from_secs(5);
 
     pub(crate) fn post(&self, element: &gst::Element, text: impl Display) {
-        let mut last = locked(&self.0);
+        let mut last = self.0.lock();
         if last.is_none_or(|last| last.elapsed() >= Self::INTERVAL) {
             *last = Some(Instant::now());
             drop(last);

@@ -1,26 +1,22 @@
 //! The caps that flows can have, and those of one flow.
 
-use grainline::{Definition, Interlace, Media, PixelFormat, Rate};
-use gst_video::{VideoColorimetry, VideoFormat};
-use serde_json::Value;
+use std::time::Duration;
 
-use crate::colorimetry;
+use grainline::{
+    ChannelLayout, Colorimetry, Definition, FlowInfo, Interlace, Layout, Media, PixelFormat, Rate,
+};
+use gst_video::{VideoColorimetry, VideoFormat};
 
 pub(crate) const VIDEO: &str = "video/x-raw";
 pub(crate) const AUDIO: &str = "audio/x-raw";
 pub(crate) const ANCILLARY: &str = "meta/x-st-2038";
 pub(crate) const CUDA_MEMORY: &str = "memory:CUDAMemory";
 
-pub(crate) const TRANSFER_KEY: &str = "transfer_characteristic";
-/// GStreamer's colorimetry in full, where the NMOS names lose some of it, such as full range.
-pub(crate) const COLORIMETRY_KEY: &str = "urn:x-grainline:gstreamer:colorimetry/v1.0";
-/// GStreamer names this many speaker positions.
-const POSITIONED_CHANNELS: u32 = 28;
-
-/// A v210a flow appears as its fill.
-pub(crate) const PIXEL_FORMATS: [(PixelFormat, VideoFormat); 5] = [
+/// A v210a flow appears as its fill alone, or with its key as alpha.
+pub(crate) const PIXEL_FORMATS: [(PixelFormat, VideoFormat); 6] = [
     (PixelFormat::V210, VideoFormat::V210),
     (PixelFormat::V210a, VideoFormat::V210),
+    (PixelFormat::V210a, VideoFormat::A42210le),
     (PixelFormat::Nv12, VideoFormat::Nv12),
     (PixelFormat::P010, VideoFormat::P01010le),
     (PixelFormat::Rgba, VideoFormat::Rgba),
@@ -42,7 +38,7 @@ pub(crate) fn stock_caps() -> gst::Caps {
 /// Grainline's further formats, in system memory.
 pub(crate) fn further_caps() -> gst::Caps {
     caps(
-        "video/x-raw, format={ NV12, P010_10LE, RGBA }; \
+        "video/x-raw, format={ NV12, P010_10LE, RGBA, A422_10LE }; \
          audio/x-raw, format=F64LE, layout=interleaved, rate=[1, 2147483647], channels=[1, 2147483647]",
     )
 }
@@ -84,7 +80,7 @@ pub(crate) fn in_cuda_memory(caps: &gst::Caps) -> gst::Caps {
 }
 
 /// The caps that describe a flow, the preferred first.
-pub(crate) fn caps_of(definition: &Definition) -> Result<gst::Caps, String> {
+pub fn caps_of(definition: &Definition) -> Result<gst::Caps, String> {
     let rate = definition.rate();
     match *definition.media() {
         Media::Video {
@@ -95,30 +91,36 @@ pub(crate) fn caps_of(definition: &Definition) -> Result<gst::Caps, String> {
             frame_rate,
             ..
         } => {
-            let format = PIXEL_FORMATS.iter().find(|(ours, _)| *ours == pixel_format);
-            let &(_, format) =
-                format.ok_or_else(|| format!("GStreamer has no {pixel_format} format"))?;
             let order = match interlace {
                 Interlace::TopFieldFirst => Some("top-field-first"),
                 Interlace::BottomFieldFirst => Some("bottom-field-first"),
                 _ => None,
             };
-            let colorimetry = colorimetry_of(definition, format == VideoFormat::Rgba);
-            Ok(gst::Caps::builder(VIDEO)
-                .field("format", format.to_str())
-                .field("width", width as i32)
-                .field("height", height as i32)
-                .field("framerate", fraction(frame_rate)?)
-                .field(
-                    "interlace-mode",
-                    order.map_or("progressive", |_| "interleaved"),
-                )
-                .field_if_some("field-order", order)
-                .field_if_some(
-                    "colorimetry",
-                    colorimetry.map(|colorimetry| colorimetry.to_string()),
-                )
-                .build())
+            let (across, down) = definition.pixel_aspect();
+            let aspect = (across != down).then(|| gst::Fraction::new(across as i32, down as i32));
+            let framerate = fraction(frame_rate)?;
+            let formats = PIXEL_FORMATS
+                .iter()
+                .filter(|(ours, _)| *ours == pixel_format);
+            let structure = |&(_, format): &(_, VideoFormat)| {
+                gst::Structure::builder(VIDEO)
+                    .field("format", format.to_str())
+                    .field("width", width as i32)
+                    .field("height", height as i32)
+                    .field("framerate", framerate)
+                    .field(
+                        "interlace-mode",
+                        order.map_or("progressive", |_| "interleaved"),
+                    )
+                    .field_if_some("field-order", order)
+                    .field_if_some("pixel-aspect-ratio", aspect)
+                    .field_if_some(
+                        "colorimetry",
+                        definition.colorimetry().map(colorimetry_name),
+                    )
+                    .build()
+            };
+            Ok(formats.map(structure).collect())
         }
         Media::Audio {
             channels,
@@ -138,13 +140,21 @@ pub(crate) fn caps_of(definition: &Definition) -> Result<gst::Caps, String> {
                     i32::try_from(channels).map_err(|_| "it has too many channels")?,
                 )
                 .build();
-            let mask = if channels <= POSITIONED_CHANNELS {
-                (1 << channels) - 1
-            } else {
-                0
-            };
+            // One channel with a mask would be one loudspeaker of several.
+            if channels == 1 {
+                return Ok(any_mask.into());
+            }
+            // Converters cannot mix channels that have no positions, so those get the lowest.
+            let lowest = ChannelLayout::from_mask((1 << channels.min(63)) - 1);
+            let layout = definition.channel_layout();
+            let layout = layout
+                .filter(|&layout| layout != ChannelLayout::NONE)
+                .or(lowest);
             let mut usual = any_mask.clone();
-            usual.set("channel-mask", gst::Bitmask::new(mask));
+            usual.set(
+                "channel-mask",
+                gst::Bitmask::new(layout.map_or(0, ChannelLayout::mask)),
+            );
             Ok([usual, any_mask].into_iter().collect())
         }
         Media::Ancillary => Ok(gst::Caps::builder(ANCILLARY)
@@ -162,11 +172,40 @@ fn fraction(rate: Rate) -> Result<gst::Fraction, String> {
     }
 }
 
-fn colorimetry_of(definition: &Definition, rgb: bool) -> Option<VideoColorimetry> {
-    let object: Value =
-        serde_json::from_str(definition.json().trim_start_matches('\u{feff}')).ok()?;
-    let name = object[COLORIMETRY_KEY]
-        .as_str()
-        .or(definition.colorspace())?;
-    colorimetry::from_nmos(name, object[TRANSFER_KEY].as_str(), rgb)
+/// As caps spell it: a name such as `bt709` if it has one.
+pub(crate) fn colorimetry_name(colorimetry: Colorimetry) -> String {
+    let numbers = colorimetry.to_string();
+    (numbers.parse::<VideoColorimetry>()).map_or(numbers, |known| known.to_string())
+}
+
+/// The colorimetry that video caps name, if they do.
+pub(crate) fn colorimetry_of(caps: &gst::StructureRef) -> Option<Colorimetry> {
+    caps.get::<&str>("colorimetry").ok()?.parse().ok()
+}
+
+/// Whether video caps have a v210a flow's key as well as its fill.
+pub(crate) fn has_key(caps: &gst::StructureRef) -> bool {
+    caps.get("format") == Ok(VideoFormat::A42210le.to_str().as_str())
+}
+
+/// The indices that readers of a flow can reach back over.
+pub(crate) fn depth(info: &FlowInfo) -> u64 {
+    match info.layout {
+        Layout::Grains(layout) => layout.slots.into(),
+        Layout::Samples(layout) => layout.max_window() as u64,
+    }
+}
+
+/// The same as a time.
+pub(crate) fn history(info: &FlowInfo) -> Duration {
+    Duration::from_nanos(info.rate.time_of(depth(info)))
+}
+
+/// Each structure of `caps` by itself. Those with a key come first, since the others lose it.
+pub(crate) fn with_key_first(caps: &gst::Caps) -> Vec<gst::Caps> {
+    let each = caps.iter_with_features();
+    let each = each.map(|(structure, features)| (structure.to_owned(), features.to_owned()).into());
+    let mut each: Vec<gst::Caps> = each.collect();
+    each.sort_by_key(|caps| !caps.iter().any(has_key));
+    each
 }

@@ -7,7 +7,7 @@ use gst::glib::translate::ToGlibPtr;
 use gst_video::{VideoMeta, ffi};
 
 use crate::picture::{Picture, Rows};
-use crate::{cuda, streaming};
+use crate::{cuda, non_temporal};
 
 /// A mapped frame whose planes are known to hold all of the picture's rows.
 ///
@@ -97,7 +97,7 @@ impl<'a> Frame<'a> {
             let plane = self.mapped.data[rows.plane].cast::<u8>();
             for (from, to, len) in rows.runs() {
                 // SAFETY: `check_extent` covers the frame's side and the caller the grain's.
-                unsafe { streaming::copy(plane.add(from), grain.add(to), len) };
+                unsafe { non_temporal::copy(plane.add(from), grain.add(to), len) };
             }
         }
     }

@@ -74,7 +74,7 @@ impl Transfer {
     ) -> Result<(), DeviceError> {
         let queued = if directly {
             frame.rows(field, 0..picture.slices).try_for_each(|rows| {
-                let (to, from) = self.regions(grain, frame, &rows);
+                let (to, from) = self.regions(grain, frame, &rows)?;
                 // SAFETY: both ends outlive the wait below.
                 unsafe {
                     self.stream.copy_rows(
@@ -122,7 +122,7 @@ impl Transfer {
         picture: &Picture,
     ) -> Result<(), DeviceError> {
         let queued = frame.rows(field, 0..picture.slices).try_for_each(|rows| {
-            let (from, to) = self.regions(grain, frame, &rows);
+            let (from, to) = self.regions(grain, frame, &rows)?;
             // SAFETY: both ends outlive the wait below.
             unsafe {
                 self.stream.copy_rows(
@@ -139,15 +139,21 @@ impl Transfer {
     }
 
     /// Where `rows` lie in the grain, and in the frame.
-    fn regions(&self, grain: Region, frame: &Frame, rows: &Rows) -> (Region, Region) {
+    fn regions(
+        &self,
+        grain: Region,
+        frame: &Frame,
+        rows: &Rows,
+    ) -> Result<(Region, Region), DeviceError> {
         let in_frame = match frame.is_on_gpu() {
-            true => Region::device(
-                self.stream.device(),
-                frame.start_of(rows) as u64,
-                rows.frame_span(),
-            ),
+            true => {
+                // A neighbour's memory may be on another GPU, which takes another kind of copy.
+                let address = frame.start_of(rows) as u64;
+                let device = self.stream.device().backend().device_of(address)?;
+                Region::device(device, address, rows.frame_span())
+            }
             false => Region::host(frame.start_of(rows), rows.frame_span()),
         };
-        (grain.slice(rows.grain_offset, rows.grain_span()), in_frame)
+        Ok((grain.slice(rows.grain_offset, rows.grain_span()), in_frame))
     }
 }

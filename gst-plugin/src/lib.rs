@@ -3,23 +3,27 @@
 //! `mxlsrc` reads a flow and `mxlsink` writes one; a device provider lists a domain's flows.
 //! `docs/gstreamer.md` is the manual.
 
-mod clock;
-mod colorimetry;
+mod clock_map;
 mod cuda;
 mod element;
 mod format;
 mod frame;
 mod gpu;
+mod key;
 mod logging;
 mod memory;
+mod non_temporal;
 mod picture;
 mod pool;
 mod provider;
 mod sink;
 mod source;
-mod streaming;
+mod timeline;
 
 use gst::glib;
+
+pub use format::caps_of;
+pub use sink::interlace_of;
 
 /// Makes the elements available to a program that has this crate built in.
 pub fn register_built_in() -> Result<(), glib::BoolError> {

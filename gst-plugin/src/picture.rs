@@ -13,6 +13,7 @@ pub(crate) struct Picture {
     /// The frame as GStreamer lays it out when no `GstVideoMeta` says otherwise.
     pub(crate) info: VideoInfo,
     pub(crate) interlace: Interlace,
+    pub(crate) range: grainline::Range,
     pub(crate) slices: u16,
     pub(crate) planes: Vec<Plane>,
 }
@@ -80,7 +81,8 @@ impl Picture {
         else {
             return Err(format!("{} is not video", definition.media()));
         };
-        let caps = format::caps_of(definition)?;
+        let mut caps = format::caps_of(definition)?;
+        caps.truncate();
         let info = VideoInfo::from_caps(&caps).map_err(|_| format!("GStreamer refuses {caps}"))?;
         let width = width as usize;
         let shapes: &[(usize, usize)] = match pixel_format {
@@ -92,6 +94,10 @@ impl Picture {
         let mut picture = Self {
             info,
             interlace,
+            range: definition
+                .colorimetry()
+                .map(|colour| colour.range())
+                .unwrap_or_default(),
             slices: layout.total_slices,
             planes: Vec::new(),
         };
@@ -131,6 +137,11 @@ impl Picture {
         }
     }
 
+    /// The line of a frame at which its first or second `field` starts.
+    pub(crate) fn first_line(&self, field: usize) -> usize {
+        field ^ usize::from(self.interlace == Interlace::BottomFieldFirst)
+    }
+
     /// The rows that a plane has in a whole frame.
     pub(crate) fn frame_rows(&self, plane: usize) -> usize {
         self.planes[plane].rows_per_slice * usize::from(self.slices) * self.fields()
@@ -167,7 +178,7 @@ impl Picture {
         slices: Range<u16>,
     ) -> impl Iterator<Item = Rows> {
         let fields = self.fields();
-        let first_line = field ^ usize::from(self.interlace == Interlace::BottomFieldFirst);
+        let first_line = self.first_line(field);
         self.planes
             .iter()
             .zip(strides)

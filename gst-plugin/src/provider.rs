@@ -2,21 +2,21 @@
 
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::{LazyLock, Mutex, OnceLock};
+use std::sync::{LazyLock, OnceLock};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use grainline::{Address, Domain, Error, FlowChange, FlowId, Format, Interrupt};
+use grainline::{Address, Definition, Domain, FlowId, Format, Interrupt};
 use gst::glib;
 use gst::prelude::*;
 use gst::subclass::prelude::*;
+use parking_lot::Mutex;
 
-use crate::element::locked;
 use crate::{format, source};
 
 const USUAL_DOMAIN: &str = "/dev/shm/mxl";
-/// How often to look for a domain that does not exist yet.
-const RETRY: Duration = Duration::from_secs(1);
+/// How often to look for new flows and edited definitions.
+const INTERVAL: Duration = Duration::from_millis(500);
 
 glib::wrapper! {
     pub struct Provider(ObjectSubclass<imp::Provider>) @extends gst::DeviceProvider, gst::Object;
@@ -43,9 +43,8 @@ fn domain_path() -> PathBuf {
 }
 
 /// `None` for a flow that `mxlsrc` could not read.
-fn device(domain: &Domain, id: FlowId) -> Option<gst::Device> {
-    let definition = domain.definition(id).ok()?;
-    let mut caps = format::caps_of(&definition).ok()?;
+fn device(domain: &Domain, id: FlowId, definition: &Definition) -> Option<gst::Device> {
+    let mut caps = format::caps_of(definition).ok()?;
     caps.truncate();
     let class = match definition.media().format() {
         Format::Video => "Source/Video",
@@ -76,56 +75,47 @@ fn device(domain: &Domain, id: FlowId) -> Option<gst::Device> {
     Some(device.upcast())
 }
 
-/// Keeps a provider's devices in step with the domain.
-struct Lister {
-    provider: Provider,
-    interrupt: Interrupt,
-    devices: HashMap<FlowId, gst::Device>,
-    watched: Option<(Domain, grainline::FlowWatch)>,
+/// Each flow's definition, and its device.
+type Devices = HashMap<FlowId, (Definition, gst::Device)>;
+
+/// The domain's devices. Those in `known` are kept unless their definitions have been edited.
+fn list(known: &Devices) -> Devices {
+    let Ok(domain) = Domain::open(domain_path()) else {
+        return Devices::new();
+    };
+    let entry = |id| {
+        let definition = match known.get(&id) {
+            None => domain.definition(id).ok()?,
+            Some(entry) => match domain.edited_definition(&entry.0) {
+                None => return Some((id, entry.clone())),
+                Some(edited) => edited,
+            },
+        };
+        let device = device(&domain, id, &definition)?;
+        Some((id, (definition, device)))
+    };
+    domain
+        .flows()
+        .unwrap_or_default()
+        .into_iter()
+        .filter_map(entry)
+        .collect()
 }
 
-impl Lister {
-    /// Handles one change, if there is one within `timeout`.
-    fn update(&mut self, timeout: Duration) -> Result<bool, Error> {
-        let (domain, watch) = match &mut self.watched {
-            Some(watched) => watched,
-            None => {
-                let domain = Domain::open(domain_path())?;
-                let watch = domain.watch().interrupt(self.interrupt.clone());
-                self.watched.insert((domain, watch))
-            }
-        };
-        match watch.next(timeout)? {
-            Some(FlowChange::Added(id)) => {
-                if let Some(device) = device(domain, id) {
-                    self.provider.device_add(&device);
-                    self.devices.insert(id, device);
-                }
-            }
-            Some(FlowChange::Removed(id)) => self
-                .devices
-                .remove(&id)
-                .iter()
-                .for_each(|device| self.provider.device_remove(device)),
-            _ => return Ok(false),
-        }
-        Ok(true)
-    }
-
-    fn forget_domain(&mut self) {
-        self.watched = None;
-        self.devices
-            .drain()
-            .for_each(|(_, device)| self.provider.device_remove(&device));
-    }
-
-    fn run(mut self) {
-        while !self.interrupt.is_raised() {
-            if self.update(RETRY).is_err() && self.interrupt.sleep(RETRY).is_ok() {
-                self.forget_domain();
-            }
-        }
-    }
+/// Brings `provider`'s devices, which are `known`, in step with the domain.
+fn update(provider: &Provider, known: &mut Devices) {
+    let old = std::mem::replace(known, list(known));
+    let only_in = |these: &Devices, others: &Devices| -> Vec<gst::Device> {
+        let is_new = |id, device| others.get(id).is_none_or(|(_, other)| other != device);
+        let new = these.iter().filter(|&(id, (_, device))| is_new(id, device));
+        new.map(|(_, (_, device))| device.clone()).collect()
+    };
+    only_in(&old, known)
+        .iter()
+        .for_each(|device| provider.device_remove(device));
+    only_in(known, &old)
+        .iter()
+        .for_each(|device| provider.device_add(device));
 }
 
 mod imp {
@@ -162,40 +152,34 @@ mod imp {
         }
 
         fn probe(&self) -> Vec<gst::Device> {
-            let Ok(domain) = Domain::open(domain_path()) else {
-                return Vec::new();
-            };
-            domain
-                .flows()
-                .unwrap_or_default()
-                .into_iter()
-                .filter_map(|id| device(&domain, id))
+            list(&Devices::new())
+                .into_values()
+                .map(|(_, device)| device)
                 .collect()
         }
 
         fn start(&self) -> Result<(), gst::LoggableError> {
-            let interrupt = Interrupt::new();
-            let provider = self.obj().clone();
-            let mut lister = Lister {
-                provider,
-                interrupt: interrupt.clone(),
-                devices: HashMap::new(),
-                watched: None,
-            };
+            let (provider, mut known) = (self.obj().clone(), Devices::new());
             // Callers expect the flows that exist to be listed when this returns.
-            while let Ok(true) = lister.update(Duration::ZERO) {}
+            update(&provider, &mut known);
+            let interrupt = Interrupt::new();
+            let stop = interrupt.clone();
             let thread = std::thread::Builder::new()
                 .name("mxl-devices".into())
-                .spawn(move || lister.run());
+                .spawn(move || {
+                    while stop.sleep(INTERVAL).is_ok() {
+                        update(&provider, &mut known);
+                    }
+                });
             let thread = thread.map_err(|error| {
                 gst::loggable_error!(gst::CAT_DEFAULT, "cannot watch the domain: {error}")
             })?;
-            *locked(&self.lister) = Some((interrupt, thread));
+            *self.lister.lock() = Some((interrupt, thread));
             Ok(())
         }
 
         fn stop(&self) {
-            if let Some((interrupt, thread)) = locked(&self.lister).take() {
+            if let Some((interrupt, thread)) = self.lister.lock().take() {
                 interrupt.raise();
                 // A panic there has already been printed.
                 let _ = thread.join();

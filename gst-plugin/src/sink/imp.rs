@@ -1,22 +1,23 @@
 //! The sink's behaviour as an element.
 
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
 
-use grainline::Interlace;
+use grainline::{Error, Interlace, Media, Range};
 use gst::glib;
 use gst::subclass::prelude::*;
 use gst_base::prelude::*;
 use gst_base::subclass::prelude::*;
+use parking_lot::Mutex;
 
-use super::draft::interlace_of;
+use super::definition::interlace_of;
 use super::output::{Kind, Output};
 use super::settings::{self, Settings};
-use super::stats::Stats;
-use crate::clock::{self, Timeline};
-use crate::element::{Values, Warning, bad_format, failure, locked};
+use super::stats::{Report, Stats};
+use crate::element::{Values, Warning, bad_format, failure};
 use crate::format;
+use crate::timeline::{self, Timeline};
 
 static CAT: LazyLock<gst::DebugCategory> = LazyLock::new(|| {
     gst::DebugCategory::new("mxlsink", gst::DebugColorFlags::empty(), Some("MXL Sink"))
@@ -28,8 +29,11 @@ const NEAR_NOW: Duration = Duration::from_millis(200);
 struct Running {
     settings: Settings,
     output: Option<Output>,
-    /// Caps that leave the field order to the first frame.
-    undecided: Option<gst::Caps>,
+    caps: Option<gst::Caps>,
+    /// The caps leave the field order to the first frame.
+    undecided: bool,
+    /// Upstream could give narrow range if it were asked.
+    narrow: bool,
     /// An error has been posted. Refusing the caps would bury it under `not-negotiated`.
     failed: bool,
     /// The flow was kept through READY, and gives way if the new stream has another format.
@@ -41,10 +45,12 @@ pub struct MxlSink {
     values: Values,
     /// A property has been set since the settings were read.
     changed: AtomicBool,
+    /// The next buffer is the first of a segment.
+    new_segment: AtomicBool,
     timeline: Timeline,
     running: Mutex<Option<Running>>,
     stats: Mutex<Stats>,
-    flawed: Warning,
+    warning: Warning,
     far_from_now: Warning,
 }
 
@@ -72,7 +78,7 @@ impl ObjectImpl for MxlSink {
             return self.values.get(spec);
         }
         let mut stats = self.obj().stats();
-        locked(&self.stats).add_to(&mut stats);
+        self.stats.lock().add_to(&mut stats);
         stats.to_value()
     }
 }
@@ -95,7 +101,7 @@ impl ElementImpl for MxlSink {
     }
 
     fn provide_clock(&self) -> Option<gst::Clock> {
-        clock::provided_by(self.obj().upcast_ref())
+        timeline::provided_by(self.obj().upcast_ref())
     }
 
     fn set_context(&self, context: &gst::Context) {
@@ -114,13 +120,17 @@ impl ElementImpl for MxlSink {
             self.post_error_message(error);
             return Err(gst::StateChangeError);
         }
-        self.parent_change_state(transition)
+        let changed = self.parent_change_state(transition);
+        if transition == gst::StateChange::PausedToReady {
+            self.timeline.leave(self.obj().upcast_ref());
+        }
+        changed
     }
 }
 
 impl BaseSinkImpl for MxlSink {
     fn stop(&self) -> Result<(), gst::ErrorMessage> {
-        *locked(&self.running) = None;
+        *self.running.lock() = None;
         Ok(())
     }
 
@@ -142,7 +152,7 @@ impl BaseSinkImpl for MxlSink {
     fn query(&self, query: &mut gst::QueryRef) -> bool {
         match query.view_mut() {
             gst::QueryViewMut::Context(context)
-                if context.context_type() == clock::CONTEXT_TYPE =>
+                if context.context_type() == timeline::CONTEXT_TYPE =>
             {
                 self.timeline.answer(context)
             }
@@ -161,9 +171,26 @@ impl BaseSinkImpl for MxlSink {
     }
 
     fn set_caps(&self, caps: &gst::Caps) -> Result<(), gst::LoggableError> {
+        if caps
+            .structure(0)
+            .is_some_and(|caps| caps.has_name(format::VIDEO))
+        {
+            self.timeline.align_with(self.obj().upcast_ref(), None);
+        }
+        let narrow = self.could_be_narrow(caps);
         // The next buffer stops the stream if this has failed.
-        let _ = self.attempt(|running, notes| self.configure(running, caps, None, notes));
+        let _ = self.attempt(|running, report| {
+            (running.caps, running.narrow) = (Some(caps.clone()), narrow);
+            self.configure(running, None, report)
+        });
         Ok(())
+    }
+
+    fn event(&self, event: gst::Event) -> bool {
+        if event.type_() == gst::EventType::Segment {
+            self.new_segment.store(true, Ordering::Relaxed);
+        }
+        self.parent_event(event)
     }
 
     fn propose_allocation(
@@ -180,7 +207,9 @@ impl BaseSinkImpl for MxlSink {
             return Ok(());
         };
         query.add_allocation_meta::<gst_video::VideoMeta>(None);
-        let pool = match locked(&self.running)
+        let pool = match self
+            .running
+            .lock()
             .as_ref()
             .and_then(|running| running.output.as_ref())
         {
@@ -200,74 +229,83 @@ impl BaseSinkImpl for MxlSink {
         Ok(())
     }
 
+    /// This comes before the pipeline plays, so a file's sound finds its video's grid known.
     fn prepare(&self, buffer: &gst::Buffer) -> Result<gst::FlowSuccess, gst::FlowError> {
-        self.attempt(|running, notes| match running.undecided.take() {
-            Some(caps) => self.configure(running, &caps, Some(buffer), notes),
-            None => Ok(()),
-        })
-    }
-
-    fn render(&self, buffer: &gst::Buffer) -> Result<gst::FlowSuccess, gst::FlowError> {
-        let time = self.tai_time(buffer);
-        self.attempt(|running, notes| {
-            let time = time?;
-            if let Some(definition) = running
-                .output
-                .take_if(Output::is_gone)
-                .map(|gone| gone.definition)
-            {
-                running.output = Some(Output::open(&running.settings, definition)?);
-                self.obj()
-                    .sink_pad()
-                    .push_event(gst::event::Reconfigure::new());
-                notes.flaw = Some(format!(
-                    "someone removed flow {}; it has been created again",
-                    running.settings.id
-                ));
+        let is_first = self.new_segment.swap(false, Ordering::Relaxed);
+        let start = is_first.then(|| self.running_time(buffer)).flatten();
+        self.attempt(|running, report| {
+            if running.undecided {
+                self.configure(running, Some(buffer), report)?;
             }
-            let output = running
+            let media = running
                 .output
-                .as_mut()
-                .ok_or_else(|| bad_format("a buffer came before any caps"))?;
-            let outcome = output
-                .write(buffer, time, running.settings.index_offset)
-                .map_err(failure)?;
-            notes.flaw = outcome
-                .count(&mut locked(&self.stats))
-                .or(notes.flaw.take());
-            let ahead = i128::from(time) - clock::tai_now();
-            if ahead.unsigned_abs() > output.history.max(NEAR_NOW).as_nanos() {
-                notes.ahead = Some(ahead as f64 / 1e9);
+                .as_ref()
+                .map(|output| output.definition.media());
+            if let (Some(&Media::Video { frame_rate, .. }), Some(start)) = (media, start) {
+                (self.timeline).align_with(self.obj().upcast_ref(), Some((frame_rate, start)));
             }
             Ok(())
         })
     }
-}
 
-/// Warnings that wait until the sink's lock is released, because a bus handler may call back.
-#[derive(Default)]
-struct Notes {
-    flaw: Option<String>,
-    /// Seconds from now to the time written.
-    ahead: Option<f64>,
+    fn render(&self, buffer: &gst::Buffer) -> Result<gst::FlowSuccess, gst::FlowError> {
+        let due = self.running_time(buffer);
+        let due = due.map(|time| self.timeline.due(self.obj().upcast_ref(), time));
+        self.attempt(|running, report| {
+            let due = due
+                .ok_or_else(|| {
+                    bad_format("a buffer has no timestamp, so it has no place in the flow")
+                })?
+                .ok_or_else(|| bad_format("a buffer's timestamp is out of range"))?;
+            let (Some(output), Some(caps)) = (&mut running.output, &running.caps) else {
+                return Err(bad_format("a buffer came before any caps"));
+            };
+            let ahead = i128::from(due.tai) - timeline::tai_now();
+            if ahead.unsigned_abs() > output.history.max(NEAR_NOW).as_nanos() {
+                report.seconds_ahead = Some(ahead as f64 / 1e9);
+            }
+            let settings = &running.settings;
+            match output.write(buffer, due, settings.index_offset, report) {
+                Err(Error::Gone { .. } | Error::Damaged { .. }) => {}
+                Err(error @ Error::Conflict { .. }) => {
+                    report.discard(1, format!("dropped a buffer: {error}"));
+                    return Ok(());
+                }
+                written => return written.map_err(failure),
+            }
+            let definition = output.definition.clone();
+            // An exclusive writer must let go before another can come.
+            running.output = None;
+            let output = running.output.insert(Output::open(settings, definition)?);
+            output.set_input(caps);
+            report.renegotiate = true;
+            report.warning = Some(format!(
+                "someone removed or damaged flow {}; it has been created again",
+                settings.id
+            ));
+            (output.write(buffer, due, settings.index_offset, report)).map_err(failure)
+        })
+    }
 }
 
 impl MxlSink {
     /// Reads the properties. If none was set, an open flow is kept, so that its readers carry on.
     fn begin_stream(&self) -> Result<(), gst::ErrorMessage> {
         let changed = self.changed.swap(false, Ordering::Relaxed);
-        let before = locked(&self.running).take();
+        let before = self.running.lock().take();
         let output = before
             .filter(|before| !changed && !before.failed)
             .and_then(|before| before.output);
         let settings = Settings::of(self.obj().upcast_ref())?;
         self.timeline.join(self.obj().upcast_ref());
-        *locked(&self.stats) = Stats::default();
-        *locked(&self.running) = Some(Running {
+        *self.stats.lock() = Stats::default();
+        *self.running.lock() = Some(Running {
             settings,
             inherited: output.is_some(),
             output,
-            undecided: None,
+            caps: None,
+            undecided: false,
+            narrow: false,
             failed: false,
         });
         Ok(())
@@ -276,18 +314,25 @@ impl MxlSink {
     /// Does `work` on the running sink, then posts what came of it.
     fn attempt(
         &self,
-        work: impl FnOnce(&mut Running, &mut Notes) -> Result<(), gst::ErrorMessage>,
+        work: impl FnOnce(&mut Running, &mut Report) -> Result<(), gst::ErrorMessage>,
     ) -> Result<gst::FlowSuccess, gst::FlowError> {
-        let mut notes = Notes::default();
-        let outcome = match locked(&self.running).as_mut() {
+        let mut report = Report::default();
+        let outcome = match self.running.lock().as_mut() {
             None => return Err(gst::FlowError::Flushing),
             Some(running) if running.failed => return Err(gst::FlowError::Error),
-            Some(running) => work(running, &mut notes).inspect_err(|_| running.failed = true),
+            Some(running) => work(running, &mut report).inspect_err(|_| running.failed = true),
         };
-        if let Some(flaw) = notes.flaw {
-            self.flawed.post(self.obj().upcast_ref(), flaw);
+        self.stats.lock().add(report.stats);
+        if report.renegotiate {
+            // Upstream's pool is of the old flow.
+            self.obj()
+                .sink_pad()
+                .push_event(gst::event::Reconfigure::new());
         }
-        if let Some(ahead) = notes.ahead {
+        if let Some(warning) = report.warning {
+            self.warning.post(self.obj().upcast_ref(), warning);
+        }
+        if let Some(ahead) = report.seconds_ahead {
             let (side, remedy) = match ahead > 0.0 {
                 true => ("ahead of", "set sync=true, or use a live source"),
                 false => (
@@ -307,88 +352,100 @@ impl MxlSink {
         })
     }
 
-    /// Opens the flow for `caps`, or checks them against the flow that is open.
+    /// Whether `caps` are in full range only because a converter upstream passes that on.
+    ///
+    /// Asked for narrow range in the same matrix, `videoconvert` changes the label and leaves the
+    /// levels. So the sink takes what comes, and converts it.
+    fn could_be_narrow(&self, caps: &gst::Caps) -> bool {
+        let colorimetry = caps.structure(0).and_then(format::colorimetry_of);
+        let Some(full) = colorimetry.filter(|colorimetry| colorimetry.range() == Range::Full)
+        else {
+            return false;
+        };
+        let mut narrow = caps.copy();
+        let name = format::colorimetry_name(full.with_range(Range::Narrow));
+        narrow.make_mut().set("colorimetry", name);
+        let offered = self.obj().sink_pad().peer_query_caps(None);
+        !format::is_cuda(caps) && !offered.is_any() && offered.can_intersect(&narrow)
+    }
+
+    /// Opens the flow for the caps, or checks them against the flow that is open.
     fn configure(
         &self,
         running: &mut Running,
-        caps: &gst::Caps,
         first: Option<&gst::BufferRef>,
-        notes: &mut Notes,
+        report: &mut Report,
     ) -> Result<(), gst::ErrorMessage> {
-        let structure = caps
-            .structure(0)
-            .ok_or_else(|| bad_format("the caps are empty"))?;
-        let Some(interlace) = interlace_of(structure, first) else {
-            running.undecided = Some(caps.clone());
+        let Running {
+            settings, output, ..
+        } = running;
+        let empty = || bad_format("the caps are empty");
+        let caps = running.caps.as_ref().ok_or_else(empty)?;
+        let structure = caps.structure(0).ok_or_else(empty)?;
+        let interlace = interlace_of(structure, first);
+        running.undecided = interlace.is_none();
+        let Some(interlace) = interlace else {
             return Ok(());
         };
-        running.undecided = None;
-        let settings = &running.settings;
-        let define = |interlace| settings.definition(self.obj().upcast_ref(), structure, interlace);
+        let define = |interlace| {
+            settings.definition(
+                self.obj().upcast_ref(),
+                structure,
+                interlace,
+                running.narrow,
+            )
+        };
         let definition = match define(interlace) {
             Err(_) if interlace != Interlace::Progressive => {
                 let whole_frames = define(Interlace::Progressive)?;
-                notes.flaw = Some("storing interlaced video as progressive: MXL has fields only at 25 and 29.97 frames a second, and an even height".into());
+                report.warning = Some("storing interlaced video as progressive: MXL has fields only at 25 and 29.97 frames a second, and an even height".into());
                 whole_frames
             }
             definition => definition?,
         };
 
-        if std::mem::take(&mut running.inherited) {
-            running
-                .output
-                .take_if(|kept| format::caps_of(&kept.definition) != format::caps_of(&definition));
-        }
-        let Some(output) = &running.output else {
-            if !settings.exclusive && settings.domain.is_active(settings.id).unwrap_or(false) {
-                notes.flaw = Some(format!(
-                    "flow {} already has a writer; joining it",
-                    settings.id
-                ));
+        let id = settings.id;
+        let inherited = std::mem::take(&mut running.inherited);
+        if let Some(old) = output.as_ref().map(|output| &output.definition)
+            && let Some(difference) = old.difference(&definition)
+        {
+            let describe =
+                |flow: &grainline::Definition| format!("{} at {}", flow.media(), flow.rate());
+            let (old, new) = (describe(old), describe(&definition));
+            if old != new && !inherited {
+                let advice = "put a converter and fixed caps before the sink, or restart it";
+                return Err(bad_format(format_args!(
+                    "flow {id} holds {old} and cannot change to {new}; {advice}"
+                )));
             }
-            running.output = Some(Output::open(settings, definition)?);
-            gst::info!(CAT, imp = self, "writing {caps} to flow {}", settings.id);
-            return Ok(());
+            // Under the old definition, readers would give the media the wrong meaning.
+            report.warning =
+                (!inherited).then(|| format!("flow {id} has been replaced: {difference}"));
+            *output = None;
+        }
+        let output = match output {
+            Some(output) => output,
+            None => {
+                if !settings.exclusive && settings.domain.is_active(id).unwrap_or(false) {
+                    report.warning = Some(format!("flow {id} already has a writer; joining it"));
+                }
+                gst::info!(CAT, imp = self, "writing {caps} to flow {id}");
+                output.insert(Output::open(settings, definition)?)
+            }
         };
-        let describe =
-            |flow: &grainline::Definition| format!("{} at {}", flow.media(), flow.rate());
-        let (old, new) = (describe(&output.definition), describe(&definition));
-        if old != new {
-            let advice = "put a converter and fixed caps before the sink, or restart it";
-            return Err(bad_format(format_args!(
-                "flow {} holds {old} and cannot change to {new}; {advice}",
-                settings.id
-            )));
-        }
-        if format::caps_of(&output.definition) != format::caps_of(&definition) {
-            notes.flaw = Some(format!(
-                "the colorimetry has changed, but flow {} goes on naming the first",
-                settings.id
-            ));
-        }
+        output.set_input(caps);
         Ok(())
     }
 
-    fn tai_time(&self, buffer: &gst::BufferRef) -> Result<u64, gst::ErrorMessage> {
-        let pts = buffer.pts().ok_or_else(|| {
-            bad_format("a buffer has no timestamp, so it has no place in the flow")
-        })?;
+    fn running_time(&self, buffer: &gst::BufferRef) -> Option<i128> {
+        let pts = buffer.pts()?;
         let segment = self.obj().segment();
         let running_time = segment
             .downcast_ref::<gst::ClockTime>()
             .and_then(|segment| segment.to_running_time_full(pts));
-        let running_time = match running_time.unwrap_or(gst::Signed::Positive(pts)) {
+        Some(match running_time.unwrap_or(gst::Signed::Positive(pts)) {
             gst::Signed::Positive(time) => i128::from(time.nseconds()),
             gst::Signed::Negative(time) => -i128::from(time.nseconds()),
-        };
-        let time = self
-            .timeline
-            .origin(self.obj().upcast_ref(), || clock::tai_now() - running_time)
-            + running_time;
-        // Half the range leaves room for the index arithmetic that follows.
-        i64::try_from(time)
-            .ok()
-            .and_then(|time| u64::try_from(time).ok())
-            .ok_or_else(|| bad_format(format_args!("the timestamp {pts} is out of range")))
+        })
     }
 }

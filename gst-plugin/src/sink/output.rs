@@ -1,24 +1,25 @@
 //! The sink's open flow, of whichever kind.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use grainline::{Definition, GrainWriter, Layout, Media, Writer};
+use grainline::{Definition, GrainWriter, Media, Writer};
 use grainline_media::ancillary::st2038;
 
 use super::audio::AudioOutput;
+use super::indexing::FrameIndexer;
 use super::settings::Settings;
-use super::stats::{Outcome, Stats};
-use super::timing::FrameCadence;
+use super::stats::Report;
 use super::video::VideoOutput;
 use crate::element::{bad_format, failure};
+use crate::format;
 use crate::picture::Picture;
+use crate::timeline::Due;
 
 pub(super) struct Output {
     pub(super) definition: Definition,
     /// The media that readers can reach back over.
     pub(super) history: Duration,
     pub(super) kind: Kind,
-    looked_for: Instant,
 }
 
 pub(super) enum Kind {
@@ -37,10 +38,7 @@ impl Output {
             .writer(&definition, &settings.options)
             .map_err(failure)?;
         let info = *writer.info();
-        let depth = match info.layout {
-            Layout::Grains(layout) => layout.slots.into(),
-            Layout::Samples(layout) => layout.max_window() as u64,
-        };
+        let depth = format::depth(&info);
         let kind = match (writer, *definition.media()) {
             (Writer::Samples(writer), _) => Kind::Audio(AudioOutput::new(writer)),
             (Writer::Grains(writer), Media::Video { frame_rate, .. }) => {
@@ -53,49 +51,43 @@ impl Output {
             }
             (Writer::Grains(writer), _) => Kind::Ancillary(AncillaryOutput {
                 writer,
-                cadence: FrameCadence::new(info.rate, depth),
+                indexer: FrameIndexer::new(info.rate, depth),
                 grain: Vec::new(),
             }),
         };
         Ok(Self {
             definition,
-            history: Duration::from_nanos(info.rate.time_of(depth)),
+            history: format::history(&info),
             kind,
-            looked_for: Instant::now(),
         })
     }
 
-    /// Whether someone has removed the flow. It looks at most once a second.
-    pub(super) fn is_gone(&mut self) -> bool {
-        if self.looked_for.elapsed() < Duration::from_secs(1) {
-            return false;
-        }
-        self.looked_for = Instant::now();
-        match &self.kind {
-            Kind::Video(video) => video.writer.is_gone(),
-            Kind::Audio(audio) => audio.writer.is_gone(),
-            Kind::Ancillary(ancillary) => ancillary.writer.is_gone(),
+    /// Takes buffers of `caps` from now on.
+    pub(super) fn set_input(&mut self, caps: &gst::CapsRef) {
+        if let (Kind::Video(video), Some(caps)) = (&mut self.kind, caps.structure(0)) {
+            video.set_input(caps);
         }
     }
 
-    /// Writes `buffer` at the index of the TAI `time`, moved by `offset` frames or samples.
+    /// Writes `buffer` at the index that is `due`, moved by `offset` frames or samples.
     pub(super) fn write(
         &mut self,
         buffer: &gst::BufferRef,
-        time: u64,
+        due: Due,
         offset: i64,
-    ) -> grainline::Result<Outcome> {
+        report: &mut Report,
+    ) -> grainline::Result<()> {
         match &mut self.kind {
-            Kind::Video(video) => video.write(buffer, time, offset),
-            Kind::Audio(audio) => audio.write(buffer, time, offset),
-            Kind::Ancillary(ancillary) => ancillary.write(buffer, time, offset),
+            Kind::Video(video) => video.write(buffer, due.tai, offset, report),
+            Kind::Audio(audio) => audio.write(buffer, due, offset, report),
+            Kind::Ancillary(ancillary) => ancillary.write(buffer, due.tai, offset, report),
         }
     }
 }
 
 pub(super) struct AncillaryOutput {
     writer: GrainWriter,
-    cadence: FrameCadence,
+    indexer: FrameIndexer,
     grain: Vec<u8>,
 }
 
@@ -105,31 +97,28 @@ impl AncillaryOutput {
         buffer: &gst::BufferRef,
         time: u64,
         offset: i64,
-    ) -> grainline::Result<Outcome> {
+        report: &mut Report,
+    ) -> grainline::Result<()> {
         let Ok(packets) = buffer.map_readable() else {
-            return Ok(Outcome::discarded(
-                "dropped ancillary data whose memory cannot be mapped".into(),
-            ));
+            report.discard(1, "dropped ancillary data whose memory cannot be mapped");
+            return Ok(());
         };
-        let Some(index) = self
-            .cadence
-            .place(time)
-            .map(|index| index.saturating_add_signed(offset))
-        else {
-            return Ok(Outcome::discarded(
-                "dropped ancillary data whose timestamp falls on an index already written".into(),
-            ));
+        let Some(indices) = self.indexer.place(time) else {
+            report.discard(
+                1,
+                "dropped ancillary data whose timestamp falls on an index already written",
+            );
+            return Ok(());
         };
-        let converted = st2038::to_grain(&packets, &mut self.grain);
-        self.writer.write(index, &self.grain)?;
-        let stats = Stats {
-            copied: 1,
-            index,
-            ..Stats::default()
-        };
-        Ok(match converted {
-            Ok(()) => Outcome::Handled(stats),
-            Err(fault) => Outcome::Flawed(stats, format!("dropped ancillary packets: {fault}")),
-        })
+        // Packets are messages, so where a frame is repeated they are not.
+        for (index, packets) in indices.zip([&packets[..], &[]]) {
+            let index = index.saturating_add_signed(offset);
+            if let Err(fault) = st2038::to_grain(packets, &mut self.grain) {
+                report.warning = Some(format!("dropped ancillary packets: {fault}"));
+            }
+            self.writer.write(index, &self.grain)?;
+            report.copy(1, index);
+        }
+        Ok(())
     }
 }

@@ -1,14 +1,26 @@
 //! The sink's properties, and the flow that they ask for.
 
-use grainline::{Definition, Domain, FlowId, Interlace, Payload, WriterOptions};
+use grainline::{Definition, Domain, FlowId, Interlace, Payload, Range, WriterOptions};
 use gst::glib::{self, ParamSpec};
 use gst::prelude::*;
 
-use super::draft::Draft;
+use super::definition;
 use crate::element::{
     self, bad_format, bad_settings, failure, string_property, switch_property, text,
 };
 use crate::format;
+
+/// Newer MXL pipelines name this mode, which is the only one that the sink has.
+#[derive(Clone, Copy, Default, glib::Enum)]
+#[enum_type(name = "GrainlineTimestampMode")]
+enum TimestampMode {
+    #[default]
+    #[enum_value(
+        name = "A buffer's running time gives its index",
+        nick = "running-time"
+    )]
+    RunningTime,
+}
 
 pub(super) fn properties() -> Vec<ParamSpec> {
     let string = |name, nick, blurb| string_property(name, nick, blurb, Some(""));
@@ -29,6 +41,11 @@ pub(super) fn properties() -> Vec<ParamSpec> {
         glib::ParamSpecInt64::builder("index-offset")
             .nick("Index offset")
             .blurb("Frames or samples to add to every index")
+            .mutable_ready()
+            .build(),
+        glib::ParamSpecEnum::builder::<TimestampMode>("timestamp-mode")
+            .nick("Timestamp mode")
+            .blurb("How a buffer gets its index")
             .mutable_ready()
             .build(),
         switch_property("exclusive", "Exclusive", "Fail if the flow has a writer, and keep other writers out", true),
@@ -63,9 +80,10 @@ impl Settings {
         let exclusive = sink.property("exclusive");
         let mut options = WriterOptions::from_json(text(sink, "flow-options").unwrap_or_default())
             .map_err(failure)?;
-        if exclusive {
-            options = options.exclusive(true);
-        }
+        options = match exclusive {
+            true => options.exclusive(true),
+            false => options.share(true),
+        };
         if let Some(name) = text(sink, "payload") {
             let payload: Payload = name.parse().map_err(failure)?;
             options = options.payload(payload.on_device(sink.property("device-index")));
@@ -87,21 +105,20 @@ impl Settings {
         sink: &gst::Element,
         caps: &gst::StructureRef,
         interlace: Interlace,
+        narrow: bool,
     ) -> Result<Definition, gst::ErrorMessage> {
         if let Some(given) = &self.given {
             return Ok(given.clone());
         }
-        let draft = Draft::new(caps, interlace).map_err(bad_format)?;
-        let or_generated = |property| text(sink, property).unwrap_or_else(|| draft.label.clone());
-        let group_hint = text(sink, "group-hint").unwrap_or_else(|| group_hint(sink, draft.role));
-        draft
-            .finish(|builder| {
-                builder
-                    .id(self.id)
-                    .label(or_generated("label"))
-                    .description(or_generated("description"))
-                    .group_hint(group_hint)
-            })
+        let (builder, label, role) =
+            definition::describe(caps, interlace, narrow).map_err(bad_format)?;
+        let or_generated = |property| text(sink, property).unwrap_or_else(|| label.clone());
+        builder
+            .id(self.id)
+            .label(or_generated("label"))
+            .description(or_generated("description"))
+            .group_hint(text(sink, "group-hint").unwrap_or_else(|| group_hint(sink, role)))
+            .build()
             .map_err(failure)
     }
 }
@@ -121,12 +138,9 @@ fn given_definition(sink: &gst::Element) -> Result<Option<Definition>, gst::Erro
 /// A converter upstream would rather pass NV12 through than make v210, and stock MXL readers could
 /// not read the result. So a group is offered only to peers that can make nothing better.
 pub(super) fn accepted_caps(sink: &gst::Element) -> Vec<gst::Caps> {
-    let host = match given_definition(sink)
-        .ok()
-        .flatten()
-        .and_then(|given| format::caps_of(&given).ok())
-    {
-        Some(given) => vec![given],
+    let given = given_definition(sink).ok().flatten();
+    let exact = match given.as_ref().and_then(|given| format::caps_of(given).ok()) {
+        Some(caps) => format::with_key_first(&caps),
         None => vec![format::stock_caps(), format::further_caps()],
     };
     let on_gpu = match text(sink, "payload") {
@@ -134,8 +148,22 @@ pub(super) fn accepted_caps(sink: &gst::Element) -> Vec<gst::Caps> {
         None => text(sink, "flow-options").is_some_and(|json| asks_for_cuda(&json)),
     };
     let cuda = (on_gpu && crate::cuda::library().is_some())
-        .then(|| host.iter().map(format::in_cuda_memory).collect());
-    cuda.into_iter().chain(host).collect()
+        .then(|| exact.iter().map(format::in_cuda_memory).collect());
+    let other_range = given.and_then(|given| in_other_range(&given));
+    cuda.into_iter().chain(exact).chain(other_range).collect()
+}
+
+/// The caps of a Y'CbCr flow but for their range, which the sink converts.
+fn in_other_range(definition: &Definition) -> Option<gst::Caps> {
+    let colorimetry = definition.colorimetry()?;
+    let other = colorimetry.with_range(match colorimetry.range() {
+        Range::Narrow => Range::Full,
+        Range::Full => Range::Narrow,
+    });
+    let mut caps = format::caps_of(definition).ok()?;
+    caps.make_mut()
+        .set("colorimetry", format::colorimetry_name(other));
+    (caps.structure(0)?.get("format") != Ok("RGBA")).then_some(caps)
 }
 
 fn asks_for_cuda(options: &str) -> bool {

@@ -6,32 +6,28 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::sync::{Arc, Condvar, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use grainline::{GrainLayout, GrainLoan, GrainWriter};
+use parking_lot::{Condvar, Mutex};
 
 use super::pages::Pages;
-use crate::element::locked;
 use crate::memory::{self, Backing};
 
 /// Frames to copy after upstream has kept one, since detaching costs several copies.
-const REST: u32 = 250;
-/// Frames in a row written in place, after which the ring is left whole for a moment.
-///
-/// The reference's source, once a ring behind, asks for the oldest grain and for nothing else. That
-/// is the slot on loan, so without this break it would never get another frame.
-const LONGEST_RUN: u32 = 50;
+const COPIES_AFTER_DETACH: u32 = 250;
 /// How long a slot that is needed for another frame may go on being drawn in.
-const PATIENCE: Duration = Duration::from_secs(1);
+const DRAW_TIMEOUT: Duration = Duration::from_secs(1);
 
-struct Canvas {
-    state: Mutex<CanvasState>,
+/// The pages of one frame, and who is drawing in them.
+struct FrameMemory {
+    state: Mutex<MemoryState>,
     no_writers: Condvar,
     len: usize,
 }
 
-struct CanvasState {
+struct MemoryState {
     pages: Pages,
     role: Role,
     writers: usize,
@@ -47,7 +43,7 @@ enum Role {
     Published,
 }
 
-impl CanvasState {
+impl MemoryState {
     fn detach(&mut self) -> io::Result<()> {
         if self.role != Role::Private {
             self.pages.detach()?;
@@ -57,10 +53,10 @@ impl CanvasState {
     }
 }
 
-impl Canvas {
+impl FrameMemory {
     fn new(pages: Pages, role: Role, len: usize) -> Arc<Self> {
         Arc::new(Self {
-            state: Mutex::new(CanvasState {
+            state: Mutex::new(MemoryState {
                 pages,
                 role,
                 writers: 0,
@@ -77,12 +73,13 @@ impl Canvas {
 
     /// Gives the slot up, once nobody is drawing in it.
     fn vacate(&self) -> io::Result<()> {
-        let drawing = |state: &mut CanvasState| state.role == Role::Lent && state.writers > 0;
-        let waited = self
+        let drawing = |state: &mut MemoryState| state.role == Role::Lent && state.writers > 0;
+        let mut state = self.state.lock();
+        if (self
             .no_writers
-            .wait_timeout_while(locked(&self.state), PATIENCE, drawing);
-        let (mut state, wait) = waited.unwrap_or_else(PoisonError::into_inner);
-        if wait.timed_out() {
+            .wait_while_for(&mut state, drawing, DRAW_TIMEOUT))
+        .timed_out()
+        {
             Err(io::Error::other("upstream keeps drawing in its slot"))
         } else {
             state.detach()
@@ -90,17 +87,17 @@ impl Canvas {
     }
 }
 
-/// One use of a canvas, which lasts as long as any buffer has its memory.
-struct Lease(Arc<Canvas>);
+/// One use of a frame's memory, which lasts as long as any buffer has it.
+struct Lease(Arc<FrameMemory>);
 
-// SAFETY: the canvas's pages keep their address and length until the canvas is dropped.
+// SAFETY: the memory's pages keep their address and length until the frame_memory is dropped.
 unsafe impl Backing for Lease {
     fn len(&self) -> usize {
         self.0.len
     }
 
     fn map(&self, write: bool) -> *mut u8 {
-        let mut state = locked(&self.0.state);
+        let mut state = self.0.state.lock();
         if write {
             if state.role == Role::Published && state.detach().is_err() {
                 return std::ptr::null_mut();
@@ -112,112 +109,119 @@ unsafe impl Backing for Lease {
 
     fn unmap(&self, write: bool) {
         if write {
-            locked(&self.0.state).writers -= 1;
+            self.0.state.lock().writers -= 1;
             self.0.no_writers.notify_all();
         }
     }
 }
 
 /// A frame that upstream has acquired and the sink has not yet seen.
-struct UnderWay {
+struct Acquired {
     lease: Weak<Lease>,
     loan: Option<GrainLoan>,
 }
 
 #[derive(Default)]
-struct Ledger {
+struct Lending {
     /// Gone once the sink stops, however long upstream keeps the pool.
-    writer: Option<Arc<GrainWriter>>,
+    writer: Option<GrainWriter>,
     last_index: Option<u64>,
-    under_way: VecDeque<UnderWay>,
+    acquired: VecDeque<Acquired>,
     /// By slot. They are kept, because mapping a slot costs more than copying it.
-    aliases: Vec<Option<Arc<Canvas>>>,
-    private: Vec<Arc<Canvas>>,
-    resting: u32,
-    in_place_run: u32,
+    aliases: Vec<Option<Arc<FrameMemory>>>,
+    private: Vec<Arc<FrameMemory>>,
+    /// Frames still to be copied before slots are lent again.
+    copies_left: u32,
 }
 
 /// The slot for a frame that has arrived.
 pub(super) enum Claim {
     /// The frame is in it already.
-    Drawn(GrainLoan),
+    InPlace(GrainLoan),
     /// It is free to be opened and copied to.
     Vacant,
 }
 
 pub(super) struct Slots {
     layout: GrainLayout,
-    ledger: Mutex<Ledger>,
+    lending: Mutex<Lending>,
 }
 
 impl Slots {
-    pub(super) fn new(writer: Arc<GrainWriter>, layout: GrainLayout) -> Self {
+    pub(super) fn new(writer: GrainWriter, layout: GrainLayout) -> Self {
         let aliases = vec![None; layout.slots as usize];
         Self {
             layout,
-            ledger: Mutex::new(Ledger {
+            lending: Mutex::new(Lending {
                 writer: Some(writer),
                 aliases,
-                ..Ledger::default()
+                ..Lending::default()
             }),
         }
     }
 
     /// Memory for upstream's next frame: the slot that it should land in, or else private pages.
     pub(super) fn lend(&self) -> io::Result<gst::Memory> {
-        let mut ledger = locked(&self.ledger);
-        ledger
-            .under_way
+        let mut lending = self.lending.lock();
+        lending
+            .acquired
             .retain(|frame| frame.lease.strong_count() > 0);
-        let (canvas, loan) = match self.next_slot(&mut ledger) {
-            Some((canvas, loan)) => (canvas, Some(loan)),
-            None => (self.private_canvas(&mut ledger)?, None),
+        let (frame_memory, loan) = match self.next_slot(&mut lending) {
+            Some((frame_memory, loan)) => (frame_memory, Some(loan)),
+            None => (self.private_memory(&mut lending)?, None),
         };
-        let lease = Arc::new(Lease(canvas));
-        ledger.under_way.push_back(UnderWay {
+        let lease = Arc::new(Lease(frame_memory));
+        lending.acquired.push_back(Acquired {
             lease: Arc::downgrade(&lease),
             loan,
         });
         Ok(memory::wrap(lease))
     }
 
-    fn next_slot(&self, ledger: &mut Ledger) -> Option<(Arc<Canvas>, GrainLoan)> {
+    fn next_slot(&self, lending: &mut Lending) -> Option<(Arc<FrameMemory>, GrainLoan)> {
         // A loan takes a grain from the readers, so they are left more than half of the ring.
         let most_ahead = ((self.layout.slots - 1) / 2).max(1) as usize;
-        if ledger.resting > 0 || ledger.under_way.len() >= most_ahead {
+        if lending.copies_left > 0 || lending.acquired.len() >= most_ahead {
             return None;
         }
-        let index = ledger
-            .last_index?
-            .checked_add(1 + ledger.under_way.len() as u64)?;
-        let alias = &mut ledger.aliases[self.layout.slot_of(index) as usize];
-        alias.take_if(|canvas| locked(&canvas.state).role == Role::Private);
-        if alias.as_ref().is_some_and(Canvas::is_held) {
+        let next = lending.last_index?.checked_add(1)?;
+        let index = next.checked_add(lending.acquired.len() as u64)?;
+        let writer = lending.writer.as_ref()?;
+        if !(next..=index).all(|index| writer.may_open_ahead(index)) {
             return None;
         }
-        let mut loan = ledger.writer.as_ref()?.open(index).ok()?;
-        let canvas = match alias {
-            Some(canvas) => canvas,
+        let alias = &mut lending.aliases[self.layout.slot_of(index) as usize];
+        alias.take_if(|frame_memory| frame_memory.state.lock().role == Role::Private);
+        if alias.as_ref().is_some_and(FrameMemory::is_held) {
+            return None;
+        }
+        let mut loan = writer.open(index).ok()?;
+        let frame_memory = match alias {
+            Some(frame_memory) => frame_memory,
             None => {
                 // SAFETY: a host loan's payload is `grain_size` bytes of a writable, shared mapping.
                 let pages =
                     unsafe { Pages::alias(loan.as_mut_ptr().ok()?, self.layout.grain_size) }
                         .ok()?;
-                alias.insert(Canvas::new(pages, Role::Lent, self.layout.grain_size))
+                alias.insert(FrameMemory::new(pages, Role::Lent, self.layout.grain_size))
             }
         };
-        locked(&canvas.state).role = Role::Lent;
-        Some((canvas.clone(), loan))
+        frame_memory.state.lock().role = Role::Lent;
+        Some((frame_memory.clone(), loan))
     }
 
-    fn private_canvas(&self, ledger: &mut Ledger) -> io::Result<Arc<Canvas>> {
-        if let Some(free) = ledger.private.iter().find(|canvas| !canvas.is_held()) {
+    fn private_memory(&self, lending: &mut Lending) -> io::Result<Arc<FrameMemory>> {
+        if let Some(free) = lending
+            .private
+            .iter()
+            .find(|frame_memory| !frame_memory.is_held())
+        {
             return Ok(free.clone());
         }
         let len = self.layout.grain_size;
-        let canvas = Canvas::new(Pages::private(len)?, Role::Private, len);
-        ledger.private.push(canvas.clone());
-        Ok(canvas)
+        let frame_memory = FrameMemory::new(Pages::private(len)?, Role::Private, len);
+        lending.private.push(frame_memory.clone());
+        Ok(frame_memory)
     }
 
     /// Finds the slot for `index`. `is_grain` says that `buffer` is laid out as a grain is.
@@ -231,20 +235,20 @@ impl Slots {
             .then(|| memory::backing::<Lease>(buffer.peek_memory(0)))
             .flatten();
         let slot = self.layout.slot_of(index);
-        let mut ledger = locked(&self.ledger);
-        ledger.last_index = Some(index);
-        ledger.resting = ledger.resting.saturating_sub(1);
+        let mut lending = self.lending.lock();
+        lending.last_index = Some(index);
+        lending.copies_left = lending.copies_left.saturating_sub(1);
 
         // Frames acquired before this one were dropped on the way, or will come out of order.
-        let is_this = |frame: &UnderWay| {
+        let is_this = |frame: &Acquired| {
             lease
                 .as_ref()
                 .is_some_and(|lease| frame.lease.as_ptr() == Arc::as_ptr(lease))
         };
-        let position = ledger.under_way.iter().position(is_this);
+        let position = lending.acquired.iter().position(is_this);
         let own =
-            position.and_then(|position| ledger.under_way.drain(..=position).next_back()?.loan);
-        for frame in &mut ledger.under_way {
+            position.and_then(|position| lending.acquired.drain(..=position).next_back()?.loan);
+        for frame in &mut lending.acquired {
             frame
                 .loan
                 .take_if(|loan| loan.index() <= index || self.layout.slot_of(loan.index()) == slot);
@@ -253,52 +257,47 @@ impl Slots {
         if let (Some(lease), Some(loan)) =
             (lease, own.filter(|loan| is_grain && loan.index() == index))
         {
-            let mut state = locked(&lease.0.state);
+            let mut state = lease.0.state.lock();
             if state.role == Role::Lent {
                 if state.writers > 0 {
-                    ledger.resting = REST;
+                    lending.copies_left = COPIES_AFTER_DETACH;
                     state.detach()?;
                 } else {
                     state.role = Role::Published;
                 }
-                ledger.in_place_run += 1;
-                if ledger.in_place_run == LONGEST_RUN {
-                    ledger.resting = ledger.resting.max(ledger.under_way.len() as u32 + 1);
-                }
-                return Ok(Claim::Drawn(loan));
+                return Ok(Claim::InPlace(loan));
             }
         }
 
-        ledger.in_place_run = 0;
-        let Some(tenant) = ledger.aliases[slot as usize]
+        let Some(occupant) = lending.aliases[slot as usize]
             .clone()
-            .filter(|canvas| Arc::strong_count(canvas) > 2)
+            .filter(|frame_memory| Arc::strong_count(frame_memory) > 2)
         else {
             return Ok(Claim::Vacant);
         };
-        if locked(&tenant.state).role == Role::Published {
-            ledger.resting = REST;
+        if occupant.state.lock().role == Role::Published {
+            lending.copies_left = COPIES_AFTER_DETACH;
         }
         // Upstream may want its next frame before it finishes this one.
-        drop(ledger);
-        tenant
+        drop(lending);
+        occupant
             .vacate()
-            .inspect_err(|_| locked(&self.ledger).resting = REST)?;
+            .inspect_err(|_| self.lending.lock().copies_left = COPIES_AFTER_DETACH)?;
         Ok(Claim::Vacant)
     }
 
     /// Ends every tie to the flow. Buffers that are still held keep their contents.
     pub(super) fn close(&self) -> io::Result<()> {
-        let mut ledger = locked(&self.ledger);
-        let held = ledger
+        let mut lending = self.lending.lock();
+        let held = lending
             .aliases
             .iter()
             .flatten()
-            .filter(|canvas| canvas.is_held());
+            .filter(|frame_memory| frame_memory.is_held());
         let detached = held
-            .map(|canvas| locked(&canvas.state).detach())
+            .map(|frame_memory| frame_memory.state.lock().detach())
             .fold(Ok(()), Result::and);
-        *ledger = Ledger::default();
+        *lending = Lending::default();
         detached
     }
 }

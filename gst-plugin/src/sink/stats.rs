@@ -13,6 +13,15 @@ pub(super) struct Stats {
 }
 
 impl Stats {
+    pub(super) fn add(&mut self, more: Self) {
+        self.in_place += more.in_place;
+        self.copied += more.copied;
+        self.discarded += more.discarded;
+        if more.in_place + more.copied > 0 {
+            self.index = more.index;
+        }
+    }
+
     pub(super) fn add_to(&self, structure: &mut gst::Structure) {
         structure.set("written", self.in_place + self.copied);
         structure.set("in-place", self.in_place);
@@ -22,44 +31,25 @@ impl Stats {
     }
 }
 
-/// What became of one buffer.
-pub(super) enum Outcome {
-    /// The counts that it adds, and the new head.
-    Handled(Stats),
-    /// The same, with a fault in the buffer that users should hear of.
-    Flawed(Stats, String),
+/// What came of one buffer or event. It waits until the sink's lock is released, because a bus
+/// handler may call back.
+#[derive(Default)]
+pub(super) struct Report {
+    pub(super) stats: Stats,
+    pub(super) warning: Option<String>,
+    /// From now to the time written, if that is far.
+    pub(super) seconds_ahead: Option<f64>,
+    pub(super) renegotiate: bool,
 }
 
-impl Outcome {
-    pub(super) fn copied(count: u64, index: u64) -> Self {
-        Self::Handled(Stats {
-            copied: count,
-            index,
-            ..Stats::default()
-        })
+impl Report {
+    pub(super) fn copy(&mut self, count: u64, head: u64) {
+        self.stats.copied += count;
+        self.stats.index = head;
     }
 
-    pub(super) fn discarded(reason: String) -> Self {
-        Self::Flawed(
-            Stats {
-                discarded: 1,
-                ..Stats::default()
-            },
-            reason,
-        )
-    }
-
-    pub(super) fn count(self, total: &mut Stats) -> Option<String> {
-        let (stats, flaw) = match self {
-            Self::Handled(stats) => (stats, None),
-            Self::Flawed(stats, flaw) => (stats, Some(flaw)),
-        };
-        total.in_place += stats.in_place;
-        total.copied += stats.copied;
-        total.discarded += stats.discarded;
-        if stats.in_place + stats.copied > 0 {
-            total.index = stats.index;
-        }
-        flaw
+    pub(super) fn discard(&mut self, count: u64, warning: impl Into<String>) {
+        self.stats.discarded += count;
+        self.warning = Some(warning.into());
     }
 }

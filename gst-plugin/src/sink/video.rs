@@ -1,4 +1,4 @@
-//! Frames into grains: in place, by a copy, as two fields, or up to a GPU.
+//! Frames into grains: in place, by a copy, as two fields, converted, or up to a GPU.
 
 use std::sync::Arc;
 
@@ -6,25 +6,30 @@ use grainline::payload::Device;
 use grainline::{GrainLoan, GrainWriter, Rate};
 use gst::prelude::*;
 
+use super::indexing::FrameIndexer;
+use super::range::RangeConverter;
 use super::slots::{Claim, Slots};
-use super::stats::{Outcome, Stats};
-use super::timing::FrameCadence;
+use super::stats::Report;
 use crate::frame::{self, Frame};
 use crate::gpu::{self, Transfer};
 use crate::picture::Picture;
 use crate::pool::{FramePool, Returned};
-
-/// Three samples of a v210a key, all fully opaque.
-const OPAQUE: u32 = 0x3fff_ffff;
+use crate::{format, key};
 
 pub(super) struct VideoOutput {
-    pub(super) writer: Arc<GrainWriter>,
+    writer: GrainWriter,
     picture: Picture,
-    cadence: FrameCadence,
+    indexer: FrameIndexer,
     /// Slices in each commit of a copy.
     band: u16,
     /// What follows the picture in a grain: the key of v210a, or nothing.
-    key: Vec<u8>,
+    opaque_key: Vec<u8>,
+    /// The frames have alpha, which becomes the key.
+    has_alpha: bool,
+    /// For frames in another range than the flow's.
+    range: Option<RangeConverter>,
+    /// Where a grain is put together for either conversion.
+    scratch: Vec<u8>,
     slots: Option<Arc<Slots>>,
     gpu: Option<(Device, Transfer)>,
 }
@@ -41,21 +46,18 @@ impl VideoOutput {
             .info()
             .commit_batch
             .clamp(1, layout.total_slices.into()) as u16;
-        let key = OPAQUE
-            .to_le_bytes()
-            .repeat((layout.grain_size - picture.len()) / 4);
+        let opaque_key = key::opaque(picture.range, layout.grain_size - picture.len());
         let device = writer.device_ring().map(|ring| ring.device()).transpose()?;
         let gpu = device
             .map(|device| Transfer::new(device).map(|transfer| (device, transfer)))
             .transpose()?;
-        let writer = Arc::new(writer);
         let lend = lend
             && gpu.is_none()
-            && key.is_empty()
+            && opaque_key.is_empty()
             && band == layout.total_slices
             && picture.is_grain_by_default();
         Ok(Self {
-            cadence: FrameCadence::new(
+            indexer: FrameIndexer::new(
                 frame_rate,
                 u64::from(layout.slots) / picture.fields() as u64,
             ),
@@ -63,15 +65,29 @@ impl VideoOutput {
             writer,
             picture,
             band,
-            key,
+            opaque_key,
+            has_alpha: false,
+            range: None,
+            scratch: Vec::new(),
             gpu,
         })
+    }
+
+    pub(super) fn set_input(&mut self, caps: &gst::StructureRef) {
+        self.has_alpha = format::has_key(caps);
+        self.range = format::colorimetry_of(caps)
+            .and_then(|given| RangeConverter::new(given.range(), &self.picture));
+    }
+
+    fn converts(&self) -> bool {
+        self.has_alpha || self.range.is_some()
     }
 
     /// A pool for upstream that saves a copy, and the size of its buffers.
     pub(super) fn pool(&self) -> Option<(gst::BufferPool, usize)> {
         let info = &self.picture.info;
         let pool = match (&self.gpu, self.slots.clone()) {
+            _ if self.converts() => return None,
             (Some((device, _)), _) => gpu::registered_pool(*device, info),
             (None, slots) => {
                 let slots = slots?;
@@ -86,56 +102,116 @@ impl VideoOutput {
         buffer: &gst::BufferRef,
         time: u64,
         offset: i64,
-    ) -> grainline::Result<Outcome> {
-        let Some(number) = self.cadence.place(time) else {
-            return Ok(Outcome::discarded(
-                "dropped a frame whose timestamp falls on an index already written".into(),
-            ));
+        report: &mut Report,
+    ) -> grainline::Result<()> {
+        let Some(numbers) = self.indexer.place(time) else {
+            report.discard(
+                1,
+                "dropped a frame whose timestamp falls on an index already written",
+            );
+            return Ok(());
         };
-        let fields = self.picture.fields();
-        let first = number
-            .saturating_add_signed(offset)
-            .saturating_mul(fields as u64);
-        if let Some(slots) = &self.slots {
-            let is_grain = frame::geometry(buffer, &self.picture, |offsets, strides| {
-                self.picture.is_grain(offsets, strides)
-            });
-            match slots.claim(buffer, is_grain, first) {
-                Ok(Claim::Drawn(loan)) => {
-                    loan.commit()?;
-                    return Ok(Outcome::Handled(Stats {
-                        in_place: 1,
-                        index: first,
-                        ..Stats::default()
-                    }));
+        let fields = self.picture.fields() as u64;
+        for number in numbers {
+            let first = number.saturating_add_signed(offset).saturating_mul(fields);
+            match self.write_frame(buffer, first, report) {
+                Ok(()) => {}
+                Err(Failure::Frame(reason)) => {
+                    report.discard(1, format!("dropped a frame: {reason}"))
                 }
-                Ok(Claim::Vacant) => {}
-                Err(error) => return Ok(Outcome::discarded(format!("dropped a frame: {error}"))),
+                Err(Failure::Flow(error)) => return Err(error),
             }
         }
+        Ok(())
+    }
 
-        let frame = match Frame::read(buffer, &self.picture, self.gpu.is_some()) {
-            Ok(frame) => frame,
-            Err(reason) => return Ok(Outcome::discarded(format!("dropped a frame: {reason}"))),
-        };
-        for field in 0..fields {
-            let mut loan = self.writer.open(first + field as u64)?;
-            if !self.key.is_empty() {
-                loan.write_at(self.picture.len(), &self.key)?;
+    fn write_frame(
+        &mut self,
+        buffer: &gst::BufferRef,
+        first: u64,
+        report: &mut Report,
+    ) -> Result<(), Failure> {
+        if let Some(slots) = &self.slots {
+            let is_grain = !self.converts()
+                && frame::geometry(buffer, &self.picture, |offsets, strides| {
+                    self.picture.is_grain(offsets, strides)
+                });
+            let claim = slots.claim(buffer, is_grain, first);
+            if let Claim::InPlace(loan) = claim.map_err(|error| error.to_string())? {
+                loan.commit()?;
+                report.stats.in_place += 1;
+                report.stats.index = first;
+                return Ok(());
             }
-            match &mut self.gpu {
-                Some((_, transfer)) => {
-                    let directly = frame.is_on_gpu() || gpu::is_registered(buffer);
-                    // SAFETY: the loan holds a whole grain, which the picture was checked against.
-                    unsafe {
-                        transfer.upload(loan.region()?, &frame, field, &self.picture, directly)
-                    }?;
-                }
-                None => copy_in_bands(&frame, field, &mut loan, self.picture.slices, self.band)?,
-            }
-            loan.commit()?;
         }
-        Ok(Outcome::copied(1, first + fields as u64 - 1))
+        let fields = self.picture.fields();
+        for field in 0..fields {
+            let index = first + field as u64;
+            match self.converts() {
+                true => self.convert(buffer, field, index)?,
+                false => self.copy(buffer, field, index)?,
+            }
+        }
+        report.copy(1, first + fields as u64 - 1);
+        Ok(())
+    }
+
+    fn copy(&mut self, buffer: &gst::BufferRef, field: usize, index: u64) -> Result<(), Failure> {
+        let frame = Frame::read(buffer, &self.picture, self.gpu.is_some())?;
+        let mut loan = self.writer.open(index)?;
+        if !self.opaque_key.is_empty() {
+            loan.write_at(self.picture.len(), &self.opaque_key)?;
+        }
+        match &mut self.gpu {
+            Some((_, transfer)) => {
+                let directly = frame.is_on_gpu() || gpu::is_registered(buffer);
+                // SAFETY: the loan holds a whole grain, which the picture was checked against.
+                unsafe { transfer.upload(loan.region()?, &frame, field, &self.picture, directly) }
+                    .map_err(grainline::Error::from)?;
+            }
+            None => copy_in_bands(&frame, field, &mut loan, self.picture.slices, self.band)?,
+        }
+        Ok(loan.commit()?)
+    }
+
+    fn convert(
+        &mut self,
+        buffer: &gst::BufferRef,
+        field: usize,
+        index: u64,
+    ) -> Result<(), Failure> {
+        let (grain, picture) = (&mut self.scratch, &self.picture);
+        grain.resize(self.writer.layout().grain_size, 0);
+        if self.has_alpha {
+            key::pack(buffer, picture, field, grain)?;
+        } else {
+            let frame = Frame::read(buffer, picture, false)?;
+            // SAFETY: the frame is in host memory, and a grain holds the picture.
+            unsafe { frame.copy_to(grain.as_mut_ptr(), field, 0..picture.slices) };
+            grain[picture.len()..].copy_from_slice(&self.opaque_key);
+        }
+        if let Some(range) = &self.range {
+            range.convert(&mut grain[..picture.len()]);
+        }
+        Ok(self.writer.write(index, grain)?)
+    }
+}
+
+/// Why a frame was not written: a fault of its own, or of the flow.
+enum Failure {
+    Frame(String),
+    Flow(grainline::Error),
+}
+
+impl From<String> for Failure {
+    fn from(reason: String) -> Self {
+        Self::Frame(reason)
+    }
+}
+
+impl From<grainline::Error> for Failure {
+    fn from(error: grainline::Error) -> Self {
+        Self::Flow(error)
     }
 }
 

@@ -4,7 +4,7 @@ use grainline::payload::Device;
 use gst::prelude::*;
 
 use super::stream::{Content, Stream};
-use crate::{cuda, format, gpu};
+use crate::{cuda, format, gpu, key};
 
 /// Whole cache lines, as the mask that GStreamer takes.
 const ALIGNMENT_MASK: usize = 63;
@@ -23,7 +23,11 @@ pub(super) fn decide(
         return Ok(());
     };
     let (offered, _, min, max) = offer.unwrap_or((None, 0, 0, 0));
+    let plain = || Some(gst_video::VideoBufferPool::new().upcast());
     let (pools, size) = match &stream.content {
+        Content::Video { picture, .. } if caps.iter().any(format::has_key) => {
+            (vec![offered, plain()], key::frame_info(picture).size())
+        }
         Content::Video {
             picture,
             device: Some(device),
@@ -41,11 +45,8 @@ pub(super) fn decide(
         Content::Video {
             picture,
             device: None,
-        } => (
-            vec![offered, Some(gst_video::VideoBufferPool::new().upcast())],
-            picture.info.size(),
-        ),
-        Content::Audio { frame_size } => (
+        } => (vec![offered, plain()], picture.info.size()),
+        Content::Audio { frame_size, .. } => (
             vec![Some(gst::BufferPool::new())],
             frame_size * stream.step as usize,
         ),

@@ -13,10 +13,11 @@ use super::stream::{Content, Stream};
 use crate::element::{bad_format, failure};
 use crate::frame::Frame;
 use crate::gpu::Transfer;
+use crate::key;
 use crate::picture::Picture;
 
 /// Why a piece gave no buffer.
-pub(super) enum Miss {
+pub(super) enum BufferError {
     /// The writer came round while it was being copied.
     Overwritten,
     /// The pool has stopped.
@@ -24,18 +25,18 @@ pub(super) enum Miss {
     Failed(gst::ErrorMessage),
 }
 
-impl From<grainline::Error> for Miss {
+impl From<grainline::Error> for BufferError {
     fn from(error: grainline::Error) -> Self {
         match error {
-            grainline::Error::Overwritten { .. } | grainline::Error::Gone { .. } => {
-                Self::Overwritten
-            }
+            grainline::Error::Overwritten { .. }
+            | grainline::Error::Gone { .. }
+            | grainline::Error::Damaged { .. } => Self::Overwritten,
             error => Self::Failed(failure(error)),
         }
     }
 }
 
-impl From<grainline::payload::DeviceError> for Miss {
+impl From<grainline::payload::DeviceError> for BufferError {
     fn from(error: grainline::payload::DeviceError) -> Self {
         Self::Failed(failure(error))
     }
@@ -44,6 +45,8 @@ impl From<grainline::payload::DeviceError> for Miss {
 /// Makes the buffers of one running source.
 pub(super) struct Buffers {
     zero_copy: bool,
+    /// The caps have a v210a flow's key as alpha.
+    pub(super) has_alpha: bool,
     /// Counts lent buffers that were overwritten, on whichever thread releases them.
     overwritten: Arc<AtomicU64>,
     transfer: Option<(Device, Transfer)>,
@@ -55,6 +58,7 @@ impl Buffers {
     pub(super) fn new(zero_copy: bool, overwritten: Arc<AtomicU64>) -> Self {
         Self {
             zero_copy,
+            has_alpha: false,
             overwritten,
             transfer: None,
             malformed: None,
@@ -66,12 +70,12 @@ impl Buffers {
         piece: Piece,
         stream: &Stream,
         pool: Option<gst::BufferPool>,
-    ) -> Result<gst::Buffer, Miss> {
+    ) -> Result<gst::Buffer, BufferError> {
         let acquire = || {
             pool.ok_or(gst::FlowError::NotNegotiated)?
                 .acquire_buffer(None)
         };
-        let acquire = || acquire().map_err(Miss::Flow);
+        let acquire = || acquire().map_err(BufferError::Flow);
         match (piece, &stream.content) {
             (
                 Piece::Grain(grain),
@@ -79,7 +83,7 @@ impl Buffers {
                     picture,
                     device: None,
                 },
-            ) if self.zero_copy && picture.is_grain_by_default() => {
+            ) if self.zero_copy && !self.has_alpha && picture.is_grain_by_default() => {
                 // The grain may have waited out a pause.
                 grain.verify()?;
                 let lent = Lent {
@@ -96,7 +100,7 @@ impl Buffers {
             (Piece::Fields(fields), Content::Video { picture, device }) => {
                 self.frame(&fields, picture, *device, acquire()?)
             }
-            (Piece::Samples(window), Content::Audio { frame_size }) => {
+            (Piece::Samples(window), Content::Audio { frame_size, .. }) => {
                 samples(&window, *frame_size, acquire()?)
             }
             (Piece::Grain(grain), Content::Ancillary) => {
@@ -108,7 +112,7 @@ impl Buffers {
                     gst::Buffer::from_mut_slice(packets)
                 })
             }
-            _ => Err(Miss::Failed(bad_format(
+            _ => Err(BufferError::Failed(bad_format(
                 "the flow's ring does not match its definition",
             ))),
         }
@@ -120,31 +124,14 @@ impl Buffers {
         picture: &Picture,
         device: Option<Device>,
         mut buffer: gst::Buffer,
-    ) -> Result<gst::Buffer, Miss> {
-        self.transfer.take_if(|(used, _)| Some(*used) != device);
-        if let (Some(device), None) = (device, &self.transfer) {
-            self.transfer = Some((device, Transfer::new(device)?));
-        }
-        let mut frame =
-            Frame::write(buffer.make_mut(), picture, device.is_some()).map_err(|reason| {
-                Miss::Failed(bad_format(format_args!(
-                    "cannot use downstream's buffer: {reason}"
-                )))
-            })?;
+    ) -> Result<gst::Buffer, BufferError> {
         for (field, grain) in grains.iter().enumerate() {
-            // SAFETY: the picture was checked against this ring's grains, and the copy is used
-            // only if the check below passes.
-            unsafe {
-                match &self.transfer {
-                    Some((_, transfer)) => {
-                        transfer.download(&mut frame, field, grain.region()?, picture)?
-                    }
-                    None => frame.copy_from(grain.as_ptr()?, field),
-                }
+            match self.has_alpha {
+                true => key::unpack(&grain.to_vec()?, picture, field, buffer.make_mut())
+                    .map_err(unusable)?,
+                false => self.copy(grain, field, picture, device, buffer.make_mut())?,
             }
-            grain.verify()?;
         }
-        drop(frame);
         let flags = match picture.interlace {
             grainline::Interlace::Progressive => return Ok(buffer),
             grainline::Interlace::TopFieldFirst => {
@@ -155,13 +142,45 @@ impl Buffers {
         gst_video::prelude::VideoBufferExt::set_video_flags(buffer.make_mut(), flags);
         Ok(buffer)
     }
+
+    fn copy(
+        &mut self,
+        grain: &Grain,
+        field: usize,
+        picture: &Picture,
+        device: Option<Device>,
+        buffer: &mut gst::BufferRef,
+    ) -> Result<(), BufferError> {
+        self.transfer.take_if(|(used, _)| Some(*used) != device);
+        if let (Some(device), None) = (device, &self.transfer) {
+            self.transfer = Some((device, Transfer::new(device)?));
+        }
+        let mut frame = Frame::write(buffer, picture, device.is_some()).map_err(unusable)?;
+        // SAFETY: the picture was checked against this ring's grains, and the copy is used only if
+        // the check below passes.
+        unsafe {
+            match &self.transfer {
+                Some((_, transfer)) => {
+                    transfer.download(&mut frame, field, grain.region()?, picture)?
+                }
+                None => frame.copy_from(grain.as_ptr()?, field),
+            }
+        }
+        Ok(grain.verify()?)
+    }
+}
+
+fn unusable(reason: String) -> BufferError {
+    BufferError::Failed(bad_format(format_args!(
+        "cannot use downstream's buffer: {reason}"
+    )))
 }
 
 fn samples(
     window: &Window,
     frame_size: usize,
     mut buffer: gst::Buffer,
-) -> Result<gst::Buffer, Miss> {
+) -> Result<gst::Buffer, BufferError> {
     fn interleave<T: Sample>(window: &Window, bytes: &mut [u8]) -> grainline::Result<()> {
         // SAFETY: samples are floats, for which any bytes are a value. The pool aligns its buffers;
         // if it did not, the slice would be short and the copy refused.
@@ -171,7 +190,7 @@ fn samples(
     samples.set_size(window.len() * frame_size);
     let mut bytes = samples
         .map_writable()
-        .map_err(|_| Miss::Flow(gst::FlowError::Error))?;
+        .map_err(|_| BufferError::Flow(gst::FlowError::Error))?;
     match window.layout().sample_size {
         4 => interleave::<f32>(window, &mut bytes)?,
         _ => interleave::<f64>(window, &mut bytes)?,

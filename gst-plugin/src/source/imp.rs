@@ -1,7 +1,7 @@
 //! The source's behaviour as an element.
 
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, LazyLock};
 
 use grainline::Address;
 use gst::glib;
@@ -9,14 +9,15 @@ use gst::subclass::prelude::*;
 use gst_base::prelude::*;
 use gst_base::subclass::base_src::CreateSuccess;
 use gst_base::subclass::prelude::*;
+use parking_lot::Mutex;
 
 use super::allocation;
 use super::settings::{self, Settings};
 use super::shared::{CAT, Shared};
 use super::stats::Stats;
 use super::task::Task;
-use crate::element::{Values, locked, text};
-use crate::{clock, format};
+use crate::element::{Values, text};
+use crate::{format, timeline};
 
 #[derive(Default)]
 pub struct MxlSrc {
@@ -57,7 +58,7 @@ impl ObjectImpl for MxlSrc {
                 let overwritten = self.shared.overwritten.load(Ordering::Relaxed);
                 Stats {
                     overwritten,
-                    ..*locked(&self.shared.stats)
+                    ..*self.shared.stats.lock()
                 }
                 .to_structure()
                 .to_value()
@@ -90,7 +91,7 @@ impl ElementImpl for MxlSrc {
     }
 
     fn provide_clock(&self) -> Option<gst::Clock> {
-        clock::provided_by(self.obj().upcast_ref())
+        timeline::provided_by(self.obj().upcast_ref())
     }
 
     fn set_context(&self, context: &gst::Context) {
@@ -147,15 +148,16 @@ impl BaseSrcImpl for MxlSrc {
         self.shared.timeline.join(self.obj().upcast_ref());
         self.shared.interrupt.clear();
         self.shared.overwritten.store(0, Ordering::Relaxed);
-        *locked(&self.shared.stats) = Stats::default();
-        *locked(&self.task) = Some(Task::new(settings, self.shared.clone()));
+        self.shared.lateness.store(0, Ordering::Relaxed);
+        *self.shared.stats.lock() = Stats::default();
+        *self.task.lock() = Some(Task::new(settings, self.shared.clone()));
         Ok(())
     }
 
     fn stop(&self) -> Result<(), gst::ErrorMessage> {
-        *locked(&self.task) = None;
-        *locked(&self.shared.stream) = None;
-        locked(&self.shared.stats).attached = false;
+        *self.task.lock() = None;
+        *self.shared.stream.lock() = None;
+        self.shared.stats.lock().attached = false;
         self.shared.report_overwritten(self.obj().upcast_ref());
         Ok(())
     }
@@ -189,6 +191,8 @@ impl BaseSrcImpl for MxlSrc {
         let caps = stream
             .agreeable_caps(self.obj().src_pad())
             .ok_or_else(|| gst::loggable_error!(CAT, "downstream refuses {}", stream.caps))?;
+        let has_alpha = caps.iter().any(format::has_key);
+        self.shared.has_alpha.store(has_alpha, Ordering::Relaxed);
         self.obj()
             .set_caps(&caps)
             .map_err(|_| gst::loggable_error!(CAT, "cannot set {caps}"))
@@ -205,7 +209,7 @@ impl BaseSrcImpl for MxlSrc {
     fn query(&self, query: &mut gst::QueryRef) -> bool {
         match query.view_mut() {
             gst::QueryViewMut::Context(context)
-                if context.context_type() == clock::CONTEXT_TYPE =>
+                if context.context_type() == timeline::CONTEXT_TYPE =>
             {
                 self.shared.timeline.answer(context)
             }
@@ -214,11 +218,9 @@ impl BaseSrcImpl for MxlSrc {
                     .shared
                     .stream()
                     .map_or(gst::ClockTime::ZERO, |stream| stream.latency);
-                latency.set(
-                    true,
-                    own + gst::ClockTime::from_nseconds(self.obj().property("latency")),
-                    None,
-                );
+                let measured = self.shared.lateness.load(Ordering::Relaxed);
+                let late = measured.max(self.obj().property("latency"));
+                latency.set(true, own + gst::ClockTime::from_nseconds(late), None);
                 true
             }
             _ => BaseSrcImplExt::parent_query(self, query),
@@ -228,7 +230,7 @@ impl BaseSrcImpl for MxlSrc {
 
 impl PushSrcImpl for MxlSrc {
     fn create(&self, _: Option<&mut gst::BufferRef>) -> Result<CreateSuccess, gst::FlowError> {
-        let mut task = locked(&self.task);
+        let mut task = self.task.lock();
         let task = task.as_mut().ok_or(gst::FlowError::Flushing)?;
         task.next_buffer(self.obj().upcast_ref())
             .map(CreateSuccess::NewBuffer)

@@ -3,6 +3,7 @@
 mod allocation;
 mod buffers;
 mod imp;
+mod lateness;
 mod reading;
 mod settings;
 mod shared;

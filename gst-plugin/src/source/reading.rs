@@ -2,31 +2,35 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use grainline::{
-    Error, Event, Follower, Grain, Interrupt, Reader, ReaderOptions, SkipCause, Window,
+    Definition, Error, Event, Follower, Grain, Interrupt, Reader, ReaderOptions, Skip, SkipCause,
+    Window,
 };
 
 use super::settings::Settings;
 use super::stream::{Content, Stream};
 use crate::element::failure;
 
-/// How often a waiting source looks up to see whether it has something to report.
-const LOOK_UP: Duration = Duration::from_millis(250);
+/// The longest wait, after which the source may have silence to send or something to report.
+const WAIT: Duration = Duration::from_millis(100);
+/// How often the stored definition is read again.
+const REREAD: Duration = Duration::from_secs(1);
 
 pub(super) enum Step {
     Attached(Arc<Stream>),
+    /// Someone has edited the colour, aspect or channel layout in the flow's definition.
+    Redefined(Arc<Stream>),
     /// There is no such flow, or no longer.
     Absent,
     /// Nothing has been committed for a while.
     Idle,
     Interrupted,
     Media(Arc<Stream>, Piece),
-    /// The writer gave no media for these indices.
-    Invalid(Arc<Stream>, Range<u64>),
-    /// This many indices went by unread. It is 0 when the writer went back.
-    Lost(u64),
+    Skipped(Arc<Stream>, Range<u64>, SkipCause),
+    /// The writer went back in time.
+    Rewound,
 }
 
 /// The media of one buffer, still in the ring.
@@ -51,6 +55,10 @@ pub(super) struct Reading {
     pub(super) settings: Settings,
     follower: Follower,
     stream: Option<Arc<Stream>>,
+    /// The stored definition, and when it was read.
+    definition: Option<(Definition, Instant)>,
+    /// Whether the last media was committed only after the source had asked for it.
+    pub(super) waited: bool,
 }
 
 impl Reading {
@@ -63,12 +71,22 @@ impl Reading {
             settings,
             follower,
             stream: None,
+            definition: None,
+            waited: false,
         }
     }
 
     pub(super) fn next(&mut self) -> Result<Step, gst::ErrorMessage> {
+        if let Some(stream) = self.redefine() {
+            return Ok(Step::Redefined(stream));
+        }
         loop {
-            let event = match self.follower.next(LOOK_UP) {
+            let mut event = self.follower.next(Duration::ZERO);
+            self.waited = matches!(event, Ok(None));
+            if self.waited {
+                event = self.follower.next(WAIT);
+            }
+            let event = match event {
                 Ok(Some(event)) => event,
                 Ok(None) if self.follower.reader().is_none() => return Ok(Step::Absent),
                 Ok(None) => return Ok(Step::Idle),
@@ -87,21 +105,53 @@ impl Reading {
                 (Event::Grain(field), Some(_)) if field.index().is_multiple_of(2) => continue,
                 (Event::Grain(second), Some(stream)) => match self.field_before(&second) {
                     Some(first) => Step::Media(stream, Piece::Fields([first, second])),
-                    None => Step::Lost(1),
+                    None => {
+                        let index = second.index();
+                        Step::Skipped(stream, index..index + 1, SkipCause::Incomplete)
+                    }
                 },
                 (Event::Samples(window), Some(stream)) => {
                     Step::Media(stream, Piece::Samples(window))
                 }
-                (Event::Skipped(skip), Some(stream)) => match skip.cause {
-                    SkipCause::Invalid | SkipCause::Incomplete => {
-                        Step::Invalid(stream, skip.first..skip.first.saturating_add(skip.count))
-                    }
-                    _ => Step::Lost(skip.count),
-                },
-                (Event::Rewound { .. }, _) => Step::Lost(0),
+                (
+                    Event::Skipped(Skip {
+                        first,
+                        count,
+                        cause,
+                        ..
+                    }),
+                    Some(stream),
+                ) => Step::Skipped(stream, first..first.saturating_add(count), cause),
+                (Event::Rewound { .. }, _) => Step::Rewound,
                 _ => continue,
             });
         }
+    }
+
+    /// The end of what the writer has committed, as an index.
+    pub(super) fn committed(&self) -> Option<u64> {
+        let reader = self.follower.reader()?;
+        Some(
+            reader
+                .head()?
+                .saturating_add(matches!(reader, Reader::Grains(_)).into()),
+        )
+    }
+
+    fn redefine(&mut self) -> Option<Arc<Stream>> {
+        let (known, read) = self
+            .definition
+            .as_mut()
+            .filter(|(_, read)| read.elapsed() > REREAD)?;
+        *read = Instant::now();
+        let reader = self.follower.reader()?;
+        let edited = self.settings.domain.edited_definition(known)?;
+        std::mem::replace(known, edited).difference(known)?;
+        // A replacement's definition can be there before the follower has left the old flow.
+        let stream = Stream::new(reader, known, &self.settings)
+            .ok()
+            .filter(|_| !reader.is_gone())?;
+        Some(self.stream.insert(Arc::new(stream)).clone())
     }
 
     fn field_before(&self, second: &Grain) -> Option<Grain> {
@@ -119,10 +169,10 @@ impl Reading {
         let Some(reader) = self.follower.reader() else {
             return Ok(Step::Absent);
         };
-        let described = reader
-            .definition()
-            .map_err(failure)
-            .and_then(|definition| Stream::new(reader, &definition, &self.settings));
+        let described = reader.definition().map_err(failure).and_then(|definition| {
+            let (definition, _) = self.definition.insert((definition, Instant::now()));
+            Stream::new(reader, definition, &self.settings)
+        });
         let stream = match described {
             Ok(stream) => Arc::new(stream),
             // The follower will find its successor.

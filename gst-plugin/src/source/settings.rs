@@ -25,7 +25,7 @@ pub(super) fn properties() -> Vec<ParamSpec> {
         switch_property("zero-copy", "Zero copy", "Lend the ring's slots downstream, which must release each before it is reused", false),
         glib::ParamSpecUInt64::builder("latency")
             .nick("Latency")
-            .blurb("How late the writer may commit, in nanoseconds; it is added to the latency that the source reports")
+            .blurb("The least lateness of the writer to allow for, in nanoseconds; the source allows more if it measures more")
             .maximum(i64::MAX as u64)
             .mutable_ready()
             .build(),

@@ -1,14 +1,15 @@
 //! What the source's streaming thread shares with queries and state changes.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, LazyLock};
 
 use grainline::Interrupt;
+use parking_lot::Mutex;
 
 use super::stats::Stats;
 use super::stream::Stream;
-use crate::clock::Timeline;
-use crate::element::{Warning, locked};
+use crate::element::Warning;
+use crate::timeline::Timeline;
 
 pub(super) static CAT: LazyLock<gst::DebugCategory> = LazyLock::new(|| {
     gst::DebugCategory::new("mxlsrc", gst::DebugColorFlags::empty(), Some("MXL Source"))
@@ -25,17 +26,21 @@ pub(super) struct Shared {
     pub(super) stats: Mutex<Stats>,
     /// Counted by whichever thread releases a lent buffer; `stats` has what is already reported.
     pub(super) overwritten: Arc<AtomicU64>,
+    /// The latency that the writer's lateness calls for, in nanoseconds.
+    pub(super) lateness: AtomicU64,
+    /// The negotiated caps have a v210a flow's key as alpha.
+    pub(super) has_alpha: AtomicBool,
     held_too_long: Warning,
 }
 
 impl Shared {
     pub(super) fn stream(&self) -> Option<Arc<Stream>> {
-        locked(&self.stream).clone()
+        self.stream.lock().clone()
     }
 
     pub(super) fn report_overwritten(&self, source: &gst::Element) {
         let count = self.overwritten.load(Ordering::Relaxed);
-        if std::mem::replace(&mut locked(&self.stats).overwritten, count) < count {
+        if std::mem::replace(&mut self.stats.lock().overwritten, count) < count {
             let text = format_args!(
                 "downstream held a lent frame until it was overwritten ({count} so far); \
                  set zero-copy=false, hold frames for less time, or keep more history"

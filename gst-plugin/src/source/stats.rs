@@ -8,7 +8,7 @@ pub(super) struct Stats {
     pub(super) buffers: u64,
     /// The index at which the last buffer starts.
     pub(super) index: u64,
-    /// Gone from the ring before they were read, or missed while the writer restarted.
+    /// Gone from the ring before they were read, or missed while the writer was stopped.
     pub(super) lost: u64,
     /// Skipped, flagged invalid or left unfinished by the writer.
     pub(super) invalid: u64,
@@ -17,6 +17,10 @@ pub(super) struct Stats {
 }
 
 impl Stats {
+    pub(super) fn count(&mut self, buffer: &gst::BufferRef) {
+        (self.buffers, self.index) = (self.buffers + 1, buffer.offset());
+    }
+
     pub(super) fn to_structure(self) -> gst::Structure {
         gst::Structure::builder("application/x-mxl-source-stats")
             .field("attached", self.attached)

@@ -1,8 +1,9 @@
 //! What an attached flow looks like as a stream.
 
+use std::time::Duration;
+
 use grainline::payload::Device;
 use grainline::{Definition, Media, Rate, Reader};
-
 use gst::prelude::*;
 
 use super::settings::Settings;
@@ -12,6 +13,8 @@ use crate::{cuda, format};
 
 /// The reference's buffer size, which pipelines that count buffers rely on.
 const USUAL_SAMPLES: u32 = 48;
+/// Silence comes in longer buffers, so that a reader that is behind gets through it quickly.
+const SILENCE_NS: u64 = 20_000_000;
 
 pub(super) struct Stream {
     /// The preferred first.
@@ -22,6 +25,8 @@ pub(super) struct Stream {
     pub(super) step: u64,
     /// From a buffer's timestamp until a punctual writer has committed all of it.
     pub(super) latency: gst::ClockTime,
+    /// The media that readers can reach back over.
+    pub(super) history: Duration,
     pub(super) content: Content,
 }
 
@@ -33,6 +38,8 @@ pub(super) enum Content {
     /// The bytes of one sample of every channel.
     Audio {
         frame_size: usize,
+        /// The most samples in a buffer of silence.
+        silence: u64,
     },
     Ancillary,
 }
@@ -89,6 +96,10 @@ impl Stream {
                 };
                 let content = Content::Audio {
                     frame_size: channels as usize * bit_depth as usize / 8,
+                    silence: match settings.samples_per_buffer {
+                        0 => info.rate.index_at(SILENCE_NS).max(1),
+                        _ => step.clamp(1, most).into(),
+                    },
                 };
                 (
                     content,
@@ -103,24 +114,25 @@ impl Stream {
             rate: info.rate,
             step: step.into(),
             latency: duration(info.rate, batch.into()),
+            history: format::history(info),
             content,
         })
     }
 
     /// The first of the stream's caps that downstream takes, with what they leave open settled.
     pub(super) fn agreeable_caps(&self, pad: &gst::Pad) -> Option<gst::Caps> {
-        let mut offer = self.caps.clone();
-        // An element that takes anything, as filesink does, would not expect CUDA's padded rows.
-        if format::is_cuda(&offer) && !format::names_cuda(&pad.peer_query_caps(None)) {
-            offer.make_mut().remove_structure(0);
-        }
-        let mut caps = offer.intersect_with_mode(
-            &pad.peer_query_caps(Some(&offer)),
-            gst::CapsIntersectMode::First,
-        );
-        if caps.is_empty() {
-            return None;
-        }
+        // An element that takes anything, as filesink does, expects neither CUDA's padded rows nor a key.
+        let taken = pad.peer_query_caps(None);
+        let mut offers = format::with_key_first(&self.caps);
+        offers.retain(|offer| !format::is_cuda(offer) || format::names_cuda(&taken));
+        offers.retain(|offer| !offer.iter().any(format::has_key) || !taken.is_any());
+        let agreed = |offer: &gst::Caps| {
+            offer.intersect_with_mode(
+                &pad.peer_query_caps(Some(offer)),
+                gst::CapsIntersectMode::First,
+            )
+        };
+        let mut caps = offers.iter().map(agreed).find(|caps| !caps.is_empty())?;
         caps.truncate();
         let structure = caps.make_mut().structure_mut(0)?;
         if structure.has_field("pixel-aspect-ratio") {
@@ -128,6 +140,14 @@ impl Stream {
         }
         caps.fixate();
         Some(caps)
+    }
+
+    /// Two for interlaced video, and otherwise one.
+    pub(super) fn indices_in_frame(&self) -> u64 {
+        match self.content {
+            Content::Audio { .. } => 1,
+            _ => self.step,
+        }
     }
 
     pub(super) fn buffer_duration(&self) -> gst::ClockTime {

@@ -1,39 +1,58 @@
 //! The source's streaming thread: from what happens in the flow to buffers, events and messages.
 
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
 
+use grainline::SkipCause;
 use gst::{ClockTime, FlowError};
 use gst_base::BaseSrc;
 use gst_base::prelude::*;
 
-use super::buffers::{Buffers, Miss};
+use super::buffers::{BufferError, Buffers};
+use super::lateness::Lateness;
 use super::reading::{Piece, Reading, Step};
 use super::settings::Settings;
 use super::shared::{CAT, Shared};
 use super::stream::{Content, Stream};
-use crate::element::{Warning, bad_format, locked};
+use crate::element::{Warning, bad_format};
 
 /// Media this much older than the pipeline is not ordinary latency.
 const LONG_AGO_NS: i128 = 1_000_000_000;
-/// A pause can set running time back a little. More than this, and it has been reset.
-const SETBACK: ClockTime = ClockTime::SECOND;
+/// A pause can move running time a little. More than this, and it has been reset.
+const RESET: ClockTime = ClockTime::SECOND;
+/// A writer that sends nothing for this long, and for longer than its history, has stopped.
+const STOPPED_AFTER: Duration = Duration::from_millis(750);
+/// A writer that jumps further ahead of now has a wrong clock, and no media is missing.
+const FURTHEST_AHEAD_NS: u64 = 10_000_000_000;
+/// How long a buffer waits for the sinks to hear of the latency that it needs.
+const LATENCY_TIMEOUT: Duration = Duration::from_millis(20);
 
 pub(super) struct Task {
     shared: Arc<Shared>,
     reading: Reading,
     buffers: Buffers,
+    lateness: Lateness,
     discont: bool,
     announced_wait: bool,
-    /// Where the last buffer or gap ended, and the origin that it was stamped against.
-    position: Option<(ClockTime, i128)>,
-    /// The pipeline's running time when `position` was set.
-    played: ClockTime,
+    /// The running time at which the last buffer or gap ended.
+    position: Option<ClockTime>,
+    /// Media before `position` is dropped, because a pause or an outage has taken its time.
+    drops_overlap: bool,
+    /// The index up to which the flow has no media.
+    missing_until: u64,
+    /// The buffer that follows what is missing, and its indices.
+    pending: Option<(gst::Buffer, Range<u64>)>,
+    /// The running times at which the last media ended, and at which it came.
+    last_media: Option<(ClockTime, ClockTime)>,
+    /// The pipeline's base time and running time at the last look.
+    seen: (Option<ClockTime>, ClockTime),
     /// Whether the flow has given media from long ago. Once is a writer that has stopped.
     met_old_media: bool,
     far_behind: Warning,
     malformed: Warning,
+    loss: Warning,
 }
 
 impl Task {
@@ -42,43 +61,90 @@ impl Task {
             buffers: Buffers::new(settings.zero_copy, shared.overwritten.clone()),
             reading: Reading::new(settings, shared.interrupt.clone()),
             shared,
+            lateness: Lateness::default(),
             discont: true,
             announced_wait: false,
             position: None,
-            played: ClockTime::ZERO,
+            drops_overlap: false,
+            missing_until: 0,
+            pending: None,
+            last_media: None,
+            seen: (None, ClockTime::ZERO),
             met_old_media: false,
             far_behind: Warning::default(),
             malformed: Warning::default(),
+            loss: Warning::default(),
         }
     }
 
     pub(super) fn next_buffer(&mut self, source: &BaseSrc) -> Result<gst::Buffer, FlowError> {
-        self.discont |= self.shared.flushed.swap(false, Ordering::Relaxed);
+        if self.shared.flushed.swap(false, Ordering::Relaxed) {
+            // A flush takes the segment, which must come with a buffer before any gap can.
+            (self.discont, self.position, self.pending) = (true, None, None);
+        }
         loop {
             self.shared.report_overwritten(source.upcast_ref());
             if let Some(buffer) = self.step(source).inspect_err(|_| self.discont = true)? {
+                self.shared.stats.lock().count(&buffer);
                 return Ok(buffer);
             }
         }
     }
 
     fn step(&mut self, source: &BaseSrc) -> Result<Option<gst::Buffer>, FlowError> {
+        if let Some(stream) = self.shared.stream() {
+            if let Some(silence) = self.fill(source, &stream) {
+                return Ok(Some(silence));
+            }
+            if let Some((buffer, indices)) = self.pending.take() {
+                return Ok(self.stamp(source, &stream, buffer, indices));
+            }
+        }
         let step = self.reading.next().map_err(|error| fail(source, error))?;
         self.discont |= !matches!(step, Step::Media(..) | Step::Idle);
+        self.follow_pipeline(source)?;
         match step {
-            Step::Media(stream, piece) => return self.buffer(source, &stream, piece),
-            Step::Attached(stream) => self.attach(source, &stream)?,
-            Step::Absent => self.wait(source),
-            Step::Invalid(stream, indices) => self.gap(source, &stream, indices)?,
-            Step::Lost(count) => self.lose(count),
+            Step::Media(stream, piece) => self.take(source, &stream, piece)?,
+            Step::Attached(stream) => {
+                (self.announced_wait, self.met_old_media) = (false, false);
+                let mut stats = self.shared.stats.lock();
+                (stats.attached, stats.attachments) = (true, stats.attachments + 1);
+                drop(stats);
+                self.negotiate(source, stream)?;
+            }
+            Step::Redefined(stream) => self.negotiate(source, stream)?,
+            Step::Absent => {
+                self.announce_wait(source);
+                self.idle(source);
+            }
+            Step::Idle => self.idle(source),
+            Step::Skipped(stream, indices, cause) => {
+                self.lose(source, indices.end - indices.start, cause);
+                let end = indices
+                    .end
+                    .checked_next_multiple_of(stream.indices_in_frame());
+                self.missing_until = end.unwrap_or(u64::MAX);
+            }
+            Step::Rewound => self.missing_until = 0,
             Step::Interrupted => return Err(FlowError::Flushing),
-            Step::Idle => {}
         }
         Ok(None)
     }
 
-    fn wait(&mut self, source: &BaseSrc) {
-        locked(&self.shared.stats).attached = false;
+    /// Waits out a pause, which moves the base time.
+    fn follow_pipeline(&mut self, source: &BaseSrc) -> Result<(), FlowError> {
+        source.wait_playing()?;
+        let now = source.current_running_time().unwrap_or(self.seen.1);
+        let (base_time, then) = std::mem::replace(&mut self.seen, (source.base_time(), now));
+        if base_time != self.seen.0 {
+            (self.discont, self.drops_overlap, self.missing_until) = (true, true, 0);
+            self.position.take_if(|_| now.absdiff(then) > RESET);
+        }
+        Ok(())
+    }
+
+    fn announce_wait(&mut self, source: &BaseSrc) {
+        self.shared.stats.lock().attached = false;
         if !std::mem::replace(&mut self.announced_wait, true) {
             let Settings { id, domain, .. } = &self.reading.settings;
             let text = format!("Waiting for flow {id} to be created in {:?}", domain.path());
@@ -87,23 +153,52 @@ impl Task {
         }
     }
 
-    fn lose(&mut self, count: u64) {
-        let mut stats = locked(&self.shared.stats);
-        stats.lost = stats.lost.saturating_add(count);
-        self.discont = true;
+    /// Keeps time going through an outage, so that a muxer or mixer goes on with its other streams.
+    fn idle(&mut self, source: &BaseSrc) {
+        let (Some(stream), Some((end, came)), Some(_)) =
+            (self.shared.stream(), self.last_media, self.position)
+        else {
+            return;
+        };
+        let patience = stream.history.max(STOPPED_AFTER) + Duration::from(stream.latency);
+        let outage = Duration::from(self.seen.1.saturating_sub(came)).saturating_sub(patience);
+        if !outage.is_zero() {
+            let until = Duration::from(end) + outage;
+            self.missing_until = self.index_at(source, &stream, until.as_nanos() as i128);
+            (self.discont, self.drops_overlap) = (true, true);
+            let text = format_args!(
+                "flow {} gives no media: its writer has stopped",
+                self.reading.settings.id
+            );
+            self.loss.post(source.upcast_ref(), text);
+        }
     }
 
-    fn attach(&mut self, source: &BaseSrc, stream: &Arc<Stream>) -> Result<(), FlowError> {
+    fn lose(&mut self, source: &BaseSrc, count: u64, cause: SkipCause) {
+        let mut stats = self.shared.stats.lock();
+        let total = match cause {
+            SkipCause::Invalid | SkipCause::Incomplete => &mut stats.invalid,
+            _ => &mut stats.lost,
+        };
+        *total = total.saturating_add(count);
+        drop(stats);
+        self.discont = true;
+        // Nobody misses what went by before the start, or during a pause.
+        if self.position.is_some() && !self.drops_overlap {
+            let text = format_args!(
+                "lost {count} of flow {}'s indices: {cause}",
+                self.reading.settings.id
+            );
+            self.loss.post(source.upcast_ref(), text);
+        }
+    }
+
+    fn negotiate(&mut self, source: &BaseSrc, stream: Arc<Stream>) -> Result<(), FlowError> {
         let (id, caps) = (self.reading.settings.id, &stream.caps);
         gst::info!(CAT, obj = source, "attached to flow {id}: {caps}");
-        (self.announced_wait, self.met_old_media) = (false, false);
-        *locked(&self.shared.stream) = Some(stream.clone());
-        let mut stats = locked(&self.shared.stats);
-        stats.attached = true;
-        stats.attachments += 1;
-        drop(stats);
-        // This fails only without a bus.
-        let _ = source.post_message(gst::message::Latency::builder().src(source).build());
+        *self.shared.stream.lock() = Some(stream.clone());
+        self.missing_until = 0;
+        announce_latency(source);
         if source.negotiate() {
             return Ok(());
         }
@@ -116,124 +211,171 @@ impl Task {
         Err(fail(source, bad_format(reason)))
     }
 
-    /// The running times of `indices`, unless they start too early to be part of this stream.
-    fn stamp(
-        &mut self,
+    fn running_time(&self, source: &BaseSrc, stream: &Stream, index: u64) -> i128 {
+        (self.shared.timeline).running_time(source.upcast_ref(), stream.rate.time_of(index).into())
+    }
+
+    /// The running times of `indices`, unless they start before the pipeline did.
+    fn times(
+        &self,
         source: &BaseSrc,
         stream: &Stream,
         indices: &Range<u64>,
-    ) -> Result<Option<Range<ClockTime>>, FlowError> {
-        // A pause moves the base time, so the stamp must wait for its end.
-        source.wait_playing()?;
-        let [start, end] =
-            [indices.start, indices.end].map(|index| i128::from(stream.rate.time_of(index)));
-        let origin = self.shared.timeline.origin(source.upcast_ref(), || start);
-        if self.position.is_none()
-            && origin - start > LONG_AGO_NS
+    ) -> Option<Range<ClockTime>> {
+        let time = |index| {
+            let nanos = i64::try_from(self.running_time(source, stream, index)).ok()?;
+            nanos.try_into().ok().map(ClockTime::from_nseconds)
+        };
+        Some(time(indices.start)?..time(indices.end)?)
+    }
+
+    /// The first index of the frame, or the sample, that is nearest to `running_time`.
+    fn index_at(&self, source: &BaseSrc, stream: &Stream, running_time: i128) -> u64 {
+        let (tai, _) = self.shared.timeline.tai(source.upcast_ref(), running_time);
+        let index = stream.rate.index_at(tai.clamp(0, i64::MAX.into()) as u64);
+        index.next_multiple_of(stream.indices_in_frame())
+    }
+
+    /// Takes `piece` out of the ring, to be sent after whatever is missing before it.
+    fn take(&mut self, source: &BaseSrc, stream: &Stream, piece: Piece) -> Result<(), FlowError> {
+        let indices = piece.indices();
+        self.measure_lateness(source, stream, indices.start);
+        let age = -self.running_time(source, stream, indices.start);
+        if age > LONG_AGO_NS
+            && self.position.is_none()
             && std::mem::replace(&mut self.met_old_media, true)
         {
             let text = format_args!(
                 "skipping media from {:.1} s before this pipeline started; check the writer's timestamps and TAI clock",
-                (origin - start) as f64 / 1e9
+                age as f64 / 1e9
             );
             self.far_behind.post(source.upcast_ref(), text);
         }
-        let (Some(start), Some(end)) = (running_time(start - origin), running_time(end - origin))
-        else {
-            return Ok(None);
-        };
-        let now = source.current_running_time().unwrap_or(self.played);
-        if let Some((position, stamped_against)) = self.position
-            && stamped_against != origin
-        {
-            self.discont = true;
-            // What was committed during a pause would repeat running time that has been played.
-            // After a reset, as by a flush, repeating it is right.
-            if start < position && self.played.saturating_sub(now) < SETBACK {
-                return Ok(None);
-            }
+        if age > 0 {
+            return Ok(());
         }
-        (self.position, self.played) = (Some((end, origin)), now);
-        Ok(Some(start..end))
-    }
-
-    fn buffer(
-        &mut self,
-        source: &BaseSrc,
-        stream: &Stream,
-        piece: Piece,
-    ) -> Result<Option<gst::Buffer>, FlowError> {
-        let indices = piece.indices();
-        let Some(times) = self.stamp(source, stream, &indices)? else {
-            return Ok(None);
-        };
-        let mut buffer = match self.buffers.make(piece, stream, source.buffer_pool()) {
-            Ok(buffer) => buffer,
-            Err(Miss::Overwritten) => {
-                self.lose(indices.end - indices.start);
-                return Ok(None);
+        self.buffers.has_alpha = self.shared.has_alpha.load(Ordering::Relaxed);
+        match self.buffers.make(piece, stream, source.buffer_pool()) {
+            Ok(buffer) => {
+                (self.missing_until, self.pending) = (indices.start, Some((buffer, indices)))
             }
-            Err(Miss::Flow(error)) => return Err(error),
-            Err(Miss::Failed(error)) => return Err(fail(source, error)),
-        };
+            Err(BufferError::Overwritten) => {
+                self.lose(source, indices.end - indices.start, SkipCause::Overrun)
+            }
+            Err(BufferError::Flow(error)) => return Err(error),
+            Err(BufferError::Failed(error)) => return Err(fail(source, error)),
+        }
         if let Some(fault) = self.buffers.malformed.take() {
             let text = format_args!("dropped ancillary packets: {fault}");
             self.malformed.post(source.upcast_ref(), text);
         }
+        Ok(())
+    }
 
+    fn measure_lateness(&mut self, source: &BaseSrc, stream: &Stream, first: u64) {
+        let (now, waited) = (grainline::time::now(), self.reading.waited);
+        let due = match self.reading.committed().filter(|_| !waited) {
+            Some(end) => stream.rate.time_of(end),
+            None => stream
+                .rate
+                .time_of(first)
+                .saturating_add(stream.latency.nseconds()),
+        };
+        let late = now.checked_signed_diff(due).unwrap_or(i64::MIN / 2);
+        if let Some(allowance) = self.lateness.note(now, late, waited, stream.history) {
+            gst::info!(
+                CAT,
+                obj = source,
+                "allowing for a writer that is {allowance} ns late"
+            );
+            self.shared.lateness.store(allowance, Ordering::Relaxed);
+            announce_latency(source);
+        }
+    }
+
+    fn stamp(
+        &mut self,
+        source: &BaseSrc,
+        stream: &Stream,
+        mut buffer: gst::Buffer,
+        indices: Range<u64>,
+    ) -> Option<gst::Buffer> {
+        let times = self.times(source, stream, &indices)?;
+        if self.drops_overlap && Some(times.start) < self.position {
+            self.lose(source, indices.end - indices.start, SkipCause::Outage);
+            return None;
+        }
+        (self.last_media, self.drops_overlap) = (Some((times.end, self.seen.1)), false);
+        if std::mem::take(&mut self.discont) {
+            buffer.make_mut().set_flags(gst::BufferFlags::DISCONT);
+        }
+        Some(self.place(buffer, stream, indices, times))
+    }
+
+    fn place(
+        &mut self,
+        mut buffer: gst::Buffer,
+        stream: &Stream,
+        indices: Range<u64>,
+        times: Range<ClockTime>,
+    ) -> gst::Buffer {
+        self.position = Some(times.end);
         let stamped = buffer.make_mut();
         stamped.set_pts(times.start);
         stamped.set_duration(match stream.content {
-            Content::Audio { .. } => times.end - times.start,
+            Content::Audio { .. } => times.end.saturating_sub(times.start),
             _ => stream.buffer_duration(),
         });
         stamped.set_offset(indices.start);
         stamped.set_offset_end(indices.end);
-        if std::mem::take(&mut self.discont) {
-            stamped.set_flags(gst::BufferFlags::DISCONT);
-        }
-        let mut stats = locked(&self.shared.stats);
-        stats.buffers += 1;
-        stats.index = indices.start;
-        Ok(Some(buffer))
+        buffer
     }
 
-    /// Tells downstream that no buffer will come for the frames that `indices` touch.
-    fn gap(
-        &mut self,
-        source: &BaseSrc,
-        stream: &Stream,
-        indices: Range<u64>,
-    ) -> Result<(), FlowError> {
-        locked(&self.shared.stats).invalid += indices.end - indices.start;
-        let pad = source.src_pad();
-        // The base class sends the segment with the first buffer, and a gap may not precede it.
-        if pad.sticky_event::<gst::event::Segment>(0).is_none() {
-            return Ok(());
+    /// Covers the time from the last buffer to `missing_until`: with a gap event, or with the next
+    /// buffer of silence, since muxers count samples and would close a gap in audio.
+    fn fill(&mut self, source: &BaseSrc, stream: &Stream) -> Option<gst::Buffer> {
+        let first = self.index_at(source, stream, self.position?.nseconds().into());
+        let latest = stream
+            .rate
+            .index_at(grainline::time::now() + FURTHEST_AHEAD_NS);
+        if first >= self.missing_until || self.missing_until > latest {
+            return None;
         }
-        let covered = self.position.map(|(end, _)| end).unwrap_or_default();
-        let end = indices.end.checked_next_multiple_of(stream.step);
-        let frames = indices.start - indices.start % stream.step..end.unwrap_or(u64::MAX);
-        // The two fields of a frame may be reported one by one.
-        if let Some(times) = self
-            .stamp(source, stream, &frames)?
-            .filter(|times| times.end > covered)
-        {
-            let start = times.start.max(covered);
-            pad.push_event(
-                gst::event::Gap::builder(start)
-                    .duration(times.end - start)
-                    .build(),
-            );
-        }
-        Ok(())
+        let Content::Audio {
+            frame_size,
+            silence,
+        } = stream.content
+        else {
+            let times = self.times(source, stream, &(first..self.missing_until))?;
+            self.position = Some(times.end);
+            let gap = gst::event::Gap::builder(times.start)
+                .duration(times.end.saturating_sub(times.start));
+            source.src_pad().push_event(gap.build());
+            return None;
+        };
+        let indices = first..self.missing_until.min(first + silence);
+        let times = self.times(source, stream, &indices)?;
+        let mut buffer =
+            gst::Buffer::with_size((indices.end - first) as usize * frame_size).ok()?;
+        buffer.make_mut().map_writable().ok()?.fill(0);
+        buffer.make_mut().set_flags(gst::BufferFlags::GAP);
+        Some(self.place(buffer, stream, indices, times))
     }
 }
 
-fn running_time(nanos: i128) -> Option<ClockTime> {
-    (0..=i64::MAX.into())
-        .contains(&nanos)
-        .then(|| ClockTime::from_nseconds(nanos as u64))
+/// Has the pipeline work out its latency again. Few applications do so on the message alone.
+fn announce_latency(source: &BaseSrc) {
+    // This fails only without a bus.
+    let _ = source.post_message(gst::message::Latency::builder().src(source).build());
+    let top = std::iter::successors(source.parent(), |object| object.parent()).last();
+    if let Some(pipeline) = top.and_downcast::<gst::Pipeline>() {
+        // It takes state locks, which a streaming thread must not wait for without end.
+        let (done, finished) = mpsc::channel();
+        pipeline.call_async(move |pipeline| {
+            let _ = done.send(pipeline.recalculate_latency());
+        });
+        let _ = finished.recv_timeout(LATENCY_TIMEOUT);
+    }
 }
 
 fn fail(source: &BaseSrc, error: gst::ErrorMessage) -> FlowError {

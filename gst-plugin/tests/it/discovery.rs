@@ -128,6 +128,13 @@ fn the_device_monitor_lists_flows_and_follows_them() {
 
     let mut following = Process::spawn(monitor().arg("--follow"));
     following.wait_for_stdout("Camera");
+    let renamed = flow.definition().to_string().replace("Camera", "Replay");
+    std::fs::write(
+        flow.domain().flow_path(flow.id).join("flow_def.json"),
+        renamed,
+    )
+    .unwrap();
+    following.wait_for_stdout("Replay");
     drop(video);
     following.wait_for_stdout("Device removed");
     let _audio = flow.sink("label=Microphone", &audio_caps(2));

@@ -41,7 +41,6 @@ fn an_absent_flow_is_waited_for_through_any_state_change() {
     assert_eq!(source.stat("attachments"), 0);
     let (writer, _) = flow.video_writer(96);
     assert!(is_discont(&comes_through(&source, &writer)));
-    assert_eq!(source.warnings(), [""; 0]);
 }
 
 #[test]
@@ -355,6 +354,45 @@ fn a_slow_video_reader_skips_ahead_and_counts_the_loss() {
     assert_eq!(source.stat("lost"), next.offset() - index - 1);
 }
 
+/// The next buffer of media, having checked that flagged silence leads up to it from `last`.
+fn after_silence(source: &Pipeline, last: &gst::Buffer) -> gst::Buffer {
+    let mut last = last.clone();
+    loop {
+        let next = source.pull();
+        assert_eq!(next.offset(), last.offset_end());
+        assert_eq!(next.pts(), last.pts().opt_add(last.duration()));
+        assert_eq!(next.size() as u64, 4 * (next.offset_end() - next.offset()));
+        if !next.flags().contains(gst::BufferFlags::GAP) {
+            return next;
+        }
+        assert!(bytes(&next).iter().all(|&byte| byte == 0));
+        last = next;
+    }
+}
+
+#[test]
+fn audio_goes_on_as_silence_while_its_writer_is_away() {
+    let flow = Flow::new();
+    let source = flow.source("samples-per-buffer=480");
+    let speak = || {
+        let feeder = flow.sink("", &audio_caps(1));
+        feeder.push(buffer(&samples(1, 0..480), START));
+        feeder
+    };
+    let feeder = speak();
+    let first = source.pull();
+    drop(feeder);
+    let silence = source.pull();
+    assert!(
+        silence.flags().contains(gst::BufferFlags::GAP) && silence.offset() == first.offset_end()
+    );
+    source.wait_for_warning("its writer has stopped");
+    let _feeder = speak();
+    let next = after_silence(&source, &silence);
+    assert_eq!(bytes(&next), samples(1, 0..480));
+    assert_eq!(source.stat("lost"), next.offset() - first.offset_end());
+}
+
 #[test]
 fn a_slow_audio_reader_skips_ahead_at_half_the_ring() {
     let flow = Flow::new();
@@ -362,7 +400,9 @@ fn a_slow_audio_reader_skips_ahead_at_half_the_ring() {
     let stalled = stall(&source, || feeder.push(buffer(&samples(1, 0..48), START)));
     feeder.push(buffer(&samples(1, 48..12_000), START + sample_time(48)));
     drop(stalled);
-    let (first, next) = (source.pull(), source.pull());
+    let first = source.pull();
+    let next = after_silence(&source, &first);
+    source.wait_for_warning("the ring moved on");
     let position = next.offset() - first.offset();
     assert!(is_discont(&next) && source.stat("lost") == position - 48);
     assert_eq!(bytes(&next), samples(1, position..position + 48));

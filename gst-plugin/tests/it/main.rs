@@ -4,6 +4,7 @@ mod discovery;
 mod gpu;
 mod live;
 mod manual;
+mod meaning;
 mod mistakes;
 mod needs_reference;
 mod programs;

@@ -79,7 +79,7 @@ fn a_second_writer() {
     );
     drop(first);
 
-    let _first = flow.video_writer(96);
+    let _first = flow.writer(Definition::video(96, 16, Rate::hz(25)).colorspace("BT601"));
     Pipeline::new(&second).fails_with("already has a writer");
     flow.sink("exclusive=false", VIDEO)
         .sink

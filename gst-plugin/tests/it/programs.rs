@@ -72,7 +72,7 @@ fn testsrc_writes_the_video_that_its_files_describe() {
     assert!(
         bytes[256 * 64..]
             .chunks(4)
-            .all(|key| key == [0xff, 0xff, 0xff, 0x3f])
+            .all(|key| key == (940u32 * 0x10_0401).to_le_bytes())
     );
     let definition = flow.domain().definition(flow.id).unwrap();
     assert_eq!(
@@ -246,4 +246,18 @@ fn the_example_program_runs() {
             .count(),
         10
     );
+}
+
+#[test]
+fn testsrc_outlives_a_flow_that_is_cut_short() {
+    let flow = Flow::new();
+    let mut program = Process::spawn(&mut testsrc(
+        &flow,
+        "-v",
+        Definition::video(96, 64, Rate::hz(25)),
+    ));
+    flow.head();
+    std::fs::File::create(flow.domain().flow_path(flow.id).join("data")).unwrap();
+    program.wait_for_stdout("created again");
+    valid_grain(&flow);
 }

@@ -236,9 +236,12 @@ fn colorimetry_has_its_nmos_name_and_comes_back() {
         ("bt601", "BT601", "SDR"),
         ("bt709", "BT709", "SDR"),
         ("bt2020-10", "BT2020", "SDR"),
-        ("bt2100-pq", "BT2100", "PQ"),
-        ("bt2100-hlg", "BT2100", "HLG"),
+        ("bt2100-pq", "BT2020", "PQ"),
+        ("bt2100-hlg", "BT2020", "HLG"),
         ("1:3:5:1", "BT709", "SDR"),
+        // The matrix of BT.601 with the primaries of BT.709, and the reverse.
+        ("2:4:5:1", "BT601", "SDR"),
+        ("2:3:5:4", "BT709", "SDR"),
     ] {
         let flow = Flow::new();
         let (source, feeder) = (
@@ -256,11 +259,12 @@ fn colorimetry_has_its_nmos_name_and_comes_back() {
 #[test]
 fn audio_with_any_channel_mask() {
     for (channels, mask, mask_out) in [
-        (1, "", 1),
-        (2, "0x3", 3),
-        (6, "0xc0f", 0x3f),
-        (8, "0x0", 0xff),
-        (80, "0x0", 0),
+        (1, "", None),
+        (1, "0x1", None),
+        (2, "0x3", Some(3)),
+        (6, "0xc0f", Some(0xc0f)),
+        (8, "0x0", Some(0xff)),
+        (80, "0x0", Some(0)),
     ] {
         let flow = Flow::with_history(1);
         let mask = if mask.is_empty() {
@@ -294,8 +298,8 @@ fn audio_with_any_channel_mask() {
             "{channels} channels"
         );
         assert_eq!(
-            source.caps().get("channel-mask"),
-            Ok(gst::Bitmask::new(mask_out))
+            source.caps().get("channel-mask").ok(),
+            mask_out.map(gst::Bitmask::new)
         );
     }
 }

@@ -5,12 +5,17 @@ use gst::prelude::*;
 
 use crate::rig::*;
 
+/// One index in this many is not lent, for the sake of stock readers.
+const COPY_INTERVAL: u64 = 51;
+
 /// A sink, and the pool that it offers. The first frame has gone through, so indices are known.
 struct Renderer {
     flow: Flow,
     feeder: Feeder,
     pool: gst::BufferPool,
     first: u64,
+    /// The timestamp of that frame.
+    start: gst::ClockTime,
 }
 
 impl Renderer {
@@ -18,18 +23,21 @@ impl Renderer {
         let flow = Flow::new();
         let feeder = flow.sink("", VIDEO);
         let pool = feeder.offered_pool().unwrap();
-        let first = feeder.push_frame(0, &picture(0));
+        // The next fifty indices can all be lent.
+        let skipped = COPY_INTERVAL - feeder.push_frame(0, &picture(0)) % COPY_INTERVAL;
+        let first = feeder.push_frame(skipped, &picture(0));
         Self {
             flow,
             feeder,
             pool,
             first,
+            start: START + FRAME_TIME * skipped,
         }
     }
 
     fn draw(&self, number: u64) -> gst::Buffer {
         let mut buffer = self.pool.acquire_buffer(None).unwrap();
-        buffer.make_mut().set_pts(START + FRAME_TIME * number);
+        buffer.make_mut().set_pts(self.start + FRAME_TIME * number);
         buffer
             .make_mut()
             .copy_from_slice(0, &picture(number))
@@ -50,7 +58,7 @@ impl Renderer {
     fn counts(&self) -> (u64, u64) {
         (
             self.feeder.sink.stat("in-place"),
-            self.feeder.sink.stat("copied"),
+            self.feeder.sink.stat("copied") - 1,
         )
     }
 
@@ -129,7 +137,7 @@ fn real_elements_use_the_pool_and_draw_the_same() {
         };
         let (lent, copied) = (frames(""), frames("zero-copy=false"));
         assert!(lent.0 == copied.0 && lent.0[0] != lent.0[1]);
-        assert_eq!((lent.1, copied.1), (19, 0));
+        assert!((18..=19).contains(&lent.1) && copied.1 == 0);
     }
 }
 
@@ -163,7 +171,7 @@ fn a_slot_is_not_taken_while_upstream_draws_in_it() {
             .sink
             .element("mxl")
             .property::<Option<gst::Sample>>("last-sample")
-            .is_some_and(|sample| sample.buffer().unwrap().pts() > Some(START))
+            .is_some_and(|sample| sample.buffer().unwrap().pts() > Some(renderer.start))
     });
     next.copy_from_slice(&picture(3));
     let next = next.into_buffer();
