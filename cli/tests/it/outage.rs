@@ -309,3 +309,29 @@ fn an_outage_from_before_the_read_is_not_blamed_on_the_clock() {
     );
     assert!(rig.load("out") == [[1; FRAME], [2; FRAME]].concat());
 }
+
+#[test]
+fn a_writer_that_records_no_gap_is_still_the_one_blamed() {
+    use std::os::unix::fs::FileExt;
+    const HEAD_OFFSET: u64 = 200;
+    let rig = Rig::with_history(Duration::from_millis(400));
+    let mut writer = rig.writer("--audio 1x48000");
+    let mut reader = rig.spawn("read ID --output out");
+    eventually("sound", || rig.size("out") > 48_000);
+    writer.kill();
+    let size = rig.size("out");
+    eventually("silence", || rig.size("out") > size + 4 * 48_000);
+
+    // All that a stock MXL writer does to the header when it comes back.
+    let data = domain(&rig).flow_path(id()).join("data");
+    let data = std::fs::File::options().write(true).open(data).unwrap();
+    let head = Rate::hz(48_000).current_index();
+    data.write_all_at(&head.to_ne_bytes(), HEAD_OFFSET).unwrap();
+    eventually("the loss", || {
+        let log = reader.stderr();
+        let outage = log.split_once("has stopped or left").map(|(_, rest)| rest);
+        outage.is_some_and(|rest| rest.contains("never wrote them"))
+    });
+    reader.terminate();
+    reader.wait().success();
+}

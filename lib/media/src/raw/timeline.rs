@@ -202,11 +202,14 @@ impl Timeline {
         if self.arrived.elapsed() < self.outage_after() {
             return Ok(());
         }
+        // A stock MXL writer records no gap, so its return would look like an overrun.
+        self.missed.get_or_insert((self.gap.end, SkipCause::Outage));
+        if !self.fills() {
+            return Ok(());
+        }
         if self.gap.is_empty() {
             self.warn("its writer has stopped or left; filling in until media comes again");
         }
-        // A stock MXL writer records no gap, so its return would look like an overrun.
-        self.missed.get_or_insert((self.gap.end, SkipCause::Outage));
         let behind = self.lateness.unwrap_or(0) + history(&self.info).as_nanos() as u64;
         self.fill_to(self.index_before(behind))
     }
@@ -239,7 +242,7 @@ impl Timeline {
     }
 
     fn outage_after(&self) -> Duration {
-        match self.lateness.is_some() && self.fills() && !self.came_late {
+        match self.lateness.is_some() && !self.came_late {
             true => history(&self.info) + OUTAGE_AFTER,
             false => Duration::MAX,
         }
