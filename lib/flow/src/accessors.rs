@@ -74,12 +74,8 @@ macro_rules! reader_accessors {
 
         /// The futex word that changes with each commit, for [waiting on many flows](crate::os::futex::wait_any).
         pub fn commit_counter(&self) -> $crate::os::futex::Word<'_> {
-            self.commit_word().into()
-        }
-
-        #[doc(hidden)]
-        pub fn commit_word(&self) -> &std::sync::atomic::AtomicU32 {
-            &self.flow().header.fields().commits
+            let word: &std::sync::atomic::AtomicU32 = &self.flow().header.fields().commits;
+            word.into()
         }
     };
 }

@@ -90,22 +90,6 @@ pub use writer::options::WriterOptions;
 /// For Grainline's own crates. This, and every other hidden item, may change in any release.
 #[doc(hidden)]
 pub mod raw {
-    #![allow(missing_docs, clippy::missing_safety_doc)]
-    use std::sync::atomic::AtomicU32;
-    use std::time::Duration;
-
     pub use crate::grain::SlotStamp;
-    pub use crate::os::futex::wake as futex_wake;
-    pub use crate::os::is_tmpfs;
-    pub use crate::store::names::REPLICA_MARKER;
-    pub use crate::text::{Printable, acts_on_terminal};
-    pub use crate::thread::{lock, spawn_without_signals};
-
-    pub fn futex_wait_any<'a>(
-        words: impl IntoIterator<Item = (&'a AtomicU32, u32)>,
-        timeout: Duration,
-    ) {
-        let words = words.into_iter().map(|(word, seen)| (word.into(), seen));
-        crate::os::futex::wait_any(words, timeout);
-    }
+    pub use crate::thread::lock;
 }

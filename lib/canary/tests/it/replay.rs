@@ -104,9 +104,11 @@ fn a_wrong_byte_is_counted_and_fails() {
     let stage = stage(&rig);
     let definition = stage.definition(stage.flows().unwrap()[0]).unwrap();
     let rogue = stage
-        .grain_writer(&definition, &WriterOptions::new())
+        .grain_writer(&definition, &WriterOptions::new().share(true))
         .unwrap();
     rogue.write((1 << 32) + 7, &[0; 4096]).unwrap();
+    // Or the replay could not write that grain.
+    drop(rogue);
     replay.wait().failure_with("4096 wrong bytes");
     let output = expect(&rig, "fail", "wrong.json wrong.json");
     assert!(output.contains("had wrong bytes: 4096"), "{output}");

@@ -15,7 +15,7 @@ pub(crate) const GRAINS: &str = "grains";
 /// Takes the place of [`GRAINS`] in a flow that stock readers must fail to open.
 pub(crate) const HIDDEN_GRAINS: &str = "slots";
 /// Says that a flow is a replica, and of what. The mirror writes and reads it.
-pub const REPLICA_MARKER: &str = "grainline-replica.json";
+pub(crate) const REPLICA_MARKER: &str = "grainline-replica.json";
 
 /// Starts the name of any directory that is being built or taken down.
 pub(crate) const SCRATCH_PREFIX: &str = ".mxl-tmp-";
