@@ -1,5 +1,6 @@
 //! `grainline bench fabric`: replication between two processes, beside the bare transport.
 
+mod audio_latency;
 mod bands;
 mod bare;
 mod calls;
@@ -20,7 +21,9 @@ use anyhow::{Result, bail};
 /// The benchmark's arguments.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Cases:
-  throughput  one lane beside a plain socket and bare libfabric
+  encrypted   one lane of the stream beside bare rustls and a plain socket
+  audio       the latency of audio beside video that saturates 1 Gbit/s
+  throughput  one lane of tcp beside a plain socket and bare libfabric
   lanes       several lanes beside one
   bands       a grain committed in bands beside one committed whole
   footprint   each end's allocations and own memory
@@ -42,6 +45,8 @@ pub struct Args {
 type Case = fn(&Options, &mut Report) -> Result<()>;
 
 const CASES: &[(&str, Case)] = &[
+    ("encrypted", throughput::encrypted),
+    ("audio", audio_latency::run),
     ("throughput", throughput::one_lane),
     ("lanes", throughput::lanes),
     ("bands", bands::run),
@@ -68,7 +73,9 @@ pub fn run(args: &Args) -> Result<()> {
     let options = &args.common;
     options.require_known(&CASES.iter().map(|&(name, _)| name).collect::<Vec<_>>())?;
     let mut report = Report::new("fabric");
-    report.describe("libfabric", grainline_ofi::version()?.to_string());
+    if let Ok(version) = grainline_ofi::version() {
+        report.describe("libfabric", version.to_string());
+    }
     if let Some(path) = &args.peer {
         peer::run(path, options, &mut report)?;
         return report.finish(options);

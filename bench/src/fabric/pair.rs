@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use crate::harness::{Scratch, Worker};
 use anyhow::{Result, ensure};
 use grainline::{Domain, GrainReader, GrainWriter};
-use grainline_fabric::{Offer, Outgoing, Provider, SendOptions, Sender};
+use grainline_fabric::{Offer, Outgoing, SendOptions, Sender, Transport};
 
 use crate::fabric::ring::{
     AHEAD, PATIENCE, Payloads, SLOTS, definition, link_options, writer_options,
@@ -53,7 +53,8 @@ impl Pair {
     }
 
     /// Makes a link, and sends one lap over it.
-    pub fn link(&mut self, provider: Provider, lanes: usize) -> Result<Link> {
+    pub fn link(&mut self, provider: impl Into<Transport>, lanes: usize) -> Result<Link> {
+        let provider = provider.into();
         let options = link_options(provider, lanes);
         self.target.send(&Job::Link {
             provider,

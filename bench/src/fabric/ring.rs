@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use grainline::{Definition, GrainWriter, Rate, WriterOptions};
-use grainline_fabric::{LinkOptions, Provider};
+use grainline_fabric::{LinkOptions, Transport};
 
 pub const SLOTS: u32 = 10;
 /// How many grains a sender may be ahead of its receiver.
@@ -25,7 +25,7 @@ pub fn writer_options() -> WriterOptions {
     WriterOptions::new().slots(SLOTS)
 }
 
-pub fn link_options(provider: Provider, lanes: usize) -> LinkOptions {
+pub fn link_options(provider: Transport, lanes: usize) -> LinkOptions {
     LinkOptions::new()
         .provider(provider)
         .lanes(lanes)

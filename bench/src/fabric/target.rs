@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::harness::{Parent, allocations};
 use anyhow::{Result, bail};
 use grainline::{Definition, Domain, Writer};
-use grainline_fabric::{Offer, Provider, ReceiveOptions, Receiver};
+use grainline_fabric::{Offer, ReceiveOptions, Receiver, Transport};
 use serde::{Deserialize, Serialize};
 
 use crate::fabric::ring::{PATIENCE, Payloads, link_options, writer_options};
@@ -22,13 +22,13 @@ pub struct Setup {
 
 #[derive(Serialize, Deserialize)]
 pub enum Job {
-    Socket,
+    Socket(socket::Way),
     Bare {
         grains: u64,
     },
     /// Answered with an invitation. The link lasts until `Finish`.
     Link {
-        provider: Provider,
+        provider: Transport,
         lanes: usize,
         offer: Offer,
     },
@@ -59,7 +59,7 @@ pub fn serve(mut parent: Parent) -> Result<()> {
     let mut link = None;
     while let Some(job) = parent.receive_or_end()? {
         match job {
-            Job::Socket => socket::receive(&mut parent, Payloads(ring))?,
+            Job::Socket(way) => socket::receive(&mut parent, way, Payloads(ring))?,
             Job::Bare { grains } => bare::receive(&mut parent, &Payloads(ring), grains)?,
             Job::Link {
                 provider,

@@ -11,7 +11,7 @@ use grainline::payload::Device;
 
 use crate::{Error, Event, Hmem, Result, Transport};
 
-/// The most lanes that a link can have.
+/// The most lanes that can be asked for.
 pub const MAX_LANES: usize = 16;
 
 /// A caller's function, or none.

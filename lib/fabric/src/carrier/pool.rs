@@ -1,5 +1,6 @@
 //! The threads of lanes on which the CPU moves the bytes, and the sharing of pieces among them.
 
+use std::mem;
 use std::num::NonZero;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::SeqCst;
@@ -68,6 +69,8 @@ pub(super) struct Pool {
     full_since: Option<Instant>,
     full_for: Duration,
     measured_at: Instant,
+    /// When the lanes last kept up or changed, and the bytes given to them since.
+    taken_since: (Instant, usize),
 }
 
 impl Pool {
@@ -80,6 +83,7 @@ impl Pool {
             full_since: None,
             full_for: Duration::ZERO,
             measured_at: Instant::now(),
+            taken_since: (Instant::now(), 0),
         }
     }
 
@@ -104,6 +108,7 @@ impl Pool {
             }
         });
         (self.threads).push(thread.map_err(Error::system("start a lane's thread"))?);
+        self.taken_since = (Instant::now(), 0);
         self.lanes.push((queue, state));
         Ok(())
     }
@@ -120,6 +125,7 @@ impl Pool {
                 return has_written;
             };
             let (queue, state) = &self.lanes[number];
+            self.taken_since.1 += piece.source.len();
             state.in_hand.fetch_add(1, SeqCst);
             // A lane that has ended has reported why.
             let _ = queue.send(piece);
@@ -143,12 +149,18 @@ impl Pool {
             .map(|(_, number)| number)
     }
 
-    /// Whether the lanes had no room for most of the time since this was last asked.
-    pub fn was_saturated(&mut self) -> bool {
+    /// If the present lanes have had no room for most of the time between each two calls: for how
+    /// long, and the bits a second that they took meanwhile.
+    pub fn saturation(&mut self) -> Option<(Duration, f64)> {
         let now = Instant::now();
-        let lately = (self.full_since.as_mut()).map(|at| now - std::mem::replace(at, now));
-        let full_for = std::mem::take(&mut self.full_for) + lately.unwrap_or_default();
-        full_for * 2 > now - std::mem::replace(&mut self.measured_at, now)
+        let lately = (self.full_since.as_mut()).map(|at| now - mem::replace(at, now));
+        let full_for = mem::take(&mut self.full_for) + lately.unwrap_or_default();
+        if full_for * 2 <= now - mem::replace(&mut self.measured_at, now) {
+            self.taken_since = (now, 0);
+            return None;
+        }
+        let (time, bytes) = (now - self.taken_since.0, self.taken_since.1);
+        Some((time, 8.0 * bytes as f64 / time.as_secs_f64()))
     }
 }
 

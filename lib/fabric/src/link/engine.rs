@@ -4,8 +4,10 @@ use std::time::{Duration, Instant};
 
 use super::side::{Command, Side};
 use crate::carrier::{Carrier, Completion};
-use crate::protocol::{Heartbeat, Load, Now, Output, RateControl, Record, Violation};
-use crate::{Error, Event, LinkOptions, LinkStatus, MAX_LANES, Result};
+use crate::protocol::{
+    Heartbeat, Load, MAX_CHOSEN_LANES, Now, Output, RateControl, Record, Violation,
+};
+use crate::{Error, Event, LinkOptions, LinkStatus, Result};
 
 /// A peer that lets this much pile up is asking for answers that it does not read.
 const MAX_UNSENT_BYTES: usize = 64 << 20;
@@ -52,7 +54,7 @@ impl Protocol {
     }
 
     fn handle_record(&mut self, record: Record<'_>) -> Result<()> {
-        let lane_count = |lanes: u8| usize::from(lanes).clamp(1, MAX_LANES);
+        let lane_count = |lanes: u8| usize::from(lanes).clamp(1, MAX_CHOSEN_LANES);
         let load = &mut self.load;
         match (record, &self.side) {
             (
@@ -264,6 +266,7 @@ impl Engine {
         };
         // SAFETY: a flow keeps its memory until its pieces are sent, or the carrier is dropped.
         let has_written = unsafe { self.carrier.write(&mut next) }?;
+        self.rate.has_backlog = sending.has_piece();
         Ok((has_written && self.flush(now)?) | has_written | has_sent)
     }
 

@@ -33,6 +33,8 @@ pub(crate) use send::{Sending, Source};
 
 /// The most flows on one link.
 pub(crate) const MAX_FLOWS: usize = 4096;
+/// The most lanes that a link gives itself. Far and lossy paths need many.
+pub(crate) const MAX_CHOSEN_LANES: usize = 32;
 /// The most grains of a flow that are open at once.
 const MAX_WINDOW: u32 = 16;
 /// How soon to look again at a device copy that is under way.

@@ -9,6 +9,8 @@ const PAYLOAD_SHARE: f64 = 0.94;
 const LOWEST_LIMIT: f64 = 100e3;
 /// Records that wait this long are not getting their share of the link.
 const RECORDS_STARVE: Duration = Duration::from_millis(50);
+/// A sender that wakes up to this late keeps its rate.
+const MAX_LATENESS: Duration = Duration::from_millis(20);
 /// The rate carried is taken over this many heartbeats.
 const READINGS: usize = 10;
 
@@ -37,8 +39,21 @@ impl Load {
 pub(crate) struct Delivery {
     /// Acknowledged by the peer.
     pub bytes: u64,
-    /// Whether round trips are longer than on the empty path.
-    pub is_queueing: bool,
+    /// How much longer round trips are than on the empty path.
+    pub delay: Duration,
+}
+
+impl Delivery {
+    /// Whether packets queue on a path that carries `rate`. A piece is a burst, and so waits a
+    /// little behind itself.
+    pub fn is_queueing(&self, rate: f64) -> bool {
+        self.delay.as_secs_f64() > 2.0 * 8.0 * piece_for(rate) as f64 / rate
+    }
+}
+
+/// What a paced link carries in half a millisecond.
+fn piece_for(rate: f64) -> usize {
+    ((rate / 8.0 / 2000.0) as usize).max(16 << 10)
 }
 
 /// Spreads work over time. Unlike a limiter, it can be charged for what cannot be refused.
@@ -76,7 +91,8 @@ struct Throttle {
     limit: f64,
     /// Delay alone, which may be another's doing, takes the limit no lower than this.
     floor: f64,
-    calm_ticks: u32,
+    /// What the path carried when it last had a queue.
+    capacity: f64,
 }
 
 impl Throttle {
@@ -87,7 +103,7 @@ impl Throttle {
         Self {
             limit: carried,
             floor: carried * Self::FLOOR,
-            calm_ticks: 0,
+            capacity: carried,
         }
     }
 
@@ -96,16 +112,17 @@ impl Throttle {
             self.floor = self.floor.min(carried.min(self.limit) * Self::FLOOR);
         }
         let limit = self.limit.min(carried) * Self::BACK_OFF;
-        (self.limit, self.calm_ticks) = (limit.max(self.floor).max(LOWEST_LIMIT), 0);
+        (self.limit, self.capacity) = (limit.max(self.floor).max(LOWEST_LIMIT), carried);
     }
 
-    /// Creeps up at first, so that a queue is seen while it is short. If none comes, the path has
-    /// become faster.
+    /// Creeps past the known capacity, so that a queue is seen while it is short. If none comes,
+    /// the path has become faster.
     fn rise(&mut self, carried: f64) {
-        self.calm_ticks += 1;
         self.floor = self.floor.max(carried.min(self.limit) * Self::FLOOR);
         if carried > self.limit / 2.0 {
-            self.limit *= if self.calm_ticks < 50 { 1.004 } else { 1.1 };
+            let is_near = self.limit * Self::BACK_OFF < self.capacity;
+            let raised = self.limit * if is_near { 1.004 } else { 1.1 };
+            self.limit = raised.max(self.capacity * Self::BACK_OFF);
         }
     }
 }
@@ -115,6 +132,8 @@ pub(crate) struct RateControl {
     pacer: Pacer,
     rate: Option<f64>,
     throttle: Option<Throttle>,
+    /// Whether pieces were waiting after the last turn.
+    pub has_backlog: bool,
     /// Bytes given to the carrier since the last update, and carried before it.
     charged: u64,
     total: u64,
@@ -127,6 +146,7 @@ impl Default for RateControl {
             pacer: Pacer::new(Duration::from_millis(1)),
             rate: None,
             throttle: None,
+            has_backlog: false,
             charged: 0,
             total: 0,
             readings: VecDeque::with_capacity(READINGS),
@@ -138,6 +158,12 @@ impl RateControl {
     pub fn charge(&mut self, bytes: usize, now: Instant) {
         self.charged += bytes as u64;
         if let Some(rate) = self.rate {
+            // Making up for a late wake-up takes a burst, which a bottleneck would queue.
+            let makes_up = self.has_backlog && self.throttle.is_none();
+            let now = now
+                .checked_sub(MAX_LATENESS)
+                .filter(|_| makes_up)
+                .unwrap_or(now);
             (self.pacer).charge(Duration::from_secs_f64(8.0 * bytes as f64 / rate), now);
         }
     }
@@ -147,11 +173,8 @@ impl RateControl {
         self.pacer.wait(now)
     }
 
-    /// The longest piece: what a paced link carries in half a millisecond.
     pub fn max_piece(&self) -> usize {
-        (self.rate).map_or(usize::MAX, |rate| {
-            ((rate / 8.0 / 2000.0) as usize).max(16 << 10)
-        })
+        self.rate.map_or(usize::MAX, piece_for)
     }
 
     /// With each heartbeat, sets the pace and fills in [`Load::available`].
@@ -180,7 +203,7 @@ impl RateControl {
         let carried = lately.max(average);
         match (delivery, &mut self.throttle) {
             _ if !is_too_slow => self.throttle = None,
-            (Some(delivery), throttle) if delivery.is_queueing || is_starving => {
+            (Some(delivery), throttle) if delivery.is_queueing(carried) || is_starving => {
                 let throttle = throttle.get_or_insert_with(|| Throttle::new(carried));
                 throttle.back_off(carried, is_starving);
             }
@@ -192,5 +215,68 @@ impl RateControl {
             .map(|rate| (rate as f64 * PAYLOAD_SHARE).max(1.0));
         let limit = self.throttle.as_ref().map(|throttle| throttle.limit);
         self.rate = max_rate.into_iter().chain(limit).reduce(f64::min);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Sends all it may through a bottleneck with a deep queue, for 30 s at each of these rates.
+    /// Gives the share of the last rate that was used, and the longest queue, in the last 15 s.
+    fn saturate(rates: &[f64], max_rate: Option<u64>) -> (f64, Duration) {
+        const STEP: Duration = Duration::from_micros(250);
+        let (mut control, mut now) = (RateControl::default(), Instant::now());
+        let mut load = Load {
+            max_rate,
+            ..Load::default()
+        };
+        let (mut queued, mut acked, mut outcome) = (0.0, 0.0, (0.0, Duration::ZERO));
+        for (rate, step) in rates
+            .iter()
+            .flat_map(|rate| (0..120_000).map(move |step| (rate / 8.0, step)))
+        {
+            now += STEP;
+            while control.wait(now).is_none() && queued < 0.05 * rate {
+                let piece = control.max_piece().min(512 << 10);
+                control.charge(piece, now);
+                queued += piece as f64;
+            }
+            let passed = (rate * STEP.as_secs_f64()).min(queued);
+            (queued, acked) = (queued - passed, acked + passed);
+            let delay = Duration::from_secs_f64(queued / rate);
+            outcome = match step {
+                ..60_000 => (0.0, Duration::ZERO),
+                _ => (outcome.0 + passed / rate / 15.0, outcome.1.max(delay)),
+            };
+            if step % 400 == 0 {
+                let bytes = std::mem::take(&mut acked) as u64;
+                control.update(
+                    &mut load,
+                    true,
+                    Some(Delivery { bytes, delay }),
+                    Duration::ZERO,
+                    now,
+                );
+            }
+        }
+        outcome
+    }
+
+    #[test]
+    fn the_throttle_uses_most_of_a_path_and_keeps_its_queue_short() {
+        for rates in [&[1e9][..], &[1e8, 1e9], &[1e10, 1e9]] {
+            let (used, queue) = saturate(rates, None);
+            assert!(
+                used > 0.9 && queue < Duration::from_millis(4),
+                "{rates:?}: {used}, {queue:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn the_maximum_rate_leaves_room_for_headers() {
+        let (used, _) = saturate(&[1e9], Some(500_000_000));
+        assert!((0.465..0.475).contains(&used), "{used}");
     }
 }

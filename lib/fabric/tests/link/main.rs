@@ -6,6 +6,7 @@ mod following;
 mod idle;
 mod lossless;
 mod mxl;
+mod networks;
 mod peer;
 mod rig;
 mod setup;

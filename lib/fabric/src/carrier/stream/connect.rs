@@ -8,7 +8,8 @@ use grainline_session::{Connection, Dial, Dialer, ListenOptions, Listener, Servi
 use serde::{Deserialize, Serialize};
 
 use crate::carrier::inbox::Inbox;
-use crate::{Error, LinkOptions, MAX_LANES, Result};
+use crate::protocol::MAX_CHOSEN_LANES;
+use crate::{Error, LinkOptions, Result};
 
 /// The service on a listener that is the link's own.
 const SERVICE: &str = "link";
@@ -28,7 +29,7 @@ pub(super) enum Connections {
 
 impl Connections {
     fn accept(listener: &Listener, service: String, inbox: &Arc<Inbox>) -> Self {
-        let ((arrived, arrivals), inbox) = (mpsc::sync_channel(MAX_LANES), inbox.clone());
+        let ((arrived, arrivals), inbox) = (mpsc::sync_channel(MAX_CHOSEN_LANES), inbox.clone());
         let _service = listener.service(service, move |connection| {
             drop(arrived.try_send(connection));
             inbox.wake();

@@ -20,12 +20,15 @@ use self::tls::Tls;
 use super::inbox::{Inbox, Report};
 use super::pool::{CORES, Pool, lanes_for};
 use super::{Carrier, Completion, Connector, Delivery, Load, Piece, Waiter, Waker};
+use crate::protocol::MAX_CHOSEN_LANES;
 use crate::staging::{CpuRegistrar, Registrar, Role};
-use crate::{LinkOptions, LinkStatus, MAX_LANES, Result, Transport};
+use crate::{LinkOptions, LinkStatus, Result, Transport};
 
 /// The bits in flight that a lane is planned for: half of what Linux's default limit on a socket's
 /// buffers allows, so that a lane can catch up.
 const LANE_WINDOW: f64 = 8e6;
+/// The round trips that TCP may take to get up to speed.
+const SLOW_START: u32 = 8;
 /// How often to look whether a further lane has been dialled.
 const DIAL_POLL: Duration = Duration::from_millis(2);
 
@@ -93,7 +96,7 @@ impl Connector for Connecting {
             dscp: None,
             control_acked: 0,
             round_trip: Duration::ZERO,
-            is_queueing: false,
+            delivery: None,
         };
         stream.add_lane(first)?;
         Ok((Box::new(stream), Box::new(waiter)))
@@ -114,9 +117,9 @@ struct Stream {
     wanted: usize,
     dscp: Option<u8>,
     control_acked: u64,
-    /// As last measured: the path's shortest round trip, and whether packets queue on it.
+    /// As last measured: the path's shortest round trip, and what it delivered.
     round_trip: Duration,
-    is_queueing: bool,
+    delivery: Option<Delivery>,
 }
 
 impl Stream {
@@ -139,13 +142,27 @@ impl Stream {
     fn choose_lanes(&mut self, load: &Load) -> usize {
         let rate = load.target_rate();
         let in_flight = (rate as f64 * self.round_trip.as_secs_f64() / LANE_WINDOW).ceil() as usize;
-        let lanes = self.pool.len();
-        let grown = match self.pool.was_saturated() && !self.is_queueing {
-            true if self.round_trip >= FAR => 4 * lanes,
-            true => (2 * lanes).min(*CORES),
-            false => lanes,
-        };
-        (self.wanted.max(lanes_for(rate)).max(in_flight).max(grown)).min(MAX_LANES)
+        let mut wanted = self.wanted.max(lanes_for(rate)).max(in_flight);
+        if let Some(delivery) = self.delivery
+            && let Some((saturated_for, carried)) = self.pool.saturation()
+            && saturated_for > SLOW_START * self.round_trip
+        {
+            // Lossless flows name no rate, and take what they can get.
+            let shortfall = if rate == 0 {
+                1.33
+            } else {
+                rate as f64 / carried
+            };
+            if shortfall > 1.05 && !delivery.is_queueing(carried) {
+                let grown = (1.5 * shortfall * self.pool.len() as f64).ceil() as usize;
+                wanted = wanted.max(if self.round_trip < FAR {
+                    grown.min(*CORES)
+                } else {
+                    grown
+                });
+            }
+        }
+        wanted.min(MAX_CHOSEN_LANES)
     }
 }
 
@@ -161,7 +178,9 @@ impl Carrier for Stream {
     fn poll(&mut self, handle: &mut dyn FnMut(Completion<'_>) -> Result<()>) -> Result<bool> {
         while let Some(connection) = self.connections.next(Duration::ZERO) {
             match connection {
-                Ok(connection) if self.pool.len() < MAX_LANES => self.add_lane(connection)?,
+                Ok(connection) if self.pool.len() < MAX_CHOSEN_LANES => {
+                    self.add_lane(connection)?
+                }
                 Ok(_) => {}
                 Err(error) => tracing::debug!(%error, "a further lane did not connect"),
             }
@@ -196,14 +215,14 @@ impl Carrier for Stream {
             let info = TcpInfo::of(socket)?;
             let new = since(acked, info);
             (bytes, shortest) = (bytes + new, shortest.min(info.min_round_trip));
-            loaded = loaded.max((new > 0).then_some(info.steady_round_trip));
+            // A queue on the path delays every lane that is in use.
+            let in_use = (new > 0).then_some(info.steady_round_trip);
+            loaded = loaded.into_iter().chain(in_use).min();
         }
         self.round_trip = shortest;
-        self.is_queueing = loaded > Some(shortest * 5 / 4 + Duration::from_millis(1));
-        Some(Delivery {
-            bytes,
-            is_queueing: self.is_queueing,
-        })
+        let delay = loaded.unwrap_or_default().saturating_sub(shortest * 5 / 4);
+        self.delivery = Some(Delivery { bytes, delay });
+        self.delivery
     }
 
     fn adapt(&mut self, load: &Load) -> usize {

@@ -10,6 +10,10 @@ use rustix::net::sockopt;
 /// The kernel takes no more while this much is unsent, so that what waits can still be reordered
 /// or dropped. It does not limit the bytes in flight, which the kernel fits to the round trip.
 const MAX_UNSENT: c_int = 256 << 10;
+/// Far lanes are slower, and one that losses have slowed must not hoard pieces.
+const MAX_UNSENT_FAR: c_int = 32 << 10;
+/// Lets a far lane go on receiving while its next grain waits for what another lane has lost.
+const RECEIVE_ROOM: c_int = 2 << 20;
 /// From this round trip on, a path counts as far.
 pub(super) const FAR: Duration = Duration::from_millis(2);
 /// An idle lane shows itself this often, so that NAT and firewalls remember it.
@@ -21,15 +25,21 @@ const URGENT: c_int = 6;
 
 /// Every option here is an improvement that a link can do without, so failures are ignored.
 pub(super) fn prepare(socket: &TcpStream, timeout: Duration) {
-    set(socket, IPPROTO_TCP, libc::TCP_NOTSENT_LOWAT, MAX_UNSENT);
+    let is_far = TcpInfo::of(socket).is_some_and(|info| info.min_round_trip >= FAR);
+    let max_unsent = if is_far { MAX_UNSENT_FAR } else { MAX_UNSENT };
+    set(socket, IPPROTO_TCP, libc::TCP_NOTSENT_LOWAT, max_unsent);
     let _ = sockopt::set_socket_keepalive(socket, true);
     let _ = sockopt::set_tcp_keepidle(socket, KEEPALIVE);
     if let Ok(millis) = c_int::try_from(timeout.saturating_add(STUCK_MARGIN).as_millis()) {
         set(socket, IPPROTO_TCP, libc::TCP_USER_TIMEOUT, millis);
     }
     // BBR does not take stray losses for congestion. Nearby, those cost little, and its pauses more.
-    if TcpInfo::of(socket).is_some_and(|info| info.min_round_trip >= FAR) {
+    if is_far {
         let _ = sockopt::set_tcp_congestion(socket, "bbr");
+        // The kernel makes room for a low-water mark. Unlike `SO_RCVBUF`, that needs no privilege,
+        // and the buffer can still grow.
+        set(socket, SOL_SOCKET, libc::SO_RCVLOWAT, RECEIVE_ROOM);
+        set(socket, SOL_SOCKET, libc::SO_RCVLOWAT, 1);
     }
 }
 

@@ -174,7 +174,10 @@ impl Channel {
     }
 
     pub fn is_too_slow(&self) -> bool {
-        matches!(&self.media, Media::Grains(grains) if grains.is_too_slow())
+        match &self.media {
+            Media::Grains(grains) => grains.is_too_slow(),
+            Media::Samples(samples) => samples.congestion.is_too_slow(),
+        }
     }
 
     /// What it needs while its source is live, in bits a second. A lossless flow follows no clock.

@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 
 use grainline::{Format, Grain, GrainLayout, GrainReader};
 
+use super::congestion::Congestion;
 use super::overrun::{LossTracker, RingContents, Skip};
 use super::queue::{Commit, Destination, SendQueue, Step};
 use super::{AT_ONCE, Conditions, Request};
@@ -27,8 +28,6 @@ const QUEUE_AHEAD: usize = 4;
 const MAX_SAVED_BYTES: usize = 256 << 20;
 /// Where credit is implied, up to this much of a data grain goes in records, ahead of all video.
 const MAX_INLINE_DATA: usize = 64 << 10;
-/// How long a flow counts as too slow after it last fell behind.
-const RECOVERY: Duration = Duration::from_secs(2);
 
 /// A grain that there is credit for.
 struct Open {
@@ -70,10 +69,7 @@ pub(super) struct GrainSender {
     uncommitted_bytes: usize,
     /// The length of the last grain sent.
     pub grain_len: usize,
-    /// Whether the last turn left media waiting for the link.
-    was_waiting: bool,
-    /// When it last fell behind, while it counts as too slow.
-    too_slow_at: Option<Instant>,
+    congestion: Congestion,
 }
 
 impl GrainSender {
@@ -91,6 +87,7 @@ impl GrainSender {
             queue: SendQueue::new(ring, link.implies_credit().then_some(window)),
             reader,
             layout,
+            congestion: Congestion::new(request.channel, counters.clone()),
             counters,
             window,
             replica_slots: request.slots.max(1).into(),
@@ -110,8 +107,6 @@ impl GrainSender {
             ranges: Vec::with_capacity(4),
             uncommitted_bytes: 0,
             grain_len: if is_video { layout.grain_size } else { 0 },
-            was_waiting: false,
-            too_slow_at: None,
         }
     }
 
@@ -156,7 +151,7 @@ impl GrainSender {
     }
 
     pub fn is_too_slow(&self) -> bool {
-        self.too_slow_at.is_some()
+        self.congestion.is_too_slow()
     }
 
     /// Whether all that the source has committed is on its way.
@@ -185,11 +180,7 @@ impl GrainSender {
             has_more |= self.save_backlog(link, output, now)?;
         }
         has_more |= !self.settle(output, now)?;
-        self.was_waiting = self.is_waiting();
-        let has_recovered = |at: &mut Instant| now.instant - *at > RECOVERY && !self.was_waiting;
-        if self.too_slow_at.take_if(has_recovered).is_some() {
-            self.announce_pace(output);
-        }
+        self.congestion.end_turn(self.is_waiting(), output, now);
         let is_copying = self.queue.is_next_ready()? == Some(false);
         Ok(has_more
             .then_some(AT_ONCE)
@@ -541,19 +532,7 @@ impl GrainSender {
 
     fn skip(&mut self, Skip { to, lost }: Skip, output: &mut Output, now: Now) {
         self.seek_to(to, lost);
-        // A sender that was paused, or a flow that resumes, says nothing about the link.
-        if lost > 0 && self.was_waiting && self.too_slow_at.replace(now.instant).is_none() {
-            self.announce_pace(output);
-        }
-    }
-
-    fn announce_pace(&self, output: &mut Output) {
-        let (channel, is_too_slow) = (self.channel, self.is_too_slow());
-        self.counters.set_too_slow(is_too_slow);
-        output.send(&Record::Congested {
-            channel,
-            is_too_slow,
-        });
+        self.congestion.note_loss(lost, output, now);
     }
 
     /// Goes on from `index`, after what is queued already.

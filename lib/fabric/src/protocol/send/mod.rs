@@ -1,6 +1,7 @@
 //! The sender's flows: pairs them with the receiver's requests, and takes turns among them.
 
 mod channel;
+mod congestion;
 mod grains;
 mod overrun;
 mod queue;

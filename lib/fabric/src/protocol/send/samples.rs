@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use grainline::SampleReader;
 
+use super::congestion::Congestion;
 use super::overrun::{LossTracker, Skip, first_sound, last_batch};
 use super::{AT_ONCE, Conditions, Request};
 use crate::protocol::record::{MAX_RECORD_MEDIA, Start};
@@ -32,6 +33,7 @@ pub(super) struct SampleSender {
     /// Whether the source was seen before its first commit, so that all of it is wanted.
     saw_empty: bool,
     losses: LossTracker,
+    pub congestion: Congestion,
     seen: (Option<u64>, u32),
     moved_quietly_at: Option<Instant>,
 }
@@ -47,6 +49,7 @@ impl SampleSender {
         Self {
             channel: request.channel,
             reader,
+            congestion: Congestion::new(request.channel, counters.clone()),
             counters,
             start: Some(request.start),
             next: 0,
@@ -94,7 +97,13 @@ impl SampleSender {
             None => {}
         }
         if let Some(skip) = self.losses.watch_samples(&self.reader, self.next) {
+            self.congestion.note_loss(skip.lost, output, now);
             self.skip(skip);
+        }
+        let is_held = link.record_delay > link.max_delay() || output.records.len() > MAX_BACKLOG;
+        self.congestion.end_turn(is_held, output, now);
+        if is_held {
+            return Some(BACKLOG_POLL);
         }
 
         let committed_at = self.reader.runtime().last_write;
@@ -105,9 +114,6 @@ impl SampleSender {
             committed_at
         };
         while self.next < head {
-            if link.record_delay > link.max_delay() || output.records.len() > MAX_BACKLOG {
-                return Some(BACKLOG_POLL);
-            }
             // The replica gets the same gap, and not silence that looks like the programme's.
             let gap = self.reader.next_gap(self.next).unwrap_or(head..head);
             if gap.start <= self.next {

@@ -7,6 +7,8 @@ mod network;
 #[cfg(test)]
 mod nonsense;
 mod producer;
+#[cfg(test)]
+mod slow_link;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

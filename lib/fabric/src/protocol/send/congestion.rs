@@ -1,0 +1,59 @@
+//! Whether the link is too slow for a flow, as both ends show it.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crate::protocol::{Counters, Now, Output, Record};
+
+/// How long a flow counts as too slow after it last fell behind.
+const RECOVERY: Duration = Duration::from_secs(2);
+
+pub(super) struct Congestion {
+    channel: u32,
+    counters: Arc<Counters>,
+    /// Whether the flow's last turn left media waiting for the link.
+    was_waiting: bool,
+    /// When it last fell behind, while it counts as too slow.
+    lost_at: Option<Instant>,
+}
+
+impl Congestion {
+    pub fn new(channel: u32, counters: Arc<Counters>) -> Self {
+        Self {
+            channel,
+            counters,
+            was_waiting: false,
+            lost_at: None,
+        }
+    }
+
+    pub fn is_too_slow(&self) -> bool {
+        self.lost_at.is_some()
+    }
+
+    pub fn note_loss(&mut self, lost: u64, output: &mut Output, now: Now) {
+        // A sender that was paused, or a flow that resumes, says nothing about the link.
+        if lost > 0 && self.was_waiting && self.lost_at.replace(now.instant).is_none() {
+            self.announce(output);
+        }
+    }
+
+    pub fn end_turn(&mut self, is_waiting: bool, output: &mut Output, now: Now) {
+        self.was_waiting = is_waiting;
+        if (self.lost_at)
+            .take_if(|at| !is_waiting && now.instant - *at > RECOVERY)
+            .is_some()
+        {
+            self.announce(output);
+        }
+    }
+
+    fn announce(&self, output: &mut Output) {
+        let (channel, is_too_slow) = (self.channel, self.is_too_slow());
+        self.counters.set_too_slow(is_too_slow);
+        output.send(&Record::Congested {
+            channel,
+            is_too_slow,
+        });
+    }
+}

@@ -1,0 +1,227 @@
+//! A live programme on the stream, over paths that are slow, far or lossy.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use grainline::{Definition, PixelFormat, Rate, WriterOptions};
+use grainline_fabric::*;
+use grainline_session::{Dialer, ListenOptions, Listener};
+use grainline_test_support::network::{self, Impairment};
+use grainline_test_support::{DEADLINE, eventually, pattern, role, role_command, run};
+
+use crate::rig::*;
+
+const PERIOD: Duration = Duration::from_millis(20);
+const BATCH: u64 = 960;
+
+/// Leaves the number of lanes to the link.
+fn unfixed() -> LinkOptions {
+    LinkOptions::new()
+        .timeout(DEADLINE)
+        .connect_timeout(DEADLINE)
+}
+
+/// Runs the test in a process of its own, since one thread makes all of a process's dials and stays
+/// in the namespace where it started.
+fn alone(test: impl FnOnce()) {
+    match role("alone") {
+        Some(_) => test(),
+        None => print!("{}", run(&mut role_command("alone", "")).success().text()),
+    }
+}
+
+/// A link from the first host to the second, which dials.
+fn across(hosts: &[network::Host; 2], sending: &LinkOptions, receiving: &LinkOptions) -> Rig {
+    let listen = |at: usize, address| {
+        hosts[at].run(|| Listener::bind(ListenOptions::new(address).no_auth()))
+    };
+    let (_starts_the_thread, listener) =
+        (listen(1, "127.0.0.1:0"), listen(0, "10.9.0.1:0").unwrap());
+    let dialer = Dialer::new(listener.address().into()).bind([10, 9, 0, 2].into());
+    let ((sending, sender_events), (receiving, receiver_events)) =
+        (Events::of(sending), Events::of(receiving));
+    let link = Link {
+        sender: Sender::accept(&sending, &listener, "link").unwrap(),
+        receiver: Receiver::dial(&receiving, dialer, "link").unwrap(),
+        sender_events,
+        receiver_events,
+    };
+    Rig {
+        link,
+        source: Host::new(),
+        target: Host::new(),
+    }
+}
+
+/// Plays `frames` of video at 50 Hz, the first `beside` of them with stereo and data, which must
+/// lose nothing. Gives the video's status once all is accounted for.
+fn play(
+    rig: &Rig,
+    (width, height): (u32, u32),
+    (frames, beside): (u64, u64),
+    mut meanwhile: impl FnMut(),
+) -> FlowStatus {
+    // Half a second, so that a busy machine loses nothing by itself.
+    let ring = WriterOptions::new().history(Duration::from_millis(500));
+    let picture = rig.grains(&video(width, height, PixelFormat::V210), &ring, &ring);
+    let data = rig.grains(
+        &Definition::ancillary(Rate::hz(50)).build().unwrap(),
+        &ring,
+        &ring,
+    );
+    let sound = rig.samples(&audio(2), &ring, &ring);
+    let (bytes, started) = (
+        pattern::bytes(picture.writer.layout().grain_size, SEED, 0),
+        Instant::now(),
+    );
+    for index in 0..frames {
+        thread::sleep((started + PERIOD * index as u32).saturating_duration_since(Instant::now()));
+        picture.writer.write(index, &bytes).unwrap();
+        if index < beside {
+            write_grain(&data.writer, index);
+            write_samples(&sound.writer, (index + 100) * BATCH..(index + 101) * BATCH);
+        }
+        meanwhile();
+    }
+    for (flow, count) in [
+        (&sound.incoming, beside * BATCH),
+        (&data.incoming, beside),
+        (&picture.incoming, frames),
+    ] {
+        eventually("all to be delivered or counted", || {
+            flow.status().grains + flow.status().lost == count
+        });
+    }
+    assert_eq!(
+        [sound.incoming.status().lost, data.incoming.status().lost],
+        [0, 0]
+    );
+    assert!(
+        picture
+            .reader
+            .try_get(frames - 1)
+            .unwrap()
+            .to_vec()
+            .unwrap()
+            == bytes
+    );
+    let status = picture.incoming.status();
+    let delay = status.latency.sum() / status.latency.count() as u32;
+    let lanes = rig.link.sender.status().lanes;
+    println!(
+        "{} frames, {} lost, {delay:?} late on average, {lanes} lanes",
+        status.grains, status.lost
+    );
+    status
+}
+
+/// 320×180 at 50 Hz, which is 65 Mbit/s.
+const SMALL: (u32, u32) = (320, 180);
+
+/// The link carries 20 Mbit/s: 13 frames a second beside the audio and data.
+fn degrades_in_order(rig: &Rig) {
+    let (mut last, started) = (LinkStatus::default(), Instant::now());
+    let status = play(rig, SMALL, (250, 250), || last = rig.link.receiver.status());
+    assert_eq!(status.state, FlowState::TooSlow);
+    assert!(status.grains >= 35 && status.lost > 100, "{status:?}");
+    assert!(8.0 * status.bytes as f64 / started.elapsed().as_secs_f64() < 20e6);
+    assert!(
+        (69_000_000..70_000_000).contains(&last.rate_needed),
+        "{last:?}"
+    );
+    assert!(
+        (10_000_000..21_000_000).contains(&last.rate_available.unwrap()),
+        "{last:?}"
+    );
+    for events in [&rig.link.sender_events, &rig.link.receiver_events] {
+        while !matches!(events.next(), Event::TooSlow { .. }) {}
+    }
+}
+
+#[test]
+fn a_maximum_rate_that_is_too_low_costs_only_video() {
+    degrades_in_order(&Rig::new(&unfixed().max_rate(20_000_000)));
+}
+
+#[test]
+#[ignore = "needs root"]
+fn needs_root_a_slow_path_costs_only_video() {
+    alone(|| {
+        let hosts = network::Host::pair();
+        hosts[0].shell("tc qdisc add dev wire root tbf rate 20mbit burst 16k latency 100ms");
+        hosts[0].shell("ip route replace 10.9.0.0/24 dev wire congctl cubic");
+        degrades_in_order(&across(&hosts, &unfixed(), &unfixed()));
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn needs_root_a_round_trip_of_150_ms_loses_nothing() {
+    alone(|| {
+        let path = network::Path::new(Impairment {
+            round_trip: Duration::from_millis(150),
+            loss: 0.0,
+        });
+        let rig = across(&path.hosts, &unfixed(), &unfixed());
+        assert_eq!(play(&rig, SMALL, (200, 200), || {}).lost, 0);
+        assert!(rig.link.sender.status().lanes > 1);
+    });
+}
+
+/// With `congctl lock`, the link cannot choose BBR, as on a kernel that lacks it.
+fn one_packet_in_a_hundred_is_lost(route: &str, beside: u64) {
+    alone(|| {
+        let path = network::Path::new(Impairment {
+            round_trip: Duration::from_millis(20),
+            loss: 0.01,
+        });
+        path.hosts[0].shell(&format!("ip route replace 10.9.0.0/24 dev wire {route}"));
+        let status = play(
+            &across(&path.hosts, &unfixed(), &unfixed()),
+            SMALL,
+            (300, beside),
+            || {},
+        );
+        assert!(status.lost < 3, "{status:?}");
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn needs_root_stray_losses_cost_no_frames() {
+    one_packet_in_a_hundred_is_lost("congctl cubic", 300);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn needs_root_full_only_stray_losses_cost_no_frames_without_bbr() {
+    one_packet_in_a_hundred_is_lost("congctl lock cubic", 0);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn needs_root_the_receivers_code_point_marks_every_packet_and_none_shows_media() {
+    alone(|| {
+        let path = network::Path::new(Impairment::default());
+        let rig = across(&path.hosts, &unfixed(), &unfixed().lanes(2).dscp(34));
+        let flow = rig.grains(&video(320, 180, PixelFormat::V210), &slots(4), &slots(4));
+        eventually("both lanes", || {
+            [
+                rig.link.sender.status().lanes,
+                rig.link.receiver.status().lanes,
+            ] == [2; 2]
+        });
+        let packets = path.capture(|| pass_grains(&flow.writer, &flow.reader, 0..3));
+        let full: Vec<_> = packets
+            .iter()
+            .filter(|packet| packet[0] >> 4 == 4 && packet.len() > 1000)
+            .collect();
+        assert!(full.len() > 300 && full.iter().all(|packet| packet[1] >> 2 == 34));
+        let media = &pattern::bytes(10_000, SEED, 1)[5000..5016];
+        assert!(
+            !packets
+                .iter()
+                .any(|packet| packet.windows(16).any(|bytes| bytes == media))
+        );
+    });
+}
