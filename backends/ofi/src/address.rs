@@ -1,12 +1,9 @@
-//! Addresses: socket addresses as libfabric's bytes, and address vectors.
+//! Addresses as libfabric's bytes.
 
 use std::net::{IpAddr, SocketAddr, SocketAddrV6};
-use std::ptr;
-use std::sync::Arc;
 
-use crate::handle::{Handle, dispatch};
-use crate::library::{check, failure};
-use crate::{Domain, Result, sys};
+use crate::error::failure;
+use crate::{Result, sys};
 
 /// The longest address of any provider.
 pub(crate) const MAX_ADDRESS: usize = 256;
@@ -66,83 +63,6 @@ pub fn socket_address_bytes(address: SocketAddr) -> (u32, Vec<u8>) {
             ]
             .concat(),
         ),
-    }
-}
-
-/// The destination of a transfer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Peer(pub(crate) sys::fi_addr_t);
-
-impl Peer {
-    /// The other end of a connected endpoint.
-    pub const CONNECTED: Self = Self(sys::FI_ADDR_UNSPEC);
-}
-
-/// The peers that datagram endpoints can reach.
-#[derive(Clone)]
-pub struct AddressVector(pub(crate) Arc<OpenVector>);
-
-pub(crate) struct OpenVector {
-    pub handle: Handle<sys::fid_av>,
-    _domain: Domain,
-}
-
-impl AddressVector {
-    /// Opens an empty table.
-    pub fn open(domain: &Domain) -> Result<Self> {
-        let mut attributes = sys::fi_av_attr {
-            type_: sys::FI_AV_TABLE,
-            ..Default::default()
-        };
-        let raw = domain.0.handle.get();
-        // SAFETY: the domain is open, and the attributes outlive the call.
-        let handle = unsafe {
-            Handle::open("fi_av_open", |out| {
-                dispatch!(raw, ops.av_open(raw, &mut attributes, out, ptr::null_mut()))
-            })
-        }?;
-        Ok(Self(Arc::new(OpenVector {
-            handle,
-            _domain: domain.clone(),
-        })))
-    }
-
-    /// Adds the peer whose endpoint has this address.
-    pub fn insert(&self, address: &[u8]) -> Result<Peer> {
-        let address = padded("fi_av_insert", address)?;
-        let raw = self.0.handle.get();
-        let mut peer = sys::FI_ADDR_UNSPEC;
-        // SAFETY: the vector is open, and the address is padded and terminated.
-        let inserted = unsafe {
-            dispatch!(
-                raw,
-                ops.insert(
-                    raw,
-                    address.as_ptr().cast(),
-                    1,
-                    &mut peer,
-                    0,
-                    ptr::null_mut()
-                )
-            )
-        };
-        match check("fi_av_insert", inserted)? {
-            1 => Ok(Peer(peer)),
-            _ => Err(failure("fi_av_insert", sys::FI_EADDRNOTAVAIL)),
-        }
-    }
-
-    /// Forgets a peer.
-    ///
-    /// # Safety
-    /// The peer comes from this vector, and no transfer to it is outstanding or follows.
-    pub unsafe fn remove(&self, mut peer: Peer) -> Result<()> {
-        let raw = self.0.handle.get();
-        // SAFETY: the vector is open, and the caller vouches for the peer.
-        check("fi_av_remove", unsafe {
-            dispatch!(raw, ops.remove(raw, &mut peer.0, 1, 0))
-        })
-        .map(drop)
     }
 }
 

@@ -5,9 +5,10 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 use std::ptr;
 use std::sync::Arc;
 
+use crate::error::failure;
 use crate::handle::{Handle, dispatch};
-use crate::library::{failure, library};
-use crate::{Info, Result, sys};
+use crate::registration_cache::without_cache;
+use crate::{Info, Result, Version, sys};
 
 /// An open network.
 #[derive(Clone)]
@@ -16,7 +17,7 @@ pub struct Fabric(pub(crate) Arc<Handle<sys::fid_fabric>>);
 impl Fabric {
     /// Opens the network that `info` is on.
     pub fn open(info: &Info) -> Result<Self> {
-        let open = library()?.fabric;
+        let open = info.library().fabric;
         // SAFETY: the attributes come from `fi_getinfo`.
         let handle = unsafe {
             Handle::open("fi_fabric", |out| {
@@ -57,7 +58,7 @@ pub enum MemoryKind<'a> {
     Cuda {
         /// The device's ordinal.
         device: u32,
-        /// The same memory as a dma-buf; see [`Version::has_dma_buf`](crate::Version::has_dma_buf).
+        /// The same memory as a dma-buf; see [`Version::DMA_BUF`].
         dma_buf: Option<DmaBuf<'a>>,
     },
 }
@@ -76,10 +77,15 @@ impl Domain {
     pub fn open(fabric: &Fabric, info: &Info) -> Result<Self> {
         let raw = fabric.0.get();
         // SAFETY: the fabric is open, and `info` comes from libfabric.
-        let handle = unsafe {
+        let open = || unsafe {
             Handle::open("fi_domain", |out| {
                 dispatch!(raw, ops.domain(raw, info.as_ptr(), out, ptr::null_mut()))
             })
+        };
+        // `efa` keeps no cache for those who register their own memory.
+        let handle = match info.provider() {
+            "verbs" => without_cache(info.library(), open),
+            _ => open(),
         }?;
         Ok(Self(Arc::new(OpenDomain {
             handle,
@@ -115,30 +121,22 @@ impl Domain {
             iov_len: memory.len,
         };
         let key_bits = 8 * self.info().key_size().clamp(1, 8);
-        let mut attributes = sys::fi_mr_attr_extended {
-            base: sys::fi_mr_attr {
-                mr_iov: &range,
-                iov_count: 1,
-                access,
-                requested_key: requested_key & (u64::MAX >> (64 - key_bits)),
-                ..Default::default()
-            },
-            hmem_data: ptr::null_mut(),
-            page_size: 0,
-            base_mr: ptr::null(),
-            sub_mr_cnt: 0,
-        };
+        // SAFETY: all zeros is a valid value, which names system memory.
+        let mut extended: sys::Extended<sys::fi_mr_attr> = unsafe { std::mem::zeroed() };
+        let attributes = &mut extended.0;
+        (attributes.mr_iov, attributes.iov_count) = (&range, 1);
+        attributes.access = access;
+        attributes.requested_key = requested_key & (u64::MAX >> (64 - key_bits));
         let mut flags = 0;
         let by_descriptor;
         if let MemoryKind::Cuda { device, dma_buf } = memory.kind {
             // Without FI_HMEM a provider ignores the interface, and takes it for host memory.
-            let has_hmem = self.info().caps() & sys::FI_HMEM != 0;
-            if !has_hmem || (dma_buf.is_some() && !library()?.version.has_dma_buf()) {
+            let is_too_old = self.info().library().version < Version::DMA_BUF;
+            if !self.info().has_hmem() || (dma_buf.is_some() && is_too_old) {
                 return Err(failure("fi_mr_regattr", sys::FI_ENOSYS));
             }
-            attributes.base.iface = sys::FI_HMEM_CUDA;
-            attributes.base.device.reserved = 0;
-            attributes.base.device.cuda = device as i32;
+            attributes.iface = sys::FI_HMEM_CUDA;
+            attributes.device = device.into();
             flags |= sys::FI_HMEM_DEVICE_ONLY;
             if let Some(DmaBuf { fd, offset }) = dma_buf {
                 by_descriptor = sys::fi_mr_dmabuf {
@@ -147,7 +145,7 @@ impl Domain {
                     len: memory.len,
                     base_addr: memory.address.wrapping_sub(offset) as *mut c_void,
                 };
-                attributes.base.mr_iov = (&raw const by_descriptor).cast();
+                attributes.mr_iov = (&raw const by_descriptor).cast();
                 flags |= sys::FI_MR_DMABUF;
             }
         }
@@ -158,7 +156,7 @@ impl Domain {
             Handle::open("fi_mr_regattr", |out| {
                 dispatch!(
                     domain.get(),
-                    mr.regattr(domain.fid(), (&raw const attributes).cast(), flags, out)
+                    mr.regattr(domain.fid(), (&raw const extended).cast(), flags, out)
                 )
             })
         }?;
@@ -181,10 +179,6 @@ struct OpenRegion {
     _domain: Domain,
 }
 
-/// Names a [`Region`] in local operations.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Descriptor(pub(crate) usize);
-
 impl Region {
     /// The key that lets a peer reach the memory. It is a secret.
     pub fn key(&self) -> u64 {
@@ -193,9 +187,9 @@ impl Region {
     }
 
     /// The descriptor for local operations on the memory.
-    pub fn descriptor(&self) -> Descriptor {
+    pub fn descriptor(&self) -> u64 {
         // SAFETY: the region is open.
-        Descriptor(unsafe { (*self.0.handle.get()).mem_desc } as usize)
+        unsafe { (*self.0.handle.get()).mem_desc as u64 }
     }
 
     /// What a peer calls the first byte: its virtual address or 0, as the provider prefers.

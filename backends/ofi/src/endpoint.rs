@@ -5,22 +5,19 @@ use std::ptr;
 use std::sync::Arc;
 
 use crate::address::{MAX_ADDRESS, padded};
+use crate::error::{check, failure};
 use crate::handle::{Handle, dispatch};
-use crate::library::{check, failure};
+use crate::shm;
 use crate::signals::preserving_handlers;
 use crate::{
-    AddressVector, CompletionQueue, ConnectionRequest, Descriptor, Domain, EndpointId, EventQueue,
-    Fabric, Info, Peer, Result, sys,
+    CompletionQueue, ConnectionRequest, Domain, EndpointId, EventQueue, Info, Result, Version, sys,
 };
 
 /// The most local segments in a write, whatever the provider allows.
-const MAX_SEGMENTS: usize = 8;
+const MAX_SEGMENTS: usize = 2;
 
 /// Waits for connections. They arrive as [`Event::Request`](crate::Event::Request).
-#[derive(Clone)]
-pub struct Listener(Arc<OpenListener>);
-
-struct OpenListener {
+pub struct Listener {
     handle: Handle<sys::fid_pep>,
     _info: Info,
     _events: EventQueue,
@@ -28,8 +25,8 @@ struct OpenListener {
 
 impl Listener {
     /// Listens on the source address of `info`.
-    pub fn open(fabric: &Fabric, info: &Info, events: &EventQueue) -> Result<Self> {
-        let raw = fabric.0.get();
+    pub fn open(info: &Info, events: &EventQueue) -> Result<Self> {
+        let raw = events.0.domain.fabric().0.get();
         // SAFETY: the fabric is open, and `info` comes from libfabric.
         let handle: Handle<sys::fid_pep> = unsafe {
             Handle::open("fi_passive_ep", |out| {
@@ -44,16 +41,16 @@ impl Listener {
         check("fi_listen", unsafe {
             dispatch!(handle.get(), cm.listen(handle.get()))
         })?;
-        Ok(Self(Arc::new(OpenListener {
+        Ok(Self {
             handle,
             _info: info.clone(),
             _events: events.clone(),
-        })))
+        })
     }
 
     /// The address that peers connect to.
     pub fn address(&self) -> Result<Vec<u8>> {
-        let handle = &self.0.handle;
+        let handle = &self.handle;
         // SAFETY: the listener is open, and `name` passes a buffer and its length.
         name(|buffer, len| unsafe {
             dispatch!(handle.get(), cm.getname(handle.fid(), buffer, len))
@@ -62,7 +59,7 @@ impl Listener {
 
     /// Turns away a request that no endpoint was opened for.
     pub fn reject(&self, request: ConnectionRequest) -> Result<()> {
-        let raw = self.0.handle.get();
+        let raw = self.handle.get();
         // SAFETY: the listener is open, and the request is used up here.
         check("fi_reject", unsafe {
             dispatch!(
@@ -82,6 +79,15 @@ fn name(get: impl FnOnce(*mut c_void, &mut usize) -> c_int) -> Result<Vec<u8>> {
     Ok(address)
 }
 
+/// The destination of a transfer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Peer(sys::fi_addr_t);
+
+impl Peer {
+    /// The other end of a connected endpoint.
+    pub const CONNECTED: Self = Self(sys::FI_ADDR_UNSPEC);
+}
+
 /// Local bytes inside a registered region.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Segment {
@@ -90,7 +96,7 @@ pub struct Segment {
     /// The length in bytes.
     pub len: usize,
     /// The region's descriptor.
-    pub descriptor: Descriptor,
+    pub descriptor: u64,
 }
 
 impl Segment {
@@ -105,10 +111,8 @@ impl Segment {
 /// A write into a peer's registered memory.
 #[derive(Clone, Copy)]
 pub struct Write<'a> {
-    /// The bytes, in at most 8 segments and at most [`Info::iov_limit`].
+    /// The bytes, in at most two segments and at most [`Info::iov_limit`].
     pub local: &'a [Segment],
-    /// Whom to write to.
-    pub peer: Peer,
     /// Where the bytes go, counted from [`Region::remote_address`](crate::Region::remote_address).
     pub remote_address: u64,
     /// The key of the peer's region.
@@ -123,70 +127,76 @@ pub struct Write<'a> {
 
 /// One end of a connection, or a source and sink of reliable datagrams.
 ///
-/// Dropping the last clone closes it and abandons its outstanding operations.
-#[derive(Clone)]
-pub struct Endpoint(Arc<OpenEndpoint>);
+/// Dropping it abandons its outstanding operations. Its completion queue must not be read afterwards.
+pub struct Endpoint(Arc<OpenEndpoint>, Option<Arc<shm::Local>>);
 
-struct OpenEndpoint {
+pub(crate) struct OpenEndpoint {
     handle: Handle<sys::fid_ep>,
-    _events: Option<EventQueue>,
-    _peers: Option<AddressVector>,
-    _completions: CompletionQueue,
+    /// Only a datagram endpoint has an address vector.
+    peers: Option<Handle<sys::fid_av>>,
+    _queues: (CompletionQueue, EventQueue),
     _info: Info,
 }
 
 impl Endpoint {
-    /// Opens an endpoint that is to [`connect`](Self::connect), or, given the `info` of a
-    /// request, to [`accept`](Self::accept).
-    pub fn connected(
-        domain: &Domain,
-        info: &Info,
-        completions: &CompletionQueue,
-        events: &EventQueue,
-    ) -> Result<Self> {
-        Self::open(domain, info, completions, Some(events), None)
-    }
-
-    /// Opens an endpoint that reaches the peers in `peers`.
-    pub fn datagram(
-        domain: &Domain,
-        info: &Info,
-        completions: &CompletionQueue,
-        peers: &AddressVector,
-    ) -> Result<Self> {
-        // The `shm` provider installs signal handlers with its first endpoint.
-        preserving_handlers(|| Self::open(domain, info, completions, None, Some(peers)))
-    }
-
-    fn open(
-        domain: &Domain,
-        info: &Info,
-        completions: &CompletionQueue,
-        events: Option<&EventQueue>,
-        peers: Option<&AddressVector>,
-    ) -> Result<Self> {
-        let raw = domain.0.handle.get();
-        // SAFETY: the domain is open, and `info` comes from libfabric.
-        let handle: Handle<sys::fid_ep> = unsafe {
-            Handle::open("fi_endpoint", |out| {
-                dispatch!(raw, ops.endpoint(raw, info.as_ptr(), out, ptr::null_mut()))
-            })
+    /// Opens an endpoint on the completion queue's domain. A connected one is to
+    /// [`connect`](Self::connect), or, given the `info` of a request, to [`accept`](Self::accept).
+    /// A datagram one is to [`add_peer`](Self::add_peer); on `shm` it gets an address of its own.
+    ///
+    /// Every kind gets the event queue, since `efa` aborts the process if it has none to report to.
+    /// With `FI_HMEM` it fails on an `efa` that has no GPUDirect, and would copy with CUDA.
+    pub fn open(info: &Info, completions: &CompletionQueue, events: &EventQueue) -> Result<Self> {
+        let domain = &completions.0.domain;
+        let is_datagram = info.endpoint_type() == crate::EndpointType::Rdm;
+        let peers = is_datagram.then(|| address_vector(domain)).transpose()?;
+        let shm_address = (info.provider() == "shm").then(shm::unique_address);
+        let renamed = shm_address.as_ref().map(|own| info.at(own.as_bytes()));
+        let info = &renamed.unwrap_or_else(|| Ok(info.clone()))?;
+        let handle = match shm_address {
+            // `shm` installs signal handlers with its first endpoint.
+            Some(_) => preserving_handlers(|| create(domain, info)),
+            None => create(domain, info),
         }?;
-        if let Some(events) = events {
-            handle.bind(&events.0.handle, 0)?;
-        }
-        if let Some(peers) = peers {
-            handle.bind(&peers.0.handle, 0)?;
-        }
+        handle.bind(&events.0.handle, 0)?;
+        peers.iter().try_for_each(|peers| handle.bind(peers, 0))?;
         handle.bind(&completions.0.handle, sys::FI_TRANSMIT | sys::FI_RECV)?;
+        forbid_cuda_calls(&handle, info)?;
         handle.enable()?;
-        Ok(Self(Arc::new(OpenEndpoint {
+        let open = Arc::new(OpenEndpoint {
             handle,
-            _events: events.cloned(),
-            _peers: peers.cloned(),
-            _completions: completions.clone(),
+            peers,
+            _queues: (completions.clone(), events.clone()),
             _info: info.clone(),
-        })))
+        });
+        let local = shm_address.map(|address| shm::Local::new(open.clone(), &address));
+        Ok(Self(open, local))
+    }
+
+    /// Whether a `shm` peer in this process has been dropped. Nothing else would tell.
+    pub fn has_lost_peer(&self) -> bool {
+        self.1.as_ref().is_some_and(|local| local.has_lost_peer())
+    }
+
+    /// Removes a `shm` endpoint's file, which a killed process would leave behind. Peers that have
+    /// mapped it carry on, and no other can come.
+    pub fn unlink(&self) {
+        self.1.iter().for_each(|local| local.unlink());
+    }
+
+    /// Lets a datagram endpoint reach the one that has this address.
+    pub fn add_peer(&self, address: &[u8]) -> Result<Peer> {
+        const CALL: &str = "fi_av_insert";
+        let peers = self.0.peers.as_ref();
+        let raw = peers.ok_or_else(|| failure(CALL, sys::FI_ENOSYS))?.get();
+        let (padded, mut peer) = (padded(CALL, address)?, sys::FI_ADDR_UNSPEC);
+        self.1.iter().try_for_each(|local| local.meet(address))?;
+        let (address, none) = (padded.as_ptr().cast(), ptr::null_mut());
+        // SAFETY: the vector is open, and the address is padded and terminated.
+        let inserted = unsafe { dispatch!(raw, ops.insert(raw, address, 1, &mut peer, 0, none)) };
+        match check(CALL, inserted)? {
+            1 => Ok(Peer(peer)),
+            _ => Err(failure(CALL, sys::FI_EADDRNOTAVAIL)),
+        }
     }
 
     /// What events call this endpoint.
@@ -241,7 +251,7 @@ impl Endpoint {
     ///
     /// # Safety
     /// The segments stay mapped and registered until the write completes or the endpoint closes.
-    pub unsafe fn write(&self, write: &Write<'_>) -> Result<bool> {
+    pub unsafe fn write(&self, peer: Peer, write: &Write<'_>) -> Result<bool> {
         if write.local.len() > MAX_SEGMENTS {
             return Err(failure("fi_writemsg", sys::FI_EINVAL));
         }
@@ -249,7 +259,7 @@ impl Endpoint {
         let mut descriptors = [ptr::null_mut(); MAX_SEGMENTS];
         for (at, segment) in write.local.iter().enumerate() {
             ranges[at] = segment.range();
-            descriptors[at] = segment.descriptor.0 as *mut c_void;
+            descriptors[at] = segment.descriptor as *mut c_void;
         }
         let len = write.local.iter().map(|segment| segment.len).sum();
         let remote = sys::fi_rma_iov {
@@ -261,7 +271,7 @@ impl Endpoint {
             msg_iov: ranges.as_ptr(),
             desc: descriptors.as_mut_ptr(),
             iov_count: write.local.len(),
-            addr: write.peer.0,
+            addr: peer.0,
             rma_iov: &remote,
             rma_iov_count: 1,
             context: write.context as *mut c_void,
@@ -286,24 +296,11 @@ impl Endpoint {
     /// The segment stays mapped and registered until the send completes or the endpoint closes.
     pub unsafe fn send(&self, segment: Segment, peer: Peer, context: usize) -> Result<bool> {
         let raw = self.0.handle.get();
-        let Segment {
-            address,
-            len,
-            descriptor,
-        } = segment;
+        let (bytes, len, context) = (segment.address as _, segment.len, context as _);
+        let descriptor = segment.descriptor as _;
         // SAFETY: the endpoint is open, and the caller vouches for the bytes.
         posted("fi_send", unsafe {
-            dispatch!(
-                raw,
-                msg.send(
-                    raw,
-                    address as _,
-                    len,
-                    descriptor.0 as _,
-                    peer.0,
-                    context as _
-                )
-            )
+            dispatch!(raw, msg.send(raw, bytes, len, descriptor, peer.0, context))
         })
     }
 
@@ -314,26 +311,51 @@ impl Endpoint {
     /// the endpoint closes.
     pub unsafe fn receive(&self, segment: Segment, context: usize) -> Result<bool> {
         let raw = self.0.handle.get();
-        let Segment {
-            address,
-            len,
-            descriptor,
-        } = segment;
+        let (bytes, len, context) = (segment.address as _, segment.len, context as _);
+        let (descriptor, anyone) = (segment.descriptor as _, sys::FI_ADDR_UNSPEC);
         // SAFETY: the endpoint is open, and the caller vouches for the buffer.
         posted("fi_recv", unsafe {
-            dispatch!(
-                raw,
-                msg.recv(
-                    raw,
-                    address as _,
-                    len,
-                    descriptor.0 as _,
-                    sys::FI_ADDR_UNSPEC,
-                    context as _
-                )
-            )
+            dispatch!(raw, msg.recv(raw, bytes, len, descriptor, anyone, context))
         })
     }
+}
+
+fn create(domain: &Domain, info: &Info) -> Result<Handle<sys::fid_ep>> {
+    let raw = domain.0.handle.get();
+    // SAFETY: the domain is open, and `info` comes from libfabric.
+    unsafe {
+        Handle::open("fi_endpoint", |out| {
+            dispatch!(raw, ops.endpoint(raw, info.as_ptr(), out, ptr::null_mut()))
+        })
+    }
+}
+
+fn address_vector(domain: &Domain) -> Result<Handle<sys::fid_av>> {
+    let raw = domain.0.handle.get();
+    let mut attributes = sys::fi_av_attr {
+        type_: sys::FI_AV_TABLE,
+        ..Default::default()
+    };
+    // SAFETY: the domain is open, and the attributes outlive the call.
+    unsafe {
+        Handle::open("fi_av_open", |out| {
+            dispatch!(raw, ops.av_open(raw, &mut attributes, out, ptr::null_mut()))
+        })
+    }
+}
+
+/// Asked for the API of 1.20, `efa` calls CUDA on what it sends, which fails on `cuMemCreate` memory.
+fn forbid_cuda_calls(endpoint: &Handle<sys::fid_ep>, info: &Info) -> Result<()> {
+    if info.provider() != "efa" || !info.has_hmem() || info.library().version < Version::DMA_BUF {
+        return Ok(());
+    }
+    let (level, option) = (sys::FI_OPT_ENDPOINT, sys::FI_OPT_CUDA_API_PERMITTED);
+    let (fid, value) = (endpoint.fid(), ptr::from_ref(&false).cast());
+    // SAFETY: the endpoint is open, and the option is one `bool`.
+    check("fi_setopt", unsafe {
+        dispatch!(endpoint.get(), ops.setopt(fid, level, option, value, 1))
+    })
+    .map(drop)
 }
 
 fn private(data: &[u8]) -> *const c_void {

@@ -1,3 +1,8 @@
+use std::ffi::c_char;
+
+use crate::info::text;
+use crate::library::library;
+
 /// The result of a libfabric call.
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -15,16 +20,16 @@ pub enum Error {
         /// What the loader said.
         reason: String,
     },
-    /// A call failed.
+    /// A call failed, or the transfer or connection that it began.
     #[error("{call} failed: {description}")]
     #[non_exhaustive]
     Call {
-        /// The libfabric function.
+        /// The libfabric function, or what it began.
         call: &'static str,
         /// The positive `FI_E*` value.
         code: i32,
-        /// libfabric's text for the code.
-        description: &'static str,
+        /// libfabric's text for the code, and the provider's own if it has one.
+        description: String,
     },
 }
 
@@ -36,4 +41,47 @@ impl Error {
             Self::NotInstalled { .. } => None,
         }
     }
+}
+
+pub(crate) fn failure(call: &'static str, code: i32) -> Error {
+    Error::Call {
+        call,
+        code,
+        description: describe(code),
+    }
+}
+
+/// The error in a queue's entry. `strerror` is the queue's own, and is given a buffer and its
+/// length. Only that knows an adapter's real complaint, which `code` often gives as `FI_EIO`.
+pub(crate) fn queued_failure(
+    call: &'static str,
+    (code, provider_code): (i32, i32),
+    strerror: impl FnOnce(*mut c_char, usize) -> *const c_char,
+) -> Error {
+    let (code, mut buffer) = (code.saturating_abs(), [0; 512]);
+    let mut description = describe(code);
+    if provider_code != 0 {
+        // SAFETY: the result is null, a static C string, or the buffer, whose last byte stays 0.
+        let cause = unsafe { text(strerror(buffer.as_mut_ptr(), buffer.len() - 1)) };
+        if !cause.is_empty() && cause != description {
+            description += &format!(" ({cause})");
+        }
+    }
+    Error::Call {
+        call,
+        code,
+        description,
+    }
+}
+
+fn describe(code: i32) -> String {
+    // SAFETY: `fi_strerror` returns a C string.
+    let known = library().map(|library| unsafe { text((library.strerror)(code)) });
+    known.unwrap_or("unknown error").to_owned()
+}
+
+/// Turns a negative return value into an error.
+pub(crate) fn check(call: &'static str, status: impl TryInto<i64>) -> Result<usize> {
+    let status = status.try_into().unwrap_or(i64::MAX);
+    usize::try_from(status).map_err(|_| failure(call, -status as i32))
 }

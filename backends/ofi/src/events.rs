@@ -4,9 +4,10 @@ use std::ffi::c_int;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
-use crate::handle::{Handle, dispatch};
-use crate::library::{check, failure, library};
-use crate::{Fabric, Info, Result, sys};
+use crate::completions::wait_object;
+use crate::error::{check, failure, queued_failure};
+use crate::handle::{Handle, dispatch, strerror};
+use crate::{Domain, EndpointType, Error, Info, Result, sys};
 
 /// The most private data that any provider carries in a connection event.
 const MAX_PRIVATE_DATA: usize = 256;
@@ -21,22 +22,12 @@ pub enum Event {
     /// A peer wants to connect. Make an endpoint from it and accept, or reject it.
     Request(ConnectionRequest),
     /// The endpoint can transfer.
-    Connected {
-        /// Which one.
-        endpoint: EndpointId,
-    },
+    Connected(EndpointId),
     /// The peer closed the connection, or it was lost.
-    Shutdown {
-        /// Which one.
-        endpoint: EndpointId,
-    },
-    /// The connection was refused or failed.
-    Failed {
-        /// Which one.
-        endpoint: EndpointId,
-        /// The positive `FI_E*` value.
-        code: i32,
-    },
+    Shutdown(EndpointId),
+    /// The connection was refused or failed. `efa` also reports here what concerns no one transfer,
+    /// and names no endpoint.
+    Failed(EndpointId, Error),
 }
 
 /// A peer's wish to connect.
@@ -66,14 +57,14 @@ impl std::fmt::Debug for ConnectionRequest {
     }
 }
 
-/// Where listeners and connected endpoints report. Reading it also drives connection set-up.
+/// Where listeners and endpoints report. Reading it also drives connection set-up.
 #[derive(Clone)]
 pub struct EventQueue(pub(crate) Arc<OpenQueue>);
 
 pub(crate) struct OpenQueue {
     pub handle: Handle<sys::fid_eq>,
     pub descriptor: Option<c_int>,
-    _fabric: Fabric,
+    pub domain: Domain,
 }
 
 /// `fi_eq_cm_entry` with room for its private data.
@@ -84,12 +75,14 @@ struct Entry {
 }
 
 impl EventQueue {
-    /// Opens a queue that can be slept on.
-    pub fn open(fabric: &Fabric) -> Result<Self> {
-        let raw = fabric.0.get();
+    /// Opens a queue on the domain's fabric, which can be slept on if the domain is for connected
+    /// endpoints.
+    pub fn open(domain: &Domain) -> Result<Self> {
+        let raw = domain.fabric().0.get();
+        let is_connected = domain.info().endpoint_type() == EndpointType::Msg;
         let mut attributes = sys::fi_eq_attr {
             size: 256,
-            wait_obj: sys::FI_WAIT_FD,
+            wait_obj: wait_object(is_connected),
             ..Default::default()
         };
         // SAFETY: the fabric is open, and the attributes outlive the call.
@@ -98,11 +91,11 @@ impl EventQueue {
                 dispatch!(raw, ops.eq_open(raw, &mut attributes, out, ptr::null_mut()))
             })
         }?;
-        let descriptor = handle.wait_descriptor();
+        let descriptor = is_connected.then(|| handle.wait_descriptor()).flatten();
         Ok(Self(Arc::new(OpenQueue {
             handle,
             descriptor,
-            _fabric: fabric.clone(),
+            domain: domain.clone(),
         })))
     }
 
@@ -115,19 +108,9 @@ impl EventQueue {
                 head: Default::default(),
                 data: [0; MAX_PRIVATE_DATA],
             };
+            let (buffer, len) = ((&raw mut entry).cast(), size_of::<Entry>());
             // SAFETY: the queue is open, and the entry is as long as we say.
-            let status = unsafe {
-                dispatch!(
-                    raw,
-                    ops.read(
-                        raw,
-                        &mut kind,
-                        (&raw mut entry).cast(),
-                        size_of::<Entry>(),
-                        0
-                    )
-                )
-            };
+            let status = unsafe { dispatch!(raw, ops.read(raw, &mut kind, buffer, len, 0)) };
             match -status as i32 {
                 sys::FI_EAGAIN | sys::FI_EINTR => return Ok(None),
                 sys::FI_EAVAIL => return self.read_error(),
@@ -141,12 +124,12 @@ impl EventQueue {
                     let info = NonNull::new(entry.head.info)
                         .ok_or_else(|| failure("fi_eq_read", sys::FI_EOTHER))?;
                     // SAFETY: the reader of a request owns its `fi_info`.
-                    let info = unsafe { Info::adopt(library()?, info) };
+                    let info = unsafe { Info::adopt(self.0.domain.info().library(), info) };
                     let data = entry.data[..data_len.min(MAX_PRIVATE_DATA)].to_vec();
                     Event::Request(ConnectionRequest { info, data })
                 }
-                sys::FI_CONNECTED => Event::Connected { endpoint },
-                sys::FI_SHUTDOWN => Event::Shutdown { endpoint },
+                sys::FI_CONNECTED => Event::Connected(endpoint),
+                sys::FI_SHUTDOWN => Event::Shutdown(endpoint),
                 _ => continue,
             }));
         }
@@ -155,15 +138,16 @@ impl EventQueue {
     fn read_error(&self) -> Result<Option<Event>> {
         let raw = self.0.handle.get();
         let mut entry = sys::fi_eq_err_entry::default();
-        // SAFETY: the queue is open.
-        let status = unsafe { dispatch!(raw, ops.readerr(raw, &mut entry, 0)) };
-        if -status as i32 == sys::FI_EAGAIN {
-            return Ok(None);
+        // SAFETY: the queue is open. The entry's error data lasts until the next read.
+        unsafe {
+            let status = dispatch!(raw, ops.readerr(raw, &mut entry, 0));
+            if -status as i32 == sys::FI_EAGAIN {
+                return Ok(None);
+            }
+            check("fi_eq_readerr", status)?;
+            let codes = (entry.err, entry.prov_errno);
+            let error = queued_failure("the connection", codes, strerror!(raw, entry));
+            Ok(Some(Event::Failed(EndpointId(entry.fid as usize), error)))
         }
-        check("fi_eq_readerr", status)?;
-        Ok(Some(Event::Failed {
-            endpoint: EndpointId(entry.fid as usize),
-            code: entry.err.saturating_abs(),
-        }))
     }
 }

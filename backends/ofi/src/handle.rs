@@ -3,7 +3,7 @@
 use std::ffi::{c_int, c_void};
 use std::ptr::{self, NonNull};
 
-use crate::library::{check, failure};
+use crate::error::{check, failure};
 use crate::{Result, sys};
 
 /// Calls `$function` in the table `$table` of the object `$object`, as the C headers' inline
@@ -17,6 +17,17 @@ macro_rules! dispatch {
     };
 }
 pub(crate) use dispatch;
+
+/// As [`dispatch`], for the `strerror` of a queue, which describes the error in `$entry`.
+macro_rules! strerror {
+    ($queue:expr, $entry:expr) => {
+        |buffer, len| match (*(*$queue).ops).strerror {
+            Some(strerror) => strerror($queue, $entry.prov_errno, $entry.err_data, buffer, len),
+            None => std::ptr::null(),
+        }
+    };
+}
+pub(crate) use strerror;
 
 /// An open object whose C type `T` starts with a `fid`. Dropping it closes the object.
 pub(crate) struct Handle<T>(NonNull<T>);

@@ -5,7 +5,8 @@ use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::{fmt, slice};
 
-use crate::library::{Library, check, failure, library};
+use crate::error::{check, failure};
+use crate::library::{Library, library};
 use crate::{Result, sys};
 
 /// How an endpoint reaches its peers.
@@ -24,30 +25,26 @@ pub struct Query {
     provider: String,
     endpoint_type: EndpointType,
     caps: u64,
-    mode: u64,
-    mr_mode: u32,
     address_format: u32,
     message_order: u64,
-    source: Option<(Option<String>, Option<String>)>,
+    source: (Option<String>, Option<String>),
     destination: Option<Vec<u8>>,
     origin: Option<Vec<u8>>,
 }
 
 impl Query {
     /// Asks for the provider of this name itself, not for others layered over it.
+    ///
+    /// The caller promises to register all memory that it uses, to take keys and addresses from its
+    /// regions, and to keep receives posted for writes with immediate data.
     pub fn new(provider: &str, endpoint_type: EndpointType) -> Self {
         Self {
             provider: provider.to_owned(),
             endpoint_type,
             caps: 0,
-            mode: 0,
-            mr_mode: sys::FI_MR_LOCAL
-                | sys::FI_MR_VIRT_ADDR
-                | sys::FI_MR_ALLOCATED
-                | sys::FI_MR_PROV_KEY,
             address_format: sys::FI_FORMAT_UNSPEC,
             message_order: 0,
-            source: None,
+            source: (None, None),
             destination: None,
             origin: None,
         }
@@ -58,37 +55,24 @@ impl Query {
         Self { caps, ..self }
     }
 
-    /// The mode bits that the caller can live with.
-    pub fn mode(self, mode: u64) -> Self {
-        Self { mode, ..self }
-    }
-
-    /// The registration rules that the caller can live with. The default is `FI_MR_LOCAL`,
-    /// `FI_MR_VIRT_ADDR`, `FI_MR_ALLOCATED` and `FI_MR_PROV_KEY`.
-    pub fn mr_mode(self, mr_mode: u32) -> Self {
-        Self { mr_mode, ..self }
-    }
-
-    /// The address format needed.
-    pub fn address_format(self, address_format: u32) -> Self {
+    /// Adds `FI_ORDER_*` guarantees that are needed.
+    pub fn message_order(self, order: u64) -> Self {
         Self {
-            address_format,
-            ..self
-        }
-    }
-
-    /// The `FI_ORDER_*` guarantees needed.
-    pub fn message_order(self, message_order: u64) -> Self {
-        Self {
-            message_order,
+            message_order: self.message_order | order,
             ..self
         }
     }
 
     /// The local address to bind to.
     pub fn source(self, node: Option<&str>, service: Option<&str>) -> Self {
+        // Unless it is told the format, `verbs` reads the node as IPv4.
+        let is_ipv6 = node.is_some_and(|node| node.contains(':'));
         Self {
-            source: Some((node.map(str::to_owned), service.map(str::to_owned))),
+            source: (node.map(str::to_owned), service.map(str::to_owned)),
+            address_format: match self.endpoint_type {
+                EndpointType::Msg if is_ipv6 => sys::FI_SOCKADDR_IN6,
+                _ => self.address_format,
+            },
             ..self
         }
     }
@@ -116,7 +100,7 @@ impl Query {
         let library = library()?;
         let text =
             |text: &str| CString::new(text).map_err(|_| failure("fi_getinfo", sys::FI_EINVAL));
-        let (node, service) = self.source.clone().unwrap_or_default();
+        let (node, service) = &self.source;
         let node = node.as_deref().map(text).transpose()?;
         let service = service.as_deref().map(text).transpose()?;
         let flags = if node.is_some() || service.is_some() {
@@ -158,6 +142,11 @@ impl Query {
     }
 
     fn hints(&self, library: &'static Library, provider: &CStr) -> Result<Info> {
+        let mut mr_mode =
+            sys::FI_MR_LOCAL | sys::FI_MR_VIRT_ADDR | sys::FI_MR_ALLOCATED | sys::FI_MR_PROV_KEY;
+        if self.caps & sys::FI_HMEM != 0 {
+            mr_mode |= sys::FI_MR_HMEM;
+        }
         // SAFETY: `fi_dupinfo(NULL)` gives a zeroed entry with all its attribute structures.
         // `fi_freeinfo` frees the name and the address, so they come from the C allocator.
         unsafe {
@@ -165,7 +154,10 @@ impl Query {
             let entry = entry.ok_or_else(|| failure("fi_dupinfo", sys::FI_ENOMEM))?;
             let hints = &mut *entry.as_ptr();
             hints.caps = self.caps;
-            hints.mode = self.mode;
+            // `efa` refuses an endpoint that has this mode.
+            if self.endpoint_type == EndpointType::Msg {
+                hints.mode = sys::FI_RX_CQ_DATA;
+            }
             hints.addr_format = self.address_format;
             (*hints.ep_attr).type_ = match self.endpoint_type {
                 EndpointType::Msg => sys::FI_EP_MSG,
@@ -173,7 +165,7 @@ impl Query {
             };
             (*hints.tx_attr).msg_order = self.message_order;
             (*hints.rx_attr).msg_order = self.message_order;
-            (*hints.domain_attr).mr_mode = self.mr_mode as i32;
+            (*hints.domain_attr).mr_mode = mr_mode as i32;
             (*hints.domain_attr).threading = sys::FI_THREAD_SAFE;
             (*hints.fabric_attr).prov_name = libc::strdup(provider.as_ptr());
             (hints.dest_addr, hints.dest_addrlen) = c_address(self.destination.as_deref());
@@ -239,12 +231,28 @@ impl Info {
         Self(Arc::new(Entry { library, raw }))
     }
 
+    /// A copy with another local address.
+    pub(crate) fn at(&self, address: &[u8]) -> Result<Self> {
+        // SAFETY: the copy is ours, and its address comes from the C allocator.
+        unsafe {
+            let entry = NonNull::new((self.library().dupinfo)(self.as_ptr()));
+            let mut entry = entry.ok_or_else(|| failure("fi_dupinfo", sys::FI_ENOMEM))?;
+            let copy = entry.as_mut();
+            libc::free(copy.src_addr);
+            (copy.src_addr, copy.src_addrlen) = c_address(Some(address));
+            Ok(Self::adopt(self.library(), entry))
+        }
+    }
+
     pub(crate) fn as_ptr(&self) -> *mut sys::fi_info {
         self.0.raw.as_ptr()
     }
 
-    /// The C structure, for attributes that have no accessor.
-    pub fn raw(&self) -> &sys::fi_info {
+    pub(crate) fn library(&self) -> &'static Library {
+        self.0.library
+    }
+
+    pub(crate) fn raw(&self) -> &sys::fi_info {
         // SAFETY: the entry lives as long as `self`.
         unsafe { self.0.raw.as_ref() }
     }
@@ -261,14 +269,9 @@ impl Info {
         unsafe { text((*self.raw().domain_attr).name) }
     }
 
-    /// The capabilities.
-    pub fn caps(&self) -> u64 {
-        self.raw().caps
-    }
-
-    /// The mode bits that the caller must honour.
-    pub fn mode(&self) -> u64 {
-        self.raw().mode
+    /// Whether it claims to reach device memory.
+    pub fn has_hmem(&self) -> bool {
+        self.raw().caps & sys::FI_HMEM != 0
     }
 
     /// The format of this interface's addresses.
@@ -300,11 +303,60 @@ impl Info {
     /// Whether each write with immediate data uses up a posted receive (`FI_RX_CQ_DATA`).
     pub fn needs_receive_for_data(&self) -> bool {
         // SAFETY: libfabric fills in every attribute structure of a result.
-        (self.mode() | unsafe { (*self.raw().rx_attr).mode }) & sys::FI_RX_CQ_DATA != 0
+        (self.raw().mode | unsafe { (*self.raw().rx_attr).mode }) & sys::FI_RX_CQ_DATA != 0
+    }
+
+    /// What the provider knows of the card behind the interface: a name and a text for each fact.
+    pub fn card_facts(&self) -> Vec<(&'static str, &str)> {
+        let mut texts = Vec::new();
+        // SAFETY: each pointer is null or belongs to the entry.
+        unsafe {
+            let card = self.raw().nic.as_ref();
+            if let Some(device) = card.and_then(|card| card.device_attr.as_ref()) {
+                texts.extend([
+                    ("device_name", text(device.name)),
+                    ("device_id", text(device.device_id)),
+                    ("device_vendor_id", text(device.vendor_id)),
+                    ("device_version", text(device.device_version)),
+                    ("device_driver", text(device.driver)),
+                    ("device_firmware", text(device.firmware)),
+                ]);
+            }
+            if let Some(link) = card.and_then(|card| card.link_attr.as_ref()) {
+                let state = match link.state {
+                    sys::FI_LINK_UP => "up",
+                    sys::FI_LINK_DOWN => "down",
+                    _ => "unknown",
+                };
+                texts.extend([
+                    ("link_state", state),
+                    ("link_address", text(link.address)),
+                    ("link_type", text(link.network_type)),
+                ]);
+            }
+        }
+        texts.retain(|(_, text)| !text.is_empty());
+        texts
+    }
+
+    /// The card's speed in bits a second.
+    pub fn link_speed(&self) -> Option<usize> {
+        // SAFETY: each pointer is null or belongs to the entry.
+        Some(unsafe { self.raw().nic.as_ref()?.link_attr.as_ref() }?.speed)
+    }
+
+    /// The card's PCI domain, bus, device and function.
+    pub fn pci_address(&self) -> Option<[u16; 4]> {
+        // SAFETY: each pointer is null or belongs to the entry.
+        let bus = unsafe { self.raw().nic.as_ref()?.bus_attr.as_ref() }?;
+        let [bus_id, device, function] =
+            [bus.attr.bus_id, bus.attr.device_id, bus.attr.function_id].map(u16::from);
+        (bus.bus_type == sys::FI_BUS_PCI).then_some([bus.attr.domain_id, bus_id, device, function])
     }
 
     attribute!(/** The `FI_MR_*` rules that the caller must honour. */ mr_mode: u32 = domain_attr.mr_mode);
     attribute!(/** The bytes in a registration key. */ key_size: usize = domain_attr.mr_key_size);
+    attribute!(/** The bytes of immediate data that a write can carry. iWARP has none. */ immediate_size: usize = domain_attr.cq_data_size);
     attribute!(/** How many completion queues the domain handles well. */ queue_count: usize = domain_attr.cq_cnt);
     attribute!(/** How many endpoints the domain handles well. */ endpoint_count: usize = domain_attr.ep_cnt);
     attribute!(/** How many registrations the domain handles well. */ region_count: usize = domain_attr.mr_cnt);

@@ -4,9 +4,9 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 use std::time::{Duration, Instant};
 use std::{io, ptr, thread};
 
+use crate::error::{check, failure};
 use crate::handle::dispatch;
-use crate::library::{check, failure};
-use crate::{CompletionQueue, EventQueue, Fabric, Result, sys};
+use crate::{CompletionQueue, EventQueue, Result, sys};
 
 /// After work, a queue that cannot be slept on is polled without pause for this long.
 const BUSY_POLL: Duration = Duration::from_micros(100);
@@ -27,10 +27,8 @@ pub enum Wake {
     Interrupted,
 }
 
-/// Sleeps on the queues of one fabric. Queues that can only be polled are polled ever less often
-/// while nothing happens.
+/// Sleeps on queues. Those that can only be polled are polled ever less often while nothing happens.
 pub struct Waiter {
-    fabric: Fabric,
     completions: Vec<CompletionQueue>,
     events: Vec<EventQueue>,
     /// The caller's descriptor, then those of the queues.
@@ -39,17 +37,25 @@ pub struct Waiter {
     last_progress: Instant,
 }
 
-impl Waiter {
-    /// A waiter with no queues.
-    pub fn new(fabric: &Fabric) -> Self {
+impl Default for Waiter {
+    fn default() -> Self {
         Self {
-            fabric: fabric.clone(),
             completions: Vec::new(),
             events: Vec::new(),
             descriptors: vec![readable(-1)],
             must_poll: false,
             last_progress: Instant::now(),
         }
+    }
+}
+
+impl Waiter {
+    /// Lets go of all queues.
+    pub fn clear(&mut self) {
+        self.completions.clear();
+        self.events.clear();
+        self.descriptors.truncate(1);
+        self.must_poll = false;
     }
 
     /// Also waits for this queue.
@@ -74,18 +80,16 @@ impl Waiter {
 
     /// Notes that there was work, so that polled queues are polled eagerly again.
     pub fn progressed(&mut self) {
-        if self.must_poll {
-            self.last_progress = Instant::now();
-        }
+        self.last_progress = Instant::now();
     }
 
     /// Sleeps until a queue may have work, `descriptor` is readable, or `timeout` has passed.
     pub fn wait(&mut self, descriptor: Option<BorrowedFd<'_>>, timeout: Duration) -> Result<Wake> {
-        let completions = self.completions.iter().map(|queue| queue.0.handle.fid());
-        let events = self.events.iter().map(|queue| queue.0.handle.fid());
-        let fabric = self.fabric.0.get();
+        let completions = (self.completions.iter()).map(|one| (&one.0.domain, one.0.handle.fid()));
+        let events = (self.events.iter()).map(|one| (&one.0.domain, one.0.handle.fid()));
         // One at a time: `verbs` refuses a mixed list.
-        for mut queue in completions.chain(events) {
+        for (domain, mut queue) in completions.chain(events) {
+            let fabric = domain.fabric().0.get();
             // SAFETY: the fabric and the queue are open.
             let status = unsafe { dispatch!(fabric, ops.trywait(fabric, &mut queue, 1)) };
             if matches!(-status, sys::FI_EAGAIN | sys::FI_EINTR) {

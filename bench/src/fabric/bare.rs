@@ -7,8 +7,7 @@ use crate::harness::{Parent, Worker};
 use anyhow::{Context, Result, bail, ensure};
 use grainline_ofi::{
     Completion, CompletionQueue, Domain, Endpoint, EndpointType, Event, EventQueue, Fabric,
-    Listener, Memory, MemoryKind, Peer, Query, Segment, Waiter, Wake, Write, describe_code,
-    random_key, sys,
+    Listener, Memory, MemoryKind, Peer, Query, Segment, Waiter, Wake, Write, random_key, sys,
 };
 use serde::{Deserialize, Serialize};
 
@@ -42,9 +41,9 @@ impl Queues {
         let domain = Domain::open(&fabric, &info)?;
         let (completions, events) = (
             CompletionQueue::open(&domain, 256)?,
-            EventQueue::open(&fabric)?,
+            EventQueue::open(&domain)?,
         );
-        let mut waiter = Waiter::new(&fabric);
+        let mut waiter = Waiter::default();
         waiter.add_completions(&completions);
         Ok(Self {
             domain,
@@ -55,7 +54,7 @@ impl Queues {
     }
 
     fn next_event(&self) -> Result<Event> {
-        let mut waiter = Waiter::new(self.domain.fabric());
+        let mut waiter = Waiter::default();
         waiter.add_events(&self.events);
         loop {
             if let Some(event) = self.events.read()? {
@@ -76,9 +75,7 @@ impl Queues {
                 "a write did not complete"
             );
         }
-        completion[0].error.map_or(Ok(()), |code| {
-            bail!("a write failed: {}", describe_code(code))
-        })
+        Ok(())
     }
 }
 
@@ -91,15 +88,10 @@ pub fn send(
 ) -> Result<Duration> {
     let target: Target = worker.receive()?;
     let mut queues = Queues::open()?;
-    let endpoint = Endpoint::connected(
-        &queues.domain,
-        queues.domain.info(),
-        &queues.completions,
-        &queues.events,
-    )?;
+    let endpoint = Endpoint::open(queues.domain.info(), &queues.completions, &queues.events)?;
     endpoint.connect(&target.address, &[])?;
     ensure!(
-        matches!(queues.next_event()?, Event::Connected { .. }),
+        matches!(queues.next_event()?, Event::Connected(_)),
         "the connection failed"
     );
 
@@ -117,7 +109,6 @@ pub fn send(
                         len,
                         ..Segment::default()
                     }],
-                    peer: Peer::CONNECTED,
                     remote_address: slot_address + offset as u64,
                     key,
                     data: (offset + len == ring.grain_size()).then_some(grain as u32),
@@ -129,7 +120,7 @@ pub fn send(
                     outstanding -= 1;
                 }
                 // SAFETY: the ring outlives the endpoint, and `tcp` needs no local registration.
-                let is_posted = unsafe { endpoint.write(&write) }?;
+                let is_posted = unsafe { endpoint.write(Peer::CONNECTED, &write) }?;
                 ensure!(is_posted, "the transmit queue is full");
                 outstanding += 1;
             }
@@ -160,7 +151,7 @@ pub fn receive(parent: &mut Parent, ring: &Payloads<'_>, grains: u64) -> Result<
     let regions = (0..SLOTS.into())
         .map(register)
         .collect::<grainline_ofi::Result<Vec<_>>>()?;
-    let listener = Listener::open(queues.domain.fabric(), queues.domain.info(), &queues.events)?;
+    let listener = Listener::open(queues.domain.info(), &queues.events)?;
     let slots = regions
         .iter()
         .map(|region| (region.remote_address(), region.key()))
@@ -173,15 +164,10 @@ pub fn receive(parent: &mut Parent, ring: &Payloads<'_>, grains: u64) -> Result<
     let Event::Request(request) = queues.next_event()? else {
         bail!("the connection failed")
     };
-    let endpoint = Endpoint::connected(
-        &queues.domain,
-        request.info(),
-        &queues.completions,
-        &queues.events,
-    )?;
+    let endpoint = Endpoint::open(request.info(), &queues.completions, &queues.events)?;
     endpoint.accept(&[])?;
     ensure!(
-        matches!(queues.next_event()?, Event::Connected { .. }),
+        matches!(queues.next_event()?, Event::Connected(_)),
         "the connection failed"
     );
     for count in [SLOTS.into(), grains] {

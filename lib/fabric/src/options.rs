@@ -47,7 +47,6 @@ pub struct LinkOptions {
     pub(crate) advertise: Option<IpAddr>,
     pub(crate) ports: RangeInclusive<u16>,
     pub(crate) interfaces: Vec<String>,
-    #[allow(dead_code, reason = "for the choice of an adapter")]
     pub(crate) near: Option<Device>,
     pub(crate) dscp: Option<u8>,
     pub(crate) max_rate: Option<u64>,

@@ -38,6 +38,11 @@ impl Provider {
         }
     }
 
+    /// Whether it has no connections.
+    pub(crate) fn is_datagram(self) -> bool {
+        self.endpoint_type() == EndpointType::Rdm
+    }
+
     /// The kind of endpoint that we use on it.
     pub(crate) fn endpoint_type(self) -> EndpointType {
         match self {

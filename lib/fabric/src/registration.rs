@@ -3,7 +3,7 @@
 use std::os::fd::AsFd;
 
 use grainline::payload::{self, Interface};
-use grainline_ofi::{DmaBuf, Domain, Memory, MemoryKind, Region, sys};
+use grainline_ofi::{DmaBuf, Domain, Memory, MemoryKind, Region, Version, sys};
 
 use crate::Provider;
 
@@ -34,7 +34,7 @@ pub(crate) unsafe fn register(
             kind,
         };
         // SAFETY: the caller's promise.
-        unsafe { domain.register(&memory, access, key) }.map_err(explain)
+        unsafe { domain.register(&memory, access, key) }.map_err(|error| explain(&error, &memory))
     };
     let Some(device) = region
         .location()
@@ -49,9 +49,10 @@ pub(crate) unsafe fn register(
             device.name()
         ));
     }
-    if domain.info().caps() & sys::FI_HMEM == 0 {
+    if !domain.info().has_hmem() {
         return Err(format!(
-            "libfabric's {provider} provider has no FI_HMEM here"
+            "libfabric's {provider} provider has no FI_HMEM here; GPUDirect needs a libfabric built \
+             with CUDA, and the nvidia-peermem module or dma-buf"
         ));
     }
 
@@ -62,7 +63,7 @@ pub(crate) unsafe fn register(
     };
     // `shm` shares memory by IPC handle, and has no use for a dma-buf.
     let takes_dma_buf = provider != Provider::Shm.as_str()
-        && grainline_ofi::version().is_ok_and(|version| version.has_dma_buf());
+        && grainline_ofi::version().is_ok_and(|version| version >= Version::DMA_BUF);
     // The kernel takes its own hold on the dma-buf, so ours can be closed at once.
     let exported = takes_dma_buf.then(|| region.dma_buf().ok()).flatten();
     if let Some(exported) = &exported
@@ -76,10 +77,12 @@ pub(crate) unsafe fn register(
     register_as(cuda(None))
 }
 
-fn explain(error: grainline_ofi::Error) -> String {
-    match error.code() {
-        Some(sys::FI_ENOMEM) => format!("{error}; raise the locked-memory limit (ulimit -l)"),
-        Some(sys::FI_ENOSYS) => format!("{error}; this libfabric may have been built without CUDA"),
-        _ => error.to_string(),
-    }
+fn explain(error: &grainline_ofi::Error, memory: &Memory<'_>) -> String {
+    let remedy = match (error.code(), memory.kind) {
+        (Some(sys::FI_ENOMEM), MemoryKind::Host) => "; raise the locked-memory limit (ulimit -l)",
+        (_, MemoryKind::Host) => "",
+        (Some(sys::FI_ENOSYS), _) => "; this libfabric may have been built without CUDA",
+        _ => "; load the nvidia-peermem module, or use a driver and libfabric that have dma-buf",
+    };
+    format!("cannot register {} bytes: {error}{remedy}", memory.len)
 }

@@ -54,7 +54,7 @@ pub fn survey(device: Option<Device>) -> Result<Survey> {
             }) {
                 continue;
             }
-            let hmem_advertised = info.caps() & sys::FI_HMEM != 0;
+            let hmem_advertised = info.has_hmem();
             let hmem_registers = device
                 .filter(|_| hmem_advertised)
                 .map(|device| try_device(info, device).is_some());

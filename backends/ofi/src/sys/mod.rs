@@ -1,22 +1,23 @@
-//! libfabric's types and constants: those of the 1.17 headers, and what 1.20 added for dma-buf.
+//! libfabric's types and constants: those of the 1.17 headers that we use, and a few later ones.
 //!
 //! `generate.sh` writes `generated.rs`. Later releases only append to these structures.
-#![allow(missing_docs, non_camel_case_types, non_upper_case_globals)]
+#![allow(missing_docs, non_camel_case_types)]
 
-#[allow(
-    clippy::all,
-    clippy::undocumented_unsafe_blocks,
-    unsafe_op_in_unsafe_fn
-)]
 mod generated;
 
 use std::ffi::{c_int, c_void};
 
 pub use generated::*;
 
-/// Registration flag: `fi_mr_attr::mr_iov` points at an [`fi_mr_dmabuf`].
-pub const FI_MR_DMABUF: u64 = 1 << 40;
 pub const FI_ADDR_UNSPEC: fi_addr_t = u64::MAX;
+/// From 1.18.
+pub const FI_OPT_CUDA_API_PERMITTED: c_int = 10;
+/// From 1.20: `fi_mr_attr::mr_iov` points at an [`fi_mr_dmabuf`].
+pub const FI_MR_DMABUF: u64 = 1 << 40;
+/// From 2.2.
+pub const FI_RESCAN: u64 = 1 << 35;
+/// In 2.x.
+pub const FI_SOCKADDR_IP: u32 = 17;
 
 #[repr(C)]
 pub struct fi_mr_dmabuf {
@@ -26,12 +27,7 @@ pub struct fi_mr_dmabuf {
     pub base_addr: *mut c_void,
 }
 
-/// `fi_mr_attr` with the members that later releases read.
+/// A structure, followed by zeros for the members that later releases append.
 #[repr(C)]
-pub struct fi_mr_attr_extended {
-    pub base: fi_mr_attr,
-    pub hmem_data: *mut c_void,
-    pub page_size: usize,
-    pub base_mr: *const fid_mr,
-    pub sub_mr_cnt: usize,
-}
+#[derive(Default)]
+pub(crate) struct Extended<T>(pub T, pub [usize; 8]);

@@ -32,10 +32,10 @@ fn structures_and_constants_match_the_installed_headers() {
         fi_ops { close, bind, control }
         fi_info { next, caps, mode, addr_format, src_addrlen, dest_addrlen, src_addr, dest_addr, handle,
                   tx_attr, rx_attr, ep_attr, domain_attr, fabric_attr, nic }
-        fi_tx_attr { msg_order, size, iov_limit }
+        fi_tx_attr { msg_order, size, iov_limit, tclass }
         fi_rx_attr { mode, msg_order, size }
         fi_ep_attr { type_, protocol, max_msg_size }
-        fi_domain_attr { name, threading, mr_mode, mr_key_size, cq_data_size, cq_cnt, ep_cnt, mr_cnt }
+        fi_domain_attr { name, threading, mr_mode, mr_key_size, cq_data_size, cq_cnt, ep_cnt, mr_cnt, tclass }
         fi_fabric_attr { name, prov_name }
         fid_nic { device_attr, bus_attr, link_attr }
         fid_fabric { ops }
@@ -47,19 +47,23 @@ fn structures_and_constants_match_the_installed_headers() {
         fid_mr { mem_desc, key }
         fi_av_attr { type_ }
         fid_av { ops }
-        fi_ops_av { insert, remove }
+        fi_ops_av { insert }
         fi_cq_attr { size, format, wait_obj }
         fid_cq { ops }
-        fi_ops_cq { read, readerr }
+        fi_ops_cq { read, readerr, strerror }
         fi_cq_data_entry { op_context, flags, len, data }
-        fi_cq_err_entry { op_context, flags, len, data, err, err_data_size }
+        fi_cq_err_entry { op_context, flags, len, data, err, prov_errno, err_data, err_data_size }
         fi_eq_attr { size, wait_obj }
         fid_eq { ops }
-        fi_ops_eq { read, readerr }
+        fi_ops_eq { read, readerr, strerror }
         fi_eq_cm_entry { fid, info, data }
-        fi_eq_err_entry { fid, err, err_data_size }
+        fi_eq_err_entry { fid, err, prov_errno, err_data, err_data_size }
         fid_pep { cm }
-        fid_ep { cm, msg, rma }
+        fid_ep { ops, cm, msg, rma }
+        fi_ops_ep { setopt }
+        fid_mem_monitor { export_ops }
+        fi_ops_mem_monitor { start, subscribe }
+        fi_bus_attr { bus_type, attr }
         fi_ops_cm { getname, connect, listen, accept, reject, shutdown }
         fi_ops_msg { recv, send }
         fi_ops_rma { writemsg }
@@ -73,6 +77,8 @@ fn structures_and_constants_match_the_installed_headers() {
         fi_cq_data_entry,
         fi_eq_cm_entry,
         fi_eq_err_entry,
+        fi_ops_mem_monitor,
+        fi_mr_attr,
         fi_msg_rma,
         fi_rma_iov
     );
@@ -103,7 +109,7 @@ fn structures_and_constants_match_the_installed_headers() {
         include_str!("../../bindings.h"),
         assertions(&[&members[..], &sizes, &constants].concat()),
         assertions(&dma_buf),
-        assertions(&constants!(FI_MR_DMABUF)),
+        assertions(&constants!(FI_MR_DMABUF, FI_OPT_CUDA_API_PERMITTED)),
     );
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("layout.c");

@@ -1,5 +1,5 @@
 //! The bindings against the C headers, and the wrappers against the real library.
 
-mod guest;
 mod layout;
+mod loading;
 mod transfer;

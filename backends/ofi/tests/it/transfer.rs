@@ -9,6 +9,7 @@ const CAPS: u64 = sys::FI_MSG | sys::FI_RMA;
 struct Side {
     domain: Domain,
     completions: CompletionQueue,
+    events: EventQueue,
 }
 
 impl Side {
@@ -16,6 +17,7 @@ impl Side {
         let domain = Domain::open(&Fabric::open(info).unwrap(), info).unwrap();
         Self {
             completions: CompletionQueue::open(&domain, 64).unwrap(),
+            events: EventQueue::open(&domain).unwrap(),
             domain,
         }
     }
@@ -60,7 +62,6 @@ fn write_arrives(from: &Side, endpoint: &Endpoint, peer: Peer, to: &Side) {
             len: source.len(),
             descriptor: local.descriptor(),
         }],
-        peer,
         remote_address: remote.remote_address() + 16,
         key: remote.key(),
         data: Some(0xdead_beef),
@@ -70,15 +71,13 @@ fn write_arrives(from: &Side, endpoint: &Endpoint, peer: Peer, to: &Side) {
     let (mut posted, mut sent, mut landed) = (false, None, None);
     let (sent, landed) = until(|| {
         // SAFETY: the source outlives the completion.
-        posted = posted || unsafe { endpoint.write(&write) }.unwrap();
+        posted = posted || unsafe { endpoint.write(peer, &write) }.unwrap();
         sent = from.completion().or(sent);
         landed = to.completion().or(landed);
         sent.zip(landed)
     });
-    assert_eq!(
-        (sent.context, sent.error, landed.data, landed.error),
-        (7, None, 0xdead_beef, None)
-    );
+    assert_eq!((sent.context, landed.data), (7, 0xdead_beef));
+    assert!(landed.is_remote_write() && !sent.is_remote_write());
     assert!(target[..16] == [0; 16] && target[16..] == source);
 }
 
@@ -89,11 +88,9 @@ fn tcp_connects_writes_and_sleeps() {
         .source(Some("127.0.0.1"), Some("0"));
     let info = query.run().unwrap().remove(0);
     let (client, server) = (Side::open(&info), Side::open(&info));
-    let [client_events, server_events] =
-        [&client, &server].map(|side| EventQueue::open(side.domain.fabric()).unwrap());
-    let listener = Listener::open(server.domain.fabric(), &info, &server_events).unwrap();
-    let endpoint =
-        Endpoint::connected(&client.domain, &info, &client.completions, &client_events).unwrap();
+    let (client_events, server_events) = (client.events.clone(), server.events.clone());
+    let listener = Listener::open(&info, &server_events).unwrap();
+    let endpoint = Endpoint::open(&info, &client.completions, &client_events).unwrap();
     endpoint
         .connect(&listener.address().unwrap(), b"hello")
         .unwrap();
@@ -107,15 +104,11 @@ fn tcp_connects_writes_and_sleeps() {
             match event {
                 Event::Request(request) => {
                     assert_eq!(request.data(), b"hello");
-                    let endpoint = Endpoint::connected(
-                        &server.domain,
-                        request.info(),
-                        &server.completions,
-                        &server_events,
-                    );
+                    let endpoint =
+                        Endpoint::open(request.info(), &server.completions, &server_events);
                     accepted.insert(endpoint.unwrap()).accept(&[]).unwrap();
                 }
-                Event::Connected { .. } => connected += 1,
+                Event::Connected(_) => connected += 1,
                 other => panic!("{other:?}"),
             }
         }
@@ -123,7 +116,7 @@ fn tcp_connects_writes_and_sleeps() {
     });
     write_arrives(&client, &endpoint, Peer::CONNECTED, &server);
 
-    let mut waiter = Waiter::new(server.domain.fabric());
+    let mut waiter = Waiter::default();
     waiter.add_completions(&server.completions);
     waiter.add_events(&server_events);
     until(|| {
@@ -135,28 +128,20 @@ fn tcp_connects_writes_and_sleeps() {
 #[test]
 fn shm_writes_and_refuses_device_memory_without_hmem() {
     let open = || {
-        let name = format!("fi_ns://grainline-test-{:x}", random_key());
         let info = Query::new("shm", EndpointType::Rdm)
             .caps(CAPS)
-            .source(Some(&name), None)
             .run()
             .unwrap()
             .remove(0);
         let side = Side::open(&info);
-        let peers = AddressVector::open(&side.domain).unwrap();
         (
-            Endpoint::datagram(&side.domain, &info, &side.completions, &peers).unwrap(),
-            peers,
+            Endpoint::open(&info, &side.completions, &side.events).unwrap(),
             side,
         )
     };
-    let ((endpoint, peers, from), (other, _, to)) = (open(), open());
-    write_arrives(
-        &from,
-        &endpoint,
-        peers.insert(&other.address().unwrap()).unwrap(),
-        &to,
-    );
+    let ((endpoint, from), (other, to)) = (open(), open());
+    let peer = endpoint.add_peer(&other.address().unwrap()).unwrap();
+    write_arrives(&from, &endpoint, peer, &to);
 
     let memory = Memory {
         address: 4096,

@@ -1,11 +1,9 @@
 //! Fabrics instances, and the life of the targets and initiators that they own.
 
 use std::ffi::c_char;
-use std::sync::Mutex;
 
 use grainline_fabric::mxl::{Initiator, Target, TargetInfo};
-
-use grainline::raw::lock;
+use parking_lot::Mutex;
 
 use crate::call::{Failure, Outcome, guard};
 use crate::handle::{Handle, Kind, Pinned, Table};
@@ -33,7 +31,7 @@ pub struct End<T>(Mutex<Option<T>>);
 
 impl<T> End<T> {
     pub fn with<R>(&self, call: impl FnOnce(&mut T) -> Outcome<R>) -> Outcome<R> {
-        call(lock(&self.0).as_mut().ok_or(Failure::fixed(
+        call(self.0.lock().as_mut().ok_or(Failure::fixed(
             MXL_ERR_INVALID_STATE,
             "it has not been set up",
         ))?)
@@ -41,7 +39,7 @@ impl<T> End<T> {
 
     /// The old set-up goes first, since the new one may want its port.
     pub fn set_up(&self, open: impl FnOnce() -> Outcome<T>) -> Outcome {
-        let mut end = lock(&self.0);
+        let mut end = self.0.lock();
         *end = None;
         *end = Some(open()?);
         Ok(())
@@ -63,12 +61,12 @@ impl<T> Children<T> {
 
     fn create(&self) -> Outcome<Handle<End<T>>> {
         let handle = self.table.insert(End(Mutex::new(None)))?;
-        lock(&self.handles).push(handle);
+        self.handles.lock().push(handle);
         Ok(handle)
     }
 
     fn destroy(&self, handle: Handle<End<T>>) -> Outcome {
-        let mut handles = lock(&self.handles);
+        let mut handles = self.handles.lock();
         let at = handles.iter().position(|&own| own == handle);
         handles.swap_remove(at.ok_or(Failure::fixed(
             MXL_ERR_INVALID_ARG,
@@ -81,7 +79,7 @@ impl<T> Children<T> {
 
 impl<T> Drop for Children<T> {
     fn drop(&mut self) {
-        for handle in lock(&self.handles).drain(..) {
+        for handle in self.handles.lock().drain(..) {
             self.table.remove(handle);
         }
     }

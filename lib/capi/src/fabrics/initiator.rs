@@ -52,13 +52,14 @@ pub unsafe extern "C" fn mxlFabricsInitiatorSetup(
                 pointer::bytes(in_options, "in_options"),
             )
         };
-        // MXL ignores an initiator's options, so programs may pass anything.
+        // MXL has long ignored an initiator's options, so programs may pass anything.
         let options: Value =
             serde_json::from_slice(options.unwrap_or_default()).unwrap_or_default();
         initiator(in_initiator)?.set_up(|| {
             // SAFETY: the crate's contract for pointers.
             let interface = unsafe { config.interface.for_setup() }?
-                .guard(options["grainline"]["guard"] != false);
+                .guard(options["grainline"]["guard"] != false)
+                .queue_depth(options["cqDepth"].as_f64().unwrap_or(0.0) as usize);
             let reader = READERS.get(config.reader).ok_or(Failure::fixed(
                 MXL_ERR_INVALID_ARG,
                 "`reader` is not a live reader",

@@ -1,13 +1,12 @@
 //! The list of interfaces.
 
 use std::ffi::CString;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::{process, ptr};
 
-use grainline::raw::lock;
 use grainline_fabric::Provider;
 use grainline_fabric::mxl::{Interface, interfaces};
+use parking_lot::Mutex;
 
 use super::config::*;
 use super::handles::{fabrics, mxlFabricsInstance};
@@ -78,7 +77,7 @@ impl Listing {
 
 fn strings(interface: &Interface) -> [CString; 3] {
     static LISTED: AtomicU32 = AtomicU32::new(0);
-    // On `shm` the service names a file, so each listing suggests another.
+    // MXL's listings each suggest another service for `shm`.
     let service = match interface.provider {
         Provider::Shm => format!(
             "{}{:04}",
@@ -115,7 +114,7 @@ pub unsafe extern "C" fn mxlFabricsGetInterfaces(
         } else {
             let mut listing = Listing::new(&found);
             out.write(listing.entries.as_mut_ptr());
-            lock(&LISTINGS).push(listing);
+            LISTINGS.lock().push(listing);
         }
         Ok(())
     })
@@ -127,7 +126,7 @@ pub extern "C" fn mxlFabricsFreeInterfaceList(
 ) -> mxlStatus {
     guard("mxlFabricsFreeInterfaceList", || {
         if !interfaceList.is_null() {
-            let mut listings = lock(&LISTINGS);
+            let mut listings = LISTINGS.lock();
             let at = listings
                 .iter()
                 .position(|listing| listing.entries.as_ptr() == interfaceList);

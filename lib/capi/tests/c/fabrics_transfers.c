@@ -236,7 +236,8 @@ TEST(a_second_initiator_waits_for_the_first_to_leave)
     settle(&next, &to);
     pass_lines(&next, &to, FIRST + 2, 0, LINES);
     close_end(&to);
-    UNTIL(progress(&next) == MXL_ERR_INTERRUPTED) {}
+    /* Nothing tells an idle initiator on efa. */
+    UNTIL(provider() == MXL_FABRICS_PROVIDER_EFA || progress(&next) == MXL_ERR_INTERRUPTED) {}
     close_end(&next);
 }
 

@@ -18,7 +18,7 @@ static inline mxlFabricsProvider provider(void)
 
 static inline bool has_connections(void)
 {
-    return provider() != MXL_FABRICS_PROVIDER_SHM;
+    return provider() == MXL_FABRICS_PROVIDER_TCP || provider() == MXL_FABRICS_PROVIDER_VERBS;
 }
 
 static inline struct end new_target(char const* domain, char const* name, char const* definition, int history_ms)

@@ -92,11 +92,12 @@ static inline void close_end(struct end* end)
     OK(mxlDestroyInstance(end->instance));
 }
 
-/* Loopback, or the RDMA device of the verbs guest. */
+/* Loopback, the RDMA device of the verbs guest, or the first efa adapter. */
 static inline mxlFabricsInterfaceConfig local_interface(mxlFabricsProvider provider, char const* service)
 {
     char const* node = provider == MXL_FABRICS_PROVIDER_VERBS ? getenv("VERBS_GUEST_ADDRESS") : "127.0.0.1";
     CHECK(node != NULL);
+    node = provider == MXL_FABRICS_PROVIDER_EFA ? NULL : node;
     return (mxlFabricsInterfaceConfig){
         .provider = provider, .caps.flags = MXL_FABRICS_IFACE_CAP_REMOTE_WRITE, .address = {node, service}};
 }

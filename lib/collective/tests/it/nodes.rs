@@ -1,6 +1,7 @@
 //! Ranks on several nodes: over loopback, between network namespaces, and on verbs.
 
 use grainline_collective::{Algorithm, Element, Group, Operation, Provider, Spec};
+use grainline_strict_libfabric::Profile;
 use grainline_test_support::DEADLINE;
 
 use crate::api::{ends, start};
@@ -46,6 +47,23 @@ fn large_steps_on_four_lanes_of_tcp_and_on_shm() {
     cluster.run(|group| matrix::check_large(&group, None, 700_001));
     cluster.tune = |builder| builder.provider(Provider::Shm);
     cluster.run(|group| matrix::check_large(&group, None, 700_001));
+}
+
+#[test]
+fn every_algorithm_on_each_strict_libfabric() {
+    for profile in Profile::ALL {
+        profile.run("", || {
+            let mut cluster = Cluster::new(&[0, 0, 1]);
+            cluster.tune = match profile.provider() {
+                "efa" => |builder| builder.provider(Provider::Efa).lanes(2),
+                _ => |builder| builder.provider(Provider::Verbs).lanes(2),
+            };
+            cluster.run(|group| {
+                matrix::check(&group, None, Extent::Algorithms);
+                matrix::check_large(&group, None, 100_001);
+            });
+        });
+    }
 }
 
 #[test]

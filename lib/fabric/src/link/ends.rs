@@ -69,7 +69,7 @@ macro_rules! link_methods {
         /// If an option is out of range.
         pub fn accept(options: &LinkOptions, listener: &Listener, service: &str) -> Result<Self> {
             Self::start(
-                stream::connector(Endpoint::accept(listener, service), $role, options),
+                stream::connector(Endpoint::accept(listener, service), $role, options, None),
                 options,
             )
         }
@@ -81,7 +81,7 @@ macro_rules! link_methods {
         /// If an option is out of range.
         pub fn dial(options: &LinkOptions, dialer: Dialer, service: &str) -> Result<Self> {
             Self::start(
-                stream::connector(Endpoint::dial(&dialer, service), $role, options),
+                stream::connector(Endpoint::dial(&dialer, service), $role, options, None),
                 options,
             )
         }

@@ -102,6 +102,7 @@ pub(super) fn listen(
         let (connector, ofi) = ofi::listen(options, offer)?;
         Ok((connector, invitation(ofi.lanes(), Route::Ofi(ofi))))
     };
+    let mut passed_over = None;
     match (offer.transport, options.named()) {
         (Some(theirs @ Transport::Stream), Some(ours @ Transport::Provider(_)))
         | (Some(theirs @ Transport::Provider(_)), Some(ours @ Transport::Stream)) => {
@@ -110,20 +111,25 @@ pub(super) fn listen(
             )));
         }
         // The sender has not looked what it has. It finds out when it connects.
-        (None, Some(Transport::Provider(_))) => return over_libfabric(&ofi::Offer::new(options)?),
+        (None, Some(Transport::Provider(_))) => {
+            return over_libfabric(&ofi::Offer::assumed(options)?);
+        }
         (Some(Transport::Provider(_)), _) | (_, Some(Transport::Provider(_))) => {
             return over_libfabric(&offer.ofi);
         }
         (Some(Transport::Auto), None | Some(Transport::Auto)) => match over_libfabric(&offer.ofi) {
             Ok(opened) => return Ok(opened),
-            Err(error) => tracing::info!("libfabric cannot carry the link, so TLS does: {error}"),
+            Err(error) => {
+                tracing::info!("libfabric cannot carry the link, so TLS does: {error}");
+                passed_over = Some(format!("libfabric: {error}"));
+            }
         },
         _ => {}
     }
     let (endpoint, stream) = Endpoint::listen(options)?;
     let invitation = invitation(options.lane_count()?, Route::Stream(stream));
     Ok((
-        stream::connector(endpoint, Role::Target, options),
+        stream::connector(endpoint, Role::Target, options, passed_over),
         invitation,
     ))
 }
@@ -145,6 +151,7 @@ pub(super) fn connect(
             Endpoint::invited(stream)?,
             Role::Source,
             options,
+            None,
         )),
         Route::Ofi(ofi) => ofi::connect(options, ofi),
     }

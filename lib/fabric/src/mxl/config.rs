@@ -27,7 +27,7 @@ impl Config {
         }
     }
 
-    /// The interface's numeric address; on `shm`, any name. An empty text is the same as none.
+    /// The interface's numeric address; `shm` ignores it. An empty text is the same as none.
     pub fn node(self, node: &str) -> Self {
         Self {
             node: (!node.is_empty()).then(|| node.to_owned()),
@@ -35,7 +35,7 @@ impl Config {
         }
     }
 
-    /// A target's port; on `shm`, any name. An empty text is the same as none.
+    /// A target's port; `shm` and `efa` ignore it. An empty text is the same as none.
     pub fn service(self, service: &str) -> Self {
         Self {
             service: (!service.is_empty()).then(|| service.to_owned()),
@@ -49,7 +49,7 @@ impl Config {
         Self { hmem, ..self }
     }
 
-    /// Whether to use credits and commit notes with a Grainline peer, which is the default.
+    /// Whether to use credits and commit announces with a Grainline peer, which is the default.
     /// Without them at either end, the wire is plain MXL and there is one lane.
     pub fn guard(self, guard: bool) -> Self {
         Self { guard, ..self }
@@ -64,7 +64,7 @@ impl Config {
         }
     }
 
-    /// The completion queue's depth, which is kept between 2,048 and 16,384.
+    /// Each connection's completion queue depth, which is kept between 2,048 and 16,384.
     pub fn queue_depth(self, queue_depth: usize) -> Self {
         Self {
             queue_depth,

@@ -4,9 +4,9 @@ use grainline::{FlowInfo, GrainLayout, Layout, SampleLayout};
 use grainline_ofi::{socket_address, sys};
 
 use super::error::{Error, Result};
-use super::guard::{NOTE, NOTE_MARK};
-use super::plan::{HEADER, SAMPLES_HEADER};
-use super::target_info::{Document, Geometry, Mailbox, Remote, SOCKADDR_IP, TargetInfo};
+use super::guard::{COMMIT, COMMIT_MARK};
+use super::target_info::{Document, Geometry, Mailbox, Remote, TargetInfo};
+use super::wire::{HEADER, SAMPLES_HEADER};
 use crate::{MAX_LANES, Provider};
 
 /// The immediate data has 16 bits for a slot.
@@ -40,6 +40,14 @@ impl Destination {
             ))
         };
         check_address(document, provider).map_err(refuse)?;
+        // Without its format, each write would land and never be reported.
+        if document.notify.as_deref() == Some("send") && document.extension.is_none() {
+            return Err(Error::Unsupported(
+                "the target wants a message after each write (`\"notify\": \"send\"`), which \
+                 Grainline cannot send; set it up for immediate data, or run it on Grainline"
+                    .into(),
+            ));
+        }
         let ours = Geometry::from(flow.layout);
         if let Some(theirs) = document
             .extension
@@ -76,7 +84,7 @@ impl Destination {
             }
         }
         let max_slots = if destination.mailbox.is_some() {
-            NOTE_MARK as usize
+            COMMIT_MARK as usize
         } else {
             MAX_SLOTS
         };
@@ -87,8 +95,8 @@ impl Destination {
             )));
         }
         let sound = |mailbox: Mailbox| {
-            (1..NOTE_MARK).contains(&mailbox.entries.into())
-                && mailbox.stride as usize >= NOTE
+            (1..COMMIT_MARK).contains(&mailbox.entries.into())
+                && mailbox.stride as usize >= COMMIT
                 && (1..=MAX_LANES).contains(&mailbox.lanes.into())
         };
         if !destination.mailbox.is_none_or(sound) {
@@ -119,7 +127,7 @@ fn check_address(document: &Document, provider: Provider) -> std::result::Result
     let usable = match (provider, document.address_format) {
         (
             Provider::Tcp | Provider::Verbs,
-            sys::FI_SOCKADDR | sys::FI_SOCKADDR_IN | sys::FI_SOCKADDR_IN6 | SOCKADDR_IP,
+            sys::FI_SOCKADDR | sys::FI_SOCKADDR_IN | sys::FI_SOCKADDR_IN6 | sys::FI_SOCKADDR_IP,
         ) => socket_address(address).is_some(),
         (Provider::Verbs, sys::FI_SOCKADDR_IB) | (Provider::Efa, sys::FI_ADDR_EFA) => {
             (24..=256).contains(&address.len())

@@ -46,10 +46,26 @@ pub enum Error {
     /// libfabric is missing, or one of its calls failed.
     #[error(transparent)]
     Libfabric(#[from] grainline_ofi::Error),
+    /// The provider gave up on a transfer.
+    #[error("{0}")]
+    Transfer(String),
     /// The flow refused an operation.
     #[error(transparent)]
     Flow(#[from] grainline::Error),
     /// Memory could not be allocated, registered or copied.
     #[error("{0}")]
     Memory(String),
+}
+
+impl From<crate::Error> for Error {
+    fn from(error: crate::Error) -> Self {
+        match error {
+            crate::Error::Libfabric(error) => Self::Libfabric(error),
+            crate::Error::Flow(error) => Self::Flow(error),
+            crate::Error::Invalid(reason) => Self::Invalid(reason),
+            crate::Error::Broken(reason) => Self::Transfer(reason),
+            crate::Error::HmemUnavailable { .. } => Self::Incapable(error.to_string()),
+            error => Self::Memory(error.to_string()),
+        }
+    }
 }

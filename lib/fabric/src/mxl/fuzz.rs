@@ -8,9 +8,9 @@ use grainline_property::{Target, assert_printable};
 use grainline_test_support::TempDomain;
 
 use super::destination::Destination;
-use super::guard::{Knock, NOTE, Note};
-use super::plan::{HEADER, SAMPLES_HEADER};
+use super::guard::{COMMIT, Commit, Hello};
 use super::target_info::{BounceBuffer, Document, Extension, Mailbox, Remote, TargetInfo};
+use super::wire::{HEADER, SAMPLES_HEADER};
 use crate::Provider;
 
 /// A target's description, and an initiator's check of it against a flow.
@@ -23,17 +23,17 @@ pub const TARGET_INFO: Target = Target {
     check: target_info,
 };
 
-/// The guard's notes and knocks.
+/// The guard's commits and hellos.
 pub const GUARD: Target = Target {
     seeds: || {
-        let knock = Knock {
+        let hello = Hello {
             target: 1,
             session: 2,
             lane: 3,
         };
         vec![
-            Note::default().encode(b"name").into(),
-            knock.encode().into(),
+            Commit::default().encode(b"name").into(),
+            hello.encode().into(),
         ]
     },
     check: guard,
@@ -83,6 +83,7 @@ fn documents() -> impl Iterator<Item = Document> {
                 address: address.to_vec(),
                 extension,
                 id: 7,
+                notify: None,
                 provider: Some(Provider::Tcp),
                 regions: lens
                     .map(|len| Remote {
@@ -136,18 +137,18 @@ fn assert_in_bounds(destination: &Destination, regions: &[Remote], flow: &FlowIn
         }
     }
     assert!(destination.mailbox.is_none_or(|mailbox| {
-        mailbox.entries > 0 && mailbox.lanes > 0 && mailbox.stride as usize >= NOTE
+        mailbox.entries > 0 && mailbox.lanes > 0 && mailbox.stride as usize >= COMMIT
     }));
 }
 
 fn guard(input: &[u8]) -> bool {
-    let note = input.first_chunk().and_then(Note::decode);
-    if let Some((note, name)) = note {
-        assert_eq!(Note::decode(&note.encode(name)), Some((note, name)));
+    let commit = input.first_chunk().and_then(Commit::decode);
+    if let Some((commit, name)) = commit {
+        assert_eq!(Commit::decode(&commit.encode(name)), Some((commit, name)));
     }
-    let knock = Knock::decode(input);
-    assert!(knock.is_none_or(|knock| input.starts_with(&knock.encode())));
-    note.is_some() || knock.is_some()
+    let hello = Hello::decode(input);
+    assert!(hello.is_none_or(|hello| input.starts_with(&hello.encode())));
+    commit.is_some() || hello.is_some()
 }
 
 #[test]
@@ -156,6 +157,6 @@ fn target_information_keeps_its_invariants() {
 }
 
 #[test]
-fn notes_and_knocks_keep_their_invariants() {
+fn commits_and_hellos_keep_their_invariants() {
     GUARD.test(1000);
 }

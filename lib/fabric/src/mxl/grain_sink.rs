@@ -4,18 +4,19 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use grainline::{GrainLayout, GrainWriter};
-use grainline_ofi::{Region, random_key, sys};
+use grainline::payload::Region;
+use grainline::{GrainLayout, SlotWriter};
+use grainline_ofi::random_key;
 
-use super::buffer::{Buffer, register_host};
-use super::enclosure;
-use super::error::Result;
-use super::guard::{Note, SMALL_GRAIN, UNCOMMITTED};
+use super::error::{Error, Result};
+use super::fabric::Fabric;
+use super::guard::{Commit, SMALL_GRAIN, UNCOMMITTED};
+use super::inline;
 use super::payloads::Payloads;
-use super::plan::{CANARY_AT, FIXED_HEADER, FLAG_INVALID, FLAGS_AT, HEADER, INDEX_AT};
-use super::port::Port;
 use super::target_info::Remote;
-use crate::staging::Role;
+use super::wire::{CANARY_AT, FIXED_HEADER, FLAG_INVALID, FLAGS_AT, HEADER, INDEX_AT};
+use crate::carrier::ofi::Buffer;
+use crate::staging::{Registered, Registrar, Role};
 
 /// A grain's index, and how many of its slices are there.
 type Landed = Option<(u64, u16)>;
@@ -24,10 +25,10 @@ pub(super) struct GrainSink {
     layout: GrainLayout,
     // These two come before the writer, whose memory they register.
     /// Each slot's file: all of a host grain, or a device grain's header. None if headers land in host buffers.
-    files: Vec<Region>,
+    files: Vec<Registered>,
     /// Where payloads land, unless that is in the files.
     pub payloads: Option<Payloads>,
-    writer: GrainWriter,
+    writer: SlotWriter,
     /// MXL's immediate data does not say whether a header came. A header wipes out this word, so
     /// slices that find it in place belong to a grain whose start we never got.
     pub canary: u64,
@@ -41,12 +42,17 @@ pub(super) struct GrainSink {
 }
 
 impl GrainSink {
-    pub fn new(writer: GrainWriter, port: &Port) -> Result<Self> {
+    pub fn new(writer: SlotWriter, fabric: &Fabric) -> Result<Self> {
         let layout = *writer.layout();
         let register = |slot| {
             let (file, len) = writer.slot_region(slot);
             // SAFETY: the writer outlives the registration.
-            unsafe { register_host(&port.domain, file, len, sys::FI_REMOTE_WRITE) }
+            unsafe {
+                fabric
+                    .network
+                    .register(Region::host(file, len), Role::Target)
+            }
+            .map_err(Error::Memory)
         };
         let files: Result<Vec<_>> = (0..layout.slots).map(register).collect();
         let payloads = (files.is_err() || writer.device_ring().is_some())
@@ -56,7 +62,7 @@ impl GrainSink {
                     &layout,
                     |slot| writer.payload_region(slot),
                     Role::Target,
-                    port,
+                    fabric,
                 )
             })
             .transpose()?;
@@ -86,9 +92,9 @@ impl GrainSink {
             let len = self.writer.slot_region(slot).1 as u64;
             let file = self.files.get(slot as usize);
             regions.extend(file.map(|file| Remote {
-                address: file.remote_address(),
+                address: file.remote_address,
                 len,
-                key: file.key(),
+                key: file.key,
             }));
             let headroom = if file.is_none() { HEADER as u64 } else { 0 };
             let payload = self.payloads.as_ref().map(|payloads| payloads.remote(slot));
@@ -101,7 +107,7 @@ impl GrainSink {
         regions
     }
 
-    pub fn enclosure(&self) -> usize {
+    pub fn inline_room(&self) -> usize {
         let small = self.layout.grain_size <= SMALL_GRAIN && self.payloads.is_none();
         if small {
             HEADER + self.layout.grain_size
@@ -184,45 +190,53 @@ impl GrainSink {
         Ok(Some((index, self.publish(slot, self.flags(slot), end))))
     }
 
-    pub fn land_noted(&mut self, note: &Note, mailbox: &Buffer, at: usize) -> Result<Landed> {
-        let slot = u32::from(note.slot);
+    pub fn land_committed(
+        &mut self,
+        commit: &Commit,
+        mailbox: &Buffer,
+        at: usize,
+    ) -> Result<Landed> {
+        let slot = u32::from(commit.slot);
         if slot >= self.layout.slots
-            || note.index == UNCOMMITTED
-            || note.end > self.layout.total_slices
-            || (note.enclosed && self.enclosure() == 0)
+            || commit.index == UNCOMMITTED
+            || commit.end > self.layout.total_slices
+            || (commit.is_inline && self.inline_room() == 0)
         {
-            return Ok(self.drop_transfer("its note is out of range"));
+            return Ok(self.drop_transfer("its commit is out of range"));
         }
         // Only a second initiator on a datagram provider can make these differ.
-        let expected = if note.start > 0 {
-            Some(note.index)
+        let expected = if commit.start > 0 {
+            Some(commit.index)
         } else {
-            (!note.enclosed).then_some(UNCOMMITTED)
+            (!commit.is_inline).then_some(UNCOMMITTED)
         };
         if expected.is_some_and(|index| index != self.index(slot)) {
             return Ok(self.drop_transfer("its slot holds another grain"));
         }
-        if note.start == 0 {
-            self.writer.retire_slot(slot, note.index);
+        if commit.start == 0 {
+            self.writer.retire_slot(slot, commit.index);
             if self.files.is_empty() {
-                self.word(slot, INDEX_AT).store(note.index, Relaxed);
+                self.word(slot, INDEX_AT).store(commit.index, Relaxed);
             }
         }
-        self.bring_in(slot, note.start..note.end)?;
-        if note.enclosed {
+        self.bring_in(slot, commit.start..commit.end)?;
+        if commit.is_inline {
             let copy = |bytes, from| self.copy_in(slot, bytes, from);
-            let mut at = match note.start {
-                0 => enclosure::expand(mailbox, at, note.omitted, copy),
+            let mut at = match commit.start {
+                0 => inline::expand(mailbox, at, commit.omitted, copy),
                 _ => at,
             };
-            let planes = self.layout.byte_ranges(note.start..note.end);
+            let planes = self.layout.byte_ranges(commit.start..commit.end);
             for plane in planes.filter(|plane| !plane.is_empty()) {
                 let from = mailbox.pointer(at, plane.len());
                 copy(HEADER + plane.start..HEADER + plane.end, from);
                 at += plane.len();
             }
         }
-        Ok(Some((note.index, self.publish(slot, note.flags, note.end))))
+        Ok(Some((
+            commit.index,
+            self.publish(slot, commit.flags, commit.end),
+        )))
     }
 
     /// Moves slices that have landed in a buffer on into the ring.

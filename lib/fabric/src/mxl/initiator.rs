@@ -1,21 +1,18 @@
 //! The sending end.
 
 use std::ops::Range;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use grainline::{FlowInfo, Reader};
-use grainline_ofi::{Completion, Event, describe_code, sys};
+use grainline_ofi::Event;
 
 use super::config::Config;
-use super::datagram::Datagram;
+use super::connection::{Connection, TargetState, TargetStatus};
 use super::destination::Destination;
 use super::error::{Error, Result};
-use super::guard::Credit;
-use super::outbox::{Outbox, from_context};
+use super::fabric::Fabric;
 use super::payloads::Payloads;
-use super::port::Port;
-use super::route::{RECEIVE, Route, TargetState, TargetStatus};
+use super::send_queue::SendQueue;
 use super::source::Source;
 use super::target_info::TargetInfo;
 use crate::Path;
@@ -49,14 +46,11 @@ enum Effort {
 /// It has no thread: nothing moves between calls.
 pub struct Initiator {
     // In the order of closing: endpoints, then the memory that they read, then the interface.
-    routes: Vec<Route>,
+    connections: Vec<Connection>,
     source: Source,
-    port: Port,
+    fabric: Fabric,
     flow: FlowInfo,
-    has_node: bool,
     guard: bool,
-    last_token: u16,
-    neighbours: Vec<Arc<Datagram>>,
 }
 
 impl Initiator {
@@ -65,16 +59,13 @@ impl Initiator {
         let reader = reader.into();
         let flow = *reader.info();
         super::limits::check(&flow)?;
-        let port = Port::open(config, None, flow.device_index.is_some())?;
+        let fabric = Fabric::open(config, None, flow.device_index.is_some())?;
         Ok(Self {
-            routes: Vec::new(),
-            source: Source::new(reader, &port)?,
-            port,
+            connections: Vec::new(),
+            source: Source::new(reader, &fabric)?,
+            fabric,
             flow,
-            has_node: config.node.is_some(),
             guard: config.guard,
-            last_token: 0,
-            neighbours: Vec::new(),
         })
     }
 
@@ -89,37 +80,38 @@ impl Initiator {
     /// from the flow's is refused. Adding one twice changes nothing, and on `shm` and `efa` is an error.
     pub fn add_target(&mut self, target: &TargetInfo) -> Result<()> {
         if self.position(target).is_ok() {
-            return if self.port.events.is_some() {
+            return if !self.fabric.provider().is_datagram() {
                 Ok(())
             } else {
                 Err(Error::TargetExists)
             };
         }
-        let mut destination = Destination::new(target, &self.flow, self.port.provider, self.guard)?;
+        let mut destination =
+            Destination::new(target, &self.flow, self.fabric.provider(), self.guard)?;
         // Stock MXL lets a flow be its own target. The guard would take its own writes for a new lap.
         if matches!(&self.source, Source::Grains(grains) if grains.is_watched_by(destination.canary))
         {
             destination.mailbox = None;
         }
-        self.routes.push(Route::new(destination));
+        self.connections.push(Connection::new(destination));
         Ok(())
     }
 
     /// Disconnects from a target, and drops the transfers that are still queued for it.
     pub fn remove_target(&mut self, target: &TargetInfo) -> Result<()> {
-        self.routes.remove(self.position(target)?);
+        self.connections.remove(self.position(target)?);
         Ok(())
     }
 
     /// How a target stands, as of the last call that made progress.
     pub fn target_status(&self, target: &TargetInfo) -> Result<TargetStatus> {
-        Ok(self.routes[self.position(target)?].status())
+        Ok(self.connections[self.position(target)?].status())
     }
 
     fn position(&self, target: &TargetInfo) -> Result<usize> {
-        self.routes
+        self.connections
             .iter()
-            .position(|route| route.destination.id == target.id())
+            .position(|connection| connection.destination.id == target.id())
             .ok_or(Error::TargetNotFound)
     }
 
@@ -157,18 +149,18 @@ impl Initiator {
             slices.end.min(stamp.valid_slices())
         };
         let slices = slices.start.min(end)..end;
-        let first_slice = |route: &mut Route| {
+        let first_slice = |connection: &mut Connection| {
             Some(
-                route
-                    .outbox()?
+                connection
+                    .queue()?
                     .first_slice(index, stamp.index(), slices.start),
             )
         };
-        if let Some(first) = self.routes.iter_mut().filter_map(first_slice).min() {
+        if let Some(first) = self.connections.iter_mut().filter_map(first_slice).min() {
             grains.payloads.exchange(slot, first..slices.end)?;
         }
-        offer(&mut self.routes, |outbox| {
-            outbox.push_grain(grains, index, &stamp, slices.clone())
+        offer(&mut self.connections, |queue| {
+            queue.push_grain(grains, index, &stamp, slices.clone())
         });
         self.drive(Effort::Post)
     }
@@ -180,9 +172,9 @@ impl Initiator {
             return Err(self.mismatch("it has grains, not samples".into()));
         };
         let limits = self
-            .routes
+            .connections
             .iter()
-            .map(|route| route.destination.max_samples);
+            .map(|connection| connection.destination.max_samples);
         let most = limits.fold(samples.layout.max_window(), usize::min);
         if !(1..=most).contains(&count) {
             return Err(Error::Invalid(format!(
@@ -194,8 +186,8 @@ impl Initiator {
         let Source::Samples(samples) = &self.source else {
             unreachable!("checked above")
         };
-        offer(&mut self.routes, |outbox| {
-            outbox.push_samples(samples, end, count)
+        offer(&mut self.connections, |queue| {
+            queue.push_samples(samples, end, count)
         });
         self.drive(Effort::Post)
     }
@@ -209,15 +201,19 @@ impl Initiator {
 
     fn make_room(&mut self) -> Result<()> {
         if self
-            .routes
+            .connections
             .iter_mut()
-            .filter_map(Route::outbox)
-            .any(|outbox| outbox.is_full())
+            .filter_map(Connection::queue)
+            .any(|queue| queue.is_full())
         {
             self.drive(Effort::Reap)?;
         }
-        let mut ready = self.routes.iter_mut().filter_map(Route::outbox).peekable();
-        if ready.peek().is_some() && ready.all(|outbox| outbox.is_full()) {
+        let mut ready = self
+            .connections
+            .iter_mut()
+            .filter_map(Connection::queue)
+            .peekable();
+        if ready.peek().is_some() && ready.all(|queue| queue.is_full()) {
             Err(Error::QueueFull)
         } else {
             Ok(())
@@ -227,35 +223,35 @@ impl Initiator {
     /// Connects and sends until all is done or `timeout` has passed. Zero does not block.
     pub fn progress(&mut self, timeout: Duration) -> Result<Progress> {
         let deadline = super::limits::deadline(timeout);
-        let was_cut_off = self.verdict() == Progress::NoTargets;
+        let was_cut_off = self.state() == Progress::NoTargets;
         loop {
             self.drive(Effort::Connect)?;
-            let verdict = self.verdict();
+            let state = self.state();
             let reconnecting = || {
-                self.routes
+                self.connections
                     .iter()
-                    .any(|route| route.status().state == TargetState::Reconnecting)
+                    .any(|connection| connection.status().state == TargetState::Reconnecting)
             };
             // A caller that has been told of the loss sleeps here while we retry, instead of spinning.
-            let wait = verdict == Progress::Pending
-                || (verdict == Progress::NoTargets && was_cut_off && reconnecting());
+            let wait = state == Progress::Pending
+                || (state == Progress::NoTargets && was_cut_off && reconnecting());
             let now = Instant::now();
             if !wait || now >= deadline {
-                return Ok(verdict);
+                return Ok(state);
             }
-            let attempts = self.routes.iter().filter_map(Route::next_attempt);
-            self.port
-                .wait(attempts.fold(deadline.min(now + WATCH), Instant::min))?;
+            let attempts = self.connections.iter().filter_map(Connection::next_attempt);
+            let until = attempts.fold(deadline.min(now + WATCH), Instant::min);
+            (self.fabric).wait(self.connections.iter().flat_map(Connection::lanes), until)?;
         }
     }
 
-    fn verdict(&self) -> Progress {
+    fn state(&self) -> Progress {
         let (mut working, mut stalled, mut pending) = (false, false, false);
         for TargetStatus {
             state,
             pending: backlog,
             ..
-        } in self.routes.iter().map(Route::status)
+        } in self.connections.iter().map(Connection::status)
         {
             working |= state == TargetState::Ready;
             stalled |= state == TargetState::Stalled;
@@ -264,7 +260,7 @@ impl Initiator {
         }
         if pending || (stalled && !working) {
             Progress::Pending
-        } else if working || (self.routes.is_empty() && self.port.events.is_none()) {
+        } else if working || (self.connections.is_empty() && self.fabric.provider().is_datagram()) {
             Progress::Done
         } else {
             Progress::NoTargets
@@ -273,129 +269,59 @@ impl Initiator {
 
     /// Does what can be done without waiting.
     fn drive(&mut self, effort: Effort) -> Result<()> {
-        self.neighbours
-            .extend(self.routes.iter_mut().filter_map(Route::hold_neighbour));
-        let mut driven = self.move_data(effort);
-        let all_ready = self.routes.iter_mut().all(|route| route.outbox().is_some());
-        if effort == Effort::Connect && driven.is_ok() && (!all_ready || self.port.events_are_due())
-        {
-            driven = self.tend_connections();
-        }
-        self.neighbours.clear();
-        driven
-    }
-
-    /// Reading the queue is a system call on `tcp`, so it is done only while it can lead to something.
-    fn move_data(&mut self, effort: Effort) -> Result<()> {
-        let _context = self.source.payloads().and_then(Payloads::enter);
-        let mut completions = [Completion::default(); 16];
-        let mut must_read = effort != Effort::Post;
-        loop {
-            self.routes
-                .iter_mut()
-                .for_each(|route| route.pump(&self.port, &self.source));
-            if !must_read
-                && !self
-                    .routes
-                    .iter_mut()
-                    .filter_map(Route::outbox)
-                    .any(|outbox| outbox.is_waiting())
-            {
-                return Ok(());
+        let _context = self.fabric.network.enter_device();
+        for connection in &mut self.connections {
+            if connection.drive(&self.fabric, &self.source, effort != Effort::Post) {
+                self.fabric.progressed();
             }
-            let count = self.port.completions.read(&mut completions)?;
-            if count == 0 {
-                return Ok(());
-            }
-            self.port.progressed();
-            completions[..count]
-                .iter()
-                .for_each(|completion| self.complete(completion));
-            must_read = count == completions.len();
         }
-    }
-
-    fn complete(&mut self, completion: &Completion) {
-        let credit = (completion.flags & sys::FI_REMOTE_CQ_DATA != 0
-            && completion.flags & sys::FI_WRITE == 0
-            && completion.error.is_none())
-        .then(|| Credit::decode(completion.data as u32));
-        let (token, entry) = from_context(completion.context);
-        let token = credit.map_or(token, |credit| credit.token);
-        let Some(route) = self
-            .routes
+        let all_ready = self
+            .connections
             .iter_mut()
-            .find(|route| route.token() == Some(token))
-        else {
-            return;
-        };
-        match (completion.error, credit, route.outbox()) {
-            (Some(code), ..) => route.fail(&describe_code(code)),
-            (None, Some(credit), Some(outbox)) => {
-                outbox.credit(credit);
-                route.replace_receive(&self.port, entry & !RECEIVE, completion.context);
-            }
-            (None, None, Some(outbox)) => outbox.complete(entry),
-            (None, _, None) => {}
-        }
-    }
-
-    fn tend_connections(&mut self) -> Result<()> {
-        while let Some(event) = self
-            .port
-            .events
-            .as_ref()
-            .map(|events| events.read())
-            .transpose()?
-            .flatten()
-        {
-            let (Event::Connected { endpoint }
-            | Event::Shutdown { endpoint }
-            | Event::Failed { endpoint, .. }) = event
-            else {
-                continue;
-            };
-            let Some(route) = self.routes.iter_mut().find(|route| route.owns(endpoint)) else {
-                continue;
-            };
-            match event {
-                Event::Connected { .. } => route.lane_connected(),
-                Event::Failed { code, .. } => route.fail(&describe_code(code)),
-                _ => route.fail(&"it closed the connection"),
-            }
-        }
-        for at in 0..self.routes.len() {
-            if self.routes[at]
-                .next_attempt()
-                .is_some_and(|due| due <= Instant::now())
-            {
-                let token = self.unused_token();
-                self.routes[at].connect(&self.port, &self.source, self.has_node, token)?;
-            }
+            .all(|connection| connection.queue().is_some());
+        if effort == Effort::Connect && (!all_ready || self.fabric.events_are_due()) {
+            self.update_connections()?;
         }
         Ok(())
     }
 
-    /// Each session has a new one, so the completions of an old session find no route.
-    fn unused_token(&mut self) -> u16 {
-        loop {
-            self.last_token = self.last_token.checked_add(1).unwrap_or(1);
-            if self
-                .routes
-                .iter()
-                .all(|route| route.token() != Some(self.last_token))
-            {
-                return self.last_token;
+    fn update_connections(&mut self) -> Result<()> {
+        while let Some(event) = self.fabric.events.read()? {
+            for connection in &mut self.connections {
+                match &event {
+                    Event::Connected(endpoint) if connection.owns(*endpoint) => {
+                        connection.lane_connected()
+                    }
+                    Event::Shutdown(endpoint) if connection.owns(*endpoint) => {
+                        connection.fail(&"it closed the connection")
+                    }
+                    // `efa` does not say whose transfer it has dropped.
+                    Event::Failed(endpoint, error)
+                        if connection.owns(*endpoint) || self.fabric.provider().is_datagram() =>
+                    {
+                        connection.fail(error)
+                    }
+                    _ => {}
+                }
             }
         }
+        for connection in &mut self.connections {
+            if connection
+                .next_attempt()
+                .is_some_and(|due| due <= Instant::now())
+            {
+                connection.connect(&self.fabric, &self.source)?;
+            }
+        }
+        Ok(())
     }
 }
 
-fn offer(routes: &mut [Route], mut push: impl FnMut(&mut Outbox)) {
-    for route in routes {
-        match route.outbox() {
-            Some(outbox) if !outbox.is_full() => push(outbox),
-            _ => route.miss(),
+fn offer(connections: &mut [Connection], mut push: impl FnMut(&mut SendQueue)) {
+    for connection in connections {
+        match connection.queue() {
+            Some(queue) if !queue.is_full() => push(queue),
+            _ => connection.miss(),
         }
     }
 }

@@ -2,15 +2,16 @@
 
 use std::net::{IpAddr, Ipv6Addr};
 
-use grainline_ofi::{EndpointType, Info, Query, Version, socket_address, sys};
+use grainline_ofi::{EndpointType, Info, Version, socket_address, sys};
 use serde_json::{Map, Value};
 
 use super::config::Config;
 use super::error::{Error, Result};
-use crate::Provider;
+use crate::carrier::ofi;
+use crate::{Hmem, Provider};
 
 /// The first libfabric whose `efa` queues can be slept on.
-const EFA_BLOCKS: Version = Version { major: 2, minor: 4 };
+const EFA_BLOCKS: Version = Version(2, 4);
 
 /// One address of one provider.
 #[derive(Clone, Debug)]
@@ -37,16 +38,9 @@ pub fn interfaces(provider: Option<Provider>, node: Option<&str>) -> Result<Vec<
         if provider.is_some_and(|provider| provider != each) {
             continue;
         }
-        let with_hmem = if each == Provider::Tcp {
-            Vec::new()
-        } else {
-            query(each, true).run()?
-        };
-        for info in query(each, false)
-            .run()?
-            .iter()
-            .filter(|info| speaks_mxl(each, info))
-        {
+        let with_hmem = ofi::interfaces(each, Hmem::Require, |query| query)?;
+        let found = ofi::interfaces(each, Hmem::Off, |query| query)?;
+        for info in found.iter().filter(|info| speaks_mxl(each, info)) {
             let Some(name) = node_of(each, info) else {
                 continue;
             };
@@ -57,7 +51,7 @@ pub fn interfaces(provider: Option<Provider>, node: Option<&str>) -> Result<Vec<
                 blocking: can_block(each)?,
                 hmem: with_hmem
                     .iter()
-                    .any(|other| other.domain_name() == info.domain_name()),
+                    .any(|other| other.has_hmem() && other.domain_name() == info.domain_name()),
                 attributes: attributes(info),
             };
             let repeats = |other: &Interface| {
@@ -74,43 +68,24 @@ pub fn interfaces(provider: Option<Provider>, node: Option<&str>) -> Result<Vec<
 }
 
 /// Whether the installed libfabric offers blocking waits on `provider`.
-#[doc(hidden)]
 pub fn can_block(provider: Provider) -> Result<bool> {
     Ok(provider != Provider::Efa || grainline_ofi::version()? >= EFA_BLOCKS)
-}
-
-/// Both ends both write and are written to, since credits flow back.
-pub(super) fn query(provider: Provider, hmem: bool) -> Query {
-    let modes =
-        sys::FI_MR_LOCAL | sys::FI_MR_VIRT_ADDR | sys::FI_MR_ALLOCATED | sys::FI_MR_PROV_KEY;
-    let caps = sys::FI_RMA
-        | sys::FI_WRITE
-        | sys::FI_REMOTE_WRITE
-        | sys::FI_MSG
-        | sys::FI_SEND
-        | sys::FI_RECV;
-    let query = Query::new(provider.as_str(), provider.endpoint_type()).mode(sys::FI_RX_CQ_DATA);
-    match hmem {
-        true => query
-            .caps(caps | sys::FI_HMEM)
-            .mr_mode(modes | sys::FI_MR_HMEM),
-        false => query.caps(caps).mr_mode(modes),
-    }
 }
 
 /// The interface that a set-up names, and the order that it guarantees for writes.
 pub(super) fn find(
     config: &Config,
     service: Option<&str>,
-    hmem: bool,
+    hmem: Hmem,
 ) -> Result<Option<(Info, u64)>> {
     let provider = config.provider;
-    if hmem && provider == Provider::Tcp {
-        return Ok(None);
-    }
-    let query = query(provider, hmem).source(config.node.as_deref(), service);
+    // A `shm` endpoint gets a name of its own, and an `efa` one its queue pair from the adapter.
+    let node = config.node.as_deref().filter(|_| provider != Provider::Shm);
+    let service = service.filter(|_| !provider.is_datagram());
     for order in [sys::FI_ORDER_RMA_WAW, sys::FI_ORDER_WAW, 0] {
-        let found = query.clone().message_order(order).run()?;
+        let found = ofi::interfaces(provider, hmem, |query| {
+            query.source(node, service).message_order(order)
+        })?;
         if let Some(info) = found
             .iter()
             .find(|info| speaks_mxl(provider, info))
@@ -166,7 +141,7 @@ fn protocol(provider: Provider) -> (u32, &'static str) {
 }
 
 fn speaks_mxl(provider: Provider, info: &Info) -> bool {
-    info.protocol() == protocol(provider).0 && info.caps() & sys::FI_TAGGED == 0
+    info.protocol() == protocol(provider).0 || info.protocol() == sys::FI_PROTO_IWARP
 }
 
 fn node_of(provider: Provider, info: &Info) -> Option<String> {
@@ -196,13 +171,10 @@ fn attributes(info: &Info) -> Map<String, Value> {
         EndpointType::Rdm => "FI_EP_RDM",
     };
     let provider = info.provider().parse::<Provider>().ok();
-    let nic = info.nic();
+    let pci = |part: usize| info.pci_address().map(|address| address[part]).into();
     // A socket interface has no record of its device, but is named after it.
-    let device_name = nic
-        .name
-        .or((provider == Some(Provider::Tcp)).then(|| info.domain_name()));
-    let pci = |part: usize| nic.pci_address.map(|address| address[part]).into();
-    let attributes: [(&str, Value); 21] = [
+    let device_name = (provider == Some(Provider::Tcp)).then(|| info.domain_name());
+    let attributes: [(&str, Value); 13] = [
         ("ep_addr_format", address_format.into()),
         (
             "ep_protocol",
@@ -214,15 +186,7 @@ fn attributes(info: &Info) -> Map<String, Value> {
         ("fi_domain_ep_cnt", info.endpoint_count().into()),
         ("fi_domain_mr_cnt", info.region_count().into()),
         ("device_name", device_name.into()),
-        ("device_id", nic.device_id.into()),
-        ("device_vendor_id", nic.vendor_id.into()),
-        ("device_version", nic.version.into()),
-        ("device_driver", nic.driver.into()),
-        ("device_firmware", nic.firmware.into()),
-        ("link_state", nic.link_state.into()),
-        ("link_speed", nic.link_speed.into()),
-        ("link_address", nic.link_address.into()),
-        ("link_type", nic.link_type.into()),
+        ("link_speed", info.link_speed().into()),
         ("pci_domain_id", pci(0)),
         ("pci_bus_id", pci(1)),
         ("pci_device_id", pci(2)),
@@ -231,6 +195,11 @@ fn attributes(info: &Info) -> Map<String, Value> {
     attributes
         .into_iter()
         .filter(|(_, value)| !value.is_null())
+        .chain(
+            info.card_facts()
+                .into_iter()
+                .map(|(key, text)| (key, text.into())),
+        )
         .map(|(key, value)| (key.to_owned(), value))
         .collect()
 }

@@ -6,7 +6,7 @@ use grainline::{FlowInfo, Layout};
 
 use super::destination::MAX_SLOTS;
 use super::error::{Error, Result};
-use super::plan::HEADER;
+use super::wire::HEADER;
 
 pub(super) fn check(flow: &FlowInfo) -> Result<()> {
     let refuse = |reason: &str| Err(Error::Unsupported(format!("flow {}: {reason}", flow.id)));

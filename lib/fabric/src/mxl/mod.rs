@@ -40,36 +40,34 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-mod buffer;
+mod acceptor;
 mod config;
-mod datagram;
+mod connection;
 mod destination;
-mod door;
-mod enclosure;
 mod error;
+mod fabric;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
 mod grain_sink;
 mod guard;
 mod initiator;
+mod inline;
 mod interface;
 mod limits;
-mod outbox;
 mod payloads;
-mod plan;
-mod port;
-mod route;
 mod sample_sink;
+mod send_queue;
 mod sink;
 mod source;
 mod target;
 mod target_info;
+mod wire;
 
 pub use config::Config;
+pub use connection::{TargetState, TargetStatus};
 pub use error::{Error, Result};
 pub use initiator::{Initiator, Progress};
 pub use interface::{Interface, can_block, interfaces};
-pub use route::{TargetState, TargetStatus};
 pub use sink::Arrival;
 pub use target::Target;
 pub use target_info::TargetInfo;

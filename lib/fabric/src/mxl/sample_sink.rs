@@ -5,11 +5,11 @@ use std::slice;
 use grainline::SampleWriter;
 use grainline_ofi::sys;
 
-use super::buffer::Buffer;
 use super::error::{Error, Result};
-use super::plan::SAMPLES_HEADER;
-use super::port::Port;
+use super::fabric::Fabric;
 use super::target_info::{BounceBuffer, Remote};
+use super::wire::SAMPLES_HEADER;
+use crate::carrier::ofi::Buffer;
 
 pub(super) struct SampleSink {
     pub shape: BounceBuffer,
@@ -21,7 +21,7 @@ pub(super) struct SampleSink {
 }
 
 impl SampleSink {
-    pub fn new(writer: SampleWriter, port: &Port) -> Result<Self> {
+    pub fn new(writer: SampleWriter, fabric: &Fabric) -> Result<Self> {
         let layout = writer.layout();
         let batch = writer.info().sync_batch.max(1) as usize;
         let frame = layout.channels as usize * layout.sample_size as usize;
@@ -40,7 +40,7 @@ impl SampleSink {
                 entry_count: count as u64,
                 entry_size: size.into(),
             },
-            entries: Buffer::new(&port.domain, count * size as usize, sys::FI_REMOTE_WRITE)?,
+            entries: fabric.buffer(count * size as usize, sys::FI_REMOTE_WRITE)?,
             frame,
             most: batch.min(layout.max_window()),
             writer,
@@ -58,7 +58,7 @@ impl SampleSink {
         (0..self.shape.entry_count).map(entry).collect()
     }
 
-    pub fn enclosure(&self) -> usize {
+    pub fn inline_room(&self) -> usize {
         SAMPLES_HEADER + self.most * self.frame
     }
 

@@ -1,14 +1,14 @@
 //! The flow that a target receives into.
 
-use super::buffer::Buffer;
 use super::error::Result;
 use super::grain_sink::GrainSink;
-use super::guard::Note;
+use super::guard::Commit;
 use super::payloads::Payloads;
-use super::plan::announced;
 use super::sample_sink::SampleSink;
 use super::target_info::{BounceBuffer, Remote};
+use super::wire::announced;
 use crate::Path;
+use crate::carrier::ofi::Buffer;
 
 /// Media that has reached a target's ring, and waits for the program to commit it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,24 +59,17 @@ impl Sink {
         }
     }
 
-    /// The most media that a note may carry.
-    pub fn enclosure(&self) -> usize {
+    /// The most media that a commit may carry.
+    pub fn inline_room(&self) -> usize {
         match self {
-            Self::Grains(sink) => sink.enclosure(),
-            Self::Samples(sink) => sink.enclosure(),
-        }
-    }
-
-    pub fn payloads(&self) -> Option<&Payloads> {
-        match self {
-            Self::Grains(sink) => sink.payloads.as_ref(),
-            Self::Samples(_) => None,
+            Self::Grains(sink) => sink.inline_room(),
+            Self::Samples(sink) => sink.inline_room(),
         }
     }
 
     pub fn path(&self) -> Path {
         match self {
-            Self::Grains(_) => self.payloads().map_or(Path::Direct, Payloads::path),
+            Self::Grains(sink) => sink.payloads.as_ref().map_or(Path::Direct, Payloads::path),
             Self::Samples(_) => Path::HostBounce,
         }
     }
@@ -103,16 +96,16 @@ impl Sink {
         }
     }
 
-    /// Takes in what a note commits. Any media that it encloses is at `at` in `mailbox`.
-    pub fn land_noted(
+    /// Takes in what a commit announces. Any media that it carries is at `at` in `mailbox`.
+    pub fn land_committed(
         &mut self,
-        note: &Note,
+        commit: &Commit,
         mailbox: &Buffer,
         at: usize,
     ) -> Result<Option<Arrival>> {
         match self {
             Self::Grains(sink) => Ok(sink
-                .land_noted(note, mailbox, at)?
+                .land_committed(commit, mailbox, at)?
                 .map(|(index, slices)| Arrival::Grain { index, slices })),
             Self::Samples(sink) => sink
                 .land(mailbox, at)

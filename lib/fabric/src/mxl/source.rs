@@ -3,15 +3,15 @@
 use std::ops::Range;
 use std::slice;
 
-use grainline::raw::SlotStamp;
+use grainline::SlotStamp;
 use grainline::{GrainLayout, GrainReader, Reader, SampleLayout, SampleReader};
 
-use super::buffer::Buffer;
 use super::error::Result;
+use super::fabric::Fabric;
 use super::guard::UNCOMMITTED;
 use super::payloads::Payloads;
-use super::plan::CANARY_AT;
-use super::port::Port;
+use super::wire::CANARY_AT;
+use crate::carrier::ofi::Buffer;
 use crate::staging::Role;
 
 pub(super) enum Source {
@@ -20,11 +20,11 @@ pub(super) enum Source {
 }
 
 impl Source {
-    pub fn new(reader: Reader, port: &Port) -> Result<Self> {
+    pub fn new(reader: Reader, fabric: &Fabric) -> Result<Self> {
         Ok(match reader {
             Reader::Grains(reader) => {
                 let (layout, region) = (*reader.layout(), |slot| reader.payload_region(slot));
-                let payloads = Payloads::new(reader.info(), &layout, region, Role::Source, port)?;
+                let payloads = Payloads::new(reader.info(), &layout, region, Role::Source, fabric)?;
                 Self::Grains(Grains {
                     layout,
                     payloads,

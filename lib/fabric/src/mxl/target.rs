@@ -4,31 +4,28 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use grainline::{FlowInfo, GrainWriter, SampleWriter};
-use grainline_ofi::{Completion, random_key, sys};
+use grainline_ofi::{random_key, sys};
 
-use super::buffer::Buffer;
+use super::acceptor::{Acceptor, Step};
 use super::config::Config;
-use super::door::{Door, Step};
-use super::error::{Error, Result};
+use super::error::Result;
+use super::fabric::Fabric;
 use super::grain_sink::GrainSink;
-use super::guard::{self, NOTE, NOTE_MARK, Note, Reply};
+use super::guard::{self, COMMIT, COMMIT_MARK, Commit, Reply};
 use super::limits;
-use super::payloads::Payloads;
-use super::port::Port;
 use super::sample_sink::SampleSink;
 use super::sink::{Arrival, Sink};
 use super::target_info::{Document, Extension, Mailbox, TargetInfo};
+use crate::carrier::ofi::Buffer;
 use crate::{LinkOptions, Path};
-
-const BATCH: usize = 64;
 
 /// The guarded initiator that we last heard from.
 struct Session {
     reply: Reply,
-    /// How many of its notes have been dealt with, and how many it has been told of.
+    /// How many of its commits have been dealt with, and how many it has been told of.
     seen: u64,
     credited: u64,
-    /// Notes that enclose their media wait for no slot, so their credits are sent in batches.
+    /// Commits that carry their media wait for no slot, so their credits are sent in batches.
     batch: u64,
 }
 
@@ -38,82 +35,82 @@ struct Session {
 /// to [`receive`](Self::receive). It has no thread, so on `tcp` and `shm` nothing arrives between calls.
 pub struct Target {
     // In the order of closing: endpoints, then the memory that they write, then the interface.
-    door: Door,
+    acceptor: Acceptor,
     sink: Sink,
     mailbox: Option<(Mailbox, Buffer)>,
-    port: Port,
+    fabric: Fabric,
     info: TargetInfo,
     session: Option<Session>,
     /// The immediate data of writes that have landed and not been reported.
     landed: VecDeque<u32>,
     /// Whether the initiator has gone, which takes effect once `landed` is empty.
-    deserted: bool,
+    has_left: bool,
     /// Whether anything has landed since the connection's events were last read.
     busy: bool,
 }
 
 impl Target {
     /// Registers a video or data flow's ring and starts to listen. The target keeps the flow alive.
+    /// Since a peer may now write at any time, the writer's loans lend no `&mut [u8]` while it lives.
     pub fn for_grains(writer: &GrainWriter, config: &Config) -> Result<Self> {
-        Self::open(writer.info(), config, |port| {
-            Ok(Sink::Grains(GrainSink::new(writer.share(), port)?))
+        Self::open(writer.info(), config, |fabric| {
+            Ok(Sink::Grains(GrainSink::new(writer.slot_writer()?, fabric)?))
         })
     }
 
     /// The same for an audio flow, whose sync batch size is the most samples that a transfer may have.
     pub fn for_samples(writer: &SampleWriter, config: &Config) -> Result<Self> {
-        Self::open(writer.info(), config, |port| {
-            Ok(Sink::Samples(SampleSink::new(writer.share(), port)?))
+        Self::open(writer.info(), config, |fabric| {
+            Ok(Sink::Samples(SampleSink::new(writer.clone(), fabric)?))
         })
     }
 
     fn open(
         flow: &FlowInfo,
         config: &Config,
-        sink: impl FnOnce(&Port) -> Result<Sink>,
+        sink: impl FnOnce(&Fabric) -> Result<Sink>,
     ) -> Result<Self> {
         limits::check(flow)?;
         let link = config
             .lanes
             .into_iter()
             .fold(LinkOptions::new(), LinkOptions::lanes);
-        let lanes = link
-            .lane_count()
-            .map_err(|error| Error::Invalid(error.to_string()))?;
-        let port = Port::open(
+        let lanes = link.lane_count()?;
+        let fabric = Fabric::open(
             config,
             config.service.as_deref(),
             flow.device_index.is_some(),
         )?;
-        let sink = sink(&port)?;
+        let sink = sink(&fabric)?;
         let regions = sink.regions();
-        let mailbox = (config.guard && regions.len() <= NOTE_MARK as usize)
-            .then(|| open_mailbox(&port, sink.enclosure(), lanes))
+        let mailbox = (config.guard && regions.len() <= COMMIT_MARK as usize)
+            .then(|| open_mailbox(&fabric, sink.inline_room(), lanes))
             .transpose()?;
-        let door = Door::open(&port, config.service.is_some())?;
+        let acceptor = Acceptor::open(&fabric)?;
         let info = TargetInfo(Document {
-            address_format: port.info().address_format(),
+            address_format: fabric.info().address_format(),
             bounce_buffer: sink.bounce_buffer(),
-            address: door.address()?,
+            address: acceptor.address()?,
             extension: Some(Extension::new(
                 sink.canary(),
                 flow.layout.into(),
                 mailbox.as_ref().map(|(mailbox, _)| *mailbox),
             )),
             id: random_key(),
+            notify: None,
             provider: Some(config.provider),
             regions,
         });
-        let landed = VecDeque::with_capacity(BATCH);
+        let landed = VecDeque::with_capacity(64);
         Ok(Self {
-            door,
+            acceptor,
             sink,
             mailbox,
-            port,
+            fabric,
             info,
             session: None,
             landed,
-            deserted: false,
+            has_left: false,
             busy: false,
         })
     }
@@ -133,11 +130,11 @@ impl Target {
     /// An error concerns one transfer or one wait, and the target carries on.
     pub fn receive(&mut self, timeout: Duration) -> Result<Option<Arrival>> {
         let deadline = (!timeout.is_zero()).then(|| limits::deadline(timeout));
-        let _context = self.sink.payloads().and_then(Payloads::enter);
+        let _context = self.fabric.network.enter_device();
         loop {
             self.give_credit();
             if self.landed.is_empty() {
-                self.reap()?;
+                self.reap();
             }
             if let Some(data) = self.landed.pop_front() {
                 self.busy = true;
@@ -147,46 +144,35 @@ impl Target {
                     None => self.give_credit(),
                 }
             }
-            if self.tend_connection()? {
+            if self.update_connection()? {
                 return Ok(None);
             }
             match deadline {
-                Some(deadline) if Instant::now() < deadline => self.port.wait(deadline)?,
+                Some(deadline) if Instant::now() < deadline => {
+                    self.fabric.wait(self.acceptor.lanes(), deadline)?
+                }
                 _ => return Ok(None),
             }
         }
     }
 
     /// Reads completions until one announces something or none is left; says whether any did.
-    fn reap(&mut self) -> Result<bool> {
-        let mut completions = [Completion::default(); BATCH];
+    fn reap(&mut self) -> bool {
         let before = self.landed.len();
-        while self.landed.len() == before {
-            let count = self.port.completions.read(&mut completions)?;
-            if count == 0 {
-                return Ok(false);
-            }
-            self.port.progressed();
-            for completion in &completions[..count] {
-                // Our own credits have FI_WRITE. A failed connection has its own event.
-                if completion.error.is_none() && completion.flags & sys::FI_WRITE == 0 {
-                    self.door.replace_receive(&self.port, completion.context);
-                    if completion.flags & sys::FI_REMOTE_CQ_DATA != 0 {
-                        self.landed.push_back(completion.data as u32);
-                    }
-                }
-            }
+        while self.landed.len() == before && self.acceptor.poll(|data| self.landed.push_back(data))
+        {
+            self.fabric.progressed();
         }
-        Ok(true)
+        self.landed.len() > before
     }
 
     /// Takes one connection step, and says whether there was one.
-    fn tend_connection(&mut self) -> Result<bool> {
-        if std::mem::take(&mut self.deserted) {
+    fn update_connection(&mut self) -> Result<bool> {
+        if std::mem::take(&mut self.has_left) {
             self.session = None;
             self.sink.forget_sender();
         }
-        if self.busy && !self.port.events_are_due() {
+        if self.busy && !self.fabric.events_are_due() {
             return Ok(false);
         }
         self.busy = false;
@@ -194,19 +180,19 @@ impl Target {
             .mailbox
             .as_ref()
             .map_or(0, |(mailbox, _)| mailbox.lanes);
-        match self.door.step(&self.port, self.info.id(), lanes)? {
+        match self.acceptor.step(&self.fabric, self.info.id(), lanes)? {
             None => return Ok(false),
             Some(Step::Left) => {
                 // Closing an endpoint may take its completions with it.
-                while self.reap()? {}
-                self.door.close();
-                self.deserted = true;
+                while self.reap() {}
+                self.acceptor.close();
+                self.has_left = true;
             }
             // The connection may be dead without our knowing. Writing to it finds out.
             Some(Step::Refused) => {
                 if let Some(session) = &self.session {
-                    self.door
-                        .send_credit(&self.port, &session.reply, session.seen);
+                    self.acceptor
+                        .send_credit(&self.fabric, &session.reply, session.seen);
                 }
             }
             Some(Step::Other) => {}
@@ -219,8 +205,8 @@ impl Target {
         if let Some(session) = &mut self.session
             && session.seen >= session.credited + session.batch
             && self
-                .door
-                .send_credit(&self.port, &session.reply, session.seen)
+                .acceptor
+                .send_credit(&self.fabric, &session.reply, session.seen)
         {
             session.credited = session.seen;
         }
@@ -235,46 +221,46 @@ impl Target {
         }
         let at = entry * mailbox.stride as usize;
         let bytes = buffer.load(at);
-        let Some((note, name)) = Note::decode(&bytes) else {
+        let Some((commit, name)) = Commit::decode(&bytes) else {
             return Ok(None);
         };
         match &mut self.session {
-            Some(session) if session.reply == note.reply && note.sequence < session.seen => {
+            Some(session) if session.reply == commit.reply && commit.sequence < session.seen => {
                 return Ok(None);
             }
-            Some(session) if session.reply == note.reply => {
-                session.seen = note.sequence.saturating_add(1)
+            Some(session) if session.reply == commit.reply => {
+                session.seen = commit.sequence.saturating_add(1)
             }
             session => {
-                self.door.meet(name);
-                let batch = if note.enclosed {
+                self.acceptor.reply_to(&self.fabric, name);
+                let batch = if commit.is_inline {
                     u64::from(mailbox.entries / 4)
                 } else {
                     1
                 };
                 *session = Some(Session {
-                    reply: note.reply,
-                    seen: note.sequence.saturating_add(1),
+                    reply: commit.reply,
+                    seen: commit.sequence.saturating_add(1),
                     credited: 0,
                     batch,
                 });
             }
         }
-        self.sink.land_noted(&note, buffer, at + NOTE)
+        self.sink.land_committed(&commit, buffer, at + COMMIT)
     }
 }
 
-/// `enclosure` is the most media that a note may carry.
-fn open_mailbox(port: &Port, enclosure: usize, lanes: usize) -> Result<(Mailbox, Buffer)> {
-    let stride = (NOTE + enclosure).next_multiple_of(64);
+/// `inline_room` is the most media that a commit may carry.
+fn open_mailbox(fabric: &Fabric, inline_room: usize, lanes: usize) -> Result<(Mailbox, Buffer)> {
+    let stride = (COMMIT + inline_room).next_multiple_of(64);
     let entries = guard::entries(stride);
-    let buffer = Buffer::new(&port.domain, entries * stride, sys::FI_REMOTE_WRITE)?;
+    let buffer = fabric.buffer(entries * stride, sys::FI_REMOTE_WRITE)?;
     let mailbox = Mailbox {
         base: buffer.region.remote_address(),
         entries: entries as u16,
         key: buffer.region.key(),
         // Only grains that are written in place, over connections, have anything to stripe.
-        lanes: if port.events.is_some() && enclosure == 0 {
+        lanes: if !fabric.provider().is_datagram() && inline_room == 0 {
             lanes as u8
         } else {
             1

@@ -14,8 +14,6 @@ use crate::Provider;
 
 /// Enough for the deepest ring that the immediate data can address, with two regions a slot.
 const MAX_TEXT: usize = 16 << 20;
-/// `FI_SOCKADDR_IP`, which is newer than our bindings.
-pub(super) const SOCKADDR_IP: u32 = 17;
 const ADDRESS_FORMATS: [u32; 7] = [
     sys::FI_SOCKADDR,
     sys::FI_SOCKADDR_IN,
@@ -23,7 +21,7 @@ const ADDRESS_FORMATS: [u32; 7] = [
     sys::FI_SOCKADDR_IB,
     sys::FI_ADDR_STR,
     sys::FI_ADDR_EFA,
-    SOCKADDR_IP,
+    sys::FI_SOCKADDR_IP,
 ];
 /// Of our own key. An initiator that meets another version speaks plain MXL.
 const EXTENSION_VERSION: u32 = 1;
@@ -56,6 +54,9 @@ pub(super) struct Document {
     pub extension: Option<Extension>,
     #[serde(with = "decimal")]
     pub id: u64,
+    /// Newer MXL targets may ask to be told of writes by a message, with `send`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub notify: Option<String>,
     #[serde(with = "provider_name")]
     pub provider: Option<Provider>,
     pub regions: Vec<Remote>,
@@ -148,7 +149,7 @@ impl fmt::Display for Geometry {
     }
 }
 
-/// The ring of notes through which a guarded initiator commits.
+/// The ring of commits through which a guarded initiator commits.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Mailbox {
     #[serde(with = "decimal")]
@@ -157,7 +158,7 @@ pub(super) struct Mailbox {
     #[serde(with = "decimal")]
     pub key: u64,
     pub lanes: u8,
-    /// Bytes from one entry to the next. What a note leaves of them is room for media.
+    /// Bytes from one entry to the next. What a commit leaves of them is room for media.
     pub stride: u32,
 }
 
@@ -300,7 +301,11 @@ mod tests {
 
     #[test]
     fn a_document_is_written_as_it_was_read() {
-        for text in [PLAIN.to_owned(), PLAIN.replace(r#""id""#, OURS)] {
+        for text in [
+            PLAIN.to_owned(),
+            PLAIN.replace(r#""id""#, OURS),
+            PLAIN.replace(r#""provider""#, r#""notify":"send","provider""#),
+        ] {
             assert_eq!(text.parse::<TargetInfo>().unwrap().to_json(), text);
         }
     }

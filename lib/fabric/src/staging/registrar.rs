@@ -8,7 +8,7 @@ use super::targets::Targets;
 use crate::{Hmem, Transport};
 
 /// What a carrier calls registered memory in its own writes.
-pub(crate) type Descriptor = grainline_ofi::Descriptor;
+pub(crate) type Descriptor = u64;
 
 /// What the network does with some memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,20 +26,8 @@ pub(crate) struct Registered {
     pub key: u64,
     /// What the peer calls its first byte.
     pub remote_address: u64,
-    _regions: Vec<grainline_ofi::Region>,
-}
-
-impl Registered {
-    /// Takes one region for each domain, all with the same key.
-    pub fn new(regions: Vec<grainline_ofi::Region>) -> Self {
-        let first = &regions[0];
-        Self {
-            descriptor: first.descriptor(),
-            key: first.key(),
-            remote_address: first.remote_address(),
-            _regions: regions,
-        }
-    }
+    /// Whatever undoes the registration when it is dropped.
+    pub _owner: Option<Box<dyn Send + Sync>>,
 }
 
 /// A real network, or a simulated one.

@@ -209,7 +209,7 @@ fn shm_leaves_no_files_when_the_sender_is_killed() {
     let maps = fs::read_to_string(format!("/proc/{}/maps", pull.sender.id())).unwrap();
     let files: Vec<_> = maps
         .lines()
-        .filter(|line| line.contains("/dev/shm/grainline-link-"))
+        .filter(|line| line.contains("/dev/shm/grainline-") && !line.contains(".mxl-flow"))
         .collect();
     assert!(
         files.len() >= 4 && files.iter().all(|line| line.ends_with("(deleted)")),

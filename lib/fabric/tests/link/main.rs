@@ -1,5 +1,6 @@
 //! Links on each real carrier.
 
+mod adapters;
 mod devices;
 mod faults;
 mod following;

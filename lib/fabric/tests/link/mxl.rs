@@ -163,6 +163,34 @@ fn host_and_device_rings_feed_each_other_with_and_without_the_guard() {
 }
 
 #[test]
+fn a_target_and_a_borrowed_payload_exclude_each_other() {
+    let (directory, config) = (TempDomain::new(), on(Provider::Tcp));
+    let definition = Definition::opaque(100, Rate::hz(50)).build().unwrap();
+    let domain = Domain::open(directory.path()).unwrap();
+    let writer = domain.grain_writer(&definition, &WriterOptions::new().exclusive(true));
+    let writer = writer.unwrap();
+    let target = Target::for_grains(&writer, &config).unwrap();
+    assert!(writer.open(0).unwrap().payload_mut().is_err());
+    drop(target);
+    let mut loan = writer.open(1).unwrap();
+    let _bytes = loan.payload_mut().unwrap();
+    let refusal = Target::for_grains(&writer, &config);
+    assert!(matches!(refusal, Err(Error::Flow(_))));
+}
+
+#[test]
+fn a_target_that_wants_messages_is_refused_unless_it_is_ours() {
+    let (ring, config) = (Ring::new("host", 2), on(Provider::Tcp));
+    let target = Target::for_grains(&ring.writer, &config).unwrap();
+    let ours = (target.info().to_json()).replace(r#""id""#, r#""notify":"send","id""#);
+    let stock = ours.replace("grainline", "other");
+    let mut initiator = ring.initiator(&config).unwrap();
+    let refusal = initiator.add_target(&stock.parse().unwrap());
+    assert!(matches!(refusal, Err(Error::Unsupported(why)) if why.contains("notify")));
+    initiator.add_target(&ours.parse().unwrap()).unwrap();
+}
+
+#[test]
 fn a_small_grains_user_data_arrives_and_none_of_an_older_grains_stays() {
     const USER_DATA: usize = 4068;
     let definition = Definition::opaque(100, Rate::hz(50)).build().unwrap();
@@ -358,7 +386,12 @@ fn cuda_rings_cross_shm_in_device_memory_needs_gpu_needs_hmem() {
 fn verbs_carries_grains_with_and_without_the_guard_needs_guest() {
     let address = std::env::var("VERBS_GUEST_ADDRESS").expect("not in the verbs guest");
     let config = Config::new(Provider::Verbs).node(&address);
-    for config in [config.clone(), config.clone().guard(false), config.lanes(4)] {
+    for config in [
+        config.clone(),
+        config.clone().guard(false),
+        config.clone().lanes(4),
+        config.node("2001:db8:1::1"),
+    ] {
         let [source, target] = cross("host", "host", &config);
         // Kernels differ in whether they register a reader's read-only mapping.
         assert!(matches!(source, Path::Direct | Path::HostBounce) && target == Path::Direct);

@@ -41,6 +41,7 @@ fn fails_with<T: std::fmt::Debug>(result: Result<T>, text: &str) {
 #[test]
 fn the_best_common_provider_is_chosen() {
     let offer = Offer::new(&auto().exclude(Provider::Efa).exclude(Provider::Verbs)).unwrap();
+    let shm_only = serde_json::to_value(&offer).unwrap()["providers"]["shm"].take();
     let chosen = |options: &LinkOptions, offer: &Offer| {
         Receiver::listen(options, offer).map(|(_, invitation)| invitation.provider())
     };
@@ -52,7 +53,11 @@ fn the_best_common_provider_is_chosen() {
     assert_eq!(
         chosen(
             &patient(),
-            &altered(&offer, "providers", json!(["warp", "shm"]))
+            &altered(
+                &offer,
+                "providers",
+                json!({"warp": shm_only, "shm": shm_only})
+            )
         )
         .unwrap(),
         Provider::Shm

@@ -1,6 +1,7 @@
 //! What must hold on every carrier, with one lane and with four.
 
 use grainline_fabric::{LinkOptions, Provider, Transport};
+use grainline_strict_libfabric::Profile;
 
 use crate::rig::patient;
 
@@ -12,6 +13,36 @@ pub fn on(provider: impl Into<Transport>, lanes: usize) -> LinkOptions {
     }
     let address = std::env::var("VERBS_GUEST_ADDRESS").expect("run this inside tests/verbs-guest");
     options.bind(address.parse().unwrap())
+}
+
+/// What a case runs on.
+trait Carrier {
+    fn run(self, lanes: usize, case: fn(&LinkOptions));
+}
+
+impl Carrier for Transport {
+    fn run(self, lanes: usize, case: fn(&LinkOptions)) {
+        case(&on(self, lanes));
+    }
+}
+
+impl Carrier for Provider {
+    fn run(self, lanes: usize, case: fn(&LinkOptions)) {
+        case(&on(self, lanes));
+    }
+}
+
+/// Several lanes spread over both of the stand-in's adapters.
+impl Carrier for Profile {
+    fn run(self, lanes: usize, case: fn(&LinkOptions)) {
+        Profile::run(self, "", || {
+            let options = on(self.provider().parse::<Provider>().unwrap(), lanes);
+            match lanes {
+                1 => case(&options),
+                _ => case(&options.interface("strict0").interface("strict1")),
+            }
+        });
+    }
 }
 
 macro_rules! cases {
@@ -46,7 +77,7 @@ macro_rules! cases {
         #[test]
         $($attribute)*
         fn $case() {
-            crate::$file::$case(&super::on($provider, $lanes));
+            Carrier::run($provider, $lanes, crate::$file::$case);
         }
         cases!(@each $provider, $lanes, [$($attribute)*], $($rest)*);
     };
@@ -61,5 +92,9 @@ cases!(tcp_1_lane, Provider::Tcp, 1,);
 cases!(tcp_4_lanes, Provider::Tcp, 4,);
 cases!(shm_1_lane, Provider::Shm, 1,);
 cases!(shm_4_lanes, Provider::Shm, 4,);
+cases!(strict_old_efa_1_lane, Profile::EfaOld, 1,);
+cases!(strict_new_efa_2_adapters, Profile::EfaNew, 2,);
+cases!(strict_verbs_2_adapters, Profile::Verbs, 3,);
+cases!(strict_iwarp_1_lane, Profile::Iwarp, 1,);
 cases!(needs_guest_verbs_1_lane, Provider::Verbs, 1, #[ignore = "needs the verbs guest"]);
 cases!(needs_guest_verbs_4_lanes, Provider::Verbs, 4, #[ignore = "needs the verbs guest"]);

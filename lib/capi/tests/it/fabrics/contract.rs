@@ -2,6 +2,8 @@
 
 use std::process::Command;
 
+use grainline_strict_libfabric::Profile;
+
 use super::program;
 use crate::c::{scratch, succeed};
 
@@ -19,11 +21,22 @@ fn run(mut command: Command, provider: &str, options: &str) {
 }
 
 fn transfer_on(provider: &str, links: &[&str]) {
-    let (transfers, guard) = (program("transfers"), program("guard"));
+    transfer_with(None, provider, links);
+}
+
+fn transfer_on_strict(profile: Profile, links: &[&str]) {
+    transfer_with(Some(profile), profile.provider(), links);
+}
+
+fn transfer_with(strict: Option<Profile>, provider: &str, links: &[&str]) {
+    let programs = [program("transfers"), program("guard")];
     for &options in links {
-        run(transfers.command(), provider, options);
-        if options != PLAIN {
-            run(guard.command(), provider, options);
+        for program in &programs[..if options == PLAIN { 1 } else { 2 }] {
+            let mut command = program.command();
+            if let Some(profile) = strict {
+                profile.apply(&mut command, "");
+            }
+            run(command, provider, options);
         }
     }
 }
@@ -43,6 +56,33 @@ fn transfers_on_tcp() {
 #[test]
 fn transfers_on_shm() {
     transfer_on("shm", &[GUARDED, PLAIN]);
+}
+
+#[test]
+fn shm_endpoints_of_one_process_come_and_go() {
+    let shm = program("shm");
+    run(shm.command(), "shm", GUARDED);
+    run(shm.command(), "shm", PLAIN);
+}
+
+#[test]
+fn transfers_on_strict_old_efa() {
+    transfer_on_strict(Profile::EfaOld, &[GUARDED]);
+}
+
+#[test]
+fn transfers_on_strict_new_efa() {
+    transfer_on_strict(Profile::EfaNew, &[GUARDED, PLAIN]);
+}
+
+#[test]
+fn transfers_on_strict_verbs() {
+    transfer_on_strict(Profile::Verbs, &[GUARDED, PLAIN, LANES]);
+}
+
+#[test]
+fn transfers_on_strict_iwarp() {
+    transfer_on_strict(Profile::Iwarp, &[GUARDED, PLAIN]);
 }
 
 #[test]

@@ -1,362 +1,179 @@
-//! Setting up a link's lanes. The receiver listens, and the sender proves that it was invited.
+//! Opening a link's adapters and endpoints. The receiver listens, and the sender connects.
 
-use std::net::{IpAddr, SocketAddr};
-use std::sync::Arc;
+use std::net::SocketAddr;
+use std::ops::RangeInclusive;
+use std::path::Path;
 
 use grainline_ofi::{
-    AddressVector, ConnectionRequest, Endpoint, EndpointId, EndpointType, Event, EventQueue, Info,
-    Listener, Waiter, describe_code, socket_address, socket_address_bytes, sys,
+    Info, Listener, Query, is_grainline_address, socket_address, socket_address_bytes, sys,
 };
 use serde::{Deserialize, Serialize};
 
+use super::adapters::{Adapter, Pair};
+use super::handshake::Connection;
 use super::interface::interfaces;
-use super::lane::{Lane, LaneEvent};
-use super::network::Network;
+use super::negotiate::Invitation;
 use super::secret::Secret;
-use super::shm;
-use crate::options::LinkOptions;
-use crate::{Error, Provider, Result};
+use crate::{Error, Hmem, LinkOptions, Provider, Result};
 
 /// Where a receiver waits.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Location {
-    /// All lanes connect here.
-    Listener(SocketAddr),
+pub(super) enum Location {
+    /// One for each adapter.
+    Listeners(Vec<SocketAddr>),
     /// The provider's address for each lane.
     Endpoints(Vec<Vec<u8>>),
 }
 
-/// How far a lane has come.
-#[derive(Clone, Copy, Default)]
-struct Handshake {
-    id: Option<EndpointId>,
-    has_spoken: bool,
-    has_heard: bool,
+/// The first interface that matches `refine` and is on `adapter`.
+fn find(
+    provider: Provider,
+    adapter: &Adapter,
+    options: &LinkOptions,
+    refine: impl Fn(Query) -> Query,
+) -> Result<Option<Info>> {
+    let has_gpu = ["/dev/nvidiactl", "/dev/dxg"].map(|device| Path::new(device).exists());
+    let hmem = match options.hmem {
+        Hmem::Prefer if has_gpu == [false; 2] => Hmem::Off,
+        hmem => hmem,
+    };
+    let found = interfaces(provider, hmem, refine)?;
+    Ok(found.into_iter().find(|info| adapter.is(info)))
 }
 
-/// A link's lanes while they connect, and what must stay open afterwards.
-pub(crate) struct Connection {
-    lanes: Vec<Lane>,
-    handshakes: Vec<Handshake>,
-    listener: Option<Listener>,
-    events: Option<EventQueue>,
-    /// On datagram providers, one for each lane.
-    peers: Vec<AddressVector>,
-    files: Option<shm::Files>,
+fn find_datagram(provider: Provider, adapter: &Adapter, options: &LinkOptions) -> Result<Info> {
+    find(provider, adapter, options, |query| query)?
+        .ok_or_else(|| Error::Unavailable(format!("{provider} has no adapter {:?}", adapter.name)))
+}
+
+/// Opens the receiver's end.
+pub(super) fn listen(
+    provider: Provider,
+    pairs: &[Pair],
+    lanes: usize,
     secret: Secret,
-    is_sender: bool,
-    pub network: Arc<Network>,
+    options: &LinkOptions,
+) -> Result<(Connection, Location)> {
+    let at = |adapter: &Adapter, port: u16| {
+        let Some(address) = adapter.address else {
+            return find_datagram(provider, adapter, options);
+        };
+        let (node, service) = (address.to_string(), port.to_string());
+        let refine = |query: Query| query.source(Some(&node), Some(&service));
+        find(provider, adapter, options, refine)?.ok_or_else(|| {
+            Error::Unavailable(format!(
+                "{provider} has no interface with the address {address}"
+            ))
+        })
+    };
+    let infos = pairs.iter().map(|pair| at(&pair.receiver, 0));
+    let infos = infos.collect::<Result<Vec<_>>>()?;
+    let mut connection = Connection::open(provider, &infos, lanes, secret, None, options)?;
+    if provider.is_datagram() {
+        let open = |lane| Ok(connection.open_lane(lane, None)?.endpoint.address()?);
+        let addresses = (0..lanes).map(open).collect::<Result<_>>()?;
+        return Ok((connection, Location::Endpoints(addresses)));
+    }
+    let mut addresses = Vec::new();
+    for (Pair { receiver, .. }, events) in pairs.iter().zip(&connection.events) {
+        let ip = receiver.address.unwrap_or(options.bind);
+        let listener = on_free_port(&options.ports, |port| {
+            // `verbs` binds the port while it looks for the interface, and finds none if it is taken.
+            let info = at(receiver, port).ok()?;
+            let listener = Listener::open(&info, events);
+            let code = listener.as_ref().err().and_then(|error| error.code());
+            (!matches!(code, Some(sys::FI_EADDRINUSE | sys::FI_EACCES))).then_some(listener)
+        })
+        .map_err(|why| {
+            Error::Unavailable(format!("cannot listen on {ip} with {provider}: {why}"))
+        })?;
+        let port = socket_address(&listener.address()?).map_or(0, |bound| bound.port());
+        addresses.push(SocketAddr::new(ip, port));
+        connection.listeners.push(listener);
+    }
+    connection.addresses = addresses.clone();
+    Ok((connection, Location::Listeners(addresses)))
 }
 
-impl Connection {
-    /// Opens the receiver's end on `address`, which datagram providers have no use for.
-    pub fn listen(
-        provider: Provider,
-        address: IpAddr,
-        lanes: usize,
-        secret: Secret,
-        options: &LinkOptions,
-    ) -> Result<(Self, Location)> {
-        if provider.endpoint_type() == EndpointType::Rdm {
-            let connection = Self::open_datagram(provider, lanes, secret, false, options)?;
-            let addresses = connection
-                .lanes
-                .iter()
-                .filter_map(Lane::endpoint)
-                .map(Endpoint::address);
-            let location = Location::Endpoints(addresses.collect::<grainline_ofi::Result<_>>()?);
-            return Ok((connection, location));
-        }
+/// `listen` gives `None` for a port that is taken.
+fn on_free_port(
+    ports: &RangeInclusive<u16>,
+    listen: impl FnMut(u16) -> Option<grainline_ofi::Result<Listener>>,
+) -> std::result::Result<Listener, String> {
+    let (first, last) = (ports.start(), ports.end());
+    let listener = ports.clone().find_map(listen);
+    listener
+        .ok_or_else(|| format!("no port from {first} to {last} is free; each link needs one"))?
+        .map_err(|error| error.to_string())
+}
 
-        let find = |port: u16| {
-            let (node, service) = (address.to_string(), port.to_string());
-            let found = interfaces(provider, options.hmem, |query| {
-                query.source(Some(&node), Some(&service))
-            })?;
-            found.into_iter().next().ok_or_else(|| {
-                Error::Unavailable(format!(
-                    "{provider} has no interface with the address {address}"
-                ))
-            })
-        };
-        let mut connection = Self::open(provider, &find(0)?, lanes, secret, false, options)?;
-        let fabric = connection.network.fabric().clone();
-        let events = connection.events.insert(EventQueue::open(&fabric)?);
-        for port in options.ports.clone() {
-            // `verbs` binds the port while it looks for the interface, and finds none if it is taken.
-            let Ok(info) = find(port) else { continue };
-            let listener = match Listener::open(&fabric, &info, events) {
-                Err(error) if matches!(error.code(), Some(sys::FI_EADDRINUSE | sys::FI_EACCES)) => {
-                    continue;
-                }
-                other => other.map_err(|error| {
-                    Error::Unavailable(format!(
-                        "cannot listen on {address} with {provider}: {error}"
-                    ))
-                })?,
-            };
-            let port = socket_address(&listener.address()?).map_or(port, |bound| bound.port());
-            connection.listener = Some(listener);
-            return Ok((
-                connection,
-                Location::Listener(SocketAddr::new(address, port)),
-            ));
-        }
-        let (first, last) = (options.ports.start(), options.ports.end());
-        Err(Error::Unavailable(format!(
-            "no port from {first} to {last} is free on {address}; each link needs one"
-        )))
-    }
-
-    /// Opens the sender's end and starts to connect.
-    pub fn connect(
-        provider: Provider,
-        location: &Location,
-        lanes: usize,
-        secret: Secret,
-        options: &LinkOptions,
-    ) -> Result<Self> {
-        match (provider.endpoint_type(), location) {
-            (EndpointType::Msg, Location::Listener(address)) => {
-                let (format, bytes) = socket_address_bytes(*address);
-                let found = interfaces(provider, options.hmem, |query| {
-                    query.destination(format, &bytes)
-                })?;
-                let info = found.first().ok_or_else(|| {
-                    Error::Unavailable(format!("{provider} has no route to {address}"))
-                })?;
-                let mut connection = Self::open(provider, info, lanes, secret, true, options)?;
-                let events = connection
-                    .events
-                    .insert(EventQueue::open(connection.network.fabric())?);
-                for (number, lane) in connection.lanes.iter_mut().enumerate() {
-                    let endpoint = lane.attach(|domain, completions| {
-                        Endpoint::connected(domain, info, completions, events)
-                    })?;
-                    connection.handshakes[number].id = Some(endpoint.id());
-                    let greeting = [secret.as_bytes(), &[number as u8]].concat();
-                    let refused =
-                        |error| Error::Broken(format!("cannot connect to {address}: {error}"));
-                    endpoint.connect(&bytes, &greeting).map_err(refused)?;
-                }
-                Ok(connection)
+/// Opens the sender's end and starts to connect.
+pub(super) fn connect(invitation: &Invitation, options: &LinkOptions) -> Result<Connection> {
+    let Invitation {
+        provider,
+        lanes,
+        secret,
+        ref senders,
+        ref probes,
+        ..
+    } = *invitation;
+    let open = |infos: Result<Vec<Info>>| {
+        Connection::open(provider, &infos?, lanes, secret, Some(probes), options)
+    };
+    let is_sound = probes.len() == lanes && (1..=lanes).contains(&senders.len());
+    match (provider.is_datagram(), &invitation.location) {
+        (false, Location::Listeners(addresses)) if is_sound && addresses.len() == senders.len() => {
+            let toward = |(sender, &address)| toward(provider, sender, address, options);
+            let mut connection = open(senders.iter().zip(addresses).map(toward).collect())?;
+            for (number, &address) in addresses.iter().cycle().take(lanes).enumerate() {
+                let request = [secret.as_bytes(), &[number as u8]].concat();
+                let endpoint = &connection.open_lane(number, None)?.endpoint;
+                (endpoint.connect(&socket_address_bytes(address).1, &request))
+                    .map_err(|why| Error::Broken(format!("cannot connect to {address}: {why}")))?;
             }
-            (EndpointType::Rdm, Location::Endpoints(addresses)) if addresses.len() == lanes => {
-                let mut connection = Self::open_datagram(provider, lanes, secret, true, options)?;
-                for (number, address) in addresses.iter().enumerate() {
-                    connection.introduce(number, address)?;
-                }
-                Ok(connection)
+            connection.addresses = addresses.clone();
+            Ok(connection)
+        }
+        (true, Location::Endpoints(addresses)) if is_sound && addresses.len() == lanes => {
+            let own = |sender| find_datagram(provider, sender, options);
+            let mut connection = open(senders.iter().map(own).collect())?;
+            for (number, address) in addresses.iter().enumerate() {
+                check_peer(provider, address)?;
+                connection.open_lane(number, None)?.set_peer(address)?;
             }
-            _ => Err(Error::Invalid(format!(
-                "the invitation's address does not suit {provider} with {lanes} lanes"
-            ))),
+            Ok(connection)
         }
+        _ => Err(Error::Invalid(format!(
+            "the invitation's address does not suit {provider} with {lanes} lanes"
+        ))),
     }
+}
 
-    fn open(
-        provider: Provider,
-        info: &Info,
-        count: usize,
-        secret: Secret,
-        is_sender: bool,
-        options: &LinkOptions,
-    ) -> Result<Self> {
-        let network = Arc::new(Network::open(provider, info, count, options.hmem)?);
-        Ok(Self {
-            lanes: (0..count)
-                .map(|number| Lane::new(network.domain(number), number, secret))
-                .collect::<Result<_>>()?,
-            handshakes: vec![Handshake::default(); count],
-            listener: None,
-            events: None,
-            peers: Vec::new(),
-            files: None,
-            secret,
-            is_sender,
-            network,
-        })
-    }
+/// The interface that leads from `sender` to a listener.
+fn toward(
+    provider: Provider,
+    sender: &Adapter,
+    listener: SocketAddr,
+    options: &LinkOptions,
+) -> Result<Info> {
+    let (format, destination) = socket_address_bytes(listener);
+    let origin = (sender.address).map(|address| socket_address_bytes((address, 0).into()).1);
+    let refine = |query: Query| match &origin {
+        Some(origin) => query.destination(format, &destination).origin(origin),
+        None => query.destination(format, &destination),
+    };
+    find(provider, &Adapter::default(), options, refine)?.ok_or_else(|| {
+        let from = sender.address.map(|address| format!(" from {address}"));
+        let from = from.unwrap_or_default();
+        Error::Unavailable(format!("{provider} has no route{from} to {listener}"))
+    })
+}
 
-    fn open_datagram(
-        provider: Provider,
-        lanes: usize,
-        secret: Secret,
-        is_sender: bool,
-        options: &LinkOptions,
-    ) -> Result<Self> {
-        let files = (provider == Provider::Shm).then(|| shm::Files::new(lanes, secret));
-        let find = |lane| {
-            let node = files.as_ref().map(|files| files.node(lane));
-            let found = interfaces(provider, options.hmem, |query| {
-                query.source(node.as_deref(), None)
-            })?;
-            found
-                .into_iter()
-                .next()
-                .ok_or_else(|| Error::Unavailable(format!("this host has no {provider} interface")))
-        };
-        let infos = (0..lanes).map(find).collect::<Result<Vec<_>>>()?;
-        let mut connection = Self::open(provider, &infos[0], lanes, secret, is_sender, options)?;
-        for (number, (lane, info)) in connection.lanes.iter_mut().zip(&infos).enumerate() {
-            let peers = AddressVector::open(connection.network.domain(number))?;
-            let endpoint = lane.attach(|domain, completions| {
-                Endpoint::datagram(domain, info, completions, &peers)
-            })?;
-            files.iter().for_each(|files| files.keep(&endpoint));
-            connection.peers.push(peers);
-        }
-        connection.files = files;
-        Ok(connection)
+pub(super) fn check_peer(provider: Provider, address: &[u8]) -> Result<()> {
+    if provider == Provider::Shm && !is_grainline_address(address) {
+        let reason = "the peer's shm address is not that of a link";
+        return Err(Error::Invalid(reason.into()));
     }
-
-    fn introduce(&mut self, number: usize, address: &[u8]) -> Result<()> {
-        if self.files.is_some() && !shm::is_link_address(address) {
-            return Err(Error::Invalid(
-                "the peer's shm address is not that of a link".into(),
-            ));
-        }
-        self.lanes[number].peer = self.peers[number].insert(address)?;
-        Ok(())
-    }
-
-    /// Sleeps on all that [`step`](Self::step) looks at.
-    pub fn waiter(&self) -> Waiter {
-        let mut waiter = Waiter::new(self.network.fabric());
-        match &self.events {
-            Some(events) => waiter.add_events(events),
-            None => self.lanes.iter().for_each(|lane| lane.add_to(&mut waiter)),
-        }
-        waiter
-    }
-
-    /// Takes the handshakes as far as they go now, and gives up the lanes once all are connected.
-    pub fn step(&mut self) -> Result<Option<Vec<Lane>>> {
-        if self.events.is_some() {
-            while !self.is_complete() && self.handle_event()? {}
-        } else {
-            (0..self.lanes.len()).try_for_each(|number| self.greet(number))?;
-        }
-        Ok(self.is_complete().then(|| std::mem::take(&mut self.lanes)))
-    }
-
-    fn is_complete(&self) -> bool {
-        self.handshakes
-            .iter()
-            .all(|handshake| handshake.has_spoken && handshake.has_heard)
-    }
-
-    /// The sender sends its address on a datagram lane, and the receiver answers with its own.
-    fn greet(&mut self, number: usize) -> Result<()> {
-        let Handshake {
-            has_spoken,
-            has_heard,
-            ..
-        } = self.handshakes[number];
-        if has_spoken && has_heard {
-            return Ok(());
-        }
-        let (mut greeting, mut has_news) = (None, true);
-        // One at a time, since the peer's first records may be right behind its greeting.
-        while has_news && greeting.is_none() {
-            has_news = self.lanes[number].poll::<1>(|event| {
-                if let LaneEvent::Message(address) = event {
-                    greeting = Some(address.to_vec());
-                }
-                Ok(())
-            })?;
-        }
-        if let Some(address) = greeting.filter(|_| !has_heard) {
-            if !self.is_sender {
-                self.introduce(number, &address)?;
-            }
-            self.handshakes[number].has_heard = true;
-        }
-        let (lane, handshake) = (&mut self.lanes[number], &mut self.handshakes[number]);
-        if !has_spoken
-            && (self.is_sender || handshake.has_heard)
-            && let Some(endpoint) = lane.endpoint()
-        {
-            handshake.has_spoken = lane.send(&endpoint.address()?)?;
-        }
-        Ok(())
-    }
-
-    /// Turns away strangers, and fails if a lane has been lost.
-    pub fn check(&mut self) -> Result<()> {
-        while self.handle_event()? {}
-        Ok(())
-    }
-
-    fn handle_event(&mut self) -> Result<bool> {
-        let Some(event) = self
-            .events
-            .as_ref()
-            .map(EventQueue::read)
-            .transpose()?
-            .flatten()
-        else {
-            return Ok(false);
-        };
-        let lane_of = |endpoint| {
-            self.handshakes
-                .iter()
-                .position(|handshake| handshake.id == Some(endpoint))
-        };
-        match event {
-            Event::Request(request) => self.answer(request)?,
-            Event::Connected { endpoint } => {
-                if let Some(number) = lane_of(endpoint) {
-                    self.handshakes[number] = Handshake {
-                        id: Some(endpoint),
-                        has_spoken: true,
-                        has_heard: true,
-                    };
-                }
-            }
-            Event::Shutdown { endpoint } if lane_of(endpoint).is_some() => {
-                return Err(Error::Broken("the connection was closed".into()));
-            }
-            Event::Failed { endpoint, code } if lane_of(endpoint).is_some() => {
-                return Err(Error::Broken(format!(
-                    "the connection failed: {}",
-                    describe_code(code)
-                )));
-            }
-            Event::Shutdown { .. } | Event::Failed { .. } => {}
-        }
-        Ok(true)
-    }
-
-    fn answer(&mut self, request: ConnectionRequest) -> Result<()> {
-        let (Some(listener), Some(events)) = (&self.listener, &self.events) else {
-            return Ok(());
-        };
-        let number = self
-            .secret
-            .strip_from(request.data())
-            .and_then(<[u8]>::first)
-            .map(|&number| usize::from(number));
-        let Some(number) = number.filter(|&number| {
-            self.handshakes
-                .get(number)
-                .is_some_and(|lane| lane.id.is_none())
-        }) else {
-            tracing::debug!(peer = ?socket_address(request.info().destination_address()), "refused a connection that was not invited");
-            // A stranger that has already gone cannot be refused, and must not break the link.
-            let _ = listener.reject(request);
-            return Ok(());
-        };
-        let endpoint = self.lanes[number].attach(|domain, completions| {
-            Endpoint::connected(domain, request.info(), completions, events)
-        })?;
-        self.handshakes[number].id = Some(endpoint.id());
-        Ok(endpoint.accept(&[])?)
-    }
-
-    /// Notes that the peer has finished connecting too.
-    pub fn settle(&mut self) {
-        self.files.iter_mut().for_each(shm::Files::unlink);
-    }
+    Ok(())
 }

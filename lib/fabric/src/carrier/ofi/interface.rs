@@ -1,71 +1,109 @@
-//! Asking libfabric for interfaces that can carry a link.
+//! Asking libfabric for interfaces that can carry media.
 
+use std::collections::BTreeSet;
+use std::fs;
 use std::net::IpAddr;
-use std::path::Path;
-use std::sync::OnceLock;
+use std::sync::{LazyLock, OnceLock};
 
-use grainline_ofi::{Domain, Fabric, Info, Memory, MemoryKind, Query, socket_address, sys};
+use grainline_ofi::{
+    CompletionQueue, Domain, Endpoint, EventQueue, Fabric, Info, Memory, MemoryKind, Query,
+    socket_address, sys,
+};
+use parking_lot::Mutex;
 
 use crate::{Hmem, Provider, Result};
 
-/// The interfaces that match `refine`, with `FI_HMEM` if that is wanted and any has it.
+const CAPS: u64 =
+    sys::FI_MSG | sys::FI_SEND | sys::FI_RECV | sys::FI_RMA | sys::FI_WRITE | sys::FI_REMOTE_WRITE;
+
+/// The RDMA devices and addresses that libfabric has had a chance to see.
+static SEEN: LazyLock<Mutex<BTreeSet<String>>> = LazyLock::new(|| Mutex::new(rdma_facts()));
+
+/// The interfaces that match `refine`. They have `FI_HMEM` if `hmem` allows it and it can work.
 pub(crate) fn interfaces(
     provider: Provider,
     hmem: Hmem,
     refine: impl Fn(Query) -> Query,
 ) -> Result<Vec<Info>> {
-    const CAPS: u64 = sys::FI_MSG
-        | sys::FI_SEND
-        | sys::FI_RECV
-        | sys::FI_RMA
-        | sys::FI_WRITE
-        | sys::FI_REMOTE_WRITE;
-    const MR_MODE: u32 =
-        sys::FI_MR_LOCAL | sys::FI_MR_VIRT_ADDR | sys::FI_MR_ALLOCATED | sys::FI_MR_PROV_KEY;
-    let query = Query::new(provider.as_str(), provider.endpoint_type())
-        .mode(sys::FI_RX_CQ_DATA)
-        .message_order(sys::FI_ORDER_SAS);
-    let query = refine(query);
-    let has_gpu = || {
-        ["/dev/nvidiactl", "/dev/dxg"]
-            .iter()
-            .any(|device| Path::new(device).exists())
-    };
-    if provider != Provider::Tcp && (hmem == Hmem::Require || hmem == Hmem::Prefer && has_gpu()) {
-        let found = query
-            .clone()
-            .caps(CAPS | sys::FI_HMEM)
-            .mr_mode(MR_MODE | sys::FI_MR_HMEM)
-            .run()?;
-        // With FI_HMEM, `shm` copies host memory twice, so there it has to be worth having.
-        let is_wanted =
-            |info| hmem == Hmem::Require || provider != Provider::Shm || knows_cuda(info);
-        if found.first().is_some_and(is_wanted) {
+    LazyLock::force(&SEEN);
+    let query = Query::new(provider.as_str(), provider.endpoint_type());
+    let query = refine(query.message_order(sys::FI_ORDER_SAS));
+    if provider != Provider::Tcp && hmem != Hmem::Off {
+        let found = query.clone().caps(CAPS | sys::FI_HMEM).run()?;
+        let works = |info| match provider {
+            // With FI_HMEM, `shm` copies host memory twice, so there it has to be worth having.
+            Provider::Shm => hmem == Hmem::Require || knows_cuda(info),
+            Provider::Efa => try_endpoint(info).is_ok(),
+            _ => true,
+        };
+        if found.first().is_some_and(works) {
             return Ok(found);
         }
     }
-    Ok(query.caps(CAPS).mr_mode(MR_MODE).run()?)
+    let found = query.caps(CAPS).run()?;
+    if found.is_empty() && rescan(provider) {
+        return interfaces(provider, hmem, refine);
+    }
+    Ok(found)
+}
+
+/// Makes libfabric look again if an RDMA device or an address has come since it last did, and says
+/// whether it has. It is for after a search has failed, since each time may cost memory for good.
+pub(super) fn rescan(provider: Provider) -> bool {
+    if !matches!(provider, Provider::Verbs | Provider::Efa) {
+        return false;
+    }
+    let mut seen = SEEN.lock();
+    let before = seen.len();
+    seen.append(&mut rdma_facts());
+    let warn = |error: &_| tracing::warn!("cannot look for new RDMA adapters: {error}");
+    seen.len() > before && grainline_ofi::rescan().inspect_err(warn).is_ok()
+}
+
+fn rdma_facts() -> BTreeSet<String> {
+    let entries = |path: std::path::PathBuf| fs::read_dir(path).into_iter().flatten().flatten();
+    let mut facts: BTreeSet<_> = entries("/sys/class/infiniband".into())
+        .flat_map(|device| entries(device.path().join("ports")))
+        .map(|port| {
+            let state = fs::read_to_string(port.path().join("state"));
+            format!("{:?} {state:?}", port.path())
+        })
+        .collect();
+    if !facts.is_empty() {
+        let addresses = if_addrs::get_if_addrs().unwrap_or_default();
+        facts.extend(addresses.iter().map(|one| one.ip().to_string()));
+    }
+    facts
+}
+
+fn open(info: &Info) -> grainline_ofi::Result<Domain> {
+    Domain::open(&Fabric::open(info)?, info)
+}
+
+/// Only an endpoint tells whether `efa` reaches device memory without calling CUDA.
+fn try_endpoint(info: &Info) -> grainline_ofi::Result<Endpoint> {
+    let domain = open(info)?;
+    let completions = CompletionQueue::open(&domain, 64)?;
+    Endpoint::open(info, &completions, &EventQueue::open(&domain)?)
 }
 
 /// `shm` advertises `FI_HMEM` however it was built, but without CUDA it refuses to register any.
 fn knows_cuda(shm: &Info) -> bool {
     static ANSWER: OnceLock<bool> = OnceLock::new();
     *ANSWER.get_or_init(|| {
-        let stand_in = [0u8; 64];
-        let kind = MemoryKind::Cuda {
-            device: 0,
-            dma_buf: None,
-        };
+        let bytes = [0u8; 64];
         let memory = Memory {
-            address: stand_in.as_ptr() as u64,
-            len: stand_in.len(),
-            kind,
+            address: bytes.as_ptr() as u64,
+            len: bytes.len(),
+            kind: MemoryKind::Cuda {
+                device: 0,
+                dma_buf: None,
+            },
         };
-        let domain = Fabric::open(shm).and_then(|fabric| Domain::open(&fabric, shm));
         // SAFETY: the region is closed at once, and its domain has no endpoint.
-        let outcome = domain
-            .and_then(|domain| unsafe { domain.register(&memory, sys::FI_WRITE, 1) }.map(drop));
-        outcome.err().and_then(|error| error.code()) != Some(sys::FI_ENOSYS)
+        let register = |domain: Domain| unsafe { domain.register(&memory, sys::FI_WRITE, 1) };
+        let refusal = open(shm).and_then(register).err();
+        refusal.and_then(|error| error.code()) != Some(sys::FI_ENOSYS)
     })
 }
 

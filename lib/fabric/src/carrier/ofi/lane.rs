@@ -1,267 +1,261 @@
-//! One endpoint of a link, with its queue and its message buffers.
+//! An endpoint with its completion queue and its message buffers. It hides how providers differ.
 
 use std::collections::VecDeque;
-use std::{ptr, slice};
+use std::slice;
+use std::sync::Arc;
 
-use grainline::payload;
 use grainline_ofi::{
-    Completion, CompletionQueue, Domain, Endpoint, Peer, Region, Segment, Waiter, Write,
-    describe_code, random_key, sys,
+    Completion, CompletionQueue, Endpoint, EventQueue, Info, Peer, Waiter, Write, sys,
 };
-use memmap2::{MmapMut, MmapRaw};
 
-use super::secret::Secret;
-use crate::protocol::{MAX_MESSAGE, Piece};
-use crate::registration::register;
-use crate::{Error, Result};
+use super::buffer::Buffer;
+use super::network::Network;
+use crate::{Error, Provider, Result};
 
-/// The most writes that one lane has under way.
-pub(super) const MAX_WRITES: usize = 64;
-const RECEIVES: usize = 32;
-const SENDS: usize = 16;
-/// The first lane carries the records. The others only ever get a greeting.
-const RECORD_MESSAGE: usize = Secret::LEN + MAX_MESSAGE;
-const GREETING_MESSAGE: usize = 320;
+const SENDS: usize = 32;
+/// The most completions that one poll reads.
+const BATCH: usize = 32;
+/// iWARP has no immediate data, so there a message of this length follows the write with it.
+const IMMEDIATE: usize = size_of::<u32>();
+/// An operation's context is one more than the number of its buffer, or this and its caller's.
+const WRITE: usize = 1 << 31;
 
-/// An operation's context is its position among these, so that no context is 0.
-const FIRST_RECEIVE: usize = 1;
-const FIRST_SEND: usize = FIRST_RECEIVE + RECEIVES;
-const FIRST_WRITE: usize = FIRST_SEND + SENDS;
-const CONTEXTS: usize = FIRST_WRITE + MAX_WRITES;
+#[derive(Clone, Copy)]
+pub(crate) struct LaneSize {
+    /// The longest message.
+    pub message: usize,
+    /// A sender that outruns them is made to back off, so 128 is few.
+    pub receives: usize,
+    pub completions: usize,
+}
 
 pub(crate) enum LaneEvent<'a> {
-    /// A message that began with the link's secret.
+    /// Messages come in the order of their sending.
     Message(&'a [u8]),
-    /// The network no longer reads the piece's local bytes.
-    Left(Piece),
-    /// The write with this ticket is in our memory.
+    /// Our write with this context has completed.
+    Written(usize),
+    /// The peer's write with this immediate data is in our memory.
     Landed(u32),
 }
 
 pub(crate) struct Lane {
     // Fields drop in this order: the endpoint lets go of the buffers before they are unmapped.
-    endpoint: Option<Endpoint>,
+    pub endpoint: Endpoint,
     completions: CompletionQueue,
-    region: Region,
-    buffers: MmapRaw,
-    domain: Domain,
-    pub(super) peer: Peer,
-    secret: Secret,
+    /// Those of sends, then those of receives.
+    buffers: Buffer,
+    network: Arc<Network>,
+    peer: Peer,
     message_len: usize,
-    idle_receives: Vec<usize>,
+    has_immediate_data: bool,
     idle_sends: Vec<usize>,
-    idle_writes: Vec<usize>,
-    writes: [Option<Piece>; MAX_WRITES],
-    /// Writes that the provider had no room for.
-    backlog: VecDeque<Piece>,
+    /// For each send that carries immediate data, the context of its write.
+    followed_writes: [Option<usize>; SENDS],
+    /// Such a send that the provider had no room for.
+    unsent: Option<usize>,
+    idle_receives: Vec<usize>,
+    /// Messages fill receives in this order, but on `efa` they complete in any.
+    posted_receives: VecDeque<usize>,
+    /// For each buffer whose receive has completed, the length of its message.
+    received: Vec<Option<usize>>,
 }
 
 impl Lane {
-    pub(super) fn new(domain: &Domain, number: usize, secret: Secret) -> Result<Self> {
-        let message_len = if number == 0 {
-            RECORD_MESSAGE
-        } else {
-            GREETING_MESSAGE
-        };
-        let buffers = MmapMut::map_anon(FIRST_WRITE * message_len);
-        let buffers = MmapRaw::from(buffers.map_err(|source| Error::System {
-            action: "allocate message buffers",
-            source,
-        })?);
-        let memory = payload::Region::host(buffers.as_ptr(), buffers.len());
-        // SAFETY: the region is dropped before the buffers.
-        let region = unsafe { register(domain, memory, sys::FI_SEND | sys::FI_RECV, random_key()) };
-        Ok(Self {
-            endpoint: None,
-            region: region.map_err(Error::Unavailable)?,
-            completions: CompletionQueue::open(domain, 1024)?,
+    /// Opens lane `number` with its receives posted.
+    pub fn open(
+        network: &Arc<Network>,
+        number: usize,
+        info: &Info,
+        events: &EventQueue,
+        size: LaneSize,
+    ) -> Result<Self> {
+        let domain = network.domain(number);
+        let count = SENDS + size.receives.min(domain.info().rx_size());
+        let buffers = Buffer::new(domain, count * size.message, sys::FI_SEND | sys::FI_RECV)?;
+        let completions = CompletionQueue::open(domain, size.completions)?;
+        let mut lane = Self {
+            endpoint: Endpoint::open(info, &completions, events)?,
+            completions,
             buffers,
-            domain: domain.clone(),
+            network: network.clone(),
             peer: Peer::CONNECTED,
-            secret,
-            message_len,
-            idle_receives: (FIRST_RECEIVE..FIRST_SEND).collect(),
-            idle_sends: (FIRST_SEND..FIRST_WRITE).collect(),
-            idle_writes: (FIRST_WRITE..CONTEXTS).collect(),
-            writes: [None; MAX_WRITES],
-            backlog: VecDeque::with_capacity(MAX_WRITES),
-        })
+            message_len: size.message,
+            has_immediate_data: domain.info().immediate_size() >= IMMEDIATE,
+            idle_sends: (0..SENDS).collect(),
+            followed_writes: [None; SENDS],
+            unsent: None,
+            idle_receives: (SENDS..count).collect(),
+            posted_receives: VecDeque::with_capacity(count),
+            received: vec![None; count],
+        };
+        lane.post_pending()?;
+        Ok(lane)
     }
 
-    /// Gives the lane its endpoint, and posts its receives.
-    pub(super) fn attach(
-        &mut self,
-        open: impl FnOnce(&Domain, &CompletionQueue) -> grainline_ofi::Result<Endpoint>,
-    ) -> Result<Endpoint> {
-        let endpoint = open(&self.domain, &self.completions)?;
-        self.endpoint = Some(endpoint.clone());
-        self.post_receives()?;
-        Ok(endpoint)
+    /// Sends a datagram lane's further transfers to the endpoint with this address.
+    pub fn set_peer(&mut self, address: &[u8]) -> Result<()> {
+        self.peer = self.endpoint.add_peer(address)?;
+        Ok(())
     }
 
-    pub(super) fn endpoint(&self) -> Option<&Endpoint> {
-        self.endpoint.as_ref()
-    }
-
-    pub(super) fn add_to(&self, waiter: &mut Waiter) {
+    pub fn add_to(&self, waiter: &mut Waiter) {
         waiter.add_completions(&self.completions);
     }
 
-    pub fn waiter(&self) -> Waiter {
-        let mut waiter = Waiter::new(self.domain.fabric());
-        self.add_to(&mut waiter);
-        waiter
+    /// Whether a send has yet to complete.
+    pub fn is_sending(&self) -> bool {
+        self.idle_sends.len() < SENDS
     }
 
-    fn segment(&self, context: usize, len: usize) -> Segment {
-        let address = self.buffers.as_mut_ptr() as u64 + (context * self.message_len) as u64;
-        Segment {
-            address,
-            len,
-            descriptor: self.region.descriptor(),
-        }
+    /// Whether the provider turned something down, which no completion may ever prompt us to retry.
+    pub fn is_blocked(&self) -> bool {
+        self.unsent.is_some() || !self.idle_receives.is_empty()
     }
 
-    /// Posts a message; `false` means that there is no room now.
-    pub(super) fn send(&mut self, body: &[u8]) -> Result<bool> {
-        let (Some(endpoint), Some(&context)) = (&self.endpoint, self.idle_sends.last()) else {
+    /// Posts `parts` as one message; `false` means that there is no room now.
+    pub fn send(&mut self, parts: &[&[u8]]) -> Result<bool> {
+        let Some(&buffer) = self.idle_sends.last() else {
             return Ok(false);
         };
-        let segment = self.segment(context, Secret::LEN + body.len());
-        assert!(segment.len <= self.message_len);
-        // SAFETY: the buffer is long enough, is idle, and is not used again until its send completes.
-        let is_posted = unsafe {
-            let buffer = segment.address as *mut u8;
-            ptr::copy_nonoverlapping(self.secret.as_bytes().as_ptr(), buffer, Secret::LEN);
-            ptr::copy_nonoverlapping(body.as_ptr(), buffer.add(Secret::LEN), body.len());
-            endpoint.send(segment, self.peer, context)?
-        };
+        let mut len = 0;
+        for part in parts {
+            assert!(len + part.len() <= self.message_len);
+            self.buffers.store(buffer * self.message_len + len, part);
+            len += part.len();
+        }
+        let is_posted = self.post_send(buffer, len)?;
         if is_posted {
             self.idle_sends.pop();
         }
         Ok(is_posted)
     }
 
-    /// Whether something that we posted has yet to complete.
-    pub(super) fn is_busy(&self) -> bool {
-        self.idle_sends.len() < SENDS || self.idle_writes.len() < MAX_WRITES
+    fn post_send(&self, buffer: usize, len: usize) -> Result<bool> {
+        let segment = self.buffers.segment(buffer * self.message_len, len);
+        // SAFETY: the buffer is not used again until its send completes.
+        Ok(unsafe { self.endpoint.send(segment, self.peer, buffer + 1) }?)
     }
 
-    /// Whether the provider turned something down, which no completion may ever prompt us to retry.
-    pub(super) fn is_blocked(&self) -> bool {
-        !self.backlog.is_empty() || !self.idle_receives.is_empty()
-    }
-
+    /// Posts a write, whose context is below 2³¹ - 1; `false` means that there is no room now.
+    ///
     /// # Safety
-    /// The piece's local bytes stay mapped and registered until it has left or the lane is dropped.
-    pub(super) unsafe fn write(&mut self, piece: Piece) -> Result<()> {
-        self.backlog.push_back(piece);
-        self.post_writes()
-    }
-
-    fn post_writes(&mut self) -> Result<()> {
-        while let (Some(endpoint), Some(piece), Some(&context)) = (
-            &self.endpoint,
-            self.backlog.front(),
-            self.idle_writes.last(),
-        ) {
-            let write = Write {
-                local: &[Segment {
-                    address: piece.source.address(),
-                    len: piece.source.len(),
-                    descriptor: piece.descriptor,
-                }],
-                peer: self.peer,
-                remote_address: piece.address,
-                key: piece.key,
-                data: Some(piece.ticket),
-                // The receiver counts what lands, so we only need to know when the source is free.
-                flags: sys::FI_INJECT_COMPLETE,
-                context,
-            };
-            // SAFETY: the caller of `write` vouches for the bytes.
-            if !unsafe { endpoint.write(&write) }? {
-                break;
-            }
-            self.writes[context - FIRST_WRITE] = self.backlog.pop_front();
-            self.idle_writes.pop();
+    /// Its segments stay mapped and registered until it has completed or the lane is dropped.
+    pub unsafe fn write(&mut self, write: Write<'_>) -> Result<bool> {
+        let follower = write.data.filter(|_| !self.has_immediate_data);
+        if self.unsent.is_some() || (follower.is_some() && self.idle_sends.is_empty()) {
+            return Ok(false);
         }
-        Ok(())
+        let posted = Write {
+            data: write.data.filter(|_| self.has_immediate_data),
+            // The completion of the send that follows stands for both.
+            context: follower.map_or(WRITE | write.context, |_| usize::MAX),
+            ..write
+        };
+        // SAFETY: the caller's promise.
+        let is_posted = unsafe { self.endpoint.write(self.peer, &posted) }?;
+        if let Some(data) = follower.filter(|_| is_posted)
+            && let Some(buffer) = self.idle_sends.pop()
+        {
+            (self.buffers).store(buffer * self.message_len, &data.to_le_bytes());
+            self.followed_writes[buffer] = Some(write.context);
+            self.unsent = Some(buffer);
+            self.post_pending()?;
+        }
+        Ok(is_posted)
     }
 
-    fn post_receives(&mut self) -> Result<()> {
-        while let (Some(endpoint), Some(&context)) = (&self.endpoint, self.idle_receives.last()) {
+    fn post_pending(&mut self) -> Result<()> {
+        if let Some(buffer) = self.unsent
+            && self.post_send(buffer, IMMEDIATE)?
+        {
+            self.unsent = None;
+        }
+        while let Some(&buffer) = self.idle_receives.last() {
+            let segment = (self.buffers).segment(buffer * self.message_len, self.message_len);
             // SAFETY: the buffer is idle, and is not looked at until its receive completes.
-            if !unsafe { endpoint.receive(self.segment(context, self.message_len), context) }? {
+            if !unsafe { self.endpoint.receive(segment, buffer + 1) }? {
                 break;
             }
-            self.idle_receives.pop();
+            self.posted_receives.extend(self.idle_receives.pop());
         }
         Ok(())
     }
 
-    /// Drives the provider, passes on at most `N` things that happened, and says if any did.
-    pub(super) fn poll<const N: usize>(
+    /// Drives the provider, passes on what has happened, and says if anything has.
+    pub fn poll(&mut self, handle: impl FnMut(LaneEvent<'_>) -> Result<()>) -> Result<bool> {
+        self.poll_at_most(usize::MAX, handle)
+    }
+
+    /// As [`poll`](Self::poll), but leaves further messages for a later call.
+    pub fn poll_at_most(
         &mut self,
+        mut messages: usize,
         mut handle: impl FnMut(LaneEvent<'_>) -> Result<()>,
     ) -> Result<bool> {
-        let mut completions = [Completion::default(); N];
-        let count = self.completions.read(&mut completions)?;
-        for &Completion {
-            context,
-            flags,
-            len,
-            data,
-            error,
-        } in &completions[..count]
-        {
-            if let Some(code) = error {
-                return Err(Error::Broken(match code {
-                    sys::FI_ECANCELED | sys::FI_ENOTCONN | sys::FI_ECONNRESET => {
-                        "the connection was closed".into()
-                    }
-                    _ => format!("a transfer failed: {}", describe_code(code)),
-                }));
-            }
-            let is_landed =
-                flags & sys::FI_REMOTE_CQ_DATA != 0 && flags & (sys::FI_WRITE | sys::FI_SEND) == 0;
-            if is_landed {
-                handle(LaneEvent::Landed(data as u32))?;
-                // On `verbs` a landed write uses up a receive, and comes with its context.
-                if !self.domain.info().needs_receive_for_data() {
+        let mut completions = [Completion::default(); BATCH];
+        let count = self.completions.read(&mut completions);
+        let completions = &completions[..count.map_err(|error| self.explain(error))?];
+        let mut has_news = !completions.is_empty();
+        let has_immediate_data = self.has_immediate_data;
+        let is_data = |one: &Completion| {
+            !has_immediate_data && one.flags & sys::FI_RECV != 0 && one.len == IMMEDIATE
+        };
+        if (completions.iter()).any(|one| one.is_remote_write() || is_data(one)) {
+            self.network.flush_devices()?;
+        }
+        for completion in completions {
+            let (buffer, mut len) = (completion.context.wrapping_sub(1), completion.len);
+            if completion.is_remote_write() {
+                handle(LaneEvent::Landed(completion.data as u32))?;
+                // On `verbs` it has used up a receive, and comes with its context.
+                if !self.network.info().needs_receive_for_data() {
                     continue;
                 }
+                len = 0;
+            } else if is_data(completion) {
+                let data = self.buffers.load(buffer * self.message_len);
+                handle(LaneEvent::Landed(u32::from_le_bytes(data)))?;
+                len = 0;
             }
-            match context {
-                FIRST_RECEIVE..FIRST_SEND => {
-                    let segment = self.segment(
-                        context,
-                        if is_landed {
-                            0
-                        } else {
-                            len.min(self.message_len)
-                        },
-                    );
-                    // SAFETY: the receive has completed, so nothing writes to its buffer.
-                    let message =
-                        unsafe { slice::from_raw_parts(segment.address as *const u8, segment.len) };
-                    if let Some(body) = self.secret.strip_from(message) {
-                        handle(LaneEvent::Message(body))?;
-                    }
-                    self.idle_receives.push(context);
+            if buffer < SENDS {
+                self.idle_sends.push(buffer);
+                if let Some(context) = self.followed_writes[buffer].take() {
+                    handle(LaneEvent::Written(context))?;
                 }
-                FIRST_SEND..FIRST_WRITE => self.idle_sends.push(context),
-                FIRST_WRITE..CONTEXTS => {
-                    if let Some(piece) = self.writes[context - FIRST_WRITE].take() {
-                        self.idle_writes.push(context);
-                        handle(LaneEvent::Left(piece))?;
-                    }
-                }
-                _ => {}
+            } else if let Some(received) = self.received.get_mut(buffer) {
+                *received = Some(len.min(self.message_len));
+            } else if (WRITE..2 * WRITE).contains(&completion.context) {
+                handle(LaneEvent::Written(completion.context - WRITE))?;
             }
         }
-        self.post_receives()?;
-        self.post_writes()?;
-        Ok(count > 0)
+        while messages > 0
+            && let Some(&buffer) = self.posted_receives.front()
+            && let Some(len) = self.received[buffer].take()
+        {
+            self.idle_receives.extend(self.posted_receives.pop_front());
+            if len > 0 {
+                let start = self.buffers.pointer(buffer * self.message_len, len);
+                // SAFETY: the receive has completed, so nothing writes to its buffer.
+                handle(LaneEvent::Message(unsafe {
+                    slice::from_raw_parts(start, len)
+                }))?;
+                (messages, has_news) = (messages - 1, true);
+            }
+        }
+        self.post_pending()?;
+        Ok(has_news)
+    }
+
+    fn explain(&self, error: grainline_ofi::Error) -> Error {
+        Error::Broken(match (error.code(), self.network.provider) {
+            (Some(sys::FI_ECANCELED | sys::FI_ENOTCONN | sys::FI_ECONNRESET), _) => {
+                "the connection was closed".into()
+            }
+            (_, Provider::Verbs) => format!("{error}; if the peer is up, {CHECK_THE_PATH}"),
+            _ => error.to_string(),
+        })
     }
 }
+
+pub(super) const CHECK_THE_PATH: &str =
+    "check the MTU, the flow control of the traffic class, and the routes between the adapters";

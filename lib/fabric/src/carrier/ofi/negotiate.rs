@@ -1,28 +1,29 @@
 //! The two values that set up a link, and the choice of a provider.
 
+use std::collections::BTreeMap;
 use std::fs;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::os::unix::fs::MetadataExt;
 
 use serde::{Deserialize, Serialize};
 
+use super::adapters::{Adapter, Candidates, Pair, pair, share_a_network};
 use super::carrier::Connecting;
-use super::connect::{Connection, Location};
+use super::connect::{self, Location};
+use super::handshake::Probe;
 use super::secret::Secret;
-use super::{interfaces, ip_of};
 use crate::carrier::Connector;
-use crate::{Error, Hmem, LinkOptions, MAX_LANES, Provider, Result, Transport};
+use crate::{Error, LinkOptions, MAX_LANES, Provider, Result};
 
-/// What libfabric has on a sending host.
+/// What libfabric has on a host.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Offer {
-    /// Names, so that one that we do not know does no harm.
-    providers: Vec<String>,
-    /// The addresses of its `verbs` interfaces.
-    #[serde(default)]
-    rdma_addresses: Vec<IpAddr>,
+    /// By the provider's name, so that one that we do not know does no harm.
+    providers: BTreeMap<String, Candidates>,
+    /// Why each other provider is left out.
+    #[serde(skip)]
+    absent: BTreeMap<String, String>,
     /// Equal for two processes that can use `shm` together.
-    #[serde(default)]
     shm_scope: String,
 }
 
@@ -33,56 +34,50 @@ impl Offer {
     /// If libfabric is not installed, or has none of the providers allowed.
     pub fn new(options: &LinkOptions) -> Result<Self> {
         let mut offer = Self {
-            providers: Vec::new(),
-            rdma_addresses: Vec::new(),
             shm_scope: shm_scope()?,
+            ..Self::default()
         };
-        let mut ruled_out = Vec::new();
-        for &provider in Provider::ALL {
+        for &provider in Provider::ALL.iter().filter(|&&one| options.allows(one)) {
+            let name = provider.to_string();
             // One provider that is out of order must not hide the others.
-            let found = interfaces(provider, Hmem::Off, |query| query).unwrap_or_default();
-            if found.is_empty() {
-                continue;
+            match Candidates::find(provider, options) {
+                Ok(candidates) => drop(offer.providers.insert(name, candidates)),
+                Err(error) => drop(offer.absent.insert(name, error.to_string())),
             }
-            if provider == Provider::Verbs {
-                offer.rdma_addresses = found.iter().filter_map(ip_of).collect();
-            }
-            if options.allows(provider) {
-                &mut offer.providers
-            } else {
-                &mut ruled_out
-            }
-            .push(provider.to_string());
         }
         if offer.providers.is_empty() {
-            let wanted = match options.provider {
-                Transport::Provider(provider) => format!("{provider} interface"),
-                _ => "usable provider".into(),
-            };
-            return Err(Error::Unavailable(format!(
-                "libfabric finds no {wanted} on this host; it has {}",
-                list(&ruled_out)
-            )));
+            let reasons = list(offer.absent.values(), "every provider is excluded");
+            return Err(Error::Unavailable(reasons));
         }
+        Ok(offer)
+    }
+
+    /// Stands in for a sender that has not looked what it has: it is taken to have our providers.
+    pub(crate) fn assumed(options: &LinkOptions) -> Result<Self> {
+        let mut offer = Self::new(options)?;
+        (offer.providers.values_mut()).for_each(|any| *any = Candidates::only(Adapter::default()));
         Ok(offer)
     }
 
     /// The providers on offer, best first.
     pub fn providers(&self) -> impl Iterator<Item = Provider> + '_ {
-        Provider::ALL
-            .iter()
-            .copied()
-            .filter(|provider| self.providers.iter().any(|name| name == provider.as_str()))
+        let all = Provider::ALL.iter().copied();
+        all.filter(|provider| self.providers.contains_key(provider.as_str()))
     }
 }
 
 /// A receiver's permission for one sender to connect. It is a secret, which `Debug` does not show.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Invitation {
-    provider: Provider,
-    lanes: usize,
-    location: Location,
-    secret: Secret,
+    pub(super) provider: Provider,
+    pub(super) lanes: usize,
+    pub(super) location: Location,
+    /// The sender's adapter for each of the receiver's.
+    pub(super) senders: Vec<Adapter>,
+    pub(super) probes: Vec<Probe>,
+    pub(super) secret: Secret,
+    /// For the sender's status.
+    passed_over: Vec<String>,
 }
 
 impl Invitation {
@@ -96,12 +91,11 @@ impl Invitation {
         self.lanes
     }
 
-    /// Where the sender will connect to, on `tcp` and `verbs`.
+    /// Where the sender's first lane will connect to, on `tcp` and `verbs`.
     pub fn address(&self) -> Option<SocketAddr> {
-        if let Location::Listener(address) = self.location {
-            Some(address)
-        } else {
-            None
+        match &self.location {
+            Location::Listeners(addresses) => addresses.first().copied(),
+            Location::Endpoints(_) => None,
         }
     }
 }
@@ -111,58 +105,97 @@ pub(crate) fn listen(
     options: &LinkOptions,
     offer: &Offer,
 ) -> Result<(Box<dyn Connector>, Invitation)> {
-    let (lanes, secret) = (options.lane_count()?, Secret::random());
+    options.lane_count()?;
     let ours = Offer::new(options)?;
-    let mut failure = None;
-    for provider in ours
-        .providers()
-        .filter(|&provider| offer.providers().any(|theirs| theirs == provider))
-    {
-        let address = match provider {
-            Provider::Shm if ours.shm_scope != offer.shm_scope => Err(Error::Unavailable(
-                "shm needs both ends on one host, with the same /dev/shm, process namespace, user and libfabric release".into(),
-            )),
-            Provider::Verbs => rdma_address(options, &ours.rdma_addresses, &offer.rdma_addresses),
-            _ => Ok(options.bind),
+    let (mut failure, mut passed_over) = (None, Vec::new());
+    for &provider in Provider::ALL {
+        let name = provider.as_str();
+        let reason = match (ours.providers.get(name), offer.providers.get(name)) {
+            (Some(_), Some(_)) => match listen_on(provider, &ours, offer, options, &passed_over) {
+                Ok(opened) => return Ok(opened),
+                // Ports that are all taken are the operator's to mend, not a reason to poll shared memory.
+                Err(error) if provider == Provider::Tcp => return Err(error),
+                Err(error) => failure.insert(error).to_string(),
+            },
+            (Some(_), None) => "the sender does not offer it".into(),
+            (None, _) if ours.absent.contains_key(name) => ours.absent[name].clone(),
+            (None, _) => continue,
         };
-        match address
-            .and_then(|address| Connection::listen(provider, address, lanes, secret, options))
-        {
-            Ok((connection, mut location)) => {
-                if let Location::Listener(address) = &mut location {
-                    advertise(address, options)?;
-                }
-                return Ok((
-                    Box::new(Connecting {
-                        connection,
-                        spin: options.spin,
-                    }),
-                    Invitation {
-                        provider,
-                        lanes,
-                        location,
-                        secret,
-                    },
-                ));
-            }
-            Err(error) => failure = Some(error),
-        }
-        // Ports that are all taken are the operator's to mend, not a reason to poll shared memory.
-        if provider == Provider::Tcp {
-            break;
-        }
+        passed_over.push(format!("{provider}: {reason}"));
     }
     Err(failure.unwrap_or_else(|| {
-        let theirs: Vec<_> = offer
-            .providers()
-            .map(|provider| provider.to_string())
-            .collect();
         Error::Unavailable(format!(
             "no provider in common: the sender offers {}, and the receiver {}",
-            list(&theirs),
-            list(&ours.providers)
+            list(offer.providers(), "none"),
+            list(ours.providers(), "none")
         ))
     }))
+}
+
+fn listen_on(
+    provider: Provider,
+    ours: &Offer,
+    offer: &Offer,
+    options: &LinkOptions,
+    passed_over: &[String],
+) -> Result<(Box<dyn Connector>, Invitation)> {
+    if provider == Provider::Shm && ours.shm_scope != offer.shm_scope {
+        return Err(Error::Unavailable(
+            "shm needs both ends on one host, with the same /dev/shm, process namespace, user and libfabric release".into(),
+        ));
+    }
+    let [here, there] = [ours, offer].map(|end| &end.providers[provider.as_str()]);
+    let pairs = choose_adapters(provider, here.clone(), there, options)?;
+    let (lanes, secret) = (options.lane_count()?.max(pairs.len()), Secret::random());
+    let (connection, mut location) = connect::listen(provider, &pairs, lanes, secret, options)?;
+    if let Location::Listeners(addresses) = &mut location {
+        (addresses.iter_mut()).try_for_each(|address| advertise(address, options))?;
+    }
+    let (receivers, senders): (Vec<_>, Vec<_>) =
+        (pairs.iter().map(|pair| (&pair.receiver, &pair.sender))).unzip();
+    let invitation = Invitation {
+        provider,
+        lanes,
+        location,
+        probes: connection.probes(),
+        secret,
+        passed_over: [passed_over, &there.passed_over(&senders)].concat(),
+        senders: senders.into_iter().cloned().collect(),
+    };
+    let connecting = Connecting {
+        connection,
+        spin: options.spin,
+        passed_over: [passed_over, &here.passed_over(&receivers)].concat(),
+    };
+    Ok((Box::new(connecting), invitation))
+}
+
+fn choose_adapters(
+    provider: Provider,
+    mut ours: Candidates,
+    theirs: &Candidates,
+    options: &LinkOptions,
+) -> Result<Vec<Pair>> {
+    let is_bound = |adapter: &Adapter| {
+        (adapter.address).is_some_and(|own| own == options.bind || Some(own) == options.advertise)
+    };
+    match provider {
+        _ if ours.are_named => {}
+        Provider::Tcp => ours = Candidates::only(Adapter::at(options.bind)),
+        // Listening on loopback is a promise not to be reachable from elsewhere.
+        Provider::Verbs if options.bind.is_loopback() && options.provider != provider => {
+            ours.adapters.retain(is_bound)
+        }
+        _ => {}
+    }
+    let pairs = pair(&ours, theirs, is_bound, share_a_network());
+    if pairs.is_empty() {
+        return Err(Error::Unavailable(format!(
+            "no {provider} interface has the address {}, or one like the sender's",
+            options.bind
+        )));
+    }
+    Ok(pairs)
 }
 
 /// Opens a sender's end.
@@ -170,12 +203,7 @@ pub(crate) fn connect(
     options: &LinkOptions,
     invitation: &Invitation,
 ) -> Result<Box<dyn Connector>> {
-    let &Invitation {
-        provider,
-        lanes,
-        ref location,
-        secret,
-    } = invitation;
+    let (provider, lanes) = (invitation.provider, invitation.lanes);
     if !(1..=MAX_LANES).contains(&lanes) {
         return Err(Error::Invalid(format!(
             "the invitation asks for {lanes} lanes, and a link has from 1 to {MAX_LANES}"
@@ -186,10 +214,15 @@ pub(crate) fn connect(
             "the invitation is for {provider}, which this sender may not use"
         )));
     }
-    let connection = Connection::connect(provider, location, lanes, secret, options)?;
+    let printable = |line| grainline::text::Printable(line).to_string();
     Ok(Box::new(Connecting {
-        connection,
+        connection: connect::connect(invitation, options)?,
         spin: options.spin,
+        passed_over: invitation
+            .passed_over
+            .iter()
+            .map(|line| printable(line.as_str()))
+            .collect(),
     }))
 }
 
@@ -205,44 +238,6 @@ fn advertise(address: &mut SocketAddr, options: &LinkOptions) -> Result<()> {
         )));
     }
     Ok(())
-}
-
-/// The local `verbs` interface to listen on. Control traffic often has a network of its own, so
-/// unless the options name one, it is the one nearest to an interface of the sender's.
-fn rdma_address(options: &LinkOptions, ours: &[IpAddr], theirs: &[IpAddr]) -> Result<IpAddr> {
-    if let Some(&named) = ours
-        .iter()
-        .find(|&&address| address == options.bind || Some(address) == options.advertise)
-    {
-        return Ok(named);
-    }
-    let nearness = |one: IpAddr, other: IpAddr| match (one, other) {
-        (IpAddr::V4(one), IpAddr::V4(other)) => {
-            Some((one.to_bits() ^ other.to_bits()).leading_zeros() * 4)
-        }
-        // A link-local address means nothing without the peer's own name for the interface.
-        (IpAddr::V6(one), IpAddr::V6(other)) if !one.is_unicast_link_local() => {
-            Some((one.to_bits() ^ other.to_bits()).leading_zeros())
-        }
-        _ => None,
-    };
-    let pairs = ours.iter().flat_map(|&one| {
-        theirs
-            .iter()
-            .filter_map(move |&other| Some((nearness(one, other)?, one)))
-    });
-    // Listening on loopback is a promise not to be reachable from elsewhere.
-    let may_leave_bind = !options.bind.is_loopback() || options.provider == Provider::Verbs;
-    let nearest = pairs
-        .max()
-        .filter(|_| may_leave_bind)
-        .map(|(_, address)| address);
-    nearest.ok_or_else(|| {
-        Error::Unavailable(format!(
-            "no verbs interface has the address {}, or one like the sender's",
-            options.bind
-        ))
-    })
 }
 
 fn shm_scope() -> Result<String> {
@@ -261,45 +256,10 @@ fn shm_scope() -> Result<String> {
     Ok(grainline::FlowId::from_name(&scope).to_string())
 }
 
-fn list(names: &[String]) -> String {
-    if names.is_empty() {
-        "none".into()
-    } else {
-        names.join(", ")
+fn list(items: impl Iterator<Item = impl ToString>, otherwise: &str) -> String {
+    let items: Vec<_> = items.map(|item| item.to_string()).collect();
+    if items.is_empty() {
+        return otherwise.into();
     }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn choose(options: &LinkOptions, ours: &[&str], theirs: &[&str]) -> Option<String> {
-        let parse = |all: &[&str]| {
-            all.iter()
-                .map(|text| text.parse().unwrap())
-                .collect::<Vec<_>>()
-        };
-        rdma_address(options, &parse(ours), &parse(theirs))
-            .ok()
-            .map(|address| address.to_string())
-    }
-
-    #[test]
-    fn verbs_listens_on_the_named_interface_or_the_one_nearest_to_the_sender() {
-        let (ours, theirs) = (["10.1.0.5", "10.2.0.5", "fe80::5"], ["10.2.0.9", "fe80::4"]);
-        let on = |address: &str| LinkOptions::new().bind(address.parse().unwrap());
-        assert_eq!(
-            choose(&on("10.1.0.5"), &ours, &theirs).as_deref(),
-            Some("10.1.0.5")
-        );
-        assert_eq!(
-            choose(&on("192.168.0.5"), &ours, &theirs).as_deref(),
-            Some("10.2.0.5")
-        );
-        assert_eq!(choose(&on("127.0.0.1"), &ours, &theirs), None);
-        assert_eq!(
-            choose(&on("127.0.0.1").provider(Provider::Verbs), &ours, &theirs).as_deref(),
-            Some("10.2.0.5")
-        );
-    }
+    items.join(", ")
 }

@@ -4,6 +4,7 @@ use std::fmt;
 
 use grainline_ofi::random_key;
 use serde::{Deserialize, Serialize};
+use subtle::ConstantTimeEq;
 
 /// Travels in the invitation, and then at the start of each connection request and message.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -24,9 +25,8 @@ impl Secret {
     /// What follows the secret in `message`, if it starts with it. The time taken does not depend
     /// on where they differ.
     pub fn strip_from<'a>(&self, message: &'a [u8]) -> Option<&'a [u8]> {
-        let (start, rest) = message.split_first_chunk()?;
-        (std::hint::black_box(u128::from_ne_bytes(*start) ^ u128::from_ne_bytes(self.0)) == 0)
-            .then_some(rest)
+        let (start, rest) = message.split_at_checked(Self::LEN)?;
+        bool::from(start.ct_eq(&self.0)).then_some(rest)
     }
 }
 

@@ -1,6 +1,6 @@
 //! A thread that drives one of a link's further lanes.
 
-use std::mem;
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -9,28 +9,25 @@ use std::time::{Duration, Instant};
 
 use grainline::os::spawn_without_signals;
 use grainline_ofi::{Waiter, Wake};
-
-use super::lane::{Lane, LaneEvent};
-use super::network::Network;
-use crate::carrier::Waker;
-use crate::protocol::Piece;
-use crate::{Error, Result};
 use parking_lot::Mutex;
+
+use super::lane::Lane;
+use super::network::Network;
+use super::pieces::{Backlog, MAX_WRITES, PieceQueue};
+use crate::carrier::inbox::{Inbox, Report};
+use crate::carrier::{Completion, Piece, Waker};
+use crate::{Error, Result};
 
 /// How soon to retry what a provider turned down.
 pub(super) const RETRY: Duration = Duration::from_micros(200);
 
-/// What a worker's lane has seen.
-pub(super) enum Report {
-    Left { lane: usize, piece: Piece },
-    Landed(u32),
-    Failed(Error),
-}
-
 struct Shared {
-    pieces: Mutex<Vec<Piece>>,
+    pieces: Mutex<VecDeque<Piece>>,
+    backlog: Mutex<Backlog>,
     waker: Waker,
     must_stop: AtomicBool,
+    inbox: Arc<Inbox>,
+    network: Arc<Network>,
 }
 
 /// Dropping it closes the lane.
@@ -40,42 +37,42 @@ pub(super) struct Worker {
 }
 
 impl Worker {
-    /// `deliver` empties the list of reports that it is given.
     pub fn spawn(
-        number: usize,
-        mut lane: Lane,
-        network: Arc<Network>,
+        lane: Lane,
+        network: &Arc<Network>,
+        inbox: &Arc<Inbox>,
         spin: Duration,
-        deliver: impl Fn(&mut Vec<Report>) + Send + 'static,
     ) -> Result<Self> {
         let shared = Arc::new(Shared {
-            pieces: Mutex::new(Vec::with_capacity(64)),
+            pieces: Mutex::new(VecDeque::with_capacity(MAX_WRITES)),
+            backlog: Mutex::default(),
             waker: Waker::new()?,
             must_stop: AtomicBool::new(false),
+            inbox: inbox.clone(),
+            network: network.clone(),
         });
-        let run = {
-            let shared = shared.clone();
-            move || {
-                if let Err(error) = drive(number, &mut lane, &network, &shared, spin, &deliver) {
-                    deliver(&mut vec![Report::Failed(error)]);
-                }
+        let own = shared.clone();
+        let thread = spawn_without_signals("grainline-lane", move || {
+            let mut queue = PieceQueue::new(lane);
+            if let Err(error) = own.drive(&mut queue, spin) {
+                own.inbox.push(Report::Failed(error));
             }
-        };
-        let thread = spawn_without_signals("grainline-lane", run);
-        let thread = thread.map_err(|source| Error::System {
-            action: "start a lane's thread",
-            source,
-        })?;
+        });
         Ok(Self {
             shared,
-            thread: Some(thread),
+            thread: Some(thread.map_err(Error::system("start a lane's thread"))?),
         })
     }
 
+    pub fn has_room(&self) -> bool {
+        self.shared.backlog.lock().has_room()
+    }
+
     /// # Safety
-    /// The piece's local bytes stay mapped and registered until it has left or the worker is dropped.
+    /// The piece's source stays mapped and registered until it is sent or the worker is dropped.
     pub unsafe fn write(&self, piece: Piece) {
-        self.shared.pieces.lock().push(piece);
+        self.shared.backlog.lock().add(&piece);
+        self.shared.pieces.lock().push_back(piece);
         self.shared.waker.wake();
     }
 }
@@ -90,62 +87,43 @@ impl Drop for Worker {
     }
 }
 
-fn drive(
-    number: usize,
-    lane: &mut Lane,
-    network: &Network,
-    shared: &Shared,
-    spin: Duration,
-    deliver: &impl Fn(&mut Vec<Report>),
-) -> Result<()> {
-    let mut waiter = lane.waiter();
-    let (mut pieces, mut reports) = (Vec::with_capacity(64), Vec::with_capacity(64));
-    let mut worked_at = Instant::now();
-    while !shared.must_stop.load(Acquire) {
-        let _context = network.enter_device();
-        if pieces.is_empty() {
-            mem::swap(&mut pieces, &mut shared.pieces.lock());
-            pieces.reverse();
-        }
-        // On `tcp` posting is copying, so each piece is reported before the next is begun.
-        let piece = pieces.pop();
-        if let Some(piece) = piece {
-            // SAFETY: the caller of `Worker::write` vouches for the bytes.
-            unsafe { lane.write(piece) }?;
-        }
-        let has_news = lane.poll::<32>(|event| {
-            match event {
-                LaneEvent::Left(piece) => reports.push(Report::Left {
-                    lane: number,
-                    piece,
-                }),
-                LaneEvent::Landed(ticket) => reports.push(Report::Landed(ticket)),
-                LaneEvent::Message(_) => {}
+impl Shared {
+    fn drive(&self, queue: &mut PieceQueue, spin: Duration) -> Result<()> {
+        let (mut waiter, mut worked_at) = (Waiter::default(), Instant::now());
+        queue.lane.add_to(&mut waiter);
+        while !self.must_stop.load(Acquire) {
+            let _context = self.network.enter_device();
+            // On `tcp` posting is copying, so each piece is reported before the next is begun.
+            let piece = self.pieces.lock().pop_front();
+            if let Some(piece) = piece {
+                // SAFETY: the caller of `Worker::write` vouches for the bytes.
+                unsafe { queue.write(piece) }?;
             }
-            Ok(())
-        })?;
-        if !reports.is_empty() {
-            deliver(&mut reports);
+            let has_news = queue.poll(|completion| {
+                match completion {
+                    Completion::Sent(piece) => {
+                        self.backlog.lock().remove(&piece);
+                        self.inbox.push(Report::Sent(piece));
+                    }
+                    Completion::Landed(ticket) => self.inbox.push(Report::Landed(ticket)),
+                    Completion::Message(_) => {}
+                }
+                Ok(())
+            })?;
+            if has_news || piece.is_some() {
+                waiter.progressed();
+                worked_at = Instant::now();
+            } else if queue.is_blocked() {
+                sleep(&mut waiter, &self.waker, RETRY)?;
+            } else if worked_at.elapsed() >= spin {
+                sleep(&mut waiter, &self.waker, Duration::from_secs(1))?;
+            }
         }
-        if has_news || piece.is_some() {
-            waiter.progressed();
-            worked_at = Instant::now();
-        } else if worked_at.elapsed() >= spin {
-            sleep(
-                &mut waiter,
-                &shared.waker,
-                if lane.is_blocked() {
-                    RETRY
-                } else {
-                    Duration::from_secs(1)
-                },
-            )?;
-        }
+        Ok(())
     }
-    Ok(())
 }
 
 /// Sleeps until the waiter's queues or the waker have something.
-pub(crate) fn sleep(waiter: &mut Waiter, waker: &Waker, timeout: Duration) -> Result<()> {
+pub(super) fn sleep(waiter: &mut Waiter, waker: &Waker, timeout: Duration) -> Result<()> {
     waker.sleep_with(|fd| Ok(waiter.wait(Some(fd), timeout)? == Wake::Descriptor))
 }

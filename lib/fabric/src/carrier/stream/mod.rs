@@ -37,12 +37,15 @@ struct Connecting {
     role: Role,
     registrar: Arc<CpuRegistrar>,
     timeout: Duration,
+    /// Why libfabric is not used, if it was wanted.
+    passed_over: Option<String>,
 }
 
 pub(crate) fn connector(
     endpoint: Endpoint,
     role: Role,
     options: &LinkOptions,
+    passed_over: Option<String>,
 ) -> Box<dyn Connector> {
     let registrar = Arc::new(CpuRegistrar::new(Transport::Stream, options.hmem));
     Box::new(Connecting {
@@ -50,6 +53,7 @@ pub(crate) fn connector(
         role,
         registrar,
         timeout: options.timeout,
+        passed_over,
     })
 }
 
@@ -60,6 +64,7 @@ impl Connector for Connecting {
 
     fn describe(&self, status: &mut LinkStatus) {
         (status.provider, status.lanes) = (Transport::Stream, 1);
+        status.passed_over = Vec::from_iter(self.passed_over.clone());
     }
 
     fn connect(

@@ -1,7 +1,7 @@
 //! One session's transfers to one target, from being queued to being delivered.
 //!
 //! Transfers are numbered from 0 and pass three marks in order: `posted` once all their media
-//! writes are with the provider, `noted` once their note is, `retired` once all have completed.
+//! writes are with the provider, `committed` once their commit is, `retired` once all have completed.
 
 mod post;
 
@@ -9,28 +9,27 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
-use grainline::raw::SlotStamp;
+use grainline::SlotStamp;
 use grainline_ofi::{random_key, sys};
 
-use super::buffer::Buffer;
 use super::destination::Destination;
-use super::enclosure;
 use super::error::Result;
-use super::guard::{self, Credit, NOTE, Reply, UNCOMMITTED};
-use super::plan::{self, CANARY_AT, FLAG_INVALID, HEADER, SAMPLES_HEADER, Spans};
-use super::port::Port;
+use super::fabric::Fabric;
+use super::guard::{self, COMMIT, Credit, Reply, UNCOMMITTED};
+use super::inline;
 use super::source::{Grains, Samples, Source};
 use super::target_info::Mailbox;
-pub(super) use post::Wire;
+use super::wire::{self, CANARY_AT, FLAG_INVALID, HEADER, SAMPLES_HEADER, Spans};
+use crate::carrier::ofi::Buffer;
 
 #[derive(Clone, Copy)]
 enum Mode {
     /// MXL's wire: the last write carries the immediate data.
     Plain,
-    /// The media, then the source check, then a note.
-    Noted(Mailbox),
-    /// A checked copy of the media behind its note.
-    Enclosed(Mailbox),
+    /// The media, then the source check, then a commit.
+    Guarded(Mailbox),
+    /// A checked copy of the media behind its commit.
+    Inline(Mailbox),
 }
 
 #[derive(Clone, Default)]
@@ -42,7 +41,7 @@ struct Transfer {
     slot: usize,
     slices: Range<u16>,
     spans: Spans,
-    /// The blocks of an enclosed header that were left out.
+    /// The blocks of an inline header that were left out.
     omitted: u16,
     /// The source's state before the first write.
     stamp: Option<SlotStamp>,
@@ -54,47 +53,44 @@ struct Transfer {
 #[derive(Clone, Default)]
 struct Slot {
     queued: Option<(u64, u16)>,
-    /// How many notes the target must have answered before a new grain may land here.
+    /// How many commits the target must have answered before a new grain may land here.
     busy_until: u64,
     /// Some of the grain was overwritten at the source, so the rest cannot redeem it.
-    spoiled: bool,
+    is_overwritten: bool,
 }
 
 /// The counts that outlive a session.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Tally {
+pub(super) struct Counts {
     pub delivered: u64,
     pub lost: u64,
 }
 
-pub(super) struct Outbox {
+pub(super) struct SendQueue {
     pub reply: Reply,
-    pub tally: Tally,
+    /// Where credits go on a datagram provider.
+    pub own_address: Vec<u8>,
+    pub counts: Counts,
     /// When the target last showed life, or the queue last stopped being empty.
     pub last_heard: Instant,
     destination: Arc<Destination>,
     mode: Mode,
-    /// For each transfer, a note and then the bytes that we copied: a header, or all the media.
+    /// For each transfer, a commit and then the bytes that we copied: a header, or all the media.
     buffer: Buffer,
     stride: usize,
     transfers: Vec<Transfer>,
     slots: Vec<Slot>,
     queued: u64,
     posted: u64,
-    noted: u64,
+    committed: u64,
     retired: u64,
     answered: u64,
     next_lane: usize,
 }
 
-impl Outbox {
-    pub fn new(
-        port: &Port,
-        source: &Source,
-        destination: Arc<Destination>,
-        token: u16,
-    ) -> Result<Self> {
-        let (whole, can_enclose) = match source {
+impl SendQueue {
+    pub fn new(fabric: &Fabric, source: &Source, destination: Arc<Destination>) -> Result<Self> {
+        let (whole, can_inline) = match source {
             Source::Grains(grains) => (HEADER + grains.layout.grain_size, grains.in_host_memory()),
             Source::Samples(samples) => (
                 SAMPLES_HEADER + samples.bytes(destination.max_samples),
@@ -102,38 +98,39 @@ impl Outbox {
             ),
         };
         let (mode, body) = match (destination.mailbox, source) {
-            (Some(mailbox), _) if can_enclose && NOTE + whole <= mailbox.stride as usize => {
-                (Mode::Enclosed(mailbox), whole)
+            (Some(mailbox), _) if can_inline && COMMIT + whole <= mailbox.stride as usize => {
+                (Mode::Inline(mailbox), whole)
             }
-            (Some(mailbox), Source::Grains(_)) => (Mode::Noted(mailbox), HEADER),
+            (Some(mailbox), Source::Grains(_)) => (Mode::Guarded(mailbox), HEADER),
             (None, Source::Grains(_)) => (Mode::Plain, HEADER),
             (_, Source::Samples(_)) => (Mode::Plain, whole),
         };
-        let stride = (NOTE + body).next_multiple_of(64);
+        let stride = (COMMIT + body).next_multiple_of(64);
         let depth = match (mode, source) {
             // More would overwrite entries that the target cannot have read yet.
             (Mode::Plain, Source::Samples(_)) => guard::entries(stride).min(destination.slots()),
             _ => guard::entries(stride),
         };
-        let credits = &port.scratch.region;
+        let (credits, session) = (&fabric.credit.region, random_key());
         Ok(Self {
             reply: Reply {
-                session: random_key(),
+                session,
                 address: credits.remote_address(),
                 key: credits.key(),
-                token,
+                token: session as u16,
             },
-            tally: Tally::default(),
+            own_address: Vec::new(),
+            counts: Counts::default(),
             last_heard: Instant::now(),
             mode,
-            buffer: Buffer::new(&port.domain, depth * stride, sys::FI_WRITE)?,
+            buffer: fabric.buffer(depth * stride, sys::FI_WRITE)?,
             stride,
             transfers: vec![Transfer::default(); depth],
             slots: vec![Slot::default(); destination.slots()],
             destination,
             queued: 0,
             posted: 0,
-            noted: 0,
+            committed: 0,
             retired: 0,
             answered: 0,
             next_lane: 0,
@@ -146,7 +143,7 @@ impl Outbox {
 
     /// Whether a write has yet to be posted, which takes a completion or a credit first.
     pub fn is_waiting(&self) -> bool {
-        self.noted < self.queued
+        self.committed < self.queued
     }
 
     pub fn is_full(&self) -> bool {
@@ -158,7 +155,7 @@ impl Outbox {
     }
 
     fn body(&self, entry: usize) -> usize {
-        entry * self.stride + NOTE
+        entry * self.stride + COMMIT
     }
 
     fn slot_of(&self, index: u64) -> usize {
@@ -202,7 +199,7 @@ impl Outbox {
             return self.push(transfer);
         }
         self.slots[transfer.slot].queued = Some((transfer.index, transfer.slices.end));
-        if matches!(self.mode, Mode::Enclosed(_)) {
+        if matches!(self.mode, Mode::Inline(_)) {
             transfer.spans.iter().fold(body, |at, span| {
                 grains.copy(transfer.source_slot, span.clone(), &self.buffer, at);
                 at + span.len()
@@ -219,8 +216,8 @@ impl Outbox {
             self.finish_header(grains, &transfer, body);
             transfer.spans = Spans::single(size_of::<u32>());
         }
-        if matches!(self.mode, Mode::Enclosed(_)) && transfer.slices.start == 0 {
-            let (omitted, len) = enclosure::squeeze(&self.buffer, body, transfer.spans.len());
+        if matches!(self.mode, Mode::Inline(_)) && transfer.slices.start == 0 {
+            let (omitted, len) = inline::compact(&self.buffer, body, transfer.spans.len());
             (transfer.omitted, transfer.spans) = (omitted, Spans::single(len));
         }
         self.push(transfer);
@@ -245,7 +242,7 @@ impl Outbox {
             _ => (UNCOMMITTED, 0),
         };
         self.buffer
-            .store(body, &plan::retiring_header(&grains.layout, index, flags));
+            .store(body, &wire::retiring_header(&grains.layout, index, flags));
     }
 
     /// Queues a copy of the `count` samples before `end`. The queue is not full.
@@ -281,16 +278,7 @@ impl Outbox {
     }
 
     pub fn credit(&mut self, credit: Credit) {
-        self.answered = credit.widen(self.answered, self.noted);
+        self.answered = credit.widen(self.answered, self.committed);
         self.last_heard = Instant::now();
     }
-}
-
-/// What a completion brings back: its session's token, and an entry of that session's queue.
-pub(super) fn context(token: u16, entry: usize) -> usize {
-    usize::from(token) << 16 | entry
-}
-
-pub(super) fn from_context(context: usize) -> (u16, usize) {
-    ((context >> 16) as u16, context & 0xffff)
 }

@@ -1,23 +1,23 @@
-//! A small grain's header behind its note, less the blocks that hold only zeros.
+//! A small grain's header behind its commit, less the blocks that hold only zeros.
 //!
 //! The header is twice the size of an ancillary grain's payload, and nearly always empty.
 
 use std::ops::Range;
 
-use super::buffer::Buffer;
-use super::plan::HEADER;
+use super::wire::HEADER;
+use crate::carrier::ofi::Buffer;
 
 const BLOCK: usize = HEADER / u16::BITS as usize;
 static ZEROS: [u8; BLOCK] = [0; BLOCK];
 
-/// The header's blocks, each with its bit in a note's mask.
+/// The header's blocks, each with its bit in a commit's mask.
 fn blocks() -> impl Iterator<Item = (u16, Range<usize>)> {
     (0..u16::BITS as usize).map(|block| (1 << block, block * BLOCK..(block + 1) * BLOCK))
 }
 
 /// Closes up `len` bytes at `at`, which start with a header. Gives the mask of the blocks that it
 /// left out, and the new length.
-pub(super) fn squeeze(buffer: &Buffer, at: usize, len: usize) -> (u16, usize) {
+pub(super) fn compact(buffer: &Buffer, at: usize, len: usize) -> (u16, usize) {
     let (mut omitted, mut end) = (0, at);
     for (bit, bytes) in blocks() {
         let block = buffer.load(at + bytes.start);
@@ -38,7 +38,7 @@ pub(super) fn squeeze(buffer: &Buffer, at: usize, len: usize) -> (u16, usize) {
     (omitted, end + media - at)
 }
 
-/// Gives `copy` each range of the header that was squeezed to `at`, with where its bytes are.
+/// Gives `copy` each range of the header that was compacted to `at`, with where its bytes are.
 /// Returns the offset of the media.
 pub(super) fn expand(
     buffer: &Buffer,

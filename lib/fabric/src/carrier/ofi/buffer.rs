@@ -4,25 +4,23 @@ use grainline::payload;
 use grainline_ofi::{Domain, Region, Segment, random_key};
 use memmap2::{MmapOptions, MmapRaw};
 
-use super::error::{Error, Result};
 use crate::registration::register;
+use crate::{Error, Result};
 
 /// Registered host memory of our own. It is reached only through pointers, since a peer may write to it.
-pub(super) struct Buffer {
+pub(crate) struct Buffer {
     pub region: Region,
     memory: MmapRaw,
 }
 
 impl Buffer {
     pub fn new(domain: &Domain, bytes: usize, access: u64) -> Result<Self> {
-        let memory = MmapOptions::new().len(bytes).map_anon().map_err(|error| {
-            Error::Memory(format!(
-                "cannot allocate {bytes} bytes for transfers: {error}"
-            ))
-        })?;
-        let memory = MmapRaw::from(memory);
+        let memory = MmapOptions::new().len(bytes).map_anon();
+        let memory = MmapRaw::from(memory.map_err(Error::system("allocate transfer buffers"))?);
+        let range = payload::Region::host(memory.as_ptr(), bytes);
         // SAFETY: the region is dropped before the mapping.
-        let region = unsafe { register_host(domain, memory.as_ptr(), bytes, access) }?;
+        let region = unsafe { register(domain, range, access, random_key()) };
+        let region = region.map_err(Error::Unavailable)?;
         Ok(Self { region, memory })
     }
 
@@ -61,24 +59,4 @@ impl Buffer {
         // SAFETY: as in `store`.
         unsafe { self.pointer(offset, len).write_bytes(0, len) }
     }
-}
-
-/// # Safety
-/// The memory stays mapped while the region lives.
-pub(super) unsafe fn register_host(
-    domain: &Domain,
-    start: *const u8,
-    len: usize,
-    access: u64,
-) -> Result<Region> {
-    // SAFETY: passed on to the caller.
-    unsafe {
-        register(
-            domain,
-            payload::Region::host(start, len),
-            access,
-            random_key(),
-        )
-    }
-    .map_err(|reason| Error::Memory(format!("cannot register {len} bytes: {reason}")))
 }

@@ -1,61 +1,54 @@
 //! Handing a session's queued transfers to the provider, in an order that keeps the replica right.
 
-use grainline_ofi::{Endpoint, Peer, Segment, Write, sys};
+use grainline_ofi::{Segment, Write, sys};
 
-use super::{Mode, Outbox, context};
+use super::{Mode, SendQueue};
 use crate::Provider;
+use crate::carrier::ofi::Lane;
 use crate::mxl::error::Result;
-use crate::mxl::guard::{self, NOTE, Note};
-use crate::mxl::plan::{self, FLAG_INVALID, HEADER};
-use crate::mxl::port::Port;
+use crate::mxl::fabric::Fabric;
+use crate::mxl::guard::{self, COMMIT, Commit};
 use crate::mxl::source::Source;
+use crate::mxl::wire::{self, FLAG_INVALID, HEADER};
 
 /// A stripe shorter than this gains less from its own lane than its write costs.
 const SHORTEST_STRIPE: usize = 128 << 10;
-/// How many transfers may follow one whose note is still due, so that the wire stays busy.
+/// How many transfers may follow one whose commit is still due, so that the wire stays busy.
 const LOOKAHEAD: u64 = 4;
 
-/// Where a session's writes go.
-pub(in crate::mxl) struct Wire<'a> {
-    pub lanes: &'a [Endpoint],
-    pub peer: Peer,
-    /// Our own address, on a datagram provider.
-    pub name: &'a [u8],
-}
-
-impl Outbox {
+impl SendQueue {
     /// Posts whatever may be posted now, and retires what has been delivered.
-    pub fn pump(&mut self, port: &Port, wire: &Wire<'_>, source: &Source) -> Result<()> {
-        let ordered = port.is_ordered() && wire.lanes.len() == 1;
-        // On `tcp` the socket's buffer keeps the wire busy, and a note should not queue behind a grain.
-        let lookahead = if port.provider == Provider::Tcp {
+    pub fn pump(&mut self, fabric: &Fabric, lanes: &mut [Lane], source: &Source) -> Result<()> {
+        let ordered = fabric.is_ordered() && lanes.len() == 1;
+        // On `tcp` the socket's buffer keeps the wire busy, and a commit should not queue behind a grain.
+        let lookahead = if fabric.provider() == Provider::Tcp {
             0
         } else {
             LOOKAHEAD
         };
         loop {
-            while self.noted < self.posted && self.post_note(wire, source)? {
-                self.noted += 1;
+            while self.committed < self.posted && self.post_commit(lanes, source)? {
+                self.committed += 1;
             }
-            while self.retired < self.noted
+            while self.retired < self.committed
                 && self.transfers[self.entry(self.retired)].in_flight == 0
             {
                 let lost = self.transfers[self.entry(self.retired)].lost;
                 *(if lost {
-                    &mut self.tally.lost
+                    &mut self.counts.lost
                 } else {
-                    &mut self.tally.delivered
+                    &mut self.counts.delivered
                 }) += 1;
                 self.retired += 1;
             }
             let may_start = if ordered {
-                self.posted <= self.noted + lookahead
+                self.posted <= self.committed + lookahead
             } else {
                 self.posted == self.retired
             };
             if self.posted == self.queued
                 || !may_start
-                || !self.post_media(port, wire, source, ordered)?
+                || !self.post_media(fabric, lanes, source, ordered)?
             {
                 return Ok(());
             }
@@ -66,12 +59,12 @@ impl Outbox {
     /// Whether the next transfer may touch the target's memory yet.
     fn admit(&mut self, source: &Source) -> bool {
         let entry = self.entry(self.posted);
-        if let Mode::Noted(mailbox) | Mode::Enclosed(mailbox) = self.mode
+        if let Mode::Guarded(mailbox) | Mode::Inline(mailbox) = self.mode
             && self.posted >= self.answered + u64::from(mailbox.entries)
         {
             return false;
         }
-        let (Source::Grains(grains), Mode::Plain | Mode::Noted(_)) = (source, self.mode) else {
+        let (Source::Grains(grains), Mode::Plain | Mode::Guarded(_)) = (source, self.mode) else {
             return true;
         };
         let mut transfer = self.transfers[entry].clone();
@@ -94,8 +87,8 @@ impl Outbox {
     /// Posts the next transfer's writes, and says whether all of them are out.
     fn post_media(
         &mut self,
-        port: &Port,
-        wire: &Wire<'_>,
+        fabric: &Fabric,
+        lanes: &mut [Lane],
         source: &Source,
         ordered: bool,
     ) -> Result<bool> {
@@ -103,23 +96,23 @@ impl Outbox {
         if self.transfers[entry].stamp.is_none() && !self.admit(source) {
             return Ok(false);
         }
-        if matches!(self.mode, Mode::Enclosed(_)) {
+        if matches!(self.mode, Mode::Inline(_)) {
             return Ok(true);
         }
         let (plain, body) = (matches!(self.mode, Mode::Plain), self.body(entry));
         let transfer = &mut self.transfers[entry];
-        let mut limit = port.info().max_message_size();
-        if wire.lanes.len() > 1 {
+        let mut limit = fabric.info().max_message_size();
+        if lanes.len() > 1 {
             limit = limit.min(
                 transfer
                     .spans
                     .len()
-                    .div_ceil(wire.lanes.len())
+                    .div_ceil(lanes.len())
                     .max(SHORTEST_STRIPE),
             );
         }
         let lone_header = matches!(source, Source::Grains(grains)
-            if self.destination.split || grains.payloads.on_device() || port.info().iov_limit() < 2 || !(ordered || plain));
+            if self.destination.split || grains.payloads.on_device() || fabric.info().iov_limit() < 2 || !(ordered || plain));
         loop {
             let Some(span) = transfer.spans.next(limit, lone_header) else {
                 return Ok(true);
@@ -153,30 +146,29 @@ impl Outbox {
                     }
                     (
                         count,
-                        plan::announce(transfer.slot as u32, transfer.slices.end),
+                        wire::announce(transfer.slot as u32, transfer.slices.end),
                     )
                 }
             };
             let (remote_address, key) = self.destination.locate(transfer.slot, span.start);
             let write = Write {
                 local: &local[..count],
-                peer: wire.peer,
                 remote_address,
                 key,
                 data: (plain && last).then_some(data),
-                // A note that cannot overtake needs only the source to have been read.
+                // A commit that cannot overtake needs only the source to have been read.
                 flags: if ordered && !plain {
                     sys::FI_INJECT_COMPLETE
                 } else {
                     sys::FI_DELIVERY_COMPLETE
                 },
-                context: context(self.reply.token, entry),
+                context: entry,
             };
             // SAFETY: a session closes its endpoints before its buffer and the source's registrations.
-            if !unsafe { wire.lanes[self.next_lane].write(&write) }? {
+            if !unsafe { lanes[self.next_lane].write(write) }? {
                 return Ok(false);
             }
-            self.next_lane = (self.next_lane + 1) % wire.lanes.len();
+            self.next_lane = (self.next_lane + 1) % lanes.len();
             transfer.in_flight += 1;
             transfer.spans.advance(&span);
             if last {
@@ -185,12 +177,12 @@ impl Outbox {
         }
     }
 
-    /// Commits the oldest transfer that has no note, once its source has been read.
-    fn post_note(&mut self, wire: &Wire<'_>, source: &Source) -> Result<bool> {
-        let (Mode::Noted(mailbox) | Mode::Enclosed(mailbox)) = self.mode else {
+    /// Commits the oldest transfer that has no commit, once its source has been read.
+    fn post_commit(&mut self, lanes: &mut [Lane], source: &Source) -> Result<bool> {
+        let (Mode::Guarded(mailbox) | Mode::Inline(mailbox)) = self.mode else {
             return Ok(true);
         };
-        let entry = self.entry(self.noted);
+        let entry = self.entry(self.committed);
         let transfer = &mut self.transfers[entry];
         if transfer.in_flight > 0 {
             return Ok(false);
@@ -200,15 +192,15 @@ impl Outbox {
             transfer.lost |= transfer
                 .stamp
                 .is_some_and(|stamp| !grains.holds(transfer.source_slot, &stamp));
-            transfer.lost |= slot.spoiled && transfer.slices.start > 0;
-            slot.spoiled = transfer.lost;
+            transfer.lost |= slot.is_overwritten && transfer.slices.start > 0;
+            slot.is_overwritten = transfer.lost;
             if transfer.lost {
                 transfer.flags |= FLAG_INVALID;
             }
         }
-        let note = Note {
+        let commit = Commit {
             reply: self.reply,
-            sequence: self.noted,
+            sequence: self.committed,
             index: transfer.index,
             flags: transfer.flags,
             slot: transfer.slot as u16,
@@ -218,28 +210,27 @@ impl Outbox {
             } else {
                 transfer.slices.end
             },
-            enclosed: matches!(self.mode, Mode::Enclosed(_)),
+            is_inline: matches!(self.mode, Mode::Inline(_)),
             omitted: transfer.omitted,
         };
         self.buffer
-            .store(entry * self.stride, &note.encode(wire.name));
-        let place = (self.noted % u64::from(mailbox.entries)) as u16;
+            .store(entry * self.stride, &commit.encode(&self.own_address));
+        let place = (self.committed % u64::from(mailbox.entries)) as u16;
         let write = Write {
-            // By now only media that is to be enclosed is left in the spans.
+            // By now only media that goes inline is left in the spans.
             local: &[self
                 .buffer
-                .segment(entry * self.stride, NOTE + transfer.spans.len())],
-            peer: wire.peer,
+                .segment(entry * self.stride, COMMIT + transfer.spans.len())],
             remote_address: mailbox
                 .base
                 .wrapping_add(u64::from(place) * u64::from(mailbox.stride)),
             key: mailbox.key,
             data: Some(guard::announce(place)),
             flags: sys::FI_DELIVERY_COMPLETE,
-            context: context(self.reply.token, entry),
+            context: entry,
         };
         // SAFETY: a session closes its endpoints before its buffer.
-        let posted = unsafe { wire.lanes[0].write(&write) }?;
+        let posted = unsafe { lanes[0].write(write) }?;
         transfer.in_flight += u32::from(posted);
         Ok(posted)
     }

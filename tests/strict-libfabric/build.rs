@@ -1,0 +1,24 @@
+//! Compiles the stand-in, which needs libfabric's headers.
+
+use std::env;
+use std::process::Command;
+
+fn main() {
+    println!("cargo::rerun-if-changed=c");
+    let library = format!("{}/libfabric-strict.so", env::var("OUT_DIR").unwrap());
+    let built = Command::new("cc")
+        .args(["-std=gnu11", "-g", "-Wall", "-shared", "-fPIC", "-pthread"])
+        .args(["c/providers.c", "c/objects.c", "c/transfers.c"])
+        .args([
+            "-Wl,--version-script=c/versions.map",
+            "-ldl",
+            "-o",
+            &library,
+        ])
+        .status();
+    assert!(
+        built.is_ok_and(|status| status.success()),
+        "the strict libfabric needs a C compiler and libfabric-dev; scripts/setup installs them"
+    );
+    println!("cargo::rustc-env=STRICT_LIBFABRIC={library}");
+}
