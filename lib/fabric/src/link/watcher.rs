@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -16,28 +16,30 @@ use crate::{Error, Result};
 /// Each sleep costs time for each word, so larger groups would make the cost grow faster than the
 /// number of flows.
 const GROUP_SIZE: usize = 64;
+/// On a link with several groups, commits that follow another within this time are sent together.
+/// A wake-up and a packet for each would cost several times what the grains do.
+const BATCH_TIME: Duration = Duration::from_millis(1);
+/// How long a thread waits for another's batches before it looks whether its group has closed.
+const STANDBY: Duration = Duration::from_millis(500);
 
-#[derive(Clone)]
 struct Member {
-    key: u64,
     flow: FlowId,
     reader: Reader,
     /// The commit word when the flow was last looked at.
-    seen: u32,
+    seen: AtomicU32,
 }
 
-#[derive(Default)]
-struct Members {
-    members: Vec<Member>,
-    next_key: u64,
-    /// The last member has left, and with it the thread.
-    is_closed: bool,
+impl Member {
+    fn has_moved(&self) -> bool {
+        let word = self.reader.commit_counter().load();
+        self.seen.load(Relaxed) != word && self.seen.swap(word, Relaxed) != word
+    }
 }
 
-#[derive(Default)]
 struct Group {
-    list: Mutex<Members>,
-    /// Counts changes to the list.
+    /// `None` once the last member has left, and with it the thread.
+    members: Mutex<Option<Vec<Arc<Member>>>>,
+    /// Counts changes to the members.
     revision: AtomicU32,
 }
 
@@ -47,102 +49,121 @@ impl Group {
         futex::wake(&self.revision);
     }
 
-    fn run(&self, driver: &Driver) {
-        let (mut members, mut revision) = (Vec::<Member>::new(), None);
+    fn collect_moved(&self, moved: &mut Vec<FlowId>) {
+        let members = self.members.lock();
+        let members = members.iter().flatten();
+        moved.extend(members.filter(|one| one.has_moved()).map(|one| one.flow));
+    }
+
+    fn run(&self, link: &Shared) {
+        let (mut members, mut moved) = (Vec::new(), Vec::new());
         loop {
-            let current = self.revision.load(Acquire);
-            if revision.replace(current) != Some(current) {
-                let list = self.list.lock();
-                if list.is_closed {
-                    return;
-                }
-                let keep_seen = |member: &Member| {
-                    members
-                        .iter()
-                        .find(|known| known.key == member.key)
-                        .unwrap_or(member)
-                        .clone()
-                };
-                members = list.members.iter().map(keep_seen).collect();
+            let revision = self.revision.load(Acquire);
+            match &*self.members.lock() {
+                Some(current) => members.clone_from(current),
+                None => return,
             }
-            let mut moved = members.iter_mut().filter_map(|member| {
-                let word = member.reader.commit_counter().load();
-                (std::mem::replace(&mut member.seen, word) != word).then_some(member.flow)
-            });
-            if let Some(first) = moved.next() {
-                driver.touch([first].into_iter().chain(moved));
-            }
-            let words = members
-                .iter()
-                .map(|member| (member.reader.commit_counter(), member.seen));
+            let words = (members.iter())
+                .map(|member| (member.reader.commit_counter(), member.seen.load(Relaxed)));
             futex::wait_any(
-                words.chain([((&self.revision).into(), current)]),
+                words.chain([((&self.revision).into(), revision)]),
                 Duration::from_secs(60),
             );
+            // Batches may go on for ever, and must not keep the rings of flows that leave.
+            members.clear();
+            self.collect_moved(&mut moved);
+            if link.report(&mut moved) && link.groups.lock().len() > 1 {
+                link.send_batches(&mut moved);
+            }
+        }
+    }
+}
+
+struct Shared {
+    driver: Arc<Driver>,
+    groups: Mutex<Vec<Weak<Group>>>,
+    /// Held by the thread that looks at every group.
+    batching: Mutex<()>,
+}
+
+impl Shared {
+    fn report(&self, moved: &mut Vec<FlowId>) -> bool {
+        let any = !moved.is_empty();
+        if any {
+            self.driver.touch(moved.drain(..));
+        }
+        any
+    }
+
+    /// Returns once a batch is empty. One thread does the work, and the others wait for it.
+    fn send_batches(&self, moved: &mut Vec<FlowId>) {
+        let Some(_turn) = self.batching.try_lock() else {
+            return drop(self.batching.try_lock_for(STANDBY));
+        };
+        loop {
+            std::thread::sleep(BATCH_TIME);
+            self.groups.lock().retain(|group| {
+                let group = group.upgrade();
+                group.map(|group| group.collect_moved(moved)).is_some()
+            });
+            if !self.report(moved) {
+                return;
+            }
         }
     }
 }
 
 /// A sender's watching threads.
-pub(crate) struct Watchers {
-    driver: Arc<Driver>,
-    groups: Mutex<Vec<Weak<Group>>>,
-}
+pub(crate) struct Watchers(Arc<Shared>);
 
 impl Watchers {
     pub fn new(driver: Arc<Driver>) -> Self {
-        Self {
+        Self(Arc::new(Shared {
             driver,
             groups: Mutex::default(),
-        }
+            batching: Mutex::default(),
+        }))
     }
 
     /// Reports every commit from now until the result is dropped.
     pub fn watch(&self, flow: FlowId, reader: Reader) -> Result<Watch> {
-        let seen = reader.commit_counter().load();
-        let join = |group: Arc<Group>| {
-            let mut list = group.list.lock();
-            if list.is_closed || list.members.len() == GROUP_SIZE {
-                return None;
-            }
-            list.next_key += 1;
-            let key = list.next_key;
-            list.members.push(Member {
-                key,
-                flow,
-                reader: reader.clone(),
-                seen,
-            });
-            drop(list);
-            group.revise();
-            Some(Watch { group, key })
+        let seen = reader.commit_counter().load().into();
+        let member = Arc::new(Member { flow, reader, seen });
+        let join = |group: &Arc<Group>| {
+            let mut members = group.members.lock();
+            let open = members.as_mut().filter(|all| all.len() < GROUP_SIZE);
+            open.map(|members| members.push(member.clone())).is_some()
         };
-        let mut groups = self.groups.lock();
+        let mut groups = self.0.groups.lock();
         groups.retain(|group| group.strong_count() > 0);
-        loop {
-            if let Some(watch) = groups.iter().filter_map(Weak::upgrade).find_map(join) {
-                return Ok(watch);
-            }
-            let (group, driver) = (Arc::new(Group::default()), self.driver.clone());
-            groups.push(Arc::downgrade(&group));
-            let spawned = spawn_without_signals("grainline-watch", move || group.run(&driver));
-            spawned.map_err(Error::system("start a watching thread"))?;
+        if let Some(group) = groups.iter().filter_map(Weak::upgrade).find(join) {
+            group.revise();
+            return Ok(Watch { group, member });
         }
+        let group = Arc::new(Group {
+            members: Mutex::new(Some(vec![member.clone()])),
+            revision: 0.into(),
+        });
+        groups.push(Arc::downgrade(&group));
+        let (own, link) = (group.clone(), self.0.clone());
+        spawn_without_signals("grainline-watch", move || own.run(&link))
+            .map_err(Error::system("start a watching thread"))?;
+        Ok(Watch { group, member })
     }
 }
 
 /// One flow's place in a group.
 pub(crate) struct Watch {
     group: Arc<Group>,
-    key: u64,
+    member: Arc<Member>,
 }
 
 impl Drop for Watch {
     fn drop(&mut self) {
-        let mut list = self.group.list.lock();
-        list.members.retain(|member| member.key != self.key);
-        list.is_closed = list.members.is_empty();
-        drop(list);
+        self.group.members.lock().take_if(|members| {
+            members.retain(|member| !Arc::ptr_eq(member, &self.member));
+            members.is_empty()
+        });
         self.group.revise();
     }
 }
