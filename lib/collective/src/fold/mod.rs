@@ -13,10 +13,6 @@ use half::{bf16, f16};
 use crate::spec::MAX_RANKS;
 use arithmetic::{Arithmetic, Foldable};
 
-/// With up to this many inputs, a tile's accumulators stay in registers. With more, the
-/// prefetcher cannot follow every input at once, so the tile is a page in the first-level cache.
-const FEW_INPUTS: usize = 8;
-
 /// The vector instructions that a fold uses.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 enum Vectors {
@@ -146,9 +142,7 @@ impl Fold<'_> {
         let mut done = 0;
         // SAFETY: the promises of `run_with`.
         unsafe {
-            if self.inputs.len() > FEW_INPUTS {
-                done = self.cover::<T, 1024, F16C, false>(done, combine);
-            } else if self.bypass_cache && self.output.addr().is_multiple_of(16) {
+            if self.bypass_cache && self.output.addr().is_multiple_of(16) {
                 done = self.cover::<T, 64, F16C, true>(done, combine);
             }
             done = self.cover::<T, 64, F16C, false>(done, combine);
@@ -180,11 +174,6 @@ impl Fold<'_> {
             },
         );
         while len - start >= N * size_of::<T>() {
-            if N == 64 && len - start > streaming::AHEAD {
-                self.inputs.iter().for_each(|input| {
-                    streaming::prefetch(input.wrapping_add(start), N * size_of::<T>())
-                });
-            }
             // SAFETY: the tile lies within `len`, and is read from every input before it is written.
             unsafe {
                 let mut tile = T::load::<N, F16C>(first.add(start));

@@ -1,27 +1,8 @@
-//! Moves frames that are too large for the caches.
-//!
-//! One core is limited by how many misses it can have outstanding. Fetching ahead in software
-//! carries on across the page boundaries at which the processor's prefetcher stops, and stores
-//! that bypass the cache need not read the line that they overwrite.
+//! Stores that bypass the cache, and so need not read the lines that they overwrite.
 
 const LINE: usize = 64;
-/// How far ahead of its reads a loop fetches.
-pub(super) const AHEAD: usize = 1024;
 /// The size of a buffer from which writing it through the cache does more harm than good.
 pub(crate) const BYPASS_FROM: usize = 8 << 20;
-
-/// Starts to fetch the `len` bytes that lie [`AHEAD`] of `from`, which need not exist.
-#[inline(always)]
-pub(super) fn prefetch(from: *const u8, len: usize) {
-    #[cfg(target_arch = "x86_64")]
-    for line in 0..len / LINE {
-        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
-        // SAFETY: a prefetch never faults.
-        unsafe { _mm_prefetch::<_MM_HINT_T1>(from.wrapping_add(AHEAD + line * LINE).cast()) };
-    }
-    #[cfg(not(target_arch = "x86_64"))]
-    let _ = (from, len);
-}
 
 /// Copies past the cache. Call [`finish`] before the bytes are used or published.
 ///
@@ -60,16 +41,12 @@ pub(super) fn finish() {
 ///
 /// Both are valid for `len` bytes, and they do not overlap.
 pub(crate) unsafe fn copy(to: *mut u8, from: *const u8, len: usize) {
-    const BLOCK: usize = 4 * LINE;
     let head = to.align_offset(LINE).min(len);
-    let tail = len - (len - head) % BLOCK;
+    let tail = len - (len - head) % LINE;
     // SAFETY: the three stretches make up `len`, and the middle one is whole aligned lines.
     unsafe {
         to.copy_from_nonoverlapping(from, head);
-        for start in (head..tail).step_by(BLOCK) {
-            prefetch(from.add(start), BLOCK);
-            store(to.add(start), from.add(start), BLOCK);
-        }
+        store(to.add(head), from.add(head), tail - head);
         to.add(tail)
             .copy_from_nonoverlapping(from.add(tail), len - tail);
     }
