@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use grainline::payload::{Backend, Device};
-use grainline_collective::{Algorithm, Element, MAX_RANKS, Operation, Operator, Provider, Spec};
+use grainline_collective::{Algorithm, Element, MAX_RANKS, Operation, Operator, Spec, Transport};
 
 /// How a step's buffers are given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -71,9 +71,9 @@ pub struct Args {
     /// Spread the ranks over this many domains, joined by the fabric on loopback
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
     pub(crate) nodes: u16,
-    /// The provider between nodes [default: tcp, or the best there is with --join]
+    /// The libfabric provider between nodes [default: an encrypted stream]
     #[arg(long)]
-    pub(crate) provider: Option<Provider>,
+    pub(crate) provider: Option<Transport>,
     /// Endpoints in each link between nodes
     #[arg(long, value_name = "N")]
     pub(crate) lanes: Option<usize>,

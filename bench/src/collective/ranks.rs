@@ -4,7 +4,7 @@ use std::net::TcpListener;
 
 use crate::harness::{Scratch, Worker, usage};
 use anyhow::Result;
-use grainline_collective::{Group, Provider};
+use grainline_collective::Group;
 
 use crate::collective::args::Args;
 
@@ -51,8 +51,8 @@ pub(crate) fn join(args: &Args) -> Result<Group> {
     {
         usage::pin_to_core(std::env::var("GRAINLINE_RANK")?.parse()?)?;
     }
-    let provider = args.provider.or((!args.join).then_some(Provider::Tcp));
-    let builder = provider
+    let builder = args
+        .provider
         .into_iter()
         .fold(Group::builder("bench"), |builder, provider| {
             builder.provider(provider)

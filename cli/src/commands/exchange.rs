@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use grainline::FlowId;
-use grainline_collective::{Error, Group, GroupBuilder, MediaSpec, Operation, Operator, Provider};
+use grainline_collective::{Error, Group, GroupBuilder, MediaSpec, Operation, Operator, Transport};
 use grainline_media::units::parse_duration;
 
 use crate::arguments::DomainArg;
@@ -21,6 +21,7 @@ const REPORT_EVERY: Duration = Duration::from_millis(250);
 /// Runs one rank of a live exchange. Each grain or window is awaited until its deadline; then
 /// silence, black or the last picture stands in. Video is cut and joined at whole lines, audio at
 /// whole channels. Without --rank, the rank comes from mpirun, torchrun, Slurm or an Indexed Job.
+/// A rank that was killed can be started again, and rejoins.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   grainline exchange reduce --rank 0 --ranks 1 --input $MIC1 $MIC2 --output $MIX
@@ -87,16 +88,17 @@ struct GroupArgs {
     /// Let anyone who reaches the rendezvous join
     #[arg(long, conflicts_with = "token_file")]
     no_auth: bool,
-    /// The provider between nodes: tcp, verbs, shm or efa [default: the best that both have]
+    /// Carry media between nodes in the clear with libfabric: tcp, verbs, shm, efa or auto
+    /// [default: an encrypted stream]
     #[arg(long)]
-    provider: Option<Provider>,
-    /// Endpoints in each link between nodes
+    provider: Option<Transport>,
+    /// Lanes in each link between nodes [default: as the load needs]
     #[arg(long, value_name = "N")]
     lanes: Option<usize>,
     /// The local address of the network that carries media
     #[arg(long, value_name = "IP")]
     fabric_address: Option<IpAddr>,
-    /// How long to wait for the other ranks, and for the inputs to exist
+    /// How long to wait for the other ranks, and for a first input
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "30s")]
     timeout: Duration,
 }
@@ -177,7 +179,7 @@ pub fn run(args: Args) -> Result<()> {
         Err(error) if matches!(error.downcast_ref(), Some(Error::Interrupted)) => Ok(()),
         Err(error) if matches!(error.downcast_ref(), Some(Error::PeerLeft { rank, .. }) if *rank == args.root) =>
         {
-            output::note("the root has stopped");
+            output::note("the root has finished");
             Ok(())
         }
         other => other,
@@ -186,7 +188,7 @@ pub fn run(args: Args) -> Result<()> {
 
 /// Prints a line whenever the contributors, the missing inputs or the losses change.
 fn exchange(args: &Args, builder: GroupBuilder) -> Result<()> {
-    let mut rank = builder.join()?.media(&args.spec())?;
+    let mut rank = builder.media(&args.spec())?;
     let (mut shown, mut shown_at, mut skipped) = (String::new(), None, 0);
     for _ in 0..args.count.unwrap_or(u64::MAX) {
         let tick = rank.step()?;

@@ -122,7 +122,7 @@ fn pixel(picture: &[u8], x: usize, y: usize) -> [u32; 3] {
 }
 
 #[test]
-fn the_multiviewer_shows_black_for_a_dead_rank() {
+fn the_multiviewer_shows_black_for_a_dead_rank_until_it_is_back() {
     let mut example = Example::start("multiviewer.sh", &[("TILE", "width=48,height=12")]);
     let others_are_there = |wall: &[u8]| pixel(wall, 0, 0)[1] > 700 && pixel(wall, 90, 23)[0] > 900;
     example.expect("four tiles", 24 * 256, |wall| {
@@ -131,7 +131,41 @@ fn the_multiviewer_shows_black_for_a_dead_rank() {
     example.expect("a black tile", 24 * 256, |wall| {
         others_are_there(wall) && pixel(wall, 48, 0) == [512, 64, 512]
     });
+    example.expect("the tile again", 24 * 256, |wall| {
+        others_are_there(wall) && pixel(wall, 48, 0)[2] > 900
+    });
     assert!(example.finish().contains("contributors: 0"));
+}
+
+#[test]
+fn a_wall_of_720p_waits_for_a_camera_and_raises_no_false_alarm() {
+    let (domain, [camera, absent, wall]) = (TempDomain::new(), [(); 3].map(|()| FlowId::random()));
+    let start = |line: String| {
+        Process::spawn(
+            grainline()
+                .args(line.split(' '))
+                .args(["--domain", domain.arg()]),
+        )
+    };
+    let gather = "exchange gather --ranks 2 --columns 2 --latency 1s --rank";
+    let _camera = start(format!("write --id {camera} --video 1280x4p5"));
+    let mut root = start(format!("{gather} 0 --input {camera} --output {wall}"));
+    let _other = start(format!("{gather} 1 --input {absent}"));
+    root.wait_for_stdout("contributors: 0;");
+    let _late = start(format!("write --id {absent} --video 1280x4p5"));
+    root.wait_for_stdout("contributors: 0 1;");
+    // Longer than a flow of 1 Hz, which is what the inner ones claim to be, takes to stall.
+    std::thread::sleep(std::time::Duration::from_secs(4));
+    let listing = start("ls".into()).wait().success().text();
+    let mut inner = listing
+        .lines()
+        .filter(|line| line.contains("exchange+1"))
+        .peekable();
+    assert!(
+        listing.contains("2560x4") && inner.peek().is_some(),
+        "{listing}"
+    );
+    assert!(inner.all(|line| line.contains("live")), "{listing}");
 }
 
 #[test]

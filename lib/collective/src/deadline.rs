@@ -10,15 +10,15 @@ use crate::error::{Error, Result};
 pub(crate) struct Deadline {
     begun: Instant,
     timeout: Duration,
-    interrupt: Interrupt,
+    interrupts: [Interrupt; 2],
 }
 
 impl Deadline {
-    pub fn after(timeout: Duration, interrupt: &Interrupt) -> Self {
+    pub fn after(timeout: Duration, interrupts: [Interrupt; 2]) -> Self {
         Self {
             begun: Instant::now(),
             timeout,
-            interrupt: interrupt.clone(),
+            interrupts,
         }
     }
 
@@ -26,7 +26,7 @@ impl Deadline {
     /// briefly: longer, the longer the wait has been.
     pub fn pause(&self, ranks: Vec<usize>) -> Result<()> {
         let waited = self.begun.elapsed();
-        if self.interrupt.is_raised() {
+        if self.interrupts.iter().any(Interrupt::is_raised) {
             return Err(Error::Interrupted);
         }
         if waited >= self.timeout {

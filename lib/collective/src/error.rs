@@ -124,6 +124,22 @@ impl Error {
         }
     }
 
+    /// The error of a group whose ranks stand for `ranks` of a larger one.
+    pub(crate) fn renumbered(mut self, ranks: &[usize]) -> Self {
+        let blamed = match &mut self {
+            Self::TimedOut { ranks } => &mut ranks[..],
+            Self::Stalled { rank }
+            | Self::PeerLost { rank }
+            | Self::PeerLeft { rank }
+            | Self::Mismatch { rank, .. }
+            | Self::Aborted { rank, .. }
+            | Self::Link { rank, .. } => std::slice::from_mut(rank),
+            _ => &mut [],
+        };
+        (blamed.iter_mut()).for_each(|rank| *rank = *ranks.get(*rank).unwrap_or(rank));
+        self
+    }
+
     pub(crate) fn io(path: impl Into<PathBuf>) -> impl FnOnce(std::io::Error) -> Self {
         |source| Self::Io {
             path: path.into(),

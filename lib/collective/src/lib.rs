@@ -47,7 +47,7 @@ mod sync;
 mod topology;
 
 pub use grainline::payload::{Element, Operator};
-pub use grainline_fabric::{Hmem, Provider};
+pub use grainline_fabric::{Hmem, Provider, Transport};
 pub use half::{bf16, f16};
 
 pub use error::{Error, Result};

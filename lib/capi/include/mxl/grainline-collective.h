@@ -35,7 +35,7 @@ typedef struct mxlGroupConfig_t {
     /** The HOST:PORT at which rank 0 listens, for ranks in several domains. */
     char const* rendezvous;
     char const* tokenFile;
-    /** "tcp", "verbs", "shm" or "efa". */
+    /** "tcp", "verbs", "shm", "efa" or "auto", which are in the clear. NULL is an encrypted stream. */
     char const* provider;
 } mxlGroupConfig;
 

@@ -72,11 +72,14 @@ unsafe fn optional_stream(stream: *const mxlStream) -> Outcome<Option<Stream>> {
 }
 
 impl OpenExchange {
-    fn region(&self, address: *const c_void, len: usize) -> Region {
-        match self.device {
-            Some(device) => Region::device(device, address as u64, len),
-            None => Region::host(address.cast(), len),
-        }
+    fn region(&self, address: *const c_void, len: usize) -> Outcome<Region> {
+        Ok(
+            match self.device.filter(|_| len > 0 && !address.is_null()) {
+                Some(device) => (device.region_at(address as u64, len))
+                    .map_err(grainline_collective::Error::from)?,
+                None => Region::host(address.cast(), len),
+            },
+        )
     }
 
     /// Takes the loan, unless it refuses the output or the stream.
@@ -85,7 +88,7 @@ impl OpenExchange {
         let (loan, count) = loaned.as_mut().ok_or(NO_LOAN)?;
         stream.map_or(Ok(()), |stream| loan.after(&stream))?;
         if !output.is_null() {
-            loan.output(self.region(output, self.exchange.output_len(*count)?))?;
+            loan.output(self.region(output, self.exchange.output_len(*count)?)?)?;
         }
         loaned.take().map(|(loan, _)| loan).ok_or(NO_LOAN)
     }
@@ -314,8 +317,8 @@ pub unsafe extern "C" fn mxlExchangeRun(
 ) -> mxlStatus {
     guard("mxlExchangeRun", || {
         let open = lookup(exchange)?;
-        let input = open.region(input, open.exchange.input_len(count)?);
-        let output = open.region(output, open.exchange.output_len(count)?);
+        let input = open.region(input, open.exchange.input_len(count)?)?;
+        let output = open.region(output, open.exchange.output_len(count)?)?;
         // SAFETY: the crate's contract on pointer arguments; a NULL that has bytes is refused.
         unsafe {
             Ok(open.exchange.run_regions(

@@ -74,7 +74,7 @@ impl mxlGroupConfig {
             .into_iter()
             .fold(builder, GroupBuilder::token_file);
         let provider = text(self.provider, "provider")?
-            .map(str::parse)
+            .map(str::parse::<grainline_collective::Transport>)
             .transpose()
             .map_err(invalid)?;
         Ok(provider.into_iter().fold(builder, GroupBuilder::provider))
@@ -162,7 +162,8 @@ pub unsafe extern "C" fn mxlGroupRegisterBuffer(
         let buffer = match unsafe { pointer::optional_text(backend, "backend") }? {
             Some(name) => {
                 let device = Backend::load(name).and_then(|backend| backend.device_of(base as u64));
-                Region::device(device.map_err(Error::from)?, base as u64, size)
+                let region = device.and_then(|device| device.region_at(base as u64, size));
+                region.map_err(Error::from)?
             }
             None => Region::host(base.cast_const().cast(), size),
         };

@@ -1,5 +1,7 @@
 //! What the ranks of an exchange have agreed on.
 
+use grainline::payload::Device;
+
 use crate::error::Result;
 use crate::layout::Layout;
 use crate::plan::{Routes, Schedule, Source, plans};
@@ -15,9 +17,16 @@ pub(super) struct Config {
     pub members: Vec<usize>,
     pub me: usize,
     pub routes: Routes,
+    /// Whether the ranks' devices cannot reach each other, so that the flows are in host memory.
+    pub through_host: bool,
 }
 
 impl Config {
+    /// The device that holds the flows.
+    pub fn flow_device(&self) -> Option<Device> {
+        self.spec.device.filter(|_| !self.through_host)
+    }
+
     pub fn layout(&self, count: usize) -> Result<Layout<'_>> {
         Layout::new(&self.spec, self.members.len(), count)
     }

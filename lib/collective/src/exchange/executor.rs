@@ -69,8 +69,11 @@ impl State {
                 return Ok(Attempt::Blocked(Blocker::Device));
             }
             step.awaits_fill = false;
-            let grain = step.grain.take();
-            self.publish(step, INPUT, grain)?;
+            if step.grain.is_some() {
+                pass!(self.finish_writing(executor, step, INPUT)?);
+                let grain = step.grain.take();
+                self.publish(step, INPUT, grain)?;
+            }
         }
         // Credits go out first: a neighbour may need a replica long before this rank does.
         if executor.action == 0
@@ -141,23 +144,7 @@ impl State {
     fn act(&self, executor: &mut Executor, step: &Step, action: &Action) -> Result<Attempt<()>> {
         match *action {
             Action::Open(phase) => executor.grain = pass!(self.open(phase, step.number)?),
-            Action::Wait(source) => {
-                let (expected, step) = (step.stamp(source), step.number);
-                let Some(stamp) = self.stamp(source, step) else {
-                    return Ok(Attempt::Blocked(Blocker::Unpublished { source, step }));
-                };
-                let rank = self.config.members[source.rank];
-                if stamp.call != expected.call {
-                    self.peers.give_up(Kind::Mismatch.of(rank));
-                    return Err(Kind::Mismatch.of(rank).into());
-                }
-                if stamp != expected {
-                    let (given, due) = (stamp.len, expected.len);
-                    let detail =
-                        format!("it gave {given} bytes in step {step}, where {due} were due");
-                    return Err(Error::Mismatch { rank, detail });
-                }
-            }
+            Action::Wait(source) => pass!(self.await_flow(executor, step, source)?),
             Action::Copy { to, from, len } => {
                 self.copy(
                     executor,
@@ -204,7 +191,7 @@ impl State {
                 })?;
             }
             Action::Publish(phase) => {
-                pass!(self.fence(executor)?);
+                pass!(self.finish_writing(executor, step, phase)?);
                 self.publish(step, phase, executor.grain.take())?;
             }
         }
@@ -226,6 +213,59 @@ impl State {
         self.write(step, place, to.len(), |worker| unsafe {
             memory::copy(worker, to, from)
         })
+    }
+
+    /// Passes once one of this rank's phases is where its readers will look.
+    fn finish_writing(
+        &self,
+        executor: &mut Executor,
+        step: &Step,
+        phase: usize,
+    ) -> Result<Attempt<()>> {
+        let (source, slot) = (self.config.own(phase), self.control.slot(step.number));
+        if let Some([host, device]) = self.flows.copied(source, slot, 0..step.stamp(source).len)
+            && !std::mem::replace(&mut executor.downloading, true)
+        {
+            self.copy(executor, step, Place::Output, host, device)?;
+        }
+        pass!(self.fence(executor)?);
+        executor.downloading = false;
+        Ok(Attempt::Ready(()))
+    }
+
+    /// Passes once a flow has this step, and it is where the plan will look.
+    fn await_flow(
+        &self,
+        executor: &mut Executor,
+        step: &Step,
+        source: Source,
+    ) -> Result<Attempt<()>> {
+        let (expected, number) = (step.stamp(source), step.number);
+        let Some(stamp) = self.stamp(source, number) else {
+            return Ok(Attempt::Blocked(Blocker::Unpublished {
+                source,
+                step: number,
+            }));
+        };
+        let rank = self.config.members[source.rank];
+        if stamp.call != expected.call {
+            self.peers.give_up(Kind::Mismatch.of(rank));
+            return Err(Kind::Mismatch.of(rank).into());
+        }
+        if stamp != expected {
+            let (given, due) = (stamp.len, expected.len);
+            let detail = format!("it gave {given} bytes in step {number}, where {due} were due");
+            return Err(Error::Mismatch { rank, detail });
+        }
+        if self.config.through_host {
+            let (slot, reads) = (self.control.slot(number), step.schedule.plan.reads());
+            let ranges = reads.filter_map(|(read, range)| (read == source).then_some(range));
+            for [host, device] in ranges.filter_map(|range| self.flows.copied(source, slot, range))
+            {
+                self.copy(executor, step, Place::Output, device, host)?;
+            }
+        }
+        Ok(Attempt::Ready(()))
     }
 
     /// Passes once the device has done all that it was given.

@@ -1,5 +1,6 @@
 //! The flows under an exchange: those this rank writes, mirrors and reads.
 
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use grainline::payload::Region;
@@ -7,10 +8,12 @@ use grainline::{FlowId, GrainReader, GrainWriter, Payload, ReaderOptions, Writer
 
 use super::config::Config;
 use super::joined_mapping::JoinedMapping;
+use super::memory::PrivateBuffer;
 use crate::error::{Error, Result};
 use crate::peers::Peers;
 use crate::plan::{PHASES, Routes, Shares, Source};
 
+#[derive(Default)]
 pub(super) struct Flows {
     /// By phase.
     pub writers: [Option<Arc<GrainWriter>>; PHASES],
@@ -18,6 +21,10 @@ pub(super) struct Flows {
     pub replicas: Vec<(Source, Arc<Writer>)>,
     /// Each flow's slots, by [`Source::index`]. Empty if this rank never touches the flow.
     slots: Vec<Vec<Region>>,
+    /// If the exchange goes through host memory, the real slots. `slots` are then private copies
+    /// on the device.
+    host_slots: Vec<Vec<Region>>,
+    copies: Vec<PrivateBuffer>,
     readers: Vec<GrainReader>,
     /// By slot, from the first step that lends its shares. `None` if they cannot be mapped.
     mappings: OnceLock<Option<Vec<JoinedMapping>>>,
@@ -50,13 +57,12 @@ impl Flows {
     pub fn create(peers: &Peers, config: &Config) -> Result<Self> {
         let ranks = config.members.len();
         let mut flows = Self {
-            writers: Default::default(),
-            replicas: Vec::new(),
             slots: vec![Vec::new(); ranks * PHASES],
-            readers: Vec::new(),
-            mappings: OnceLock::new(),
+            ..Self::default()
         };
-        let payload = config.spec.device.map_or_else(Payload::host, Payload::from);
+        let payload = config
+            .flow_device()
+            .map_or_else(Payload::host, Payload::from);
         for source in Source::all(ranks)
             .filter(|&source| config.routes.publisher(source, config.me) == Some(config.me))
         {
@@ -92,12 +98,8 @@ impl Flows {
     /// outlives their writers.
     pub fn open(&mut self, peers: &Peers, config: &Config) -> Result<()> {
         let options = ReaderOptions::new().record_reads(false);
-        let options = config
-            .spec
-            .device
-            .map(|device| device.ordinal())
-            .into_iter()
-            .fold(options, ReaderOptions::device);
+        let ordinal = config.flow_device().map(|device| device.ordinal());
+        let options = ordinal.into_iter().fold(options, ReaderOptions::device);
         let is_read = |source: &Source| config.routes.get(*source).consumers.contains(&config.me);
         for source in Source::all(config.members.len()).filter(is_read) {
             let reader = peers
@@ -119,7 +121,22 @@ impl Flows {
             self.slots[source.index()] = slots;
             self.readers.push(reader);
         }
+        if config.through_host {
+            self.host_slots = self.slots.clone();
+            for slot in self.slots.iter_mut().flatten() {
+                let copy = PrivateBuffer::new(config.spec.device, slot.len())?;
+                *slot = copy.region();
+                self.copies.push(copy);
+            }
+        }
         Ok(())
+    }
+
+    /// A range of a slot in host memory and its copy on the device, if there are such copies.
+    pub fn copied(&self, source: Source, slot: usize, range: Range<usize>) -> Option<[Region; 2]> {
+        let host = self.host_slots.get(source.index())?.get(slot)?;
+        let both = [host, &self.slots[source.index()][slot]];
+        Some(both.map(|whole| whole.slice(range.start, range.len())))
     }
 
     /// The shares in one slot as a single region, if they are as far apart as in the largest step.

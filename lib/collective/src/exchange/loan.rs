@@ -184,8 +184,8 @@ impl Loan {
                 spec.element
             );
             require!(
-                buffer.location().is_none() || buffer.location() == spec.device,
-                "the {what} is on a device that the exchange was not made for"
+                buffer.location().is_none() || spec.device.is_some(),
+                "the {what} is on a device, and the exchange in host memory"
             );
         }
         Ok(())

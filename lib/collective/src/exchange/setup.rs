@@ -36,10 +36,9 @@ struct Proposal {
 /// Makes an exchange among `members`. Every rank of the group calls this; the others get `None`.
 pub(super) fn create(peers: &Arc<Peers>, spec: &Spec, members: &[usize]) -> Result<Option<State>> {
     let setup = &mut *peers.setup.lock();
-    let number = setup.exchanges;
-    setup.exchanges += 1;
+    let number = setup.next_exchange();
     let config = agree(peers, setup, number, spec, members)?;
-    let state = build(peers, setup, config);
+    let state = build(peers, setup, spec, config);
     // Once it is mapped, the file needs no name.
     let _ = std::fs::remove_file(control_path(peers, peers.settings.rank, number));
     // A flow that cannot be opened may belong to a rank that has just died.
@@ -92,6 +91,7 @@ fn agree(
         members: members.to_vec(),
         me,
         routes,
+        through_host: false,
     }))
 }
 
@@ -108,7 +108,12 @@ fn memory_of<'a>(proposals: impl Iterator<Item = &'a Proposal>) -> Memory {
     Memory::Device
 }
 
-fn build(peers: &Arc<Peers>, setup: &mut Setup, config: Option<Config>) -> Result<Option<State>> {
+fn build(
+    peers: &Arc<Peers>,
+    setup: &mut Setup,
+    spec: &Spec,
+    config: Option<Config>,
+) -> Result<Option<State>> {
     let made = config.map(|config| {
         let flows = Flows::create(peers, &config)?;
         let path = control_path(peers, config.rank(), config.number);
@@ -119,15 +124,32 @@ fn build(peers: &Arc<Peers>, setup: &mut Setup, config: Option<Config>) -> Resul
         }
         Ok((config, flows, own))
     });
-    let made = peers.all_or_none(setup, made.transpose())?;
+    let mut made = peers.all_or_none(setup, made.transpose())?;
+    let open = |made: &mut Option<(Config, Flows, _)>| {
+        (made.iter_mut()).try_for_each(|(config, flows, _)| flows.open(peers, config))
+    };
+    let mut opened = open(&mut made);
+    // Launchers often show each rank only its own GPU, and not all GPUs of a node are peers.
+    if spec.device.is_some() && peers.round(setup, Ok(opened.is_err()))?.contains(&true) {
+        if let Err(error) = opened {
+            tracing::info!("the exchange goes through host memory: {error}");
+        }
+        let remade = made.map(|(mut config, flows, own)| {
+            drop(flows);
+            config.through_host = true;
+            Flows::create(peers, &config).map(|flows| (config, flows, own))
+        });
+        made = peers.all_or_none(setup, remade.transpose())?;
+        opened = open(&mut made);
+    }
 
     // If this rank fails now, the others must hear why, and not trip over its missing flows.
     let _held = made.as_ref().map(|(_, flows, _)| flows.hold());
-    let opened = made.map(|(config, mut flows, own)| {
-        flows.open(peers, &config)?;
+    let state = made.map(|(config, flows, own)| {
+        opened?;
         let path_of = |member| control_path(peers, config.members[member], config.number);
         let control = Arc::new(ControlFiles::open(&config, own, path_of)?);
-        let (spec, me) = (&config.spec, config.me);
+        let me = config.me;
         let needs_identity = spec.operation == Operation::ExclusiveScan && me == 0;
         Ok(State {
             executor: Mutex::default(),
@@ -148,5 +170,5 @@ fn build(peers: &Arc<Peers>, setup: &mut Setup, config: Option<Config>) -> Resul
             peers: Arc::clone(peers),
         })
     });
-    peers.all_or_none(setup, opened.transpose())
+    peers.all_or_none(setup, state.transpose())
 }

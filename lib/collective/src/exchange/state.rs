@@ -67,6 +67,8 @@ pub(super) struct Executor {
     pub unfenced: bool,
     /// Whether the fence has been recorded and not yet seen to complete.
     pub fencing: bool,
+    /// Whether the slot that is about to be published is being copied to host memory.
+    pub downloading: bool,
 }
 
 // Fields drop in this order: slots, then links, then flows, and the group last.

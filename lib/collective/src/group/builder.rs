@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use grainline::{Domain, Interrupt};
-use grainline_fabric::{Hmem, LinkOptions, Provider};
+use grainline_fabric::{Hmem, LinkOptions, Transport};
 use grainline_session::Token;
 
 use super::launcher::{self, Launch};
@@ -37,7 +37,7 @@ pub struct GroupBuilder {
     timeout: Duration,
     interrupt: Interrupt,
     link: LinkOptions,
-    provider: Option<Provider>,
+    provider: Option<Transport>,
     fabric_address: Option<IpAddr>,
 }
 
@@ -119,15 +119,16 @@ impl GroupBuilder {
         self
     }
 
-    /// The endpoints of each link between nodes (`GRAINLINE_LANES`; 1).
+    /// Fixes the lanes of each link between nodes (`GRAINLINE_LANES`).
     pub fn lanes(mut self, lanes: usize) -> Self {
         self.link = self.link.lanes(lanes);
         self
     }
 
-    /// Uses this provider between nodes, not the best that both have (`GRAINLINE_PROVIDER`).
-    pub fn provider(mut self, provider: Provider) -> Self {
-        self.provider = Some(provider);
+    /// Carries payloads between nodes with this libfabric provider, or with [`Transport::Auto`]
+    /// the best that both have, in the clear and not over TLS (`GRAINLINE_PROVIDER`).
+    pub fn provider(mut self, provider: impl Into<Transport>) -> Self {
+        self.provider = Some(provider.into());
         self
     }
 
@@ -173,6 +174,7 @@ impl GroupBuilder {
             Error::Invalid("no domain is given: set MXL_DOMAIN to a directory on tmpfs".into())
         })?;
         let token = (self.token).or(path_in("GRAINLINE_TOKEN_FILE").map(TokenSource::File));
+        let provider = self.provider.or(parsed("GRAINLINE_PROVIDER")?);
         Ok(Settings {
             name,
             epoch: self.epoch.or(parsed("GRAINLINE_EPOCH")?).unwrap_or(0),
@@ -185,12 +187,13 @@ impl GroupBuilder {
                 None => None,
             },
             rendezvous: rendezvous.map(|address| address.parse()).transpose()?,
-            last_epoch: None,
+            parent: String::new(),
+            listener: None,
+            closing: Interrupt::new(),
             no_auth: self.no_auth || variable("GRAINLINE_NO_AUTH").as_deref() == Some("1"),
             timeout: self.timeout,
             interrupt: self.interrupt,
-            link: self.link,
-            provider: self.provider.or(parsed("GRAINLINE_PROVIDER")?),
+            link: provider.into_iter().fold(self.link, LinkOptions::provider),
             fabric_address: self.fabric_address.or(parsed("GRAINLINE_FABRIC_ADDRESS")?),
         })
     }

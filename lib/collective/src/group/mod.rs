@@ -51,7 +51,7 @@ impl Group {
         GroupBuilder::new(name)
     }
 
-    fn join(settings: Settings) -> Result<Self> {
+    pub(crate) fn join(settings: Settings) -> Result<Self> {
         Ok(Self {
             cache: Arc::default(),
             registered: Arc::default(),
@@ -99,8 +99,21 @@ impl Group {
         self.peers.settings.timeout
     }
 
-    pub(crate) fn interrupt(&self) -> &grainline::Interrupt {
-        &self.peers.settings.interrupt
+    /// Settings under which the same ranks meet again, apart from this group. Collective.
+    pub(crate) fn side_settings(&self) -> Result<Settings> {
+        let mut settings = self.peers.next_epoch(&Vec::from_iter(0..self.size()))?;
+        settings.name += &format!("+{}", self.peers.setup.lock().next_exchange());
+        Ok(settings)
+    }
+
+    /// Whether anything but this value uses the group.
+    pub(crate) fn has_exchanges(&self) -> bool {
+        Arc::strong_count(&self.peers) > 1
+    }
+
+    /// Gives back this rank's result if every rank has one. Collective.
+    pub(crate) fn all_or_none<T>(&self, own: Result<T>) -> Result<T> {
+        self.peers.all_or_none(&mut self.peers.setup.lock(), own)
     }
 
     /// Gives every rank a small value, or this rank's error. Collective.

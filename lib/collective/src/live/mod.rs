@@ -7,17 +7,16 @@ mod channel;
 mod missing;
 mod setup;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+pub(crate) use channel::Channel;
 pub use missing::Missing;
 
 use crate::error::{Error, Result, require};
-use crate::exchange::Exchange;
 use crate::fold::fold_slices;
 use crate::layout::Layout;
 use crate::scalar::{self, Scalar};
 use crate::spec::{MAX_RANKS, Operation, Spec};
-use channel::{ChannelReceiver, ChannelSender, SharedTimeout};
 
 /// How a live step went on this rank.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,47 +44,29 @@ impl LiveReport {
 /// [`Group::live`](crate::Group::live).
 pub struct LiveExchange {
     spec: Spec,
-    missing: Missing,
+    pub(crate) missing: Missing,
     rank: usize,
-    /// By the rank at the other end. The root closes a channel when that rank has gone.
-    receivers: Vec<Option<ChannelReceiver>>,
-    senders: Vec<Option<ChannelSender>>,
+    /// By the rank at the other end. A channel is closed when that rank has gone.
+    pub(crate) channels: Vec<Option<Channel>>,
     last_index: Option<u64>,
     dropped: u64,
 }
 
-/// Closes the root's channel if its other end has gone.
-fn survive<P: AsRef<Exchange>>(
-    channel: &mut Option<P>,
-    rank: usize,
-    call: impl FnOnce(&mut P) -> Result<()>,
-) -> Result<()> {
-    let Some(open) = channel else { return Ok(()) };
-    let result = call(open);
-    // The other end passes on why it stopped, which may name a third rank, or the root if it saw
-    // their link break first.
-    let is_passed_on = |error: &Error| {
-        matches!(
-            error,
-            Error::PeerLost { .. }
-                | Error::PeerLeft { .. }
-                | Error::Stalled { .. }
-                | Error::Mismatch { .. }
-        ) && open.as_ref().is_in_group()
-    };
-    match result {
-        Err(error) if error.rank() == Some(rank) || is_passed_on(&error) => {
-            tracing::warn!("carrying on without rank {rank}: {error}");
-            *channel = None;
-            Ok(())
-        }
-        other => other,
-    }
-}
-
 impl LiveExchange {
+    /// One that has no channels yet.
+    pub(crate) fn new(spec: Spec, missing: Missing, rank: usize, ranks: usize) -> Self {
+        Self {
+            spec,
+            missing,
+            rank,
+            channels: (0..ranks).map(|_| None).collect(),
+            last_index: None,
+            dropped: 0,
+        }
+    }
+
     fn layout(&self) -> Result<Layout<'_>> {
-        Layout::new(&self.spec, self.receivers.len(), self.spec.max_count)
+        Layout::new(&self.spec, self.channels.len(), self.spec.max_count)
     }
 
     /// What the exchange does.
@@ -134,43 +115,68 @@ impl LiveExchange {
             "index {index} does not come after the last step's"
         );
         self.last_index = Some(index);
-        let timeout = SharedTimeout::new(timeout);
-        let contributors = if self.rank == self.spec.root {
-            self.lead(index, input, output, timeout)?
+        let begun = Instant::now();
+        let left = || timeout.saturating_sub(begun.elapsed());
+        let root = self.spec.root;
+        let contributors = if self.rank == root {
+            self.lead(index, input, output, left)?
         } else {
-            self.follow(index, input, output, timeout)?
+            self.on_channel(root, |channel| {
+                channel.send(index, 0, input, left())?;
+                channel.seek(index, left)
+            })?;
+            let message = self.channels[root]
+                .as_ref()
+                .and_then(|to| to.message(index));
+            let (header, result) = message.unwrap_or_default();
+            self.missing.put(output, result);
+            header.contributors
         };
-        // Kept from falling when a channel is closed.
-        self.dropped = self.dropped.max(
-            self.receivers
-                .iter()
-                .flatten()
-                .map(|receiver| receiver.dropped)
-                .sum(),
-        );
         Ok(LiveReport {
             contributors,
             dropped: self.dropped,
         })
     }
 
-    fn follow(
+    /// Uses the channel to `rank`, and closes it if this rank can carry on without it.
+    fn on_channel(
         &mut self,
-        index: u64,
-        input: Option<&[u8]>,
-        output: &mut [u8],
-        timeout: SharedTimeout,
-    ) -> Result<u128> {
-        if let Some(sender) = &mut self.senders[self.spec.root] {
-            sender.send(index, 0, input, timeout)?;
-        }
-        let Some(receiver) = &mut self.receivers[self.spec.root] else {
-            return Ok(0);
+        rank: usize,
+        call: impl FnOnce(&mut Channel) -> Result<()>,
+    ) -> Result<()> {
+        use Error::*;
+        let Some(channel) = &mut self.channels[rank] else {
+            return Ok(());
         };
-        receiver.seek(index, timeout)?;
-        let (header, result) = receiver.message(index).unwrap_or_default();
-        self.missing.put(output, result);
-        Ok(header.contributors)
+        let known = channel.dropped;
+        let result = call(channel);
+        self.dropped += channel.dropped.saturating_sub(known);
+        let Err(error) = result else { return Ok(()) };
+        let error = channel
+            .own_group
+            .iter()
+            .fold(error, |error, ranks| error.renumbered(ranks));
+        let root = self.spec.root;
+        let carries_on = match error {
+            Interrupted => false,
+            PeerLeft { rank } if rank == root && self.rank != root => false,
+            _ if channel.own_group.is_some() => true,
+            _ if self.rank != root => false,
+            // The other end passes on why it stopped, which may name a third rank, or the root
+            // if it saw their link break first.
+            PeerLost { .. } | PeerLeft { .. } | Stalled { .. } | Mismatch { .. }
+                if channel.is_in_group() =>
+            {
+                true
+            }
+            _ => error.rank() == Some(rank),
+        };
+        if !carries_on {
+            return Err(error);
+        }
+        tracing::warn!("carrying on without rank {rank}: {error}");
+        self.channels[rank] = None;
+        Ok(())
     }
 
     fn lead(
@@ -178,50 +184,47 @@ impl LiveExchange {
         index: u64,
         own: Option<&[u8]>,
         output: &mut [u8],
-        timeout: SharedTimeout,
+        left: impl Fn() -> Duration + Copy,
     ) -> Result<u128> {
         use Operation::*;
-        for (rank, receiver) in self.receivers.iter_mut().enumerate() {
-            survive(receiver, rank, |receiver| receiver.seek(index, timeout))?;
+        let ranks = 0..self.channels.len();
+        for rank in ranks.clone() {
+            self.on_channel(rank, |channel| channel.seek(index, left))?;
         }
-        let layout = Layout::new(&self.spec, self.receivers.len(), self.spec.max_count)?;
-        let input_of = |rank: usize| match &self.receivers[rank] {
-            _ if rank == self.rank => own,
-            Some(receiver) => receiver.message(index)?.1,
-            None => None,
+        let (layout, missing) = (self.layout()?, &self.missing);
+        let input_of = |rank: usize| match rank == self.rank {
+            true => own,
+            false => self.channels[rank].as_ref()?.message(index)?.1,
         };
-        let present = || (0..layout.ranks).filter_map(|rank| Some((rank, input_of(rank)?)));
+        let present = || {
+            ranks
+                .clone()
+                .filter_map(|rank| Some((rank, input_of(rank)?)))
+        };
         let contributors = present().fold(0u128, |all, (rank, _)| all | 1 << rank);
         match self.spec.operation {
-            Broadcast => self.missing.put(output, own),
-            Scatter => self
-                .missing
-                .put(output, own.map(|own| &own[layout.block(self.rank)])),
+            Broadcast => missing.put(output, own),
+            Scatter => missing.put(output, own.map(|own| &own[layout.block(self.rank)])),
             Gather | AllGather => {
-                (0..layout.ranks).for_each(|rank| {
-                    self.missing
-                        .put(&mut output[layout.block(rank)], input_of(rank))
-                });
+                for rank in ranks.clone() {
+                    missing.put(&mut output[layout.block(rank)], input_of(rank));
+                }
             }
-            _ if contributors == 0 => self.missing.cover(output),
+            _ if contributors == 0 => missing.cover(output),
             _ => {
                 let inputs = present().map(|(_, input)| input);
                 fold_slices(self.spec.element, self.spec.operator, output, inputs);
             }
         }
-        for (rank, sender) in self.senders.iter_mut().enumerate() {
+        for rank in ranks {
+            let block = self.layout()?.block(rank);
             let result = match self.spec.operation {
-                Scatter => own.map(|own| &own[layout.block(rank)]),
+                Scatter => own.map(|own| &own[block]),
                 _ => Some(&*output).filter(|_| contributors != 0),
             };
             // The root waits for no reader.
-            survive(sender, rank, |sender| {
-                sender.send(
-                    index,
-                    contributors,
-                    result,
-                    SharedTimeout::new(Duration::ZERO),
-                )
+            self.on_channel(rank, |to| {
+                to.send(index, contributors, result, Duration::ZERO)
             })?;
         }
         Ok(contributors)

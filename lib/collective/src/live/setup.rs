@@ -1,11 +1,7 @@
-//! Making a live exchange: a channel each way that is needed between the root and every other rank.
+//! Making a live exchange: a channel between the root and every other rank.
 
-use grainline::payload::Element;
-
-use super::channel::{ChannelReceiver, ChannelSender, HEADER};
-use super::{LiveExchange, Missing};
+use super::{Channel, LiveExchange, Missing};
 use crate::error::{Result, require};
-use crate::exchange::Exchange;
 use crate::group::Group;
 use crate::layout::Layout;
 use crate::spec::{Operation, Shape, Spec};
@@ -43,37 +39,13 @@ impl Group {
             acceptable().map(|()| format!("a live {}, through rank {root}", spec.fingerprint())),
         )?;
         let layout = Layout::new(spec, ranks, spec.max_count)?;
-        let channel = |from: usize, to: usize, len: usize| -> Result<Option<Exchange>> {
-            self.exchange_among(
-                &Spec::new(Broadcast, Element::U8, HEADER + len).depth(spec.depth),
-                &[from, to],
-            )
-        };
-        let mut receivers: Vec<_> = (0..ranks).map(|_| None).collect();
-        let mut senders: Vec<_> = (0..ranks).map(|_| None).collect();
+        let mut live = LiveExchange::new(spec.clone(), missing, self.rank(), ranks);
         for rank in (0..ranks).filter(|&rank| rank != root) {
-            let up = (!matches!(operation, Broadcast | Scatter))
-                .then(|| (rank, root, layout.input_len(rank)));
-            let down = (!matches!(operation, Gather | Reduce))
-                .then(|| (root, rank, layout.output_len(rank)));
-            for (from, to, len) in up.into_iter().chain(down) {
-                match channel(from, to, len)? {
-                    Some(exchange) if self.rank() == from => {
-                        senders[to] = Some(ChannelSender::new(exchange))
-                    }
-                    Some(exchange) => receivers[from] = Some(ChannelReceiver::new(exchange)),
-                    None => {}
-                }
+            let far = if self.rank() == root { rank } else { root };
+            if let Some(channel) = Channel::open(self, (layout, rank), [root, rank])? {
+                live.channels[far] = Some(channel);
             }
         }
-        Ok(LiveExchange {
-            spec: spec.clone(),
-            missing,
-            rank: self.rank(),
-            receivers,
-            senders,
-            last_index: None,
-            dropped: 0,
-        })
+        Ok(live)
     }
 }

@@ -1,105 +1,95 @@
-//! An ordinary flow as the input of a live exchange. Its writer may stop, die and come back.
+//! An ordinary flow as the input of a live exchange. Its writer may start late, stop and come back.
 
 use std::time::Duration;
 
-use grainline::{Domain, FlowId, Interrupt, Reader, ReaderOptions};
+use grainline::{FlowId, Reader, ReaderOptions};
 
 use super::format::Format;
-use crate::deadline::Deadline;
 use crate::error::{Error, Result};
+use crate::peers::Settings;
 
 pub(super) struct Input {
     pub id: FlowId,
-    pub format: Format,
-    pub rows: usize,
-    /// Whether the last index was read.
+    /// Whether the table of inputs has its size.
+    pub is_known: bool,
+    /// The last grain or window that was read whole, and whether that is the present one.
+    pub last: Vec<u8>,
     pub present: bool,
+    /// The rows that it has in the exchange.
+    rows: usize,
     reader: Option<Reader>,
-    /// Whether it has been said that the flow came back in another format.
     warned: bool,
 }
 
 impl Input {
-    /// Waits until the deadline for the flow to exist, and learns its format.
-    pub fn find(domain: &Domain, id: FlowId, deadline: &Deadline) -> Result<Self> {
-        let definition = loop {
-            match domain.definition(id) {
-                Err(absent @ grainline::Error::NotFound { .. }) => match deadline.pause(Vec::new())
-                {
-                    Err(Error::TimedOut { .. }) => return Err(absent.into()),
-                    other => other?,
-                },
-                other => break other?,
-            }
-        };
-        let (format, rows) = Format::of(&definition)?;
-        Ok(Self {
+    pub fn new(id: FlowId) -> Self {
+        Self {
             id,
-            format,
-            rows,
+            is_known: false,
+            last: Vec::new(),
             present: true,
+            rows: 0,
             reader: None,
             warned: false,
-        })
-    }
-
-    fn attach(&mut self, domain: &Domain, interrupt: &Interrupt) -> Option<Reader> {
-        let reader = domain
-            .reader_with(self.id, &ReaderOptions::new().interrupt(interrupt.clone()))
-            .ok()?;
-        let found = Format::of(&reader.definition().ok()?).ok();
-        let same = found.is_some_and(|(format, rows)| format == self.format && rows == self.rows);
-        if !same && !self.warned {
-            tracing::warn!(
-                "flow {} has come back in another format, and is left out",
-                self.id
-            );
         }
-        self.warned = !same;
-        same.then_some(reader)
     }
 
-    /// Copies the grain at `start`, or `window` samples from there, if they come within `timeout`.
-    /// If not, `output` may have been written to.
+    /// Gives it `rows`, which start as `blank`.
+    pub fn resize(&mut self, rows: usize, blank: Vec<u8>) {
+        (self.rows, self.last, self.reader) = (rows, blank, None);
+    }
+
+    /// Says why the flow is not used, once.
+    pub fn leave_out(&mut self, why: impl std::fmt::Display) {
+        if !std::mem::replace(&mut self.warned, true) {
+            tracing::warn!("flow {} is left out: {why}", self.id);
+        }
+    }
+
+    fn attach(&mut self, settings: &Settings, format: &Format) -> Option<Reader> {
+        let options = ReaderOptions::new().interrupt(settings.interrupt.clone());
+        let reader = settings.domain.reader_with(self.id, &options).ok()?;
+        let found = Format::of(&reader.definition().ok()?);
+        if !found
+            .is_ok_and(|(it, rows)| it.difference(format).is_none() && rows as usize == self.rows)
+        {
+            self.leave_out("it has come back in another format");
+            return None;
+        }
+        self.warned = false;
+        Some(reader)
+    }
+
+    /// Takes the grain at `start`, or `window` samples from there, if they come within `timeout`.
     pub fn read(
         &mut self,
-        domain: &Domain,
-        interrupt: &Interrupt,
+        (settings, format): (&Settings, &Format),
         (start, window): (u64, usize),
-        output: &mut [u8],
+        spare: &mut Vec<u8>,
         timeout: Duration,
     ) -> Result<()> {
         // Nobody waits for a writer that is dead, so the output keeps its usual latency.
-        let timeout = if self.present || domain.is_active(self.id).unwrap_or(false) {
-            timeout
-        } else {
-            Duration::ZERO
-        };
-        if !self.present && self.reader.as_ref().is_some_and(Reader::is_gone) {
-            self.reader = None;
+        let is_awaited = self.present || settings.domain.is_active(self.id).unwrap_or(false);
+        let timeout = if is_awaited { timeout } else { Duration::ZERO };
+        self.reader
+            .take_if(|reader| !self.present && reader.is_gone());
+        if self.is_known && self.reader.is_none() {
+            self.reader = self.attach(settings, format);
         }
-        self.reader = self
-            .reader
-            .take()
-            .or_else(|| self.attach(domain, interrupt));
-        let copied = match &self.reader {
-            Some(Reader::Grains(reader)) => Some(
-                reader
-                    .get(start, timeout)
-                    .and_then(|grain| grain.copy_to(output).map(drop)),
-            ),
-            Some(Reader::Samples(reader)) => Some(
-                reader
-                    .get(start + window as u64, window, timeout)
-                    .and_then(|samples| samples.copy_planar_bytes(output)),
-            ),
-            None => None,
-        };
+        spare.resize(self.last.len(), 0);
+        let copied = self.reader.as_ref().map(|reader| match reader {
+            Reader::Grains(reader) => reader.get(start, timeout)?.copy_to(spare).map(drop),
+            Reader::Samples(reader) => {
+                (reader.get(start + window as u64, window, timeout)?).copy_planar_bytes(spare)
+            }
+        });
         self.present = matches!(copied, Some(Ok(())));
         match copied {
-            Some(Err(grainline::Error::Interrupted)) => Err(Error::Interrupted),
-            Some(Err(error @ grainline::Error::InvalidArgument { .. })) => Err(error.into()),
-            _ => Ok(()),
+            Some(Ok(())) => std::mem::swap(&mut self.last, spare),
+            Some(Err(grainline::Error::Interrupted)) => return Err(Error::Interrupted),
+            Some(Err(error @ grainline::Error::InvalidArgument { .. })) => return Err(error.into()),
+            _ => {}
         }
+        Ok(())
     }
 }

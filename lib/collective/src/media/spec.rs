@@ -14,7 +14,7 @@ const MAX_LATENCY: Duration = Duration::from_secs(60);
 /// A ring between two ranks covers the latency, as far as this much memory allows.
 const RING_BYTES: usize = 128 << 20;
 
-/// One rank's part in an exchange between ordinary flows; see [`Group::media`](crate::Group::media).
+/// One rank's part in an exchange between ordinary flows; see [`GroupBuilder::media`](crate::GroupBuilder::media).
 ///
 /// Inputs, output and label are this rank's own. Every rank gives the same for the rest.
 #[derive(Clone, Debug)]
@@ -177,8 +177,19 @@ impl MediaSpec {
         Ok(())
     }
 
+    /// The grains or samples in a step.
+    pub(super) fn window_of(&self, format: &Format) -> usize {
+        let usual = format.rate().numerator() / format.rate().denominator() / 100;
+        (format.bit_depth()).map_or(1, |_| self.window.unwrap_or(usual.max(1) as usize))
+    }
+
     /// The live exchange that carries `format`, given the rows of each rank's inputs.
-    pub(super) fn live(&self, format: &Format, window: usize, rows: &[Vec<usize>]) -> Result<Spec> {
+    pub(super) fn live(&self, format: &Format, rows: &[Vec<usize>]) -> Result<Spec> {
+        require!(
+            self.columns == 1 || format.pixels().is_some(),
+            "only video can be laid out in columns"
+        );
+        let window = self.window_of(format);
         let (operation, stride) = (self.operation, format.stride(window));
         let first = rows.iter().flatten().next().copied().unwrap_or(0);
         let all_alike = rows.iter().flatten().all(|&rows| rows == first);
@@ -193,7 +204,7 @@ impl MediaSpec {
             rows.scan(0, place).collect()
         };
         let bytes = |rows: usize| Spec::new(operation, Element::U8, rows.saturating_mul(stride));
-        let spec = match (operation, format) {
+        let spec = match (operation, format.bit_depth()) {
             (Operation::Broadcast, _) => bytes(first),
             (Operation::Scatter, _) => {
                 let n = rows.len();
@@ -207,12 +218,12 @@ impl MediaSpec {
             }
             (Operation::Gather | Operation::AllGather, _) => bytes(rows.iter().flatten().sum())
                 .blocks(table(&mut rows.iter().map(|rows| rows.iter().sum()))),
-            (_, Format::Audio { bit_depth, .. }) => {
+            (_, Some(bit_depth)) => {
                 require!(
                     all_alike,
                     "the inputs of a {operation} must all have the same number of channels"
                 );
-                let element = if *bit_depth == 64 {
+                let element = if bit_depth == 64 {
                     Element::F64
                 } else {
                     Element::F32
@@ -225,7 +236,7 @@ impl MediaSpec {
                 )));
             }
         };
-        let period = format.rate()?.period().as_secs_f64() * window as f64;
+        let period = format.rate().period().as_secs_f64() * window as f64;
         let steps = (2.0 * self.latency.as_secs_f64() / period) as usize;
         let affordable = RING_BYTES / spec.max_count.saturating_mul(spec.element.size()).max(1);
         Ok(spec

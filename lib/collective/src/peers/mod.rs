@@ -53,12 +53,7 @@ impl Peers {
 
     fn meet(&mut self) -> Result<()> {
         let (settings, deadline) = (&self.settings, &self.settings.deadline());
-        if let Some(address) = &settings.rendezvous {
-            let rendezvous = Rendezvous {
-                settings,
-                address,
-                deadline,
-            };
+        if let Some(rendezvous) = Rendezvous::of(settings) {
             let network = self.network.insert(rendezvous.meet()?);
             let nodes: Vec<_> = network.members.iter().map(|member| member.node).collect();
             self.topology = Topology::from_hosts(&nodes);
@@ -97,8 +92,8 @@ impl Peers {
             size: members.len(),
             epoch: self.settings.epoch.wrapping_add(1),
             rendezvous: network.map(|network| network.members[members[0]].address.into()),
-            last_epoch: network.map(|network| (network.id.clone(), network.listener.clone())),
-            no_auth: true,
+            parent: self.id.clone(),
+            listener: network.map(|network| network.listener.clone()),
             ..self.settings.clone()
         })
     }

@@ -6,8 +6,8 @@ use super::call_log::CallLog;
 use crate::cause::CauseCell;
 use crate::shared_file::Shareable;
 
-/// The longest value that a rank can give in a round.
-pub(super) const VALUE_BYTES: usize = 4096;
+/// The longest value that a rank can give in a round: the sizes of all inputs of a media exchange.
+pub(super) const VALUE_BYTES: usize = 56 << 10;
 
 /// Written only by its rank, which holds a lock on the file for as long as it lives.
 #[repr(C)]
@@ -29,11 +29,11 @@ pub(super) struct RankFile {
     values: [[AtomicU8; VALUE_BYTES]; 2],
 }
 
-const _: () = assert!(size_of::<RankFile>() == 10_424);
+const _: () = assert!(size_of::<RankFile>() == 2232 + 2 * VALUE_BYTES);
 
 // SAFETY: only atomics, aligned to 8.
 unsafe impl Shareable for RankFile {
-    const MAGIC: [u8; 8] = *b"GLrank02";
+    const MAGIC: [u8; 8] = *b"GLrank03";
     type Entry = ();
 }
 

@@ -23,40 +23,72 @@ use crate::error::{Error, Result, printable, require};
 const MAX_UNKNOWN: usize = 256;
 
 pub(super) struct Rendezvous<'a> {
-    pub settings: &'a Settings,
-    pub address: &'a Address,
-    pub deadline: &'a Deadline,
+    settings: &'a Settings,
+    address: &'a Address,
+    deadline: Deadline,
 }
 
-impl Rendezvous<'_> {
-    /// Returns once all ranks have reached rank 0.
-    pub fn meet(&self) -> Result<Network> {
-        let settings = self.settings;
-        let loopback = self.ip().filter(IpAddr::is_loopback);
+impl Settings {
+    /// Gives the rank one listener for several groups. Rank 0's is at the rendezvous.
+    pub fn with_listener(mut self) -> Result<Self> {
+        if let Some(rendezvous) = Rendezvous::of(&self).filter(|_| self.listener.is_none()) {
+            // Payloads come to the same listener, maybe at another address.
+            let ip = rendezvous.ip().filter(|_| self.fabric_address.is_none());
+            rendezvous.check_guarded(ip)?;
+            self.listener = Some(match self.rank {
+                0 => rendezvous.listen(ip, rendezvous.address.port)?,
+                _ => rendezvous.listen(ip.filter(IpAddr::is_loopback), 0)?,
+            });
+        }
+        Ok(self)
+    }
+}
+
+impl<'a> Rendezvous<'a> {
+    pub fn of(settings: &'a Settings) -> Option<Self> {
+        Some(Self {
+            settings,
+            address: settings.rendezvous.as_ref()?,
+            deadline: settings.deadline(),
+        })
+    }
+
+    fn check_guarded(&self, ip: Option<IpAddr>) -> Result<()> {
+        let Settings { token, no_auth, .. } = self.settings;
         require!(
-            loopback.is_some() || settings.token.is_some() || settings.no_auth,
+            ip.is_some_and(|ip| ip.is_loopback()) || token.is_some() || *no_auth,
             "the rendezvous at {} is open to other hosts: set GRAINLINE_TOKEN_FILE, or GRAINLINE_NO_AUTH=1 to let anyone join",
             self.address
         );
-        let (last_id, listener) = match settings.last_epoch.clone() {
-            Some(last_epoch) => last_epoch,
-            None => {
-                let ip = loopback.filter(|_| settings.fabric_address.is_none());
-                (String::new(), self.listen(ip, 0)?)
-            }
-        };
+        Ok(())
+    }
+
+    /// Returns once all ranks have reached rank 0.
+    pub fn meet(&self) -> Result<Network> {
+        let settings = self.settings;
+        let listener = settings.listener.clone().map(Ok).unwrap_or_else(|| {
+            self.check_guarded(self.ip())?;
+            let is_private = |ip: &IpAddr| ip.is_loopback() && settings.fabric_address.is_none();
+            self.listen(self.ip().filter(is_private), 0)
+        })?;
         let own = Hello {
             version: VERSION,
             rank: settings.rank,
             size: settings.size,
-            encrypts_payloads: settings.provider.is_none(),
+            encrypts_payloads: settings.uses_streams(),
             member: Member {
                 node: node_of(&settings.domain)?,
                 address: (Ipv4Addr::LOCALHOST, listener.address().port()).into(),
                 fabric_address: settings.fabric_address,
             },
         };
-        let service = format!("collective/{}/{}/{last_id}", settings.name, settings.epoch);
+        let Settings {
+            name,
+            epoch,
+            parent,
+            ..
+        } = settings;
+        let service = format!("collective/{name}/{epoch}/{parent}");
         match settings.rank {
             0 => self.admit_all(&own, &service, listener),
             _ => self.register(&own, &service, listener),
@@ -91,7 +123,7 @@ impl Rendezvous<'_> {
     }
 
     fn admit_all(&self, own: &Hello, service: &str, listener: Listener) -> Result<Network> {
-        let public = match self.settings.last_epoch {
+        let public = match self.settings.listener {
             Some(_) => listener.clone(),
             None => self.listen(self.ip(), self.address.port)?,
         };
@@ -194,6 +226,7 @@ impl Rendezvous<'_> {
                 .pause(vec![rank])
                 .map_err(|error| match error {
                     Error::Interrupted => error,
+                    _ if rank == 0 => self.error(format_args!("{error}: {reason}")),
                     _ => self.error(format_args!("{error} at {address}: {reason}")),
                 })?;
         }

@@ -18,6 +18,13 @@ pub(crate) struct Setup {
     pub links: Links,
 }
 
+impl Setup {
+    pub fn next_exchange(&mut self) -> u64 {
+        self.exchanges += 1;
+        self.exchanges - 1
+    }
+}
+
 impl Peers {
     /// Gives every rank this rank's value, and returns everyone's by rank.
     ///

@@ -1,18 +1,23 @@
 //! Places ranks on nodes. Each node is a domain of its own, and nodes meet on loopback.
+//!
+//! `GRAINLINE_PROVIDER` runs the tests between nodes on libfabric in place of streams.
 
 use std::path::Path;
 use std::process::Command;
 
 use grainline::payload::{Backend, Device};
-use grainline_collective::{Error, Group, GroupBuilder, Provider};
+use grainline_collective::{Error, Group, GroupBuilder};
 use grainline_test_support::{DEADLINE, TempDomain};
+use tempfile::NamedTempFile;
 
 pub const NAME: &str = "test";
+pub const TOKEN: &str = "the-ranks-own-secret";
 
 pub struct Cluster {
     node_of: Vec<usize>,
     domains: Vec<TempDomain>,
     pub rendezvous: Option<String>,
+    token: Option<NamedTempFile>,
     pub tune: fn(GroupBuilder) -> GroupBuilder,
 }
 
@@ -42,8 +47,17 @@ impl Cluster {
             node_of: node_of.to_vec(),
             domains,
             rendezvous,
-            tune: |builder| builder.provider(Provider::Tcp),
+            token: None,
+            tune: |builder| builder,
         }
+    }
+
+    /// Has processes meet at an address that needs a token.
+    pub fn at(mut self, rendezvous: &str) -> Self {
+        let token = self.token.insert(NamedTempFile::new().unwrap());
+        std::fs::write(token, TOKEN).unwrap();
+        self.rendezvous = Some(rendezvous.into());
+        self
     }
 
     pub fn size(&self) -> usize {
@@ -71,9 +85,11 @@ impl Cluster {
         command
             .env("GRAINLINE_RANK", rank.to_string())
             .env("GRAINLINE_SIZE", self.size().to_string());
-        command
-            .env("GRAINLINE_DOMAIN", self.domain(rank))
-            .env("GRAINLINE_PROVIDER", "tcp");
+        command.env("GRAINLINE_DOMAIN", self.domain(rank)).envs(
+            self.token
+                .iter()
+                .map(|file| ("GRAINLINE_TOKEN_FILE", file.path())),
+        );
         command.envs(
             self.rendezvous
                 .iter()

@@ -184,14 +184,62 @@ fn ranks_on_peer_devices() {
 }
 
 #[test]
-fn devices_that_cannot_reach_each_other_fail_on_every_rank() {
+fn devices_that_are_no_peers_go_through_host_memory() {
+    for placement in [[0, 0, 0], [0, 0, 1]] {
+        Cluster::new(&placement).run(|group| {
+            let device = Some(device("test", [0, 2, 3][group.rank()]));
+            matrix::check(&group, device, Extent::Algorithms);
+            matrix::check_tables(&group, device);
+            matrix::check_large(&group, device, 300_001);
+        });
+    }
+}
+
+#[test]
+fn ranks_that_each_see_only_their_own_device() {
+    use grainline_test_support::{Process, role, role_command};
+    if role("rank").is_some() {
+        let group = crate::cluster::join_from_environment();
+        return matrix::check(&group, Some(device("test", 0)), Extent::Algorithms);
+    }
+    let cluster = Cluster::one_node(2);
+    let start = |rank: usize| {
+        let mut command = role_command("rank", "");
+        command.env("GRAINLINE_TEST_DEVICES", rank.to_string());
+        Process::spawn(cluster.place(&mut command, rank))
+    };
+    for mut process in [0, 1].map(start) {
+        process.wait().success();
+    }
+    cluster.assert_clean();
+}
+
+#[test]
+fn a_callers_buffers_may_be_on_another_device() {
+    Cluster::one_node(2).run(|group| {
+        let (own, other) = (device("test", 0), device("test", 2));
+        let spec = Spec::new(Operation::AllReduce, Element::U8, 100).device(own);
+        let (stream, mut sum) = (other.stream().unwrap(), [0; 100]);
+        let [input, output] = [(); 2].map(|()| other.alloc(100).unwrap());
+        stream
+            .upload(&input, 0, &[group.rank() as u8 + 1; 100])
+            .unwrap();
+        let exchange = group.exchange(&spec).unwrap();
+        // SAFETY: both buffers outlive the call.
+        unsafe { exchange.run_regions(100, input.region(), output.region(), None) }.unwrap();
+        stream.download(&mut sum, &output, 0).unwrap();
+        assert_eq!(sum, [3; 100]);
+    });
+}
+
+#[test]
+fn a_rank_on_the_host_beside_one_on_a_device_is_refused() {
     let (cluster, spec) = (
         Cluster::one_node(2),
         Spec::new(Operation::AllGather, Element::U8, 8),
     );
     let on = |ordinal| spec.clone().device(device("test", ordinal));
     each(cluster.join(), |group| {
-        assert_fails(group.exchange(&on(2 * group.rank() as u32)), "peer");
         assert_fails(
             group.exchange(&if group.rank() == 0 {
                 on(0)

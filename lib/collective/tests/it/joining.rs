@@ -268,7 +268,7 @@ fn register(address: &str, rank: usize, node: Value) -> (Session<Value, Value>, 
     let dial = || dialer.dial(SERVICE).unwrap().wait(DEADLINE)?.ok();
     let session = eventually_some("rank 0 listens", dial).into_session(None);
     let hello = json!({"hello": {
-        "version": 2, "rank": rank, "size": 4, "encrypts_payloads": false,
+        "version": 2, "rank": rank, "size": 4, "encrypts_payloads": std::env::var_os("GRAINLINE_PROVIDER").is_none(),
         "member": {"node": node, "address": "127.0.0.1:0"},
     }});
     session.send(hello).unwrap();

@@ -4,9 +4,11 @@ mod api;
 mod cluster;
 mod device;
 mod failure;
+mod healing;
 mod joining;
 mod live;
 mod matrix;
+mod media;
 mod model;
 mod nodes;
 #[path = "../../src/fold/oracle.rs"]

@@ -1,11 +1,11 @@
 //! Ranks on several nodes: over loopback, between network namespaces, and on verbs.
 
-use grainline_collective::{Algorithm, Element, Group, Operation, Provider, Spec};
+use grainline_collective::{Algorithm, Element, Group, Operation, Provider, Spec, Transport};
 use grainline_strict_libfabric::Profile;
 use grainline_test_support::DEADLINE;
 
 use crate::api::{ends, start};
-use crate::cluster::{Cluster, each};
+use crate::cluster::{Cluster, assert_fails, each};
 use crate::matrix::{self, Extent};
 
 /// Groups of 2 to 8: one rank a node, blocks of ranks, interleaved ranks, and uneven nodes.
@@ -41,8 +41,29 @@ fn shares_from_other_nodes_are_lent_as_one_slice() {
 }
 
 #[test]
-fn large_steps_on_four_lanes_of_tcp_and_on_shm() {
+fn every_algorithm_on_libfabric() {
+    let mut cluster = Cluster::new(&[0, 1, 0, 1]);
+    cluster.tune = |builder| builder.provider(Transport::Auto);
+    cluster.run(|group| matrix::check(&group, None, Extent::Algorithms));
+}
+
+#[test]
+fn one_rank_cannot_make_the_others_send_in_the_clear() {
+    let (cluster, interrupt) = (Cluster::new(&[0, 1]), grainline::Interrupt::new());
+    let first = cluster.builder(0).provider(Transport::Stream);
+    std::thread::scope(|scope| {
+        scope.spawn(|| first.interrupt(interrupt.clone()).join().map(drop));
+        let second = cluster.builder(1).provider(Provider::Tcp).join();
+        interrupt.raise();
+        assert_fails(second, "name one on every rank or on none");
+    });
+}
+
+#[test]
+fn large_steps_on_four_lanes_and_on_shm() {
     let mut cluster = Cluster::new(&[0, 0, 1]);
+    cluster.tune = |builder| builder.lanes(4);
+    cluster.run(|group| matrix::check_large(&group, None, 700_001));
     cluster.tune = |builder| builder.provider(Provider::Tcp).lanes(4);
     cluster.run(|group| matrix::check_large(&group, None, 700_001));
     cluster.tune = |builder| builder.provider(Provider::Shm);
@@ -143,81 +164,26 @@ fn a_rank_may_leave_as_soon_as_its_own_step_is_done() {
 }
 
 mod needs_root {
-    use std::process::Command;
-
     use grainline_collective::{Error, Operator};
-    use grainline_test_support::{Process, role, role_command, run};
+    use grainline_test_support::network::{Host, Impairment, Path};
+    use grainline_test_support::{Process, role, role_command};
 
     use super::*;
-    use crate::cluster::join_from_environment;
+    use crate::cluster::{TOKEN, join_from_environment};
 
-    /// Two network namespaces joined by a cable, and by nothing else.
-    struct Network([Process; 2]);
+    const RENDEZVOUS: &str = "10.9.0.1:7450";
 
-    impl Network {
-        fn new() -> Self {
-            let network = Self([(); 2].map(|()| {
-                let mut holder = Process::spawn(Command::new("unshare").args([
-                    "--net",
-                    "sh",
-                    "-c",
-                    "echo ready; exec sleep 900",
-                ]));
-                holder.wait_for_stdout("ready");
-                holder
-            }));
-            network.ip(
-                0,
-                &format!(
-                    "link add cable type veth peer name cable netns {}",
-                    network.0[1].id()
-                ),
-            );
-            for node in 0..2 {
-                network.ip(
-                    node,
-                    &format!("address add 198.51.100.{}/24 dev cable", node + 1),
-                );
-                network.ip(node, "link set cable up");
-                network.ip(node, "link set lo up");
-            }
-            network
-        }
-
-        fn inside(&self, node: usize) -> Command {
-            let mut command = Command::new("nsenter");
-            command.args(["--net", "--target", &self.0[node].id().to_string()]);
-            command
-        }
-
-        fn ip(&self, node: usize, arguments: &str) {
-            run(self.inside(node).arg("ip").args(arguments.split(' '))).success();
-        }
-
-        fn start(
-            &self,
-            cluster: &mut Cluster,
-            placement: &[usize],
-            token_file: &std::path::Path,
-            order: &str,
-        ) -> Vec<Process> {
-            std::fs::write(token_file, "secret").unwrap();
-            cluster.rendezvous = Some("198.51.100.1:7450".into());
-            let test = role_command("rank", order);
-            let start = |(rank, &node): (usize, &usize)| {
-                let mut command = self.inside(node);
-                command
-                    .arg(test.get_program())
-                    .args(test.get_args())
-                    .env("GRAINLINE_TOKEN_FILE", token_file);
-                command.envs(
-                    test.get_envs()
-                        .filter_map(|(name, value)| Some((name, value?))),
-                );
-                Process::spawn(cluster.place(&mut command, rank))
-            };
-            placement.iter().enumerate().map(start).collect()
-        }
+    fn start(
+        hosts: &[Host; 2],
+        cluster: &Cluster,
+        placement: &[usize],
+        order: &str,
+    ) -> Vec<Process> {
+        let start = |(rank, &node): (usize, &usize)| {
+            hosts[node]
+                .run(|| Process::spawn(cluster.place(&mut role_command("rank", order), rank)))
+        };
+        placement.iter().enumerate().map(start).collect()
     }
 
     fn matrix_between_namespaces(ranks: &[usize], order: &str) {
@@ -229,11 +195,11 @@ mod needs_root {
             };
             return matrix::check(&join_from_environment(), None, extent);
         }
-        let (network, token) = (Network::new(), tempfile::NamedTempFile::new().unwrap());
+        let hosts = Host::pair();
         for &ranks in ranks {
             let placement: Vec<_> = (0..ranks).map(|rank| 2 * rank / ranks).collect();
-            let mut cluster = Cluster::new(&placement);
-            for mut process in network.start(&mut cluster, &placement, token.path(), order) {
+            let cluster = Cluster::new(&placement).at(RENDEZVOUS);
+            for mut process in start(&hosts, &cluster, &placement, order) {
                 process.wait_within(10 * DEADLINE).success();
             }
             cluster.assert_clean();
@@ -254,6 +220,39 @@ mod needs_root {
 
     #[test]
     #[ignore = "needs root"]
+    fn only_a_named_provider_shows_payloads_on_the_wire_and_nothing_shows_control() {
+        const PAYLOAD: &str = "a picture of some value";
+        if let Some(provider) = role("rank") {
+            let builder = Group::builder("private-name").timeout(DEADLINE);
+            let group = builder
+                .provider(provider.parse::<Transport>().unwrap())
+                .join()
+                .unwrap();
+            group
+                .broadcast(&mut PAYLOAD.repeat(50).into_bytes(), 0)
+                .unwrap();
+            return;
+        }
+        let path = Path::new(Impairment::default());
+        for provider in ["stream", "tcp"] {
+            let cluster = Cluster::new(&[0, 1]).at(RENDEZVOUS);
+            let packets = path.capture(|| {
+                for mut rank in start(&path.hosts, &cluster, &[0, 1], provider) {
+                    rank.wait().success();
+                }
+            });
+            let wire = String::from_utf8_lossy(&packets.concat()).into_owned();
+            assert_eq!(wire.contains(PAYLOAD), provider == "tcp");
+            assert!(
+                ![TOKEN, "private-name", "broadcast"]
+                    .iter()
+                    .any(|word| wire.contains(word))
+            );
+        }
+    }
+
+    #[test]
+    #[ignore = "needs root"]
     fn a_cut_cable_is_a_lost_rank() {
         if role("rank").is_some() {
             let group = join_from_environment();
@@ -267,16 +266,12 @@ mod needs_root {
             );
             return;
         }
-        let (network, token, mut cluster) = (
-            Network::new(),
-            tempfile::NamedTempFile::new().unwrap(),
-            Cluster::new(&[0, 1]),
-        );
-        let mut ranks = network.start(&mut cluster, &[0, 1], token.path(), "");
+        let (hosts, cluster) = (Host::pair(), Cluster::new(&[0, 1]).at(RENDEZVOUS));
+        let mut ranks = start(&hosts, &cluster, &[0, 1], "");
         ranks
             .iter_mut()
             .for_each(|rank| drop(rank.wait_for_stdout("stepping")));
-        network.ip(0, "link set cable down");
+        hosts[0].shell("ip link set wire down");
         ranks
             .iter_mut()
             .for_each(|rank| drop(rank.wait().success()));
