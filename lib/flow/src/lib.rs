@@ -86,10 +86,3 @@ pub use sync_group::SyncGroup;
 pub use watch::{FlowChange, FlowWatch};
 pub use writer::Writer;
 pub use writer::options::WriterOptions;
-
-/// For Grainline's own crates. This, and every other hidden item, may change in any release.
-#[doc(hidden)]
-pub mod raw {
-    pub use crate::grain::SlotStamp;
-    pub use crate::thread::lock;
-}

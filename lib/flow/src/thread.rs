@@ -1,8 +1,7 @@
-//! Background threads that stay out of the host program's way, and the mutexes that threads share.
+//! Background threads that stay out of the host program's way.
 
 use std::io;
 use std::mem::MaybeUninit;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread::{Builder, JoinHandle};
 
 /// Starts a thread with every signal blocked, so that the program's signals reach its own threads.
@@ -25,10 +24,4 @@ pub fn spawn_without_signals<T: Send + 'static>(
     // SAFETY: `before` was initialised above.
     unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), std::ptr::null_mut()) };
     spawned
-}
-
-/// Locks a mutex whose contents stay valid if a holder panics.
-#[inline]
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -32,11 +32,6 @@ impl GrainWriter {
     writer_accessors!();
     grain_ring_accessors!();
 
-    #[doc(hidden)]
-    pub fn share(&self) -> Self {
-        Self(Arc::clone(&self.0))
-    }
-
     /// Lends the slot for grain `index`, which retires the grain that it held.
     ///
     /// Several slots can be on loan at once, but each only once ([`Error::Busy`]). If the slot
@@ -109,16 +104,6 @@ impl GrainWriter {
         let seen = slot.state().snapshot();
         seen.index == index
             && (seen.is_invalid() || seen.valid_slices >= self.layout().total_slices)
-    }
-
-    #[doc(hidden)]
-    pub fn retire_slot(&self, slot: u32, index: u64) {
-        self.0.ring.slot(slot).state().retire(index);
-    }
-
-    #[doc(hidden)]
-    pub fn land(&self, slot: u32, flags: u32, valid_slices: u16) -> Result<u64> {
-        self.0.land(slot, flags, valid_slices)
     }
 
     /// Copies the header of the slot that `index` maps to, whatever grain it holds.

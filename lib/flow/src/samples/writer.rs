@@ -27,11 +27,6 @@ impl SampleWriter {
 
     writer_accessors!();
 
-    #[doc(hidden)]
-    pub fn share(&self) -> Self {
-        Self(Arc::clone(&self.0))
-    }
-
     /// The ring's geometry.
     pub fn layout(&self) -> &SampleLayout {
         &self.0.ring.layout
