@@ -17,8 +17,6 @@ pub(crate) struct Engine {
     carrier: Box<dyn Carrier>,
     peer: Protocol,
     rate: RateControl,
-    /// Since when records have been waiting for the carrier.
-    refused_since: Option<Instant>,
     /// When the next write may go, while one is held back.
     paced_until: Option<Instant>,
     /// The last `Load` record.
@@ -136,7 +134,6 @@ impl Engine {
                 load,
             },
             rate: RateControl::default(),
-            refused_since: None,
             paced_until: None,
             announced: None,
             status,
@@ -176,9 +173,7 @@ impl Engine {
     fn advance(&mut self, now: Now) {
         if let Side::Sending(sending) = &mut self.peer.side {
             let link = &mut sending.conditions;
-            link.record_delay = self
-                .refused_since
-                .map_or(Duration::ZERO, |at| now.instant - at);
+            link.record_delay = self.peer.output.delay(now.instant);
             link.pacing_delay = self.rate.wait(now.instant).unwrap_or_default();
         }
         self.peer.side.advance(&mut self.peer.output, now);
@@ -271,26 +266,13 @@ impl Engine {
     }
 
     fn flush(&mut self, now: Instant) -> Result<bool> {
-        let (
-            Output {
-                records, is_urgent, ..
-            },
-            mut has_sent,
-        ) = (&mut self.peer.output, false);
-        while *is_urgent {
-            let (len, more) = (records.batch().len(), records.batch().len() < records.len());
-            if !self.carrier.send(records.batch(), more)? {
-                break;
-            }
-            records.consume(len);
-            self.rate.charge(len, now);
-            (*is_urgent, has_sent) = (more, true);
-        }
-        self.refused_since = is_urgent.then(|| self.refused_since.unwrap_or(now));
-        if records.len() > MAX_UNSENT_BYTES {
+        let output = &mut self.peer.output;
+        let sent = output.flush(now, |records, more| self.carrier.send(records, more))?;
+        self.rate.charge(sent, now);
+        if output.records.len() > MAX_UNSENT_BYTES {
             return Err(Violation("requests faster than it read the answers").into());
         }
-        Ok(has_sent)
+        Ok(sent > 0)
     }
 
     /// Sends what can be sent without waiting, so that the peer need not wait for silence.

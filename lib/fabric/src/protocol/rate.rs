@@ -157,7 +157,7 @@ impl Default for RateControl {
 impl RateControl {
     pub fn charge(&mut self, bytes: usize, now: Instant) {
         self.charged += bytes as u64;
-        if let Some(rate) = self.rate {
+        if let Some(rate) = self.rate.filter(|_| bytes > 0) {
             // Making up for a late wake-up takes a burst, which a bottleneck would queue.
             let makes_up = self.has_backlog && self.throttle.is_none();
             let now = now

@@ -98,6 +98,7 @@ impl Connector for Connecting {
             registrar: self.registrar,
             timeout: self.timeout,
             wanted: 1,
+            lane_rate: 0,
             dscp: None,
             control_acked: 0,
             round_trip: Duration::ZERO,
@@ -120,6 +121,8 @@ struct Stream {
     registrar: Arc<CpuRegistrar>,
     timeout: Duration,
     wanted: usize,
+    /// What each lane is set up to carry, in bits a second.
+    lane_rate: u64,
     dscp: Option<u8>,
     control_acked: u64,
     /// As last measured: the path's shortest round trip, and what it delivered.
@@ -240,6 +243,10 @@ impl Carrier for Stream {
             socket::set_urgent(&self.control.tls.socket);
         }
         self.wanted = load.lanes.unwrap_or_else(|| self.choose_lanes(load));
+        let lane_rate = load.target_rate() / self.pool.len() as u64;
+        if std::mem::replace(&mut self.lane_rate, lane_rate) != lane_rate {
+            (self.sockets.iter()).for_each(|(socket, _)| socket::limit_unsent(socket, lane_rate));
+        }
         self.wanted
     }
 }

@@ -7,11 +7,6 @@ use std::time::Duration;
 use libc::{IPPROTO_TCP, SOL_SOCKET, c_int};
 use rustix::net::sockopt;
 
-/// The kernel takes no more while this much is unsent, so that what waits can still be reordered
-/// or dropped. It does not limit the bytes in flight, which the kernel fits to the round trip.
-const MAX_UNSENT: c_int = 256 << 10;
-/// Far lanes are slower, and one that losses have slowed must not hoard pieces.
-const MAX_UNSENT_FAR: c_int = 32 << 10;
 /// Lets a far lane go on receiving while its next grain waits for what another lane has lost.
 const RECEIVE_ROOM: c_int = 2 << 20;
 /// From this round trip on, a path counts as far.
@@ -25,22 +20,31 @@ const URGENT: c_int = 6;
 
 /// Every option here is an improvement that a link can do without, so failures are ignored.
 pub(super) fn prepare(socket: &TcpStream, timeout: Duration) {
-    let is_far = TcpInfo::of(socket).is_some_and(|info| info.min_round_trip >= FAR);
-    let max_unsent = if is_far { MAX_UNSENT_FAR } else { MAX_UNSENT };
-    set(socket, IPPROTO_TCP, libc::TCP_NOTSENT_LOWAT, max_unsent);
+    limit_unsent(socket, 0);
     let _ = sockopt::set_socket_keepalive(socket, true);
     let _ = sockopt::set_tcp_keepidle(socket, KEEPALIVE);
     if let Ok(millis) = c_int::try_from(timeout.saturating_add(STUCK_MARGIN).as_millis()) {
         set(socket, IPPROTO_TCP, libc::TCP_USER_TIMEOUT, millis);
     }
     // BBR does not take stray losses for congestion. Nearby, those cost little, and its pauses more.
-    if is_far {
+    if TcpInfo::of(socket).is_some_and(|info| info.min_round_trip >= FAR) {
         let _ = sockopt::set_tcp_congestion(socket, "bbr");
         // The kernel makes room for a low-water mark. Unlike `SO_RCVBUF`, that needs no privilege,
         // and the buffer can still grow.
         set(socket, SOL_SOCKET, libc::SO_RCVLOWAT, RECEIVE_ROOM);
         set(socket, SOL_SOCKET, libc::SO_RCVLOWAT, 1);
     }
+}
+
+/// Has the kernel take no more while about 20 ms at `rate` are unsent, or with a rate of 0 a fair
+/// amount. What waits with us can still go another way or be dropped. The bytes in flight are apart
+/// from this, and the kernel fits them to the round trip.
+pub(super) fn limit_unsent(socket: &TcpStream, rate: u64) {
+    let bytes = match rate {
+        0 => 512 << 10,
+        _ => (rate / 8 / 50).clamp(16 << 10, 512 << 10) as c_int,
+    };
+    set(socket, IPPROTO_TCP, libc::TCP_NOTSENT_LOWAT, bytes);
 }
 
 pub(super) fn set_dscp(socket: &TcpStream, dscp: u8) {

@@ -13,6 +13,9 @@ pub(super) struct Congestion {
     counters: Arc<Counters>,
     /// Whether the flow's last turn left media waiting for the link.
     was_waiting: bool,
+    turn_at: Option<Instant>,
+    /// How long nothing has waited, in all, since it last fell behind.
+    idle_for: Duration,
     /// When it last fell behind, while it counts as too slow.
     lost_at: Option<Instant>,
 }
@@ -23,6 +26,8 @@ impl Congestion {
             channel,
             counters,
             was_waiting: false,
+            turn_at: None,
+            idle_for: Duration::ZERO,
             lost_at: None,
         }
     }
@@ -31,14 +36,30 @@ impl Congestion {
         self.lost_at.is_some()
     }
 
+    /// Whether to send only the newest media. A link that has had time to spare is trusted with a
+    /// backlog again, or else each hiccup would cost a grain and it would never recover.
+    pub fn drops_backlog(&self, period: Duration) -> bool {
+        self.is_too_slow() && self.idle_for < 3 * period
+    }
+
     pub fn note_loss(&mut self, lost: u64, output: &mut Output, now: Now) {
         // A sender that was paused, or a flow that resumes, says nothing about the link.
-        if lost > 0 && self.was_waiting && self.lost_at.replace(now.instant).is_none() {
-            self.announce(output);
+        if lost > 0 && self.was_waiting {
+            self.idle_for = Duration::ZERO;
+            if self.lost_at.replace(now.instant).is_none() {
+                self.announce(output);
+            }
         }
     }
 
     pub fn end_turn(&mut self, is_waiting: bool, output: &mut Output, now: Now) {
+        if let Some(last) = self
+            .turn_at
+            .replace(now.instant)
+            .filter(|_| !self.was_waiting)
+        {
+            self.idle_for += now.instant - last;
+        }
         self.was_waiting = is_waiting;
         if (self.lost_at)
             .take_if(|at| !is_waiting && now.instant - *at > RECOVERY)

@@ -8,7 +8,6 @@ use std::collections::VecDeque;
 use std::mem;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use grainline::{Format, Grain, GrainLayout, GrainReader};
@@ -24,8 +23,6 @@ use crate::status::End;
 
 /// With this many writes waiting for a lane, new slices are left to gather into larger ranges.
 const QUEUE_AHEAD: usize = 4;
-/// The most bytes that a link copies aside, beyond the grain that each flow is sending.
-const MAX_SAVED_BYTES: usize = 256 << 20;
 /// Where credit is implied, up to this much of a data grain goes in records, ahead of all video.
 const MAX_INLINE_DATA: usize = 64 << 10;
 
@@ -154,6 +151,11 @@ impl GrainSender {
         self.congestion.is_too_slow()
     }
 
+    fn drops_backlog(&self) -> bool {
+        self.congestion
+            .drops_backlog(self.reader.info().rate.period())
+    }
+
     /// Whether all that the source has committed is on its way.
     pub fn is_drained(&self) -> bool {
         !self.lossless && !self.is_waiting() && self.reader.head() == self.seen_head
@@ -211,7 +213,10 @@ impl GrainSender {
         let next = self.first_unseen();
         if let Some(skip) = self.losses.watch_grains(&self.reader, next) {
             self.skip(skip, output, now);
-        } else if link.is_stream() && self.is_too_slow() && next < head && self.is_stale(next, now)
+        } else if link.is_stream()
+            && self.drops_backlog()
+            && next < head
+            && self.is_stale(next, now)
         {
             let skip = self.losses.skip_grains(&self.reader, next);
             self.skip(skip, output, now);
@@ -261,7 +266,7 @@ impl GrainSender {
             false
         } else if !link.is_stream() {
             waiting < QUEUE_AHEAD
-        } else if self.is_too_slow() && open.first_view.is_none() {
+        } else if self.drops_backlog() && open.first_view.is_none() {
             waiting == 0 && !self.evicts_last_whole(open.index)
         } else {
             waiting < QUEUE_AHEAD || head - open.index >= self.safe_distance()
@@ -271,7 +276,7 @@ impl GrainSender {
     /// How far the head may get ahead of a grain before that is copied aside.
     fn safe_distance(&self) -> u64 {
         let distance = u64::from(self.layout.slots - 1) * 2 / 3;
-        distance.max((!self.is_too_slow()).into())
+        distance.max((!self.drops_backlog()).into())
     }
 
     fn queue_grain(&mut self, at: usize, head: u64, link: &Conditions, output: &mut Output) {
@@ -414,9 +419,10 @@ impl GrainSender {
             return Ok(false);
         };
         let has_saved = self.queue.save(newest, &link.saved_bytes)?;
-        let is_too_much = now.instant - since > link.max_delay()
-            || (has_saved && link.saved_bytes.load(Relaxed) > MAX_SAVED_BYTES);
+        let is_too_much =
+            now.instant - since > link.max_delay() || (has_saved && link.has_saved_too_much());
         if is_too_much && let Some(dropped) = self.queue.drop_backlog() {
+            self.last_whole = dropped.checked_sub(1);
             let skip = (self.losses).skip_grains(&self.reader, dropped.min(self.first_open()));
             self.skip(skip, output, now);
         }

@@ -10,6 +10,7 @@ mod samples;
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use grainline::FlowId;
@@ -34,7 +35,7 @@ pub(crate) struct Conditions {
     pub lanes: usize,
     pub max_piece: usize,
     pub round_trip: Duration,
-    /// How long records have been waiting for the carrier.
+    /// How long the oldest record has waited for the carrier.
     pub record_delay: Duration,
     /// How long the next piece must wait for the link's pace.
     pub pacing_delay: Duration,
@@ -71,7 +72,13 @@ impl Conditions {
 
     /// How long media may wait for the link. It outlasts TCP's slow start and a few timeouts.
     fn max_delay(&self) -> Duration {
-        Duration::from_secs(1) + 8 * self.round_trip.min(Duration::from_secs(1))
+        Duration::from_secs(1) + 16 * self.round_trip.min(Duration::from_millis(500))
+    }
+
+    /// From 256 MiB nearby to 1 GiB, beyond the grain that each flow is sending.
+    fn has_saved_too_much(&self) -> bool {
+        let mebibytes = 256 + 6 * self.round_trip.as_millis().min(128) as usize;
+        self.saved_bytes.load(Relaxed) > mebibytes << 20
     }
 }
 

@@ -174,3 +174,17 @@ fn a_slow_link_sends_the_whole_grains_that_fit_and_counts_the_rest() {
         );
     }
 }
+
+#[test]
+fn a_link_that_has_hiccups_recovers_from_a_long_stall() {
+    let mut link = Link::new();
+    link.run(100, 300);
+    link.run(1500, 0);
+    for _ in 0..12 {
+        link.run(150, 300);
+        link.run(100, 0);
+    }
+    let status = link.counters.status();
+    assert_eq!(status.state, FlowState::Flowing);
+    assert!((50..=80).contains(&status.lost), "{status:?}");
+}
