@@ -1,4 +1,4 @@
-"""Reads a v210 flow on the GPU, inverts it in PyTorch, and writes another. No frame touches host memory.
+"""Reads a video flow on the GPU, inverts it in PyTorch, and writes another. No frame touches host memory.
 
 export MXL_DOMAIN=/dev/shm/mxl
 grainline write --video 1080p50 --payload cuda     # prints the id of the flow
@@ -17,22 +17,19 @@ def main(source: str) -> None:
     if camera.width is None or camera.lines is None:
         sys.exit(f"flow {source} is not video")
     inverted = grainline.Definition.video(
-        camera.width, camera.lines, camera.rate, colorspace=camera.colorspace or "BT709", label="Inverted"
+        camera.width, camera.lines, camera.rate, colorspace=camera.colorimetry, label="Inverted"
     )
     rgb = torch.empty(3, camera.lines, camera.width, device="cuda")
 
     with domain.follow(source) as grains, domain.grain_writer(inverted, payload="cuda") as writer:
+        frames, graph = grainline.GraphFilter(camera, writer), torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            grainline.unpack(frames.input, rgb)
+            grainline.pack(1 - rgb, frames.output)
         print(inverted.id, flush=True)
         for grain in grains:
             assert isinstance(grain, grainline.Grain)
-            # All of this is queued on PyTorch's current stream, the commit too.
-            grainline.unpack_v210(grain, rgb)
-            with writer.open(grain.index) as loan:
-                grainline.pack_v210(1 - rgb, loan)
-                try:
-                    grain.verify()
-                except grainline.errors.Overwritten:
-                    loan.commit_invalid()
+            frames.run(graph.replay, grain)
 
 
 if __name__ == "__main__":

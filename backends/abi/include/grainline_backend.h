@@ -26,7 +26,7 @@ enum {
     GRAINLINE_STATUS_INVALID
 };
 enum { GRAINLINE_INTERFACE_NONE, GRAINLINE_INTERFACE_SYSTEM, GRAINLINE_INTERFACE_CUDA };
-enum { GRAINLINE_SHARES_DESCRIPTORS = 1, GRAINLINE_EXPORTS_DMA_BUF = 2, GRAINLINE_CONVERTS_FULL_RANGE = 4 };
+enum { GRAINLINE_SHARES_DESCRIPTORS = 1, GRAINLINE_EXPORTS_DMA_BUF = 2 };
 enum { GRAINLINE_ACCESS_NONE, GRAINLINE_ACCESS_READ, GRAINLINE_ACCESS_READ_WRITE };
 enum { GRAINLINE_SHARING_HANDLE, GRAINLINE_SHARING_DESCRIPTOR };
 enum {
@@ -40,7 +40,9 @@ enum {
     GRAINLINE_ELEMENT_U8
 };
 enum { GRAINLINE_OPERATOR_SUM, GRAINLINE_OPERATOR_PRODUCT, GRAINLINE_OPERATOR_MIN, GRAINLINE_OPERATOR_MAX };
-enum { GRAINLINE_SAMPLES_PLANAR_16, GRAINLINE_SAMPLES_RGB_F32, GRAINLINE_SAMPLES_RGB_F32_FULL_RANGE };
+enum { GRAINLINE_SAMPLES_PLANAR_16, GRAINLINE_SAMPLES_RGB_F32 };
+enum { GRAINLINE_PIXELS_V210, GRAINLINE_PIXELS_NV12, GRAINLINE_PIXELS_P010, GRAINLINE_PIXELS_RGBA };
+enum { GRAINLINE_CHANNELS_LAST = 1, GRAINLINE_INDIRECT = 2 };
 
 typedef struct {
     uint32_t devices;
@@ -95,6 +97,12 @@ typedef struct {
     float kr, kb;
 } GrainlinePicture;
 
+typedef struct {
+    uint32_t pixels, element, flags;
+    uint32_t width, height, tensor_width, tensor_height;
+    float before[3], matrix[3][3], after[3], limits[2];
+} GrainlineConversion;
+
 /* Only optional functions may be NULL; one that a device cannot offer returns GRAINLINE_STATUS_UNSUPPORTED.
  * Results are written through the last argument, and only on success. */
 typedef struct {
@@ -145,6 +153,11 @@ typedef struct {
     GrainlineStatus (*is_capturing)(GrainlineStream stream, bool *capturing);
     GrainlineStatus (*flush_remote_writes)(uint32_t device);
     GrainlineStatus (*pci_address)(uint32_t device, char (*address)[128]);
+    GrainlineStatus (*map_host)(uint32_t device, uint64_t address, uint64_t *mapped);
+    GrainlineStatus (*is_idle)(GrainlineStream stream, bool *idle);
+    GrainlineStatus (*store)(GrainlineStream stream, uint64_t address, uint64_t value);
+    GrainlineStatus (*unpack)(GrainlineStream stream, GrainlineConversion const *conversion, uint64_t to, uint64_t from);
+    GrainlineStatus (*pack)(GrainlineStream stream, GrainlineConversion const *conversion, uint64_t to, uint64_t from);
 } GrainlineTable;
 
 __attribute__((visibility("default"))) GrainlineTable const *grainline_payload_backend(void);

@@ -286,4 +286,14 @@ functions! {
     fn flush_remote_writes(device: u32);
     /// The device's place on the PCI bus, such as `0000:3b:00.0`.
     fn pci_address(device: u32) -> address: Text;
+    /// The address at which kernels on `device` reach pinned host memory.
+    fn map_host(device: u32, address: u64) -> mapped: u64;
+    /// Whether a stream has done all its work.
+    fn is_idle(stream: Stream) -> idle: bool;
+    /// Queues a store of `value` to eight aligned bytes of device memory.
+    fn store(stream: Stream, address: u64, value: u64);
+    /// Queues the unpacking of a picture, whose address is a multiple of 16, to a tensor.
+    fn unpack(stream: Stream, conversion: &Conversion, to: u64, from: u64);
+    /// Queues the reverse.
+    fn pack(stream: Stream, conversion: &Conversion, to: u64, from: u64);
 }

@@ -121,10 +121,23 @@ open_enum! {
     Samples {
         /// Y, Cb and Cr planes of 16-bit words holding 10-bit values, 4:2:2.
         PLANAR_16 = 0,
-        /// R, G and B planes of binary32, where black (code 64) is 0 and white (940) is 1.
+        /// R, G and B planes of binary32, where black (code 64) is 0 and white (940) is 1. Only a
+        /// backend with no `unpack` and `pack` is asked for it.
         RGB_F32 = 1,
-        /// The same, for v210 in full range. It needs [`DeviceInfo::CONVERTS_FULL_RANGE`].
-        RGB_F32_FULL_RANGE = 2,
+    }
+}
+
+open_enum! {
+    /// How a picture lies in memory. Only v210's lines have padding.
+    Pixels {
+        /// 10-bit 4:2:2, six pixels in 16 bytes, each line padded to 128 bytes.
+        V210 = 0,
+        /// 8-bit 4:2:0: luma, then interleaved chroma. Both sides are even.
+        NV12 = 1,
+        /// The same, with 10 bits at the top of 16-bit words.
+        P010 = 2,
+        /// 8-bit red, green, blue and alpha.
+        RGBA = 3,
     }
 }
 
@@ -186,8 +199,6 @@ impl DeviceInfo {
     pub const SHARES_DESCRIPTORS: u32 = 1;
     /// The device supports [`Backend::dma_buf`](crate::Backend::dma_buf).
     pub const EXPORTS_DMA_BUF: u32 = 2;
-    /// The device supports [`Samples::RGB_F32_FULL_RANGE`].
-    pub const CONVERTS_FULL_RANGE: u32 = 4;
 }
 
 /// One reference to device memory.
@@ -316,5 +327,82 @@ impl Picture {
             Samples::PLANAR_16 => (width + 2 * width.div_ceil(2)) * height * 2,
             _ => 3 * width * height * 4,
         }
+    }
+}
+
+/// A picture and a dense tensor of three channels, and the arithmetic from one to the other.
+///
+/// A pixel's three codes, or its three elements, become `matrix · (pixel - before) + after`: in
+/// binary32, from left to right, with no fused multiply-add. Unpacking gives pixels the chroma that
+/// they share, and to resize first filters the codes with a triangle, vertically and then
+/// horizontally. Packing takes the mean of shared chroma, clamps to `limits`, and rounds to even.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Conversion {
+    /// The picture's layout.
+    pub pixels: Pixels,
+    /// The tensor's type: `F32`, `F16` or `BF16`.
+    pub element: Element,
+    /// A sum of this type's constants.
+    pub flags: u32,
+    /// Pixels in a line of the picture.
+    pub width: u32,
+    /// Its lines.
+    pub height: u32,
+    /// Pixels in a line of the tensor: at least a 256th of the picture's, and in packing as many.
+    pub tensor_width: u32,
+    /// Its lines, likewise.
+    pub tensor_height: u32,
+    /// Subtracted from the input.
+    pub before: [f32; 3],
+    /// A row for each output.
+    pub matrix: [[f32; 3]; 3],
+    /// Added to the output.
+    pub after: [f32; 3],
+    /// The lowest and the highest code that packing writes.
+    pub limits: [f32; 2],
+}
+
+impl Conversion {
+    /// A pixel's elements are neighbours. Otherwise the tensor is three planes.
+    pub const CHANNELS_LAST: u32 = 1;
+    /// The picture's address is that of a device word, which holds the real one when the kernel
+    /// runs. If that is 0, the kernel does nothing.
+    pub const INDIRECT: u32 = 2;
+
+    /// Whether a flag is set.
+    pub const fn has(&self, flag: u32) -> bool {
+        self.flags & flag != 0
+    }
+
+    /// Whether the tensor's size is not the picture's.
+    pub const fn resizes(&self) -> bool {
+        self.width != self.tensor_width || self.height != self.tensor_height
+    }
+
+    /// Bytes in a line of the picture.
+    pub const fn picture_stride(&self) -> usize {
+        let width = self.width as usize;
+        match self.pixels {
+            Pixels::V210 => width.div_ceil(48) * 128,
+            Pixels::NV12 => width,
+            Pixels::P010 => 2 * width,
+            _ => 4 * width,
+        }
+    }
+
+    /// Bytes in the picture.
+    pub const fn picture_len(&self) -> usize {
+        let first_plane = self.picture_stride() * self.height as usize;
+        match self.pixels {
+            Pixels::NV12 | Pixels::P010 => first_plane / 2 * 3,
+            _ => first_plane,
+        }
+    }
+
+    /// Bytes in the tensor.
+    pub fn tensor_len(&self) -> usize {
+        let pixels = self.tensor_width as usize * self.tensor_height as usize;
+        3 * pixels * self.element.size().unwrap_or(0)
     }
 }

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Compiles the kernels in this folder to the PTX that is committed beside them.
+"""Compiles the kernels in this folder and the GPU benchmark's to the PTX that is committed beside them.
 
 Needs no GPU and no CUDA toolkit: NVRTC comes from NVIDIA's wheel, which pip fetches once into
 target/nvrtc. With --check, fails if the committed PTX differs instead of rewriting it.
@@ -16,7 +16,9 @@ NVRTC_VERSION = "12.0.140"
 # Without fused multiply-add the kernels match their scalar oracles bit for bit.
 OPTIONS = [b"--gpu-architecture=compute_70", b"--fmad=false", b"--std=c++17"]
 KERNELS = Path(__file__).resolve().parent
-CACHE = KERNELS.parents[2] / "target" / "nvrtc" / NVRTC_VERSION
+ROOT = KERNELS.parents[2]
+OPTIONS.append(b"--include-path=" + bytes(ROOT / "lib" / "capi" / "include"))
+CACHE = ROOT / "target" / "nvrtc" / NVRTC_VERSION
 
 
 def load_nvrtc() -> ctypes.CDLL:
@@ -54,7 +56,7 @@ def main() -> None:
     parser.add_argument("--check", action="store_true", help="compare, do not write")
     check = parser.parse_args().check
     nvrtc = load_nvrtc()
-    for source in sorted(KERNELS.glob("*.cu")):
+    for source in [*sorted(KERNELS.glob("*.cu")), ROOT / "bench" / "src" / "gpu" / "kernels.cu"]:
         ptx, output = compile_to_ptx(nvrtc, source), source.with_suffix(".ptx")
         if not check:
             output.write_text(ptx)

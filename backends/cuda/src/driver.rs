@@ -95,7 +95,7 @@ pub(crate) fn describe(device: u32) -> Result<DeviceInfo> {
         get!(cuDeviceTotalMem_v2(handle))?
     };
     let has = |name| attribute(device, name) != 0;
-    let mut features = DeviceInfo::CONVERTS_FULL_RANGE;
+    let mut features = 0;
     if has(Attribute::CU_DEVICE_ATTRIBUTE_VIRTUAL_ADDRESS_MANAGEMENT_SUPPORTED)
         && has(Attribute::CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED)
     {

@@ -6,7 +6,8 @@ use std::sync::OnceLock;
 
 use cudarc::driver::sys;
 use grainline_backend::{
-    Failure, Fold, MAX_FOLD_INPUTS, Operator, Picture, Result, Samples, Status, Stream,
+    Conversion, Element, Failure, Fold, MAX_FOLD_INPUTS, Operator, Picture, Pixels, Result,
+    Samples, Status, Stream,
 };
 
 use crate::context::Current;
@@ -36,9 +37,20 @@ static FOLDS: Module<8> = Module {
     kernels: OnceLock::new(),
 };
 
-static V210: Module<4> = Module {
-    ptx: concat!(include_str!("../kernels/v210.ptx"), "\0"),
-    names: [c"unpack_planar", c"pack_planar", c"unpack_rgb", c"pack_rgb"],
+/// For each `Direction`: planes, then tensors of f32, f16 and bf16. Resizing comes last.
+static PICTURES: Module<9> = Module {
+    ptx: concat!(include_str!("../kernels/pictures.ptx"), "\0"),
+    names: [
+        c"unpack_planar",
+        c"unpack_f32",
+        c"unpack_f16",
+        c"unpack_bf16",
+        c"pack_planar",
+        c"pack_f32",
+        c"pack_f16",
+        c"pack_bf16",
+        c"resize",
+    ],
     kernels: OnceLock::new(),
 };
 
@@ -157,27 +169,37 @@ pub(crate) unsafe fn fold(stream: Stream, fold: &Fold) -> Result<()> {
     }
 }
 
-/// Mirrors `Arguments` in `v210.cu`.
+/// Mirrors `Arguments` in `pictures.cu`.
 #[repr(C)]
 struct PictureArguments {
-    packed: u64,
-    planes: u64,
-    width: u32,
-    height: u32,
+    picture: u64,
+    tensor: u64,
+    conversion: Conversion,
     groups_per_line: u32,
-    luma_weights: [f32; 3],
-    chroma_to_rgb: [f32; 4],
-    difference_to_chroma: [f32; 2],
-    black: f32,
-    spans: [f32; 2],
-    inverse_spans: [f32; 2],
-    code_limits: [f32; 2],
+    columns_per_block: u32,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Direction {
     Unpack,
     Pack,
+}
+
+/// A v210 picture's planes, as a tensor of an element that is never asked for.
+const PLANES: Element = Element::U8;
+
+pub(crate) fn planar(picture: &Picture) -> Result<Conversion> {
+    let Picture { width, height, .. } = *picture;
+    (picture.samples == Samples::PLANAR_16)
+        .then(|| Conversion {
+            element: PLANES,
+            width,
+            height,
+            tensor_width: width,
+            tensor_height: height,
+            ..Default::default()
+        })
+        .ok_or_else(|| Failure::new(Status::UNSUPPORTED, "unknown sample layout"))
 }
 
 /// # Safety
@@ -185,43 +207,40 @@ pub(crate) enum Direction {
 pub(crate) unsafe fn convert(
     stream: Stream,
     direction: Direction,
-    picture: &Picture,
-    packed: u64,
-    planes: u64,
+    conversion: &Conversion,
+    picture: u64,
+    tensor: u64,
 ) -> Result<()> {
     const WARP: u32 = 32;
+    const RUN: u32 = 6 * WARP;
     const LINES: u32 = 8;
-    let kernel = match picture.samples {
-        Samples::PLANAR_16 => direction as usize,
-        Samples::RGB_F32 | Samples::RGB_F32_FULL_RANGE => 2 + direction as usize,
-        _ => return Err(Failure::new(Status::UNSUPPORTED, "unknown sample layout")),
+    const RESIZE_WARPS: u32 = 4;
+    let element = [PLANES, Element::F32, Element::F16, Element::BF16]
+        .into_iter()
+        .position(|element| element == conversion.element)
+        .filter(|_| conversion.pixels.0 <= Pixels::RGBA.0)
+        .ok_or_else(|| Failure::new(Status::UNSUPPORTED, "unknown kind of conversion"))?;
+    let mut arguments = PictureArguments {
+        picture,
+        tensor,
+        conversion: *conversion,
+        groups_per_line: (conversion.picture_stride() / 16) as u32,
+        columns_per_block: 0,
     };
-    // In narrow range, the outermost codes are reserved for timing in SDI.
-    let (black, spans, code_limits) = match picture.samples {
-        Samples::RGB_F32_FULL_RANGE => (0.0, [1023.0f32; 2], [0.0, 1023.0]),
-        _ => (64.0, [876.0, 896.0], [4.0, 1019.0]),
+    let (kernel, grid, warps) = if conversion.resizes() {
+        // A block's results and their filters fit in its window, wherever in a group that starts.
+        let (width, room) = (conversion.tensor_width, f64::from(RESIZE_WARPS * RUN - 8));
+        let ratio = (f64::from(conversion.width) / f64::from(width)).max(1.0);
+        let blocks = width.div_ceil(((room - 2.0 * ratio) / ratio) as u32 + 1);
+        arguments.columns_per_block = width.div_ceil(blocks);
+        let blocks = width.div_ceil(arguments.columns_per_block);
+        (8, [blocks, conversion.tensor_height], RESIZE_WARPS)
+    } else {
+        let in_twos = matches!(conversion.pixels, Pixels::NV12 | Pixels::P010);
+        let warps = conversion.height >> u32::from(in_twos && direction == Direction::Pack);
+        let grid = [conversion.width.div_ceil(RUN), warps.div_ceil(LINES)];
+        (4 * direction as usize + element, grid, LINES)
     };
-    let (kr, kb) = (picture.kr, picture.kb);
-    let kg = 1.0 - kr - kb;
-    let (cr_to_r, cb_to_b) = (2.0 * (1.0 - kr), 2.0 * (1.0 - kb));
-    let arguments = PictureArguments {
-        packed,
-        planes,
-        width: picture.width,
-        height: picture.height,
-        groups_per_line: (picture.packed_stride() / 16) as u32,
-        luma_weights: [kr, kg, kb],
-        chroma_to_rgb: [cr_to_r, cb_to_b * kb / kg, cr_to_r * kr / kg, cb_to_b],
-        difference_to_chroma: [1.0 / cb_to_b, 1.0 / cr_to_r],
-        black,
-        spans,
-        inverse_spans: spans.map(f32::recip),
-        code_limits,
-    };
-    let grid = [
-        arguments.groups_per_line.div_ceil(WARP),
-        picture.height.div_ceil(LINES),
-    ];
-    // SAFETY: every v210 kernel takes these arguments; the caller vouches for the rest.
-    unsafe { V210.launch(kernel, stream, grid, [WARP, LINES], &arguments) }
+    // SAFETY: every picture kernel takes these arguments; the caller vouches for the rest.
+    unsafe { PICTURES.launch(kernel, stream, grid, [WARP, warps], &arguments) }
 }

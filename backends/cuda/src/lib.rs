@@ -18,13 +18,13 @@ use cudarc::driver::sys::{
     self, CUdevice_attribute, CUevent, CUpointer_attribute, CUresult, CUstream,
 };
 use grainline_backend::{
-    Access, Backend, DeviceInfo, DmaBuf, Driver, Export, Failure, Fold, HANDLE_LEN, Memory,
-    Picture, Result, Sharing, Status, Stream, Text, Transfer,
+    Access, Backend, Conversion, DeviceInfo, DmaBuf, Driver, Export, Failure, Fold, HANDLE_LEN,
+    Memory, Picture, Result, Sharing, Status, Stream, Text, Transfer,
 };
 
 use context::Current;
 use driver::{cuda, get};
-use kernels::Direction;
+use kernels::{Direction, planar};
 use linear::Linear;
 use pinned::Pinned;
 use vmm::Vmm;
@@ -81,6 +81,13 @@ fn pointer_attribute(mut attribute: CUpointer_attribute, address: u64) -> Result
         ))
     }?;
     Ok(value)
+}
+
+fn is_ready(query: &str, result: CUresult) -> Result<bool> {
+    match result {
+        CUresult::CUDA_ERROR_NOT_READY => Ok(false),
+        result => driver::check(query, result).map(|()| true),
+    }
 }
 
 /// Makes an event in the current context.
@@ -245,10 +252,9 @@ impl Backend for Cuda {
     unsafe fn query_event(device: u32, event: u64) -> Result<bool> {
         let _current = Current::device(device)?;
         // SAFETY: the event is alive.
-        match unsafe { sys::cuEventQuery(event as CUevent) } {
-            CUresult::CUDA_ERROR_NOT_READY => Ok(false),
-            result => driver::check("cuEventQuery", result).map(|()| true),
-        }
+        is_ready("cuEventQuery", unsafe {
+            sys::cuEventQuery(event as CUevent)
+        })
     }
 
     unsafe fn wait_event(stream: Stream, event: u64) -> Result<()> {
@@ -286,12 +292,12 @@ impl Backend for Cuda {
 
     unsafe fn unpack_v210(stream: Stream, picture: &Picture, to: u64, from: u64) -> Result<()> {
         // SAFETY: the table's caller vouches for the stream and the addresses.
-        unsafe { kernels::convert(stream, Direction::Unpack, picture, from, to) }
+        unsafe { kernels::convert(stream, Direction::Unpack, &planar(picture)?, from, to) }
     }
 
     unsafe fn pack_v210(stream: Stream, picture: &Picture, to: u64, from: u64) -> Result<()> {
         // SAFETY: the table's caller vouches for the stream and the addresses.
-        unsafe { kernels::convert(stream, Direction::Pack, picture, to, from) }
+        unsafe { kernels::convert(stream, Direction::Pack, &planar(picture)?, to, from) }
     }
 
     unsafe fn access(device: u32, address: u64) -> Result<Access> {
@@ -361,5 +367,36 @@ impl Backend for Cuda {
             ))
         }?;
         Ok(text)
+    }
+
+    unsafe fn map_host(device: u32, address: u64) -> Result<u64> {
+        let _current = Current::device(device)?;
+        // SAFETY: the driver checks the address.
+        unsafe { get!(cuMemHostGetDevicePointer_v2(address as *mut c_void, 0)) }
+    }
+
+    unsafe fn is_idle(stream: Stream) -> Result<bool> {
+        // SAFETY: the stream is alive.
+        unsafe {
+            let _current = Current::stream(stream)?;
+            is_ready(
+                "cuStreamQuery",
+                sys::cuStreamQuery(stream.handle as CUstream),
+            )
+        }
+    }
+
+    unsafe fn store(stream: Stream, address: u64, value: u64) -> Result<()> {
+        on_stream!(stream, cuStreamWriteValue64_v2(stream, address, value, 0))
+    }
+
+    unsafe fn unpack(stream: Stream, conversion: &Conversion, to: u64, from: u64) -> Result<()> {
+        // SAFETY: the table's caller vouches for the stream and the addresses.
+        unsafe { kernels::convert(stream, Direction::Unpack, conversion, from, to) }
+    }
+
+    unsafe fn pack(stream: Stream, conversion: &Conversion, to: u64, from: u64) -> Result<()> {
+        // SAFETY: the table's caller vouches for the stream and the addresses.
+        unsafe { kernels::convert(stream, Direction::Pack, conversion, to, from) }
     }
 }

@@ -7,24 +7,6 @@ use std::ffi::CStr;
 use anyhow::{Result, ensure};
 use libloading::Library;
 
-/// Spins until the GPU's nanosecond clock has advanced by its argument.
-const SPIN: &CStr = c"
-.version 7.0
-.target sm_70
-.address_size 64
-.visible .entry spin(.param .u64 duration) {
-    .reg .u64 now, end;
-    .reg .pred early;
-    ld.param.u64 end, [duration];
-    mov.u64 now, %globaltimer;
-    add.u64 end, end, now;
-again:
-    mov.u64 now, %globaltimer;
-    setp.lt.u64 early, now, end;
-    @early bra again;
-    ret;
-}";
-
 #[repr(C)]
 #[derive(Clone, Copy)]
 struct IpcHandle([u8; 64]);
@@ -85,8 +67,8 @@ impl Drop for Memory {
     }
 }
 
-/// A kernel that only takes time.
-pub struct Spinner(usize);
+/// A kernel that takes one argument.
+pub struct Kernel(usize);
 
 impl Cuda {
     pub fn alloc(&self, len: usize) -> Result<Memory> {
@@ -153,36 +135,36 @@ impl Cuda {
         Ok(multiprocessors * (threads / 256))
     }
 
-    pub fn spinner(&self) -> Result<Spinner> {
+    /// Loads a kernel of `kernels.cu`.
+    pub fn kernel(&self, name: &CStr) -> Result<Kernel> {
+        const PTX: &str = concat!(include_str!("kernels.ptx"), "\0");
         let (mut module, mut function) = (0, 0);
         // SAFETY: both strings end with a zero, and the results go to locals.
         unsafe {
-            call!(self.load_module(&mut module, SPIN.as_ptr().cast()));
-            call!(self.function(&mut function, module, c"spin".as_ptr().cast()));
+            call!(self.load_module(&mut module, PTX.as_ptr()));
+            call!(self.function(&mut function, module, name.as_ptr().cast()));
         }
-        Ok(Spinner(function))
+        Ok(Kernel(function))
     }
 
-    /// Queues `blocks` blocks of 256 threads that spin.
-    ///
     /// # Safety
-    /// The stream is alive.
-    pub unsafe fn spin(
+    /// The stream is alive, and the argument is the kernel's, with valid addresses.
+    pub unsafe fn launch<A>(
         &self,
-        spinner: &Spinner,
-        blocks: u32,
-        nanoseconds: u64,
+        kernel: &Kernel,
+        [blocks, threads]: [u32; 2],
+        argument: &A,
         stream: usize,
     ) -> Result<()> {
-        let arguments = [&raw const nanoseconds];
-        // SAFETY: the kernel takes one 64-bit argument, and touches no memory.
+        let arguments = [std::ptr::from_ref(argument).cast()];
+        // SAFETY: the caller's promise.
         unsafe {
             call!(self.launch(
-                spinner.0,
+                kernel.0,
                 blocks,
                 1,
                 1,
-                256,
+                threads,
                 1,
                 1,
                 0,

@@ -38,16 +38,16 @@ struct Round {
 }
 
 /// Two words, on cache lines of their own.
-struct Counters(MmapRaw);
+pub struct Counters(MmapRaw);
 
 #[derive(Clone, Copy)]
-enum Counter {
+pub enum Counter {
     Written = 0,
     Read = 128,
 }
 
 impl Counters {
-    fn open(path: &Path) -> Result<Self> {
+    pub fn open(path: &Path) -> Result<Self> {
         let file = std::fs::File::options()
             .read(true)
             .write(true)
@@ -58,13 +58,22 @@ impl Counters {
         Ok(Self(MmapRaw::map_raw(&file)?))
     }
 
-    fn word(&self, counter: Counter) -> &AtomicU64 {
+    pub fn word(&self, counter: Counter) -> &AtomicU64 {
         // SAFETY: the word is aligned and inside the mapping, and is only used atomically.
         unsafe { AtomicU64::from_ptr(self.0.as_mut_ptr().add(counter as usize).cast()) }
     }
 
-    fn set(&self, counter: Counter, index: u64) {
+    pub fn set(&self, counter: Counter, index: u64) {
         self.word(counter).store(index, Ordering::Release);
+    }
+
+    /// Waits with no system call.
+    pub fn spin(&self, counter: Counter, index: u64) -> Result<()> {
+        let start = Instant::now();
+        while self.word(counter).load(Ordering::Acquire) < index {
+            ensure!(start.elapsed() < PATIENCE, "the kernel has stopped");
+        }
+        Ok(())
     }
 
     fn wait(&self, counter: Counter, index: u64) -> Result<()> {

@@ -4,6 +4,7 @@
 mod bare;
 mod handoff;
 mod kernels;
+mod marks;
 mod rig;
 mod steady;
 mod transfer;
@@ -24,6 +25,9 @@ use rig::Rig;
   wire      device to device over tcp, beside a host flow
   kernels   the conversions beside a device-to-device copy
   overlap   that copy while a kernel runs
+  mark      from inside a kernel to a polling reader in another process
+  replica   from a kernel's end to a whole replica, with and without marks
+  host      the conversions on the processor, beside a copy
   steady    allocations")]
 pub struct Args {
     #[command(flatten)]
@@ -47,6 +51,9 @@ const CASES: &[(&str, Case)] = &[
     ("wire", wire::run),
     ("kernels", kernels::run),
     ("overlap", kernels::overlap),
+    ("mark", marks::latency),
+    ("replica", marks::replica),
+    ("host", kernels::on_host),
     ("steady", steady::run),
 ];
 
@@ -61,7 +68,11 @@ pub fn run(args: &Args) -> Result<()> {
         .transpose()?;
     let rig = Rig::new(options, device, cuda, args.lines)?;
     if let Some(parent) = Parent::of_this_process() {
-        return handoff::read(&rig, parent);
+        return match parent.role() {
+            "answerer" => marks::answer(&rig, parent),
+            "link" => marks::link(parent),
+            _ => handoff::read(&rig, parent),
+        };
     }
     let mut report = Report::new("gpu");
     report.describe("device", device.name());

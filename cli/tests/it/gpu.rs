@@ -54,7 +54,7 @@ fn the_benchmark_runs_every_case_that_needs_no_cuda() {
         "host to device",
         "hand-off: vmm",
         "device flow over tcp",
-        "RGB to v210",
+        "f16 to v210",
         "steady state",
     ] {
         assert!(report.contains(case), "{case} is missing from {report}");

@@ -3,8 +3,11 @@
 use std::ffi::{c_char, c_uint, c_void};
 use std::time::Duration;
 
-use grainline::ReaderOptions;
-use grainline::payload::{Backend, DeviceError, Matrix, Picture, Region, Samples, Stream};
+use grainline::payload::{
+    Backend, Conversion, DeviceError, Element, KernelReader as mxlKernelReader,
+    KernelWriter as mxlKernelWriter, Matrix, Picture, Region, Samples, Stream,
+};
+use grainline::{Definition, ReaderOptions};
 
 use crate::call::{Failure, Outcome, guard};
 use crate::instance::{self, mxlInstance};
@@ -23,6 +26,20 @@ pub struct mxlStream {
 }
 
 const MXL_DEVICE_READER_COPY_WITHOUT_PEER_ACCESS: u32 = 1;
+
+#[repr(C)]
+pub struct mxlConversion {
+    flowDef: *const c_char,
+    element: c_uint,
+    flags: u32,
+    width: u32,
+    height: u32,
+    mean: [f32; 3],
+    deviation: [f32; 3],
+}
+
+const MXL_CONVERSION_CHANNELS_LAST: u32 = 1;
+const MXL_CONVERSION_INDIRECT: u32 = 2;
 
 pub type mxlSampleLayout = c_uint;
 const MXL_SAMPLE_LAYOUT_PLANAR_16: mxlSampleLayout = 0;
@@ -111,6 +128,136 @@ pub unsafe extern "C" fn mxlFlowReaderCheckGrainAfterStream(
         Ok(grain
             .check_after(&stream)?
             .wait(Duration::from_nanos(timeout_ns))?)
+    })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn mxlFlowWriterGetKernelWriter(
+    writer: mxlFlowWriter,
+    bands: u32,
+    parts: u32,
+    stream: *const mxlStream,
+    handle: *mut mxlKernelWriter,
+) -> mxlStatus {
+    guard("mxlFlowWriterGetKernelWriter", || {
+        // SAFETY: the crate's contract on pointer arguments.
+        let (stream, handle) = unsafe { (borrow(stream)?, Out::new(handle, "handle")?) };
+        let opened = writer::lookup(writer)?;
+        let mut open = opened.open_grain.lock();
+        let loan =
+            (open.as_mut()).ok_or(Failure::fixed(MXL_ERR_INVALID_ARG, "no grain is open"))?;
+        handle.write(loan.kernel_writer(stream.device(), bands, parts)?);
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn mxlFlowReaderGetKernelReader(
+    reader: mxlFlowReader,
+    index: u64,
+    stamp: u64,
+    stream: *const mxlStream,
+    handle: *mut mxlKernelReader,
+) -> mxlStatus {
+    guard("mxlFlowReaderGetKernelReader", || {
+        // SAFETY: the crate's contract on pointer arguments.
+        let (stream, handle) = unsafe { (borrow(stream)?, Out::new(handle, "handle")?) };
+        let grain = reader::of_grains(&*reader::lookup(reader)?)?.stamped(index, stamp);
+        handle.write(grain.kernel_reader(stream.device())?);
+        Ok(())
+    })
+}
+
+impl mxlConversion {
+    /// # Safety
+    /// The crate's contract on pointer arguments.
+    unsafe fn read(&self) -> Outcome<Conversion> {
+        // SAFETY: passed on to the caller.
+        let definition = Definition::parse(unsafe { pointer::text(self.flowDef, "flowDef") }?)?;
+        let element = (Element::ALL.get(self.element as usize))
+            .filter(|_| self.flags & !(MXL_CONVERSION_CHANNELS_LAST | MXL_CONVERSION_INDIRECT) == 0)
+            .ok_or(Failure::fixed(
+                MXL_ERR_INVALID_ARG,
+                "`element` or a bit of `flags` is unknown",
+            ))?;
+        let deviation = self.deviation.map(|it| if it == 0.0 { 1.0 } else { it });
+        let mut conversion = (Conversion::new(&definition))
+            .and_then(|it| it.element(*element)?.normalize(self.mean, deviation))
+            .map_err(failure)?;
+        if (self.width, self.height) != (0, 0) {
+            conversion = conversion
+                .resize(self.width, self.height)
+                .map_err(failure)?;
+        }
+        if self.flags & MXL_CONVERSION_CHANNELS_LAST != 0 {
+            conversion = conversion.channels_last();
+        }
+        if self.flags & MXL_CONVERSION_INDIRECT != 0 {
+            conversion = conversion.indirect();
+        }
+        Ok(conversion)
+    }
+}
+
+/// # Safety
+/// The crate's contract on pointer arguments, which covers both addresses.
+unsafe fn convert(
+    [picture, tensor]: [u64; 2],
+    conversion: *const mxlConversion,
+    stream: *const mxlStream,
+    packs: bool,
+) -> Outcome {
+    // SAFETY: passed on to the caller.
+    unsafe {
+        let given = pointer::input(conversion, "conversion")?;
+        let conversion = given.read()?;
+        let (picture_len, tensor_len) = (conversion.picture_len(), conversion.tensor_len());
+        if stream.is_null() {
+            let [picture, tensor] = [(picture, picture_len), (tensor, tensor_len)]
+                .map(|(address, len)| std::ptr::slice_from_raw_parts_mut(address as *mut u8, len));
+            return match packs {
+                _ if picture.is_null() || tensor.is_null() => {
+                    return Err(Failure::fixed(MXL_ERR_INVALID_ARG, "an address is 0"));
+                }
+                true => conversion.pack(&mut *picture, &*tensor),
+                false => conversion.unpack(&mut *tensor, &*picture),
+            }
+            .map_err(failure);
+        }
+        let (stream, is_direct) = (borrow(stream)?, given.flags & MXL_CONVERSION_INDIRECT == 0);
+        let region = |address, len| stream.device().region_at(address, len).map_err(failure);
+        let picture = region(picture, if is_direct { picture_len } else { 8 })?;
+        match packs {
+            true => stream.pack(&conversion, picture, region(tensor, tensor_len)?),
+            false => stream.unpack(&conversion, region(tensor, tensor_len)?, picture),
+        }
+        .map_err(failure)
+    }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn mxlUnpack(
+    tensor: u64,
+    picture: u64,
+    conversion: *const mxlConversion,
+    stream: *const mxlStream,
+) -> mxlStatus {
+    // SAFETY: the crate's contract on pointer arguments.
+    guard("mxlUnpack", || unsafe {
+        convert([picture, tensor], conversion, stream, false)
+    })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn mxlPack(
+    picture: u64,
+    tensor: u64,
+    conversion: *const mxlConversion,
+    stream: *const mxlStream,
+) -> mxlStatus {
+    // SAFETY: the crate's contract on pointer arguments.
+    guard("mxlPack", || unsafe {
+        convert([picture, tensor], conversion, stream, true)
     })
 }
 

@@ -69,7 +69,9 @@ pub use definition::{
 pub use domain::Domain;
 pub use error::{Error, Result};
 pub use follow::{Event, Follower, Skip, SkipCause, Start};
-pub use grain::{Grain, GrainLoan, GrainReader, GrainWriter, PendingCheck, SlotStamp, SlotWriter};
+pub use grain::{
+    Grain, GrainLoan, GrainReader, GrainWriter, GraphFilter, PendingCheck, SlotStamp, SlotWriter,
+};
 pub use id::{FlowId, ParseFlowIdError};
 pub use info::{FlowInfo, GrainLayout, Layout, Runtime, SampleLayout};
 pub use interrupt::Interrupt;

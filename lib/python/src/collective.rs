@@ -205,6 +205,7 @@ impl Exchange {
         input: Option<&Memory>,
         output: Option<&Memory>,
         stream: Option<&Stream>,
+        kernel: Option<(u32, Bound<'_, PyAny>)>,
     ) -> Outcome<Step> {
         let (shared, group) = (&self.shared, &self.shared.group);
         shared.sweep(py);
@@ -218,7 +219,9 @@ impl Exchange {
         if let Some(stream) = stream {
             loan.after(&stream.0)?;
         }
-        if let Some(input) = input {
+        if let Some((parts, launch)) = kernel {
+            launch.call1((crate::grains::bytes_of(loan.kernel_writer(parts)?),))?;
+        } else if let Some(input) = input {
             // SAFETY: the step keeps the input until it has ended.
             py.detach(|| unsafe { loan.copy_from(input.region) })?;
         }

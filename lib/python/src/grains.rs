@@ -8,6 +8,7 @@ use grainline::payload::DeviceError;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
+use crate::device::Device;
 use crate::error::{Outcome, invalid};
 use crate::info::describe;
 use crate::memory::{Memory, Owner};
@@ -26,6 +27,23 @@ impl GrainWriter {
 
     fn head(&self) -> Option<u64> {
         self.0.head()
+    }
+
+    fn device(&self) -> Outcome<Option<Device>> {
+        Ok(self
+            .0
+            .device_ring()
+            .map(|ring| ring.device().map(Device))
+            .transpose()?)
+    }
+
+    fn flush(&self, py: Python<'_>, timeout: Option<f64>) -> Outcome<()> {
+        Ok(in_slices(
+            py,
+            duration(timeout)?,
+            |slice| self.0.flush(slice),
+            is_pending,
+        )??)
     }
 
     fn open(&self, py: Python<'_>, index: u64) -> Outcome<GrainLoan> {
@@ -59,6 +77,16 @@ impl GrainLoan {
     }
 }
 
+fn is_pending(outcome: &grainline::Result<()>) -> bool {
+    matches!(outcome, Err(Error::Device(DeviceError::TimedOut)))
+}
+
+/// A kernel's handle, as C lays it out.
+pub(crate) fn bytes_of<T: Copy>(handle: T) -> Vec<u8> {
+    // SAFETY: the handles are numbers with no padding between them.
+    unsafe { std::slice::from_raw_parts((&raw const handle).cast(), size_of::<T>()) }.into()
+}
+
 const ENDED: &str = "the loan has been committed or cancelled";
 
 #[pymethods]
@@ -69,6 +97,23 @@ impl GrainLoan {
             false,
             Arc::clone(&self.mapping),
         ))
+    }
+
+    fn memory_on(&self, py: Python<'_>, device: &Device) -> Outcome<Memory> {
+        let region = self.with(py, |loan| loan.region_on(device.0))?;
+        Ok(Memory::new(region, false, Arc::clone(&self.mapping)))
+    }
+
+    fn kernel_writer(
+        &self,
+        py: Python<'_>,
+        device: &Device,
+        bands: u32,
+        parts: u32,
+    ) -> Outcome<Vec<u8>> {
+        Ok(bytes_of(self.with(py, |loan| {
+            loan.kernel_writer(device.0, bands, parts)
+        })?))
     }
 
     fn set_len(&self, py: Python<'_>, len: usize) -> Outcome<()> {
@@ -138,16 +183,32 @@ impl Grain {
         )
     }
 
-    fn memory(&self, py: Python<'_>) -> Outcome<Memory> {
+    /// Whether it has every slice. An invalid grain is an error.
+    fn is_whole(&self) -> Outcome<bool> {
         // Its slot holds some other grain's bytes, and copying is the call that says so.
         if self.0.is_invalid() {
             self.0.copy_to(&mut [])?;
         }
+        Ok(self.0.is_complete())
+    }
+
+    fn memory(&self, py: Python<'_>) -> Outcome<Memory> {
+        self.is_whole()?;
         Ok(Memory::new(
             py.detach(|| self.0.region())?,
             true,
             Arc::new(self.0.clone()),
         ))
+    }
+
+    fn memory_on(&self, py: Python<'_>, device: &Device) -> Outcome<Memory> {
+        self.is_whole()?;
+        let region = py.detach(|| self.0.region_on(device.0))?;
+        Ok(Memory::new(region, true, Arc::new(self.0.clone())))
+    }
+
+    fn kernel_reader(&self, py: Python<'_>, device: &Device) -> Outcome<Vec<u8>> {
+        Ok(bytes_of(py.detach(|| self.0.kernel_reader(device.0))?))
     }
 
     fn copy_to(&self, py: Python<'_>, out: &Memory) -> Outcome<()> {
@@ -162,7 +223,6 @@ impl Grain {
             return Ok(self.0.verify()?);
         };
         let check = self.0.check_after(&stream.0)?;
-        let is_pending = |result: &_| matches!(result, Err(Error::Device(DeviceError::TimedOut)));
         Ok(in_slices(
             py,
             Duration::MAX,

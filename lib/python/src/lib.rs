@@ -4,6 +4,7 @@
 //! with the object that keeps it mapped. Shapes, defaults and conveniences are the package's.
 
 mod collective;
+mod conversion;
 mod definition;
 mod device;
 mod dlpack;
@@ -22,6 +23,8 @@ mod wait;
 mod _native {
     #[pymodule_export]
     use crate::collective::{Exchange, Group, Step};
+    #[pymodule_export]
+    use crate::conversion::{Conversion, GraphFilter, convert_planes};
     #[pymodule_export]
     use crate::definition::{build_definition, describe_definition, flow_id_from_name};
     #[pymodule_export]

@@ -3,8 +3,7 @@
 use std::sync::Mutex;
 use std::time::Duration;
 
-use grainline::Definition;
-use grainline::payload::{self, DeviceError, Event, Picture};
+use grainline::payload::{self, DeviceError, Event};
 use pyo3::prelude::*;
 
 use crate::device::Device;
@@ -15,11 +14,6 @@ use crate::wait::{in_slices, lock};
 #[pyclass(frozen, module = "grainline._native")]
 pub(crate) struct Stream(pub payload::Stream);
 
-fn picture(definition: &str, rgb: bool) -> Outcome<Picture> {
-    let picture = Picture::rgb(&Definition::parse(definition)?)?;
-    Ok(if rgb { picture } else { picture.planar() })
-}
-
 #[pymethods]
 impl Stream {
     #[new]
@@ -27,6 +21,10 @@ impl Stream {
         // SAFETY: the handle is the caller's word for a live stream, as with any CUDA binding, and
         // the package uses the result for one call.
         Ok(Self(unsafe { device.0.borrow_stream(raw) }?))
+    }
+
+    fn is_capturing(&self) -> Outcome<bool> {
+        Ok(self.0.is_capturing()?)
     }
 
     fn synchronize(&self, py: Python<'_>) -> Outcome<()> {
@@ -70,21 +68,5 @@ impl Stream {
     fn queue_copy(&self, to: &Memory, from: &Memory) -> Outcome<()> {
         // SAFETY: freeing our memory waits for the device, and the package keeps others' until the work is done.
         Ok(unsafe { self.0.copy(to.writable()?, from.region) }?)
-    }
-
-    fn unpack_v210(&self, to: &Memory, from: &Memory, definition: &str, rgb: bool) -> Outcome<()> {
-        // SAFETY: as in `queue_copy`.
-        Ok(unsafe {
-            self.0
-                .unpack_v210(&picture(definition, rgb)?, to.writable()?, from.region)
-        }?)
-    }
-
-    fn pack_v210(&self, to: &Memory, from: &Memory, definition: &str, rgb: bool) -> Outcome<()> {
-        // SAFETY: as in `queue_copy`.
-        Ok(unsafe {
-            self.0
-                .pack_v210(&picture(definition, rgb)?, to.writable()?, from.region)
-        }?)
     }
 }

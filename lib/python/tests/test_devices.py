@@ -43,10 +43,10 @@ def test_grains_stay_on_the_device_through_the_v210_kernels(domain, backend):
         writer.write(3, reader.get(2, DEADLINE).array)
         assert np.array_equal(grainline.unpack_v210(reader.get(3, DEADLINE), planes).to_numpy(), samples(1))
 
-        with pytest.raises(errors.InvalidInput, match="float32 of shape"):
-            grainline.unpack_v210(grain, DeviceArray.empty((HEIGHT, WIDTH, 3), np.float32, backend=backend))
+        with pytest.raises(errors.InvalidInput, match="must have the shape"):
+            grainline.unpack_v210(grain, DeviceArray.empty((3, WIDTH, HEIGHT), np.float32, backend=backend))
         with pytest.raises(errors.InvalidInput, match="device memory"):
-            grainline.unpack_v210(grain, np.empty((3, HEIGHT, WIDTH), np.float32))
+            grainline.unpack_v210(grain, samples(1))
         writer.write(6, v210(samples(2)))
         with pytest.raises(errors.Overwritten):
             grain.verify()

@@ -77,7 +77,6 @@ pub(crate) fn describe(device: u32) -> DeviceInfo {
     let model = model(device);
     let mut uuid = *b"grainline-test-0";
     uuid[15] += model as u8;
-    let feature = |has, feature| if has { feature } else { 0 };
     DeviceInfo {
         uuid,
         memory: MEMORY,
@@ -86,8 +85,11 @@ pub(crate) fn describe(device: u32) -> DeviceInfo {
         } else {
             Interface::NONE
         },
-        features: feature(model != 3, DeviceInfo::SHARES_DESCRIPTORS)
-            | feature(!fault("first-table"), DeviceInfo::CONVERTS_FULL_RANGE),
+        features: if model == 3 {
+            0
+        } else {
+            DeviceInfo::SHARES_DESCRIPTORS
+        },
         name: Text::new(&format!("Test device, model {model}")),
     }
 }

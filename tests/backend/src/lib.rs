@@ -36,8 +36,8 @@ mod queue;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use grainline_backend::{
-    ABI_VERSION, Access, Backend, DeviceInfo, DmaBuf, Driver, Export, Failure, Fold, HANDLE_LEN,
-    Memory, Picture, Place, Result, Sharing, Status, Stream, Table, Text, Transfer,
+    ABI_VERSION, Access, Backend, Conversion, DeviceInfo, DmaBuf, Driver, Export, Failure, Fold,
+    HANDLE_LEN, Memory, Picture, Place, Result, Sharing, Status, Stream, Table, Text, Transfer,
 };
 
 use devices::fault;
@@ -161,6 +161,7 @@ fn out_of_reach(device: u32, address: u64) -> Failure {
 
 fn operand(stream: Stream, address: u64, len: usize, write: bool) -> Result<Span> {
     match memory::access(stream.device, address) {
+        _ if memory::is_pinned(address, len as u64, write) => Span::host(address, len as u64, true),
         Access::NONE => Err(out_of_reach(stream.device, address)),
         _ => Span::device(address, len as u64, write),
     }
@@ -188,6 +189,45 @@ unsafe fn launch(
     };
     // SAFETY: the caller's promise.
     unsafe { run(stream, work) }
+}
+
+/// Queues an unpacking or a packing, which finds an indirect picture only when it runs.
+///
+/// # Safety
+/// The stream is alive.
+unsafe fn convert(
+    stream: Stream,
+    conversion: Conversion,
+    [picture, tensor]: [u64; 2],
+    packs: bool,
+) -> Result<()> {
+    let find = move |picture| operand(stream, picture, conversion.picture_len(), packs);
+    let is_indirect = conversion.has(Conversion::INDIRECT);
+    let given = match is_indirect {
+        true => operand(stream, picture, 8, false),
+        false => find(picture),
+    };
+    let tensor = operand(stream, tensor, conversion.tensor_len(), !packs);
+    let work = move || -> Result<()> {
+        let (mut picture, tensor) = (given?, tensor?);
+        if is_indirect {
+            match u64::from_ne_bytes(picture.read().as_chunks().0[0]) {
+                0 => return Ok(()),
+                address => picture = find(address)?,
+            }
+        }
+        match packs {
+            true => picture.write(&oracle::pack(&conversion, &tensor.read())),
+            false => tensor.write(&oracle::unpack(&conversion, &picture.read())),
+        }
+        Ok(())
+    };
+    // SAFETY: the caller's promise.
+    unsafe {
+        run(stream, move || {
+            work().unwrap_or_else(|_| devices::crash(stream.device))
+        })
+    }
 }
 
 impl Backend for Imitation {
@@ -282,8 +322,8 @@ impl Backend for Imitation {
         ))
     }
 
-    unsafe fn pin(_device: u32, address: u64, len: u64, _writable: bool) -> Result<u64> {
-        Ok(memory::pin(address, len))
+    unsafe fn pin(_device: u32, address: u64, len: u64, writable: bool) -> Result<u64> {
+        Ok(memory::pin(address, len, writable))
     }
 
     unsafe fn create_stream(_device: u32) -> Result<u64> {
@@ -427,5 +467,31 @@ impl Backend for Imitation {
 
     unsafe fn pci_address(device: u32) -> Result<Text> {
         Ok(Text::new(&format!("0000:{}B:00.0", devices::model(device))))
+    }
+
+    unsafe fn map_host(_device: u32, address: u64) -> Result<u64> {
+        Span::host(address, 1, true).map(|_| address)
+    }
+
+    unsafe fn is_idle(stream: Stream) -> Result<bool> {
+        // SAFETY: the stream is alive.
+        let is_idle = unsafe { Queue::of(stream) }.mark().is_passed();
+        devices::health(stream.device).map(|()| is_idle)
+    }
+
+    unsafe fn store(stream: Stream, address: u64, value: u64) -> Result<()> {
+        let word = operand(stream, address, 8, true)?;
+        // SAFETY: the stream is alive.
+        unsafe { run(stream, move || word.write(&value.to_ne_bytes())) }
+    }
+
+    unsafe fn unpack(stream: Stream, conversion: &Conversion, to: u64, from: u64) -> Result<()> {
+        // SAFETY: the stream is alive.
+        unsafe { convert(stream, *conversion, [from, to], false) }
+    }
+
+    unsafe fn pack(stream: Stream, conversion: &Conversion, to: u64, from: u64) -> Result<()> {
+        // SAFETY: the stream is alive.
+        unsafe { convert(stream, *conversion, [to, from], true) }
     }
 }

@@ -33,7 +33,8 @@ struct Mapping {
 
 enum Resource {
     Memory(Arc<Mapping>),
-    Pin(std::ops::Range<u64>),
+    /// With whether it is writable.
+    Pin(std::ops::Range<u64>, bool),
 }
 
 fn resources() -> MutexGuard<'static, BTreeMap<u64, Resource>> {
@@ -111,7 +112,7 @@ fn find(address: u64, len: u64) -> Result<Arc<Mapping>> {
             let end = address.checked_sub(mapping.address)?.checked_add(len)?;
             (end <= mapping.map.len() as u64).then(|| Arc::clone(mapping))
         }
-        Resource::Pin(_) => None,
+        Resource::Pin(..) => None,
     });
     found.ok_or_else(|| invalid(format!("{len} bytes at {address:#x} are not device memory")))
 }
@@ -168,12 +169,19 @@ pub(crate) fn allocate(device: u32, sharing: Sharing, len: u64) -> Result<Memory
     })))
 }
 
-pub(crate) fn pin(address: u64, len: u64) -> u64 {
-    insert(Resource::Pin(address..address + len))
+pub(crate) fn pin(address: u64, len: u64, writable: bool) -> u64 {
+    insert(Resource::Pin(address..address + len, writable))
+}
+
+pub(crate) fn is_pinned(address: u64, len: u64, write: bool) -> bool {
+    resources().values().any(|resource| {
+        matches!(resource, Resource::Pin(range, writable)
+            if range.start <= address && address + len <= range.end && (*writable || !write))
+    })
 }
 
 pub(crate) fn is_pin(id: u64) -> bool {
-    matches!(resources().get(&id), Some(Resource::Pin(_)))
+    matches!(resources().get(&id), Some(Resource::Pin(..)))
 }
 
 pub(crate) fn release(id: u64) -> Result<()> {
@@ -278,8 +286,7 @@ impl Span {
     }
 
     pub(crate) fn host(address: u64, len: u64, must_be_pinned: bool) -> Result<Self> {
-        let covers = |resource: &Resource| matches!(resource, Resource::Pin(range) if range.start <= address && address + len <= range.end);
-        if must_be_pinned && !resources().values().any(covers) {
+        if must_be_pinned && !is_pinned(address, len, false) {
             return Err(invalid(format!(
                 "{len} bytes at {address:#x} are not pinned"
             )));

@@ -97,17 +97,6 @@ typedef enum mxlOperation_t {
     MXL_OPERATION_EXCLUSIVE_SCAN = 10
 } mxlOperation;
 
-typedef enum mxlElement_t {
-    MXL_ELEMENT_F32 = 0,
-    MXL_ELEMENT_F64 = 1,
-    MXL_ELEMENT_F16 = 2,
-    MXL_ELEMENT_BF16 = 3,
-    MXL_ELEMENT_I32 = 4,
-    MXL_ELEMENT_U32 = 5,
-    MXL_ELEMENT_I64 = 6,
-    MXL_ELEMENT_U8 = 7
-} mxlElement;
-
 typedef enum mxlReduction_t {
     MXL_REDUCTION_SUM = 0,
     MXL_REDUCTION_PRODUCT = 1,
@@ -190,6 +179,12 @@ MXL_EXPORT mxlStatus mxlExchangeAbort(mxlExchange exchange);
 MXL_EXPORT mxlStatus mxlExchangeLoan(mxlExchange exchange, size_t count, uint64_t timeoutNs, void** input);
 
 MXL_EXPORT mxlStatus mxlExchangeCancelLoan(mxlExchange exchange);
+
+/**
+ * Lets a running kernel start the loaned step, by marking `parts` parts of band 0 as it fills the loan. Launch it with
+ * the handle, then start or run the step with no stream. If a mark never comes, the step times out and nothing is sent.
+ */
+MXL_EXPORT mxlStatus mxlExchangeGetKernelWriter(mxlExchange exchange, uint32_t parts, mxlKernelWriter* handle);
 
 /**
  * Starts the loaned step and returns at once, with its number.

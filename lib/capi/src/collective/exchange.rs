@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::time::Duration;
 
-use grainline::payload::{Device, Region, Stream};
+use grainline::payload::{Device, KernelWriter as mxlKernelWriter, Region, Stream};
 use grainline_collective::{Exchange, Loan, Pending};
 use parking_lot::{Mutex, MutexGuard};
 
@@ -193,6 +193,21 @@ pub extern "C" fn mxlExchangeCancelLoan(exchange: mxlExchange) -> mxlStatus {
             .take()
             .map(drop)
             .ok_or(NO_LOAN)
+    })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn mxlExchangeGetKernelWriter(
+    exchange: mxlExchange,
+    parts: u32,
+    handle: *mut mxlKernelWriter,
+) -> mxlStatus {
+    guard("mxlExchangeGetKernelWriter", || {
+        // SAFETY: the crate's contract on pointer arguments.
+        let (handle, open) = (unsafe { Out::new(handle, "handle") }?, lookup(exchange)?);
+        let mut loaned = open.loan.lock();
+        handle.write(loaned.as_mut().ok_or(NO_LOAN)?.0.kernel_writer(parts)?);
+        Ok(())
     })
 }
 

@@ -68,7 +68,10 @@ impl State {
             if step.awaits_fill && !gpu.filled[self.control.slot(number)].is_complete()? {
                 return Ok(Attempt::Blocked(Blocker::Device));
             }
-            step.awaits_fill = false;
+            if step.bands.as_mut().is_some_and(|it| !it.is_finished()) {
+                return Ok(Attempt::Blocked(Blocker::Device));
+            }
+            (step.awaits_fill, step.bands) = (false, None);
             if step.grain.is_some() {
                 pass!(self.finish_writing(executor, step, INPUT)?);
                 let grain = step.grain.take();

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use grainline::payload::{Region, Stream};
+use grainline::payload::{Bands, KernelWriter, Region, Stream};
 
 use super::Exchange;
 use super::handle::Handle;
@@ -57,6 +57,7 @@ impl Loan {
             schedule,
             grain: None,
             awaits_fill: false,
+            bands: None,
             input: None,
             output: None,
             registration: None,
@@ -108,6 +109,16 @@ impl Loan {
             stream.wait_for(&gpu.filled[slot])?;
         }
         Ok(stream.record(&gpu.filled[slot])?)
+    }
+
+    /// Lets a running kernel start the step, by marking `parts` parts of band 0 as it fills the loan.
+    ///
+    /// Launch the kernel with the handle, and call [`Self::start`] or [`Self::run`] with no
+    /// [`Self::after`]. If a mark never comes, the step times out and nothing is sent.
+    pub fn kernel_writer(&mut self, parts: u32) -> Result<KernelWriter> {
+        let count = self.region.len() / self.handle.state.config.spec.element.size();
+        let bands = Bands::new(self.region, count as u64, 1, parts)?;
+        Ok(self.step().bands.insert(bands).handle())
     }
 
     fn slot(&mut self) -> usize {

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use grainline::GrainLoan;
-use grainline::payload::Region;
+use grainline::payload::{Bands, Region};
 
 use super::config::Config;
 use super::control_files::Stamp;
@@ -24,6 +24,8 @@ pub(super) struct Step {
     pub grain: Option<GrainLoan>,
     /// Whether the slot's `filled` event must complete first.
     pub awaits_fill: bool,
+    /// The marks of a running kernel that fills the input, which must all be made first.
+    pub bands: Option<Bands>,
     /// Where this rank reads its own input, if not in the slot.
     pub input: Option<Region>,
     /// The caller's output.

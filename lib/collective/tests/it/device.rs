@@ -83,6 +83,47 @@ fn streams_and_registered_outputs(device: Device) {
     });
 }
 
+/// One rank's input comes from a kernel, which this test stands for.
+#[test]
+fn a_step_waits_for_every_mark_of_a_kernel() {
+    Cluster::one_node(2).run(|group| {
+        let (device, value) = (device("test", 0), group.rank() as u8 + 1);
+        let (stream, spec) = (
+            device.stream().unwrap(),
+            Spec::new(Operation::AllReduce, Element::U8, 64),
+        );
+        let exchange = group.exchange(&spec.device(device)).unwrap();
+        let mut loan = exchange.loan(64, DEADLINE).unwrap();
+        let (input, handle) = (loan.region(), loan.kernel_writer(2).unwrap());
+        assert_eq!((handle.payload, handle.slices), (input.address(), 64));
+        // SAFETY: the test backend maps the marks at their host address.
+        let mark = |part| unsafe {
+            (handle.marks as *mut u64)
+                .add(part)
+                .write_volatile(handle.token)
+        };
+        mark(1);
+        let mut pending = loan.start().unwrap();
+        assert!(pending.wait(std::time::Duration::from_millis(50)).is_err());
+        // SAFETY: the step has the slot until it is marked.
+        unsafe { stream.fill(input, value) }.unwrap();
+        stream.synchronize().unwrap();
+        mark(0);
+        let (outcome, result) = (
+            pending.wait(DEADLINE).unwrap(),
+            device.alloc_host(64).unwrap(),
+        );
+        // SAFETY: both outlive the copy.
+        unsafe {
+            result
+                .region()
+                .copy_from(outcome.parts().next().unwrap().region)
+        }
+        .unwrap();
+        assert_eq!(result.bytes(), [3; 64]);
+    });
+}
+
 /// Three processes, so that payloads are really imported.
 fn across_processes(backend: &str) {
     use grainline_test_support::{Process, role, role_command};

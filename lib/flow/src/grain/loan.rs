@@ -9,11 +9,11 @@ use std::time::Duration;
 
 use super::committed::{Grain, check_user_data, has_opaque_grains};
 use super::ring_writer::{LoanState, RingWriter};
-use super::stream_commits::{self, Action};
+use super::stream_commits::{self, Action, Commit};
 use crate::error::{Error, Result};
 use crate::id::FlowId;
 use crate::info::GrainLayout;
-use crate::payload::{Region, Stream, Ticket};
+use crate::payload::{Bands, Region, Stream, Ticket};
 use crate::shm::slot::{HeaderBuffer, Slot, USER_DATA_OFFSET};
 use crate::shm::slot_state::FLAG_INVALID;
 
@@ -29,7 +29,7 @@ pub(super) const STREAM_TIMEOUT: Duration = Duration::from_secs(1);
 #[derive(Debug)]
 #[must_use = "dropping a loan cancels it"]
 pub struct GrainLoan {
-    writer: Arc<RingWriter>,
+    pub(super) writer: Arc<RingWriter>,
     entry: LoanState,
     /// Flags that the caller set for the next commit.
     chosen_flags: Option<u32>,
@@ -37,6 +37,8 @@ pub struct GrainLoan {
     touched: bool,
     /// Commits may be waiting for a stream, and `entry` is already as they will leave it.
     queued: bool,
+    /// A kernel's progress, which the next commit on a stream follows.
+    pub(super) bands: Option<Bands>,
 }
 
 impl GrainLoan {
@@ -49,6 +51,7 @@ impl GrainLoan {
             len: None,
             touched: false,
             queued: false,
+            bands: None,
         }
     }
 
@@ -237,10 +240,27 @@ impl GrainLoan {
 
     /// As [`commit_on`](Self::commit_on), for [`commit_slices`](Self::commit_slices).
     pub fn commit_slices_on(&mut self, stream: &Stream, valid_slices: u16) -> Result<()> {
+        self.queue_commit(stream, valid_slices, Vec::new())
+    }
+
+    /// The grain is flagged invalid unless the `sources` have held when the stream gets there.
+    pub(super) fn queue_commit(
+        &mut self,
+        stream: &Stream,
+        valid_slices: u16,
+        sources: Vec<Grain>,
+    ) -> Result<()> {
         let flags = self.prepare(valid_slices)?;
         let after = Ticket::issue(stream).map_err(|error| Error::payload(self.flow(), error))?;
         self.writer.has_streamed.store(true, Relaxed);
-        stream_commits::commit(&self.writer, self.entry, after, flags, valid_slices)?;
+        let commit = Commit {
+            after,
+            flags,
+            valid_slices,
+            bands: self.bands.take(),
+            sources,
+        };
+        stream_commits::commit(&self.writer, self.entry, commit)?;
         (
             self.entry.flags,
             self.entry.valid_slices,
@@ -359,7 +379,7 @@ impl GrainLoan {
     }
 
     #[inline]
-    fn flow(&self) -> FlowId {
+    pub(super) fn flow(&self) -> FlowId {
         self.writer.state.flow.info.id
     }
 

@@ -1,6 +1,8 @@
 //! Reading and writing video and data flows, grain by grain.
 
 mod committed;
+mod graph_filter;
+mod kernel_handles;
 mod loan;
 mod payload_access;
 mod reader;
@@ -12,6 +14,7 @@ mod stream_commits;
 mod writer;
 
 pub use committed::Grain;
+pub use graph_filter::GraphFilter;
 pub use loan::GrainLoan;
 pub use reader::GrainReader;
 pub use slot_writer::SlotWriter;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::error::{Error, Result};
 use crate::id::FlowId;
 use crate::payload::{Device, DeviceError, Region};
-use crate::shm::slot::{PAYLOAD_OFFSET, Slot};
+use crate::shm::slot::{PAYLOAD_OFFSET, Slot, TRAILER_LEN, USER_DATA_OFFSET};
 use crate::store::open::GrainRing;
 
 impl GrainRing {
@@ -45,11 +45,12 @@ impl GrainRing {
 
     #[inline]
     fn host_payload(&self, slot: u32) -> Region {
-        let size = self.layout.grain_size;
-        let region = Region::host(
-            self.slot(slot).mapping().pointer(PAYLOAD_OFFSET, size),
-            size,
-        );
+        self.mapped(slot, PAYLOAD_OFFSET, self.layout.grain_size)
+    }
+
+    #[inline]
+    fn mapped(&self, slot: u32, offset: usize, len: usize) -> Region {
+        let region = Region::host(self.slot(slot).mapping().pointer(offset, len), len);
         if self.writable {
             region
         } else {
@@ -62,12 +63,39 @@ impl GrainRing {
         if self.device.is_some() {
             return Ok(());
         }
+        self.pin(device)
+    }
+
+    /// Registers what is in host memory: a host ring's whole files, or a device ring's states.
+    pub(super) fn pin(&self, device: Device) -> Result<(), DeviceError> {
+        let regions = (0..self.layout.slots).flat_map(|slot| match self.device {
+            Some(_) => self.state_regions(slot),
+            None => [
+                Some(self.mapped(slot, 0, self.slot(slot).mapping().len())),
+                None,
+            ],
+        });
         // SAFETY: the pins are dropped before the slots.
-        unsafe {
-            self.pins.ensure(
-                device,
-                (0..self.layout.slots).map(|slot| self.host_payload(slot)),
-            )
+        unsafe { self.pins.ensure(device, regions.flatten()) }
+    }
+
+    /// A slot's header, and its trailer if it has one.
+    pub(super) fn state_regions(&self, slot: u32) -> [Option<Region>; 2] {
+        let trailer = self.slot(slot).shared_trailer_offset();
+        [
+            Some(self.mapped(slot, 0, USER_DATA_OFFSET)),
+            trailer.map(|offset| self.mapped(slot, offset, TRAILER_LEN)),
+        ]
+    }
+
+    /// One of this ring's payloads, for kernels on `device`.
+    pub(super) fn reach(&self, device: Device, payload: Region) -> Result<Region, DeviceError> {
+        match payload.location() {
+            None => self.pin(device).and_then(|()| device.map_host(payload)),
+            Some(holder) if holder == device => Ok(payload),
+            Some(holder) => Err(DeviceError::Invalid(format!(
+                "a kernel on {device:?} cannot use memory of {holder:?}; open the flow for that device"
+            ))),
         }
     }
 

@@ -1,4 +1,4 @@
-//! Commits that wait for a stream.
+//! Commits that wait for a stream, or follow a running kernel's marks.
 //!
 //! One thread watches the tickets of all writers, and runs each writer's steps in the order in
 //! which they were queued. It ends when it has been idle for a while. A driver callback could not
@@ -9,12 +9,16 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
+use super::committed::Grain;
 use super::ring_writer::{LoanState, RingWriter};
 use crate::error::{Error, Result};
-use crate::payload::{DeviceError, Ticket, pause_after, poll};
+use crate::payload::{Bands, Device, DeviceError, Ticket, pause_after, poll};
+use crate::shm::slot_state::FLAG_INVALID;
 use crate::thread::spawn_without_signals;
 
 const IDLE_LIFE: Duration = Duration::from_secs(5);
+/// How long after a kernel's last mark the next is awaited without sleeping: longer than a frame.
+const KERNEL_POLLING: Duration = Duration::from_millis(50);
 /// How often a device that makes no progress is asked whether it has faulted.
 const HEALTH_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -25,16 +29,24 @@ static QUEUE: Mutex<Queue> = Mutex::new(Queue {
 });
 static QUEUED: Condvar = Condvar::new();
 
+pub(super) struct Commit {
+    pub after: Ticket,
+    pub flags: u32,
+    pub valid_slices: u16,
+    /// With these, slices are committed as a kernel marks them, and no others.
+    pub bands: Option<Bands>,
+    /// The grains that this one is made from.
+    pub sources: Vec<Grain>,
+}
+
 pub(super) enum Action {
-    Commit {
-        after: Ticket,
-        flags: u32,
-        valid_slices: u16,
-    },
+    Commit(Commit),
     /// Makes the committed slices unreadable again.
     Clear,
     /// Ends the loan.
-    TakeBack { touched: bool },
+    TakeBack {
+        touched: bool,
+    },
 }
 
 struct Step {
@@ -51,40 +63,96 @@ struct Queue {
 }
 
 impl Queue {
-    /// Takes the first step that is due.
-    fn take_due(&mut self) -> Option<Step> {
+    /// Takes the first step that is due, and commits what kernels have marked ahead of theirs.
+    fn take_due(&mut self, advanced: &mut bool) -> Option<Step> {
         self.blocked.clear();
-        let position = self.steps.iter().position(|step| {
+        let position = self.steps.iter_mut().position(|step| {
             let writer = Arc::as_ptr(&step.writer).addr();
             if self.blocked.contains(&writer) {
                 return false;
             }
-            let due = !matches!(&step.action, Action::Commit { after, .. } if !after.is_passed());
+            let due = step.awaited_device().is_none();
             if !due {
                 self.blocked.push(writer);
             }
+            // After the ticket, so that a step that is due has all its marks.
+            *advanced |= step.commit_marked() || due;
             due
         })?;
         Some(self.steps.remove(position))
     }
+
+    fn follows_a_kernel(&self) -> bool {
+        (self.steps.iter())
+            .any(|step| matches!(&step.action, Action::Commit(it) if it.bands.is_some()))
+    }
 }
 
 impl Step {
-    /// Gives the writer's state if this was its last user, to be dropped outside the queue's lock.
-    fn run(mut self) -> Option<RingWriter> {
-        match self.action {
-            Action::Commit {
-                flags,
-                valid_slices,
-                ..
-            } => match self.writer.commit(&mut self.entry, flags, valid_slices) {
-                Ok(()) => self.writer.state.flow.header.wake(),
-                Err(error) => record_failure(&self.writer, error),
-            },
-            Action::Clear => self.writer.clear(&mut self.entry),
-            Action::TakeBack { touched } => self.writer.take_back(&self.entry, touched),
+    fn awaited_device(&self) -> Option<Device> {
+        match &self.action {
+            Action::Commit(Commit { after, .. }) if !after.is_passed() => Some(after.device()),
+            _ => None,
         }
-        Arc::into_inner(self.writer)
+    }
+
+    /// Says whether there were new slices.
+    fn commit_marked(&mut self) -> bool {
+        let Action::Commit(Commit {
+            flags,
+            valid_slices,
+            bands: Some(bands),
+            ..
+        }) = &mut self.action
+        else {
+            return false;
+        };
+        let (seen, marked) = (bands.seen_slices(), bands.finished_slices());
+        let (flags, slices) = (*flags, (marked as u16).min(*valid_slices));
+        let is_new = marked > seen && (slices > self.entry.valid_slices || self.entry.rewriting);
+        if is_new {
+            self.commit(flags, slices);
+        }
+        is_new
+    }
+
+    fn commit(&mut self, flags: u32, valid_slices: u16) {
+        match self.writer.commit(&mut self.entry, flags, valid_slices) {
+            Ok(()) => self.writer.state.flow.header.wake(),
+            Err(error) => record_failure(&self.writer, error),
+        }
+    }
+
+    /// Gives whatever may hold the last reference to a ring, to be dropped outside the queue's lock.
+    fn run(mut self) -> (Option<RingWriter>, Vec<Grain>) {
+        let mut sources = Vec::new();
+        match &mut self.action {
+            Action::Commit(Commit {
+                valid_slices,
+                bands: Some(bands),
+                ..
+            }) => {
+                let (marked, flow) = (bands.seen_slices(), self.writer.state.flow.info.id);
+                if marked < u64::from(*valid_slices) {
+                    let index = self.entry.index;
+                    let cause = format!(
+                        "the kernel of grain {index} marked only the first {marked} of {valid_slices} slices"
+                    );
+                    record_failure(&self.writer, Error::payload(flow, cause));
+                }
+            }
+            Action::Commit(commit) => {
+                sources = std::mem::take(&mut commit.sources);
+                let (flags, valid_slices) = match sources.iter().all(Grain::is_intact) {
+                    true => (commit.flags, commit.valid_slices),
+                    false => (commit.flags | FLAG_INVALID, 0),
+                };
+                self.commit(flags, valid_slices);
+            }
+            Action::Clear => self.writer.clear(&mut self.entry),
+            Action::TakeBack { touched } => self.writer.take_back(&self.entry, *touched),
+        }
+        (Arc::into_inner(self.writer), sources)
     }
 }
 
@@ -99,25 +167,17 @@ fn record_failure(writer: &RingWriter, error: Error) {
 /// Runs every step that is due, and says whether there was one.
 fn advance() -> (MutexGuard<'static, Queue>, bool) {
     let (mut queue, mut advanced) = (QUEUE.lock(), false);
-    while let Some(step) = queue.take_due() {
-        advanced = true;
-        if let Some(released) = step.run() {
-            drop(queue);
-            drop(released);
-            queue = QUEUE.lock();
+    while let Some(step) = queue.take_due(&mut advanced) {
+        let released = step.run();
+        if released.0.is_some() || !released.1.is_empty() {
+            MutexGuard::unlocked(&mut queue, || drop(released));
         }
     }
     (queue, advanced)
 }
 
 /// Queues a commit for when the ticket is passed.
-pub(super) fn commit(
-    writer: &Arc<RingWriter>,
-    entry: LoanState,
-    after: Ticket,
-    flags: u32,
-    valid_slices: u16,
-) -> Result<()> {
+pub(super) fn commit(writer: &Arc<RingWriter>, entry: LoanState, commit: Commit) -> Result<()> {
     let mut queue = QUEUE.lock();
     if !queue.watched {
         spawn_without_signals("grainline-commit", watch).map_err(|error| {
@@ -128,11 +188,7 @@ pub(super) fn commit(
         })?;
         queue.watched = true;
     }
-    let action = Action::Commit {
-        after,
-        flags,
-        valid_slices,
-    };
+    let action = Action::Commit(commit);
     queue.steps.push(Step {
         writer: Arc::clone(writer),
         entry,
@@ -171,6 +227,7 @@ fn watch() {
         let pause = match queue.steps.is_empty() {
             true if last_change.elapsed() >= IDLE_LIFE => return queue.watched = false,
             true => Some(IDLE_LIFE),
+            false if queue.follows_a_kernel() && last_change.elapsed() < KERNEL_POLLING => None,
             false => pause_after(last_change.elapsed()),
         };
         let Some(pause) = pause else {
@@ -191,13 +248,9 @@ fn watch() {
 
 /// A faulted device never passes its tickets, and its bytes are not to be trusted.
 fn cancel_commits_of_faulted_devices() {
-    let device_of = |step: &Step| match &step.action {
-        Action::Commit { after, .. } if !after.is_passed() => Some(after.device()),
-        _ => None,
-    };
     let mut checked = None;
     for position in 0.. {
-        let Some(device) = QUEUE.lock().steps.get(position).map(device_of) else {
+        let Some(device) = QUEUE.lock().steps.get(position).map(Step::awaited_device) else {
             return;
         };
         let Some(device) = device.filter(|device| checked != Some(*device)) else {
@@ -210,7 +263,7 @@ fn cancel_commits_of_faulted_devices() {
         let cancelled: Vec<_> = QUEUE
             .lock()
             .steps
-            .extract_if(.., |step| device_of(step) == Some(device))
+            .extract_if(.., |step| step.awaited_device() == Some(device))
             .inspect(|Step { writer, .. }| {
                 record_failure(
                     writer,

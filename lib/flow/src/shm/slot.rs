@@ -126,6 +126,13 @@ impl Slot {
         self.private_trailer.is_none() && self.state().trailer.magic.load(Relaxed) == 0
     }
 
+    /// Where the trailer is in the mapping, unless only stock MXL has written the flow.
+    pub(crate) fn shared_trailer_offset(&self) -> Option<usize> {
+        self.private_trailer
+            .is_none()
+            .then_some(self.trailer_offset)
+    }
+
     /// The commit that follows publishes this along with the payload.
     pub(crate) fn record_length(&self, index: u64, length: usize) {
         let record = self.mapping.at::<LengthRecord>(LENGTH_OFFSET);

@@ -15,8 +15,10 @@ from ._definition import Definition, FlowInfo, flow_id
 from ._device import DeviceArray
 from ._domain import Domain, FlowStatus
 from ._following import Attached, Detached, Follower, Rewound, Skipped
+from ._graphs import GraphFilter, GraphSlot
+from ._kernels import KernelInput, get_include
 from ._reading import Grain, GrainReader, SampleReader, Window
-from ._v210 import pack_v210, unpack_v210
+from ._tensors import pack, pack_v210, unpack, unpack_v210
 from ._writing import GrainWriter, Loan, SampleWriter
 from .errors import Error
 
@@ -35,7 +37,10 @@ __all__ = [
     "Grain",
     "GrainReader",
     "GrainWriter",
+    "GraphFilter",
+    "GraphSlot",
     "Group",
+    "KernelInput",
     "Loan",
     "Operations",
     "Pending",
@@ -46,7 +51,10 @@ __all__ = [
     "Window",
     "errors",
     "flow_id",
+    "get_include",
+    "pack",
     "pack_v210",
     "time",
+    "unpack",
     "unpack_v210",
 ]

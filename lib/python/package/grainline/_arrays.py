@@ -13,14 +13,14 @@ from numpy.typing import DTypeLike, NDArray
 
 from . import _native
 from ._definition import Definition
-from ._device import DLPACK_CODES, DLPACK_CUDA, DeviceArray, host_memory
-from ._streams import LEGACY_DEFAULT, Stream, cuda_stream, raw_stream
+from ._device import DLPACK_CODES, DLPACK_CUDA, DeviceArray, host_memory, kind_of
+from ._streams import LEGACY_DEFAULT, Stream, borrow, cuda_stream, raw_stream
 from .errors import InvalidInput
 
 Array = Any
 """A NumPy array, a tensor or other DLPack array, a `DeviceArray`, or a bytes-like object. It must be contiguous."""
 
-_KINDS = {code: kind for kind, code in DLPACK_CODES.items()} | {4: "bf"}
+_KINDS = {code: kind for kind, code in DLPACK_CODES.items()}
 
 
 @dataclass(frozen=True)
@@ -34,8 +34,7 @@ class View:
 
 
 def _element(dtype: np.dtype[Any]) -> str:
-    kind = "bf" if dtype.name == "bfloat16" else dtype.kind
-    return f"{kind}{dtype.itemsize * 8}" if dtype.isnative else f"byte-swapped {dtype.name}"
+    return f"{kind_of(dtype)}{dtype.itemsize * 8}" if dtype.isnative else f"byte-swapped {dtype.name}"
 
 
 def view(array: Array, stream: Stream = None) -> View:
@@ -81,14 +80,14 @@ def _cuda_view(array: Any) -> View:
     return View(memory, shape, _element(dtype))
 
 
-def keep_until_done(array: Array, found: View, queue: _native.Stream, stream: Stream) -> None:
-    """Keeps an array from being reused before the work on `queue` is done with it.
+def keep_until_done(array: Array, found: View, stream: Stream) -> None:
+    """Keeps an array from being reused before the work on `stream` is done with it.
 
     PyTorch and CuPy see to that on their current stream, and so do we on any. JAX has streams of its own.
     """
-    library = type(array).__module__.partition(".")[0]
-    if library != __package__ and (stream is not None or library not in ("torch", "cupy")):
-        queue.keep(found.memory)
+    library, device = type(array).__module__.partition(".")[0], found.memory.device
+    if device and library != __package__ and (stream is not None or library not in ("torch", "cupy")):
+        borrow(device, stream).keep(found.memory)
 
 
 def empty_like(array: Array, shape: tuple[int, ...]) -> Array:

@@ -12,6 +12,7 @@ from typing import Generic, Literal, TypeVar
 from . import _native
 from ._arrays import Array, View, empty_like, view
 from ._closing import Closing
+from ._kernels import KernelInput
 from ._streams import Stream, borrow
 from .errors import InvalidInput
 
@@ -75,19 +76,19 @@ class Operations(ABC, Generic[Result]):
 
     def gather(self, array: Array, root: int = 0, *, out: Array = None, stream: Stream = None) -> Result:
         """Stacks every rank's array along a new first axis at the root. The others get `None`."""
-        out = _output(out, array, (self.size, *view(array).shape)) if self.rank == root else None
+        out = _output(out, array, (self.size, *_view(array).shape)) if self.rank == root else None
         return self._run(_Call("gather", array, out, root=root, stream=stream), out)
 
     def scatter(self, array: Array, root: int = 0, *, out: Array = None, stream: Stream = None) -> Result:
         """Gives rank r the root's `array[r]`. The others pass `out`, and may pass `None` for `array`."""
         if array is None and (out is None or self.rank == root):
             raise InvalidInput("a scatter needs an array at the root, and `out` where there is no array")
-        out = out if out is not None else empty_like(array, self._block_shape(array))
+        out = out if out is not None else _like(array, self._block_shape(array))
         return self._run(_Call("scatter", array if self.rank == root else None, out, True, None, root, stream), out)
 
     def all_gather(self, array: Array, *, out: Array = None, stream: Stream = None) -> Result:
         """Stacks every rank's array along a new first axis."""
-        out = _output(out, array, (self.size, *view(array).shape))
+        out = _output(out, array, (self.size, *_view(array).shape))
         return self._run(_Call("all-gather", array, out, stream=stream), out)
 
     def all_to_all(self, array: Array, *, out: Array = None, stream: Stream = None) -> Result:
@@ -104,7 +105,7 @@ class Operations(ABC, Generic[Result]):
 
     def reduce_scatter(self, array: Array, *, op: Operator = "sum", out: Array = None, stream: Stream = None) -> Result:
         """Gives rank r the fold of every rank's `array[r]`."""
-        out = out if out is not None else empty_like(array, self._block_shape(array))
+        out = out if out is not None else _like(array, self._block_shape(array))
         return self._run(_Call("reduce-scatter", array, out, True, op, stream=stream), out)
 
     def all_reduce(self, array: Array, *, op: Operator = "sum", out: Array = None, stream: Stream = None) -> Result:
@@ -124,7 +125,7 @@ class Operations(ABC, Generic[Result]):
         return self._run(_Call(operation, array, out, False, op, stream=stream), out)
 
     def _block_shape(self, array: Array) -> tuple[int, ...]:
-        shape = view(array).shape
+        shape = _view(array).shape
         if shape[:1] != (self.size,):
             raise InvalidInput(
                 f"the first axis must have a row for each of {self.size} ranks, but the shape is {shape}"
@@ -132,8 +133,16 @@ class Operations(ABC, Generic[Result]):
         return shape[1:]
 
 
+def _view(array: Array, stream: Stream = None) -> View:
+    return view(array.like if isinstance(array, KernelInput) else array, stream)
+
+
+def _like(array: Array, shape: tuple[int, ...]) -> Array:
+    return empty_like(array.like if isinstance(array, KernelInput) else array, shape)
+
+
 def _output(out: Array, array: Array, shape: tuple[int, ...] | None = None) -> Array:
-    return out if out is not None else empty_like(array, view(array).shape if shape is None else shape)
+    return out if out is not None else _like(array, _view(array).shape if shape is None else shape)
 
 
 class Group(Closing[_native.Group], Operations[Array]):
@@ -204,7 +213,7 @@ class Group(Closing[_native.Group], Operations[Array]):
         return self._start(call, result).wait()
 
     def _start(self, call: _Call, result: Array) -> Pending:
-        source, target = (None if array is None else view(array, call.stream) for array in (call.input, call.output))
+        source, target = (None if array is None else _view(array, call.stream) for array in (call.input, call.output))
         element, count = self._measure(call, source, target)
         devices = [found.memory.device for found in (source, target) if found and found.memory.device]
         device = devices[0] if devices else None
@@ -219,7 +228,8 @@ class Group(Closing[_native.Group], Operations[Array]):
             del self._known[next(iter(self._known))]
 
         stream = None if device is None else borrow(device, call.stream)
-        step = exchange.start(source.memory if source else None, target.memory if target else None, stream)
+        kernel = (call.input.parts, call.input._launch) if isinstance(call.input, KernelInput) else None
+        step = exchange.start(source.memory if source else None, target.memory if target else None, stream, kernel)
         return Pending(step, result, self.timeout)
 
     def _measure(self, call: _Call, source: View | None, target: View | None) -> tuple[str, int]:

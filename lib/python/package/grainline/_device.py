@@ -9,12 +9,16 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from . import _native
-from ._streams import LEGACY_DEFAULT, Stream, borrow, raw_stream
+from ._streams import Stream, borrow, order_streams, raw_stream
 from .errors import InvalidInput
 
-DLPACK_CODES = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
+DLPACK_CODES = {"i": 0, "u": 1, "f": 2, "bf": 4, "c": 5, "b": 6}
 DLPACK_CUDA = 2
 _NO_SYNCHRONIZATION = -1
+
+
+def kind_of(dtype: np.dtype[Any]) -> str:
+    return "bf" if dtype.kind == "V" and dtype.name == "bfloat16" else dtype.kind
 
 
 def host_memory(array: NDArray[Any]) -> _native.Memory:
@@ -75,9 +79,7 @@ class DeviceArray:
         return self._device.ordinal
 
     def _order_before(self, consumer: int) -> None:
-        written_on = self._written_on
-        if written_on is not None and (written_on or LEGACY_DEFAULT) != (consumer or LEGACY_DEFAULT):
-            _native.Stream(self._device, written_on).synchronize()
+        if order_streams(self._device, self._written_on, consumer):
             self._written_on = None
 
     @property
@@ -108,7 +110,9 @@ class DeviceArray:
             raise BufferError("a DeviceArray is only lent in place")
         if stream != _NO_SYNCHRONIZATION:
             self._order_before(stream or 0)
-        return _native.export_dlpack(self._memory, self.shape, DLPACK_CODES[self.dtype.kind], self.dtype.itemsize * 8)
+        return _native.export_dlpack(
+            self._memory, self.shape, DLPACK_CODES[kind_of(self.dtype)], self.dtype.itemsize * 8
+        )
 
     def __repr__(self) -> str:
         return f"DeviceArray(shape={self.shape}, dtype={self.dtype}, device={self._device.backend}:{self.device})"

@@ -16,6 +16,7 @@ from ._arrays import grain_array, grain_layout
 from ._closing import Closing
 from ._definition import Definition, flow_info, stored_definition
 from ._device import host_memory
+from ._kernels import READER, KernelHandle, kernel_device
 from ._streams import Stream, borrow
 from .errors import Gone, TooEarly
 
@@ -32,6 +33,7 @@ class Grain:
         self._handle = handle
         self.definition = definition
         self.index, self.timestamp, self.valid_slices, self.nbytes, self.invalid = handle.fields()
+        self._read_by: _native.Device | None = None
 
     @cached_property
     def array(self) -> Any:
@@ -47,10 +49,22 @@ class Grain:
     def verify(self, *, stream: Stream = None) -> None:
         """Raises `Overwritten` unless everything read from `array` was this grain's own.
 
-        On a device flow it first waits for the work that is on `stream`.
+        If a device may be reading the grain, it first waits for the work that is on `stream`.
         """
-        device = self._handle.memory().device
+        device = self._read_by or self._handle.memory().device
         self._handle.verify(None if device is None else borrow(device, stream))
+
+    def kernel_reader(self, *, device: int | None = None, backend: str = "cuda") -> KernelHandle:
+        """The `mxlKernelReader` with which a kernel asks how many slices are valid, and whether the grain held.
+
+        `device` and `backend` say where the kernel runs if the flow is in host memory.
+        """
+        self._read_by = kernel_device(self._handle.memory().device, device, backend)
+        return np.frombuffer(self._handle.kernel_reader(self._read_by), READER)
+
+    def _memory_on(self, device: _native.Device) -> _native.Memory:
+        self._read_by = device
+        return self._handle.memory_on(device)
 
     def __repr__(self) -> str:
         return f"Grain(index={self.index}, nbytes={self.nbytes}{', invalid' * self.invalid})"

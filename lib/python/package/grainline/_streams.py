@@ -35,12 +35,21 @@ def borrow(device: _native.Device, stream: Stream) -> _native.Stream:
     return _native.Stream(device, raw_stream(device, stream))
 
 
+def order_streams(device: _native.Device, producer: int | None, consumer: int) -> bool:
+    """Waits for the work on `producer`, unless that is the consumer's own stream. Says whether it did."""
+    if producer is None or (producer or LEGACY_DEFAULT) == (consumer or LEGACY_DEFAULT):
+        return False
+    _native.Stream(device, producer).synchronize()
+    return True
+
+
 def _current(ordinal: int) -> int:
     """PyTorch's current stream, else CuPy's, else the default. Neither library is imported for this."""
     torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
     raw = 0
     if torch is not None and torch.cuda.is_initialized():
-        raw = torch.cuda.current_stream(ordinal).cuda_stream
+        # As Triton does: making a `Stream` object takes longer than a launch.
+        raw = torch._C._cuda_getCurrentRawStream(ordinal)
     if not raw and cupy is not None:
         raw = cupy.cuda.get_current_stream(ordinal).ptr
     return int(raw)

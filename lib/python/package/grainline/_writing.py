@@ -14,8 +14,9 @@ from . import _native, time
 from ._arrays import Array, grain_array, keep_until_done, view
 from ._closing import Closing
 from ._definition import Definition, flow_info
-from ._device import host_memory
-from ._streams import Stream, borrow, raw_stream
+from ._device import DeviceArray, host_memory
+from ._kernels import WRITER, KernelHandle, kernel_device
+from ._streams import Stream, borrow, order_streams, raw_stream
 from .errors import InvalidInput
 
 
@@ -28,11 +29,23 @@ class Loan:
 
     def __init__(self, handle: _native.GrainLoan, index: int, definition: Definition) -> None:
         self._handle, self._memory = handle, handle.memory()
-        self._is_open = True
+        self._is_open, self._device = True, self._memory.device
+        self._written_on: int | None = None
         self.index = index
         self.definition = definition
         self.array: Any = grain_array(self._memory, definition)
         """The payload in place: a NumPy array, or a `DeviceArray` on a device flow. Not for use after the commit."""
+
+    def kernel_writer(
+        self, bands: int, parts: int = 1, *, device: int | None = None, backend: str = "cuda"
+    ) -> KernelHandle:
+        """The `mxlKernelWriter` with which a kernel commits the grain as it goes, in `bands` of `parts` each.
+
+        Launch the kernel, then commit as usual: readers get each run of marked bands at once, and never a slice that
+        was not marked. `device` and `backend` say where the kernel runs if the flow is in host memory.
+        """
+        self._device = kernel_device(self._device, device, backend)
+        return np.frombuffer(self._handle.kernel_writer(self._device, bands, parts), WRITER)
 
     def commit_slices(self, slices: int, *, stream: Stream = None) -> None:
         """Makes the first `slices` readable, and keeps the loan for the rest."""
@@ -56,12 +69,20 @@ class Loan:
         self._end()
         self._handle.cancel()
 
+    def _memory_on(self, device: _native.Device, stream: Stream) -> _native.Memory:
+        """For a kernel on `stream`, which the commit then follows."""
+        memory = self._handle.memory_on(device)
+        self._device, self._written_on = device, raw_stream(device, stream)
+        if isinstance(self.array, DeviceArray):
+            self.array._written_on = self._written_on
+        return memory
+
     def _stream(self, stream: Stream) -> _native.Stream | None:
-        device = self._memory.device
-        if device is None:
+        if self._device is None:
             return None
-        self.array._order_before(raw_stream(device, stream))
-        return borrow(device, stream)
+        raw = raw_stream(self._device, stream)
+        order_streams(self._device, self._written_on, raw)
+        return _native.Stream(self._device, raw)
 
     def _end(self) -> None:
         self._is_open = False
@@ -129,8 +150,12 @@ class GrainWriter(Closing[_native.GrainWriter]):
                 queue = borrow(source.device, stream)
                 copy = queue.queue_copy if loan._memory.device == source.device else queue.copy
                 copy(loan._memory.first(source.nbytes), source)
-                keep_until_done(data, found, queue, stream)
+                keep_until_done(data, found, stream)
             loan.commit(source.nbytes, stream=stream if loan._memory.device == source.device else None)
+
+    def flush(self, timeout: float | None = None) -> None:
+        """Waits for the commits that follow streams, and raises the first failure among them since the last flush."""
+        self._handle.flush(timeout)
 
     def close(self) -> None:
         """Cancels any open loans and releases the flow. Arrays taken from loans stay valid."""

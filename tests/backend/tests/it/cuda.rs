@@ -59,22 +59,40 @@ fn in_a_context_of_its_own(device: Device, work: impl FnOnce()) {
 }
 
 /// In CUDA's default mode, where many calls on any thread would ruin the capture.
-fn while_captured(stream: &Stream, work: impl FnOnce()) {
-    let backend = stream.device().backend();
+fn while_captured(stream: &Stream, work: impl FnOnce()) -> usize {
+    let (backend, mut graph) = (stream.device().backend(), 0usize);
     if backend.name() == "cuda" {
-        let (_context, mut graph) = (stream.device().enter().unwrap(), 0usize);
+        let _context = stream.device().enter().unwrap();
         driver("cuStreamBeginCapture_v2", [stream.raw(), 0]);
         work();
         driver(
             "cuStreamEndCapture",
             [stream.raw(), (&raw mut graph).expose_provenance()],
         );
-        driver("cuGraphDestroy", [graph]);
     } else {
         call(backend.path(), "grainline_test_capture", [stream.raw(), 1]);
         work();
         call(backend.path(), "grainline_test_capture", [stream.raw(), 0]);
     }
+    graph
+}
+
+/// Gives what launches `work` on the stream: as a graph on CUDA, and otherwise by queuing it again.
+pub fn capture(stream: &Stream, work: impl Fn(&Stream) + 'static) -> Box<dyn Fn()> {
+    let (device, raw) = (stream.device(), stream.raw());
+    if device.backend().name() != "cuda" {
+        // SAFETY: callers keep the stream for as long as the result.
+        return Box::new(move || work(&unsafe { device.borrow_stream(raw) }.unwrap()));
+    }
+    let (graph, _context) = (
+        while_captured(stream, || work(stream)),
+        device.enter().unwrap(),
+    );
+    let executable = handle("cuGraphInstantiateWithFlags", [graph, 0]);
+    Box::new(move || {
+        let _context = device.enter().unwrap();
+        driver("cuGraphLaunch", [executable, raw]);
+    })
 }
 
 fn the_default_stream_is_that_of_the_callers_context(device: Device) {
@@ -114,9 +132,10 @@ fn the_default_stream_is_that_of_the_callers_context(device: Device) {
                 "published early"
             );
             assert!(!check.is_ready() && !event.is_complete().unwrap());
+            assert!(!stream.is_idle().unwrap());
             drop(gate);
             device.wait_for_default_stream().unwrap();
-            assert!(check.is_ready());
+            assert!(check.is_ready() && stream.is_idle().unwrap());
             event.wait(DEADLINE).unwrap();
         });
         pattern::check(&reader.get(3, DEADLINE).unwrap().to_vec().unwrap(), 0, 1).unwrap();

@@ -1,7 +1,7 @@
 //! Readers on other devices, with the test backend's four. `examples/gpu/two-gpus.sh` does the same
 //! on real ones.
 
-use grainline::payload::{Backend, Device, DeviceError, Picture, Range};
+use grainline::payload::{Backend, Conversion, Device, DeviceError};
 use grainline::{Error, Payload, ReaderOptions, WriterOptions};
 use grainline_test_support::{TempDomain, pattern, run};
 
@@ -228,13 +228,16 @@ fn a_backend_with_the_first_table_still_works() {
     let source = device(2)
         .region_at(grain.device_address().unwrap(), grain.len())
         .unwrap();
-    let full_range = Picture::rgb(&fixture.video)
-        .unwrap()
-        .with_range(Range::Full);
+    let small = grainline::Definition::video(2, 2, grainline::Rate::hz(25));
+    let conversion = Conversion::new(&small.build().unwrap()).unwrap();
     // SAFETY: the reader keeps the source, and the commit the slot.
     unsafe {
         stream.copy(loan.region().unwrap(), source).unwrap();
-        let refused = stream.pack_v210(&full_range, loan.region().unwrap(), source);
+        let refused = (device(0).stream().unwrap()).pack(
+            &conversion,
+            loan.region().unwrap(),
+            grain.region().unwrap(),
+        );
         assert!(matches!(refused, Err(DeviceError::Unsupported(_))));
     }
     loan.commit_on(&stream).unwrap();

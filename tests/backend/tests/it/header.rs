@@ -38,6 +38,7 @@ fn the_c_header_matches_the_rust_table() {
         Transfer { to, from, row_len, rows }
         Fold { element, count, output, input_count, inputs }
         Picture { width, height, samples, kr, kb }
+        Conversion { pixels, element, flags, width, height, tensor_width, tensor_height, before, matrix, after, limits }
     }
     macro_rules! values {
         ($($name:ident { $($value:ident),* })*) => {$($(
@@ -51,14 +52,16 @@ fn the_c_header_matches_the_rust_table() {
         Sharing { HANDLE, DESCRIPTOR }
         Element { F32, F64, F16, BF16, I32, U32, I64, U8 }
         Operator { SUM, PRODUCT, MIN, MAX }
-        Samples { PLANAR_16, RGB_F32, RGB_F32_FULL_RANGE }
+        Samples { PLANAR_16, RGB_F32 }
+        Pixels { V210, NV12, P010, RGBA }
         Access { NONE, READ, READ_WRITE }
     }
     expect("GRAINLINE_BACKEND_ABI_VERSION", ABI_VERSION as usize);
     expect(
-        "GRAINLINE_CONVERTS_FULL_RANGE",
-        DeviceInfo::CONVERTS_FULL_RANGE as usize,
+        "GRAINLINE_CHANNELS_LAST",
+        Conversion::CHANNELS_LAST as usize,
     );
+    expect("GRAINLINE_INDIRECT", Conversion::INDIRECT as usize);
     assert_eq!(
         Table::REQUIRED_SIZE,
         256,

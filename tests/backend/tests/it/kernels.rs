@@ -1,19 +1,19 @@
 //! Kernels give their oracles' bits, and write nothing outside their results.
 
 use grainline::payload::{
-    Device, DeviceError, Element, Matrix, Operator, Picture, Range, Region, Samples, Stream,
+    Device, DeviceError, Element, Matrix, Operator, Picture, Region, Samples, Stream,
 };
-use grainline::{Definition, Interlace, Rate};
 use grainline_backend as abi;
 use mxl_payload_test::oracle;
 
+use crate::oracle::planar;
 use crate::support::{Random, assert_same, buffer_of, contents};
 
 conformance! {
     folds_match_the_oracle,
     a_fold_takes_many_inputs_and_works_in_place,
     v210_matches_the_oracle,
-    rgb_follows_the_definitions_range_and_matrix,
+    v210_as_rgb_is_in_narrow_range,
     bad_operands_are_refused,
 }
 
@@ -37,7 +37,7 @@ const OPERATORS: [(Operator, abi::Operator); 4] = [
 
 /// Random elements: any bits, values near one that make sums round, and the corners (zeros,
 /// subnormals, infinities, NaNs and the integers' extremes).
-fn elements(random: &mut Random, element: Element, count: usize) -> Vec<u8> {
+pub fn elements(random: &mut Random, element: Element, count: usize) -> Vec<u8> {
     let size = element.size();
     let exponent_bits = match element {
         Element::F64 => 11,
@@ -64,7 +64,7 @@ fn elements(random: &mut Random, element: Element, count: usize) -> Vec<u8> {
 
 /// Runs `kernel` on a result that starts `offset` bytes into a larger buffer, and checks all of it.
 #[track_caller]
-fn check(
+pub fn check(
     stream: &Stream,
     offset: usize,
     expected: &[u8],
@@ -139,131 +139,70 @@ fn a_fold_takes_many_inputs_and_works_in_place(device: Device) {
     );
 }
 
-/// It is optional for other backends.
-fn converts_full_range(stream: &Stream) -> bool {
-    let picture = Picture::new(1, 1, Samples::RgbF32(Matrix::Bt709)).unwrap();
-    let nowhere = Region::host(std::ptr::null(), 0);
-    // SAFETY: nothing is queued.
-    let outcome = unsafe { stream.pack_v210(&picture.with_range(Range::Full), nowhere, nowhere) };
-    let converts = !matches!(outcome, Err(DeviceError::Unsupported(_)));
-    assert!(converts || !["test", "cuda"].contains(&stream.device().backend().name()));
-    converts
-}
-
-fn rgb_follows_the_definitions_range_and_matrix(device: Device) {
+fn v210_as_rgb_is_in_narrow_range(device: Device) {
     let stream = device.stream().unwrap();
     let red = [1.0f32, 1.0, 0.0, 0.0, 0.0, 0.0].map(f32::to_le_bytes);
     let (rgb, packed) = (
         buffer_of(&stream, red.as_flattened()),
         device.alloc(128).unwrap(),
     );
-    for (colorspace, range, [y, cb, cr]) in [
-        ("BT709", Range::Narrow, [250, 409, 960]),
-        ("bt601", Range::Narrow, [326, 361, 960]),
-        ("bt2100-hlg", Range::Narrow, [294, 387, 960]),
-        ("BT709", Range::Full, [217, 395, 1023_u32]),
-    ] {
-        if range == Range::Full && !converts_full_range(&stream) {
-            continue;
-        }
-        let field = Definition::video(2, 2, Rate::hz(25)).interlace(Interlace::TopFieldFirst);
-        let picture =
-            Picture::rgb(&field.colorspace(colorspace).range(range).build().unwrap()).unwrap();
-        // SAFETY: `contents` waits for the stream.
-        unsafe { stream.pack_v210(&picture, packed.region(), rgb.region()) }.unwrap();
-        let word = (cb | y << 10 | cr << 20).to_le_bytes();
-        assert_eq!(
-            contents(&stream, &packed)[..4],
-            word,
-            "{colorspace} {range}"
-        );
+    let picture = Picture::new(2, 1, Samples::RgbF32(Matrix::Bt709)).unwrap();
+    // SAFETY: `contents` waits for the stream.
+    unsafe {
+        stream
+            .pack_v210(&picture, packed.region(), rgb.region())
+            .unwrap();
+        stream.fill(rgb.region(), 0).unwrap();
+        stream
+            .unpack_v210(&picture, rgb.region(), packed.region())
+            .unwrap();
     }
+    assert_eq!(
+        contents(&stream, &packed)[..4],
+        (409_u32 | 250 << 10 | 960 << 20).to_le_bytes()
+    );
+    assert!((f32::from_le_bytes(contents(&stream, &rgb).as_chunks().0[1]) - 1.0).abs() < 0.002);
 }
 
 fn v210_matches_the_oracle(device: Device) {
     let (stream, mut random) = (device.stream().unwrap(), Random(3));
-    let layouts = [
-        (Samples::Planar16, abi::Samples::PLANAR_16, 0.0, 0.0),
-        (
-            Samples::RgbF32(Matrix::Bt601),
-            abi::Samples::RGB_F32,
-            0.299,
-            0.114,
-        ),
-        (
-            Samples::RgbF32(Matrix::Bt709),
-            abi::Samples::RGB_F32,
-            0.2126,
-            0.0722,
-        ),
-        (
-            Samples::RgbF32(Matrix::Bt2020),
-            abi::Samples::RGB_F32,
-            0.2627,
-            0.0593,
-        ),
-        (
-            Samples::RgbF32(Matrix::Bt709),
-            abi::Samples::RGB_F32_FULL_RANGE,
-            0.2126,
-            0.0722,
-        ),
-    ];
-    let sizes = [
+    for (width, height) in [
         (1, 1),
         (2, 3),
         (47, 9),
         (49, 8),
         (193, 17),
         (720, 3),
-        (1280, 2),
         (1921, 3),
         (3840, 2),
-    ];
-    for (layout, samples, kr, kb) in layouts {
-        for (width, height) in sizes {
-            let mut picture = Picture::new(width, height, layout).unwrap();
-            if samples == abi::Samples::RGB_F32_FULL_RANGE {
-                if !converts_full_range(&stream) {
-                    continue;
-                }
-                picture = picture.with_range(Range::Full);
-            }
-            let scalar = abi::Picture {
-                width,
-                height,
-                samples,
-                kr,
-                kb,
-            };
-            let case = (layout, width, height);
-
-            let packed = random.bytes(picture.packed_len());
-            let mut planes = oracle::unpack_v210(&scalar, &packed);
-            let source = buffer_of(&stream, &packed);
-            for offset in [64, 68] {
-                check(&stream, offset, &planes, ("unpack", case), |to| {
-                    // SAFETY: `check` waits for the stream.
-                    unsafe { stream.unpack_v210(&picture, to, source.region()) }.unwrap();
-                });
-            }
-
-            // Every third word gets any value: out of range, infinite or not a number.
-            for word in planes.as_chunks_mut::<4>().0.iter_mut().step_by(3) {
-                word.copy_from_slice(&elements(&mut random, Element::F32, 1));
-            }
-            let source = buffer_of(&stream, &planes);
-            check(
-                &stream,
-                64,
-                &oracle::pack_v210(&scalar, &planes),
-                ("pack", case),
-                |to| {
-                    // SAFETY: `check` waits for the stream.
-                    unsafe { stream.pack_v210(&picture, to, source.region()) }.unwrap();
-                },
-            );
+    ] {
+        let picture = Picture::new(width, height, Samples::Planar16).unwrap();
+        let scalar = planar(width, height);
+        let packed = random.bytes(picture.packed_len());
+        let (mut planes, source) = (
+            oracle::unpack_v210(&scalar, &packed),
+            buffer_of(&stream, &packed),
+        );
+        for offset in [64, 68] {
+            check(&stream, offset, &planes, ("unpack", width), |to| {
+                // SAFETY: `check` waits for the stream.
+                unsafe { stream.unpack_v210(&picture, to, source.region()) }.unwrap();
+            });
         }
+
+        // Some samples are out of range.
+        planes
+            .iter_mut()
+            .step_by(11)
+            .for_each(|byte| *byte = random.next() as u8);
+        let (expected, source) = (
+            oracle::pack_v210(&scalar, &planes),
+            buffer_of(&stream, &planes),
+        );
+        check(&stream, 64, &expected, ("pack", width), |to| {
+            // SAFETY: `check` waits for the stream.
+            unsafe { stream.pack_v210(&picture, to, source.region()) }.unwrap();
+        });
     }
 }
 

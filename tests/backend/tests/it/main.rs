@@ -24,10 +24,12 @@ macro_rules! conformance {
     };
 }
 
+mod bands;
 mod commits;
 mod cuda;
 mod devices;
 mod flows;
+mod graphs;
 mod header;
 mod kernels;
 mod layout;
@@ -37,3 +39,4 @@ mod memory;
 mod oracle;
 mod streams;
 mod support;
+mod tensors;

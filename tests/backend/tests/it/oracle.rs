@@ -4,17 +4,17 @@ use std::process::Command;
 
 use grainline_backend::{Element, Operator, Picture, Samples};
 use grainline_test_support::run;
-use mxl_payload_test::oracle::{fold, pack_v210, unpack_v210};
+use mxl_payload_test::oracle::{fold, pack_v210};
 
 use crate::support::{Random, assert_same};
 
-fn bt709(width: u32, height: u32, samples: Samples) -> Picture {
+pub fn planar(width: u32, height: u32) -> Picture {
     Picture {
         width,
         height,
-        samples,
-        kr: 0.2126,
-        kb: 0.0722,
+        samples: Samples::PLANAR_16,
+        kr: 0.0,
+        kb: 0.0,
     }
 }
 
@@ -50,41 +50,8 @@ fn folds_keep_the_corner_rules() {
 }
 
 #[test]
-fn full_red_has_the_codes_of_the_colour_bars() {
-    let red = [1.0f32, 1.0, 0.0, 0.0, 0.0, 0.0].map(f32::to_le_bytes);
-    let packed = pack_v210(&bt709(2, 1, Samples::RGB_F32), red.as_flattened());
-    let codes = unpack_v210(&bt709(2, 1, Samples::PLANAR_16), &packed);
-    assert_eq!(
-        codes,
-        [250u16, 250, 409, 960].map(u16::to_le_bytes).as_flattened()
-    );
-}
-
-#[test]
-fn legal_pictures_survive_rgb_exactly() {
-    survive_rgb(Samples::RGB_F32, 4);
-    survive_rgb(Samples::RGB_F32_FULL_RANGE, 0);
-}
-
-fn survive_rgb(samples: Samples, lowest: u64) {
-    let (planar, rgb) = (bt709(1921, 8, Samples::PLANAR_16), bt709(1921, 8, samples));
-    let mut random = Random(1);
-    let code = |_| (lowest + random.next() % (1024 - 2 * lowest)) as u16;
-    let codes = (0..planar.unpacked_len() / 2).map(code);
-    let packed = pack_v210(
-        &planar,
-        &codes.flat_map(u16::to_le_bytes).collect::<Vec<_>>(),
-    );
-    assert_same(
-        &pack_v210(&rgb, &unpack_v210(&rgb, &packed)),
-        &packed,
-        "round trip",
-    );
-}
-
-#[test]
 fn planar_agrees_with_gstreamer() {
-    let picture = bt709(1280, 4, Samples::PLANAR_16);
+    let picture = planar(1280, 4);
     let mut random = Random(2);
     let codes = (0..picture.unpacked_len() / 2).map(|_| (random.next() % 1024) as u16);
     let planes: Vec<u8> = codes.flat_map(u16::to_le_bytes).collect();

@@ -155,7 +155,7 @@ impl From<Failure> for DeviceError {
 }
 
 /// The outcome of one of the table's optional functions, or `None` if the backend lacks it.
-pub(super) fn if_supported<T>(outcome: abi::Result<T>) -> Result<Option<T>> {
+pub(crate) fn if_supported<T>(outcome: abi::Result<T>) -> Result<Option<T>> {
     match outcome {
         Err(failure) if failure.status == Status::UNSUPPORTED => Ok(None),
         outcome => Ok(Some(outcome?)),
@@ -212,11 +212,11 @@ impl Device {
         &self.backend.0.devices[self.ordinal as usize]
     }
 
-    pub(super) fn table(self) -> &'static Table {
+    pub(crate) fn table(self) -> &'static Table {
         &self.backend.0.table
     }
 
-    pub(super) fn has(self, feature: u32) -> bool {
+    fn has(self, feature: u32) -> bool {
         self.properties().info.features & feature != 0
     }
 

@@ -1,17 +1,15 @@
-//! The work that a device's processors do: fills, folds and v210 conversions.
+//! The work that a device's processors do: fills and folds.
 //!
 //! A bad address in a kernel ruins every context user's work, so all that can be is checked here.
 
 use std::fmt;
 use std::str::FromStr;
 
-use grainline_backend::{self as abi, DeviceInfo, MAX_FOLD_INPUTS};
+use grainline_backend::{self as abi, MAX_FOLD_INPUTS};
 
 use super::region::Region;
 use super::stream::Stream;
-use crate::definition::{Definition, Matrix, Range};
 use crate::device_error::{DeviceError, Result};
-use crate::media::{Media, PixelFormat};
 
 /// The type of the elements of a fold.
 // This and `Operator` are in the order of the table's codes.
@@ -87,100 +85,9 @@ macro_rules! names {
 names! { Element, F32 = "f32", F64 = "f64", F16 = "f16", Bf16 = "bf16", I32 = "i32", U32 = "u32", I64 = "i64", U8 = "u8" }
 names! { Operator, Sum = "sum", Product = "product", Min = "min", Max = "max" }
 
-/// The layout of an unpacked picture. Planes follow each other, and rows have no padding.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Samples {
-    /// Y, Cb and Cr planes of `u16` from 0 to 1023, with chroma at half the width: FFmpeg's
-    /// `yuv422p10le` and GStreamer's `I422_10LE`. Packing saturates larger values.
-    Planar16,
-    /// R, G and B planes of `f32`, a 3 × height × width tensor. Black is 0 and white is 1; values
-    /// beyond them are kept, and no transfer function is applied. Unpacking gives both pixels of a
-    /// pair its chroma, and packing takes their mean and in narrow range keeps to codes 4 to
-    /// 1019, so a legal picture survives the round trip exactly.
-    RgbF32(Matrix),
-}
-
-/// The size of a v210 picture, and the layout that it is unpacked to or packed from.
-#[derive(Clone, Copy, Debug)]
-pub struct Picture(abi::Picture);
-
-impl Picture {
-    /// Describes a narrow-range picture. Each side has 1 to 65,535 pixels.
-    pub fn new(width: u32, height: u32, samples: Samples) -> Result<Self> {
-        let sides = 1..=u32::from(u16::MAX);
-        ensure!(
-            sides.contains(&width) && sides.contains(&height),
-            "a picture's sides are 1 to 65535, not {width}x{height}"
-        );
-        let (samples, (kr, kb)) = match samples {
-            Samples::Planar16 => (abi::Samples::PLANAR_16, (0.0, 0.0)),
-            Samples::RgbF32(matrix) => (abi::Samples::RGB_F32, matrix.weights()),
-        };
-        Ok(Self(abi::Picture {
-            width,
-            height,
-            samples,
-            kr,
-            kb,
-        }))
-    }
-
-    /// A grain of a v210 or v210a flow as [`Samples::RgbF32`], by the flow's own matrix and range.
-    pub fn rgb(definition: &Definition) -> Result<Self> {
-        let (
-            Media::Video {
-                width,
-                height,
-                interlace,
-                pixel_format: PixelFormat::V210 | PixelFormat::V210a,
-                ..
-            },
-            Some(colorimetry),
-        ) = (*definition.media(), definition.colorimetry())
-        else {
-            return Err(DeviceError::Invalid(format!(
-                "flow {} is not v210",
-                definition.id()
-            )));
-        };
-        let lines = height / interlace.grains_per_frame();
-        let picture = Self::new(width, lines, Samples::RgbF32(colorimetry.matrix()))?;
-        Ok(picture.with_range(colorimetry.range()))
-    }
-
-    /// The same picture as [`Samples::Planar16`].
-    #[must_use]
-    pub fn planar(mut self) -> Self {
-        self.0.samples = abi::Samples::PLANAR_16;
-        self
-    }
-
-    /// Sets the range of the v210 codes, which matters only for RGB.
-    #[must_use]
-    pub fn with_range(mut self, range: Range) -> Self {
-        self.0.samples = match (self.0.samples, range) {
-            (abi::Samples::PLANAR_16, _) => abi::Samples::PLANAR_16,
-            (_, Range::Narrow) => abi::Samples::RGB_F32,
-            (_, Range::Full) => abi::Samples::RGB_F32_FULL_RANGE,
-        };
-        self
-    }
-
-    /// Bytes of v210.
-    pub fn packed_len(&self) -> usize {
-        self.0.packed_len()
-    }
-
-    /// Bytes once unpacked.
-    pub fn unpacked_len(&self) -> usize {
-        self.0.unpacked_len()
-    }
-}
-
 impl Stream {
     /// The address of `len` bytes at the start of a region that a kernel is to use.
-    fn operand(&self, region: Region, len: usize, alignment: usize) -> Result<u64> {
+    pub(super) fn operand(&self, region: Region, len: usize, alignment: usize) -> Result<u64> {
         let ours = self.device();
         ensure!(
             region.location().is_some(),
@@ -257,59 +164,19 @@ impl Stream {
         Ok(unsafe { self.device().table().fold(self.abi(), &fold) }?)
     }
 
-    /// Queues the unpacking of a v210 picture, which starts at a multiple of 16. The regions may be
-    /// longer than the picture, as a v210a grain is.
-    ///
-    /// # Safety
-    /// See [`Stream`].
-    pub unsafe fn unpack_v210(&self, picture: &Picture, to: Region, from: Region) -> Result<()> {
-        let (from, to) = self.picture_operands(picture, from, to.writable()?)?;
-        // SAFETY: the caller's promise.
-        Ok(unsafe {
-            self.device()
-                .table()
-                .unpack_v210(self.abi(), &picture.0, to, from)
-        }?)
-    }
-
-    /// Queues the reverse of [`Self::unpack_v210`]. The padding of each line becomes zeros.
-    ///
-    /// # Safety
-    /// See [`Stream`].
-    pub unsafe fn pack_v210(&self, picture: &Picture, to: Region, from: Region) -> Result<()> {
-        let (to, from) = self.picture_operands(picture, to.writable()?, from)?;
-        // SAFETY: the caller's promise.
-        Ok(unsafe {
-            self.device()
-                .table()
-                .pack_v210(self.abi(), &picture.0, to, from)
-        }?)
-    }
-
-    fn picture_operands(
+    /// Two [operands](Self::operand), which must not overlap.
+    pub(crate) fn separate_operands(
         &self,
-        picture: &Picture,
-        packed: Region,
-        planes: Region,
+        (first, first_len, first_alignment): (Region, usize, usize),
+        (second, second_len, second_alignment): (Region, usize, usize),
     ) -> Result<(u64, u64)> {
-        let (device, samples) = (self.device(), picture.0.samples);
-        if samples == abi::Samples::RGB_F32_FULL_RANGE
-            && !device.has(DeviceInfo::CONVERTS_FULL_RANGE)
-        {
-            let cause = format!("the backend of {device:?} converts only narrow-range v210");
-            return Err(DeviceError::Unsupported(cause));
-        }
-        let sample_size = match samples {
-            abi::Samples::PLANAR_16 => size_of::<u16>(),
-            _ => size_of::<f32>(),
-        };
-        let packed = self.operand(packed, picture.packed_len(), 16)?;
-        let planes = self.operand(planes, picture.unpacked_len(), sample_size)?;
+        let first = self.operand(first, first_len, first_alignment)?;
+        let second = self.operand(second, second_len, second_alignment)?;
         ensure!(
-            packed.saturating_sub(planes) >= picture.unpacked_len() as u64
-                || planes.saturating_sub(packed) >= picture.packed_len() as u64,
+            first.saturating_sub(second) >= second_len as u64
+                || second.saturating_sub(first) >= first_len as u64,
             "the packed and unpacked pictures overlap"
         );
-        Ok((packed, planes))
+        Ok((first, second))
     }
 }

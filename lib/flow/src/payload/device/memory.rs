@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
+use std::sync::atomic::AtomicU64;
 
 use grainline_backend::{self as abi, HANDLE_LEN, Sharing};
 use memmap2::{MmapMut, MmapRaw};
@@ -190,6 +191,28 @@ impl Device {
             _registration,
             map: map.into(),
             len,
+        })
+    }
+
+    /// Allocates at least `count` registered words, which start as zeros and are never freed.
+    pub(super) fn leak_words(self, count: usize) -> Result<(Region, &'static [AtomicU64])> {
+        const A_PAGE: usize = 512;
+        let count = count.next_multiple_of(A_PAGE);
+        let buffer = Box::leak(Box::new(self.alloc_host(count * size_of::<u64>())?));
+        // SAFETY: the buffer is aligned, zeroed and leaked, and is only used atomically.
+        let words = unsafe { std::slice::from_raw_parts(buffer.as_ptr().cast(), count) };
+        Ok((buffer.region(), words))
+    }
+
+    /// Registered host memory, as kernels on this device reach it over the bus.
+    pub(crate) fn map_host(self, region: Region) -> Result<Region> {
+        // SAFETY: the backend checks the address.
+        let address = unsafe { self.table().map_host(self.ordinal(), region.address()) }?;
+        let mapped = Region::device(self, address, region.len()).of_kind(MemoryKind::Host);
+        Ok(if region.is_read_only() {
+            mapped.read_only()
+        } else {
+            mapped
         })
     }
 

@@ -80,7 +80,7 @@ impl Region {
         self.read_only
     }
 
-    pub(super) fn writable(self) -> Result<Self> {
+    pub(crate) fn writable(self) -> Result<Self> {
         ensure!(
             !self.read_only,
             "the destination is read-only, as a reader's grains are"

@@ -115,7 +115,7 @@ impl Stream {
         self.handle as usize
     }
 
-    pub(super) fn abi(&self) -> abi::Stream {
+    pub(crate) fn abi(&self) -> abi::Stream {
         abi::Stream {
             handle: self.handle,
             device: self.device.ordinal(),
@@ -127,6 +127,13 @@ impl Stream {
         // SAFETY: the stream is alive.
         let capturing = if_supported(unsafe { self.device.table().is_capturing(self.abi()) });
         Ok(capturing? == Some(true))
+    }
+
+    /// Whether it is known to have done all its work. Asking queues nothing.
+    pub fn is_idle(&self) -> Result<bool> {
+        // SAFETY: the stream is alive.
+        let idle = if_supported(unsafe { self.device.table().is_idle(self.uncaptured()?) });
+        Ok(idle? == Some(true))
     }
 
     /// The stream, for a call that is about one moment. A graph has none: it runs later, any
@@ -245,18 +252,28 @@ impl Stream {
     pub fn signal(&self, signal: &Signal, value: u64) -> Result<()> {
         self.same_backend(signal.device)?;
         // SAFETY: the word is only used atomically, and unpinning it waits for queued work.
-        unsafe { self.store(signal.word.region().address(), value) }
+        unsafe { self.signal_at(signal.word.region().address(), value) }
     }
 
     /// # Safety
     /// `address` is an aligned word of registered memory that outlives the queued work.
-    pub(super) unsafe fn store(&self, address: u64, value: u64) -> Result<()> {
+    pub(super) unsafe fn signal_at(&self, address: u64, value: u64) -> Result<()> {
         // SAFETY: the caller's promise.
         Ok(unsafe {
             self.device
                 .table()
                 .signal(self.uncaptured()?, address, value)
         }?)
+    }
+
+    /// Queues a store to a word of device memory.
+    ///
+    /// # Safety
+    /// See [`Stream`].
+    pub(crate) unsafe fn store(&self, word: Region, value: u64) -> Result<()> {
+        let (table, address) = (self.device.table(), self.operand(word, 8, 8)?);
+        // SAFETY: the caller's promise.
+        Ok(unsafe { table.store(self.uncaptured()?, address, value) }?)
     }
 
     /// Waits for the work queued so far. For a wait with a deadline, use an [`Event`].

@@ -11,8 +11,6 @@ use super::backend::Device;
 use super::stream::Stream;
 use crate::device_error::Result;
 
-const WORDS_A_PAGE: usize = 512;
-
 /// Registered words that no ticket holds. They are never freed, so a late store is harmless.
 static SPARE: Mutex<VecDeque<Word>> = Mutex::new(VecDeque::new());
 
@@ -40,13 +38,7 @@ impl Word {
                 return Ok(word);
             }
             drop(spare);
-            let page = Box::leak(Box::new(
-                device.alloc_host(WORDS_A_PAGE * size_of::<u64>())?,
-            ));
-            // SAFETY: the page is aligned, zeroed and leaked, and is only used atomically.
-            let cells = unsafe {
-                std::slice::from_raw_parts(page.as_ptr().cast::<AtomicU64>(), WORDS_A_PAGE)
-            };
+            let (_, cells) = device.leak_words(1)?;
             SPARE.lock().extend(cells.iter().map(|cell| Self {
                 device,
                 cell,
@@ -64,7 +56,7 @@ impl Ticket {
     pub(crate) fn issue(stream: &Stream) -> Result<Self> {
         let mut ticket = Self(Word::take(stream.device())?);
         // SAFETY: the cell is registered for the life of the process.
-        unsafe { stream.store(ticket.0.cell.as_ptr() as u64, ticket.0.expected + 1) }?;
+        unsafe { stream.signal_at(ticket.0.cell.as_ptr() as u64, ticket.0.expected + 1) }?;
         ticket.0.expected += 1;
         Ok(ticket)
     }

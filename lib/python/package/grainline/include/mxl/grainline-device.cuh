@@ -1,0 +1,1 @@
+../../../../../capi/include/mxl/grainline-device.cuh
