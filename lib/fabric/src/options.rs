@@ -53,6 +53,7 @@ pub struct LinkOptions {
     pub(crate) hmem: Hmem,
     pub(crate) timeout: Duration,
     pub(crate) connect_timeout: Duration,
+    pub(crate) is_replaceable: bool,
     pub(crate) spin: Duration,
     pub(crate) on_event: Callback<dyn Fn(Event) + Send + Sync>,
 }
@@ -74,6 +75,7 @@ impl Default for LinkOptions {
             hmem: Hmem::default(),
             timeout: Duration::from_secs(1),
             connect_timeout: Duration::from_secs(5),
+            is_replaceable: false,
             spin: Duration::ZERO,
             on_event: Callback::default(),
         }
@@ -173,6 +175,15 @@ impl LinkOptions {
     /// A live peer speaks ten times a second.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
+    }
+
+    /// Tells a sender that a broken link is made anew at once. It then breaks after a short cut,
+    /// where that is quicker than waiting for TCP to try again.
+    pub fn replaceable(self) -> Self {
+        Self {
+            is_replaceable: true,
+            ..self
+        }
     }
 
     /// How long connecting may take. The default is 5 s.

@@ -128,6 +128,8 @@ impl LinkReport {
     fn warn_if_too_slow(&mut self) {
         let status = &self.status;
         if let Some((needed, available)) = status.needed_bps.zip(status.available_bps)
+            // A link that carries nothing is cut, not slow.
+            && available >= 100_000
             && (self.too_slow_at.replace(Instant::now()))
                 .is_none_or(|at| at.elapsed() > RECOVERED_AFTER)
         {

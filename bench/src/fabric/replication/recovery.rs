@@ -72,6 +72,7 @@ impl Scene {
     /// Puts the server and the puller in network namespaces joined by a veth pair.
     fn separate(&mut self) -> Result<()> {
         self.agent(Party::Server)?.isolate()?;
+        self.agent(Party::Server)?.shell("nft list tables")?;
         self.agent(Party::Puller)?.isolate()?;
         let far = self.agent(Party::Puller)?.id();
         self.agent(Party::Server)?.shell(format!(
@@ -174,7 +175,7 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
     if let Err(cause) = scene.separate() {
         report.skip(
             "recovery: network cut",
-            format!("it needs root and iproute2 ({cause})"),
+            format!("it needs root, iproute2 and nftables ({cause})"),
         );
         return Ok(());
     }
@@ -198,5 +199,18 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
             &set("up"),
         )?;
     }
-    Ok(())
+    // Neither host sees this one, as when a switch between them fails.
+    let at_both = |script: &'static str| {
+        move |scene: &mut Scene| {
+            [Party::Server, Party::Puller]
+                .into_iter()
+                .try_for_each(|party| scene.agent(party)?.shell(script))
+        }
+    };
+    let drop_all = "nft 'table ip cut { chain in { type filter hook input priority 0; drop; }; }'";
+    trial.fault(
+        "network cut between them",
+        &at_both(drop_all),
+        &at_both("nft delete table ip cut"),
+    )
 }

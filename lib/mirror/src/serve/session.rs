@@ -141,6 +141,7 @@ impl PullerSession<'_> {
         let timeout = subscription.timeout + SESSION_MARGIN;
         session.set_timeout(Some(timeout));
         let options: LinkOptions = (subscription.with_timeouts(media.link_options()))
+            .replaceable()
             .bind(self.puller.local.ip())
             .on_event(move |event| drop(wake.send(Some(event))));
         let welcome = |carrier| {

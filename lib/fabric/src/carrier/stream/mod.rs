@@ -22,13 +22,15 @@ use super::pool::{CORES, Pool, lanes_for};
 use super::{Carrier, Completion, Connector, Delivery, Load, Piece, Waiter, Waker};
 use crate::protocol::MAX_CHOSEN_LANES;
 use crate::staging::{CpuRegistrar, Registrar, Role};
-use crate::{LinkOptions, LinkStatus, Result, Transport};
+use crate::{Error, LinkOptions, LinkStatus, Result, Transport};
 
 /// The bits in flight that a lane is planned for: half of what Linux's default limit on a socket's
 /// buffers allows, so that a lane can catch up.
 const LANE_WINDOW: f64 = 8e6;
 /// The round trips that TCP may take to get up to speed.
 const SLOW_START: u32 = 8;
+/// On a longer path, making a new link takes as long as TCP's wait after a short cut.
+const REDIAL_ROUND_TRIP: Duration = Duration::from_millis(15);
 /// How often to look whether a further lane has been dialled.
 const DIAL_POLL: Duration = Duration::from_millis(2);
 
@@ -37,6 +39,7 @@ struct Connecting {
     role: Role,
     registrar: Arc<CpuRegistrar>,
     timeout: Duration,
+    is_replaceable: bool,
     /// Why libfabric is not used, if it was wanted.
     passed_over: Option<String>,
 }
@@ -53,6 +56,7 @@ pub(crate) fn connector(
         role,
         registrar,
         timeout: options.timeout,
+        is_replaceable: options.is_replaceable,
         passed_over,
     })
 }
@@ -100,6 +104,8 @@ impl Connector for Connecting {
             wanted: 1,
             lane_rate: 0,
             dscp: None,
+            is_replaceable: self.is_replaceable,
+            was_silent: false,
             control_acked: 0,
             round_trip: Duration::ZERO,
             delivery: None,
@@ -124,6 +130,8 @@ struct Stream {
     /// What each lane is set up to carry, in bits a second.
     lane_rate: u64,
     dscp: Option<u8>,
+    is_replaceable: bool,
+    was_silent: bool,
     control_acked: u64,
     /// As last measured: the path's shortest round trip, and what it delivered.
     round_trip: Duration,
@@ -208,6 +216,18 @@ impl Carrier for Stream {
 
     fn check(&mut self, status: &mut LinkStatus) -> Result<()> {
         status.lanes = self.pool.len();
+        // After a cut, TCP may wait as long again before it tries. A new link is quicker.
+        let is_silent = !status.silent_for.is_zero();
+        if std::mem::replace(&mut self.was_silent, is_silent)
+            && !is_silent
+            && self.is_replaceable
+            && self.round_trip < REDIAL_ROUND_TRIP
+            && (self.sockets.iter().map(|(socket, _)| socket))
+                .chain([&self.control.tls.socket])
+                .any(|socket| TcpInfo::of(socket).is_some_and(|info| info.is_stalled))
+        {
+            return Err(Error::Broken("the path was cut for a moment".into()));
+        }
         (self.connections).request(self.wanted.saturating_sub(self.pool.len()))
     }
 

@@ -15,6 +15,8 @@ pub(super) const FAR: Duration = Duration::from_millis(2);
 const KEEPALIVE: Duration = Duration::from_secs(15);
 /// A lane may be stuck this much longer than the link's timeout, since TCP retries ever more slowly.
 const STUCK_MARGIN: Duration = Duration::from_secs(10);
+/// Longer than Linux holds an acknowledgement back.
+const DELAYED_ACK_MS: u32 = 50;
 /// `TC_PRIO_INTERACTIVE`, the highest that needs no privilege.
 const URGENT: c_int = 6;
 
@@ -70,6 +72,8 @@ pub(super) struct TcpInfo {
     pub min_round_trip: Duration,
     /// The smoothed round trip, less what the path's jitter explains.
     pub steady_round_trip: Duration,
+    /// Whether bytes wait and the peer has room, yet nothing moves until a timer runs out.
+    pub is_stalled: bool,
 }
 
 impl TcpInfo {
@@ -78,13 +82,23 @@ impl TcpInfo {
         #[derive(Default)]
         #[repr(C)]
         struct Raw {
-            _state_to_rcv_ssthresh: [u32; 17],
+            _state_to_rcv_mss: [u32; 6],
+            unacked: u32,
+            _sacked_to_fackets: [u32; 4],
+            last_data_sent: u32,
+            _last_ack_sent_to_last_data_recv: [u32; 2],
+            last_ack_recv: u32,
+            _pmtu_to_rcv_ssthresh: [u32; 2],
             rtt: u32,
             rttvar: u32,
             _snd_ssthresh_to_max_pacing_rate: [u32; 11],
             bytes_acked: u64,
-            _bytes_received_to_notsent_bytes: [u32; 5],
+            _bytes_received_to_segs_in: [u32; 4],
+            notsent_bytes: u32,
             min_rtt: u32,
+            _data_segs_in_to_rcv_ooopack: [u32; 19],
+            /// Stays 0 before Linux 5.4.
+            snd_wnd: u32,
         }
         let (mut raw, mut len) = (Raw::default(), size_of::<Raw>() as libc::socklen_t);
         let (fd, address) = (socket.as_raw_fd(), (&raw mut raw).cast());
@@ -92,10 +106,13 @@ impl TcpInfo {
         let status =
             unsafe { libc::getsockopt(fd, IPPROTO_TCP, libc::TCP_INFO, address, &mut len) };
         let micros = |count: u32| Duration::from_micros(count.into());
-        (status == 0 && len as usize == size_of::<Raw>()).then(|| Self {
+        (status == 0 && len as usize > std::mem::offset_of!(Raw, min_rtt)).then(|| Self {
             bytes_acked: raw.bytes_acked,
             min_round_trip: micros(raw.min_rtt.min(raw.rtt)),
             steady_round_trip: micros(raw.rtt).saturating_sub(2 * micros(raw.rttvar)),
+            is_stalled: (raw.unacked > 0 || raw.notsent_bytes > 0)
+                && raw.snd_wnd >= 16 << 10
+                && raw.last_data_sent.min(raw.last_ack_recv) > DELAYED_ACK_MS,
         })
     }
 }
