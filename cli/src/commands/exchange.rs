@@ -95,6 +95,12 @@ struct GroupArgs {
     /// Lanes in each link between nodes [default: as the load needs]
     #[arg(long, value_name = "N")]
     lanes: Option<usize>,
+    /// An adapter for the provider to use, by name or address; may be repeated
+    #[arg(long, value_name = "ADAPTER")]
+    interface: Vec<String>,
+    /// Mark media with this traffic class, from 0 to 63
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(..64))]
+    dscp: Option<u8>,
     /// The local address of the network that carries media
     #[arg(long, value_name = "IP")]
     fabric_address: Option<IpAddr>,
@@ -145,6 +151,8 @@ impl GroupArgs {
             .provider
             .into_iter()
             .fold(builder, GroupBuilder::provider);
+        builder = self.interface.iter().fold(builder, GroupBuilder::interface);
+        builder = self.dscp.into_iter().fold(builder, GroupBuilder::dscp);
         builder = self.lanes.into_iter().fold(builder, GroupBuilder::lanes);
         self.fabric_address
             .into_iter()
@@ -173,9 +181,32 @@ impl Args {
     }
 }
 
+#[derive(Default)]
+struct Counts {
+    steps: u64,
+    incomplete: u64,
+    lost: u64,
+}
+
 pub fn run(args: Args) -> Result<()> {
     let builder = args.group.builder().domain(args.domain.open()?.path());
-    match exchange(&args, builder.interrupt(shutdown::interrupt()?)) {
+    let mut counts = Counts::default();
+    let outcome = exchange(
+        &args,
+        builder.interrupt(shutdown::interrupt()?),
+        &mut counts,
+    );
+    if let Counts {
+        steps: steps @ 1..,
+        incomplete,
+        lost,
+    } = counts
+    {
+        output::note(format_args!(
+            "steps: {steps}; with something missing: {incomplete}; lost: {lost}"
+        ));
+    }
+    match outcome {
         Err(error) if matches!(error.downcast_ref(), Some(Error::Interrupted)) => Ok(()),
         Err(error) if matches!(error.downcast_ref(), Some(Error::PeerLeft { rank, .. }) if *rank == args.root) =>
         {
@@ -187,12 +218,15 @@ pub fn run(args: Args) -> Result<()> {
 }
 
 /// Prints a line whenever the contributors, the missing inputs or the losses change.
-fn exchange(args: &Args, builder: GroupBuilder) -> Result<()> {
+fn exchange(args: &Args, builder: GroupBuilder, counts: &mut Counts) -> Result<()> {
     let mut rank = builder.media(&args.spec())?;
     let (mut shown, mut shown_at, mut skipped) = (String::new(), None, 0);
     for _ in 0..args.count.unwrap_or(u64::MAX) {
-        let tick = rank.step()?;
-        skipped += tick.skipped;
+        let step = rank.step()?;
+        skipped += step.skipped;
+        counts.steps += 1;
+        counts.incomplete += u64::from(!step.is_complete);
+        counts.lost = skipped + step.report.dropped();
         if shown_at.is_some_and(|at: Instant| at.elapsed() < REPORT_EVERY) {
             continue;
         }
@@ -200,12 +234,12 @@ fn exchange(args: &Args, builder: GroupBuilder) -> Result<()> {
         if args.output.is_some() {
             state = format!(
                 "contributors: {}; {state}",
-                list(tick.report.contributors())
+                list(step.report.contributors())
             );
         }
-        state += &format!("; steps lost: {}", skipped + tick.report.dropped());
+        state += &format!("; steps lost: {}", counts.lost);
         if state != shown {
-            output::line(format_args!("index {}: {state}", tick.index))?;
+            output::line(format_args!("index {}: {state}", step.index))?;
             (shown, shown_at) = (state, Some(Instant::now()));
         }
     }

@@ -166,6 +166,9 @@ fn a_wall_of_720p_waits_for_a_camera_and_raises_no_false_alarm() {
         "{listing}"
     );
     assert!(inner.all(|line| line.contains("live")), "{listing}");
+    root.terminate();
+    let counts = root.wait_for_stderr("with something missing");
+    assert!(!counts.contains("missing: 0;"), "{counts}");
 }
 
 #[test]

@@ -11,33 +11,34 @@ use rustix::mm::{self, Advice, MapFlags, MprotectFlags, MremapFlags, ProtFlags};
 pub(super) struct JoinedMapping(Region);
 
 impl JoinedMapping {
-    /// Fails unless every tile is whole pages, and the system can map pages a second time.
+    /// Fails unless every share is whole pages, and the system can map pages a second time.
     ///
     /// # Safety
     ///
-    /// Each tile lies in a shared mapping.
-    pub unsafe fn new(tiles: &[Region]) -> Result<Self> {
-        let len = tiles.iter().map(Region::len).sum();
+    /// Each share lies in a shared mapping.
+    pub unsafe fn new(shares: &[Region]) -> Result<Self> {
+        let len = shares.iter().map(Region::len).sum();
         let page = rustix::param::page_size();
-        let is_pages = |tile: &Region| (tile.address() as usize | tile.len()).is_multiple_of(page);
-        if !tiles.iter().all(is_pages) {
+        let is_pages =
+            |share: &Region| (share.address() as usize | share.len()).is_multiple_of(page);
+        if !shares.iter().all(is_pages) {
             return Err(Errno::INVAL);
         }
-        // SAFETY: the tiles go into a range that is reserved here and used by nothing else. With an
+        // SAFETY: the shares go into a range that is reserved here and used by nothing else. With an
         // old size of 0, `mremap` leaves the first mapping as it is.
         unsafe {
             let start = mm::mmap_anonymous(null_mut(), len, ProtFlags::empty(), MapFlags::PRIVATE)?;
             let mut done = 0;
-            for tile in tiles {
-                let (from, to) = (tile.address() as *mut c_void, start.byte_add(done));
-                let mapped = mm::mremap_fixed(from, 0, tile.len(), MremapFlags::MAYMOVE, to);
+            for share in shares {
+                let (from, to) = (share.address() as *mut c_void, start.byte_add(done));
+                let mapped = mm::mremap_fixed(from, 0, share.len(), MremapFlags::MAYMOVE, to);
                 if let Err(error) = mapped {
                     // The call may have unmapped its target, which another thread may own by now.
                     let _ = mm::munmap(start, done);
-                    let _ = mm::munmap(to.byte_add(tile.len()), len - done - tile.len());
+                    let _ = mm::munmap(to.byte_add(share.len()), len - done - share.len());
                     return Err(error);
                 }
-                done += tile.len();
+                done += share.len();
             }
             let mapping = Self(Region::host(start.cast(), len));
             mm::mprotect(start, len, MprotectFlags::READ)?;
@@ -64,15 +65,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn tiles_show_later_writes_and_part_of_a_page_is_refused() {
+    fn shares_show_later_writes_and_part_of_a_page_is_refused() {
         let (file, page) = (tempfile::tempfile().unwrap(), rustix::param::page_size());
         file.set_len(3 * page as u64).unwrap();
         let map = memmap2::MmapRaw::map_raw(&file).unwrap();
-        let tile = |offset, len| Region::host(map.as_ptr(), map.len()).slice(offset, len);
-        // SAFETY: the tiles lie in the shared mapping, and the accesses inside it and the mapping.
+        let share = |offset, len| Region::host(map.as_ptr(), map.len()).slice(offset, len);
+        // SAFETY: the shares lie in the shared mapping, and the accesses inside it and the mapping.
         unsafe {
-            assert!(JoinedMapping::new(&[tile(0, page), tile(page + 64, page)]).is_err());
-            let mapping = JoinedMapping::new(&[tile(2 * page, page), tile(0, page)]).unwrap();
+            assert!(JoinedMapping::new(&[share(0, page), share(page + 64, page)]).is_err());
+            let mapping = JoinedMapping::new(&[share(2 * page, page), share(0, page)]).unwrap();
             for number in 0..3 {
                 map.as_mut_ptr()
                     .add(number * page)

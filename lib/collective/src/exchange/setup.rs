@@ -68,7 +68,7 @@ fn agree(
         request += &format!(", among {members:?}");
     }
     let proposal = (spec.validate(members.len()))
-        .and_then(|()| setup.links.offer(peers))
+        .and_then(|()| setup.links.offer(peers, spec.device))
         .map(|()| Proposal {
             request,
             device: spec.device.map(|device| device.uuid().as_u128()),

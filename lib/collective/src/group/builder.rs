@@ -132,6 +132,19 @@ impl GroupBuilder {
         self
     }
 
+    /// Has a provider use this adapter, given by name or address. Repeat it to use several. The
+    /// default is the one nearest to the rank's device.
+    pub fn interface(mut self, adapter: impl Into<String>) -> Self {
+        self.link = self.link.interface(adapter);
+        self
+    }
+
+    /// Marks payloads between nodes with this traffic class, from 0 to 63.
+    pub fn dscp(mut self, dscp: u8) -> Self {
+        self.link = self.link.dscp(dscp);
+        self
+    }
+
     /// Whether device payloads must, may or must not go straight to the network adapter.
     pub fn hmem(mut self, hmem: Hmem) -> Self {
         self.link = self.link.hmem(hmem);

@@ -51,7 +51,7 @@ pub(super) fn detect(variable: impl Fn(&str) -> Option<String>) -> Result<Launch
         };
         // Under mpirun, only some nodes are in a step, which started its daemons and not the ranks.
         let in_step = rank_name == "SLURM_PROCID" || number("SLURM_STEP_NUM_TASKS")? == Some(size);
-        let of_step = |name| in_step.then(|| number(name)).unwrap_or(Ok(None));
+        let of_step = |name| if in_step { number(name) } else { Ok(None) };
         let slurm_nodes = of_step("SLURM_STEP_NUM_NODES")?.or(number("SLURM_NNODES")?);
         let spread = match local_size.map_or(Ok(None), number)? {
             Some(local_size) => local_size < size,

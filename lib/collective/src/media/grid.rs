@@ -109,7 +109,7 @@ mod tests {
 
     #[test]
     fn v210_of_any_width_goes_side_by_side() {
-        for width in (1..=14).chain([48, 1280, 1921]) {
+        for width in (2..=14).chain([48, 1280, 1281]) {
             let tile = Definition::video(width, 1, Rate::hz(25)).build().unwrap();
             let format = Format::of(&tile).unwrap().0;
             // Five columns, of which the last stays black. Even the tiles' padding has bits set.

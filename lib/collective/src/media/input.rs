@@ -15,6 +15,8 @@ pub(super) struct Input {
     /// The last grain or window that was read whole, and whether that is the present one.
     pub last: Vec<u8>,
     pub present: bool,
+    /// Whether its writer lost some of the present window, which is silent there.
+    pub has_gap: bool,
     /// The rows that it has in the exchange.
     rows: usize,
     reader: Option<Reader>,
@@ -28,6 +30,7 @@ impl Input {
             is_known: false,
             last: Vec::new(),
             present: true,
+            has_gap: false,
             rows: 0,
             reader: None,
             warned: false,
@@ -84,6 +87,8 @@ impl Input {
             }
         });
         self.present = matches!(copied, Some(Ok(())));
+        self.has_gap = matches!(&self.reader, Some(Reader::Samples(reader))
+            if reader.next_gap(start).is_some_and(|gap| gap.start < start + window as u64));
         match copied {
             Some(Ok(())) => std::mem::swap(&mut self.last, spare),
             Some(Err(grainline::Error::Interrupted)) => return Err(Error::Interrupted),

@@ -65,6 +65,8 @@ pub struct MediaReport {
     pub report: LiveReport,
     /// How many steps this rank left out before this one, because it had fallen behind.
     pub skipped: u64,
+    /// Whether all of this rank's inputs came, and its output has every rank that has an input.
+    pub is_complete: bool,
 }
 
 impl MediaExchange {
@@ -121,16 +123,23 @@ impl MediaExchange {
         if let Some(output) = &mut buffers.output {
             output.write(span, &buffers.result)?;
         }
+        let givers = buffers.rows.iter().filter(|inputs| !inputs.is_empty());
+        let has_all = buffers.output.is_none() || report.contributors().count() == givers.count();
         Ok(MediaReport {
+            is_complete: has_all && self.missing_inputs().next().is_none(),
             index: span.0,
             report,
             skipped,
         })
     }
 
-    /// This rank's inputs that did not come in time for the last step.
+    /// This rank's inputs that did not come whole and in time for the last step.
     pub fn missing_inputs(&self) -> impl Iterator<Item = FlowId> {
-        (self.inputs.iter().filter(|input| !input.present)).map(|input| input.id)
+        (self
+            .inputs
+            .iter()
+            .filter(|input| !input.present || input.has_gap))
+        .map(|input| input.id)
     }
 }
 

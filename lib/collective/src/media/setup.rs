@@ -66,7 +66,12 @@ impl MediaExchange {
         if !self.inputs[input].is_known {
             let definition = match self.settings.domain.definition(self.inputs[input].id) {
                 Err(grainline::Error::NotFound { .. }) => return Ok(false),
-                other => other?,
+                // Its writer may be saving the definition just now.
+                Err(error) => {
+                    self.inputs[input].leave_out(error);
+                    return Ok(false);
+                }
+                Ok(definition) => definition,
             };
             let own = InputTable::new(size, rank, self.inputs.len());
             let own = own.with_input(input, &definition)?;

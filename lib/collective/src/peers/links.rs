@@ -9,6 +9,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use grainline::payload::Device;
 use grainline_fabric::{LinkOptions, Offer, Receiver, Sender};
 use grainline_session::Dialer;
 
@@ -20,16 +21,9 @@ use crate::error::{Error, Result};
 #[derive(Default)]
 pub(crate) struct Links {
     offered: bool,
+    near: Option<Device>,
     receivers: HashMap<usize, Arc<Receiver>>,
     senders: HashMap<usize, Arc<Sender>>,
-}
-
-fn options(peers: &Peers, toward: Option<&Peer>) -> LinkOptions {
-    let settings = &peers.settings;
-    // The sessions judge who is alive, and a frozen rank must not break its links.
-    let options = settings.link.clone().timeout(Duration::MAX);
-    let address = (settings.fabric_address).or(toward.map(|peer| peer.own_address.ip()));
-    (address.into_iter()).fold(options.connect_timeout(settings.timeout), LinkOptions::bind)
 }
 
 fn unplanned(rank: usize) -> Error {
@@ -48,11 +42,21 @@ fn dialer(peers: &Peers, network: &Network, rank: usize) -> Dialer {
 }
 
 impl Links {
-    pub fn offer(&mut self, peers: &Peers) -> Result<()> {
+    fn options(&self, peers: &Peers, toward: Option<&Peer>) -> LinkOptions {
+        let settings = &peers.settings;
+        // The sessions judge who is alive, and a frozen rank must not break its links.
+        let options = settings.link.clone().timeout(Duration::MAX);
+        let options = self.near.into_iter().fold(options, LinkOptions::near);
+        let address = (settings.fabric_address).or(toward.map(|peer| peer.own_address.ip()));
+        (address.into_iter()).fold(options.connect_timeout(settings.timeout), LinkOptions::bind)
+    }
+
+    pub fn offer(&mut self, peers: &Peers, device: Option<Device>) -> Result<()> {
+        self.near = self.near.or(device);
         if let Some(network) = &peers.network
             && !(peers.settings.uses_streams() || self.offered)
         {
-            network.send_to_all(&Message::Offer(Offer::new(&options(peers, None))?));
+            network.send_to_all(&Message::Offer(Offer::new(&self.options(peers, None))?));
             self.offered = true;
         }
         Ok(())
@@ -64,7 +68,7 @@ impl Links {
             return Ok(Arc::clone(known));
         }
         let ((network, peer), own) = (session_with(peers, rank)?, peers.settings.rank);
-        let options = options(peers, Some(peer));
+        let options = self.options(peers, Some(peer));
         let service = format!("{}/link/{rank}/{own}", network.id);
         let receiver = Arc::new(if !peers.settings.uses_streams() {
             let offer = peer.inbox.offer.get().ok_or_else(|| unplanned(rank))?;
@@ -86,7 +90,7 @@ impl Links {
             return Ok(Arc::clone(known));
         }
         let ((network, peer), own) = (session_with(peers, rank)?, peers.settings.rank);
-        let options = options(peers, Some(peer));
+        let options = self.options(peers, Some(peer));
         let service = format!("{}/link/{own}/{rank}", network.id);
         let sender = Arc::new(if !peers.settings.uses_streams() {
             let invitation = peer.inbox.invitation.get().ok_or_else(|| unplanned(rank))?;

@@ -7,7 +7,7 @@
 use std::fmt::Display;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::mpsc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use grainline_session::{self as session, Address, Dialer, ListenOptions, Listener};
 use uuid::Uuid;
@@ -212,14 +212,17 @@ impl<'a> Rendezvous<'a> {
     ) -> Result<Peer> {
         let dialer = Dialer::new(address.clone()).token(self.settings.token.clone());
         let (mut attempt, mut reason) = (None, String::from("no answer"));
+        let (begun, mut due) = (Instant::now(), Duration::ZERO);
         loop {
-            let dial = attempt.take().map_or_else(|| dialer.dial(service), Ok);
-            let dial = dial.map_err(|error| self.error(error))?;
-            match dial.wait(Duration::ZERO) {
+            if attempt.is_none() && begun.elapsed() >= due {
+                attempt = Some(dialer.dial(service).map_err(|error| self.error(error))?);
+                due = begun.elapsed() + (begun.elapsed() / 4).min(session::RETRY);
+            }
+            match attempt.as_ref().and_then(|dial| dial.wait(Duration::ZERO)) {
                 Some(Ok(connection)) => return Ok(Peer::new(connection)),
-                Some(Err(session::Error::Unavailable(why))) => reason = why,
+                Some(Err(session::Error::Unavailable(why))) => (attempt, reason) = (None, why),
                 Some(Err(error)) => return Err(self.error(error)),
-                None => attempt = Some(dial),
+                None => {}
             }
             check()?;
             self.deadline

@@ -179,10 +179,49 @@ fn an_output_means_what_its_input_does() {
         let spec = MediaSpec::new(Operation::Broadcast).input(input.id());
         let spec = spec.output(output).latency(Duration::ZERO);
         let mut exchange = cluster.builder(0).media(&spec).unwrap();
-        let index = exchange.step().unwrap().index;
+        let step = exchange.step().unwrap();
+        assert!(!step.is_complete);
         assert_eq!(domain.definition(output).unwrap().difference(&input), None);
         if let Ok(reader) = domain.grain_reader(output) {
-            assert!(reader.try_get(index).unwrap().to_vec().unwrap() == input.black_grain());
+            assert!(reader.try_get(step.index).unwrap().to_vec().unwrap() == input.black_grain());
         }
     }
+}
+
+#[test]
+fn an_output_that_is_removed_is_made_again() {
+    let (cluster, [input, output]) = (Cluster::one_node(1), [(); 2].map(|()| FlowId::random()));
+    let domain = Domain::open(cluster.domain(0)).unwrap();
+    let _writer = pictures(&domain, input, 1, 10);
+    let spec = MediaSpec::new(Operation::Broadcast).input(input);
+    let mut exchange = cluster.builder(0).media(&spec.output(output)).unwrap();
+    std::fs::remove_dir_all(domain.flow_path(output)).unwrap();
+    let written = (0..50).find_map(|_| {
+        let step = exchange.step().unwrap();
+        assert!(step.is_complete);
+        domain.grain_reader(output).ok()?.try_get(step.index).ok()
+    });
+    assert_eq!(written.unwrap().to_vec().unwrap(), lines_of(10, 0..1));
+}
+
+#[test]
+fn samples_that_their_writer_lost_are_reported() {
+    const SECOND: u64 = 48_000;
+    let (cluster, rate) = (Cluster::one_node(1), Rate::hz(48_000));
+    let domain = Domain::open(cluster.domain(0)).unwrap();
+    let input = Definition::audio(1, rate).build().unwrap();
+    let options = WriterOptions::new().history(Duration::from_secs(200));
+    let writer = domain.sample_writer(&input, &options).unwrap();
+    let spec = MediaSpec::new(Operation::Broadcast).input(input.id());
+    let mut exchange = cluster
+        .builder(0)
+        .media(&spec.latency(Duration::from_secs(30)))
+        .unwrap();
+    let now = rate.current_index() / SECOND * SECOND;
+    // The minute between these two samples reads as silence.
+    for end in [now, now + 60 * SECOND] {
+        writer.open(end, 1).unwrap().commit().unwrap();
+    }
+    assert!(!exchange.step().unwrap().is_complete);
+    assert_eq!(Vec::from_iter(exchange.missing_inputs()), [input.id()]);
 }
