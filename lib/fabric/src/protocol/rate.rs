@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 const PAYLOAD_SHARE: f64 = 0.94;
 /// Even audio that fills the link leaves this much for the rest.
 const LOWEST_LIMIT: f64 = 100e3;
-/// Records that wait this long are not getting their share of the link.
+/// Records that wait this long, and ever longer, are not getting their share of the link.
 const RECORDS_STARVE: Duration = Duration::from_millis(50);
 /// A sender that wakes up to this late keeps its rate.
 const MAX_LATENESS: Duration = Duration::from_millis(20);
@@ -63,7 +63,8 @@ pub(crate) struct Pacer {
 }
 
 impl Pacer {
-    const MAX_DEBT: Duration = Duration::from_secs(2);
+    /// Work that could not be refused holds up later work no longer than this.
+    const MAX_DEBT: Duration = Duration::from_millis(250);
 
     /// After a rest, work that costs `burst` may be done at once.
     pub fn new(burst: Duration) -> Self {
@@ -74,8 +75,9 @@ impl Pacer {
     }
 
     pub fn charge(&mut self, cost: Duration, now: Instant) {
-        let until = self.paid_until.map_or(now, |until| until.max(now)) + cost;
-        self.paid_until = Some(until.min(now + self.burst + Self::MAX_DEBT));
+        let before = self.paid_until.map_or(now, |until| until.max(now));
+        let until = before.min(now + self.burst + Self::MAX_DEBT) + cost;
+        self.paid_until = Some(until.max(before));
     }
 
     /// How long further work must wait, if at all.
@@ -137,6 +139,7 @@ pub(crate) struct RateControl {
     /// Bytes given to the carrier since the last update, and carried before it.
     charged: u64,
     total: u64,
+    record_delay: Duration,
     readings: VecDeque<(Instant, u64)>,
 }
 
@@ -149,6 +152,7 @@ impl Default for RateControl {
             has_backlog: false,
             charged: 0,
             total: 0,
+            record_delay: Duration::ZERO,
             readings: VecDeque::with_capacity(READINGS),
         }
     }
@@ -198,7 +202,8 @@ impl RateControl {
         self.readings.push_back((now, self.total));
         load.available = is_too_slow.then_some(average as u64);
 
-        let is_starving = record_delay > RECORDS_STARVE;
+        let before = std::mem::replace(&mut self.record_delay, record_delay);
+        let is_starving = record_delay > before.max(RECORDS_STARVE);
         // A moment in which little is acknowledged says less of the path than the last second does.
         let carried = lately.max(average);
         match (delivery, &mut self.throttle) {

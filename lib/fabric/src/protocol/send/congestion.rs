@@ -7,6 +7,8 @@ use crate::protocol::{Counters, Now, Output, Record};
 
 /// How long a flow counts as too slow after it last fell behind.
 const RECOVERY: Duration = Duration::from_secs(2);
+/// Overruns this close together have a lasting cause.
+const REPEATED: Duration = Duration::from_secs(5);
 
 pub(super) struct Congestion {
     channel: u32,
@@ -14,6 +16,7 @@ pub(super) struct Congestion {
     /// Whether the flow's last turn left media waiting for the link.
     was_waiting: bool,
     turn_at: Option<Instant>,
+    overrun_at: Option<Instant>,
     /// How long nothing has waited, in all, since it last fell behind.
     idle_for: Duration,
     /// When it last fell behind, while it counts as too slow.
@@ -27,6 +30,7 @@ impl Congestion {
             counters,
             was_waiting: false,
             turn_at: None,
+            overrun_at: None,
             idle_for: Duration::ZERO,
             lost_at: None,
         }
@@ -40,6 +44,15 @@ impl Congestion {
     /// backlog again, or else each hiccup would cost a grain and it would never recover.
     pub fn drops_backlog(&self, period: Duration) -> bool {
         self.is_too_slow() && self.idle_for < 3 * period
+    }
+
+    /// Notes that the source's ring has left the flow behind. Once may be a pause of this process,
+    /// or a burst of the writer's.
+    pub fn note_overrun(&mut self, lost: u64, output: &mut Output, now: Now) {
+        let before = self.overrun_at.replace(now.instant);
+        if self.is_too_slow() || before.is_some_and(|at| now.instant - at < REPEATED) {
+            self.note_loss(lost, output, now);
+        }
     }
 
     pub fn note_loss(&mut self, lost: u64, output: &mut Output, now: Now) {

@@ -212,7 +212,8 @@ impl GrainSender {
         self.note_commit_times(head, now);
         let next = self.first_unseen();
         if let Some(skip) = self.losses.watch_grains(&self.reader, next) {
-            self.skip(skip, output, now);
+            self.seek_to(skip.to, skip.lost);
+            self.congestion.note_overrun(skip.lost, output, now);
         } else if link.is_stream()
             && self.drops_backlog()
             && next < head
