@@ -149,8 +149,9 @@ pub fn the_oldest_grain_of_the_ring_is_readable_now_and_then(options: &LinkOptio
     pass_grains(&flow.writer, &flow.reader, head..head + 20);
 }
 
-pub fn one_link_carries_more_flows_than_one_thread_watches(options: &LinkOptions) {
-    let rig = Rig::new(options);
+#[test]
+fn one_link_carries_more_flows_than_one_thread_watches() {
+    let rig = Rig::new(&patient());
     let flows: Vec<_> = (0..140)
         .map(|_| rig.grains(&small_video(), &slots(2), &slots(2)))
         .collect();

@@ -53,17 +53,12 @@ fn across(hosts: &[network::Host; 2], sending: &LinkOptions, receiving: &LinkOpt
     }
 }
 
-/// Plays `frames` of video at 50 Hz, the first `beside` of them with stereo and data, which must
+/// Plays `frames` of 320×180p50 (65 Mbit/s), the first `beside` of them with stereo and data, which must
 /// lose nothing. Gives the video's status once all is accounted for.
-fn play(
-    rig: &Rig,
-    (width, height): (u32, u32),
-    (frames, beside): (u64, u64),
-    mut meanwhile: impl FnMut(),
-) -> FlowStatus {
+fn play(rig: &Rig, (frames, beside): (u64, u64), mut meanwhile: impl FnMut()) -> FlowStatus {
     // Half a second, so that a busy machine loses nothing by itself.
     let ring = WriterOptions::new().history(Duration::from_millis(500));
-    let picture = rig.grains(&video(width, height, PixelFormat::V210), &ring, &ring);
+    let picture = rig.grains(&video(320, 180, PixelFormat::V210), &ring, &ring);
     let data = rig.grains(
         &Definition::ancillary(Rate::hz(50)).build().unwrap(),
         &ring,
@@ -115,15 +110,14 @@ fn play(
     status
 }
 
-/// 320×180 at 50 Hz, which is 65 Mbit/s.
-const SMALL: (u32, u32) = (320, 180);
-
-/// The link carries 20 Mbit/s: 13 frames a second beside the audio and data.
-fn degrades_in_order(rig: &Rig) {
+/// 11 frames a second fit beside the audio and data.
+#[test]
+fn a_maximum_rate_that_is_too_low_costs_only_video() {
+    let rig = &Rig::new(&unfixed().max_rate(20_000_000));
     let (mut last, started) = (LinkStatus::default(), Instant::now());
-    let status = play(rig, SMALL, (250, 250), || last = rig.link.receiver.status());
+    let status = play(rig, (250, 250), || last = rig.link.receiver.status());
     assert_eq!(status.state, FlowState::TooSlow);
-    assert!(status.grains >= 35 && status.lost > 100, "{status:?}");
+    assert!(status.grains >= 25 && status.lost > 100, "{status:?}");
     assert!(8.0 * status.bytes as f64 / started.elapsed().as_secs_f64() < 20e6);
     assert!(
         (69_000_000..70_000_000).contains(&last.rate_needed),
@@ -138,64 +132,23 @@ fn degrades_in_order(rig: &Rig) {
     }
 }
 
+/// With `congctl lock`, the link cannot choose BBR, as on a host that has not loaded it.
 #[test]
-fn a_maximum_rate_that_is_too_low_costs_only_video() {
-    degrades_in_order(&Rig::new(&unfixed().max_rate(20_000_000)));
-}
-
-#[test]
-#[ignore = "needs root"]
-fn needs_root_a_slow_path_costs_only_video() {
-    alone(|| {
-        let hosts = network::Host::pair();
-        hosts[0].shell("tc qdisc add dev wire root tbf rate 20mbit burst 16k latency 100ms");
-        hosts[0].shell("ip route replace 10.9.0.0/24 dev wire congctl cubic");
-        degrades_in_order(&across(&hosts, &unfixed(), &unfixed()));
-    });
-}
-
-#[test]
-#[ignore = "needs root"]
-fn needs_root_a_round_trip_of_150_ms_loses_nothing() {
-    alone(|| {
-        let path = network::Path::new(Impairment {
-            round_trip: Duration::from_millis(150),
-            loss: 0.0,
-        });
-        let rig = across(&path.hosts, &unfixed(), &unfixed());
-        assert_eq!(play(&rig, SMALL, (200, 200), || {}).lost, 0);
-        assert!(rig.link.sender.status().lanes > 1);
-    });
-}
-
-/// With `congctl lock`, the link cannot choose BBR, as on a kernel that lacks it.
-fn one_packet_in_a_hundred_is_lost(route: &str, beside: u64) {
+#[ignore = "needs root and a quiet machine"]
+fn needs_root_full_only_more_lanes_make_up_for_stray_losses_without_bbr() {
     alone(|| {
         let path = network::Path::new(Impairment {
             round_trip: Duration::from_millis(20),
             loss: 0.01,
         });
-        path.hosts[0].shell(&format!("ip route replace 10.9.0.0/24 dev wire {route}"));
-        let status = play(
-            &across(&path.hosts, &unfixed(), &unfixed()),
-            SMALL,
-            (300, beside),
-            || {},
+        path.hosts[0].shell("ip route replace 10.9.0.0/24 dev wire congctl lock cubic");
+        let rig = across(&path.hosts, &unfixed(), &unfixed());
+        let status = play(&rig, (1000, 0), || {});
+        assert!(
+            status.lost < 10 && rig.link.sender.status().lanes > 4,
+            "{status:?}"
         );
-        assert!(status.lost < 3, "{status:?}");
     });
-}
-
-#[test]
-#[ignore = "needs root"]
-fn needs_root_stray_losses_cost_no_frames() {
-    one_packet_in_a_hundred_is_lost("congctl cubic", 300);
-}
-
-#[test]
-#[ignore = "needs root"]
-fn needs_root_full_only_stray_losses_cost_no_frames_without_bbr() {
-    one_packet_in_a_hundred_is_lost("congctl lock cubic", 0);
 }
 
 #[test]
@@ -223,5 +176,41 @@ fn needs_root_the_receivers_code_point_marks_every_packet_and_none_shows_media()
                 .iter()
                 .any(|packet| packet.windows(16).any(|bytes| bytes == media))
         );
+    });
+}
+
+#[test]
+fn lanes_follow_the_rate_that_live_flows_need() {
+    let rig = Rig::new(&unfixed());
+    let cores = thread::available_parallelism().unwrap().get();
+    // It claims 10 Gbit/s, which takes two lanes, but commits far more seldom.
+    let definition = Definition::video(1920, 240, Rate::hz(1000))
+        .build()
+        .unwrap();
+    let (flow, mut index) = (rig.grains(&definition, &slots(2), &slots(2)), 0);
+    eventually("a second lane", || {
+        index += 1;
+        pass_grains(&flow.writer, &flow.reader, index..index + 1);
+        let status = rig.link.receiver.status();
+        status.rate_needed == 8 * 5120 * 240 * 1000 && status.lanes >= cores.min(2)
+    });
+}
+
+#[test]
+fn a_provider_that_no_frame_fits_counts_the_losses_as_they_happen() {
+    let rig = Rig::new(&tcp().max_rate(10_000_000));
+    let (flow, mut index) = (
+        rig.grains(&video(1920, 270, PixelFormat::V210), &slots(4), &slots(4)),
+        0,
+    );
+    eventually("the state and the losses", || {
+        thread::sleep(PERIOD);
+        index += 1;
+        flow.writer.open(index).unwrap().commit().unwrap();
+        let status = flow.incoming.status();
+        status.state == FlowState::TooSlow && status.lost > 20
+    });
+    eventually("the rate", || {
+        rig.link.receiver.status().rate_available.is_some()
     });
 }

@@ -66,7 +66,6 @@ macro_rules! cases {
                 following::an_unfinished_grain_stays_unfinished_and_holds_nothing_up,
                 following::a_grain_that_one_link_began_is_finished_by_the_next,
                 following::the_oldest_grain_of_the_ring_is_readable_now_and_then,
-                following::one_link_carries_more_flows_than_one_thread_watches,
                 lossless::the_owner_can_drive_the_link_and_hand_it_back,
                 lossless::misuse_is_an_error_and_never_a_wrong_grain,
                 lossless::waits_end_when_the_link_breaks,

@@ -29,6 +29,8 @@ use crate::{Error, LinkOptions, LinkStatus, Result, Transport};
 const LANE_WINDOW: f64 = 8e6;
 /// The round trips that TCP may take to get up to speed.
 const SLOW_START: u32 = 8;
+/// A path is lossy once a connection has sent this many packets again.
+const LOSSY: u32 = 3;
 /// On a longer path, making a new link takes as long as TCP's wait after a short cut.
 const REDIAL_ROUND_TRIP: Duration = Duration::from_millis(15);
 /// How often to look whether a further lane has been dialled.
@@ -89,6 +91,8 @@ impl Connector for Connecting {
         let (tls, first) = (Tls::new(connection)?, lanes.wait(time_left)?);
         socket::prepare(&tls.socket, self.timeout);
         socket::set_urgent(&tls.socket);
+        let round_trip =
+            TcpInfo::of(&tls.socket).map_or(Duration::ZERO, |info| info.min_round_trip);
         inbox.set_waker(waker);
         let (control, waiter) = Control::new(tls);
         let mut stream = Stream {
@@ -107,7 +111,8 @@ impl Connector for Connecting {
             is_replaceable: self.is_replaceable,
             was_silent: false,
             control_acked: 0,
-            round_trip: Duration::ZERO,
+            round_trip,
+            is_lossy: false,
             delivery: None,
         };
         stream.add_lane(first)?;
@@ -132,6 +137,7 @@ struct Stream {
     dscp: Option<u8>,
     is_replaceable: bool,
     was_silent: bool,
+    is_lossy: bool,
     control_acked: u64,
     /// As last measured: the path's shortest round trip, and what it delivered.
     round_trip: Duration,
@@ -144,6 +150,9 @@ impl Stream {
         socket::prepare(&tls.socket, self.timeout);
         self.dscp
             .inspect(|&dscp| socket::set_dscp(&tls.socket, dscp));
+        if self.is_lossy {
+            socket::use_bbr(&tls.socket);
+        }
         self.sockets.push((tls.socket.clone(), 0));
         match self.role {
             Role::Source => self.pool.spawn(|work| lane::send(tls, work)),
@@ -151,6 +160,11 @@ impl Stream {
                 .pool
                 .spawn(move |work| lane::receive(tls, work, &targets)),
         }
+    }
+
+    fn all_sockets(&self) -> impl Iterator<Item = &TcpStream> {
+        let lanes = self.sockets.iter().map(|(socket, _)| &**socket);
+        lanes.chain([&*self.control.tls.socket])
     }
 
     /// Enough for the CPU's work and the bytes in flight, and more while they are all full though
@@ -222,8 +236,8 @@ impl Carrier for Stream {
             && !is_silent
             && self.is_replaceable
             && self.round_trip < REDIAL_ROUND_TRIP
-            && (self.sockets.iter().map(|(socket, _)| socket))
-                .chain([&self.control.tls.socket])
+            && self
+                .all_sockets()
                 .any(|socket| TcpInfo::of(socket).is_some_and(|info| info.is_stalled))
         {
             return Err(Error::Broken("the path was cut for a moment".into()));
@@ -239,13 +253,20 @@ impl Carrier for Stream {
         };
         let mut bytes = since(&mut self.control_acked, control);
         let (mut shortest, mut loaded) = (control.min_round_trip, None::<Duration>);
+        let mut retransmits = control.retransmits;
         for (socket, acked) in &mut self.sockets {
             let info = TcpInfo::of(socket)?;
             let new = since(acked, info);
             (bytes, shortest) = (bytes + new, shortest.min(info.min_round_trip));
+            retransmits = retransmits.max(info.retransmits);
             // A queue on the path delays every lane that is in use.
             let in_use = (new > 0).then_some(info.steady_round_trip);
             loaded = loaded.into_iter().chain(in_use).min();
+        }
+        // Nearby, a loss costs TCP little.
+        if !self.is_lossy && retransmits >= LOSSY && shortest >= FAR {
+            self.is_lossy = true;
+            self.all_sockets().for_each(socket::use_bbr);
         }
         self.round_trip = shortest;
         let delay = loaded.unwrap_or_default().saturating_sub(shortest * 5 / 4);
@@ -258,8 +279,8 @@ impl Carrier for Stream {
             .dscp
             .filter(|&dscp| self.dscp.replace(dscp) != Some(dscp))
         {
-            let lanes = self.sockets.iter().map(|(socket, _)| socket);
-            (lanes.chain([&self.control.tls.socket])).for_each(|one| socket::set_dscp(one, dscp));
+            self.all_sockets()
+                .for_each(|one| socket::set_dscp(one, dscp));
             socket::set_urgent(&self.control.tls.socket);
         }
         self.wanted = load.lanes.unwrap_or_else(|| self.choose_lanes(load));

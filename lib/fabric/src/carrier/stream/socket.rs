@@ -28,9 +28,7 @@ pub(super) fn prepare(socket: &TcpStream, timeout: Duration) {
     if let Ok(millis) = c_int::try_from(timeout.saturating_add(STUCK_MARGIN).as_millis()) {
         set(socket, IPPROTO_TCP, libc::TCP_USER_TIMEOUT, millis);
     }
-    // BBR does not take stray losses for congestion. Nearby, those cost little, and its pauses more.
     if TcpInfo::of(socket).is_some_and(|info| info.min_round_trip >= FAR) {
-        let _ = sockopt::set_tcp_congestion(socket, "bbr");
         // The kernel makes room for a low-water mark. Unlike `SO_RCVBUF`, that needs no privilege,
         // and the buffer can still grow.
         set(socket, SOL_SOCKET, libc::SO_RCVLOWAT, RECEIVE_ROOM);
@@ -47,6 +45,12 @@ pub(super) fn limit_unsent(socket: &TcpStream, rate: u64) {
         _ => (rate / 8 / 50).clamp(16 << 10, 512 << 10) as c_int,
     };
     set(socket, IPPROTO_TCP, libc::TCP_NOTSENT_LOWAT, bytes);
+}
+
+/// BBR does not take stray losses for congestion. It pauses every ten seconds to measure the path,
+/// so it is not for one that loses nothing.
+pub(super) fn use_bbr(socket: &TcpStream) {
+    let _ = sockopt::set_tcp_congestion(socket, "bbr");
 }
 
 pub(super) fn set_dscp(socket: &TcpStream, dscp: u8) {
@@ -69,6 +73,7 @@ fn set(socket: &TcpStream, level: c_int, name: c_int, value: c_int) {
 #[derive(Clone, Copy)]
 pub(super) struct TcpInfo {
     pub bytes_acked: u64,
+    pub retransmits: u32,
     pub min_round_trip: Duration,
     /// The smoothed round trip, less what the path's jitter explains.
     pub steady_round_trip: Duration,
@@ -91,7 +96,9 @@ impl TcpInfo {
             _pmtu_to_rcv_ssthresh: [u32; 2],
             rtt: u32,
             rttvar: u32,
-            _snd_ssthresh_to_max_pacing_rate: [u32; 11],
+            _snd_ssthresh_to_rcv_space: [u32; 6],
+            total_retrans: u32,
+            _pacing_rates: [u64; 2],
             bytes_acked: u64,
             _bytes_received_to_segs_in: [u32; 4],
             notsent_bytes: u32,
@@ -107,6 +114,7 @@ impl TcpInfo {
             unsafe { libc::getsockopt(fd, IPPROTO_TCP, libc::TCP_INFO, address, &mut len) };
         let micros = |count: u32| Duration::from_micros(count.into());
         (status == 0 && len as usize > std::mem::offset_of!(Raw, min_rtt)).then(|| Self {
+            retransmits: raw.total_retrans,
             bytes_acked: raw.bytes_acked,
             min_round_trip: micros(raw.min_rtt.min(raw.rtt)),
             steady_round_trip: micros(raw.rtt).saturating_sub(2 * micros(raw.rttvar)),
