@@ -117,15 +117,7 @@ impl Builder<'_> {
                 );
                 let mut command = self.sandbox.command(Host::Near, binary("grainline"));
                 command
-                    .args([
-                        "serve",
-                        "--no-auth",
-                        "--provider",
-                        "tcp",
-                        "--listen",
-                        &address,
-                        "--domain",
-                    ])
+                    .args(["serve", "--no-auth", "--listen", &address, "--domain"])
                     .arg(&source);
                 self.add(Member::new(name, Job::Server, source, command))
                     .spared = spared;
@@ -133,7 +125,8 @@ impl Builder<'_> {
             });
         let domain = self.puller("puller-spared", Host::Far, &[&mortal], DEEP, true)?;
         self.reader("puller-spared-in-place", &domain, Style::InPlace, true)?;
-        let domain = self.puller("puller", Host::Far, &[&spared, "--lanes", "2"], DEEP, false)?;
+        let on_libfabric = [&spared, "--provider", "tcp", "--lanes", "2"];
+        let domain = self.puller("puller", Host::Far, &on_libfabric, DEEP, false)?;
         self.reader("puller-copying", &domain, Style::Copying, false)?;
         let domain = self.puller("puller-shallow", Host::Far, &[&spared], SHALLOW, false)?;
         self.reader("puller-shallow-in-place", &domain, Style::InPlace, false)?;

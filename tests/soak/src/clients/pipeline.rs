@@ -13,6 +13,7 @@ use super::coverage::Coverage;
 use super::{pacing, stop};
 use crate::media::{BATCH, Flow, HEIGHT, WIDTH};
 use crate::message::Message;
+use crate::report::Defect;
 
 /// A pipeline of one element, whose running time is TAI.
 struct Pipeline {
@@ -142,7 +143,16 @@ pub fn read(domain: &Path, flow: Flow) -> Result<()> {
 fn take(flow: Flow, buffer: &gst::Buffer, coverage: &mut Coverage) -> Result<(), gst::FlowError> {
     let bytes = buffer.map_readable().map_err(|_| gst::FlowError::Error)?;
     let index = buffer.offset();
-    if flow == Flow::Audio {
+    if buffer.flags().contains(gst::BufferFlags::GAP) {
+        // It stands in for samples that the source counts as lost.
+        if bytes.iter().any(|&byte| byte != 0) {
+            Message::Found(
+                Defect::WrongByte,
+                format!("the gap at {index} is not silent"),
+            )
+            .send();
+        }
+    } else if flow == Flow::Audio {
         let words = bytes.as_chunks().0.iter();
         let samples: Vec<_> = words.map(|&word| f32::from_le_bytes(word)).collect();
         coverage.samples(index, &samples);
