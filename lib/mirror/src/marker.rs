@@ -70,3 +70,17 @@ fn open(domain: &Domain, id: FlowId, access: OFlags) -> io::Result<File> {
     let path = domain.replica_marker_path(id);
     Ok(rustix::fs::open(path, flags, Mode::from(0o664))?.into())
 }
+
+#[test]
+fn a_marker_of_the_first_release_is_read() {
+    let directory = grainline_test_support::TempDomain::new();
+    let (domain, id) = (Domain::open(&directory).unwrap(), FlowId::random());
+    std::fs::create_dir(domain.flow_path(id)).unwrap();
+    let text = r#"{"version":1,"source":"/dev/shm/studio","via":["ecc61c3a"]}"#;
+    std::fs::write(domain.flow_path(id).join("grainline-replica.json"), text).unwrap();
+    let marker = Marker::read(&domain, id).unwrap();
+    assert_eq!(
+        [marker.source, marker.via.concat()],
+        ["/dev/shm/studio", "ecc61c3a"]
+    );
+}

@@ -214,7 +214,7 @@ impl Trial {
         } else if (self.from.as_str(), self.to.as_str()) != (HOST, HOST) && is_rdma {
             GPU_DIRECT
         } else if is_rdma {
-            "check that the adapters reach each other, that both and every switch have the same MTU, and that --dscp names the lossless traffic class (often 26); on EFA, that the security group allows all traffic to itself"
+            "check that the adapters reach each other, that both and every switch have the same MTU, and that `cma_roce_tos` sets the network's lossless traffic class (often 106); on EFA, that the security group allows all traffic to itself"
         } else if self.provider == Provider::Tcp {
             "the server must be able to connect to this host: open a port, and give `pull` --ports, and behind address translation --advertise"
         } else {

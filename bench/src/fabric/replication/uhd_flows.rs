@@ -2,13 +2,13 @@
 //! most that fit.
 
 use std::thread;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use grainline::{Definition, Error, GrainReader, GrainWriter, Rate, time};
 use grainline_mirror::Transport;
 
 use super::rig::{Load, Rig};
-use crate::fabric::ring::PATIENCE;
 use crate::harness::{Better, Measurement, Options, Report, Samples, Target};
 
 const RATE: Rate = Rate::hz(50);
@@ -19,7 +19,7 @@ const STAMP_STRIDE: usize = 64 << 10;
 
 pub fn run(options: &Options, report: &mut Report) -> Result<()> {
     let wanted = options.pick(WANTED, 1);
-    let (lost, [server, puller]) = trial(wanted, options.pick(60, 1))?;
+    let (lost, [server, puller]) = trial(rig(wanted)?, options.pick(60, 1))?;
     let once = |figure| Samples::from(vec![figure]);
     for (end, cost) in [("server", server), ("puller", puller)] {
         let name = format!("{wanted} UHD50 flows: CPU of the {end}");
@@ -33,9 +33,20 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
     let name = format!("{wanted} UHD50 flows: frames lost");
     report.target(Target::at_most(name, lost as f64, 0.0));
 
+    if options.quick {
+        return Ok(());
+    }
     let mut fit = if lost == 0 { wanted } else { 0 };
     let most = if lost == 0 { MOST_TRIED } else { wanted - 1 };
-    while fit < options.pick(most, 0) && trial(fit + 1, 10)?.0 == 0 {
+    while fit < most {
+        let Ok(rig) = rig(fit + 1).inspect_err(|cause| {
+            report.skip(format!("{} UHD50 flows", fit + 1), cause.to_string());
+        }) else {
+            break;
+        };
+        if trial(rig, 10)?.0 > 0 {
+            break;
+        }
         fit += 1;
     }
     let name = "the most UHD50 flows that lose nothing in 10 s";
@@ -48,13 +59,16 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-/// The frames lost, and the share of a core that each end took.
-fn trial(flows: usize, seconds: u64) -> Result<(u64, [f64; 2])> {
+fn rig(flows: usize) -> Result<Rig> {
     let load = Load {
         media: Definition::video(3840, 2160, RATE),
         ..Load::small(flows)
     };
-    let mut rig = Rig::new(&load, "127.0.0.1", Transport::Stream, None)?;
+    Rig::new(&load, "127.0.0.1", Transport::Stream, None)
+}
+
+/// The frames lost, and the share of a core that each end took.
+fn trial(mut rig: Rig, seconds: u64) -> Result<(u64, [f64; 2])> {
     let size = rig.writers[0].layout().grain_size;
     let picture: Vec<u8> = (0..size).map(|at| (at * 31 + at / 4099) as u8).collect();
     for _ in 0..rig.writers[0].layout().slots {
@@ -97,20 +111,27 @@ fn stamp(writer: &GrainWriter, index: u64) -> grainline::Result<()> {
 /// Whether the frame arrived. Every stamp is checked, and every byte of each 50th stretch.
 fn check(replica: &GrainReader, index: u64, picture: &[u8]) -> Result<bool> {
     let mut bytes = vec![0; STAMP_STRIDE];
-    let is_right = replica.get(index, PATIENCE).and_then(|grain| {
-        for (number, stretch) in (index..).zip(picture.chunks(STAMP_STRIDE)) {
-            let length = if number % 50 == 0 { stretch.len() } else { 8 };
-            let at = (number - index) as usize * STAMP_STRIDE;
-            grain.read_at(at, &mut bytes[..length])?;
-            if bytes[..8] != index.to_le_bytes() || bytes[8..length] != stretch[8..length] {
-                return Ok(false);
+    let is_right = replica
+        .get(index, Duration::from_secs(2))
+        .and_then(|grain| {
+            for (number, stretch) in (index..).zip(picture.chunks(STAMP_STRIDE)) {
+                let length = if number % 50 == 0 { stretch.len() } else { 8 };
+                let at = (number - index) as usize * STAMP_STRIDE;
+                grain.read_at(at, &mut bytes[..length])?;
+                if bytes[..8] != index.to_le_bytes() || bytes[8..length] != stretch[8..length] {
+                    return Ok(false);
+                }
             }
-        }
-        Ok(true)
-    });
+            Ok(true)
+        });
     match is_right {
         Ok(is_right) => ensure!(is_right, "frame {index} has wrong bytes"),
-        Err(Error::InvalidGrain { .. } | Error::TooLate { .. } | Error::Overwritten { .. }) => {
+        Err(
+            Error::InvalidGrain { .. }
+            | Error::TooEarly { .. }
+            | Error::TooLate { .. }
+            | Error::Overwritten { .. },
+        ) => {
             return Ok(false);
         }
         Err(other) => return Err(other.into()),

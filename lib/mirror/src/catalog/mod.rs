@@ -8,6 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use grainline::payload::Device;
 use grainline::text::clip;
 use grainline::{Definition, Domain, FlowId, Reader};
 use serde::{Deserialize, Serialize};
@@ -64,6 +65,13 @@ impl SourceFlow {
             }
             _ => domain.reader(self.summary.id),
         }
+    }
+
+    /// Where its grains are, if not in host memory.
+    pub fn device(&self, domain: &Domain) -> Option<Device> {
+        self.mapped.upgrade()?.info().device_index?;
+        let reader = domain.grain_reader(self.summary.id).ok()?;
+        reader.device_ring()?.device().ok()
     }
 
     /// The memory that its text takes, all of which a peer chooses.

@@ -158,6 +158,13 @@ impl PullerSession<'_> {
             welcome(Carrier::Stream(service))?;
             return Ok(sender);
         }
+        let catalog = state.catalog();
+        let selected =
+            (catalog.values()).filter(|flow| subscription.selection.includes(&flow.summary));
+        let device = selected
+            .filter_map(|flow| flow.device(&state.domain))
+            .take(1);
+        let options = device.fold(options, LinkOptions::near);
         let offer = Offer::new(&options)?;
         welcome(Carrier::Libfabric { choice, offer })?;
         match self.next_message(timeout)? {

@@ -2,10 +2,11 @@
 
 use std::process::Command;
 
+use grainline_strict_libfabric::Profile;
 use grainline_test_support::{grainline, run};
 use serde_json::Value;
 
-use crate::support::{PATIENT, Producer, Replication, Watcher, rig, video};
+use crate::support::{End, PATIENT, Producer, Replication, Watcher, rig, serve_command, video};
 
 /// Each finding as `level check: message`, having checked that each fault has a remedy.
 pub fn findings(doctor: &mut Command) -> Vec<String> {
@@ -103,4 +104,27 @@ fn each_provider_and_payload_is_tried_against_a_server_whose_flows_go_on() {
     assert_eq!(server.links().len(), 1);
     assert_eq!(source.domain.entries().len(), 1);
     (target.run("doctor --peer 127.0.0.1:1")).failure_with("cannot reach");
+}
+
+#[test]
+fn each_adapter_is_tried_and_a_fault_of_the_path_gets_its_remedy() {
+    for (fault, words) in [("", "ok, "), ("mtu", "MTU")] {
+        let (source, here) = (rig(), rig());
+        let mut serve = serve_command(&source, "127.0.0.1:0");
+        let server = End::start(Profile::Verbs.apply(&mut serve, fault));
+        let mut doctor = here.command(&format!(
+            "doctor --peer {} --backend absent",
+            server.address
+        ));
+        let table = run(Profile::Verbs.apply(&mut doctor, fault))
+            .success()
+            .text();
+        for adapter in ["strict0", "strict1"] {
+            let is_its_row = |line: &&str| line.starts_with("verbs") && line.contains(adapter);
+            let row = table.lines().find(is_its_row);
+            assert!(row.is_some_and(|row| row.contains(words)), "{table}");
+        }
+        let remedies = table.matches("remedy: check that the adapters").count();
+        assert_eq!(remedies, if fault.is_empty() { 0 } else { 2 }, "{table}");
+    }
 }
