@@ -174,7 +174,14 @@ impl LiveExchange {
         if !carries_on {
             return Err(error);
         }
-        tracing::warn!("carrying on without rank {rank}: {error}");
+        match error {
+            PeerLost { .. } | PeerLeft { .. } | Aborted { .. } if channel.own_group.is_some() => {
+                tracing::warn!(
+                    "rank {rank} has stopped or is cut off; carrying on until it is back"
+                );
+            }
+            _ => tracing::warn!("carrying on without rank {rank}: {error}"),
+        }
         self.channels[rank] = None;
         Ok(())
     }

@@ -46,7 +46,7 @@ impl Settings {
         // Steps follow no clock, so the rate means nothing and a pause is no fault.
         let definition = Definition::opaque(capacity.max(1), Rate::hz(1))
             .id(id)
-            .label(format!("{} epoch {}: {role}", self.name, self.epoch))
+            .label(self.label_prefix() + role)
             .group(&self.name, role);
         let options = WriterOptions::new()
             .slots(slots as u32)
@@ -55,6 +55,21 @@ impl Settings {
             .intermittent(true)
             .outlive_removal(true);
         self.domain.writer(&definition.build()?, &options)
+    }
+
+    fn label_prefix(&self) -> String {
+        format!("{} epoch {}: ", self.name, self.epoch)
+    }
+
+    /// Removes what dead ranks of this group left, which a rank alone on its node has to do itself
+    /// when it is started again.
+    fn remove_leftovers(&self) {
+        let prefix = self.label_prefix();
+        for id in self.domain.flows().unwrap_or_default() {
+            if (self.domain.definition(id)).is_ok_and(|flow| flow.label().starts_with(&prefix)) {
+                let _ = self.domain.collect_flow(id);
+            }
+        }
     }
 
     fn flow_of(&self, rank: usize) -> FlowId {
@@ -100,7 +115,10 @@ impl LocalRanks {
             "rank {rank} of group {} is already there in epoch {}; use another name or epoch",
             settings.name, settings.epoch
         ));
-        remove_abandoned(&settings.domain, id);
+        if settings.directory_of(rank).exists() {
+            remove_abandoned(&settings.domain, id);
+            settings.remove_leftovers();
+        }
         let flow = match settings.create_flow(id, &format!("rank {rank}"), (2, 0), Payload::host())
         {
             Err(grainline::Error::Exclusive { .. }) => return Err(taken),

@@ -98,6 +98,12 @@ fn killed_ranks_rejoin(placement: [usize; 3], root: usize) {
     gallery.expect(&[0, 1], &[1, 1, 0]);
     ranks[2] = gallery.start(2);
     gallery.expect(&[0, 1, 2], &[1, 1, 1]);
+    for domain in [0, 1, 2].map(|rank| gallery.domain(rank)) {
+        let is_left_over = |&id: &FlowId| domain.is_active(id).is_ok_and(|active| !active);
+        eventually("the dead ranks' flows are gone", || {
+            !domain.flows().unwrap().iter().any(is_left_over)
+        });
+    }
 }
 
 #[test]
