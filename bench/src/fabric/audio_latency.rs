@@ -120,7 +120,6 @@ fn measure(
         is_over.store(true, Relaxed);
         filming.join().expect("the camera's thread").and(measured)
     })?;
-    ensure!(audio.status().lost == 0, "the link lost audio");
     ensure!(
         video.status().lost > 0,
         "the video did not saturate the link"
@@ -143,6 +142,8 @@ fn measure(
         Better::Higher,
         rate / 1e6,
     ));
+    let lost = audio.status().lost as f64;
+    report.target(Target::at_most(format!("{name}: samples lost"), lost, 0.0));
     let added = beside.percentile(99.0) - alone.percentile(99.0);
     report.target(Target::at_most(
         format!("{name}: added p99, ms"),

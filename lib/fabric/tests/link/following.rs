@@ -191,3 +191,12 @@ fn full_only_audio_keeps_up_for_two_minutes() {
     );
     assert_eq!(flow.incoming.status().lost, 0);
 }
+
+#[test]
+fn a_first_commit_that_is_shorter_than_a_batch_arrives() {
+    let rig = Rig::new(&patient());
+    let flow = rig.samples(&audio(2), &WriterOptions::new(), &WriterOptions::new());
+    write_samples(&flow.writer, 100_000..100_048);
+    expect_samples(&flow.reader, 100_000..100_048);
+    assert_eq!(flow.incoming.status().lost, 0);
+}

@@ -178,7 +178,9 @@ impl RingContents {
 
 pub(super) fn last_batch(source: &SampleReader, head: u64) -> u64 {
     let batch = u64::from(source.info().commit_batch).min(source.layout().max_window() as u64 / 2);
-    head.saturating_sub(batch.max(1))
+    // The first commit may be shorter than a batch.
+    let oldest = source.oldest().unwrap_or(0).min(head);
+    head.saturating_sub(batch.max(1)).max(oldest)
 }
 
 /// Where the ring's leading silence ends, or the last batch starts if that is sooner.
