@@ -16,9 +16,11 @@ fn main() {
             &library,
         ])
         .status();
-    assert!(
-        built.is_ok_and(|status| status.success()),
-        "the strict libfabric needs a C compiler and libfabric-dev; scripts/setup installs them"
-    );
+    // Only its users fail, so that the workspace builds without the headers. A missing file counts
+    // as changed, so the next build tries again.
+    if !built.is_ok_and(|status| status.success()) {
+        let _ = std::fs::remove_file(&library);
+        println!("cargo::rerun-if-changed={library}");
+    }
     println!("cargo::rustc-env=STRICT_LIBFABRIC={library}");
 }

@@ -363,7 +363,6 @@ impl Info {
     attribute!(/** The `FI_PROTO_*` value. */ protocol: u32 = ep_attr.protocol);
     attribute!(/** The longest single transfer. */ max_message_size: usize = ep_attr.max_msg_size);
     attribute!(/** The most local segments in a transfer. */ iov_limit: usize = tx_attr.iov_limit);
-    attribute!(/** The depth of the transmit queue. */ tx_size: usize = tx_attr.size);
     attribute!(/** The depth of the receive queue. */ rx_size: usize = rx_attr.size);
 }
 

@@ -5,6 +5,7 @@ use std::fs::File;
 use std::os::fd::{FromRawFd, IntoRawFd};
 use std::os::unix::ffi::OsStringExt;
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::{env, fmt, io, mem, ptr};
 
 use parking_lot::RwLock;
@@ -15,6 +16,8 @@ use crate::{Error, Result};
 
 /// How the path of a further copy of libfabric starts.
 pub(crate) const COPIES: &str = "/proc/self/fd/";
+
+const MAX_COPIES: u32 = 64;
 
 /// The copy that new queries go to.
 static CURRENT: LazyLock<std::result::Result<RwLock<&Library>, String>> = LazyLock::new(|| {
@@ -97,6 +100,11 @@ pub fn rescan() -> Result<()> {
 
 /// The loader takes each file once, and knows it by its path too. So the descriptor stays open.
 fn copy_of(library: &Library) -> io::Result<String> {
+    static MADE: AtomicU32 = AtomicU32::new(0);
+    if MADE.fetch_add(1, Ordering::Relaxed) >= MAX_COPIES {
+        let reason = format!("it has been loaded again {MAX_COPIES} times; restart the program");
+        return Err(io::Error::other(reason));
+    }
     let mut original = File::open(object_at(library.getinfo as usize).unwrap_or_default())?;
     // SAFETY: the name is a C string, and a new descriptor has no other owner.
     let mut copy = match unsafe { libc::memfd_create(c"libfabric".as_ptr(), libc::MFD_CLOEXEC) } {

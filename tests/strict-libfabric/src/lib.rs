@@ -47,6 +47,10 @@ impl Profile {
     /// | `memlock` | Registering more than 4 MiB at once exceeds the locked-memory limit. |
     /// | `no-gpudirect` | On `efa`, device memory can be reached only by calling CUDA. |
     pub fn apply<'a>(self, command: &'a mut Command, fault: &str) -> &'a mut Command {
+        assert!(
+            std::path::Path::new(env!("STRICT_LIBFABRIC")).exists(),
+            "the strict libfabric did not compile; it needs cc and libfabric-dev, which scripts/setup installs"
+        );
         command
             .env("GRAINLINE_LIBFABRIC", env!("STRICT_LIBFABRIC"))
             .env(PROFILE, format!("{self:?}"))
@@ -64,20 +68,13 @@ impl Profile {
     /// test again in a child. There, calls with another profile or fault do nothing.
     #[track_caller]
     pub fn run(self, fault: &str, body: impl FnOnce()) {
-        if let Some(failure) = self.failure_of(fault, body) {
-            panic!("on {self:?}: {failure}");
-        }
-    }
-
-    /// As [`run`](Self::run), but gives the output of a child that failed.
-    pub fn failure_of(self, fault: &str, body: impl FnOnce()) -> Option<String> {
         if let Ok(profile) = env::var(PROFILE) {
             if profile == format!("{self:?}")
                 && env::var("STRICT_LIBFABRIC_FAULT").is_ok_and(|current| current == fault)
             {
                 body();
             }
-            return None;
+            return;
         }
         let test = std::thread::current().name().expect("a test").to_owned();
         let mut command = Command::new(env::current_exe().expect("the test's own path"));
@@ -85,6 +82,6 @@ impl Profile {
         let output = self.apply(&mut command, fault).output().expect("a child");
         let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
         let has_passed = output.status.success() && text.contains("1 passed");
-        (!has_passed).then(|| format!("{}\n{text}", output.status))
+        assert!(has_passed, "on {self:?}: {}\n{text}", output.status);
     }
 }

@@ -1,5 +1,6 @@
 //! `grainline serve`, `pull` and `doctor` as real processes, on real sockets and libfabric.
 
+mod adapters;
 mod api;
 mod doctor;
 mod edits;

@@ -1,12 +1,8 @@
 //! The real `verbs` provider, on Soft-RoCE inside `tests/verbs-guest`.
 
-use std::time::Duration;
-
 use grainline::{Definition, Rate};
 use grainline_mirror::LinkState;
-use grainline_session::{Dialer, ListenOptions, Listener, Service, Session};
-use grainline_test_support::{DEADLINE, grainline};
-use serde_json::Value;
+use grainline_test_support::grainline;
 
 use crate::doctor::{assert_found, findings};
 use crate::support::{End, PATIENT, Producer, Replication, Watcher, rig, serve_command};
@@ -65,41 +61,4 @@ fn verbs_is_negotiated_and_outlasts_a_restart_of_either_end() {
     let found = findings(grainline().arg("doctor"));
     assert_found(&found, "ok rdma: rxe0 port 1 is ACTIVE");
     assert_found(&found, "ok provider: verbs on");
-}
-
-/// Relays one session after another to `server`, spoiling each invitation to `verbs`.
-fn spoil_verbs(server: &str) -> (String, Service) {
-    let relay = Listener::bind(ListenOptions::new(format!("{}:0", address())).no_auth()).unwrap();
-    let dialer = Dialer::new(server.parse().unwrap());
-    let service = relay.service("replication/2", move |puller| {
-        let dialer = dialer.clone();
-        std::thread::spawn(move || -> grainline_session::Result<()> {
-            let puller: Session<Value, Value> = puller.into_session(None);
-            let server = dialer.dial("replication/2")?.wait(DEADLINE).unwrap()?;
-            let server: Session<Value, Value> = server.into_session(None);
-            loop {
-                for (from, to) in [(&puller, &server), (&server, &puller)] {
-                    if let Some(mut message) = from.recv_timeout(Duration::from_millis(10))? {
-                        if message["invitation"]["provider"] == "verbs" {
-                            message["invitation"]["lanes"] = 0.into();
-                        }
-                        to.send(message)?;
-                    }
-                }
-            }
-        });
-    });
-    (relay.address().to_string(), service)
-}
-
-#[test]
-#[ignore = "needs the verbs guest"]
-fn tcp_is_tried_when_verbs_does_not_connect() {
-    let (source, target) = (rig(), rig());
-    let server = End::start(serve_command(&source, &format!("{}:0", address())).arg("--no-auth"));
-    let (relay, _service) = spoil_verbs(&server.address);
-    let arguments = ["--all", "--provider", "auto", PATIENT[0], PATIENT[1]];
-    let mut puller = target.pull(&relay, &arguments);
-    puller.process.wait_for_stderr("verbs did not connect");
-    assert_eq!(puller.link_in(LinkState::Up).provider.unwrap(), "tcp");
 }

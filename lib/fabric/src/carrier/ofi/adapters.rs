@@ -74,7 +74,7 @@ impl Candidates {
         };
         let is_known = |name: &&String| found.iter().any(|info| has_name(info, name));
         if let Some(unknown) = options.interfaces.iter().find(|name| !is_known(name)) {
-            if rescan(provider) {
+            if rescan(provider, true) {
                 return Self::find(provider, options);
             }
             let known: BTreeSet<_> = found.iter().map(name_of).collect();

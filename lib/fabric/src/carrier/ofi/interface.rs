@@ -17,7 +17,7 @@ const CAPS: u64 =
     sys::FI_MSG | sys::FI_SEND | sys::FI_RECV | sys::FI_RMA | sys::FI_WRITE | sys::FI_REMOTE_WRITE;
 
 /// The RDMA devices and addresses that libfabric has had a chance to see.
-static SEEN: LazyLock<Mutex<BTreeSet<String>>> = LazyLock::new(|| Mutex::new(rdma_facts()));
+static SEEN: LazyLock<Mutex<BTreeSet<String>>> = LazyLock::new(|| Mutex::new(rdma_facts(true)));
 
 /// The interfaces that match `refine`. They have `FI_HMEM` if `hmem` allows it and it can work.
 pub(crate) fn interfaces(
@@ -25,7 +25,7 @@ pub(crate) fn interfaces(
     hmem: Hmem,
     refine: impl Fn(Query) -> Query,
 ) -> Result<Vec<Info>> {
-    LazyLock::force(&SEEN);
+    rescan(provider, false);
     let query = Query::new(provider.as_str(), provider.endpoint_type());
     let query = refine(query.message_order(sys::FI_ORDER_SAS));
     if provider != Provider::Tcp && hmem != Hmem::Off {
@@ -41,26 +41,25 @@ pub(crate) fn interfaces(
         }
     }
     let found = query.caps(CAPS).run()?;
-    if found.is_empty() && rescan(provider) {
+    if found.is_empty() && rescan(provider, true) {
         return interfaces(provider, hmem, refine);
     }
     Ok(found)
 }
 
-/// Makes libfabric look again if an RDMA device or an address has come since it last did, and says
-/// whether it has. It is for after a search has failed, since each time may cost memory for good.
-pub(super) fn rescan(provider: Provider) -> bool {
-    if !matches!(provider, Provider::Verbs | Provider::Efa) {
-        return false;
-    }
+/// Makes libfabric look again if an RDMA port has come since it last did, and says whether it has.
+/// Each time may cost memory for good, so a new address counts only once a search `has_failed`.
+pub(super) fn rescan(provider: Provider, has_failed: bool) -> bool {
     let mut seen = SEEN.lock();
     let before = seen.len();
-    seen.append(&mut rdma_facts());
+    if matches!(provider, Provider::Verbs | Provider::Efa) {
+        seen.append(&mut rdma_facts(has_failed && provider == Provider::Verbs));
+    }
     let warn = |error: &_| tracing::warn!("cannot look for new RDMA adapters: {error}");
     seen.len() > before && grainline_ofi::rescan().inspect_err(warn).is_ok()
 }
 
-fn rdma_facts() -> BTreeSet<String> {
+fn rdma_facts(with_addresses: bool) -> BTreeSet<String> {
     let entries = |path: std::path::PathBuf| fs::read_dir(path).into_iter().flatten().flatten();
     let mut facts: BTreeSet<_> = entries("/sys/class/infiniband".into())
         .flat_map(|device| entries(device.path().join("ports")))
@@ -69,7 +68,7 @@ fn rdma_facts() -> BTreeSet<String> {
             format!("{:?} {state:?}", port.path())
         })
         .collect();
-    if !facts.is_empty() {
+    if with_addresses && !facts.is_empty() {
         let addresses = if_addrs::get_if_addrs().unwrap_or_default();
         facts.extend(addresses.iter().map(|one| one.ip().to_string()));
     }
