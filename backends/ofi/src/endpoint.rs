@@ -188,8 +188,13 @@ impl Endpoint {
         const CALL: &str = "fi_av_insert";
         let peers = self.0.peers.as_ref();
         let raw = peers.ok_or_else(|| failure(CALL, sys::FI_ENOSYS))?.get();
+        let respelt = self
+            .1
+            .as_ref()
+            .map(|local| local.meet(address))
+            .transpose()?;
+        let address = respelt.as_deref().unwrap_or(address);
         let (padded, mut peer) = (padded(CALL, address)?, sys::FI_ADDR_UNSPEC);
-        self.1.iter().try_for_each(|local| local.meet(address))?;
         let (address, none) = (padded.as_ptr().cast(), ptr::null_mut());
         // SAFETY: the vector is open, and the address is padded and terminated.
         let inserted = unsafe { dispatch!(raw, ops.insert(raw, address, 1, &mut peer, 0, none)) };

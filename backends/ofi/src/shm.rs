@@ -58,16 +58,20 @@ impl Local {
         local
     }
 
-    /// Must come before libfabric hears of `address`.
-    pub fn meet(self: &Arc<Self>, address: &[u8]) -> Result<()> {
+    /// Gives what libfabric is to be told in place of `address`.
+    pub fn meet(self: &Arc<Self>, address: &[u8]) -> Result<Vec<u8>> {
         let known = file_of(address).and_then(|file| ENDPOINTS.lock().get(file).cloned());
-        let Some(known) = known else { return Ok(()) };
+        let Some(known) = known else {
+            return Ok(address.to_vec());
+        };
         let other = (known.upgrade()).ok_or_else(|| failure("fi_av_insert", sys::FI_ENOTCONN))?;
         for (one, other) in [(self, &other), (&other, self)] {
             let neighbour = (Arc::downgrade(other), other.endpoint.clone());
             one.neighbours.lock().push(neighbour);
         }
-        Ok(())
+        // 2.6 sets up only half of a peer that it finds in its list, and crashes on a long message
+        // from it. With a slash the name is not in the list, and still names the file.
+        Ok(format!("{SCHEME}/{}\0", other.file).into())
     }
 
     pub fn has_lost_peer(&self) -> bool {

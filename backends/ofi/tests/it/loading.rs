@@ -133,8 +133,8 @@ fn verbs_keeps_no_registration_after_it_is_closed_needs_guest() {
         len: bytes.len(),
         kind: MemoryKind::Host,
     };
-    // SAFETY: the bytes outlive the regions, whose keys nobody learns.
     let key = || {
+        // SAFETY: the bytes outlive the regions, whose keys nobody learns.
         unsafe { domain.register(&memory, sys::FI_REMOTE_WRITE, 0) }
             .unwrap()
             .key()
