@@ -59,9 +59,10 @@ impl Registrar for FakeRegistrar {
         if self.refuses_rings && !region.len().is_multiple_of(4096) {
             return Err("bad address".into());
         }
-        let mut registered = Registered::default();
-        registered.remote_address = region.address();
-        Ok(registered)
+        Ok(Registered {
+            remote_address: region.address(),
+            ..Registered::default()
+        })
     }
 }
 
