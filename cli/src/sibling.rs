@@ -17,3 +17,24 @@ pub fn exec(program: &str, arguments: impl IntoIterator<Item = OsString>) -> Res
          packages put it there, and `cargo build --release` builds it in a checkout"
     )
 }
+
+/// Hands this command line to the program that links GStreamer.
+pub fn exec_gstreamer() -> Result<()> {
+    const PROGRAM: &str = "grainline-gst";
+    // After an `exec`, a missing library would leave only the loader's words.
+    let path = std::env::current_exe()?.with_file_name(PROGRAM);
+    let remedy = match Command::new(&path).arg("--version").output() {
+        Ok(tried) if tried.status.success() => return exec(PROGRAM, std::env::args_os().skip(1)),
+        Ok(tried) => format!(
+            "{}. Install",
+            String::from_utf8_lossy(&tried.stderr).trim_end()
+        ),
+        Err(error) => format!(
+            "cannot start {path:?}: {error}. The Debian package has it, and scripts/install builds it \
+             with libgstreamer-plugins-base1.0-dev. Also install"
+        ),
+    };
+    bail!(
+        "playing and recording need GStreamer: {remedy} gstreamer1.0-libav and gstreamer1.0-plugins-{{base,good,bad,ugly}}"
+    )
+}

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use grainline::{
-    ChannelLayout, Colorimetry, Definition, FlowInfo, Interlace, Layout, Media, PixelFormat, Rate,
+    ChannelLayout, Colorimetry, Definition, FlowInfo, Interlace, Layout, Matrix, Media,
+    PixelFormat, Range, Rate,
 };
 use gst_video::{VideoColorimetry, VideoFormat};
 
@@ -173,14 +174,28 @@ fn fraction(rate: Rate) -> Result<gst::Fraction, String> {
 }
 
 /// As caps spell it: a name such as `bt709` if it has one.
-pub(crate) fn colorimetry_name(colorimetry: Colorimetry) -> String {
+pub fn colorimetry_name(colorimetry: Colorimetry) -> String {
     let numbers = colorimetry.to_string();
     (numbers.parse::<VideoColorimetry>()).map_or(numbers, |known| known.to_string())
 }
 
-/// The colorimetry that video caps name, if they do.
-pub(crate) fn colorimetry_of(caps: &gst::StructureRef) -> Option<Colorimetry> {
-    caps.get::<&str>("colorimetry").ok()?.parse().ok()
+/// The colorimetry of video caps. What they leave out is GStreamer's default for the size.
+pub fn colorimetry_of(caps: &gst::StructureRef) -> Colorimetry {
+    let name = caps.get::<&str>("colorimetry").unwrap_or_default();
+    let is_rgb = caps.get("format").is_ok_and(|format| {
+        gst_video::VideoFormatInfo::from_format(VideoFormat::from_string(format)).is_rgb()
+    });
+    let usual = Colorimetry::from(match caps.get("height") {
+        Ok(..=576i32) if !is_rgb => Matrix::Bt601,
+        _ => Matrix::Bt709,
+    });
+    // Decoders often know the range and nothing else.
+    let range = if name.starts_with("1:") {
+        Range::Full
+    } else {
+        Range::Narrow
+    };
+    name.parse().unwrap_or(usual.with_range(range))
 }
 
 /// Whether video caps have a v210a flow's key as well as its fill.

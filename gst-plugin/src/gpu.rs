@@ -146,11 +146,9 @@ impl Transfer {
         rows: &Rows,
     ) -> Result<(Region, Region), DeviceError> {
         let in_frame = match frame.is_on_gpu() {
+            // A neighbour's memory may be on another GPU, which takes another kind of copy.
             true => {
-                // A neighbour's memory may be on another GPU, which takes another kind of copy.
-                let address = frame.start_of(rows) as u64;
-                let device = self.stream.device().backend().device_of(address)?;
-                Region::device(device, address, rows.frame_span())
+                (self.stream.device()).region_at(frame.start_of(rows) as u64, rows.frame_span())?
             }
             false => Region::host(frame.start_of(rows), rows.frame_span()),
         };

@@ -22,7 +22,7 @@ mod timeline;
 
 use gst::glib;
 
-pub use format::caps_of;
+pub use format::{caps_of, colorimetry_name, colorimetry_of};
 pub use sink::interlace_of;
 
 /// Makes the elements available to a program that has this crate built in.

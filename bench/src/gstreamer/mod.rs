@@ -4,6 +4,7 @@
 mod cpu;
 mod memory;
 mod pipeline;
+mod play;
 
 use std::path::PathBuf;
 
@@ -12,7 +13,7 @@ use anyhow::{Context, Result, ensure};
 
 /// The benchmark's arguments.
 #[derive(clap::Args)]
-#[command(after_help = "Cases: sink, source, audio, memory")]
+#[command(after_help = "Cases: sink, source, audio, play, memory")]
 pub struct Args {
     #[command(flatten)]
     common: Options,
@@ -30,7 +31,7 @@ pub fn run(args: &Args) -> Result<()> {
         return pipeline::serve(parent);
     }
     let options = &args.common;
-    options.require_known(&["sink", "source", "audio", "memory"])?;
+    options.require_known(&["sink", "source", "audio", "play", "memory"])?;
     let beside = std::env::current_exe()?.with_file_name("libgstmxl.so");
     let plugins = cpu::Plugins {
         ours: args.plugin.clone().unwrap_or(beside),
@@ -51,6 +52,9 @@ pub fn run(args: &Args) -> Result<()> {
             measure(&plugins, options, &mut report)
                 .with_context(|| format!("in the {case} case"))?;
         }
+    }
+    if options.wants("play") {
+        play::measure(options, &mut report).context("in the play case")?;
     }
     if options.wants("memory") {
         memory::measure(&plugins.ours, options, &mut report).context("in the memory case")?;

@@ -22,6 +22,7 @@ mod write;
 use std::process::ExitCode;
 
 use clap::CommandFactory;
+use grainline_program::arguments::{PlayArgs, RecordArgs};
 use tracing::level_filters::LevelFilter;
 
 /// Move uncompressed video, audio and data between programs, GPUs and hosts
@@ -49,6 +50,8 @@ pub struct CommandLine {
 #[derive(clap::Subcommand)]
 #[allow(clippy::large_enum_variant, reason = "a process has one of these")]
 enum Command {
+    Play(PlayArgs),
+    Record(RecordArgs),
     Write(write::Args),
     Read(read::Args),
     #[command(alias = "list")]
@@ -81,6 +84,7 @@ impl CommandLine {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let outcome = match self.command {
             Command::Canary(args) => return canary::run(args),
+            Command::Play(_) | Command::Record(_) => crate::sibling::exec_gstreamer(),
             Command::Write(args) => write::run(args),
             Command::Read(args) => read::run(args),
             Command::Ls(args) => ls::run(args),

@@ -1,6 +1,6 @@
 //! The flow definition that a stream's caps call for.
 
-use grainline::{ChannelLayout, Definition, DefinitionBuilder, Interlace, Matrix, Range, Rate};
+use grainline::{ChannelLayout, Definition, DefinitionBuilder, Interlace, Range, Rate};
 
 use crate::format::{self, AUDIO, PIXEL_FORMATS, VIDEO};
 
@@ -40,15 +40,8 @@ pub(super) fn describe(
             let &(pixel_format, _) = found.ok_or_else(|| format!("a flow cannot hold {name}"))?;
             let (width, height) = (number(caps, "width", 1920)?, number(caps, "height", 1080)?);
             let rate = frame_rate(caps)?;
-            let is_rgb = name == "RGBA";
-            // Upstream has drawn in GStreamer's default for the size if the caps name nothing.
-            let usual = if height <= 576 && !is_rgb {
-                Matrix::Bt601
-            } else {
-                Matrix::Bt709
-            };
-            let mut colorimetry = format::colorimetry_of(caps).unwrap_or(usual.into());
-            if narrow && !is_rgb {
+            let mut colorimetry = format::colorimetry_of(caps);
+            if narrow && name != "RGBA" {
                 colorimetry = colorimetry.with_range(Range::Narrow);
             }
             let aspect = caps.get::<gst::Fraction>("pixel-aspect-ratio").ok();

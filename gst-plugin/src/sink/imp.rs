@@ -357,7 +357,7 @@ impl MxlSink {
     /// Asked for narrow range in the same matrix, `videoconvert` changes the label and leaves the
     /// levels. So the sink takes what comes, and converts it.
     fn could_be_narrow(&self, caps: &gst::Caps) -> bool {
-        let colorimetry = caps.structure(0).and_then(format::colorimetry_of);
+        let colorimetry = caps.structure(0).map(format::colorimetry_of);
         let Some(full) = colorimetry.filter(|colorimetry| colorimetry.range() == Range::Full)
         else {
             return false;

@@ -75,8 +75,11 @@ impl VideoOutput {
 
     pub(super) fn set_input(&mut self, caps: &gst::StructureRef) {
         self.has_alpha = format::has_key(caps);
-        self.range = format::colorimetry_of(caps)
-            .and_then(|given| RangeConverter::new(given.range(), &self.picture));
+        // Caps that name no colorimetry are taken to be the flow's.
+        let given = caps
+            .has_field("colorimetry")
+            .then(|| format::colorimetry_of(caps).range());
+        self.range = given.and_then(|given| RangeConverter::new(given, &self.picture));
     }
 
     fn converts(&self) -> bool {

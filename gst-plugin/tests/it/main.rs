@@ -1,6 +1,7 @@
 //! The elements in real pipelines.
 
 mod discovery;
+mod files;
 mod gpu;
 mod live;
 mod manual;

@@ -172,3 +172,10 @@ fn a_shared_slot_has_one_owner() {
     assert_eq!(feeder.sink.stat("discarded"), 1);
     assert_eq!(feeder.push_frame(2, &[1; VIDEO_SIZE]), first + 2);
 }
+
+#[test]
+fn a_range_counts_where_the_rest_of_a_colorimetry_is_unknown() {
+    let flow = Flow::new();
+    let _feeder = flow.sink("", &format!("{VIDEO},colorimetry=(string)1:0:0:0"));
+    assert_eq!(flow.definition()["component_range"], "FULL");
+}

@@ -95,7 +95,8 @@ impl Rate {
             / (u128::from(NANOS_PER_SECOND) * u128::from(self.denominator))
     }
 
-    pub(crate) fn per_second(self) -> f64 {
+    /// The rate as a decimal.
+    pub fn per_second(self) -> f64 {
         f64::from(self.numerator) / f64::from(self.denominator)
     }
 }

@@ -1,6 +1,7 @@
-//! What Grainline's programs share: logging, printing, signals and exit status. This crate's Rust
+//! What Grainline's programs share: arguments, logging, printing, signals and exit status. This crate's Rust
 //! API is internal. It takes over a whole process, so no library may start any of it.
 
+pub mod arguments;
 pub mod log;
 pub mod output;
 pub mod shutdown;
