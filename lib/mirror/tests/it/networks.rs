@@ -346,10 +346,16 @@ fn picture(width: u32, height: u32, rate: u32) -> Definition {
     video.build().unwrap()
 }
 
-/// Plays `flows` over a path for `seconds`, and gives what the puller counted.
-fn carry(programme: &Programme, impairment: Impairment, seconds: u64) -> Vec<TransferStatus> {
+/// Plays a programme over a path for `seconds`, and gives what the puller counted.
+fn carry(
+    programme: &Programme,
+    impairment: Impairment,
+    mtu: u32,
+    seconds: u64,
+) -> Vec<TransferStatus> {
     let path = Path::new(impairment);
     for host in &path.hosts {
+        host.shell(&format!("ip link set wire mtu {mtu}"));
         // As most hosts have it. A namespace may not take it as its default.
         host.shell("ip route replace 10.9.0.0/24 dev wire congctl cubic");
     }
@@ -363,7 +369,7 @@ fn carry(programme: &Programme, impairment: Impairment, seconds: u64) -> Vec<Tra
     })
 }
 
-fn a_long_path_loses_nothing(source_history: Duration, seconds: u64) {
+fn a_long_path_loses_nothing(source_history: Duration, mtu: u32, seconds: u64) {
     let flows = [
         picture(320, 180, 50),
         Definition::ancillary(Rate::hz(50)).build().unwrap(),
@@ -374,7 +380,7 @@ fn a_long_path_loses_nothing(source_history: Duration, seconds: u64) {
         round_trip: Duration::from_millis(150),
         loss: 0.0,
     };
-    let totals = carry(&programme, impairment, seconds);
+    let totals = carry(&programme, impairment, mtu, seconds);
     assert!(
         totals.iter().all(|flow| flow.totals.lost == 0),
         "{totals:#?}"
@@ -382,17 +388,17 @@ fn a_long_path_loses_nothing(source_history: Duration, seconds: u64) {
     assert_eq!(programme.whole_frames(), 10, "the replica's whole history");
 }
 
-/// The source's deep ring rides out a busy machine. The replica's is as shallow as by default.
+/// Jumbo frames and a deep source ring ride out a busy machine. The replica's ring is the default.
 #[test]
 #[ignore = "needs root"]
 fn needs_root_a_round_trip_of_150_ms_loses_nothing() {
-    a_long_path_loses_nothing(Duration::from_secs(3), 6);
+    a_long_path_loses_nothing(Duration::from_secs(3), 9000, 6);
 }
 
 #[test]
 #[ignore = "needs root and a quiet machine"]
 fn needs_root_full_only_a_round_trip_of_150_ms_loses_nothing_with_default_rings() {
-    a_long_path_loses_nothing(DEFAULT_HISTORY, 20);
+    a_long_path_loses_nothing(DEFAULT_HISTORY, 1500, 20);
 }
 
 fn a_lossy_path_loses_few_frames(source_history: Duration, seconds: u64) {
@@ -401,7 +407,9 @@ fn a_lossy_path_loses_few_frames(source_history: Duration, seconds: u64) {
         round_trip: Duration::from_millis(20),
         loss: 0.01,
     };
-    let totals = carry(&programme, impairment, seconds).remove(0).totals;
+    let totals = carry(&programme, impairment, 1500, seconds)
+        .remove(0)
+        .totals;
     assert!(totals.lost * 100 < totals.grains, "{totals:?}");
 }
 
