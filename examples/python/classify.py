@@ -15,7 +15,6 @@ import timm
 import torch
 
 
-@torch.inference_mode()
 def main(source: str, name: str = "hf-hub:timm/resnet18.a1_in1k") -> None:
     device, dtype = ("cuda", torch.float16) if torch.cuda.is_available() else ("cpu", torch.float32)
     model = timm.create_model(name, pretrained=True).eval().to(device, dtype)
@@ -41,4 +40,5 @@ def main(source: str, name: str = "hf-hub:timm/resnet18.a1_in1k") -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    with torch.inference_mode():
+        main(*sys.argv[1:])
