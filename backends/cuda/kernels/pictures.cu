@@ -235,13 +235,13 @@ __device__ float transform(const Arguments &a, int c, float first, float second,
 }
 
 // Calls `visit` with the staged element of each channel of this thread's pixels.
-template <class T, class Visit> __device__ void forEachElement(const Arguments &a, T *staging, Visit visit) {
+template <class T, class Visit> __device__ void forEachElement(const Arguments &a, u32 pixels, T *staging, Visit visit) {
     const auto all = [&](int pixelStride, int channelStride) {
 #pragma unroll
         for (int k = 0; k < 3; k++)
 #pragma unroll
             for (int i = 0; i < 6; i++)
-                visit(k, i / 3, i % 3, staging[(2 * pairAt(a.pixels, k) + i / 3) * pixelStride + i % 3 * channelStride]);
+                visit(k, i / 3, i % 3, staging[(2 * pairAt(pixels, k) + i / 3) * pixelStride + i % 3 * channelStride]);
     };
     a.flags & CHANNELS_LAST ? all(3, 1) : all(1, RUN);
 }
@@ -253,7 +253,7 @@ template <class Element> __device__ void unpackTensor(const Arguments &a) {
     if (!picture || thisWarp() >= a.height) return;
     Pair pairs[3];
     readPairs(a, a.pixels, picture, thisWarp(), blockIdx.x * RUN, pairs);
-    forEachElement(a, staging[threadIdx.y], [&](int k, int i, int c, T &element) {
+    forEachElement(a, a.pixels, staging[threadIdx.y], [&](int k, int i, int c, T &element) {
         const u32 *code = pairs[k].code[i];
         element = Element::narrow(transform(a, c, code[0], code[1], code[2]));
     });
@@ -263,11 +263,11 @@ template <class Element> __device__ void unpackTensor(const Arguments &a) {
 }
 
 // A warp packs one slice: two lines where they share their chroma.
-template <class Element> __device__ void packTensor(const Arguments &a) {
+template <u32 Pixels, class Element> __device__ void packTensor(const Arguments &a) {
     typedef typename Element::Bits T;
     __shared__ __align__(16) T staging[LINES][3 * RUN];
     u8 *picture = pictureOf(a);
-    const u32 lines = a.pixels == NV12 || a.pixels == P010 ? 2 : 1, top = thisWarp() * lines;
+    const u32 lines = Pixels == NV12 || Pixels == P010 ? 2 : 1, top = thisWarp() * lines;
     if (!picture || top >= a.height) return;
     float above[3][3] = {};
 #pragma unroll 1
@@ -276,7 +276,8 @@ template <class Element> __device__ void packTensor(const Arguments &a) {
         runs.placeInTensor(a, line, staging[threadIdx.y]);
         runs.load();
         float rgb[3][2][3];
-        forEachElement(a, staging[threadIdx.y], [&](int k, int i, int c, T &element) { rgb[k][i][c] = Element::widen(element); });
+        forEachElement(a, Pixels, staging[threadIdx.y],
+                       [&](int k, int i, int c, T &element) { rgb[k][i][c] = Element::widen(element); });
         // A NaN becomes the lowest code.
         const auto quantize = [&](float code) {
             return __float_as_uint(fminf(fmaxf(code, a.limits[0]), a.limits[1]) + 8388608.0f) & 0xffff;
@@ -284,12 +285,12 @@ template <class Element> __device__ void packTensor(const Arguments &a) {
         Pair pairs[3];
 #pragma unroll
         for (int k = 0; k < 3; k++) {
-            const bool isWhole = blockIdx.x * RUN + 2 * pairAt(a.pixels, k) + 1 < a.width;
+            const bool isWhole = blockIdx.x * RUN + 2 * pairAt(Pixels, k) + 1 < a.width;
 #pragma unroll
             for (int c = 0; c < 3; c++) {
                 float left = transform(a, c, rgb[k][0][0], rgb[k][0][1], rgb[k][0][2]);
                 const float right = transform(a, c, rgb[k][1][0], rgb[k][1][1], rgb[k][1][2]);
-                if (c > 0 && a.pixels != RGBA) {
+                if (c > 0 && Pixels != RGBA) {
                     if (isWhole) left = (left + right) * 0.5f;
                     if (line > top) left = (above[k][c] + left) * 0.5f;
                     above[k][c] = left;
@@ -297,7 +298,7 @@ template <class Element> __device__ void packTensor(const Arguments &a) {
                 pairs[k].code[0][c] = quantize(left), pairs[k].code[1][c] = quantize(right);
             }
         }
-        writePairs(a, a.pixels, picture, line, pairs);
+        writePairs(a, Pixels, picture, line, pairs);
     }
 }
 
@@ -340,18 +341,13 @@ template <u32 Pixels> __device__ void filterColumns(const Arguments &a, const u8
 }
 
 // A block makes `columnsPerBlock` pixels of one line, whose sources lie within a window.
-extern "C" __global__ void __launch_bounds__(WARP * RESIZE_WARPS) resize(const Arguments a) {
+template <u32 Pixels> __device__ void resize(const Arguments &a) {
     __shared__ __align__(16) float window[3][WINDOW];
     const u8 *picture = pictureOf(a);
     if (!picture) return;
     const u32 left = blockIdx.x * a.columnsPerBlock, right = min(left + a.columnsPerBlock, a.tensorWidth);
     const u32 origin = Taps(left, a.width, a.tensorWidth).first / 6 * 6, start = origin + threadIdx.y * RUN;
-    if (start < Taps(right - 1, a.width, a.tensorWidth).end) {
-        if (a.pixels == V210) filterColumns<V210>(a, picture, start, window);
-        if (a.pixels == NV12) filterColumns<NV12>(a, picture, start, window);
-        if (a.pixels == P010) filterColumns<P010>(a, picture, start, window);
-        if (a.pixels == RGBA) filterColumns<RGBA>(a, picture, start, window);
-    }
+    if (start < Taps(right - 1, a.width, a.tensorWidth).end) filterColumns<Pixels>(a, picture, start, window);
     __syncthreads();
     for (u32 x = left + threadIdx.y * WARP + threadIdx.x; x < right; x += WARP * RESIZE_WARPS) {
         const Taps taps(x, a.width, a.tensorWidth);
@@ -380,9 +376,18 @@ extern "C" __global__ void __launch_bounds__(WARP * RESIZE_WARPS) resize(const A
 KERNEL(unpack_f32) { unpackTensor<Float>(a); }
 KERNEL(unpack_f16) { unpackTensor<Half>(a); }
 KERNEL(unpack_bf16) { unpackTensor<BrainFloat>(a); }
-KERNEL(pack_f32) { packTensor<Float>(a); }
-KERNEL(pack_f16) { packTensor<Half>(a); }
-KERNEL(pack_bf16) { packTensor<BrainFloat>(a); }
+
+// With the format as an argument, these would need twice the registers.
+#define FOR_FORMAT(name, Pixels)                                     \
+    KERNEL(pack_##name##_f32) { packTensor<Pixels, Float>(a); }       \
+    KERNEL(pack_##name##_f16) { packTensor<Pixels, Half>(a); }        \
+    KERNEL(pack_##name##_bf16) { packTensor<Pixels, BrainFloat>(a); } \
+    KERNEL(resize_##name) { resize<Pixels>(a); }
+
+FOR_FORMAT(v210, V210)
+FOR_FORMAT(nv12, NV12)
+FOR_FORMAT(p010, P010)
+FOR_FORMAT(rgba, RGBA)
 
 KERNEL(unpack_planar) {
     __shared__ __align__(16) u16 staging[LINES][3][RUN];

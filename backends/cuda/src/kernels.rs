@@ -37,8 +37,8 @@ static FOLDS: Module<8> = Module {
     kernels: OnceLock::new(),
 };
 
-/// For each `Direction`: planes, then tensors of f32, f16 and bf16. Resizing comes last.
-static PICTURES: Module<9> = Module {
+/// `convert` counts on this order.
+static PICTURES: Module<21> = Module {
     ptx: concat!(include_str!("../kernels/pictures.ptx"), "\0"),
     names: [
         c"unpack_planar",
@@ -46,10 +46,22 @@ static PICTURES: Module<9> = Module {
         c"unpack_f16",
         c"unpack_bf16",
         c"pack_planar",
-        c"pack_f32",
-        c"pack_f16",
-        c"pack_bf16",
-        c"resize",
+        c"resize_v210",
+        c"pack_v210_f32",
+        c"pack_v210_f16",
+        c"pack_v210_bf16",
+        c"resize_nv12",
+        c"pack_nv12_f32",
+        c"pack_nv12_f16",
+        c"pack_nv12_bf16",
+        c"resize_p010",
+        c"pack_p010_f32",
+        c"pack_p010_f16",
+        c"pack_p010_bf16",
+        c"resize_rgba",
+        c"pack_rgba_f32",
+        c"pack_rgba_f16",
+        c"pack_rgba_bf16",
     ],
     kernels: OnceLock::new(),
 };
@@ -227,6 +239,7 @@ pub(crate) unsafe fn convert(
         groups_per_line: (conversion.picture_stride() / 16) as u32,
         columns_per_block: 0,
     };
+    let of_format = 5 + 4 * conversion.pixels.0 as usize;
     let (kernel, grid, warps) = if conversion.resizes() {
         // A block's results and their filters fit in its window, wherever in a group that starts.
         let (width, room) = (conversion.tensor_width, f64::from(RESIZE_WARPS * RUN - 8));
@@ -234,12 +247,17 @@ pub(crate) unsafe fn convert(
         let blocks = width.div_ceil(((room - 2.0 * ratio) / ratio) as u32 + 1);
         arguments.columns_per_block = width.div_ceil(blocks);
         let blocks = width.div_ceil(arguments.columns_per_block);
-        (8, [blocks, conversion.tensor_height], RESIZE_WARPS)
+        (of_format, [blocks, conversion.tensor_height], RESIZE_WARPS)
     } else {
         let in_twos = matches!(conversion.pixels, Pixels::NV12 | Pixels::P010);
         let warps = conversion.height >> u32::from(in_twos && direction == Direction::Pack);
         let grid = [conversion.width.div_ceil(RUN), warps.div_ceil(LINES)];
-        (4 * direction as usize + element, grid, LINES)
+        let kernel = match direction {
+            Direction::Unpack => element,
+            Direction::Pack if conversion.element == PLANES => 4,
+            Direction::Pack => of_format + element,
+        };
+        (kernel, grid, LINES)
     };
     // SAFETY: every picture kernel takes these arguments; the caller vouches for the rest.
     unsafe { PICTURES.launch(kernel, stream, grid, [WARP, warps], &arguments) }
