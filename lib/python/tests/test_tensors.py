@@ -48,6 +48,8 @@ def test_numpy_arrays_go_through_a_host_flow(flow, pixel_format):
 
     small = grainline.unpack(grain, np.empty((1, 3, 4, 48), np.float32), resize=True)
     assert np.allclose(small.mean((0, 2, 3)), rgb.mean((1, 2)), atol=0.01)
+    three_lines = grainline.unpack(grain, np.empty((3, 5, 3), np.float32).transpose(2, 0, 1), resize=True)
+    assert np.array_equal(three_lines, grainline.unpack(grain, np.empty((3, 3, 5), np.float32), resize=True))
 
 
 def test_what_does_not_fit_is_refused(flow):
@@ -62,6 +64,7 @@ def test_what_does_not_fit_is_refused(flow):
         (np.empty((3, WIDTH, HEIGHT), np.float32), {}, "must have the shape"),
         (np.empty((2, 3, HEIGHT, WIDTH), np.float32), {"resize": True}, "must have the shape"),
         (np.empty(3, np.float32), {"resize": True}, "must have the shape"),
+        (np.empty((3, 5, 3), np.float32), {"resize": True}, "first or last"),
         (rgb.astype(np.float64), {}, "f32, f16 or bf16"),
         (rgb[:, :, ::2], {"resize": True}, "contiguous"),
         (rgb, {"std": 0}, "normalize"),

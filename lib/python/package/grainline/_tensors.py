@@ -36,10 +36,10 @@ def unpack(
     a batch does. With `resize` it can have another size. The work runs where `out` is. A device only queues it, so
     call `grain.verify()` before you trust the result.
     """
-    found = _tensor(out, stream)
+    found, is_moved = _tensor(out, stream)
     if type(out).__module__.startswith("jax"):
         raise InvalidInput("JAX arrays are read-only; unpack into a DeviceArray, and take that with from_dlpack")
-    conversion, device = _conversion(grain, found, resize, mean, std), found.memory.device
+    conversion, device = _conversion(grain, found, is_moved, resize, mean, std), found.memory.device
     if isinstance(grain, Grain) and not grain._handle.is_whole():
         raise InvalidInput(f"grain {grain.index} has only {grain.valid_slices} slices yet")
     if device is not None:
@@ -59,8 +59,8 @@ def pack(
     tensor: Array, loan: Loan | GraphSlot, *, mean: PerChannel = 0, std: PerChannel = 1, stream: Stream = None
 ) -> None:
     """Fills a loan from a tensor that is laid out as `unpack` gives it. The work runs where the tensor is."""
-    found = _tensor(tensor, stream)
-    conversion, device = _conversion(loan, found, False, mean, std), found.memory.device
+    found, is_moved = _tensor(tensor, stream)
+    conversion, device = _conversion(loan, found, is_moved, False, mean, std), found.memory.device
     if device is not None:
         target = loan._word if isinstance(loan, GraphSlot) else _slot(loan, device, stream)
         conversion.run(True, target, found.memory, _queue(found, stream))
@@ -102,29 +102,30 @@ def _slot(picture: Grain | Loan, device: _native.Device, stream: Stream) -> _nat
     return picture._memory_on(device) if isinstance(picture, Grain) else picture._memory_on(device, stream)
 
 
-def _tensor(array: Array, stream: Stream) -> View:
-    """Also takes a row of a batch whose channels come first in its shape, and last in memory."""
+def _tensor(array: Array, stream: Stream) -> tuple[View, bool]:
+    """Channels that come first in the shape and last in memory are moved to the end. Also says whether they were."""
     if hasattr(array, "is_contiguous"):
-        if array.dim() >= 3 and not array.is_contiguous():
-            array = array.movedim(-3, -1)
-    elif hasattr(array, "flags") and array.ndim >= 3 and not array.flags.c_contiguous:
-        array = array.swapaxes(-3, -2).swapaxes(-2, -1)
-    return view(array, stream)
+        is_moved = array.dim() >= 3 and not array.is_contiguous()
+    else:
+        is_moved = hasattr(array, "flags") and array.ndim >= 3 and not array.flags.c_contiguous
+    return view(array.swapaxes(-3, -2).swapaxes(-2, -1) if is_moved else array, stream), is_moved
 
 
 def _conversion(
-    picture: Grain | Loan | GraphSlot, found: View, resize: bool, mean: PerChannel, std: PerChannel
+    picture: Grain | Loan | GraphSlot, found: View, is_moved: bool, resize: bool, mean: PerChannel, std: PerChannel
 ) -> _native.Conversion:
     definition = picture.definition
     if definition is None or definition.width is None:
         raise InvalidInput("the flow is not video")
     own, shape = (definition.lines, definition.width), found.shape[-3:]
-    layouts = [(shape[1:], False)] * (shape[:1] == (3,)) + [(shape[:2], True)] * (shape[2:] == (3,))
+    layouts = [(shape[1:], False)] * (shape[:1] == (3,) and not is_moved) + [(shape[:2], True)] * (shape[2:] == (3,))
     layouts = [layout for layout in layouts if layout[0] == own or resize]
     if not layouts or len(shape) < 3 or math.prod(found.shape[:-3]) != 1:
         raise InvalidInput(
             f"the tensor must have the shape {(3, *own)} or {(*own, 3)}, not {found.shape}; unpack can `resize`"
         )
+    if len(layouts) > 1:
+        raise InvalidInput(f"in a tensor of shape {shape}, the channels could come first or last")
     ((lines, width), channels_last), normal = layouts[0], (_three(mean), _three(std))
     return _made(definition.json, found.element, (width, lines), channels_last, normal, isinstance(picture, GraphSlot))
 
