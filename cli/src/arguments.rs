@@ -1,12 +1,15 @@
 //! Arguments that several subcommands take.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use clap::ValueHint;
 use grainline::{Domain, FlowId, WaitPolicy};
+use grainline_node::{Client, names};
 use grainline_program::arguments::address;
 pub use grainline_program::arguments::{DomainArg, PayloadArgs};
+use grainline_session::{Dialer, TlsTrust, Token};
 
 /// A domain that may also be given without `--domain`.
 #[derive(clap::Args)]
@@ -24,11 +27,47 @@ impl DomainOperand {
     }
 }
 
-/// One flow: an id in `--domain`, or an address.
+/// `--node`, and what it takes to be let in there.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Another node")]
+pub struct NodeArgs {
+    /// Ask this node, in place of the domain's own
+    #[arg(long, value_name = "HOST:PORT")]
+    node: Option<grainline_session::Address>,
+    /// A file with the token of --node
+    #[arg(long, value_name = "FILE", requires = "node")]
+    token_file: Option<PathBuf>,
+    /// Require the certificate of --node to come from an authority in this PEM file
+    #[arg(long, value_name = "FILE", requires = "node")]
+    tls_ca: Option<PathBuf>,
+}
+
+impl NodeArgs {
+    pub fn is_given(&self) -> bool {
+        self.node.is_some()
+    }
+
+    pub fn client(&self, domain: impl FnOnce() -> Result<Domain>) -> Result<Client> {
+        let Some(address) = self.node.clone() else {
+            return Ok(Client::local(&domain()?));
+        };
+        let token = self.token_file.as_ref().map(Token::from_file).transpose()?;
+        let trust = self
+            .tls_ca
+            .as_ref()
+            .map(TlsTrust::from_pem_file)
+            .transpose()?;
+        Ok(Client::remote(
+            Dialer::new(address).token(token).trust(trust),
+        ))
+    }
+}
+
+/// One flow: a name in `--domain`, or an address.
 #[derive(clap::Args)]
 pub struct FlowOperand {
-    /// The flow's id, or an address such as 'mxl:///dev/shm/mxl?id=UUID'
-    #[arg(value_name = "UUID|ADDRESS")]
+    /// The flow's id, label, group or GROUP:ROLE, or an address such as 'mxl:///dev/shm/mxl?id=UUID'
+    #[arg(value_name = "FLOW|ADDRESS")]
     flow: OsString,
     #[command(flatten)]
     domain: DomainArg,
@@ -37,8 +76,9 @@ pub struct FlowOperand {
 impl FlowOperand {
     pub fn open(&self) -> Result<(Domain, FlowId)> {
         let Some(address) = address(&self.flow)? else {
-            let id = self.flow.to_string_lossy().parse()?;
-            return Ok((self.domain.open()?, id));
+            let domain = self.domain.open()?;
+            let id = names::find(&domain, &self.flow.to_string_lossy())?;
+            return Ok((domain, id));
         };
         match address.flows[..] {
             [id] => Ok((Domain::open(&address.domain)?, id)),

@@ -1,4 +1,4 @@
-//! What `serve`, `pull` and `canary replay` have in common.
+//! What `node`, `serve`, `pull` and `canary replay` have in common.
 
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
@@ -107,7 +107,7 @@ impl TransportArgs {
 }
 
 /// What a puller decides about its link.
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct PullLinkArgs {
     /// Fix the link's lanes, from 1 to 16 [default: GRAINLINE_LANES, or as the load needs]
     #[arg(long, value_name = "N", help_heading = "Link")]
@@ -133,20 +133,32 @@ impl PullLinkArgs {
         transport: &TransportArgs,
         token: Option<Token>,
     ) -> Result<impl Fn(PullerBuilder) -> PullerBuilder + Send> {
-        let trust = self
+        let (trust, link) = (self.trust()?, self.lanes_and_timeouts());
+        Ok(move |puller: PullerBuilder| {
+            let puller = link(puller.media(transport.options()));
+            let puller = given(puller, trust.clone(), PullerBuilder::tls);
+            given(puller, token.clone(), PullerBuilder::token)
+        })
+    }
+
+    pub fn trust(&self) -> Result<Option<TlsTrust>> {
+        Ok(self
             .tls_ca
             .as_ref()
             .map(TlsTrust::from_pem_file)
-            .transpose()?;
-        Ok(move |puller: PullerBuilder| {
-            let mut puller = puller.media(transport.options());
-            puller = given(puller, self.lanes, PullerBuilder::lanes);
-            puller = given(puller, self.advertise, PullerBuilder::advertise);
-            puller = given(puller, self.ports.clone(), PullerBuilder::ports);
-            puller = given(puller, self.timeout, PullerBuilder::timeout);
-            puller = given(puller, trust.clone(), PullerBuilder::tls);
-            given(puller, token.clone(), PullerBuilder::token)
-        })
+            .transpose()?)
+    }
+
+    pub fn lanes_and_timeouts(
+        &self,
+    ) -> impl Fn(PullerBuilder) -> PullerBuilder + Send + Sync + use<> {
+        let link = self.clone();
+        move |mut puller| {
+            puller = given(puller, link.lanes, PullerBuilder::lanes);
+            puller = given(puller, link.advertise, PullerBuilder::advertise);
+            puller = given(puller, link.ports.clone(), PullerBuilder::ports);
+            given(puller, link.timeout, PullerBuilder::timeout)
+        }
     }
 }
 

@@ -7,6 +7,7 @@ mod commands;
 mod daemon;
 mod demo;
 mod flow_table;
+mod network_view;
 mod screen;
 mod sibling;
 mod table;

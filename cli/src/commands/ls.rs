@@ -3,30 +3,46 @@
 use anyhow::Result;
 use grainline_health::status;
 
-use crate::arguments::DomainOperand;
+use crate::arguments::{DomainOperand, NodeArgs};
 use crate::flow_table::Cells;
+use crate::network_view::View;
 use crate::{output, table};
 
-/// List the flows of a domain
+/// List the flows of a domain, or of every host
 ///
 /// A flow is live, stalled (its writer has stopped committing), writerless or damaged. Latency is
 /// the age of its newest grain. Losses are the grains or samples that its writers left out.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   grainline ls --domain /dev/shm/mxl
+  grainline ls --network
   grainline ls --json | jq -r '.[] | select(.state != \"live\") | .label'")]
 pub struct Args {
     #[command(flatten)]
     domain: DomainOperand,
-    /// Print a JSON array
+    /// List the flows, hosts and links that the domain's node knows of
+    #[arg(long)]
+    network: bool,
+    /// Print a JSON array, or with --network an object
     #[arg(long)]
     json: bool,
     /// Print only the ids
     #[arg(short, long, conflicts_with = "json")]
     quiet: bool,
+    #[command(flatten)]
+    node: NodeArgs,
 }
 
 pub fn run(args: Args) -> Result<()> {
+    if args.network || args.node.is_given() {
+        let view = View::look(&args.node.client(|| Ok(args.domain.open()?.0))?, None)?;
+        let lines = match (args.json, args.quiet) {
+            (true, _) => return output::json(&view),
+            (_, true) => view.flows.iter().map(|flow| flow.id.to_string()).collect(),
+            _ => view.lines(false),
+        };
+        return Ok(lines.iter().try_for_each(output::line)?);
+    }
     let (domain, selected) = args.domain.open()?;
     let flows = status::list(&domain, &selected, |_| true)?;
     if args.json {

@@ -11,8 +11,10 @@ mod gc;
 mod info;
 mod ls;
 mod man;
+mod node;
 mod pull;
 mod read;
+mod route;
 mod serve;
 mod snapshot;
 mod token;
@@ -60,6 +62,8 @@ enum Command {
     Top(top::Args),
     Gc(gc::Args),
     Snapshot(snapshot::Args),
+    Node(node::Args),
+    Route(route::Args),
     Serve(serve::Args),
     Pull(pull::Args),
     Token(token::Args),
@@ -92,6 +96,8 @@ impl CommandLine {
             Command::Top(args) => top::run(args),
             Command::Gc(args) => gc::run(args),
             Command::Snapshot(args) => snapshot::run(args),
+            Command::Node(args) => node::run(args),
+            Command::Route(args) => route::run(args),
             Command::Serve(args) => serve::run(args),
             Command::Pull(args) => pull::run(args),
             Command::Token(args) => token::run(args),

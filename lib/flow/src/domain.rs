@@ -21,7 +21,7 @@ use crate::samples::{SampleReader, SampleWriter};
 use crate::status::FlowStatus;
 use crate::store::directory::{FlowDirectory, is_absent};
 use crate::store::garbage::{self, Collected};
-use crate::store::{definition, names, open};
+use crate::store::{create, definition, names, open};
 use crate::watch::{self, FlowWatch};
 use crate::writer::Writer;
 use crate::writer::join::Request;
@@ -192,6 +192,17 @@ impl Domain {
         Ok(Writer::new(state, ring))
     }
 
+    /// The bytes of the domain's file system that [`writer`](Self::writer) takes for a new flow.
+    pub fn space_needed(&self, definition: &Definition, options: &WriterOptions) -> Result<u64> {
+        let plan = options.plan(definition, self.history())?;
+        Ok(create::bytes_needed(definition, &plan))
+    }
+
+    /// The bytes that are free in the domain's file system, unless it states no size.
+    pub fn space_free(&self) -> Option<u64> {
+        create::free_bytes(self.path())
+    }
+
     /// Keeps the header's last read time up to date for as long as the writer lasts.
     fn track_reads(&self, state: &mut WriterState) -> io::Result<()> {
         let (tracker, flow) = (ReadTracker::shared()?, &state.flow);
@@ -225,13 +236,16 @@ impl Domain {
     }
 
     /// Opens a flow for reading. That needs no writer, and works on a read-only mount.
+    ///
+    /// If the host has a [node](crate::node) and another host has the flow, this waits up to 3 seconds
+    /// for a replica.
     pub fn reader(&self, id: FlowId) -> Result<Reader> {
         self.reader_with(id, &ReaderOptions::new())
     }
 
     /// [`reader`](Self::reader) with options.
     pub fn reader_with(&self, id: FlowId, options: &ReaderOptions) -> Result<Reader> {
-        Reader::open(self.path(), id, options)
+        Reader::open_or_fetch(self.path(), id, options)
     }
 
     /// [`reader`](Self::reader) for a video or data flow.

@@ -51,9 +51,14 @@ pub enum Error {
     Interrupted,
 
     /// The domain has no such flow.
-    #[error("flow {flow} is not in {domain:?}; check the id, or start its writer")]
+    #[error("flow {flow} is not in {domain:?}{}", remedy_for_absence(refusal.as_deref()))]
     #[non_exhaustive]
-    NotFound { flow: FlowId, domain: PathBuf },
+    NotFound {
+        flow: FlowId,
+        domain: PathBuf,
+        /// Why the host's node has not fetched it from another host.
+        refusal: Option<Box<str>>,
+    },
 
     /// The path is not a usable domain.
     #[error(
@@ -213,6 +218,13 @@ pub(crate) fn not_samples(flow: FlowId) -> Error {
         flow,
         holds: "grains",
         wanted: "audio samples",
+    }
+}
+
+fn remedy_for_absence(refusal: Option<&str>) -> String {
+    match refusal {
+        Some(reason) => format!(", and the node has not fetched it: {reason}"),
+        None => "; check the id, or start its writer".into(),
     }
 }
 

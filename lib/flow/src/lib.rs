@@ -47,6 +47,7 @@ mod json;
 mod media;
 #[cfg(test)]
 mod model;
+pub mod node;
 pub mod os;
 pub mod payload;
 mod rate;

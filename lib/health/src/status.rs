@@ -6,7 +6,8 @@ use std::time::Instant;
 
 use anyhow::Result;
 use grainline::{
-    Address, Definition, Domain, Error, FlowId, FlowState, FlowStatus, Layout, Media, Reader, time,
+    Address, Definition, Domain, Error, FlowId, FlowState, FlowStatus, Layout, Media, Reader,
+    ReaderOptions, time,
 };
 use grainline_media::{explain_damage, history, shorthand};
 use serde::Serialize;
@@ -155,8 +156,9 @@ fn look(domain: &Domain, id: FlowId, thorough: bool) -> grainline::Result<Flow> 
         let definition = status.definition.clone();
         let definition = definition.map_or_else(|| domain.definition(id), Ok)?;
         let details = flow.details.insert(details(&status, &definition));
+        let open = || domain.reader_with(id, &ReaderOptions::new().fetch(false));
         // Only the ring knows its backend's name. Opening it imports nothing, so needs no GPU.
-        match (thorough || details.device_index.is_some()).then(|| domain.reader(id)) {
+        match (thorough || details.device_index.is_some()).then(open) {
             Some(Err(damage @ Error::Damaged { .. })) => return Err(damage),
             Some(Ok(Reader::Grains(reader))) => {
                 if let Some(ring) = reader.device_ring() {

@@ -7,6 +7,12 @@ pub fn size(bytes: u64) -> String {
     bytesize::ByteSize(bytes).display().si().to_string()
 }
 
+/// Reads a size such as `500MB` or `4GiB`.
+pub fn parse_size(text: &str) -> Result<u64, String> {
+    let size = text.parse::<bytesize::ByteSize>();
+    Ok(size.map_err(|_| "expected a size such as 500MB or 4GiB")?.0)
+}
+
 /// A span of either sign, in the unit that suits it.
 pub fn span(seconds: f64) -> String {
     match seconds.abs() {

@@ -113,6 +113,7 @@ fn messages() -> Vec<Vec<u8>> {
     seeds.push(line(&FromPuller::Subscribe(Subscription {
         selection: Selection::none().flow(ID).group("a:b"),
         tag: 1,
+        name: None,
         timeout: Duration::from_secs(1),
         media: MediaOptions::default(),
         failed: Vec::new(),

@@ -41,10 +41,12 @@ mod serve;
 mod status;
 mod thread;
 
+pub use catalog::{Catalog, SourceFlow, identity};
 pub use error::{Error, Result};
 pub use grainline_fabric::{Hmem, Provider, Transport};
 pub use grainline_session::{TlsIdentity, TlsTrust, Token};
-pub use http::ApiOptions;
+pub use http::{ApiExtension, ApiOptions, ApiRequest, metric_label};
+pub use marker::replica_source;
 pub use media_options::MediaOptions;
 pub use messages::DEFAULT_PORT;
 pub use probe::{Trial, probe};

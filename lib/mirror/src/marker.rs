@@ -37,6 +37,11 @@ impl Marker {
     }
 }
 
+/// The source that flow `id` was pulled from, if it is a replica.
+pub fn replica_source(domain: &Domain, id: FlowId) -> Option<String> {
+    Marker::read(domain, id).map(|marker| marker.source)
+}
+
 /// A puller's lock on a marker.
 pub(crate) struct MarkerLock(File);
 

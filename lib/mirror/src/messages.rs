@@ -46,6 +46,9 @@ pub(crate) struct Subscription {
     pub selection: Selection,
     /// Tells apart pullers behind one address, and is the same after a restart.
     pub tag: u32,
+    /// What the server is to call the puller, in place of its address.
+    #[serde(default)]
+    pub name: Option<String>,
     pub timeout: Duration,
     pub media: MediaOptions,
     /// The providers that have lately failed to connect, which `auto` passes over.

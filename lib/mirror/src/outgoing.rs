@@ -77,6 +77,11 @@ impl OutgoingFlows {
         }
     }
 
+    /// Ends the transfer of a flow that is no longer offered.
+    pub fn stop(&mut self, id: FlowId) {
+        self.flows.remove(&id);
+    }
+
     /// Lets go of transfers that have ended, and forgets those whose flows have left `catalog`.
     pub fn observe(&mut self, catalog: &Catalog) {
         self.flows.retain(|id, flow| {

@@ -118,6 +118,7 @@ fn client(dialer: Dialer) -> Client {
         subscription: Subscription {
             selection: Selection::all(),
             tag: 0,
+            name: None,
             timeout: TIMEOUT,
             media: MediaOptions::default(),
             failed: Vec::new(),

@@ -68,7 +68,8 @@ impl Selection {
         &self.ids
     }
 
-    pub(crate) fn includes(&self, flow: &FlowSummary) -> bool {
+    /// Whether `flow` is one of those chosen.
+    pub fn includes(&self, flow: &FlowSummary) -> bool {
         let in_group = |hint: &String| {
             self.groups.iter().any(|group| {
                 hint.strip_prefix(group)

@@ -17,7 +17,7 @@ pub struct Address {
 
 impl Address {
     /// Blocks on the name service, unless the host is an IP address.
-    pub(crate) fn look_up(&self) -> io::Result<Vec<SocketAddr>> {
+    pub fn look_up(&self) -> io::Result<Vec<SocketAddr>> {
         Ok((&*self.host, self.port).to_socket_addrs()?.collect())
     }
 }

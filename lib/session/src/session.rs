@@ -1,7 +1,8 @@
 //! Messages and heartbeats on a connection: a 32-bit length and JSON, or for a heartbeat none.
 
 use std::future::pending;
-use std::sync::Arc;
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use futures_util::{SinkExt, StreamExt};
@@ -10,7 +11,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::mpsc;
-use tokio::time::{MissedTickBehavior, interval, timeout};
+use tokio::time::{sleep_until, timeout_at};
 use tokio_util::codec::{FramedRead, FramedWrite, LengthDelimitedCodec};
 
 use crate::runtime::{Runtime, Task};
@@ -32,7 +33,9 @@ const MAX_UNREAD: usize = 16;
 pub struct Session<In, Out> {
     // Dropped before the task, whose last poll then finds the queue closed.
     outbox: mpsc::Sender<Out>,
-    inbox: flume::Receiver<In>,
+    /// `None` ends a wait.
+    inbox: flume::Receiver<Option<In>>,
+    wake: flume::WeakSender<Option<In>>,
     state: Arc<Mutex<State>>,
     forwarding: Mutex<Option<Task>>,
     task: Task,
@@ -41,6 +44,8 @@ pub struct Session<In, Out> {
 #[derive(Debug)]
 struct State {
     timeout: Option<Duration>,
+    /// Between heartbeats, if that is not [`HEARTBEAT`].
+    slow_beat: Option<Duration>,
     heard: Instant,
     ended: Option<Error>,
 }
@@ -59,15 +64,16 @@ where
         let (arrived, inbox) = flume::bounded(MAX_UNREAD);
         let state = Arc::new(Mutex::new(State {
             timeout,
+            slow_beat: None,
             heard: Instant::now(),
             ended: None,
         }));
-        let shared = state.clone();
+        let (shared, wake) = (state.clone(), arrived.downgrade());
         let task = runtime.spawn(async move {
             let (reader, writer) = tokio::io::split(stream);
             let outcome = tokio::select! {
                 biased;
-                outcome = send_all(writer, unsent) => outcome,
+                outcome = send_all(writer, unsent, &shared) => outcome,
                 outcome = receive_all(reader, &arrived, &shared) => outcome,
             };
             shared.lock().ended = outcome.err();
@@ -75,10 +81,18 @@ where
         Self {
             outbox,
             inbox,
+            wake,
             state,
             forwarding: Mutex::new(None),
             task,
         }
+    }
+
+    /// A session with another program of this host, in the clear. `stream` must not block.
+    pub fn local(stream: UnixStream, timeout: Option<Duration>) -> Result<Self> {
+        let runtime = Runtime::shared()?;
+        let stream = runtime.enter(|| tokio::net::UnixStream::from_std(stream))?;
+        Ok(Self::start(stream, &runtime, timeout))
     }
 
     /// Queues a message without waiting. It fails if the session has ended, or if 1,024 are queued.
@@ -99,7 +113,7 @@ where
     /// The next message, or `None` if there is none within `timeout`, which may be zero.
     pub fn recv_timeout(&self, timeout: Duration) -> Result<Option<In>> {
         match self.inbox.recv_timeout(timeout) {
-            Ok(message) => Ok(Some(message)),
+            Ok(message) => Ok(message),
             Err(flume::RecvTimeoutError::Timeout) => Ok(None),
             Err(_) => Err(cause_of_end(&self.state)),
         }
@@ -107,7 +121,18 @@ where
 
     /// The next message. Safe to cancel.
     pub async fn recv(&self) -> Result<In> {
-        (self.inbox.recv_async().await).map_err(|_| cause_of_end(&self.state))
+        while let Ok(message) = self.inbox.recv_async().await {
+            if let Some(message) = message {
+                return Ok(message);
+            }
+        }
+        Err(cause_of_end(&self.state))
+    }
+
+    /// A call by which any thread makes the current or next [`recv_timeout`](Self::recv_timeout) return.
+    pub fn waker(&self) -> impl Fn() + Send + use<In, Out> {
+        let wake = self.wake.clone();
+        move || drop(wake.upgrade().map(|inbox| inbox.try_send(None)))
     }
 
     /// From now on gives `handler` each message, and last the cause of the end. It must not block.
@@ -115,7 +140,7 @@ where
         let (inbox, state) = (self.inbox.clone(), self.state.clone());
         *self.forwarding.lock() = Some(self.task.runtime.spawn(async move {
             while let Ok(message) = inbox.recv_async().await {
-                handler(Ok(message));
+                message.into_iter().map(Ok).for_each(&mut handler);
             }
             handler(Err(cause_of_end(&state)));
         }));
@@ -126,9 +151,27 @@ where
         self.state.lock().timeout = timeout;
     }
 
+    /// Sends heartbeats, and tests for silence, only this often. Many idle sessions then cost little.
+    pub fn set_heartbeat(&self, interval: Duration) {
+        self.state.lock().slow_beat = Some(interval.max(HEARTBEAT));
+    }
+
     /// The time since the last message or heartbeat.
     pub fn silent_for(&self) -> Duration {
         self.state.lock().heard.elapsed()
+    }
+}
+
+/// The time of the next beat, and the interval. Slow beats of all sessions fall together, so that
+/// they take one wake-up.
+fn next_beat(state: &Mutex<State>) -> (tokio::time::Instant, Duration) {
+    static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
+    match state.lock().slow_beat {
+        Some(interval) => {
+            let beats = ORIGIN.elapsed().div_duration_f64(interval).floor() + 1.0;
+            ((*ORIGIN + interval.mul_f64(beats)).into(), interval)
+        }
+        None => ((Instant::now() + HEARTBEAT).into(), HEARTBEAT),
     }
 }
 
@@ -149,10 +192,11 @@ fn codec() -> LengthDelimitedCodec {
 async fn send_all<Out: Serialize>(
     writer: impl AsyncWrite + Unpin,
     mut unsent: mpsc::Receiver<Out>,
+    state: &Mutex<State>,
 ) -> Result<()> {
     let mut frames = FramedWrite::new(writer, codec());
     loop {
-        let body = match timeout(HEARTBEAT, unsent.recv()).await {
+        let body = match timeout_at(next_beat(state).0, unsent.recv()).await {
             Ok(Some(message)) => serde_json::to_vec(&message).map_err(std::io::Error::from)?,
             Ok(None) => return Ok(()),
             Err(_) => Vec::new(),
@@ -173,34 +217,35 @@ async fn send_all<Out: Serialize>(
 
 async fn receive_all<In: DeserializeOwned>(
     reader: impl AsyncRead + Unpin,
-    arrived: &flume::Sender<In>,
+    arrived: &flume::Sender<Option<In>>,
     state: &Mutex<State>,
 ) -> Result<()> {
     let mut frames = FramedRead::new(reader, codec());
     // Counting beats, not time, keeps a pause of this process from being blamed on the peer.
-    let mut beats = interval(HEARTBEAT);
-    beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let (mut silent_beats, mut partial) = (0, 0);
+    let mut beat = std::pin::pin!(sleep_until(Instant::now().into()));
+    let (mut silence, mut partial) = (Duration::ZERO, 0);
     loop {
         tokio::select! {
             biased;
             frame = frames.next() => {
                 let frame = frame.ok_or_else(closed)?.map_err(unreadable)?;
-                (silent_beats, state.lock().heard) = (0, Instant::now());
+                (silence, state.lock().heard) = (Duration::ZERO, Instant::now());
                 if !frame.is_empty() {
-                    let _ = arrived.send_async(parse(&frame)?).await;
+                    let _ = arrived.send_async(Some(parse(&frame)?)).await;
                 }
             }
-            _ = beats.tick() => {
+            () = &mut beat => {
                 // A long message on a slow link is no silence.
                 if std::mem::replace(&mut partial, frames.read_buffer().len()) != partial {
-                    silent_beats = 0;
+                    silence = Duration::ZERO;
                 }
                 let timeout = state.lock().timeout;
-                if let Some(timeout) = timeout.filter(|&limit| HEARTBEAT * silent_beats >= limit) {
+                if let Some(timeout) = timeout.filter(|&limit| silence >= limit) {
                     return Err(Error::Unavailable(format!("silent for {timeout:?}")));
                 }
-                silent_beats += 1;
+                let (at, interval) = next_beat(state);
+                beat.as_mut().reset(at);
+                silence += interval;
             }
         }
     }

@@ -46,7 +46,8 @@ impl Observer {
     }
 
     fn try_open(domain: &Domain, id: FlowId) -> Result<Self> {
-        let reader = domain.reader_with(id, &ReaderOptions::new().record_reads(false))?;
+        let reader =
+            domain.reader_with(id, &ReaderOptions::new().record_reads(false).fetch(false))?;
         let (definition, info) = (reader.definition()?, *reader.info());
         let (depth, slices, grain_size) = match info.layout {
             Layout::Grains(ring) => (ring.slots, ring.total_slices, Some(ring.grain_size)),

@@ -8,12 +8,15 @@ use super::step;
 use crate::error::{Error, Result};
 use crate::id::FlowId;
 use crate::interrupt::Interrupt;
+use crate::node::NodeFolder;
 use crate::rate::Rate;
 use crate::reader::Reader;
 use crate::reader::options::ReaderOptions;
 use crate::reader::state::Miss;
 
 const ATTACH_INTERVAL: Duration = Duration::from_millis(10);
+/// How often the host's node is asked for a flow that is absent.
+const REQUEST_INTERVAL: Duration = Duration::from_millis(200);
 /// A flow looks damaged while stock MXL deletes it file by file.
 const DAMAGE_TIMEOUT: Duration = Duration::from_millis(500);
 
@@ -61,6 +64,7 @@ pub struct Follower {
     resume: Option<(Rate, u64)>,
     has_reported: bool,
     damaged_since: Option<Instant>,
+    requested_at: Option<Instant>,
     skipped: u64,
 }
 
@@ -79,6 +83,7 @@ impl Follower {
             resume: None,
             has_reported: false,
             damaged_since: None,
+            requested_at: None,
             skipped: 0,
         }
     }
@@ -155,7 +160,10 @@ impl Follower {
                     }
                     return Ok(Event::Attached(*self.reader.insert(reader).info()));
                 }
-                Err(Error::NotFound { .. } | Error::Gone { .. }) => self.damaged_since = None,
+                Err(Error::NotFound { .. } | Error::Gone { .. }) => {
+                    self.damaged_since = None;
+                    self.request();
+                }
                 Err(Error::Damaged { .. })
                     if self
                         .damaged_since
@@ -170,9 +178,18 @@ impl Follower {
                 return Err(Error::NotFound {
                     flow: self.id,
                     domain: self.domain.clone(),
+                    refusal: None,
                 });
             }
             self.interrupt.sleep(left.min(ATTACH_INTERVAL))?;
+        }
+    }
+
+    fn request(&mut self) {
+        let is_due = |at: Instant| at.elapsed() >= REQUEST_INTERVAL;
+        if self.options.fetch && self.requested_at.is_none_or(is_due) {
+            self.requested_at = Some(Instant::now());
+            NodeFolder::of(&self.domain).request(self.id);
         }
     }
 

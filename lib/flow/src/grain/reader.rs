@@ -11,7 +11,8 @@ use crate::reader::state::{Miss, ReaderState};
 use crate::shm::slot_state::{CHANGING, FLAG_INVALID, SlotState, Snapshot};
 use crate::store::open::GrainRing;
 
-/// Reads a video or data flow by index. It holds no lock and no descriptor, and clones are cheap.
+/// Reads a video or data flow by index. Clones are cheap, and only one of a
+/// node's replica holds a descriptor.
 ///
 /// To take grains in order and outlast the writer, use a [`Follower`](crate::Follower).
 #[derive(Clone, Debug)]

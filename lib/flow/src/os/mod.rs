@@ -2,6 +2,7 @@
 
 pub(crate) mod file_lock;
 pub mod futex;
+pub(crate) mod socket;
 pub(crate) mod truncation;
 
 use std::io;

@@ -4,11 +4,11 @@
 //! boundaries with the domain's mount. It answers every connection with one message and hangs up,
 //! so it never waits for a peer.
 
-use std::fs::{File, Metadata, Permissions};
+use std::fs::Metadata;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -18,11 +18,12 @@ use std::time::{Duration, Instant};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 use rustix::io::Errno;
 use rustix::net::{
-    self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
+    self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags,
 };
 
 use super::manifest::FOLDER;
+use crate::os::socket::{connect, listen};
 use crate::thread::spawn_without_signals;
 
 /// The message is this, whose last byte is its version, then the memory's length in eight
@@ -57,10 +58,8 @@ impl Server {
     ) -> io::Result<Self> {
         let name = format!("{:08x}.socket", uuid::Uuid::new_v4().as_fields().0);
         let socket = directory.join(FOLDER).join(&name);
-        let listener = with_short_path(&socket, |path| UnixListener::bind(path))?;
-        // Connecting takes write permission. Who gets an answer is decided by `may_read`.
-        std::fs::set_permissions(&socket, Permissions::from_mode(0o666))?;
-        listener.set_nonblocking(true)?;
+        // Who gets an answer is decided by `may_read`.
+        let listener = listen(&socket)?;
         let stop = Arc::new(eventfd(0, EventfdFlags::CLOEXEC)?);
         let (stopped, header) = (Arc::clone(&stop), published.join("data"));
         let thread = spawn_without_signals("grainline-vmm", move || {
@@ -186,7 +185,7 @@ pub(super) fn fetch(directory: &Path, give_up: &dyn Fn() -> bool) -> io::Result<
     for entry in std::fs::read_dir(directory.join(FOLDER))? {
         let entry = entry?;
         if entry.file_type().is_ok_and(|kind| kind.is_socket()) {
-            match with_short_path(&entry.path(), connect) {
+            match connect(&entry.path()) {
                 Ok(socket) => asked.push(socket),
                 Err(error) => failure = error,
             }
@@ -225,13 +224,6 @@ pub(super) fn fetch(directory: &Path, give_up: &dyn Fn() -> bool) -> io::Result<
     Err(failure)
 }
 
-fn connect(path: &Path) -> io::Result<OwnedFd> {
-    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-    let socket = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
-    net::connect(&socket, &SocketAddrUnix::new(path)?)?;
-    Ok(socket)
-}
-
 fn receive(socket: BorrowedFd) -> io::Result<RingDescriptor> {
     let mut message = [[0; 8]; 2];
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
@@ -257,17 +249,6 @@ fn receive(socket: BorrowedFd) -> io::Result<RingDescriptor> {
             io::ErrorKind::PermissionDenied,
             "the writer refused, since the mode of the flow's `data` file does not let this user read it",
         )),
-    }
-}
-
-/// A socket's address holds 107 bytes, so a longer path is reached through its open folder.
-fn with_short_path<T>(socket: &Path, act: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
-    match (socket.parent(), socket.file_name()) {
-        (Some(folder), Some(name)) if socket.as_os_str().len() > 107 => {
-            let folder = File::open(folder)?;
-            act(&Path::new(&format!("/proc/self/fd/{}", folder.as_raw_fd())).join(name))
-        }
-        _ => act(socket),
     }
 }
 

@@ -5,16 +5,19 @@ pub(crate) mod state;
 mod wait;
 
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use crate::accessors::reader_accessors;
 use crate::error::{Error, Result, not_grains, not_samples};
 use crate::grain::GrainReader;
 use crate::id::FlowId;
+use crate::node::{Answer, FETCH_TIMEOUT, NodeFolder};
 use crate::payload::{DeviceRing, Opener};
 use crate::reader::options::ReaderOptions;
 use crate::reader::state::ReaderState;
 use crate::samples::SampleReader;
 use crate::shm::mapping::Access;
+use crate::store::names;
 use crate::store::open::{self, OpenFlow, Ring};
 
 /// A reader of any flow.
@@ -27,6 +30,46 @@ pub enum Reader {
 }
 
 impl Reader {
+    /// Opens a flow, or has the node fetch it and waits until it has media.
+    pub(crate) fn open_or_fetch(
+        domain: &Path,
+        id: FlowId,
+        options: &ReaderOptions,
+    ) -> Result<Self> {
+        let mut opened = Self::open(domain, id, options);
+        let is_absent =
+            |opened: &_| matches!(opened, Err(Error::NotFound { .. } | Error::Gone { .. }));
+        if !options.fetch || !is_absent(&opened) {
+            return opened;
+        }
+        let not_fetched = |reason: &str| Error::NotFound {
+            flow: id,
+            domain: domain.into(),
+            refusal: Some(reason.into()),
+        };
+        let (began, interrupt) = (
+            Instant::now(),
+            options.interrupt.clone().unwrap_or_default(),
+        );
+        let is_live = match NodeFolder::of(domain).ask(id, &interrupt)? {
+            Answer::Unknown => return opened,
+            Answer::Refused(reason) => return Err(not_fetched(&reason)),
+            answer => answer == Answer::Live,
+        };
+        loop {
+            let is_late = began.elapsed() > FETCH_TIMEOUT;
+            match &opened {
+                Ok(reader) if is_live && reader.head().is_none() && !is_late => {}
+                absent if is_absent(absent) && is_late => {
+                    return Err(not_fetched("it has not come in time; see the node's log"));
+                }
+                absent if is_absent(absent) => opened = Self::open(domain, id, options),
+                _ => return opened,
+            }
+            interrupt.sleep(Duration::from_millis(1))?;
+        }
+    }
+
     pub(crate) fn open(domain: &Path, id: FlowId, options: &ReaderOptions) -> Result<Self> {
         let directory = open::find(domain, id)?;
         let flow = OpenFlow::open(&directory, id, Access::Read)?;
@@ -53,7 +96,13 @@ impl Reader {
                 opener,
             )
         })?;
-        let state = ReaderState::new(flow, options, interrupt);
+        let mut state = ReaderState::new(flow, options, interrupt);
+        if options.fetch && directory.contains(names::REPLICA_MARKER) {
+            let node = NodeFolder::of(domain);
+            state.hold = node.hold(id);
+            // Nobody may be filling it any more.
+            node.request(id);
+        }
         Ok(match ring {
             Ring::Grains(ring) => GrainReader::new(state, ring).into(),
             Ring::Samples(ring) => SampleReader::new(state, ring).into(),

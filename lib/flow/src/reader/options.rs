@@ -29,6 +29,7 @@ pub struct ReaderOptions {
     pub(crate) wait: WaitPolicy,
     pub(crate) interrupt: Option<Interrupt>,
     pub(crate) record_reads: bool,
+    pub(crate) fetch: bool,
     pub(crate) device: DeviceChoice,
 }
 
@@ -38,6 +39,7 @@ impl Default for ReaderOptions {
             wait: WaitPolicy::Sleep,
             interrupt: None,
             record_reads: true,
+            fetch: true,
             device: DeviceChoice::default(),
         }
     }
@@ -65,6 +67,13 @@ impl ReaderOptions {
     /// monitor that should not count as a reader.
     pub fn record_reads(mut self, record: bool) -> Self {
         self.record_reads = record;
+        self
+    }
+
+    /// Whether the host's node is asked for a flow that is on another host, and keeps the replica
+    /// while the reader lasts, as it is by default. Turn it off for a monitor of this domain alone.
+    pub fn fetch(mut self, fetch: bool) -> Self {
+        self.fetch = fetch;
         self
     }
 

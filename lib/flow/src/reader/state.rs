@@ -10,6 +10,7 @@ use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW};
 use crate::definition::Definition;
 use crate::error::{Error, Result};
 use crate::interrupt::Interrupt;
+use crate::os::FileLock;
 use crate::reader::options::{ReaderOptions, WaitPolicy};
 use crate::store::directory::{FlowDirectory, c_path};
 use crate::store::open::OpenFlow;
@@ -37,6 +38,8 @@ pub(crate) enum Miss {
 pub(crate) struct ReaderState {
     pub flow: OpenFlow,
     pub interrupt: Interrupt,
+    /// Tells the node that a replica is being read.
+    pub hold: Option<FileLock>,
     policy: AtomicU8,
     gone: AtomicBool,
     next_deletion_check: AtomicU64,
@@ -51,6 +54,7 @@ impl ReaderState {
             access_path: c_path(&flow.path.join(names::ACCESS)),
             flow,
             interrupt,
+            hold: None,
             policy: AtomicU8::new(options.wait as u8),
             gone: AtomicBool::new(false),
             next_deletion_check: AtomicU64::new(0),

@@ -14,7 +14,8 @@ use crate::info::SampleLayout;
 use crate::reader::state::{Miss, ReaderState};
 use crate::store::open::SampleRing;
 
-/// Reads an audio flow by sample index. It holds no lock and no descriptor, and clones are cheap.
+/// Reads an audio flow by sample index. Clones are cheap, and only one of a
+/// node's replica holds a descriptor.
 ///
 /// To take samples in order and outlast the writer, use a [`Follower`](crate::Follower).
 #[derive(Clone, Debug)]

@@ -189,7 +189,7 @@ fn allocate(file: &File, len: usize) -> io::Result<()> {
     Ok(())
 }
 
-fn bytes_needed(definition: &Definition, info: &FlowInfo) -> u64 {
+pub(crate) fn bytes_needed(definition: &Definition, info: &FlowInfo) -> u64 {
     let pages = |bytes: usize| bytes.next_multiple_of(rustix::param::page_size()) as u64;
     let ring = match &info.layout {
         Layout::Samples(layout) => pages(layout.byte_len()),
@@ -202,7 +202,7 @@ fn bytes_needed(definition: &Definition, info: &FlowInfo) -> u64 {
 }
 
 /// `None` where the file system states no size, as ramfs does.
-fn free_bytes(domain: &Path) -> Option<u64> {
+pub(crate) fn free_bytes(domain: &Path) -> Option<u64> {
     let space = rustix::fs::statvfs(domain).ok()?;
     (space.f_blocks > 0).then(|| space.f_bavail.saturating_mul(space.f_frsize))
 }

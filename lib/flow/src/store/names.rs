@@ -17,6 +17,9 @@ pub(crate) const HIDDEN_GRAINS: &str = "slots";
 /// Says that a flow is a replica, and of what. The mirror writes and reads it.
 pub(crate) const REPLICA_MARKER: &str = "grainline-replica.json";
 
+/// The folder of the host's node.
+pub(crate) const NODE: &str = ".grainline-node";
+
 /// Starts the name of any directory that is being built or taken down.
 pub(crate) const SCRATCH_PREFIX: &str = ".mxl-tmp-";
 /// Starts the name of ours, whose owner holds a lock on the directory itself.

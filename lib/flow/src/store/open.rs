@@ -62,6 +62,7 @@ pub(crate) fn not_found(id: FlowId, flow_path: &Path) -> Error {
     Error::NotFound {
         flow: id,
         domain: flow_path.parent().unwrap_or(flow_path).to_owned(),
+        refusal: None,
     }
 }
 

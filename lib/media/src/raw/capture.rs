@@ -41,8 +41,16 @@ impl Capture {
     pub fn run(&self, domain: &Domain, output: Output, interrupt: &Interrupt) -> Result<Captured> {
         let (flow, patience) = (self.flow, self.timeout.unwrap_or(Duration::MAX));
         let waited = || span(patience.as_secs_f64());
-        if let Err(Error::NotFound { .. } | Error::Gone { .. }) = domain.reader(flow) {
-            tracing::info!("waiting for flow {flow} in {:?}", domain.path());
+        match domain.reader_with(flow, &ReaderOptions::new().interrupt(interrupt.clone())) {
+            Err(
+                refused @ Error::NotFound {
+                    refusal: Some(_), ..
+                },
+            ) => tracing::warn!("{refused}"),
+            Err(Error::NotFound { .. } | Error::Gone { .. }) => {
+                tracing::info!("waiting for flow {flow} in {:?}", domain.path());
+            }
+            _ => {}
         }
         // Making a GPU context takes longer than a ring lasts, so it must come before the first grain.
         let options = ReaderOptions::new()

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use grainline::payload::Device;
 use grainline::text::clip;
-use grainline::{Definition, Domain, FlowId, Reader};
+use grainline::{Definition, Domain, FlowId, Reader, ReaderOptions};
 use serde::{Deserialize, Serialize};
 
 use crate::status::{MAX_CHARS, MAX_FLOWS};
@@ -24,13 +24,15 @@ const MAX_LISTED_HOPS: usize = 128;
 
 /// All that a puller needs to make and keep a replica.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct SourceFlow {
+pub struct SourceFlow {
+    /// Its names and state.
     pub summary: FlowSummary,
     /// Differs each time the flow is created anew.
     pub generation: u64,
+    /// The text of its definition.
     pub definition: String,
-    pub commit_batch: u32,
-    pub sync_batch: u32,
+    pub(crate) commit_batch: u32,
+    pub(crate) sync_batch: u32,
     /// Whether its writer follows no clock, so that a pause is no stall.
     pub intermittent: bool,
     /// The domains that the media has been through, this one last. It keeps two hosts that pull
@@ -58,20 +60,26 @@ impl SourceFlow {
 
     /// A reader for one more link. Links share a host flow's mappings, since each slot takes one
     /// and Linux gives a process 65,530. A device flow's imports are to end with their link.
-    pub fn reader(&self, domain: &Domain) -> grainline::Result<Reader> {
+    pub(crate) fn reader(&self, domain: &Domain) -> grainline::Result<Reader> {
         match self.mapped.upgrade() {
             Some(reader) if reader.info().device_index.is_none() && !reader.is_gone() => {
                 Ok(Reader::clone(&reader))
             }
-            _ => domain.reader(self.summary.id),
+            _ => domain.reader_with(self.summary.id, &ReaderOptions::new().fetch(false)),
         }
     }
 
     /// Where its grains are, if not in host memory.
-    pub fn device(&self, domain: &Domain) -> Option<Device> {
+    pub(crate) fn device(&self, domain: &Domain) -> Option<Device> {
         self.mapped.upgrade()?.info().device_index?;
-        let reader = domain.grain_reader(self.summary.id).ok()?;
+        let reader = self.reader(domain).ok()?.into_grains().ok()?;
         reader.device_ring()?.device().ok()
+    }
+
+    /// Its counters now, and its rate, if it is a flow of this process's server.
+    pub fn runtime(&self) -> Option<(grainline::Runtime, grainline::Rate)> {
+        let reader = self.mapped.upgrade()?;
+        Some((reader.runtime(), reader.info().rate))
     }
 
     /// The memory that its text takes, all of which a peer chooses.
@@ -93,7 +101,7 @@ impl SourceFlow {
 
 /// Flows by their ids, within the limits of what a puller takes.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Catalog {
+pub struct Catalog {
     flows: BTreeMap<FlowId, Arc<SourceFlow>>,
     text_bytes: usize,
 }
@@ -126,6 +134,7 @@ impl Catalog {
         removed.is_some()
     }
 
+    /// Drops the flows that `keep` refuses.
     pub fn retain(&mut self, keep: impl Fn(&SourceFlow) -> bool) {
         for (_, flow) in self.flows.extract_if(.., |_, flow| !keep(flow)) {
             self.text_bytes -= flow.text_bytes();
@@ -142,7 +151,7 @@ impl Deref for Catalog {
 }
 
 /// Names a directory on a running kernel, the same from every container.
-pub(crate) fn identity(domain: &Domain) -> String {
+pub fn identity(domain: &Domain) -> String {
     let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
     let place = std::fs::metadata(domain.path())
         .map(|m| (m.dev(), m.ino(), m.created().ok()))

@@ -5,7 +5,9 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use grainline::{Definition, Domain, FlowChange, FlowId, FlowState, FlowWatch, Reader};
+use grainline::{
+    Definition, Domain, FlowChange, FlowId, FlowState, FlowWatch, Reader, ReaderOptions,
+};
 use grainline_session::ThrottledLog;
 
 use super::{Catalog, SourceFlow, identity, quiet_after, summarize};
@@ -49,7 +51,7 @@ struct Watched {
 
 impl Watched {
     fn open(domain: &Domain, id: FlowId, identity: &str) -> grainline::Result<Self> {
-        let reader = Arc::new(domain.reader(id)?);
+        let reader = Arc::new(domain.reader_with(id, &ReaderOptions::new().fetch(false))?);
         let (definition, status) = (reader.definition()?, domain.status(id)?);
         let state = match status.state {
             FlowState::Live => SourceState::Live,

@@ -10,12 +10,17 @@ use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::registry::Registry;
 use serde::Serialize;
 
-use crate::{LinkState, LinkStatus, Status, TransferState, TransferStatus};
+use crate::{ApiExtension, LinkState, LinkStatus, Status, TransferState, TransferStatus};
 
 pub(super) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-pub(super) fn render(status: Status, dropped_log_lines: u64) -> String {
+pub(super) fn render(
+    status: Status,
+    dropped_log_lines: u64,
+    extension: Option<&dyn ApiExtension>,
+) -> String {
     let mut registry = Registry::with_prefix("grainline");
+    extension.inspect(|extension| extension.register_metrics(&mut registry));
     let help = "Log lines dropped because standard error was not read";
     registry.register(
         "log_lines_dropped",
@@ -108,7 +113,10 @@ impl Snapshot {
         self.0.links.iter().flat_map(|link| {
             link.flows.iter().map(move |flow| {
                 (
-                    vec![("peer", escape(&link.peer)), ("flow", flow.id.to_string())],
+                    vec![
+                        ("peer", metric_label(&link.peer)),
+                        ("flow", flow.id.to_string()),
+                    ],
                     link,
                     flow,
                 )
@@ -122,7 +130,11 @@ impl Collector for Snapshot {
         for (name, help, kind, read) in LINK_METRICS {
             let mut metric = page.encode_descriptor(name, help, None, kind)?;
             for link in &self.0.links {
-                sample(&mut metric, &vec![("peer", escape(&link.peer))], read(link))?;
+                sample(
+                    &mut metric,
+                    &vec![("peer", metric_label(&link.peer))],
+                    read(link),
+                )?;
             }
         }
         for (name, help, kind, read) in FLOW_METRICS {
@@ -135,9 +147,10 @@ impl Collector for Snapshot {
         let help = "The label, state, provider and path of each flow";
         let mut metric = page.encode_descriptor("flow_info", help, None, Gauge)?;
         for (mut labels, link, flow) in self.flows() {
-            let optional = |text: &Option<String>| escape(text.as_deref().unwrap_or_default());
+            let optional =
+                |text: &Option<String>| metric_label(text.as_deref().unwrap_or_default());
             labels.extend([
-                ("label", escape(&flow.label)),
+                ("label", metric_label(&flow.label)),
                 ("state", name_of(flow.state)),
                 ("provider", optional(&link.provider)),
                 ("path", optional(&flow.path)),
@@ -186,8 +199,8 @@ fn sample(metric: &mut MetricEncoder, labels: &Labels, value: Option<Value>) -> 
     }
 }
 
-/// The encoder writes label values as they are, so a quote or line end would forge a sample.
-fn escape(value: &str) -> String {
+/// Escapes a label's value. The encoder writes it as it is, so a quote would forge a sample.
+pub fn metric_label(value: &str) -> String {
     crate::status::printable(value)
         .replace('\\', r"\\")
         .replace('"', "\\\"")
@@ -211,7 +224,7 @@ mod tests {
             flows: vec![flow],
             ..LinkStatus::default()
         };
-        render(Status { links: vec![link] }, 0)
+        render(Status { links: vec![link] }, 0, None)
     }
 
     #[test]

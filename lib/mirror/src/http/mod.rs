@@ -1,10 +1,13 @@
 //! The HTTP API that servers and pullers share: status, metrics and probes.
 
+mod extension;
 mod metrics;
 mod options;
 mod routes;
 mod server;
 
+pub use extension::{ApiExtension, ApiRequest};
+pub use metrics::metric_label;
 pub use options::ApiOptions;
 #[cfg(any(test, fuzzing))]
 pub(crate) use routes::Client;

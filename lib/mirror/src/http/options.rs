@@ -1,6 +1,8 @@
 //! Where to listen, and whom to admit.
 
-use crate::{TlsIdentity, Token};
+use std::sync::Arc;
+
+use crate::{ApiExtension, TlsIdentity, Token};
 
 /// The settings of a server's one port, or of a puller's status API.
 #[derive(Debug, Clone)]
@@ -12,6 +14,7 @@ pub struct ApiOptions {
     pub(crate) no_auth: bool,
     pub(super) tls: Option<TlsIdentity>,
     pub(super) dropped_log_lines: fn() -> u64,
+    pub(super) extension: Option<Arc<dyn ApiExtension>>,
 }
 
 impl ApiOptions {
@@ -25,6 +28,7 @@ impl ApiOptions {
             no_auth: false,
             tls: None,
             dropped_log_lines: || 0,
+            extension: None,
         }
     }
 
@@ -50,6 +54,22 @@ impl ApiOptions {
     pub fn tls(mut self, identity: TlsIdentity) -> Self {
         self.tls = Some(identity);
         self
+    }
+
+    /// Adds paths, links and metrics.
+    pub fn extension(mut self, extension: Arc<dyn ApiExtension>) -> Self {
+        self.extension = Some(extension);
+        self
+    }
+
+    /// What [`token`](Self::token) was given.
+    pub fn main_token(&self) -> Option<&Token> {
+        self.token.as_ref()
+    }
+
+    /// Whether a token, or leave to do without, was given. Otherwise any user of the host connects.
+    pub fn trusts_sessions(&self) -> bool {
+        self.token.is_some() || self.no_auth
     }
 
     /// Tells the metrics how many log lines the program has dropped.

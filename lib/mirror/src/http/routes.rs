@@ -7,19 +7,24 @@ use std::time::Duration;
 
 use grainline::FlowId;
 use grainline_session::{RateLimit, ThrottledLog};
-use http_body_util::Full;
+use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::{Body, Bytes, Incoming};
 use hyper::header::{self, HeaderValue};
 use hyper::{Method, StatusCode};
 use serde::Serialize;
 use serde_json::json;
 
-use super::{ApiOptions, metrics};
+use super::{ApiExtension, ApiOptions, ApiRequest, metrics};
 use crate::catalog::Catalog;
 use crate::{Status, Token};
 
 type Request = hyper::Request<Incoming>;
 type Response = hyper::Response<Full<Bytes>>;
+
+/// Of a request that an extension answers: room for a definition.
+const MAX_BODY_BYTES: usize = 1 << 20;
+
+const PATHS: [&str; 5] = ["/v1/flows", "/v1/links", "/healthz", "/readyz", "/metrics"];
 
 const WRONG_TOKEN: &str = "the token is missing or wrong";
 const ONLY_THE_MONITOR_TOKEN: &str = "beyond loopback, plain HTTP takes only the token of \
@@ -79,12 +84,12 @@ impl Routes {
         (self.log).warn(format!("refused a request from {}: {why}", client.address));
     }
 
-    pub(super) fn answer(&self, request: &Request, client: Client) -> Response {
+    pub(super) async fn answer(&self, request: Request, client: Client) -> Response {
         let path = request.uri().path();
         let is_private = client.encrypted || client.address.ip().is_loopback();
         let class = match path {
             "/healthz" | "/readyz" => Class::Probe,
-            _ if self.admits(request, is_private) => Class::Authorized,
+            _ if self.admits(&request, is_private) => Class::Authorized,
             _ => Class::Stranger,
         };
         let (status, why, name, value) = if !self.requests.allows(&(client.address.ip(), class)) {
@@ -101,8 +106,11 @@ impl Routes {
             };
             let name = header::WWW_AUTHENTICATE;
             (StatusCode::UNAUTHORIZED, why, name, "Bearer")
+        } else if let Some(extension) = self.extension_for(path) {
+            let may_change = self.may_change(&request, is_private);
+            return extended(extension, request, may_change).await;
         } else if !request.body().is_end_stream() {
-            let (status, why) = (StatusCode::PAYLOAD_TOO_LARGE, "no request takes a body");
+            let (status, why) = (StatusCode::PAYLOAD_TOO_LARGE, "this path takes no body");
             (status, why, header::CONNECTION, "close")
         } else if !matches!(*request.method(), Method::GET | Method::HEAD) {
             let why = "only GET and HEAD are allowed";
@@ -119,18 +127,36 @@ impl Routes {
 
     fn admits(&self, request: &Request, is_private: bool) -> bool {
         let (main, monitor) = (&self.options.token, &self.options.monitor_token);
-        let presented = (request.headers().get(header::AUTHORIZATION))
-            .and_then(|value| value.as_bytes().split_at_checked(7))
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"bearer "));
-        let presents = |token: &Option<Token>| {
-            (token.as_ref().zip(presented))
-                .is_some_and(|(token, (_, secret))| token.matches(secret.trim_ascii()))
+        (main.is_none() && monitor.is_none())
+            || presents(request, monitor)
+            || (is_private && presents(request, main))
+    }
+
+    /// A browser says where a page that sends a change is from, whatever name leads it here.
+    fn may_change(&self, request: &Request, is_private: bool) -> bool {
+        let options = &self.options;
+        let takes_anyone = options.no_auth && options.monitor_token.is_none();
+        match options.token {
+            Some(_) => is_private && presents(request, &options.token),
+            None => takes_anyone && !request.headers().contains_key(header::ORIGIN),
+        }
+    }
+
+    fn extension_for(&self, path: &str) -> Option<Arc<dyn ApiExtension>> {
+        let is_under = |root: &&str| {
+            (path.strip_prefix(root)).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
         };
-        (main.is_none() && monitor.is_none()) || presents(monitor) || (is_private && presents(main))
+        (self.options.extension.clone()).filter(|extension| extension.paths().iter().any(is_under))
+    }
+
+    fn status(&self) -> Status {
+        let mut status = self.daemon.status();
+        (status.links).extend(self.options.extension.iter().flat_map(|more| more.links()));
+        status
     }
 
     fn route(&self, path: &str) -> Response {
-        let daemon = &self.daemon;
+        let (daemon, extension) = (&self.daemon, self.options.extension.as_deref());
         let probe = |fault: Option<&str>, status: &str| match fault {
             None => json(&json!({ "status": status })),
             Some(why) => refusal(StatusCode::SERVICE_UNAVAILABLE, why),
@@ -140,7 +166,7 @@ impl Routes {
             "/" | "/v1" => json(&json!({
                 "version": env!("CARGO_PKG_VERSION"),
                 "protocol": crate::messages::VERSION,
-                "paths": ["/v1/flows", "/v1/links", "/healthz", "/readyz", "/metrics"],
+                "paths": ([&PATHS[..], extension.map_or(&[][..], ApiExtension::paths)].concat()),
             })),
             "/healthz" => probe(stuck(), "ok"),
             "/readyz" => probe(stuck().or_else(|| daemon.unready()), "ready"),
@@ -149,10 +175,10 @@ impl Routes {
                 let flows: Vec<_> = catalog.values().map(|flow| &flow.summary).collect();
                 json(&json!({ "flows": flows }))
             }
-            "/v1/links" => json(&daemon.status()),
+            "/v1/links" => json(&self.status()),
             "/metrics" => respond(
                 metrics::CONTENT_TYPE,
-                metrics::render(daemon.status(), (self.options.dropped_log_lines)()),
+                metrics::render(self.status(), (self.options.dropped_log_lines)(), extension),
             ),
             _ => match path.strip_prefix("/v1/flows/").map(str::parse::<FlowId>) {
                 None => refusal(StatusCode::NOT_FOUND, "no such path; GET / lists them"),
@@ -163,6 +189,36 @@ impl Routes {
                 },
             },
         }
+    }
+}
+
+fn presents(request: &Request, token: &Option<Token>) -> bool {
+    let presented = (request.headers().get(header::AUTHORIZATION))
+        .and_then(|value| value.as_bytes().split_at_checked(7))
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"bearer "));
+    (token.as_ref().zip(presented))
+        .is_some_and(|(token, (_, secret))| token.matches(secret.trim_ascii()))
+}
+
+async fn extended(
+    extension: Arc<dyn ApiExtension>,
+    request: Request,
+    may_change: bool,
+) -> Response {
+    let (head, body) = request.into_parts();
+    let Ok(body) = Limited::new(body, MAX_BODY_BYTES).collect().await else {
+        return refusal(StatusCode::PAYLOAD_TOO_LARGE, "a body is at most 1 MiB");
+    };
+    let request = ApiRequest {
+        method: head.method.as_str().replace("HEAD", "GET"),
+        path: head.uri.path().into(),
+        body: body.to_bytes().into(),
+        may_change,
+    };
+    let answer = tokio::task::spawn_blocking(move || extension.answer(&request)).await;
+    match answer.unwrap_or_else(|cause| Err((500, cause.to_string()))) {
+        Ok(value) => json(&value),
+        Err((status, why)) => refusal(status.try_into().unwrap_or(StatusCode::BAD_REQUEST), &why),
     }
 }
 

@@ -87,9 +87,10 @@ async fn answer(mut connection: HttpConnection, routes: Arc<Routes>) {
 
 /// Answers the requests of one connection.
 pub(crate) async fn serve(stream: impl Stream, client: Client, routes: &Routes) {
-    let answer = service_fn(|request| {
-        std::future::ready(Ok::<_, Infallible>(routes.answer(&request, client)))
-    });
+    let answer =
+        service_fn(
+            |request| async move { Ok::<_, Infallible>(routes.answer(request, client).await) },
+        );
     let served = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(HEAD_TIMEOUT)

@@ -1,6 +1,6 @@
 //! A puller's settings, and putting its parts together.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use std::time::Duration;
 use grainline::payload::{Backend, Device};
 use grainline::{Domain, FlowId, Payload};
 use grainline_fabric::{Hmem, Transport};
-use grainline_session::ThrottledLog;
+use grainline_session::{Dialer, ThrottledLog};
 use parking_lot::Mutex;
 
 use super::client::Client;
@@ -36,6 +36,10 @@ pub struct PullerBuilder {
     source: Source,
     domain: Domain,
     selection: Selection,
+    first_selection: Option<Selection>,
+    name: Option<String>,
+    own_name: Option<String>,
+    pinned: Option<SocketAddr>,
     payload: Payload,
     media: MediaOptions,
     lanes: Option<usize>,
@@ -56,6 +60,10 @@ impl Puller {
             source,
             domain,
             selection,
+            first_selection: None,
+            name: None,
+            own_name: None,
+            pinned: None,
             payload: Payload::host(),
             media: MediaOptions::default(),
             lanes: None,
@@ -153,6 +161,30 @@ impl PullerBuilder {
         }
     }
 
+    /// Starts as if [`Puller::select`] had been called with this.
+    pub fn select(mut self, selection: Selection) -> Self {
+        self.first_selection = Some(selection);
+        self
+    }
+
+    /// What the status, the log and the replicas' markers call the source, in place of its address.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.name = Some(name.into());
+        self
+    }
+
+    /// What the server's status and log call this puller, in place of its address.
+    pub fn own_name(mut self, name: impl Into<String>) -> Self {
+        self.own_name = Some(name.into());
+        self
+    }
+
+    /// Dials only this one of the addresses that the source's name has.
+    pub fn pinned(mut self, address: SocketAddr) -> Self {
+        self.pinned = Some(address);
+        self
+    }
+
     /// Offers the status API. By default a puller has none.
     pub fn api(self, api: ApiOptions) -> Self {
         Self {
@@ -161,15 +193,22 @@ impl PullerBuilder {
         }
     }
 
+    /// Refuses the settings that [`start`](Self::start) would refuse, and starts nothing.
+    pub fn check(&self) -> Result<()> {
+        self.feed(&identity(&self.domain)).map(drop)
+    }
+
     /// Starts pulling. It waits for the source and for the flows by itself.
     pub fn start(self) -> Result<Puller> {
-        let peer = self.source.to_string();
+        let peer = self.name.clone().unwrap_or(self.source.to_string());
         let store = Store::new(self.domain.clone(), peer.clone(), self.payload.clone())?;
         let feed = self.feed(store.identity())?;
-        let left = store.left_behind(&self.selection)?;
+        let selection = self.first_selection.unwrap_or(self.selection);
+        let left = store.left_behind(&selection)?;
         let log = Arc::new(ThrottledLog::with_burst(20));
         let state = Arc::new(State {
-            selection: self.selection,
+            selection: Mutex::new(Arc::new(selection)),
+            wake: Mutex::default(),
             report: Mutex::new(LinkReport::new(peer, Some(log))),
             catalog: Mutex::default(),
         });
@@ -204,6 +243,7 @@ impl PullerBuilder {
         let subscription = Subscription {
             selection: self.selection.clone(),
             tag: u128::from_le_bytes(tag) as u32,
+            name: self.own_name.clone(),
             timeout: self.timeout,
             media: self.media.clone(),
             failed: Vec::new(),
@@ -239,6 +279,7 @@ impl PullerBuilder {
             Location::Server { .. } => {
                 self.media.check()?;
                 let dialer = (self.source).dialer(self.token.clone(), self.trust.clone())?;
+                let dialer = self.pinned.into_iter().fold(dialer, Dialer::pinned);
                 let remote = Remote::new(Client {
                     dialer: dialer.timeout(self.timeout + HANDSHAKE_MARGIN),
                     subscription,

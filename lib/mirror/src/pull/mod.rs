@@ -45,6 +45,15 @@ impl Puller {
         self.state.report.lock().status.clone()
     }
 
+    /// Replicates these flows from now on, of those that it was built for. It lets go of the other
+    /// replicas, and leaves them in the domain.
+    pub fn select(&self, selection: Selection) {
+        *self.state.selection.lock() = Arc::new(selection);
+        if let Some(wake) = &*self.state.wake.lock() {
+            wake();
+        }
+    }
+
     /// Whether it has given up; [`stop`](Self::stop) then says why. That happens only when the
     /// two ends' settings do not fit, and only before the link has first been up.
     pub fn is_finished(&self) -> bool {
@@ -65,7 +74,9 @@ impl std::fmt::Debug for Puller {
 
 /// What a puller's thread shows to others.
 struct State {
-    selection: Selection,
+    selection: Mutex<Arc<Selection>>,
+    /// Ends the wait of the puller's thread for its server.
+    wake: Mutex<Option<Box<dyn Fn() + Send>>>,
     report: Mutex<LinkReport>,
     /// The selected flows. It is empty while the link is down, since they may no longer be there.
     catalog: Mutex<Arc<Catalog>>,
@@ -77,8 +88,9 @@ impl Daemon for State {
     }
 
     fn unready(&self) -> Option<&'static str> {
+        let selection = self.selection.lock().clone();
         let link = &self.report.lock().status;
-        let mut named = (link.flows.iter()).filter(|flow| self.selection.ids().contains(&flow.id));
+        let mut named = (link.flows.iter()).filter(|flow| selection.ids().contains(&flow.id));
         if link.state != LinkState::Up {
             Some("the link to the source is down")
         } else if (link.flows.iter()).any(|flow| flow.state == TransferState::Losing) {

@@ -86,6 +86,7 @@ impl Remote {
         };
         let is_elsewhere = connection.local.ip() != connection.peer.ip();
         let mut link = self.client.subscribe(connection, meanwhile)?;
+        replicas.wake_with(link.session.waker());
         replicas.link_is_up(&link.receiver, &link.listing.catalog);
         if is_elsewhere {
             self.mention_rdma(&link);

@@ -120,7 +120,7 @@ impl Replica {
     }
 
     /// Ends the transfer and gives up the writer's lock; says whether it was held.
-    fn release(&mut self, context: &Context) -> bool {
+    pub fn release(&mut self, context: &Context) -> bool {
         self.detach();
         let held = self.held.take();
         held.map(|held| context.store.release(held)).is_some()

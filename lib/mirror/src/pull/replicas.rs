@@ -10,6 +10,7 @@ use grainline_fabric::Receiver;
 use super::State;
 use super::client::{Failure, SLICE};
 use super::replica::{Context, Replica};
+use crate::Selection;
 use crate::catalog::Catalog;
 use crate::http::Daemon;
 use crate::link_report::REPORT_INTERVAL;
@@ -17,6 +18,9 @@ use crate::link_report::REPORT_INTERVAL;
 pub(super) struct Replicas {
     context: Context,
     state: Arc<State>,
+    selection: Arc<Selection>,
+    /// All that the source has listed, while the link is up.
+    listed: Catalog,
     stop: Interrupt,
     replicas: BTreeMap<FlowId, Replica>,
     due_at: Instant,
@@ -25,7 +29,8 @@ pub(super) struct Replicas {
 impl Replicas {
     /// `left`: the replicas that an earlier run has left in the domain.
     pub fn new(context: Context, state: Arc<State>, left: Vec<FlowId>, stop: Interrupt) -> Self {
-        let named = state.selection.ids().iter().map(|&id| (id, false));
+        let selection = state.selection.lock().clone();
+        let named = selection.ids().iter().map(|&id| (id, false));
         let all = named.chain(left.into_iter().map(|id| (id, true)));
         Self {
             replicas: all
@@ -33,6 +38,8 @@ impl Replicas {
                 .collect(),
             context,
             state,
+            selection,
+            listed: Catalog::default(),
             stop,
             due_at: Instant::now(),
         }
@@ -56,10 +63,34 @@ impl Replicas {
         self.take_in(catalog, true);
     }
 
+    /// `wake` is called when the selection changes.
+    pub fn wake_with(&self, wake: impl Fn() + Send + 'static) {
+        *self.state.wake.lock() = Some(Box::new(wake));
+    }
+
+    fn follow_selection(&mut self) {
+        let selection = self.state.selection.lock().clone();
+        if Arc::ptr_eq(&selection, &self.selection) {
+            return;
+        }
+        self.selection = selection;
+        let listed = std::mem::take(&mut self.listed);
+        self.take_in(&listed, false);
+        let (catalog, named) = (self.state.catalog(), self.selection.ids());
+        let is_dropped = |id: &_, _: &mut _| !catalog.contains_key(id) && !named.contains(id);
+        for (_, mut replica) in self.replicas.extract_if(.., is_dropped) {
+            replica.release(&self.context);
+        }
+        for &id in named {
+            (self.replicas.entry(id)).or_insert_with(|| Replica::new(id, false));
+        }
+    }
+
     fn take_in(&mut self, catalog: &Catalog, from_oldest: bool) {
+        self.listed = catalog.clone();
         let (mut catalog, here) = (catalog.clone(), self.context.store.identity());
         catalog.retain(|flow| {
-            self.state.selection.includes(&flow.summary) && !flow.via.iter().any(|hop| hop == here)
+            self.selection.includes(&flow.summary) && !flow.via.iter().any(|hop| hop == here)
         });
         for &id in catalog.keys() {
             let replica = || Replica::new(id, false).starting_at_oldest(from_oldest);
@@ -75,6 +106,7 @@ impl Replicas {
         if self.is_stopping() {
             return;
         }
+        self.listed = Catalog::default();
         *self.state.catalog.lock() = Arc::default();
         self.state.report.lock().broken(reason);
         while self.step(None).is_ok()
@@ -91,6 +123,7 @@ impl Replicas {
 
     /// Does what is due, and brings the status up to date. It fails once the puller is to stop.
     pub fn step(&mut self, receiver: Option<&Receiver>) -> Result<(), Failure> {
+        self.follow_selection();
         let began = Instant::now();
         if self.is_stopping() {
             return Err(Failure::Transient("the puller is stopping".into()));
@@ -107,7 +140,7 @@ impl Replicas {
                 break;
             }
         }
-        let named = self.state.selection.ids();
+        let named = self.selection.ids();
         self.replicas.retain(|id, replica| {
             replica.is_on_disk() || catalog.contains_key(id) || named.contains(id)
         });

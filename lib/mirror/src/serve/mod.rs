@@ -4,16 +4,17 @@ mod links;
 mod session;
 mod state;
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Instant;
 
-use grainline::{Domain, Interrupt};
+use grainline::{Domain, FlowId, Interrupt};
 use grainline_fabric::{Hmem, Transport};
 use grainline_session::{Listener, ThrottledLog};
 
-use crate::catalog::{SCAN_INTERVAL, Scanner};
+use crate::catalog::{Catalog, SCAN_INTERVAL, Scanner};
 use crate::http::{Daemon, HttpServer};
 use crate::messages::SERVICE;
 use crate::thread::ControlThread;
@@ -31,6 +32,7 @@ pub struct ServerBuilder {
     domain: Domain,
     api: ApiOptions,
     media: MediaOptions,
+    withheld: BTreeSet<FlowId>,
 }
 
 impl ServerBuilder {
@@ -56,12 +58,18 @@ impl ServerBuilder {
         self
     }
 
+    /// Starts as if [`Server::withhold`] had been called with these.
+    pub fn withhold(self, withheld: BTreeSet<FlowId>) -> Self {
+        Self { withheld, ..self }
+    }
+
     /// Starts serving. Fails if the address is taken or unguarded, or a named provider is missing.
     pub fn start(self) -> Result<Server> {
         self.media.check()?;
         let scanner = Scanner::new(self.domain.clone())?;
         let catalog = scanner.catalog().clone();
         let state = Arc::new(State::new(self.domain, self.media, catalog));
+        *state.withheld.lock() = Arc::new(self.withheld);
         let http = HttpServer::start(self.api, state.clone())?;
         let (listener, url) = (http.listener.clone(), http.listener.url());
         let shared = state.clone();
@@ -142,6 +150,7 @@ impl Server {
             domain,
             api: ApiOptions::new(format!("127.0.0.1:{DEFAULT_PORT}")),
             media: MediaOptions::default(),
+            withheld: BTreeSet::new(),
         }
     }
 
@@ -158,6 +167,17 @@ impl Server {
     /// The root of its API, such as `http://127.0.0.1:7440`.
     pub fn url(&self) -> &str {
         &self.url
+    }
+
+    /// The flows of its domain. It is another `Arc` after each change.
+    pub fn catalog(&self) -> Arc<Catalog> {
+        self.state.catalog()
+    }
+
+    /// Offers these flows to no puller, in place of those withheld before. Their transfers end
+    /// within a quarter of a second.
+    pub fn withhold(&self, flows: BTreeSet<FlowId>) {
+        *self.state.withheld.lock() = Arc::new(flows);
     }
 
     /// Its links.

@@ -21,6 +21,7 @@ use crate::media_options::has_rdma;
 use crate::messages::{Carrier, FromPuller, FromServer, SESSION_MARGIN, Subscription};
 use crate::outgoing::OutgoingFlows;
 use crate::probe::TestFlow;
+use crate::status::printable;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -71,7 +72,8 @@ impl PullerSession<'_> {
         let Err(cause) = match &subscription.probe {
             Some(payload) => self.serve_probe(state, &subscription, payload),
             None => {
-                let report = (state.links).add(format!("{}/{:08x}", peer.ip(), subscription.tag));
+                let name = (subscription.name.as_deref()).map_or(peer.ip().to_string(), printable);
+                let report = (state.links).add(format!("{name}/{:08x}", subscription.tag));
                 self.serve(state, &subscription, &report)
                     .inspect_err(|cause| report.lock().broken(&cause.to_string()))
             }
@@ -109,9 +111,16 @@ impl PullerSession<'_> {
         let earlier = report.lock().status.flows.clone();
         let mut flows = OutgoingFlows::new(sender, state.domain.clone(), earlier);
         let mut listing = Listing::default();
+        let (mut catalog, mut known) = <(Arc<Catalog>, (Arc<_>, Arc<_>))>::default();
         let mut report_at = Instant::now();
         loop {
-            let catalog = state.catalog();
+            let latest = (state.catalog(), state.withheld.lock().clone());
+            if !Arc::ptr_eq(&latest.0, &known.0) || !Arc::ptr_eq(&latest.1, &known.1) {
+                let mut offered = Catalog::clone(&latest.0);
+                offered.retain(|flow| !latest.1.contains(&flow.summary.id));
+                latest.1.iter().for_each(|&id| flows.stop(id));
+                (catalog, known) = (Arc::new(offered), latest);
+            }
             let wait = match listing.announce(&catalog, &subscription.selection, &self.puller) {
                 Ok(()) => report_at.saturating_duration_since(Instant::now()),
                 Err(_) => Duration::from_millis(10),

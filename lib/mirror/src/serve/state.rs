@@ -1,9 +1,10 @@
 //! What a server's threads share.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
-use grainline::Domain;
+use grainline::{Domain, FlowId};
 use grainline_session::ThrottledLog;
 use parking_lot::Mutex;
 
@@ -17,6 +18,7 @@ pub(crate) struct State {
     pub domain: Domain,
     pub media: MediaOptions,
     pub catalog: Mutex<Arc<Catalog>>,
+    pub withheld: Mutex<Arc<BTreeSet<FlowId>>>,
     pub scanned_at: Mutex<Instant>,
     pub links: Links,
     pub probing: Mutex<()>,
@@ -29,6 +31,7 @@ impl State {
             domain,
             media,
             catalog: Mutex::new(Arc::new(catalog)),
+            withheld: Mutex::default(),
             scanned_at: Mutex::new(Instant::now()),
             links: Links::new(),
             probing: Mutex::default(),

@@ -1,0 +1,265 @@
+//! The parts of a running node, and how it answers a request, whichever way that came.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use grainline::{FlowId, Interrupt, time};
+use grainline_mirror::{Catalog, Server};
+use parking_lot::Mutex;
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::client::{Direct, MAX_WAIT};
+use crate::directory::Directory;
+use crate::events::Events;
+use crate::fetch::Replicas;
+use crate::messages::{Change, Request};
+use crate::peers::Offer;
+use crate::route::Routes;
+use crate::settings::{Endpoint, Settings};
+use crate::{Client, Counters, Error, Report, Result, Route};
+
+/// How long another node has for its report.
+const REPORT_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long connections to another node stay after their last request.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// What a caller may change.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Rights {
+    /// Nothing, for this reason.
+    Look(&'static str),
+    ThisNode,
+    EveryNode,
+}
+
+/// Its locks are taken in the order of its fields.
+pub(crate) struct Parts {
+    pub id: String,
+    pub settings: Arc<Settings>,
+    pub server: Server,
+    pub stop: Interrupt,
+    pub routes: Mutex<Routes>,
+    pub replicas: Arc<Mutex<Replicas>>,
+    pub published: Mutex<Published>,
+    pub directory: Arc<Directory>,
+    pub events: Arc<Events>,
+    pub clients: Mutex<BTreeMap<SocketAddr, (Client, Instant)>>,
+}
+
+/// What this node has told the directory, and what its catalog was made from.
+#[derive(Default)]
+pub(crate) struct Published {
+    pub offer: Offer,
+    served: Arc<Catalog>,
+    replicas: BTreeSet<FlowId>,
+}
+
+impl Direct for Parts {
+    fn answer(&self, request: Request) -> Result<String> {
+        Self::answer(self, request, Rights::EveryNode)
+    }
+}
+
+impl Parts {
+    /// Brings this node's own listing up to date.
+    pub fn publish(&self, routes: &Routes) {
+        let (served, replicas) = (self.server.catalog(), self.replicas.lock().ids());
+        let (described, published) = (routes.describe(), &mut *self.published.lock());
+        let (offer, mut has_changed) = (&mut published.offer, false);
+        if !Arc::ptr_eq(&served, &published.served) || replicas != published.replicas {
+            let mut catalog = Catalog::clone(&served);
+            catalog.retain(|flow| !replicas.contains(&flow.summary.id));
+            let addresses = |catalog: &Catalog| Vec::from_iter(catalog.values().map(Arc::as_ptr));
+            if addresses(&catalog) != addresses(&offer.catalog) {
+                (offer.catalog, has_changed) = (catalog.into(), true);
+            }
+            (published.served, published.replicas) = (served, replicas);
+        }
+        if described != *offer.routes {
+            (offer.routes, has_changed) = (described.into(), true);
+        }
+        if routes.withheld != *offer.withheld {
+            self.server.withhold(routes.withheld.clone());
+            (offer.withheld, has_changed) = (routes.withheld.clone().into(), true);
+        }
+        if has_changed {
+            self.directory.edit(&self.id, |listing| {
+                listing.catalog = Catalog::clone(&offer.catalog);
+                (listing.routes, listing.withheld) = (offer.routes.clone(), offer.withheld.clone());
+            });
+        }
+    }
+
+    /// The JSON that answers a request. It may take seconds.
+    pub fn answer(&self, request: Request, rights: Rights) -> Result<String> {
+        match request {
+            Request::Network { unless, wait } => {
+                let (began, wait) = (Instant::now(), wait.min(MAX_WAIT));
+                while let Some(version) = unless.filter(|&old| old == self.directory.version()) {
+                    let left = wait.saturating_sub(began.elapsed());
+                    if left.is_zero() || self.stop.is_raised() {
+                        return json(&Value::Null);
+                    }
+                    (self.directory).wait_for_change(version, left.min(Duration::from_millis(100)));
+                }
+                json(&self.directory.network())
+            }
+            Request::Report => json(&self.report()),
+            Request::Reports => json(&self.reports()),
+            Request::Call {
+                host,
+                service,
+                input,
+            } => json(&self.call(host, service, input)?),
+            Request::Change(change) => json(&self.change(change, rights)?),
+        }
+    }
+
+    pub fn change(&self, change: Change, rights: Rights) -> Result<Vec<Route>> {
+        if let Rights::Look(why) = rights {
+            return Err(Error::Forbidden(why.into()));
+        }
+        if let Some((host, endpoint)) = self.other_owner(&change) {
+            if rights != Rights::EveryNode {
+                return Err(Error::Forbidden(format!(
+                    "that route is on {host}; give --node {} and --token-file",
+                    endpoint.address
+                )));
+            }
+            let routes: Vec<Route> = self.client(&endpoint).request(Request::Change(change))?;
+            return Ok(on_host(routes, &host));
+        }
+        let began = Instant::now();
+        let (before, changed) = loop {
+            let mut routes = self.routes.lock();
+            if self.stop.is_raised() {
+                return Err(Error::Unavailable("the node is stopping".into()));
+            }
+            self.publish(&routes);
+            let before = routes.describe();
+            match routes.change(&change, &self.directory.network()) {
+                // A script may name a flow that it has only just started.
+                Err(Error::NotFound(_))
+                    if matches!(change, Change::Take(_)) && began.elapsed() < REPORT_TIMEOUT => {}
+                outcome => {
+                    self.publish(&routes);
+                    break (before, outcome?);
+                }
+            }
+            drop(routes);
+            let _ = self.stop.sleep(Duration::from_millis(20));
+        };
+        changed.wait_until_on_air();
+        let routes = self.routes.lock();
+        self.publish(&routes);
+        let mut concerned = match change {
+            Change::Remove { .. } => before,
+            _ => routes.describe(),
+        };
+        concerned.retain(|route| changed.destinations.contains(&route.destination));
+        Ok(on_host(concerned, &self.directory.name_of(&self.id)))
+    }
+
+    /// The other node whose route a change names by its id.
+    fn other_owner(&self, change: &Change) -> Option<(String, Endpoint)> {
+        let name = match change {
+            Change::Take(take) => &take.destination,
+            Change::Cancel { destination } | Change::Remove { destination } => destination,
+            _ => return None,
+        };
+        let id = name
+            .parse()
+            .ok()
+            .filter(|id| !self.routes.lock().has(*id))?;
+        let network = self.directory.network();
+        let is_owner = |host: &str| {
+            (network.routes.iter()).any(|route| route.destination == id && route.host == host)
+        };
+        (self.directory.others().into_iter()).find(|(host, _)| is_owner(host))
+    }
+
+    fn client(&self, endpoint: &Endpoint) -> Client {
+        let (mut clients, now) = (self.clients.lock(), Instant::now());
+        let connect = || (Client::remote(self.settings.dialer(endpoint)), now);
+        let (client, used_at) = clients.entry(endpoint.address).or_insert_with(connect);
+        *used_at = now;
+        client.clone()
+    }
+
+    pub fn close_idle_clients(&self) {
+        (self.clients.lock()).retain(|_, (_, used_at)| used_at.elapsed() < IDLE_TIMEOUT);
+    }
+
+    fn call(&self, host: Option<String>, service: String, input: Value) -> Result<Value> {
+        let Some(host) = host.filter(|host| *host != self.directory.name_of(&self.id)) else {
+            let mut services = self.settings.services.iter();
+            let (_, answer) = (services.find(|(name, _)| *name == service))
+                .ok_or_else(|| Error::NotFound(format!("the node has no service {service:?}")))?;
+            return answer(&self.settings.domain, input).map_err(Error::Conflict);
+        };
+        let mut others = self.directory.others().into_iter();
+        let (_, endpoint) = (others.find(|(name, _)| *name == host))
+            .ok_or_else(|| Error::NotFound(format!("no host {host:?} answers")))?;
+        self.client(&endpoint).request(Request::Call {
+            host: None,
+            service,
+            input,
+        })
+    }
+
+    fn report(&self) -> Report {
+        let catalog = self.published.lock().offer.catalog.clone();
+        let counters = catalog.values().filter_map(|flow| {
+            let (runtime, rate) = flow.runtime()?;
+            let age = |head| (i128::from(time::now()) - i128::from(rate.time_of(head))) / 1000;
+            let timed_head = runtime.head.filter(|_| !flow.intermittent);
+            Some(Counters {
+                id: flow.summary.id,
+                head: runtime.head,
+                latency_ms: timed_head.map(|head| age(head) as f64 / 1e3),
+                lost: runtime.lost,
+            })
+        });
+        let incoming = self.replicas.lock().links();
+        Report {
+            host: self.directory.name_of(&self.id),
+            time: time::now(),
+            counters: counters.collect(),
+            incoming,
+            outgoing: self.server.status().links,
+            events: self.events.recent(),
+        }
+    }
+
+    pub fn reports(&self) -> Vec<Report> {
+        std::thread::scope(|scope| {
+            let ask = |(host, endpoint): (String, Endpoint)| {
+                let client = self.client(&endpoint).timeout(REPORT_TIMEOUT);
+                let ask = move || {
+                    Some(Report {
+                        host,
+                        ..client.request(Request::Report).ok()?
+                    })
+                };
+                std::thread::Builder::new().spawn_scoped(scope, ask).ok()
+            };
+            let asked = Vec::from_iter(self.directory.others().into_iter().filter_map(ask));
+            let mut reports = vec![self.report()];
+            reports.extend(asked.into_iter().filter_map(|one| one.join().ok()?));
+            reports.sort_by(|a, b| a.host.cmp(&b.host));
+            reports
+        })
+    }
+}
+
+fn on_host(mut routes: Vec<Route>, host: &str) -> Vec<Route> {
+    routes.iter_mut().for_each(|route| route.host = host.into());
+    routes
+}
+
+fn json(answer: &impl Serialize) -> Result<String> {
+    serde_json::to_string(answer).map_err(|cause| Error::Unavailable(cause.to_string()))
+}

@@ -1,0 +1,143 @@
+//! The file in which routes outlast the node, and the domain.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+
+use grainline::os::FileLock;
+use grainline::{Domain, FlowId};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tempfile::NamedTempFile;
+
+use crate::{Error, Feed, Result, Scheduled};
+
+const VERSION: u64 = 1;
+const MAX_BYTES: u64 = 256 << 20;
+
+/// Where the routes of `domain` are kept by default: in systemd's `STATE_DIRECTORY`, or else in
+/// `grainline` under `XDG_STATE_HOME` or `~/.local/state`.
+pub fn default_routes_file(domain: &Domain) -> Option<PathBuf> {
+    let path = |name| (std::env::var_os(name).map(PathBuf::from)).filter(|path| path.is_absolute());
+    let state = path("XDG_STATE_HOME").or_else(|| Some(std::env::home_dir()?.join(".local/state")));
+    let folder = path("STATE_DIRECTORY").or(state.map(|state| state.join("grainline")))?;
+    let name = FlowId::from_name(&domain.path().to_string_lossy());
+    Some(folder.join(format!("routes-{name}.json")))
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Contents {
+    pub routes: Vec<SavedRoute>,
+    pub withheld: BTreeSet<FlowId>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct SavedRoute {
+    pub definition: Value,
+    #[serde(flatten)]
+    pub feed: Feed,
+    #[serde(default)]
+    pub scheduled: Vec<Scheduled>,
+}
+
+pub(crate) struct RoutesFile {
+    pub path: Option<PathBuf>,
+    /// Keeps the node of another domain out. It is taken once there is a file.
+    lock: Option<FileLock>,
+}
+
+impl RoutesFile {
+    /// A file that cannot be understood is an error, so that the next save does not destroy it.
+    pub(super) fn open(path: Option<PathBuf>) -> Result<(Self, Contents)> {
+        // Through any link, which a save would otherwise replace.
+        let path = path.map(|path| {
+            path.canonicalize()
+                .or(std::path::absolute(&path))
+                .unwrap_or(path)
+        });
+        let mut file = Self { path, lock: None };
+        let Some(path) = file.path.clone().filter(|path| path.exists()) else {
+            return Ok((file, Contents::default()));
+        };
+        file.lock(&path)
+            .map_err(|cause| cannot_save(&path, &cause))?;
+        let contents = read(&path).map_err(|cause| {
+            Error::Invalid(format!(
+                "cannot use the routes in {path:?}: {cause}; mend the file, or move it away"
+            ))
+        })?;
+        Ok((file, contents))
+    }
+
+    fn lock(&mut self, path: &Path) -> io::Result<()> {
+        if self.lock.is_none() {
+            let path = path.with_added_extension("lock");
+            File::options().append(true).create(true).open(&path)?;
+            let lock = FileLock::open(&path)?;
+            if !lock.try_exclusive()? {
+                return Err(io::Error::other("another node is using that file"));
+            }
+            self.lock = Some(lock);
+        }
+        Ok(())
+    }
+
+    pub(super) fn close(&mut self) {
+        self.lock = None;
+    }
+
+    /// The first half of a save, which shows before anything is changed whether one can work.
+    pub(super) fn begin(&mut self) -> Result<Save> {
+        let no_home = "this user has no home to save routes in; give the node --routes FILE";
+        let path = (self.path.clone()).ok_or_else(|| Error::Unavailable(no_home.into()))?;
+        let folder = path.parent().unwrap_or(&path);
+        let made = std::fs::create_dir_all(folder)
+            .and_then(|()| self.lock(&path))
+            .and_then(|()| NamedTempFile::new_in(folder));
+        let file = made.map_err(|cause| cannot_save(&path, &cause))?;
+        Ok(Save { file, path })
+    }
+}
+
+pub(super) struct Save {
+    file: NamedTempFile,
+    path: PathBuf,
+}
+
+impl Save {
+    pub(super) fn finish(self, contents: &Contents) -> Result<()> {
+        let Self { mut file, path } = self;
+        let Contents { routes, withheld } = contents;
+        let whole = serde_json::json!({"version": VERSION, "routes": routes, "withheld": withheld});
+        let save = || {
+            file.write_all(format!("{whole:#}\n").as_bytes())?;
+            file.as_file().sync_all()?;
+            file.persist(&path)?;
+            File::open(path.parent().unwrap_or(&path))?.sync_all()
+        };
+        save().map_err(|cause| cannot_save(&path, &cause))
+    }
+}
+
+fn cannot_save(path: &Path, cause: &io::Error) -> Error {
+    Error::Unavailable(format!(
+        "cannot save routes in {path:?}: {cause}; give the node another --routes FILE"
+    ))
+}
+
+fn read(path: &Path) -> Result<Contents, Box<dyn std::error::Error>> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(MAX_BYTES).read_to_end(&mut bytes)?;
+    let text = grainline::text::decode(&bytes)?;
+    if text.trim().is_empty() {
+        return Ok(Contents::default());
+    }
+    let whole: Value = serde_json::from_str(&text)?;
+    match whole["version"].as_u64() {
+        Some(VERSION) => Ok(serde_json::from_str(&text)?),
+        Some(other) => Err(format!("it has version {other}, and only {VERSION} is known").into()),
+        None => Err("it has no `version`, so it is not a file of routes".into()),
+    }
+}
