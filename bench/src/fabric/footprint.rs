@@ -12,6 +12,19 @@ const MEGABYTE: f64 = 1e6;
 /// The kernel counts a process's pages in batches, so its figure wanders by a few.
 const FLAT_MEGABYTES: f64 = 0.5;
 
+/// `parking_lot` makes and grows one table for the process when threads first wait for a lock,
+/// which may be at any time. That is no cost of a grain's.
+pub fn make_the_table_of_waiting_threads() {
+    const THREADS: usize = 16;
+    let all_alive = std::sync::Barrier::new(THREADS);
+    let wait = || {
+        let (lock, nothing) = (parking_lot::Mutex::new(()), parking_lot::Condvar::new());
+        nothing.wait_for(&mut lock.lock(), std::time::Duration::from_micros(1));
+        all_alive.wait();
+    };
+    std::thread::scope(|scope| (0..THREADS).for_each(|_| drop(scope.spawn(wait))));
+}
+
 pub fn run(options: &Options, report: &mut Report) -> Result<()> {
     let mut pair = Pair::new(HD)?;
     let link = pair.link(Provider::Tcp, 1)?;
@@ -26,6 +39,7 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
         ])
     };
     pair.stream(grains / 5)?;
+    make_the_table_of_waiting_threads();
 
     let before = own_memory()?;
     pair.target.send(&Job::CountAllocations {

@@ -10,7 +10,7 @@ use grainline_fabric::{Offer, ReceiveOptions, Receiver, Transport};
 use serde::{Deserialize, Serialize};
 
 use crate::fabric::ring::{PATIENCE, Payloads, link_options, writer_options};
-use crate::fabric::{bare, calls, socket};
+use crate::fabric::{bare, calls, footprint, socket};
 
 pub const ROLE: &str = "target";
 
@@ -56,6 +56,7 @@ pub fn serve(mut parent: Parent) -> Result<()> {
     let reader = domain.grain_reader(replica.id())?;
     parent.send(&())?;
 
+    footprint::make_the_table_of_waiting_threads();
     let mut link = None;
     while let Some(job) = parent.receive_or_end()? {
         match job {

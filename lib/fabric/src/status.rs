@@ -81,6 +81,20 @@ pub struct LinkStatus {
     pub clock_offset_ns: Option<i64>,
 }
 
+impl LinkStatus {
+    /// Keeps the lists' memory, so that a running link allocates nothing.
+    pub(crate) fn update_from(&mut self, new: &Self) {
+        self.adapters.clone_from(&new.adapters);
+        self.passed_over.clone_from(&new.passed_over);
+        *self = Self {
+            state: new.state.clone(),
+            adapters: std::mem::take(&mut self.adapters),
+            passed_over: std::mem::take(&mut self.passed_over),
+            ..*new
+        };
+    }
+}
+
 /// How bytes get between a ring and the wire. Each end chooses its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]

@@ -210,7 +210,9 @@ impl Driver {
             .for_each(|command| engine.apply(command));
         let outcome = turn(engine);
         if let Some(status) = engine.take_status() {
-            *self.status.lock() = (status.clone(), Instant::now());
+            let mut shown = self.status.lock();
+            shown.0.update_from(status);
+            shown.1 = Instant::now();
         }
         while let Some(event) = engine.next_event() {
             self.announce(event);

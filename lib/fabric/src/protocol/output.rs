@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use grainline::payload::Region;
 
-use super::record::{Queue, Record};
+use super::record::{MAX_MESSAGE, Queue, Record};
 use crate::staging::Descriptor;
 use crate::status::Event;
 
@@ -23,7 +23,6 @@ pub(crate) struct Piece {
 }
 
 /// Records for the peer and events for the owner.
-#[derive(Default)]
 pub(crate) struct Output {
     pub records: Queue,
     /// Whether the peer is waiting for any of the records.
@@ -32,6 +31,19 @@ pub(crate) struct Output {
     sent_bytes: u64,
     /// While records are refused: when those up to each position were first seen waiting.
     waiting: VecDeque<(u64, Instant)>,
+}
+
+impl Default for Output {
+    /// Has room for the bursts of a busy link, so that it allocates nothing while media flows.
+    fn default() -> Self {
+        Self {
+            records: Queue::with_capacity(4 * MAX_MESSAGE),
+            is_urgent: false,
+            events: VecDeque::new(),
+            sent_bytes: 0,
+            waiting: VecDeque::with_capacity(64),
+        }
+    }
 }
 
 impl Output {

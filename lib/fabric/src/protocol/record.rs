@@ -330,14 +330,18 @@ pub(crate) struct Queue {
 impl Default for Queue {
     /// Has room for a short burst, which may first come long after media has begun to flow.
     fn default() -> Self {
-        Self {
-            bytes: Vec::with_capacity(1024),
-            start: 0,
-        }
+        Self::with_capacity(1024)
     }
 }
 
 impl Queue {
+    pub fn with_capacity(bytes: usize) -> Self {
+        Self {
+            bytes: Vec::with_capacity(bytes),
+            start: 0,
+        }
+    }
+
     /// The record must fit in a message.
     pub fn push(&mut self, record: &Record<'_>) {
         if self.start >= self.bytes.len() - self.start {

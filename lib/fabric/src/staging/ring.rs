@@ -165,6 +165,10 @@ impl Ring {
         }
     }
 
+    pub fn pieces_in_a_grain(&self) -> usize {
+        self.slots[0].len() / MAX_PIECE
+    }
+
     /// Some bytes of a slot.
     pub fn part(&self, slot: u32, bytes: Range<usize>) -> Region {
         self.slots[slot as usize].slice(bytes.start, bytes.len())

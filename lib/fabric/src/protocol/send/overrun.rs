@@ -10,7 +10,7 @@ const SEARCH_RUN: u64 = 512;
 
 /// The index to go on from, and how many of those passed over count as lost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Skip {
+pub(super) struct Skip {
     /// The next index to copy.
     pub to: u64,
     /// Grains, or samples of each channel.
@@ -45,7 +45,7 @@ impl Snapshot {
 
 /// What a sender last saw of its source.
 #[derive(Debug, Default)]
-pub struct LossTracker(Option<Snapshot>);
+pub(super) struct LossTracker(Option<Snapshot>);
 
 impl LossTracker {
     /// Takes note of the source, unless `next`, the first grain still wanted, is out of its reach.

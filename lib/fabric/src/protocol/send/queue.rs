@@ -108,8 +108,9 @@ pub(super) struct SendQueue {
 impl SendQueue {
     pub fn new(ring: Ring, window: Option<u64>) -> Self {
         Self {
+            // Room for several grains, which may first come long after media has begun to flow.
+            steps: VecDeque::with_capacity(ring.pieces_in_a_grain() * 6 + 16),
             ring,
-            steps: VecDeque::with_capacity(16),
             posted: 0,
             staged: 0,
             checked: 0,
