@@ -1,13 +1,12 @@
-//! The calls of `mxl/grainline-gpu.h`.
+//! Readers on devices, and commits and checks that follow a stream or a kernel.
 
-use std::ffi::{c_char, c_uint, c_void};
+use std::ffi::{c_char, c_void};
 use std::time::Duration;
 
+use grainline::ReaderOptions;
 use grainline::payload::{
-    Backend, Conversion, DeviceError, Element, KernelReader as mxlKernelReader,
-    KernelWriter as mxlKernelWriter, Matrix, Picture, Region, Samples, Stream,
+    Backend, DeviceError, KernelReader as mxlKernelReader, KernelWriter as mxlKernelWriter, Stream,
 };
-use grainline::{Definition, ReaderOptions};
 
 use crate::call::{Failure, Outcome, guard};
 use crate::instance::{self, mxlInstance};
@@ -27,27 +26,7 @@ pub struct mxlStream {
 
 const MXL_DEVICE_READER_COPY_WITHOUT_PEER_ACCESS: u32 = 1;
 
-#[repr(C)]
-pub struct mxlConversion {
-    flowDef: *const c_char,
-    element: c_uint,
-    flags: u32,
-    width: u32,
-    height: u32,
-    mean: [f32; 3],
-    deviation: [f32; 3],
-}
-
-const MXL_CONVERSION_CHANNELS_LAST: u32 = 1;
-const MXL_CONVERSION_INDIRECT: u32 = 2;
-
-pub type mxlSampleLayout = c_uint;
-const MXL_SAMPLE_LAYOUT_PLANAR_16: mxlSampleLayout = 0;
-const MXL_SAMPLE_LAYOUT_RGB_F32_BT601: mxlSampleLayout = 1;
-const MXL_SAMPLE_LAYOUT_RGB_F32_BT709: mxlSampleLayout = 2;
-const MXL_SAMPLE_LAYOUT_RGB_F32_BT2020: mxlSampleLayout = 3;
-
-fn failure(error: DeviceError) -> Failure {
+pub fn failure(error: DeviceError) -> Failure {
     grainline::Error::from(error).into()
 }
 
@@ -165,161 +144,5 @@ pub unsafe extern "C" fn mxlFlowReaderGetKernelReader(
         let grain = reader::of_grains(&*reader::lookup(reader)?)?.stamped(index, stamp);
         handle.write(grain.kernel_reader(stream.device())?);
         Ok(())
-    })
-}
-
-impl mxlConversion {
-    /// # Safety
-    /// The crate's contract on pointer arguments.
-    unsafe fn read(&self) -> Outcome<Conversion> {
-        // SAFETY: passed on to the caller.
-        let definition = Definition::parse(unsafe { pointer::text(self.flowDef, "flowDef") }?)?;
-        let element = (Element::ALL.get(self.element as usize))
-            .filter(|_| self.flags & !(MXL_CONVERSION_CHANNELS_LAST | MXL_CONVERSION_INDIRECT) == 0)
-            .ok_or(Failure::fixed(
-                MXL_ERR_INVALID_ARG,
-                "`element` or a bit of `flags` is unknown",
-            ))?;
-        let deviation = self.deviation.map(|it| if it == 0.0 { 1.0 } else { it });
-        let mut conversion = (Conversion::new(&definition))
-            .and_then(|it| it.element(*element)?.normalize(self.mean, deviation))
-            .map_err(failure)?;
-        if (self.width, self.height) != (0, 0) {
-            conversion = conversion
-                .resize(self.width, self.height)
-                .map_err(failure)?;
-        }
-        if self.flags & MXL_CONVERSION_CHANNELS_LAST != 0 {
-            conversion = conversion.channels_last();
-        }
-        if self.flags & MXL_CONVERSION_INDIRECT != 0 {
-            conversion = conversion.indirect();
-        }
-        Ok(conversion)
-    }
-}
-
-/// # Safety
-/// The crate's contract on pointer arguments, which covers both addresses.
-unsafe fn convert(
-    [picture, tensor]: [u64; 2],
-    conversion: *const mxlConversion,
-    stream: *const mxlStream,
-    packs: bool,
-) -> Outcome {
-    // SAFETY: passed on to the caller.
-    unsafe {
-        let given = pointer::input(conversion, "conversion")?;
-        let conversion = given.read()?;
-        let (picture_len, tensor_len) = (conversion.picture_len(), conversion.tensor_len());
-        if stream.is_null() {
-            let [picture, tensor] = [(picture, picture_len), (tensor, tensor_len)]
-                .map(|(address, len)| std::ptr::slice_from_raw_parts_mut(address as *mut u8, len));
-            return match packs {
-                _ if picture.is_null() || tensor.is_null() => {
-                    return Err(Failure::fixed(MXL_ERR_INVALID_ARG, "an address is 0"));
-                }
-                true => conversion.pack(&mut *picture, &*tensor),
-                false => conversion.unpack(&mut *tensor, &*picture),
-            }
-            .map_err(failure);
-        }
-        let (stream, is_direct) = (borrow(stream)?, given.flags & MXL_CONVERSION_INDIRECT == 0);
-        let region = |address, len| stream.device().region_at(address, len).map_err(failure);
-        let picture = region(picture, if is_direct { picture_len } else { 8 })?;
-        match packs {
-            true => stream.pack(&conversion, picture, region(tensor, tensor_len)?),
-            false => stream.unpack(&conversion, region(tensor, tensor_len)?, picture),
-        }
-        .map_err(failure)
-    }
-}
-
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn mxlUnpack(
-    tensor: u64,
-    picture: u64,
-    conversion: *const mxlConversion,
-    stream: *const mxlStream,
-) -> mxlStatus {
-    // SAFETY: the crate's contract on pointer arguments.
-    guard("mxlUnpack", || unsafe {
-        convert([picture, tensor], conversion, stream, false)
-    })
-}
-
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn mxlPack(
-    picture: u64,
-    tensor: u64,
-    conversion: *const mxlConversion,
-    stream: *const mxlStream,
-) -> mxlStatus {
-    // SAFETY: the crate's contract on pointer arguments.
-    guard("mxlPack", || unsafe {
-        convert([picture, tensor], conversion, stream, true)
-    })
-}
-
-/// A picture, and the regions of its packed and unpacked forms.
-fn operands(
-    stream: &Stream,
-    [v210, planes]: [u64; 2],
-    [width, height]: [u32; 2],
-    layout: mxlSampleLayout,
-) -> Outcome<(Picture, Region, Region)> {
-    let samples = match layout {
-        MXL_SAMPLE_LAYOUT_PLANAR_16 => Samples::Planar16,
-        MXL_SAMPLE_LAYOUT_RGB_F32_BT601 => Samples::RgbF32(Matrix::Bt601),
-        MXL_SAMPLE_LAYOUT_RGB_F32_BT709 => Samples::RgbF32(Matrix::Bt709),
-        MXL_SAMPLE_LAYOUT_RGB_F32_BT2020 => Samples::RgbF32(Matrix::Bt2020),
-        _ => {
-            return Err(Failure::fixed(
-                MXL_ERR_INVALID_ARG,
-                "`layout` is not a sample layout",
-            ));
-        }
-    };
-    let picture = Picture::new(width, height, samples).map_err(failure)?;
-    // A kernel with a bad address would end all use of the device in this process.
-    let region = |address, len| stream.device().region_at(address, len).map_err(failure);
-    Ok((
-        picture,
-        region(v210, picture.packed_len())?,
-        region(planes, picture.unpacked_len())?,
-    ))
-}
-
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn mxlUnpackV210(
-    planes: u64,
-    v210: u64,
-    width: u32,
-    height: u32,
-    layout: mxlSampleLayout,
-    stream: *const mxlStream,
-) -> mxlStatus {
-    // SAFETY: the crate's contract on pointer arguments, which covers the device addresses.
-    guard("mxlUnpackV210", || unsafe {
-        let stream = borrow(stream)?;
-        let (picture, v210, planes) = operands(&stream, [v210, planes], [width, height], layout)?;
-        stream.unpack_v210(&picture, planes, v210).map_err(failure)
-    })
-}
-
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn mxlPackV210(
-    v210: u64,
-    planes: u64,
-    width: u32,
-    height: u32,
-    layout: mxlSampleLayout,
-    stream: *const mxlStream,
-) -> mxlStatus {
-    // SAFETY: the crate's contract on pointer arguments, which covers the device addresses.
-    guard("mxlPackV210", || unsafe {
-        let stream = borrow(stream)?;
-        let (picture, v210, planes) = operands(&stream, [v210, planes], [width, height], layout)?;
-        stream.pack_v210(&picture, v210, planes).map_err(failure)
     })
 }

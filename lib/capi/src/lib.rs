@@ -15,6 +15,7 @@
 
 mod call;
 mod collective;
+mod conversion;
 mod data_format;
 mod domain;
 mod fabrics;

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use grainline::Error;
 use grainline::payload::{Device, KernelWriter};
-use grainline_test_support::DEADLINE;
+use grainline_test_support::{DEADLINE, role, role_command, run};
+use rustix::time::{ClockId, clock_gettime};
 
 use crate::support::{Fixture, Gate, check_pattern, write_pattern};
 
@@ -115,4 +116,24 @@ fn impossible_bands_are_refused(device: Device) {
     for other in device.backend().devices().filter(|other| *other != device) {
         assert!(loan.kernel_writer(other, 1, 1).is_err());
     }
+}
+
+/// In a child, where no other test uses the processor.
+#[test]
+fn an_idle_writer_does_not_poll() {
+    if role("idle").is_none() {
+        run(&mut role_command("idle", "")).success();
+        return;
+    }
+    let device = crate::support::device("test");
+    let (fixture, stream) = (Fixture::new(device), device.stream().unwrap());
+    let writer = fixture.writer("vmm");
+    let mut loan = writer.open(1).unwrap();
+    mark(&loan.kernel_writer(device, 1, 1).unwrap(), 0, 0);
+    loan.commit_on(&stream).unwrap();
+    writer.flush(DEADLINE).unwrap();
+    let used = || Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap();
+    let before = used();
+    std::thread::sleep(4 * BRIEFLY);
+    assert!(used() - before < BRIEFLY / 5, "{:?}", used() - before);
 }

@@ -152,7 +152,7 @@ fn only_a_writer_that_names_linear_lets_stock_readers_see_zeros() {
 fn a_backend_or_a_uuid_needs_no_location() {
     let fixture = Fixture::new(device(0));
     let create = |keys: &str| {
-        let options = WriterOptions::from_json(&format!(r#"{{"payload": {{{keys}}}}}"#))?;
+        let options = WriterOptions::from_json(format!(r#"{{"payload": {{{keys}}}}}"#))?;
         let writer = fixture.domain.grain_writer(&fixture.video, &options)?;
         Ok::<_, Error>(writer.device_ring().map(|ring| ring.device().unwrap()))
     };
