@@ -254,6 +254,9 @@ fn receive(socket: BorrowedFd) -> io::Result<RingDescriptor> {
 
 #[cfg(test)]
 mod tests {
+    use std::fs::Permissions;
+    use std::os::unix::fs::PermissionsExt;
+
     use super::*;
 
     #[test]
