@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Runs the `sh` blocks of the manual, or of the pages named, word for word from a fresh clone of HEAD.
 
-A page is one shell, in namespaces of its own where `studio` is this machine. It passes if no command fails, in the
-background either. It needs root.
+A page is one shell, in namespaces of its own where `studio` is this machine and `clip.mp4` exists. It passes if no
+command fails, in the background either. It needs root.
 """
 
 import os
@@ -26,6 +26,7 @@ LEFT_OUT = {
     r"^kubectl ": "needs a cluster",
     r"\bsudo ": "needs a booted systemd",
     r"cuda|examples/gpu/|gpu-suite|needs_gpu|GRAINLINE_LIBFABRIC": "needs an NVIDIA GPU",
+        r"mlx5_": "needs an RDMA adapter",
     r"needs_reference|PREFIX": "needs MXL_REFERENCE",
 }
 # Its commands play to a screen for ever, so gst-plugin/tests/it/manual.rs runs them with other sinks.
@@ -37,6 +38,7 @@ ip link set lo up
 for folder in /dev/shm /opt; do mount -t tmpfs tmpfs $folder; done
 echo '127.0.0.1 localhost studio gallery' "$(hostname)" >/opt/hosts && mount --bind /opt/hosts /etc/hosts
 mkdir "$HOME"
+ffmpeg -loglevel error -f lavfi -i testsrc=size=320x180:rate=25 -f lavfi -i sine -t 2 clip.mp4
 started=()
 set -x
 """

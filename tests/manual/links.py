@@ -7,7 +7,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 README = ROOT / "README.md"
-PAGES = [README, *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [README, ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def prose(page):
@@ -26,7 +26,7 @@ def faults():
             target = page.parent / name if name else page
             if not target.exists() or (anchor and anchor not in anchors(target)):
                 yield f"{page.name}: {link} leads nowhere"
-        if page != README and f"(docs/{page.name})" not in README.read_text():
+        if page != README and f"({page.relative_to(ROOT)})" not in README.read_text():
             yield f"the README does not list {page.name}"
 
 

@@ -1,4 +1,4 @@
-//! The guard's notes and knocks on MXL's wire.
+//! The guard's commits and connection requests on MXL's wire.
 
 #![cfg_attr(fuzzing, no_main)]
 

@@ -63,7 +63,7 @@ pub enum Part {
     C,
     /// mxlsink and mxlsrc
     Pipelines,
-    /// grainline serve and pull, over tcp
+    /// grainline serve and pull, over the stream and tcp
     Links,
     /// grainline pull from a directory
     Copies,
