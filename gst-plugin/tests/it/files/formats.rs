@@ -166,3 +166,22 @@ cases! {
         Clip { sound: "|0:s=44100", ..CLIP }, "-vn in.wav", "out.wav", Value::Null, json!({"codec_name": "pcm_s24le", "sample_rate": "48000"}),
     );
 }
+
+#[test]
+fn video_plays_into_and_records_from_a_device() {
+    let rig = Rig::new();
+    CLIP.save(&rig, "-c:v libx264 -crf 10 in.mp4");
+    let mut player = rig.spawn("play --loop --group G --payload test-linear --device 1 in.mp4");
+    player.wait_for_stderr("G:Audio");
+    let domain = grainline::Domain::open(rig.domain.path()).unwrap();
+    let video = domain
+        .reader(grainline::FlowId::from_name("G:Video"))
+        .unwrap();
+    assert_eq!(video.info().device_index, Some(1));
+    rig.run("record --group G --duration 0.4s --output out.mov")
+        .success();
+    assert_loops(
+        &colours(&rig, "out.mov", MIDDLE),
+        &colours(&rig, "in.mp4", MIDDLE),
+    );
+}
