@@ -402,10 +402,12 @@ impl Recorder<'_> {
         self.recordings
             .retain(|recording| !recording.path.as_os_str().is_empty());
         self.recordings.iter().for_each(Recording::end);
+        // A file that failed has gone from the list, and holds less than was taken.
+        let is_whole = !self.recordings.is_empty();
         while !self.recordings.is_empty() {
             self.close_finished(POLL)?;
         }
-        if self.files > 0 {
+        if is_whole {
             let taken: Vec<_> = self
                 .inputs
                 .iter()
