@@ -12,5 +12,5 @@ resources:
   - kube-shared-domain.yaml
   - kube-fabrics-tcp-two-domain.yaml
   - kube-fabrics-cuda-two-domain.yaml
-  - kube-node-server.yaml
+  - kube-node.yaml
   - kube-collective-job.yaml

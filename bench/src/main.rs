@@ -8,6 +8,7 @@ mod gpu;
 #[cfg(feature = "gstreamer")]
 mod gstreamer;
 mod harness;
+mod node;
 
 use std::process::ExitCode;
 
@@ -34,6 +35,8 @@ enum Area {
     Flow(flow::Args),
     /// Replication between two processes, beside a plain socket and bare libfabric
     Fabric(fabric::Args),
+    /// Nodes: replicas on demand, switches, failures and a large network
+    Node(node::Args),
     /// Flows and kernels on a GPU, beside the bare CUDA driver
     Gpu(gpu::Args),
     /// Collective operations, beside MPI and PyTorch
@@ -59,6 +62,7 @@ fn run(area: &Area) -> Result<()> {
     match area {
         Area::Flow(args) => flow::run(args),
         Area::Fabric(args) => fabric::run(args),
+        Area::Node(args) => node::run(args),
         Area::Gpu(args) => gpu::run(args),
         Area::Collective(args) => collective::run(args),
         #[cfg(feature = "gstreamer")]

@@ -71,7 +71,8 @@ pub fn run(args: &RecordArgs, interrupt: &Interrupt) -> Result<()> {
         args.overwrite || !first.exists(),
         "{first:?} exists; choose another name, or pass --overwrite"
     );
-    let (domain, ids) = args.flows()?;
+    let (domain, ids) =
+        args.flows(|domain, name| Ok(grainline_node::names::find(domain, name)?))?;
     let flows = find(
         &domain,
         &ids,

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use grainline::{Definition, Domain, Error, FlowId, Format, Interrupt};
+use grainline_node::names;
 
 use crate::progress::note;
 
@@ -65,6 +66,11 @@ pub fn find(
 ) -> Result<Vec<Definition>> {
     let mut has_waited = false;
     let mut flows = loop {
+        // Those of other hosts come all at once, so that none is left out for being late.
+        let members_anywhere = group.map(|group| names::members(domain, group));
+        let wanted = [ids, &members_anywhere.unwrap_or_default()].concat();
+        wanted.iter().for_each(|&id| domain.request(id));
+        let _fetched: Vec<_> = wanted.iter().map(|&id| domain.reader(id)).collect();
         let awaited = match group {
             Some(group) if members(domain, group)?.is_empty() => format!("group {group:?}"),
             Some(group) => break whole_group(domain, group, has_waited, interrupt)?,

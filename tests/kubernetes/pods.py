@@ -56,9 +56,10 @@ class Cluster:
 
 
 class Pod:
-    def __init__(self, cluster, file, name, hostname=None, **overrides):
+    def __init__(self, cluster, file, name, hostname=None, host="host", **overrides):
         """`overrides` replace the values of the containers' variables, or add those that Kubernetes would."""
         self.cluster, self.name, self.overrides = cluster, hostname or name, overrides
+        self.host = host
         self.spec = workload(file, name)["spec"]["template"]["spec"]
         self.containers = {container["name"]: container for container in self.spec["containers"]}
         self.processes = {}
@@ -85,7 +86,7 @@ class Pod:
         if "secret" in volume:
             return self.cluster.root / "secret"
         if "hostPath" in volume:
-            path = self.cluster.root / "node" / volume["hostPath"]["path"].lstrip("/")
+            path = self.cluster.root / self.host / volume["hostPath"]["path"].lstrip("/")
             path.mkdir(parents=True, exist_ok=True)
             return path
         path = self.folder / volume["name"]
@@ -94,7 +95,8 @@ class Pod:
         return path
 
     def command(self, container, words=None, as_root=False):
-        variables = {entry["name"]: entry["value"] for entry in container.get("env", [])} | self.overrides
+        # The only variable that is not given as a value is the name of the host.
+        variables = {entry["name"]: entry.get("value", self.host) for entry in container.get("env", [])} | self.overrides
         if words is None:
             words = container.get("command", ["grainline"]) + container.get("args", [])
             words = [re.sub(r"\$\((\w+)\)", lambda found: variables.get(found[1], found[0]), word) for word in words]

@@ -87,11 +87,18 @@ def cuda_two_domains_on_the_test_backend(cluster, cycle):
     check_frames([pod.start() for pod in pods], "replica", cycle)
 
 
-def node_server(cluster, cycle):
-    server = Pod(cluster, "kube-node-server.yaml", "node-server", hostname="tcp-source").start()
-    writer = Pod(cluster, "kube-shared-domain.yaml", "shared-writer", VIDEO=VIDEO).start()
-    replica = Pod(cluster, "kube-fabrics-tcp-two-domain.yaml", "tcp-replica", OUTPUT="-").start()
-    check_frames([server, writer, replica], "reader", cycle)
+def nodes(cluster, cycle):
+    # The Service's name stands for its pods.
+    pods = [
+        Pod(cluster, "kube-node.yaml", "node", host="studio").start(),
+        Pod(cluster, "kube-node.yaml", "node", hostname="node-2", host="gallery").start(),
+        Pod(cluster, "kube-shared-domain.yaml", "shared-writer", host="studio", VIDEO=VIDEO).start(),
+        Pod(cluster, "kube-shared-domain.yaml", "shared-reader", host="gallery", OUTPUT="-").start(),
+    ]
+    check_frames(pods, "reader", cycle)
+    route = ["grainline", "route", "--domain=/domain", "Monitor", FLOW]
+    subprocess.run(pods[1].command(pods[1].containers["node"], route), check=True, capture_output=True)
+    assert FLOW in (pods[1].volumes["state"] / "routes.json").read_text()
 
 
 def collective_job(cluster, _):
@@ -115,7 +122,7 @@ def main():
         os.execvp("unshare", [*isolate, sys.executable, "-B", *sys.argv])
     build = Path(sys.argv[1] if len(sys.argv) > 1 else MANIFESTS.parent / "target" / "debug").resolve()
     cycle = record_cycle(build / "grainline")
-    rehearsals = [shared_domain, tcp_two_domains, cuda_two_domains_on_the_test_backend, node_server, collective_job]
+    rehearsals = [shared_domain, tcp_two_domains, cuda_two_domains_on_the_test_backend, nodes, collective_job]
     for rehearsal in rehearsals:
         programs = ["grainline", "grainline-bench", "libmxl_payload_test.so"]
         with Cluster([build / name for name in programs]) as cluster:

@@ -14,7 +14,7 @@ use crate::sibling;
   grainline bench flow --only first-lap,wake --json"
 )]
 pub struct Args {
-    /// flow, fabric, gpu or collective, then its flags, which `grainline bench AREA --help` lists
+    /// flow, fabric, node, gpu or collective, then its flags, which `grainline bench AREA --help` lists
     #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
     area: Vec<OsString>,
 }

@@ -33,9 +33,9 @@ pub struct Args {
     operation: Operation,
     #[command(flatten)]
     domain: DomainArg,
-    /// This rank's flows to read
-    #[arg(short, long, value_name = "UUID", num_args = 1..)]
-    input: Vec<FlowId>,
+    /// This rank's flows to read, by id or name
+    #[arg(short, long, value_name = "FLOW", num_args = 1..)]
+    input: Vec<String>,
     /// The flow to write this rank's result to
     #[arg(short, long, value_name = "UUID")]
     output: Option<FlowId>,
@@ -161,12 +161,15 @@ impl GroupArgs {
 }
 
 impl Args {
-    fn spec(&self) -> MediaSpec {
+    fn spec(&self) -> Result<MediaSpec> {
         let mut spec = MediaSpec::new(self.operation)
             .root(self.root)
             .latency(self.latency);
         spec = spec.columns(self.columns).operator(self.operator);
-        spec = self.input.iter().copied().fold(spec, MediaSpec::input);
+        let domain = self.domain.open()?;
+        for name in &self.input {
+            spec = spec.input(grainline_node::names::find(&domain, name)?);
+        }
         spec = self.output.into_iter().fold(spec, MediaSpec::output);
         spec = self
             .label
@@ -174,10 +177,10 @@ impl Args {
             .into_iter()
             .fold(spec, MediaSpec::label);
         spec = self.window.into_iter().fold(spec, MediaSpec::window);
-        match self.missing {
+        Ok(match self.missing {
             Missing::Blank => spec,
             Missing::Last => spec.repeat_last(),
-        }
+        })
     }
 }
 
@@ -219,7 +222,7 @@ pub fn run(args: Args) -> Result<()> {
 
 /// Prints a line whenever the contributors, the missing inputs or the losses change.
 fn exchange(args: &Args, builder: GroupBuilder, counts: &mut Counts) -> Result<()> {
-    let mut rank = builder.media(&args.spec())?;
+    let mut rank = builder.media(&args.spec()?)?;
     let (mut shown, mut shown_at, mut skipped) = (String::new(), None, 0);
     for _ in 0..args.count.unwrap_or(u64::MAX) {
         let step = rank.step()?;

@@ -28,6 +28,8 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     let (domain, id) = args.flow.open()?;
+    // Has the node fetch a flow of another host.
+    let _replica = (!domain.flow_path(id).exists()).then(|| domain.reader(id));
     if args.definition {
         let text = domain.definition_bytes(id)?;
         if std::io::stdout().is_terminal() {

@@ -85,7 +85,16 @@ pub unsafe extern "C" fn mxlGetFlowDef(
     guard("mxlGetFlowDef", || {
         // SAFETY: the crate's contract on pointer arguments.
         let (id, size) = unsafe { (flow_id(id)?, Out::new(size, "bufferSize")?) };
-        let mut text = lookup(instance)?.domain().definition_bytes(id)?;
+        let instance = lookup(instance)?;
+        let domain = instance.domain();
+        let mut text = domain.definition_bytes(id).or_else(|cause| match cause {
+            // Programs ask for this before they make a reader, so it too has the node fetch the flow.
+            grainline::Error::NotFound { .. } => domain
+                .reader(id)
+                .and_then(|_| domain.definition_bytes(id))
+                .or(Err(cause)),
+            cause => Err(cause),
+        })?;
         text.push(0);
         // SAFETY: with a buffer, the size is an input too.
         let fits = !buffer.is_null() && unsafe { size.as_ptr().read() } >= text.len();

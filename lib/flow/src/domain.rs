@@ -15,6 +15,7 @@ use crate::grain::{GrainReader, GrainWriter};
 use crate::id::FlowId;
 use crate::interrupt::Interrupt;
 use crate::media::Format;
+use crate::node::NodeFolder;
 use crate::reader::Reader;
 use crate::reader::options::ReaderOptions;
 use crate::samples::{SampleReader, SampleWriter};
@@ -256,6 +257,11 @@ impl Domain {
     /// [`reader`](Self::reader) for an audio flow.
     pub fn sample_reader(&self, id: FlowId) -> Result<SampleReader> {
         self.reader(id)?.into_samples()
+    }
+
+    /// Asks the host's node, if there is one, to fetch flow `id` from another host. It does not wait.
+    pub fn request(&self, id: FlowId) {
+        NodeFolder::of(self.path()).request(id);
     }
 
     /// Reads flow `id` in order, whenever it exists.

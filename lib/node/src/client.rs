@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::messages::{COMMANDS, Change, GONE_AFTER, HEARTBEAT, Reply, Request, proof_name};
+use crate::messages::{CLIENT_TIMEOUT, COMMANDS, Change, HEARTBEAT, Reply, Request, proof_name};
 use crate::{Error, Network, Report, Result, Route, Take};
 
 const TIMEOUT: Duration = Duration::from_secs(15);
@@ -188,14 +188,14 @@ impl Client {
             Way::Network(dialer) => {
                 let left = deadline.saturating_duration_since(Instant::now());
                 let connection = dialer.dial(COMMANDS)?.wait(left).ok_or_else(silent)??;
-                connection.into_session(Some(GONE_AFTER))
+                connection.into_session(Some(CLIENT_TIMEOUT))
             }
             Way::Domain(domain) => {
                 let stream = NodeFolder::of(domain).connect(Socket::Control);
                 let remedy = "start `grainline node` there, or give --node HOST:PORT";
                 let stream = stream
                     .map_err(|cause| Error::Unavailable(format!("{}; {remedy}", cause.kind())))?;
-                Session::local(stream, Some(GONE_AFTER))?
+                Session::local(stream, Some(CLIENT_TIMEOUT))?
             }
             Way::Direct(_) => return Err(silent()),
         };

@@ -79,6 +79,14 @@ pub fn find(domain: &Domain, name: &str) -> Result<FlowId> {
     Ok(one(name, &flows)?.id)
 }
 
+/// The members of `group` on every host, or none if `domain` has no node.
+pub fn members(domain: &Domain, group: &str) -> Vec<FlowId> {
+    let network = Client::local(domain).network().unwrap_or_default();
+    let flows = Vec::from_iter(network.flows.iter().map(Named::from));
+    let members = best(&flows, |flow| flow.role_in(group).is_some());
+    members.iter().map(|flow| flow.id).collect()
+}
+
 /// Every flow that `name` stands for, each id once.
 pub fn all<'a>(name: &str, flows: &[Named<'a>]) -> Vec<Named<'a>> {
     match name.parse() {

@@ -113,8 +113,8 @@ pub struct PlayArgs {
   grainline record $VIDEO $AUDIO --output take.mov --codec v210 --duration 30s
   grainline record --group Studio --output day.mkv --segment 10min")]
 pub struct RecordArgs {
-    /// The flows' ids, or an address such as 'mxl:///dev/shm/mxl?id=UUID&id=UUID'
-    #[arg(value_name = "UUID|ADDRESS", conflicts_with = "group")]
+    /// The flows' ids or labels, or an address such as 'mxl:///dev/shm/mxl?id=UUID&id=UUID'
+    #[arg(value_name = "FLOW|ADDRESS", conflicts_with = "group")]
     flows: Vec<OsString>,
     /// Record the video and audio flows of this group
     #[arg(long, value_name = "NAME")]
@@ -155,8 +155,11 @@ pub enum Codec {
 }
 
 impl RecordArgs {
-    /// The domain, and the flows that are named by id. There are none with `--group`.
-    pub fn flows(&self) -> Result<(Domain, Vec<FlowId>)> {
+    /// The domain, and the flows that are named, which `find` looks up. There are none with `--group`.
+    pub fn flows(
+        &self,
+        find: impl Fn(&Domain, &str) -> Result<FlowId>,
+    ) -> Result<(Domain, Vec<FlowId>)> {
         let (addresses, ids): (Vec<_>, Vec<_>) = self
             .flows
             .iter()
@@ -169,7 +172,7 @@ impl RecordArgs {
             .domain
             .open_with_flows(addresses.first().map(|address| address.as_os_str()))?;
         for id in ids {
-            flows.push(id.to_string_lossy().parse()?);
+            flows.push(find(&domain, &id.to_string_lossy())?);
         }
         ensure!(
             self.group.is_some() || !flows.is_empty(),

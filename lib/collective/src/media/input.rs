@@ -50,6 +50,11 @@ impl Input {
     }
 
     fn attach(&mut self, settings: &Settings, format: &Format) -> Option<Reader> {
+        // A step cannot wait for the node to fetch it.
+        if !settings.domain.flow_path(self.id).exists() {
+            settings.domain.request(self.id);
+            return None;
+        }
         let options = ReaderOptions::new().interrupt(settings.interrupt.clone());
         let reader = settings.domain.reader_with(self.id, &options).ok()?;
         let found = Format::of(&reader.definition().ok()?);

@@ -65,7 +65,10 @@ impl MediaExchange {
         let Settings { rank, size, .. } = self.settings;
         if !self.inputs[input].is_known {
             let definition = match self.settings.domain.definition(self.inputs[input].id) {
-                Err(grainline::Error::NotFound { .. }) => return Ok(false),
+                Err(grainline::Error::NotFound { flow, .. }) => {
+                    self.settings.domain.request(flow);
+                    return Ok(false);
+                }
                 // Its writer may be saving the definition just now.
                 Err(error) => {
                     self.inputs[input].leave_out(error);

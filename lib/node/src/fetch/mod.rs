@@ -161,14 +161,12 @@ impl Replicas {
         if let Some(replica) = self.replicas.get_mut(&(id, None))
             && replica.dropped_at.is_none()
         {
-            replica.keep_until = Instant::now() + keep_for;
+            (replica.keep_until, replica.has_readers) = (Instant::now() + keep_for, true);
             return Ok(());
         }
         let bytes = self.bytes_of(found);
-        // Replicas that only wait out their grace time make way.
         while let Some(limit) = self.limit_against(bytes) {
-            let is_idle = |one: &Replica| !one.has_readers && one.asked_at.elapsed() > SETTLING;
-            if !self.evict(is_idle) {
+            if !self.evict_unread() {
                 return Err(limit);
             }
         }
@@ -225,9 +223,25 @@ impl Replicas {
         }
     }
 
+    /// Drops a replica that only waits out its grace time, if there is one.
+    fn evict_unread(&mut self) -> bool {
+        let domain = &self.settings.domain;
+        let folder = NodeFolder::of(domain.path());
+        let unread = self.replicas.iter_mut().find(|((id, _), one)| {
+            one.is_demand()
+                && !one.has_readers
+                && one.asked_at.elapsed() > FETCH_TIMEOUT
+                && !folder.has_readers(*id)
+                && !was_read(domain, *id, SETTLING)
+        });
+        unread
+            .map(|(_, one)| one.dropped_at = Some(Instant::now()))
+            .is_some()
+    }
+
     /// Drops one replica of demand: one without readers, or else the newest.
-    fn evict(&mut self, may_go: impl Fn(&Replica) -> bool) -> bool {
-        let demand = (self.replicas.iter_mut()).filter(|(_, one)| one.is_demand() && may_go(one));
+    fn evict(&mut self) -> bool {
+        let demand = (self.replicas.iter_mut()).filter(|(_, one)| one.is_demand());
         let Some(((id, _), replica)) =
             demand.max_by_key(|(_, one)| (!one.has_readers, one.asked_at))
         else {
@@ -243,7 +257,7 @@ impl Replicas {
 
     /// Removes replicas of demand until `bytes` are free, or none is left.
     pub fn make_room(&mut self, bytes: u64) {
-        while self.free() < bytes.into() && self.evict(|_| true) {}
+        while self.free() < bytes.into() && self.evict() {}
         let (began, domain) = (Instant::now(), self.settings.domain.clone());
         while domain.space_free().is_some_and(|free| free < bytes)
             && self.free() >= bytes.into()
@@ -306,13 +320,9 @@ impl Replicas {
             if replica.has_readers {
                 replica.keep_until = now + *grace + CHECK_INTERVAL;
             }
-            // Stock MXL's readers hold no lock, and show only by their reads.
-            let is_read = |status: grainline::FlowStatus| {
-                let unread = grainline::time::now().saturating_sub(status.runtime.last_read);
-                Duration::from_nanos(unread) < CHECK_INTERVAL.max(*grace)
-            };
             let has_expired = !replica.is_needed && now > replica.keep_until;
-            if is_taken_over || (has_expired && !domain.status(*id).is_ok_and(is_read)) {
+            if is_taken_over || (has_expired && !was_read(domain, *id, CHECK_INTERVAL.max(*grace)))
+            {
                 replica.dropped_at = Some(now);
             }
         }
@@ -330,7 +340,7 @@ impl Replicas {
                 || max_space.is_some_and(|most| used > most)
                 || self.free() < (used / 2).into())
         {
-            self.evict(|_| true);
+            self.evict();
         }
     }
 
@@ -379,6 +389,14 @@ pub(crate) fn refusal(settings: &Settings, found: &Location) -> Option<String> {
     } else {
         None
     }
+}
+
+/// Stock MXL's readers hold no lock, and show only by their reads of grains.
+fn was_read(domain: &Domain, id: FlowId, within: Duration) -> bool {
+    domain.status(id).is_ok_and(|status| {
+        let unread = grainline::time::now().saturating_sub(status.runtime.last_read);
+        Duration::from_nanos(unread) < within
+    })
 }
 
 fn is_ours(domain: &Domain, id: FlowId) -> bool {

@@ -168,7 +168,7 @@ impl Link {
 }
 
 fn builder(settings: &Settings, source: Source, domain: Domain) -> PullerBuilder {
-    let puller = Puller::builder(source, Selection::all(), domain)
+    let puller = Puller::builder(source, settings.allowed.clone(), domain)
         .media(settings.media.clone())
         .payload(settings.payload.clone())
         // A shorter time would remove a replica before its transfer has begun.

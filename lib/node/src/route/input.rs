@@ -158,6 +158,11 @@ impl Input {
         self.deadline().is_some_and(|deadline| now < deadline)
     }
 
+    /// Whether it has delivered so lately that it may only be late.
+    pub fn may_resume(&self, now: Instant) -> bool {
+        self.deadline().is_some() && self.fault(now).is_none()
+    }
+
     /// Whether its next commit is half a period late.
     pub fn is_late(&self, now: Instant) -> bool {
         (self.moved_at).is_none_or(|at| now - at > self.pace * 3 / 2)

@@ -269,6 +269,10 @@ impl Filler {
             && matches!(has[MAIN], Has::Media(_) | Has::Coming)
             && both[MAIN].sound_for(now) >= Some(return_after.saturating_mul(1 << self.doublings));
         let cannot_wait = both[self.on_air].is_late(now) && both[other].is_losing(next);
+        // A gap is given up on only when waiting for the other source would cost what follows it.
+        let can_wait = |with_gap: usize, end| {
+            both[1 - with_gap].may_resume(now) && !both[with_gap].is_losing(end)
+        };
         match (has[self.on_air], has[other]) {
             _ if main_is_back => self.change_over(now, "is no longer needed"),
             (Has::Media(end), _) => return self.copy(end),
@@ -279,6 +283,8 @@ impl Filler {
                 self.change_over(now, "has gone back")
             }
             (Has::Nothing, Has::Media(_) | Has::Earlier(_)) => self.change_over(now, "has stopped"),
+            (Has::Gap(end), Has::Nothing) if can_wait(self.on_air, end) => return false,
+            (Has::Nothing, Has::Gap(end)) if can_wait(other, end) => return false,
             (Has::Gap(end), Has::Gap(other)) => self.pass(end.min(other)),
             (Has::Gap(end), _) | (Has::Nothing, Has::Gap(end)) => self.pass(end),
             (Has::Earlier(index), _) => {

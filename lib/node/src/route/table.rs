@@ -257,6 +257,7 @@ impl Routes {
             entry.switch = started.map_err(|cause| cause.to_string());
             entry.cued.clear();
             outcome?;
+            self.cue(&[id], None);
         }
         Ok(())
     }
@@ -349,7 +350,7 @@ impl Routes {
         }
         for (definition, before) in stopped {
             match self.prepare(&definition) {
-                Ok(()) => self.cue(&[definition.id()], None),
+                Ok(()) => {}
                 Err(cause) if cause.to_string() == before => {}
                 Err(cause) => (self.events).warn(format!("route {}: {cause}", definition.label())),
             }

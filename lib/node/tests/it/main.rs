@@ -1,1 +1,10 @@
-//! Nodes as real processes.
+//! Nodes as real processes, with real writers and readers.
+
+mod api;
+mod demand;
+mod failover;
+mod needs_root;
+mod network;
+mod routes;
+mod saved;
+mod support;

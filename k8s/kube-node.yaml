@@ -1,31 +1,31 @@
-# Serves every node's domain, so that any pod with the token can pull flows from any node.
+# A Grainline node on every host. A pod that mounts its host's domain can then read any host's flows.
 apiVersion: v1
 kind: Service
 metadata:
-  name: node-server
+  name: node
   labels:
     app.kubernetes.io/component: node
 spec:
   clusterIP: None
   publishNotReadyAddresses: true
-  selector: {app.kubernetes.io/instance: node-server}
+  selector: {app.kubernetes.io/instance: node}
   ports:
     - {name: control, port: 7440}
 ---
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
-  name: node-server
+  name: node
   labels:
     app.kubernetes.io/component: node
 spec:
   selector:
-    matchLabels: {app.kubernetes.io/instance: node-server}
+    matchLabels: {app.kubernetes.io/instance: node}
   template:
     metadata:
       labels:
         app.kubernetes.io/component: node
-        app.kubernetes.io/instance: node-server
+        app.kubernetes.io/instance: node
     spec:
       automountServiceAccountToken: false
       securityContext:
@@ -34,10 +34,10 @@ spec:
         runAsGroup: 10001
         seccompProfile: {type: RuntimeDefault}
       initContainers:
-        # The kubelet creates the directory for root alone.
-        - name: own-domain
+        # The kubelet creates the directories for root alone.
+        - name: own-directories
           image: grainline
-          command: [chown, "10001:10001", /domain]
+          command: [chown, "10001:10001", /domain, /state]
           resources:
             limits: {cpu: 100m, memory: 32Mi}
           securityContext:
@@ -48,13 +48,22 @@ spec:
             capabilities: {drop: [ALL], add: [CHOWN]}
           volumeMounts:
             - {name: domain, mountPath: /domain}
+            - {name: state, mountPath: /state}
       containers:
-        - name: serve
+        - name: node
           image: grainline
+          env:
+            - {name: HOST, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
           args:
-            - serve
+            - node
+            - --name=$(HOST)
             - --domain=/domain
             - --listen=0.0.0.0:7440
+            - --peer=node:7440
+            - --no-mdns
+            - --routes=/state/routes.json
+            # Replicas and destinations count against this container's memory.
+            - --max-space=2GB
             - --token-file=/token/token
             - --monitor-token-file=/token/monitor-token
           ports:
@@ -68,17 +77,20 @@ spec:
             requests: {cpu: 250m, memory: 256Mi}
             limits:
               cpu: "2"
-              memory: 256Mi
+              memory: 4Gi
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
           volumeMounts:
-            - {name: domain, mountPath: /domain, readOnly: true}
+            - {name: domain, mountPath: /domain}
+            - {name: state, mountPath: /state}
             - {name: token, mountPath: /token, readOnly: true}
       volumes:
         - name: domain
           hostPath: {path: /dev/shm/mxl, type: DirectoryOrCreate}
+        - name: state
+          hostPath: {path: /var/lib/grainline, type: DirectoryOrCreate}
         - name: token
           secret:
             secretName: grainline-token

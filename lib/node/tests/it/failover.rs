@@ -1,0 +1,89 @@
+//! A backup covers for the main source, with no index lost.
+
+use std::time::{Duration, Instant};
+
+use grainline_node::{OnAir, State};
+
+use crate::support::{Camera, Health, Site, Viewer, group, video};
+
+#[test]
+fn the_backup_covers_a_main_that_freezes_flags_grains_or_dies() {
+    let mut site = Site::with_node("gallery", "");
+    let (flows, spare) = (group("Main"), group("Spare"));
+    let (main, _spare) = (
+        Camera::start(&site, 1, &flows),
+        Camera::start(&site, 2, &spare),
+    );
+    (flows.iter().chain(&spare)).for_each(|flow| site.sees(flow.id(), State::Live));
+    let take = "Out Main --backup Spare --return-after 100ms";
+    let routes = site.route(take);
+    let viewers = Vec::from_iter(
+        routes
+            .iter()
+            .map(|one| Viewer::start(&site, one.destination)),
+    );
+    let all_show = |seed| viewers.iter().for_each(|viewer| _ = viewer.shows(seed));
+    for fault in [Health::Frozen, Health::Invalid] {
+        all_show(1);
+        main.set(fault);
+        all_show(2);
+        site.route_where("Out Video", |route| route.status.on_air == OnAir::Backup);
+        main.set(Health::Sound);
+    }
+    all_show(1);
+    drop(main);
+    all_show(2);
+    site.route_where("Out Audio", |route| route.status.source_fault.is_some());
+    // With new ids, as a program that is given none has.
+    let _main = Camera::start(&site, 3, &group("Main"));
+    all_show(3);
+    let log = site.node().stderr();
+    assert!(
+        log.contains("route Out Video: the backup is on air"),
+        "{log}"
+    );
+}
+
+#[test]
+fn a_main_that_keeps_failing_stays_off_air_for_ever_longer() {
+    let site = Site::with_node("gallery", "");
+    let [main, _spare] = [1, 2].map(|seed| Camera::start(&site, seed, &[video(&seed.to_string())]));
+    let out = site.route("Out 1 --backup 2 --return-after 1s")[0].destination;
+    let viewer = Viewer::start(&site, out);
+    viewer.shows(1);
+    main.set(Health::Invalid);
+    viewer.shows(2);
+    let cuts = viewer.seeds().len();
+    for health in [Health::Sound, Health::Invalid].repeat(6) {
+        main.set(health);
+        std::thread::sleep(Duration::from_millis(150));
+    }
+    assert_eq!(viewer.seeds().len(), cuts);
+    for least in [1, 2] {
+        main.set(Health::Invalid);
+        viewer.shows(2);
+        main.set(Health::Sound);
+        let mended = Instant::now();
+        viewer.shows(1);
+        assert!(mended.elapsed() > Duration::from_millis(900 * least));
+    }
+}
+
+#[test]
+fn the_backup_covers_a_host_that_freezes_or_dies() {
+    let [mut studio, gallery] = Site::pair("");
+    let main = Camera::start(&studio, 1, &[video("Main")]);
+    let _spare = Camera::delayed(&gallery, 2, &[video("Spare")], 2);
+    gallery.sees(main.id, State::Live);
+    let out = gallery.route("Out Main --backup Spare --return-after 100ms")[0].destination;
+    let viewer = Viewer::start(&gallery, out);
+    viewer.shows(1);
+    studio.node().stop();
+    viewer.shows(2);
+    studio.node().resume();
+    viewer.shows(1);
+    studio.node().kill();
+    viewer.shows(2);
+    studio.start("");
+    viewer.shows(1);
+}
