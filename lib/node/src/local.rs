@@ -17,8 +17,8 @@ use crate::{Error, Result};
 const MAX_WAITING: usize = 256;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(1);
 const POLL_TIMEOUT: Timespec = Timespec {
-    tv_sec: 0,
-    tv_nsec: 250_000_000,
+    tv_sec: 1,
+    tv_nsec: 0,
 };
 
 /// The folder of a running node. Its sockets go when it is dropped.
@@ -79,6 +79,11 @@ impl Folder {
             control: listen(Socket::Control)?,
             _lock: lock,
         })
+    }
+
+    /// Has [`serve`](Self::serve) look at its interrupt now.
+    pub fn wake(&self) {
+        let _ = self.folder.connect(Socket::Fetch);
     }
 
     /// Answers readers, and hands over the connections of commands, until `stop` is raised.

@@ -17,7 +17,7 @@ pub(crate) const WATCH: &str = "node-watch/1";
 /// The service on which it takes commands.
 pub(crate) const COMMANDS: &str = "node-commands/1";
 
-/// The heartbeat of all of a node's sessions. Each pair of nodes has two.
+/// The heartbeat of a node that is watched, and of its clients.
 pub(crate) const HEARTBEAT: Duration = Duration::from_secs(1);
 /// A node that is silent for this long has gone.
 pub(crate) const GONE_AFTER: Duration = Duration::from_secs(3);

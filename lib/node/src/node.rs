@@ -36,7 +36,7 @@ pub struct Node {
     clients: Arc<AtomicUsize>,
     commands: Option<Service>,
     /// Last, so that no other node starts before this one has let go of everything.
-    _folder: Arc<Folder>,
+    folder: Arc<Folder>,
 }
 
 impl Node {
@@ -66,7 +66,7 @@ impl Node {
             threads: Vec::new(),
             clients: clients.clone(),
             commands: Some(commands),
-            _folder: folder.clone(),
+            folder: folder.clone(),
         };
         let shared = parts.clone();
         node.spawn("node", move || keep_in_step(&shared, discovery))?;
@@ -122,6 +122,7 @@ impl Node {
 impl Drop for Node {
     fn drop(&mut self) {
         self.parts.stop.raise();
+        self.folder.wake();
         self.commands = None;
         self.threads
             .drain(..)

@@ -151,7 +151,8 @@ where
         self.state.lock().timeout = timeout;
     }
 
-    /// Sends heartbeats, and tests for silence, only this often. Many idle sessions then cost little.
+    /// Sends heartbeats only this often, and tests for silence as seldom as the timeout allows. Many
+    /// idle sessions then cost little.
     pub fn set_heartbeat(&self, interval: Duration) {
         self.state.lock().slow_beat = Some(interval.max(HEARTBEAT));
     }
@@ -164,9 +165,9 @@ where
 
 /// The time of the next beat, and the interval. Slow beats of all sessions fall together, so that
 /// they take one wake-up.
-fn next_beat(state: &Mutex<State>) -> (tokio::time::Instant, Duration) {
+fn next_beat(slow_beat: Option<Duration>) -> (tokio::time::Instant, Duration) {
     static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
-    match state.lock().slow_beat {
+    match slow_beat {
         Some(interval) => {
             let beats = ORIGIN.elapsed().div_duration_f64(interval).floor() + 1.0;
             ((*ORIGIN + interval.mul_f64(beats)).into(), interval)
@@ -196,7 +197,8 @@ async fn send_all<Out: Serialize>(
 ) -> Result<()> {
     let mut frames = FramedWrite::new(writer, codec());
     loop {
-        let body = match timeout_at(next_beat(state).0, unsent.recv()).await {
+        let (beat, _) = next_beat(state.lock().slow_beat);
+        let body = match timeout_at(beat, unsent.recv()).await {
             Ok(Some(message)) => serde_json::to_vec(&message).map_err(std::io::Error::from)?,
             Ok(None) => return Ok(()),
             Err(_) => Vec::new(),
@@ -243,7 +245,8 @@ async fn receive_all<In: DeserializeOwned>(
                 if let Some(timeout) = timeout.filter(|&limit| silence >= limit) {
                     return Err(Error::Unavailable(format!("silent for {timeout:?}")));
                 }
-                let (at, interval) = next_beat(state);
+                let longest = timeout.map_or(Duration::MAX, |limit| HEARTBEAT.max(limit / 3));
+                let (at, interval) = next_beat(state.lock().slow_beat.map(|beat| beat.min(longest)));
                 beat.as_mut().reset(at);
                 silence += interval;
             }

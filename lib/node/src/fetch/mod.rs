@@ -258,9 +258,10 @@ impl Replicas {
     /// Removes replicas of demand until `bytes` are free, or none is left.
     pub fn make_room(&mut self, bytes: u64) {
         while self.free() < bytes.into() && self.evict() {}
+        // The space comes back only when the replicas' readers have let go of them too.
         let (began, domain) = (Instant::now(), self.settings.domain.clone());
         while domain.space_free().is_some_and(|free| free < bytes)
-            && self.free() >= bytes.into()
+            && self.replicas.values().any(|one| one.dropped_at.is_some())
             && began.elapsed() < SETTLING
         {
             self.select();

@@ -10,7 +10,7 @@ use grainline_session::{Dial, Error, Session};
 
 use crate::directory::{Directory, Listing};
 use crate::events::Events;
-use crate::messages::{GONE_AFTER, HEARTBEAT, Update, WATCH, Watcher};
+use crate::messages::{CLIENT_TIMEOUT, GONE_AFTER, Update, WATCH, Watcher};
 use crate::settings::{Endpoint, Settings};
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
@@ -142,7 +142,8 @@ impl Watched {
                     return Ok(());
                 };
                 let session = connection.into_session(Some(GONE_AFTER));
-                session.set_heartbeat(HEARTBEAT);
+                // Nothing depends on how soon the other end notices that this one has gone.
+                session.set_heartbeat(CLIENT_TIMEOUT / 3);
                 let (id, port) = (self.id.clone(), self.port);
                 session.send(Watcher { id, port })?;
                 self.sessions += 1;

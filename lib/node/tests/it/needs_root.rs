@@ -164,9 +164,13 @@ fn demand_gives_way_to_local_writers_and_routes() {
     eventually("demand to give way", || reader.is_gone());
     drop((local, reader));
 
-    let reader = gallery.domain.reader(a).unwrap();
-    gallery.client.create(&flow("Out", 8_000_000)).unwrap();
-    assert!(reader.is_gone());
+    let viewer = Viewer::start(&gallery, a);
+    eventually("a replica", || gallery.has(a));
+    eventually("a route to get its space", || {
+        gallery.client.create(&flow("Out", 8_000_000)).is_ok()
+    });
+    assert!(!gallery.has(a));
+    drop(viewer);
     gallery.node = None;
     run(Command::new("umount")
         .arg("--lazy")
