@@ -308,7 +308,9 @@ records! {
 impl<'a> Record<'a> {
     /// Takes the first record off `input`.
     pub fn split_from(input: &mut &'a [u8]) -> Result<Self, Violation> {
-        <&[u8]>::take(input).and_then(Self::take).ok_or(MALFORMED)
+        // A stream can bring a longer one, which no `Queue` would take.
+        let body = <&[u8]>::take(input).filter(|body| LENGTH_BYTES + body.len() <= MAX_MESSAGE);
+        body.and_then(Self::take).ok_or(MALFORMED)
     }
 }
 
@@ -424,6 +426,23 @@ mod tests {
         let mut input = &bytes[..];
         assert!(Record::split_from(&mut input) == Ok(record));
         assert!(Record::split_from(&mut input) == Ok(Record::Unknown) && input.is_empty());
+    }
+
+    #[test]
+    fn a_record_that_is_longer_than_a_message_is_refused() {
+        for (len, fits) in [(MAX_MESSAGE, true), (MAX_MESSAGE + 1, false)] {
+            let (mut body, mut bytes) = (Vec::new(), Vec::new());
+            let record = Record::End {
+                channel: 1,
+                code: 0,
+                text: &vec![0; len - 10],
+            };
+            record.put(&mut body);
+            body.as_slice().put(&mut bytes);
+            assert_eq!(bytes.len(), len);
+            let held = Record::split_from(&mut &bytes[..]).map(|it| Queue::default().push(&it));
+            assert_eq!(held.is_ok(), fits);
+        }
     }
 
     #[test]
