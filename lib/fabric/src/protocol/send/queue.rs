@@ -354,7 +354,9 @@ impl SendQueue {
             });
         let (end, _) = commits.find(|&(_, is_last)| is_last)?;
         commits.next()?;
-        self.truncate(end + 1)
+        // A seek that comes next counts losses below the lowest index dropped, so it must stay.
+        let has_seek = matches!(self.steps[end + 1], Step::Seek { .. });
+        self.truncate(end + 1 + usize::from(has_seek))
     }
 
     /// Drops the steps from `len` on, but for the posted writes, which the receiver must still hear
@@ -383,4 +385,39 @@ impl SendQueue {
         self.checked = self.checked.min(len);
         lowest
     }
+}
+
+#[test]
+fn dropping_the_backlog_keeps_the_count_of_an_earlier_skip() {
+    use grainline::{Definition, Domain, Rate, WriterOptions};
+
+    use crate::staging::CpuRegistrar;
+    use crate::{Hmem, Transport};
+
+    let directory = tempfile::tempdir().unwrap();
+    let domain = Domain::open(directory.path()).unwrap();
+    let flow = Definition::opaque(8, Rate::hz(50)).build().unwrap();
+    let writer = domain.grain_writer(&flow, &WriterOptions::new()).unwrap();
+    let reader = domain.grain_reader(flow.id()).unwrap();
+    let registrar = CpuRegistrar::new(Transport::Stream, Hmem::Off);
+    let mut queue = SendQueue::new(Ring::for_source(&reader, &registrar).unwrap(), Some(4));
+    let commit = |index| {
+        writer.write(index, b"media").unwrap();
+        let grain = reader.try_get(index).unwrap();
+        Step::Commit(Commit {
+            first_view: grain.clone(),
+            grain,
+            committed_at: 0,
+            len: 0,
+            header: Vec::new(),
+        })
+    };
+    let seek = |seek, index, lost| Step::Seek { seek, index, lost };
+
+    queue.push(commit(10));
+    queue.push(seek(2, 20, 9));
+    queue.push(commit(20));
+    assert_eq!(queue.drop_backlog(), Some(20));
+    queue.push(seek(3, 25, 5));
+    assert!(matches!(queue.steps[1], Step::Seek { lost: 14, .. }));
 }
