@@ -33,6 +33,8 @@ pub struct SourceFlow {
     pub definition: String,
     pub(crate) commit_batch: u32,
     pub(crate) sync_batch: u32,
+    /// As of this listing, and so the last while it has no writer.
+    pub(crate) head: Option<u64>,
     /// Whether its writer follows no clock, so that a pause is no stall.
     pub intermittent: bool,
     /// The domains that the media has been through, this one last. It keeps two hosts that pull
@@ -52,6 +54,7 @@ impl SourceFlow {
             definition: definition.json().into(),
             commit_batch: 0,
             sync_batch: 0,
+            head: None,
             intermittent: false,
             via: Vec::new(),
             mapped: Weak::new(),

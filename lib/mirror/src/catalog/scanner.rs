@@ -69,6 +69,7 @@ impl Watched {
                 definition: definition.json().into(),
                 commit_batch: status.info.commit_batch,
                 sync_batch: status.info.sync_batch,
+                head: status.runtime.head,
                 intermittent: status.intermittent,
                 via: route(domain, id, state, identity),
                 mapped: Arc::downgrade(&reader),
@@ -109,6 +110,7 @@ impl Watched {
             self.listed = Arc::new(SourceFlow {
                 summary: summarize(&self.definition, state),
                 definition: self.definition.json().into(),
+                head: self.last_commit.0,
                 via,
                 ..SourceFlow::clone(&self.listed)
             });

@@ -16,9 +16,11 @@ use crate::counters::Counters;
 use crate::status::{DAMAGED, MAX_CHARS, printable};
 use crate::{SourceState, TransferState, TransferStatus};
 
-/// How long a transfer, and then the writer, outlast the source: enough for the last grains to
-/// arrive, and for a quick restart to go unnoticed.
+/// How long a transfer, and then the writer, outlast the source, so that a quick restart goes
+/// unnoticed.
 const LINGER: Duration = Duration::from_millis(500);
+/// How long a transfer waits for the last media of such a source, which a slow or far link holds up.
+const LAST_MEDIA_TIMEOUT: Duration = Duration::from_secs(5);
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LAST_RETRY: Duration = Duration::from_secs(4);
 const FILES_INTERVAL: Duration = Duration::from_secs(1);
@@ -161,7 +163,13 @@ impl Replica {
         let mut has_started = false;
         self.drained &= !is_written;
         if let Some(transfer) = &self.transfer {
-            let lingered = |since: Option<Instant>| since.is_some_and(|at| now - at >= LINGER);
+            // The sender ends the transfer of a removed flow, once all of it is sent or counted.
+            let head = self.held.as_ref().and_then(|held| held.writer.head());
+            let wait = match source.is_some_and(|source| head >= source.head) {
+                true => LINGER,
+                false => LAST_MEDIA_TIMEOUT,
+            };
+            let lingered = |since: Option<Instant>| since.is_some_and(|at| now - at >= wait);
             if !is_written
                 && lingered(self.unfed_since)
                 && (state != Some(SourceState::Writerless) || lingered(transfer.accepted_at))

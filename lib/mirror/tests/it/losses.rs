@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use grainline::{Definition, Writer, WriterOptions};
+use grainline::{Definition, Rate, Writer, WriterOptions};
 use grainline_mirror::TransferState;
 use grainline_test_support::eventually;
 
@@ -151,5 +151,24 @@ fn the_gap_between_a_flow_and_its_successor_is_counted() {
         }
         scene.write(1100..=1101);
         assert_eq!(scene.steps_lost_by(1101), [97, 97]);
+    }
+}
+
+#[test]
+fn the_last_frames_of_a_source_that_has_ended_are_delivered_or_counted_on_a_slow_link() {
+    for is_removed in [false, true] {
+        let (source, target) = (rig(), rig());
+        let flow = Definition::video(320, 180, Rate::hz(50)).build().unwrap();
+        let options = WriterOptions::new().keep_on_release(!is_removed);
+        let writer = source.open().writer(&flow, &options).unwrap();
+        let server = source.serve();
+        // A frame takes 0.7 s.
+        let arguments = ["--all", "--max-rate", "2M", PATIENT[0], PATIENT[1]];
+        let puller = target.pull(&server.address, &arguments);
+        puller.flow_in(flow.id(), TransferState::Idle);
+        (1000..1010).for_each(|index| Producer::write(&writer, index));
+        drop(writer);
+        let last = puller.flow_where(flow.id(), "the last frame", |flow| flow.head == Some(1009));
+        assert_eq!(last.totals.grains + last.totals.lost, 10);
     }
 }
