@@ -15,6 +15,11 @@ const REMOTE_PAIR_FROM: usize = 2 << 20;
 /// The size from which they are used by ranks whose devices work at the same time.
 const DEVICE_TWO_SHOT_FROM: usize = 1 << 20;
 
+/// Up to this size, a step on the host waits for the device twice where one on it would thrice.
+const DEVICE_ON_HOST_UP_TO: usize = 16 << 10;
+/// The same if processes share the device: copies to and from the host need not wait for a turn.
+const SHARED_DEVICE_ON_HOST_UP_TO: usize = 1 << 20;
+
 /// Below this block size, an all-to-all between nodes goes through the leaders both ways.
 const AGGREGATED_BELOW: usize = 64;
 /// From this block size, an all-to-all between nodes goes straight from rank to rank.
@@ -27,6 +32,19 @@ pub(crate) enum Memory {
     Device,
     /// Some device is used by more than one process.
     TimeSlicedDevice,
+}
+
+/// Whether a device's arrays are better copied to the host, exchanged there, and copied back.
+pub(crate) fn prefers_host(spec: &Spec, ranks: usize, memory: Memory) -> bool {
+    let blocks = match spec.operation.has_block_for_each_rank() {
+        true => ranks,
+        false => 1,
+    };
+    let limit = match memory {
+        Memory::TimeSlicedDevice => SHARED_DEVICE_ON_HOST_UP_TO,
+        _ => DEVICE_ON_HOST_UP_TO,
+    };
+    spec.allow_host && spec.max_count * spec.element.size() * blocks <= limit
 }
 
 pub(crate) fn select(spec: &Spec, topology: &Topology, memory: Memory) -> Algorithm {

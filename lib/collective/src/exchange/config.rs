@@ -11,7 +11,10 @@ use crate::spec::{Algorithm, Spec};
 pub(super) struct Config {
     /// Counts the group's exchanges.
     pub number: u64,
+    /// It names no device if the payloads are kept and folded on the host.
     pub spec: Spec,
+    /// Where the caller's inputs and outputs may be, besides the host.
+    pub callers_device: Option<Device>,
     pub algorithm: Algorithm,
     /// The ranks of the group that take part.
     pub members: Vec<usize>,

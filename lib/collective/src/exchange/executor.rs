@@ -51,7 +51,7 @@ impl State {
         Ok(Attempt::Ready(()))
     }
 
-    fn take_next(&self) -> Option<Step> {
+    fn take_next(&self) -> Option<Box<Step>> {
         let cell = &mut self.steps.lock().slots[self.control.slot(self.completed())];
         match std::mem::replace(cell, SlotState::Running) {
             SlotState::Started(step) => Some(step),
@@ -122,23 +122,27 @@ impl State {
         }
     }
 
-    /// Has `work` write `len` bytes of `destination`, on the device or with the stores that suit it.
+    /// Has `work` write `to`, which is in `place`: on the device, or with the stores that suit it.
     fn write(
         &self,
+        unfenced: &mut bool,
         step: &Step,
-        destination: Place,
-        len: usize,
+        (place, to): (Place, Region),
         work: impl FnOnce(Worker) -> Result<()>,
     ) -> Result<()> {
-        match (destination, self.gpu.as_ref().map(|gpu| &gpu.work)) {
-            (Place::Flow(source), None) => self.stores[source.phase].lock().write(len, work),
+        let on_device = self.config.spec.device.or(to.location()).is_some();
+        *unfenced |= on_device;
+        let stream = self.gpu.as_ref().filter(|_| on_device).map(|gpu| &gpu.work);
+        match (place, stream) {
+            (Place::Flow(source), None) => self.stores[source.phase].lock().write(to.len(), work),
             (_, stream) => work(Worker::new(stream, step.schedule.plan.output_len)),
         }
     }
 
-    /// Where `place` belongs in the result, if it is a share that this rank folds.
+    /// Where `place` belongs in the result, if it is a share that this rank can fold straight to it.
     fn own_share(&self, step: &Step, place: Place) -> Option<usize> {
-        let shares = step.schedule.plan.shares.as_ref()?;
+        let on_host = step.destination()?.location().is_none();
+        let shares = step.schedule.plan.shares.as_ref().filter(|_| on_host)?;
         let is_own =
             |&source: &Source| source.rank == self.config.me && place == Place::Flow(source);
         Some(shares.sources.iter().position(is_own)? * shares.stride)
@@ -182,16 +186,16 @@ impl State {
                 executor
                     .operands
                     .extend(spans.iter().map(|&span| self.resolve(step, span, len)));
-                executor.unfenced = true;
                 let (spec, output) = (&self.config.spec, self.resolve(step, to, len));
                 let also = self.own_share(step, to.place).zip(step.destination());
                 let also = also.map(|(offset, whole)| {
                     (Worker::new(None, whole.len()), whole.slice(offset, len))
                 });
                 // SAFETY: as in `copy`.
-                self.write(step, to.place, len, |worker| unsafe {
+                let fold = |worker: Worker<'_>| unsafe {
                     memory::fold(worker, spec, output, also, &executor.operands)
-                })?;
+                };
+                self.write(&mut executor.unfenced, step, (to.place, output), fold)?;
             }
             Action::Publish(phase) => {
                 pass!(self.finish_writing(executor, step, phase)?);
@@ -209,11 +213,10 @@ impl State {
         to: Region,
         from: Region,
     ) -> Result<()> {
-        executor.unfenced = true;
         // SAFETY: plans read only slots that are published and not yet released, and write only
         // open slots and the output. The caller's buffers stay valid until the step completes or
         // the exchange ends, and both wait for the stream.
-        self.write(step, place, to.len(), |worker| unsafe {
+        self.write(&mut executor.unfenced, step, (place, to), |worker| unsafe {
             memory::copy(worker, to, from)
         })
     }
@@ -288,7 +291,7 @@ impl State {
         })
     }
 
-    fn complete(&self, executor: &mut Executor, mut step: Step) {
+    fn complete(&self, executor: &mut Executor, mut step: Box<Step>) {
         executor.action = 0;
         step.registration = None;
         let (slot, completed) = (self.control.slot(step.number), step.number + 1);
@@ -296,7 +299,7 @@ impl State {
             .release(&step.schedule.plan.consumed, completed);
         let mut steps = self.steps.lock();
         if std::mem::take(&mut steps.abandoned[slot]) {
-            self.retire(&mut steps, &mut step);
+            self.retire(&mut steps, step);
         } else {
             steps.slots[slot] = SlotState::Done(step);
         }

@@ -121,6 +121,11 @@ impl Flows {
             self.slots[source.index()] = slots;
             self.readers.push(reader);
         }
+        if let Some(device) = config.callers_device {
+            // Without this, copies to and from the device block. A failure has been logged.
+            (self.writers.iter().flatten()).for_each(|flow| drop(flow.register_with(device)));
+            (self.readers.iter()).for_each(|flow| drop(flow.register_with(device)));
+        }
         if config.through_host {
             self.host_slots = self.slots.clone();
             for slot in self.slots.iter_mut().flatten() {

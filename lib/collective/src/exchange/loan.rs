@@ -23,7 +23,7 @@ use crate::scalar::{self, Scalar};
 #[must_use]
 pub struct Loan {
     /// Taken when the step starts.
-    step: Option<Step>,
+    step: Option<Box<Step>>,
     region: Region,
     /// The limit if the step is run as a blocking call.
     run_timeout: Duration,
@@ -35,7 +35,7 @@ impl Loan {
         let handle = &exchange.handle;
         let state = &*handle.state;
         state.check()?;
-        let (number, schedule) = {
+        let (number, schedule, spare) = {
             let mut steps = state.steps.lock();
             let schedule = steps.schedule(&state.config, count)?;
             if std::mem::replace(&mut steps.loaned, true) {
@@ -43,7 +43,7 @@ impl Loan {
                     "the exchange has a loan out already; start it or drop it first",
                 ));
             }
-            (steps.started, schedule)
+            (steps.started, schedule, steps.boxes.pop())
         };
         let region = state.flows.region(
             state.config.own(INPUT),
@@ -63,6 +63,13 @@ impl Loan {
             registration: None,
             scratch: None,
             joined: None,
+        };
+        let step = match spare {
+            Some(mut spare) => {
+                *spare = step;
+                spare
+            }
+            None => Box::new(step),
         };
         let mut loan = Self {
             step: Some(step),
@@ -98,14 +105,17 @@ impl Loan {
     ///
     /// This does not block. Call it before [`Self::copy_from`] if the stream writes that input.
     pub fn after(&mut self, stream: &Stream) -> Result<()> {
-        let awaits_fill = std::mem::replace(&mut self.step().awaits_fill, true);
         let slot = self.slot();
-        let Some(gpu) = &self.handle.state.gpu else {
+        let (Some(gpu), Some(step)) = (&self.handle.state.gpu, &mut self.step) else {
             return Err(Error::Invalid(
                 "the exchange is in host memory, and has no use for a stream".into(),
             ));
         };
-        if awaits_fill {
+        // An event would take a turn on a device that processes share.
+        if stream.is_idle()? {
+            return Ok(());
+        }
+        if std::mem::replace(&mut step.awaits_fill, true) {
             stream.wait_for(&gpu.filled[slot])?;
         }
         Ok(stream.record(&gpu.filled[slot])?)
@@ -116,8 +126,13 @@ impl Loan {
     /// Launch the kernel with the handle, and call [`Self::start`] or [`Self::run`] with no
     /// [`Self::after`]. If a mark never comes, the step times out and nothing is sent.
     pub fn kernel_writer(&mut self, parts: u32) -> Result<KernelWriter> {
-        let count = self.region.len() / self.handle.state.config.spec.element.size();
-        let bands = Bands::new(self.region, count as u64, 1, parts)?;
+        let config = &self.handle.state.config;
+        let count = self.region.len() / config.spec.element.size();
+        let payload = match (config.spec.device, config.callers_device) {
+            (None, Some(device)) => device.map_host(self.region)?,
+            _ => self.region,
+        };
+        let bands = Bands::new(payload, count as u64, 1, parts)?;
         Ok(self.step().bands.insert(bands).handle())
     }
 
@@ -156,6 +171,9 @@ impl Loan {
         input: Region,
         ranges: &[std::ops::Range<usize>],
     ) -> Result<()> {
+        if ranges.iter().all(|range| range.is_empty()) {
+            return Ok(());
+        }
         let slot = self.slot();
         let gpu = self.handle.state.gpu.as_ref();
         if let (Some(gpu), Some(step)) = (gpu, &mut self.step)
@@ -195,7 +213,7 @@ impl Loan {
                 spec.element
             );
             require!(
-                buffer.location().is_none() || spec.device.is_some(),
+                buffer.location().is_none() || self.handle.state.gpu.is_some(),
                 "the {what} is on a device, and the exchange in host memory"
             );
         }
@@ -214,10 +232,13 @@ impl Loan {
         Ok(())
     }
 
+    /// Has the result written to `output`, which need not be registered.
+    ///
     /// # Safety
     ///
-    /// `output` is valid, and nobody else uses it, until the step has completed or failed.
-    pub(super) unsafe fn write_to(&mut self, output: Region) -> Result<()> {
+    /// `output` is valid, and nobody else uses it, until [`Exchange::has_finished`] says so of the
+    /// step or the exchange is dropped.
+    pub unsafe fn write_to(&mut self, output: Region) -> Result<()> {
         let len = self.step().schedule.plan.output_len;
         self.check_buffer("output", output, len)?;
         self.step().output = Some(output);
@@ -251,7 +272,7 @@ impl Loan {
     }
 
     /// Publishes the input and queues the step. Also says whether it involves more than waiting.
-    fn submit(mut self) -> Result<(Pending, bool)> {
+    pub(super) fn submit(mut self) -> Result<(Pending, bool)> {
         let handle = Arc::clone(&self.handle);
         let state = &*handle.state;
         let (spec, step) = (&state.config.spec, self.step());
@@ -260,19 +281,14 @@ impl Loan {
             .output
             .is_some_and(|output| output.location() == spec.device);
         let mut needs_scratch = plan.computes && !direct;
-        if let Some(shares) = plan.shares.as_ref().filter(|_| !direct) {
+        if let Some(shares) = plan.shares.as_ref().filter(|_| step.output.is_none()) {
             let slot = state.control.slot(step.number);
             step.joined = state.flows.joined(&state.config.routes, shares, slot);
             needs_scratch = step.joined.is_none();
         }
         if needs_scratch && plan.output_len > 0 {
             let spare = state.steps.lock().spare.pop();
-            let largest = state
-                .config
-                .layout(spec.max_count)?
-                .output_len(state.config.me);
-            step.scratch =
-                Some(spare.map_or_else(|| PrivateBuffer::new(spec.device, largest), Ok)?);
+            step.scratch = Some(spare.map_or_else(|| PrivateBuffer::result(&state.config), Ok)?);
         }
         let only_waits = plan.only_lends
             && step.destination().is_none()
@@ -330,9 +346,9 @@ impl Drop for Loan {
         if let Some(gpu) = state.gpu.as_ref().filter(|_| step.awaits_fill) {
             let _ = gpu.filled[state.control.slot(step.number)].wait(state.peers.settings.timeout);
         }
-        step.grain = None;
+        (step.grain, step.bands, step.registration) = (None, None, None);
         let mut steps = state.steps.lock();
-        steps.spare.extend(step.scratch);
+        steps.recycle(step);
         steps.loaned = false;
     }
 }

@@ -1,8 +1,9 @@
 //! Copies, folds and private buffers, in host or device memory.
 
-use grainline::payload::{Buffer, Device, Event, Region, Stream};
+use grainline::payload::{Buffer, Device, Event, HostBuffer, Region, Stream};
 use memmap2::{MmapMut, MmapRaw};
 
+use super::config::Config;
 use crate::error::{Error, Result};
 use crate::fold::{Fold, Second, identity, streaming};
 use crate::scalar::region_of;
@@ -20,6 +21,7 @@ pub(super) fn overlap(a: Region, b: Region) -> bool {
 /// Memory that only this rank sees.
 pub(super) enum PrivateBuffer {
     Host(MmapRaw),
+    Registered(HostBuffer),
     Device(Buffer),
 }
 
@@ -33,6 +35,15 @@ impl PrivateBuffer {
                 Self::Host(map.into())
             }
         })
+    }
+
+    /// Room for the largest result, where the exchange computes it.
+    pub fn result(config: &Config) -> Result<Self> {
+        let len = config.layout(config.spec.max_count)?.output_len(config.me);
+        match (config.spec.device, config.callers_device) {
+            (None, Some(device)) => Ok(Self::Registered(device.alloc_host(len)?)),
+            (device, _) => Self::new(device, len),
+        }
     }
 
     /// The largest block, filled with the operator's identity.
@@ -50,6 +61,7 @@ impl PrivateBuffer {
     pub fn region(&self) -> Region {
         match self {
             Self::Host(map) => Region::host(map.as_ptr(), map.len()),
+            Self::Registered(buffer) => buffer.region(),
             Self::Device(buffer) => buffer.region(),
         }
     }
@@ -145,7 +157,7 @@ pub(super) unsafe fn copy(worker: Worker, to: Region, from: Region) -> Result<()
 ///
 /// # Safety
 ///
-/// As for [`copy`]. There is at least one input, and the outputs overlap nothing.
+/// As for [`copy`]. There is at least one input, and an output is one of them or overlaps none.
 pub(super) unsafe fn fold(
     worker: Worker,
     spec: &Spec,

@@ -30,7 +30,9 @@ use crate::layout::Layout;
 use crate::peers::Peers;
 use crate::registered_buffers::RegisteredBuffers;
 use crate::scalar::{self, Scalar};
-use crate::spec::{Algorithm, Spec};
+use crate::spec::{Algorithm, Operation, Spec};
+
+const INTERRUPT_INTERVAL: Duration = Duration::from_millis(50);
 
 /// This rank's end of a long-lived operation. Every rank runs the same steps, with the same counts.
 ///
@@ -99,13 +101,37 @@ impl Exchange {
         Loan::take(self, count, timeout)
     }
 
-    /// The loan of a blocking call. Giving up ends the exchange: otherwise the other ranks would
+    /// Whether a step has completed or failed, so that it no longer uses the caller's memory.
+    pub fn has_finished(&self, step: u64) -> bool {
+        let state = &self.handle.state;
+        // Another thread may be ending the exchange just now. Ending it again waits for that.
+        let ended = (state.failure.get()).map(|&(cause, _)| state.end(cause, None));
+        ended.is_some() || state.completed() > step
+    }
+
+    /// The wait of a blocking call. Giving up ends the exchange: otherwise the other ranks would
     /// take this rank's next call for this one.
-    pub(crate) fn loan_or_end(&self, count: usize) -> Result<Loan> {
-        self.loan(count, self.timeout).map_err(|error| match error {
-            Error::TimedOut { .. } | Error::Interrupted => self.handle.state.fail(error),
-            other => other,
-        })
+    fn wait_or_end<T>(
+        &self,
+        is_interrupted: &mut dyn FnMut() -> bool,
+        mut wait: impl FnMut(Duration) -> Result<T>,
+    ) -> Result<T> {
+        let mut left = self.timeout;
+        loop {
+            return match wait(left.min(INTERRUPT_INTERVAL)) {
+                Err(Error::TimedOut { .. }) if left > INTERRUPT_INTERVAL => {
+                    left -= INTERRUPT_INTERVAL;
+                    if !is_interrupted() {
+                        continue;
+                    }
+                    Err(self.handle.state.fail(Error::Interrupted))
+                }
+                Err(error @ (Error::TimedOut { .. } | Error::Interrupted)) => {
+                    Err(self.handle.state.fail(error))
+                }
+                other => other,
+            };
+        }
     }
 
     /// Whether this rank still takes part in the group.
@@ -132,7 +158,8 @@ impl Exchange {
     }
 
     /// Runs one step from memory to memory, once `stream` has done what is on it now. The two
-    /// may overlap. An exchange on a device also takes host memory.
+    /// may overlap. An exchange on a device also takes host memory. A broadcast's root may give
+    /// an empty output.
     ///
     /// # Safety
     ///
@@ -144,18 +171,48 @@ impl Exchange {
         output: Region,
         stream: Option<&Stream>,
     ) -> Result<()> {
-        let mut loan = self.loan_or_end(count)?;
+        // SAFETY: the caller's promises.
+        unsafe { self.run_regions_unless(count, input, output, stream, &mut || false) }
+    }
+
+    /// As [`Self::run_regions`], and asks `is_interrupted` after each 50 ms of waiting. That is for
+    /// an interpreter whose signal handlers run on the calling thread.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::run_regions`].
+    pub unsafe fn run_regions_unless(
+        &self,
+        count: usize,
+        input: Region,
+        output: Region,
+        stream: Option<&Stream>,
+        is_interrupted: &mut dyn FnMut() -> bool,
+    ) -> Result<()> {
+        let config = &self.handle.state.config;
+        let mut loan = self.wait_or_end(is_interrupted, |limit| self.loan(count, limit))?;
         stream.map_or(Ok(()), |stream| loan.after(stream))?;
-        // SAFETY: the caller's promises; `run` completes the step or ends the exchange.
+        let operation = config.spec.operation;
+        let only_sends = operation == Operation::Broadcast && config.me == config.spec.root;
+        // These fold into a flow, and write each part of the output after its last read.
+        let works_in_place = operation == Operation::AllReduce
+            && config.algorithm != Algorithm::OneShot
+            && input.address() == output.address();
+        // SAFETY: the caller's promises; the wait completes the step or ends the exchange.
         unsafe {
-            loan.write_to(output)?;
-            if memory::overlap(input, output) || input.location() != self.spec().device {
-                loan.copy_from(input)?;
-            } else {
+            if !(only_sends && output.is_empty()) {
+                loan.write_to(output)?;
+            }
+            if input.location() == config.spec.device
+                && (works_in_place || !memory::overlap(input, output))
+            {
                 loan.read_in_place(input)?;
+            } else {
+                loan.copy_from(input)?;
             }
         }
-        loan.run().map(drop)
+        let (mut pending, _) = loan.submit()?;
+        self.wait_or_end(is_interrupted, |limit| pending.wait(limit).map(drop))
     }
 
     /// Ends the exchange on every rank, with an error that names this one.

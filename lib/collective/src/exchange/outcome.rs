@@ -75,7 +75,7 @@ impl Drop for Pending {
         let slot = state.control.slot(self.number);
         let mut steps = state.steps.lock();
         match std::mem::replace(&mut steps.slots[slot], SlotState::Held) {
-            SlotState::Done(mut step) => state.retire(&mut steps, &mut step),
+            SlotState::Done(step) => state.retire(&mut steps, step),
             unfinished => {
                 (steps.slots[slot], steps.abandoned[slot]) = (unfinished, true);
                 drop(steps);
@@ -102,7 +102,7 @@ pub struct Part {
 /// memory, or in the output that the caller gave. Dropping it lets the slots be used again.
 pub struct Outcome {
     /// Taken on drop.
-    step: ManuallyDrop<Step>,
+    step: ManuallyDrop<Box<Step>>,
     draining: bool,
     handle: Arc<Handle>,
 }
@@ -205,14 +205,14 @@ impl Drop for Outcome {
         let state = &self.handle.state;
         let mut steps = state.steps.lock();
         // SAFETY: the field is not used again.
-        let mut step = unsafe { ManuallyDrop::take(&mut self.step) };
+        let step = unsafe { ManuallyDrop::take(&mut self.step) };
         if self.draining {
             let slot = state.control.slot(step.number);
             steps.slots[slot] = SlotState::Draining(step);
             drop(steps);
             let _ = self.handle.delegate();
         } else {
-            state.retire(&mut steps, &mut step);
+            state.retire(&mut steps, step);
         }
     }
 }

@@ -19,7 +19,7 @@ use crate::error::{Error, Result};
 use crate::layout::Layout;
 use crate::peers::{Peers, Setup};
 use crate::plan::{PHASES, Routes, Source, plans};
-use crate::selector::{Memory, select};
+use crate::selector::{Memory, prefers_host, select};
 use crate::shared_file::SharedFile;
 use crate::spec::{Operation, Spec};
 
@@ -37,8 +37,8 @@ struct Proposal {
 pub(super) fn create(peers: &Arc<Peers>, spec: &Spec, members: &[usize]) -> Result<Option<State>> {
     let setup = &mut *peers.setup.lock();
     let number = setup.next_exchange();
-    let config = agree(peers, setup, number, spec, members)?;
-    let state = build(peers, setup, spec, config);
+    let (spec, config) = agree(peers, setup, number, spec, members)?;
+    let state = build(peers, setup, &spec, config);
     // Once it is mapped, the file needs no name.
     let _ = std::fs::remove_file(control_path(peers, peers.settings.rank, number));
     // A flow that cannot be opened may belong to a rank that has just died.
@@ -62,7 +62,7 @@ fn agree(
     number: u64,
     spec: &Spec,
     members: &[usize],
-) -> Result<Option<Config>> {
+) -> Result<(Spec, Option<Config>)> {
     let mut request = spec.fingerprint();
     if members.len() < peers.topology.size() {
         request += &format!(", among {members:?}");
@@ -78,21 +78,27 @@ fn agree(
     peers.require_same(&Vec::from_iter(proposals.iter().map(|p| &p.request)))?;
 
     let topology = peers.topology.subset(members);
-    let memory = memory_of(members.iter().map(|&rank| &proposals[rank]));
-    let algorithm = select(spec, &topology, memory);
-    let largest = Layout::new(spec, members.len(), spec.max_count)?;
+    let mut memory = memory_of(members.iter().map(|&rank| &proposals[rank]));
+    let (mut spec, callers_device) = (spec.clone(), spec.device);
+    if prefers_host(&spec, members.len(), memory) {
+        (spec.device, memory) = (None, Memory::Host);
+    }
+    let algorithm = select(&spec, &topology, memory);
+    let largest = Layout::new(&spec, members.len(), spec.max_count)?;
     let routes = Routes::new(&plans(largest, &topology, algorithm), topology);
     watch_neighbours(peers, number, members, &routes);
     let me = members.iter().position(|&rank| rank == peers.settings.rank);
-    Ok(me.map(|me| Config {
+    let config = me.map(|me| Config {
         number,
         spec: spec.clone(),
+        callers_device,
         algorithm,
         members: members.to_vec(),
         me,
         routes,
         through_host: false,
-    }))
+    });
+    Ok((spec, config))
 }
 
 fn memory_of<'a>(proposals: impl Iterator<Item = &'a Proposal>) -> Memory {
@@ -151,15 +157,17 @@ fn build(
         let control = Arc::new(ControlFiles::open(&config, own, path_of)?);
         let me = config.me;
         let needs_identity = spec.operation == Operation::ExclusiveScan && me == 0;
+        let streams = |device| Streams::new(device, spec.depth);
         Ok(State {
             executor: Mutex::default(),
             steps: Mutex::new(StepTable::new(spec.depth)),
             retired: 0.into(),
+            free_below: Default::default(),
             timers: Mutex::default(),
             stores: Default::default(),
             failure: OnceLock::new(),
             transfers: Transfers::new(peers, &mut setup.links, &config, &flows, &control)?,
-            gpu: (spec.device.map(|device| Streams::new(device, spec.depth))).transpose()?,
+            gpu: config.callers_device.map(streams).transpose()?,
             identity: (needs_identity.then(|| PrivateBuffer::identity(spec))).transpose()?,
             publishers: Source::all(config.members.len())
                 .map(|source| config.routes.publisher(source, me).unwrap_or(me))

@@ -58,7 +58,7 @@ pub(super) enum Attempt<T> {
 /// Where the one step that is being run has got to. Steps run in order.
 #[derive(Default)]
 pub(super) struct Executor {
-    pub step: Option<Step>,
+    pub step: Option<Box<Step>>,
     pub action: usize,
     /// The slot of the phase that is being written.
     pub grain: Option<GrainLoan>,
@@ -78,6 +78,8 @@ pub(super) struct State {
     pub steps: Mutex<StepTable>,
     /// Mirrors the step table's count, for waiters.
     pub retired: AtomicU64,
+    /// By phase: the steps whose slots are known to be released on this node.
+    pub free_below: [AtomicU64; PHASES],
     pub timers: Mutex<FailureTimers>,
     /// By phase.
     pub stores: [Mutex<StoreTuner>; PHASES],
@@ -151,12 +153,21 @@ impl State {
     /// been filled.
     pub fn open(&self, phase: usize, step: u64) -> Result<Attempt<Option<GrainLoan>>> {
         let source = self.config.own(phase);
-        if let Some(consumer) = self.lagging(source, step).next() {
-            return Ok(Attempt::Blocked(Blocker::Unreleased {
-                source,
-                consumer,
-                step,
-            }));
+        // Each cursor that is read costs a cache miss here, and another when it next moves.
+        if step >= self.free_below[phase].load(Ordering::Acquire) {
+            let consumers = self.config.routes.local_consumers(source, self.config.me);
+            let counts = consumers.map(|rank| (self.control.released(source, rank).steps(), rank));
+            let (released, consumer) = counts.min().unwrap_or((u64::MAX, self.config.me));
+            let free_below = released.saturating_add(self.control.depth);
+            if step >= free_below {
+                return Ok(Attempt::Blocked(Blocker::Unreleased {
+                    source,
+                    consumer,
+                    step,
+                }));
+            }
+            // Pairs with the acquire above, and passes on the acquire of the cursors.
+            self.free_below[phase].store(free_below, Ordering::Release);
         }
         let grain = self.flows.writers[phase]
             .as_ref()
@@ -180,10 +191,11 @@ impl State {
     }
 
     /// Lets go of a completed step's result.
-    pub fn retire(&self, steps: &mut StepTable, step: &mut Step) {
-        steps.free(step);
+    pub fn retire(&self, steps: &mut StepTable, step: Box<Step>) {
+        steps.free(step.number);
         self.control
             .release(&step.schedule.plan.borrowed, steps.retired);
+        steps.recycle(step);
         // Pairs with the acquire in `is_clear`.
         self.retired.store(steps.retired, Ordering::Release);
         self.control.notify();
@@ -201,8 +213,8 @@ impl State {
             }
             if !event.is_complete()? {
                 remain = true;
-            } else if let SlotState::Draining(mut step) = std::mem::take(&mut steps.slots[slot]) {
-                self.retire(steps, &mut step);
+            } else if let SlotState::Draining(step) = std::mem::take(&mut steps.slots[slot]) {
+                self.retire(steps, step);
             }
         }
         Ok(remain)

@@ -15,6 +15,7 @@ use crate::plan::{Schedule, Source};
 /// How many different counts keep their plans, so that steps of those sizes allocate nothing.
 const SCHEDULES: usize = 16;
 
+/// It is kept in a box, because it changes hands a dozen times.
 pub(super) struct Step {
     pub number: u64,
     /// The call of the group that it belongs to, or 0.
@@ -57,14 +58,14 @@ impl Step {
 pub(super) enum SlotState {
     #[default]
     Free,
-    Started(Step),
+    Started(Box<Step>),
     /// The executor has it.
     Running,
-    Done(Step),
+    Done(Box<Step>),
     /// The caller has the result.
     Held,
     /// The caller's stream is still reading the result.
-    Draining(Step),
+    Draining(Box<Step>),
 }
 
 #[derive(Default)]
@@ -78,6 +79,9 @@ pub(super) struct StepTable {
     pub retired: u64,
     /// Taken from the end, where the one that is likeliest to be in the cache is.
     pub spare: Vec<PrivateBuffer>,
+    /// Finished steps, whose boxes later ones take.
+    #[expect(clippy::vec_box)]
+    pub boxes: Vec<Box<Step>>,
     schedules: VecDeque<Arc<Schedule>>,
 }
 
@@ -87,6 +91,7 @@ impl StepTable {
             slots: (0..depth).map(|_| SlotState::Free).collect(),
             abandoned: vec![false; depth],
             spare: Vec::with_capacity(depth),
+            boxes: Vec::with_capacity(depth),
             ..Self::default()
         }
     }
@@ -105,11 +110,16 @@ impl StepTable {
         Ok(schedule)
     }
 
-    /// Frees a step's slot. Results may be let go in any order, but slots retire in order.
-    pub fn free(&mut self, step: &mut Step) {
-        let depth = self.slots.len() as u64;
+    /// Keeps a finished step's memory for a later one.
+    pub fn recycle(&mut self, mut step: Box<Step>) {
         self.spare.extend(step.scratch.take());
-        self.slots[(step.number % depth) as usize] = SlotState::Free;
+        self.boxes.push(step);
+    }
+
+    /// Frees a step's slot. Results may be let go in any order, but slots retire in order.
+    pub fn free(&mut self, number: u64) {
+        let depth = self.slots.len() as u64;
+        self.slots[(number % depth) as usize] = SlotState::Free;
         while self.retired < self.started
             && matches!(self.slots[(self.retired % depth) as usize], SlotState::Free)
         {

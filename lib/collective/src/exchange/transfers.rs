@@ -17,6 +17,11 @@ use crate::error::Result;
 use crate::peers::{Links, Peers};
 use crate::plan::{INPUT, PHASES, Source};
 
+/// From an input of this size, and with this many processors a rank, sending and receiving at the
+/// same time is worth waking the senders' threads.
+const SEND_APART_FROM: usize = 512 << 10;
+const SEND_APART_PROCESSORS: usize = 4;
+
 /// How far a step's grains have got on their way to other nodes.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Stage {
@@ -40,6 +45,8 @@ pub(super) struct Transfers {
     inbound: Vec<Inbound>,
     senders: Vec<Arc<Sender>>,
     receivers: Vec<Arc<Receiver>>,
+    /// Whether the senders are left to their own threads, to work while the caller receives.
+    sends_apart: bool,
     /// By member. Those on this node have none.
     pub endings: Vec<Option<Arc<Ending>>>,
 }
@@ -65,6 +72,8 @@ impl Transfers {
         let ending = |&rank| Some(peers.remote(rank)?.inbox.ending(config.number));
         let mut transfers = Self {
             endings: config.members.iter().map(ending).collect(),
+            sends_apart: peers.processors_for_each >= SEND_APART_PROCESSORS
+                && config.routes.get(config.own(INPUT)).capacity >= SEND_APART_FROM,
             ..Self::default()
         };
         for &(source, ref replica) in &flows.replicas {
@@ -103,6 +112,9 @@ impl Transfers {
 
     /// Sends a committed step to each node. A broken link shows in [`Self::states`].
     pub fn send(&self, phase: usize, step: u64, ranges: &[Vec<Range<usize>>]) {
+        if self.sends_apart {
+            self.senders.iter().for_each(|link| link.rest());
+        }
         for ((_, flow), ranges) in self.outbound[phase].iter().zip(ranges) {
             if let Err(error) = flow.send(step, ranges) {
                 tracing::debug!("cannot send step {step}: {error}");
@@ -155,7 +167,8 @@ impl Transfers {
 
     /// Runs the links on this thread for a moment. Returns whether anything moved.
     pub fn poll(&self) -> bool {
-        let sent = (self.senders.iter()).fold(false, |moved, link| link.poll() | moved);
+        let senders = self.senders.iter().filter(|_| !self.sends_apart);
+        let sent = senders.fold(false, |moved, link| link.poll() | moved);
         (self.receivers.iter()).fold(sent, |moved, link| link.poll() | moved)
     }
 

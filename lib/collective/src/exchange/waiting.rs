@@ -95,7 +95,7 @@ impl State {
         let (spin, limit) = match blocker {
             // That thread may need this processor.
             Blocker::Incomplete { .. } => (Duration::ZERO, CROWDED_YIELD),
-            _ if self.peers.may_spin => (SPIN, YIELD),
+            _ if self.peers.processors_for_each > 0 => (SPIN, YIELD),
             _ => (Duration::ZERO, CROWDED_YIELD),
         };
         loop {

@@ -60,8 +60,8 @@ impl Fold<'_> {
     /// # Safety
     ///
     /// There is at least one input. Every pointer is valid for `len` bytes, and nobody else
-    /// writes them meanwhile. The output is either one of the inputs or overlaps none, and a
-    /// second output overlaps nothing.
+    /// writes them meanwhile. An output is either one of the inputs or overlaps none, and the
+    /// two outputs do not overlap.
     pub unsafe fn run(&self) {
         // SAFETY: the caller's promises, and the processor has its own best instructions.
         unsafe { self.run_with(Vectors::best()) }

@@ -83,7 +83,7 @@ impl GroupBuilder {
     }
 
     /// The `HOST:PORT` at which rank 0 listens (`GRAINLINE_RENDEZVOUS`, then the launcher's
-    /// variables). Without one, all ranks must share the domain.
+    /// variables). Without one, or with an empty one, all ranks must share the domain.
     pub fn rendezvous(mut self, address: &str) -> Self {
         self.rendezvous = Some(address.into());
         self
@@ -160,11 +160,7 @@ impl GroupBuilder {
 
     pub(crate) fn settings(self) -> Result<Settings> {
         let name = self.name;
-        let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
-        require!(
-            (1..=MAX_NAME).contains(&name.len()) && name.bytes().all(plain),
-            "a group's name is 1 to {MAX_NAME} letters, digits, '-', '_' or '.', not {name:?}"
-        );
+        check_name(&name)?;
         let launch = self.place.map_or_else(|| launcher::detect(variable), Ok)?;
         let Launch { rank, size, .. } = launch;
         require!(
@@ -181,7 +177,7 @@ impl GroupBuilder {
             rendezvous.is_some() || !launch.spread,
             "the ranks are on several machines: set GRAINLINE_RENDEZVOUS to a HOST:PORT of rank 0"
         );
-        let rendezvous = rendezvous.filter(|_| size > 1);
+        let rendezvous = rendezvous.filter(|address| size > 1 && !address.is_empty());
         let domain = (self.domain.or(path_in("GRAINLINE_DOMAIN"))).or(path_in("MXL_DOMAIN"));
         let domain = domain.ok_or_else(|| {
             Error::Invalid("no domain is given: set MXL_DOMAIN to a directory on tmpfs".into())
@@ -210,6 +206,15 @@ impl GroupBuilder {
             fabric_address: self.fabric_address.or(parsed("GRAINLINE_FABRIC_ADDRESS")?),
         })
     }
+}
+
+pub(super) fn check_name(name: &str) -> Result<()> {
+    let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
+    require!(
+        (1..=MAX_NAME).contains(&name.len()) && name.bytes().all(plain),
+        "a group's name is 1 to {MAX_NAME} letters, digits, '-', '_' or '.', not {name:?}"
+    );
+    Ok(())
 }
 
 fn variable(name: &str) -> Option<String> {

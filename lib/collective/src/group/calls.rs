@@ -4,7 +4,7 @@ use grainline::payload::{Element, Operator};
 
 use super::Group;
 use crate::error::Result;
-use crate::scalar::{Scalar, region_of_mut};
+use crate::scalar::Scalar;
 use crate::spec::{Operation, Spec};
 
 /// A blocking call has one step in flight, and a shallow ring stays in the cache.
@@ -24,13 +24,10 @@ impl Group {
     /// Copies the root's `data` to every other rank's.
     pub fn broadcast<T: Scalar>(&self, data: &mut [T], root: usize) -> Result<()> {
         let exchange = self.cached(&spec(Operation::Broadcast, data).root(root))?;
-        if self.rank() != root {
-            return exchange.run(&[], data);
+        match self.rank() == root {
+            true => exchange.run(data, &mut []),
+            false => exchange.run(&[], data),
         }
-        let mut loan = exchange.loan_or_end(data.len())?;
-        // SAFETY: the slice is borrowed for the call, and the exchange is in host memory.
-        unsafe { loan.copy_from(region_of_mut(data)) }?;
-        loan.run().map(drop)
     }
 
     /// Puts every rank's `input` in the root's `output`. The others give an empty one.

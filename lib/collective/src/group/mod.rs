@@ -5,18 +5,19 @@ mod calls;
 mod launcher;
 
 use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
-use grainline::Domain;
 use grainline::payload::Region;
+use grainline::{Domain, Interrupt};
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub use builder::GroupBuilder;
 
-use crate::cause::Kind;
-use crate::error::Result;
+use crate::cause::{Cause, Kind};
+use crate::error::{Error, Result};
 use crate::exchange::Exchange;
 use crate::peers::{Peers, Settings};
 use crate::registered_buffers::RegisteredBuffers;
@@ -26,14 +27,16 @@ use crate::topology::Topology;
 /// How many exchanges [`Group::cached`] keeps, and the room of the smallest, in bytes a block.
 const CACHED: usize = 32;
 const SMALLEST_CACHED: usize = 2048;
+/// How often a subgroup that is forming looks for members that have gone.
+const WATCH_INTERVAL: Duration = Duration::from_millis(20);
 
 /// This rank's membership of a group. Clones share it.
 ///
 /// Calls that are marked as collective must be made by all ranks, in the same order.
 #[derive(Clone)]
 pub struct Group {
-    /// The most recently used is last.
-    cache: Arc<Mutex<Vec<Exchange>>>,
+    /// Each with what was asked for. The most recently used is last.
+    cache: Arc<Mutex<Vec<(Spec, Exchange)>>>,
     registered: Arc<RegisteredBuffers>,
     peers: Arc<Peers>,
 }
@@ -52,11 +55,15 @@ impl Group {
     }
 
     pub(crate) fn join(settings: Settings) -> Result<Self> {
-        Ok(Self {
+        Peers::join(settings).map(Self::around)
+    }
+
+    fn around(peers: Peers) -> Self {
+        Self {
             cache: Arc::default(),
             registered: Arc::default(),
-            peers: Arc::new(Peers::join(settings)?),
-        })
+            peers: Arc::new(peers),
+        }
     }
 
     /// The group's name.
@@ -148,28 +155,47 @@ impl Group {
     ///
     /// The group keeps the 32 that were used last, each with room for a power of two of elements.
     pub fn cached(&self, spec: &Spec) -> Result<Exchange> {
-        let count = spec.max_count.max(SMALLEST_CACHED / spec.element.size());
-        let roomy = (spec.shape == Shape::Even).then(|| Spec {
-            max_count: count.checked_next_power_of_two().unwrap_or(count),
-            ..spec.clone()
-        });
-        let spec = (roomy.as_ref().filter(|roomy| roomy.fits(self.size()))).unwrap_or(spec);
+        if let Some(known) = self.find_cached(spec)? {
+            return Ok(known);
+        }
         let mut cache = self.cache.lock();
-        let known = cache.iter().rposition(|exchange| exchange.spec() == spec);
-        let call = self.peers.begin_call(match known {
-            Some(position) => cache[position].number(),
-            None => self.peers.setup.lock().exchanges,
-        })?;
-        let mut exchange = match known {
-            Some(position) => cache.remove(position),
-            None => self.exchange(spec)?,
-        };
+        let number = self.peers.setup.lock().exchanges;
+        let call = self.peers.begin_call(number, true)?;
+        let spec = self.roomy(spec);
+        let mut exchange = self.exchange(&spec)?;
         if cache.len() == CACHED {
             cache.remove(0);
         }
-        cache.push(exchange.clone());
+        cache.push((spec, exchange.clone()));
         exchange.call = call;
         Ok(exchange)
+    }
+
+    /// As [`Self::cached`], but never waits. `None` means that the exchange has yet to be made,
+    /// and does not count as a call.
+    pub fn find_cached(&self, spec: &Spec) -> Result<Option<Exchange>> {
+        let (spec, mut cache) = (self.roomy(spec), self.cache.lock());
+        let Some(position) = cache.iter().rposition(|(known, _)| *known == spec) else {
+            return Ok(None);
+        };
+        let mut exchange = cache[position].1.clone();
+        let may_not_wait = !spec.operation.waits_for_every_rank();
+        exchange.call = self.peers.begin_call(exchange.number(), may_not_wait)?;
+        cache[position..].rotate_left(1);
+        Ok(Some(exchange))
+    }
+
+    /// The specification with room for a power of two of elements, if that is allowed.
+    fn roomy(&self, spec: &Spec) -> Spec {
+        let count = spec.max_count.max(SMALLEST_CACHED / spec.element.size());
+        let roomy = Spec {
+            max_count: count.checked_next_power_of_two().unwrap_or(count),
+            ..spec.clone()
+        };
+        match spec.shape == Shape::Even && roomy.fits(self.size()) {
+            true => roomy,
+            false => spec.clone(),
+        }
     }
 
     /// Lets steps write their results anywhere inside `buffer`; see [`Loan::output`](crate::Loan::output).
@@ -198,5 +224,38 @@ impl Group {
     pub fn reform(&self, members: &[usize]) -> Result<Self> {
         self.peers.local.remove_dead_flows();
         Self::join(self.peers.next_epoch(members)?)
+    }
+
+    /// Forms another group from some of this one's ranks, such as a pair that sends to each other.
+    /// Only `members` call this, with the same name and list. Both groups can then be used.
+    pub fn subgroup(&self, name: &str, members: &[usize]) -> Result<Self> {
+        builder::check_name(name)?;
+        let closing = Interrupt::new();
+        let settings = Settings {
+            name: format!("{}+{}+{name}", self.name(), self.epoch()),
+            epoch: 0,
+            closing: closing.clone(),
+            ..self.peers.next_epoch(members)?
+        };
+        // A member that is gone before it joins shows only in this group.
+        let gone = || Cause::first(members.iter().filter_map(|&r| self.peers.cause(r, true)));
+        std::thread::scope(|scope| {
+            let (joining, joined) = mpsc::channel::<()>();
+            let watcher = scope.spawn(move || {
+                while joined.recv_timeout(WATCH_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+                    if let Some(cause) = gone() {
+                        closing.raise();
+                        return Some(cause);
+                    }
+                }
+                None
+            });
+            let group = Peers::join(settings);
+            drop(joining);
+            let cause = watcher.join().ok().flatten();
+            let mut peers = group.map_err(|error| cause.map_or(error, Error::from))?;
+            peers.settings.closing = Interrupt::new();
+            Ok(Self::around(peers))
+        })
     }
 }

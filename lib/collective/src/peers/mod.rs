@@ -28,8 +28,8 @@ pub(crate) struct Peers {
     pub topology: Topology,
     /// The same on all ranks, and different for every group ever formed.
     pub id: String,
-    /// Whether every rank of this node has a processor to spin on.
-    pub may_spin: bool,
+    /// How many processors each rank of this node has, rounded down.
+    pub processors_for_each: usize,
     /// `None` if all ranks are on this node.
     network: Option<Network>,
     pub setup: Mutex<Setup>,
@@ -42,7 +42,7 @@ impl Peers {
             topology: Topology::from_hosts(&vec![(); settings.size]),
             local: local::LocalRanks::enter(&settings)?,
             id: String::new(),
-            may_spin: false,
+            processors_for_each: 0,
             network: None,
             setup: Mutex::default(),
             settings,
@@ -62,7 +62,7 @@ impl Peers {
         let neighbours = self.topology.neighbours(settings.rank);
         let check = || self.network.iter().try_for_each(Network::check);
         let digest = self.local.meet(settings, neighbours, deadline, check)?;
-        self.may_spin = neighbours.len() <= self.local.processors();
+        self.processors_for_each = self.local.processors() / neighbours.len();
         if self.network.is_some() {
             // After this all ranks watch each other, so rank 0 need not hear from its neighbours.
             self.round(&mut self.setup.lock(), Ok(()))?;
@@ -121,11 +121,16 @@ impl Peers {
     }
 
     /// Numbers a call of the group that goes to `exchange`, and shows it to the others.
-    pub fn begin_call(&self, exchange: u64) -> Result<u32> {
+    ///
+    /// A step that waits for every rank learns of a different call from its wait. Any other must
+    /// look at their logs, at the price of a cache miss for each.
+    pub fn begin_call(&self, exchange: u64, may_not_wait: bool) -> Result<u32> {
         let call = self.local.own.calls.next_call();
         self.local.own.calls.record(call, exchange);
-        // A rank that only sends waits for nobody, and would not otherwise look.
-        self.check_calls().map(|()| call)
+        if may_not_wait || self.local.own.cause.get().is_some() {
+            self.check_calls()?;
+        }
+        Ok(call)
     }
 
     /// Fails if any two ranks are known to have made different calls.

@@ -28,18 +28,25 @@ fn exchanged(leader: usize) -> Source {
 /// On one node, the leader's fold is already the result.
 pub(super) fn all_reduce(plan: &mut PlanBuilder, topology: &Topology) {
     let (layout, nodes, home) = (plan.layout, topology.nodes(), topology.node_of(plan.rank));
+    let len = layout.input_len(plan.rank);
+    let take_result = |plan: &mut PlanBuilder| plan.lend((0, 0), 0, combined(0).at(0), len);
     if plan.rank == nodes[home][0] {
-        let len = layout.input_len(plan.rank);
         plan.phase(COMBINED, len, len, |plan, to| {
             plan.fold(
                 to.at(0),
                 nodes[home].iter().map(|&rank| input(rank, 0)),
                 len,
             );
+            // Before the others are told, so that on a shared device it is in the fold's turn.
+            if nodes.len() == 1 {
+                take_result(plan);
+            }
         });
+    } else if nodes.len() == 1 {
+        take_result(plan);
     }
     if nodes.len() == 1 {
-        return plan.lend((0, 0), 0, combined(0).at(0), layout.output_len(plan.rank));
+        return;
     }
     if plan.rank == nodes[home][0] {
         let own = layout.share(home, nodes.len());

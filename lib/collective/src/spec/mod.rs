@@ -33,6 +33,7 @@ pub struct Spec {
     pub(crate) regroup_floats: bool,
     pub(crate) shape: Shape,
     pub(crate) device: Option<Device>,
+    pub(crate) allow_host: bool,
 }
 
 impl Spec {
@@ -49,6 +50,7 @@ impl Spec {
             regroup_floats: false,
             shape: Shape::Even,
             device: None,
+            allow_host: false,
         }
     }
 
@@ -125,6 +127,17 @@ impl Spec {
         }
     }
 
+    /// Lets an exchange on a device keep small payloads in host memory, where that is quicker.
+    ///
+    /// Inputs and outputs may still be on the device, but loans and lent results are then not.
+    #[must_use]
+    pub fn allow_host(self) -> Self {
+        Self {
+            allow_host: true,
+            ..self
+        }
+    }
+
     /// The operation.
     pub fn operation(&self) -> Operation {
         self.operation
@@ -168,6 +181,9 @@ impl Spec {
         }
         if self.regroup_floats {
             text += ", regrouped";
+        }
+        if self.allow_host {
+            text += ", host allowed";
         }
         let digest = |table| crate::digest::digest(format!("{table:?}").as_bytes());
         match &self.shape {

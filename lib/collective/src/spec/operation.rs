@@ -119,6 +119,11 @@ impl Operation {
         )
     }
 
+    /// Whether no rank completes a step before all have started it.
+    pub(crate) fn waits_for_every_rank(self) -> bool {
+        !self.has_root() && !matches!(self, Self::Scan | Self::ExclusiveScan)
+    }
+
     /// Whether one rank has a special part.
     pub(crate) fn has_root(self) -> bool {
         matches!(

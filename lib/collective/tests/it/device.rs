@@ -1,7 +1,7 @@
 //! Exchanges in device memory: on the test backend, and on CUDA where there is a GPU.
 
 use grainline::payload::Device;
-use grainline_collective::{Algorithm, Element, Operation, Spec};
+use grainline_collective::{Algorithm, Element, Group, Operation, Spec};
 use grainline_test_support::DEADLINE;
 
 use crate::cluster::{Cluster, assert_fails, device, each};
@@ -124,16 +124,37 @@ fn a_step_waits_for_every_mark_of_a_kernel() {
     });
 }
 
+fn in_place_with_the_host_allowed(group: &Group, device: Device, count: usize, on_host: bool) {
+    let spec = Spec::new(Operation::AllReduce, Element::U8, count).device(device);
+    let exchange = group.exchange(&spec.allow_host()).unwrap();
+    let slot = exchange.loan(count, DEADLINE).unwrap().region();
+    assert_eq!(slot.location().is_none(), on_host);
+    let (stream, array) = (device.stream().unwrap(), device.alloc(count).unwrap());
+    let (region, mut result) = (array.region(), vec![0; count]);
+    for step in 0..6 {
+        // SAFETY: the array outlives the step, which follows the fill.
+        unsafe {
+            stream.fill(region, step + group.rank() as u8).unwrap();
+            (exchange.run_regions(count, region, region, Some(&stream))).unwrap();
+        }
+        stream.download(&mut result, &array, 0).unwrap();
+        assert_eq!(result, vec![3 * step + 3; count]);
+    }
+}
+
 /// Three processes, so that payloads are really imported.
 fn across_processes(backend: &str) {
     use grainline_test_support::{Process, role, role_command};
-    let work = |group: grainline_collective::Group| {
+    let work = |group: Group| {
         matrix::check(&group, Some(device(backend, 0)), Extent::Algorithms);
         // They take turns on the device, so one of them folds for all.
         assert_eq!(
             matrix::check_large(&group, Some(device(backend, 0)), 300_001),
             Algorithm::Hierarchical
         );
+        for (count, on_host) in [(3, true), (100_001, true), (1_100_001, false)] {
+            in_place_with_the_host_allowed(&group, device(backend, 0), count, on_host);
+        }
     };
     if role("rank").is_some() {
         return work(crate::cluster::join_from_environment());

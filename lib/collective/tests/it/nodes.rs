@@ -32,6 +32,24 @@ fn uneven_and_segmented_forms() {
 }
 
 #[test]
+fn subgroups_form_without_the_other_ranks_and_beside_their_parent() {
+    Cluster::new(&[0, 0, 1]).run(|group| {
+        let rank = group.rank();
+        for (name, members) in [("near", [1, 0]), ("far", [2, 1])] {
+            if members.contains(&rank) {
+                let (pair, mut ranks) = (group.subgroup(name, &members).unwrap(), [0; 2]);
+                pair.all_gather(&[rank as u8], &mut ranks).unwrap();
+                assert_eq!(ranks.map(usize::from), members);
+            }
+        }
+        group.barrier().unwrap();
+        if rank == 0 {
+            assert_fails(group.subgroup("late", &[0, 2]), "rank 2");
+        }
+    });
+}
+
+#[test]
 fn shares_from_other_nodes_are_lent_as_one_slice() {
     Cluster::new(&[0, 0, 1]).run(|group| {
         for algorithm in [Algorithm::TwoShot, Algorithm::Hierarchical] {

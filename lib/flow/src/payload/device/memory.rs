@@ -205,7 +205,7 @@ impl Device {
     }
 
     /// Registered host memory, as kernels on this device reach it over the bus.
-    pub(crate) fn map_host(self, region: Region) -> Result<Region> {
+    pub fn map_host(self, region: Region) -> Result<Region> {
         // SAFETY: the backend checks the address.
         let address = unsafe { self.table().map_host(self.ordinal(), region.address()) }?;
         let mapped = Region::device(self, address, region.len()).of_kind(MemoryKind::Host);
