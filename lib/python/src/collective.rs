@@ -4,53 +4,145 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use grainline::Interrupt;
-use grainline_collective::{self as collective, Error, Pending, Spec};
+use grainline::payload::Region;
+use grainline_collective::{
+    self as collective, Element, Error, Exchange, Operation, Pending, Spec,
+};
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
 
 use crate::device::Device;
 use crate::error::{Outcome, invalid};
-use crate::memory::Memory;
+use crate::operand::Operand;
 use crate::stream::Stream;
 use crate::wait::{duration, in_slices, lock, on_thread};
 
-/// The arrays of one step.
-struct Arrays {
-    input: Option<Memory>,
-    output: Option<Memory>,
-    /// The output is registered for this step alone.
-    is_temporary: bool,
+/// A call as the package gives it: the operation, input, output, operator, root and stream.
+type Call<'a, 'py> = (
+    &'a str,
+    Option<Bound<'py, PyAny>>,
+    Option<Bound<'py, PyAny>>,
+    Option<&'a str>,
+    usize,
+    Bound<'py, PyAny>,
+);
+
+/// One step's exchange and arrays.
+struct Work {
+    // Before the arrays, which must outlive the step.
+    exchange: Exchange,
+    count: usize,
+    /// The input and the output.
+    regions: [Region; 2],
+    arrays: [Option<Operand>; 2],
+    stream: Option<Py<Stream>>,
 }
 
 struct Shared {
     group: collective::Group,
     interrupt: Interrupt,
-    registered: Mutex<Vec<Memory>>,
-    /// Of steps that nobody waits for any more, but that may still be at work on them.
-    abandoned: Mutex<Vec<Arrays>>,
+    // After the group, which also holds their exchanges.
+    abandoned: Mutex<Abandoned>,
+}
+
+/// Steps that nobody waits for any more, but that may still use their arrays.
+#[derive(Default)]
+struct Abandoned(Vec<(u64, Work)>);
+
+impl Drop for Abandoned {
+    fn drop(&mut self) {
+        // Steps may share an exchange, so no array goes before every exchange has.
+        drop(Vec::from_iter(
+            self.0.drain(..).map(|(_, work)| work.arrays),
+        ));
+    }
 }
 
 impl Shared {
     fn sweep(&self, py: Python<'_>) {
         let mut abandoned = lock(py, &self.abandoned);
-        let (done, busy): (Vec<_>, _) = abandoned
-            .drain(..)
-            .partition(|arrays| self.is_done_with(arrays));
-        *abandoned = busy;
-        // Freeing an array can run Python code, which must not find the lock held.
-        drop(abandoned);
-        drop(done);
-    }
-
-    fn is_done_with(&self, arrays: &Arrays) -> bool {
-        match &arrays.output {
-            Some(output) if arrays.is_temporary => self.group.deregister(output.region).is_ok(),
-            // Nothing tells when a device has read the input, so that stays until the group ends.
-            _ => arrays
-                .input
-                .as_ref()
-                .is_none_or(|input| input.region.location().is_none()),
+        if !abandoned.0.is_empty() {
+            let is_done = |(step, work): &mut (u64, Work)| work.exchange.has_finished(*step);
+            let done: Vec<_> = abandoned.0.extract_if(.., is_done).collect();
+            // Freeing an array can run Python code, which must not find the lock held.
+            drop((abandoned, done));
         }
     }
+
+    fn prepare(&self, py: Python<'_>, call: Call<'_, '_>) -> Outcome<Work> {
+        static BORROW: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+        self.sweep(py);
+        let (operation, input, output, operator, root, stream) = call;
+        let is_in_place = matches!((&input, &output), (Some(a), Some(b)) if a.is(b));
+        let operand = |array: Option<_>| array.map(|array| Operand::of(&array, &stream));
+        let input = operand(input).transpose()?;
+        let output = operand(output.filter(|_| !is_in_place)).transpose()?;
+        let operands = [&input, if is_in_place { &input } else { &output }].map(Option::as_ref);
+        let mut spec = specify(operation.parse()?, operands, self.group.size())?.root(root);
+        if let Some(operator) = operator {
+            spec = spec.operator(operator.parse()?);
+        }
+        let nothing = Region::host(std::ptr::dangling::<u64>().cast(), 0);
+        let regions = operands.map(|operand| operand.map_or(nothing, |operand| operand.region));
+        let device = regions.iter().find_map(Region::location);
+        let borrow = |device| {
+            let borrow = BORROW.import(py, "grainline._streams", "borrow")?;
+            PyResult::Ok(borrow.call1((Device(device), &stream))?.extract()?)
+        };
+        let stream = device.map(borrow).transpose()?;
+        let spec = (device.into_iter()).fold(spec, |spec, device| spec.device(device).allow_host());
+        let exchange = match self.group.find_cached(&spec)? {
+            Some(known) => known,
+            None => on_thread(py, &self.interrupt, || self.group.cached(&spec))?,
+        };
+        Ok(Work {
+            exchange,
+            count: spec.max_count(),
+            regions,
+            arrays: [input, output],
+            stream,
+        })
+    }
+}
+
+/// What an operation on these arrays is, among `ranks` ranks. Only a fold looks inside the bytes.
+fn specify(
+    operation: Operation,
+    [input, output]: [Option<&Operand>; 2],
+    ranks: usize,
+) -> Outcome<Spec> {
+    let Some(first) = input.or(output) else {
+        return Ok(Spec::new(operation, Element::U8, 0));
+    };
+    if let Some(output) = output {
+        if output.read_only {
+            return Err(invalid("the output is read-only"));
+        }
+        if output.element != first.element {
+            let (given, wanted) = (first.type_name(), output.type_name());
+            let message = format!("the input holds {given} but the output {wanted}");
+            return Err(invalid(message));
+        }
+    }
+    let element = match &first.element {
+        _ if !operation.folds() => Element::U8,
+        Ok(element) => *element,
+        Err(name) => {
+            let names = Element::ALL.map(|element| element.to_string()).join(", ");
+            return Err(invalid(format!("{operation} takes {names}, not {name}")));
+        }
+    };
+    use Operation::{AllToAll, ReduceScatter, Scatter};
+    let is_split = input.is_some() && matches!(operation, Scatter | AllToAll | ReduceScatter);
+    let blocks = if is_split { ranks } else { 1 };
+    if blocks > 1 && first.rows.is_none_or(|rows| rows % blocks != 0) {
+        return Err(invalid(format!(
+            "an array of {} rows cannot be cut into {blocks} blocks along its first axis",
+            first.rows.unwrap_or(1)
+        )));
+    }
+    let count = first.region.len() / (blocks * element.size());
+    Ok(Spec::new(operation, element, count))
 }
 
 #[pyclass(frozen, module = "grainline._native")]
@@ -63,6 +155,7 @@ pub(crate) struct Settings {
     place: Option<(usize, usize)>,
     epoch: Option<u64>,
     rendezvous: Option<String>,
+    token: Option<String>,
     token_file: Option<PathBuf>,
     no_auth: bool,
     lanes: Option<usize>,
@@ -74,7 +167,6 @@ impl Group {
         Self(Arc::new(Shared {
             group,
             interrupt,
-            registered: Mutex::default(),
             abandoned: Mutex::default(),
         }))
     }
@@ -100,6 +192,9 @@ impl Group {
         }
         if let Some(address) = settings.rendezvous {
             builder = builder.rendezvous(&address);
+        }
+        if let Some(token) = settings.token {
+            builder = builder.token(&token);
         }
         if let Some(path) = settings.token_file {
             builder = builder.token_file(path);
@@ -127,56 +222,68 @@ impl Group {
         )
     }
 
-    /// `may_wait` says that the exchange may have to be made, which waits for the other ranks.
-    fn exchange(
+    /// Runs a step on this thread, reading the input where it is.
+    fn run(&self, py: Python<'_>, call: Call<'_, '_>) -> Outcome<()> {
+        let work = self.0.prepare(py, call)?;
+        let ([input, output], mut signal) = (work.regions, Ok(()));
+        let stream = work.stream.as_ref().map(|stream| &stream.get().0);
+        let mut is_interrupted = || {
+            signal = Python::attach(|py| py.check_signals());
+            signal.is_err()
+        };
+        // SAFETY: `work` keeps both arrays for the whole call.
+        let result = py.detach(|| unsafe {
+            (work.exchange).run_regions_unless(
+                work.count,
+                input,
+                output,
+                stream,
+                &mut is_interrupted,
+            )
+        });
+        signal?;
+        Ok(result?)
+    }
+
+    /// With `kernel`, a number of parts and what launches it, the input only gives its shape.
+    fn start(
         &self,
         py: Python<'_>,
-        terms: (String, String, String, usize, usize),
-        device: Option<&Device>,
-        may_wait: bool,
-    ) -> Outcome<Exchange> {
-        let (operation, element, operator, count, root) = terms;
-        let mut spec = Spec::new(operation.parse()?, element.parse()?, count)
-            .operator(operator.parse()?)
-            .root(root);
-        if let Some(device) = device {
-            spec = spec.device(device.0);
+        call: Call<'_, '_>,
+        kernel: Option<(u32, Bound<'_, PyAny>)>,
+    ) -> Outcome<Step> {
+        let has_output = call.2.is_some();
+        let work = self.0.prepare(py, call)?;
+        let ([input, output], timeout) = (work.regions, self.0.group.timeout());
+        let take = |slice| work.exchange.loan(work.count, slice);
+        let is_pending = |result: &_| matches!(result, Err(Error::TimedOut { .. }));
+        let mut loan = in_slices(py, timeout, take, is_pending)??;
+        if has_output {
+            // SAFETY: the step keeps `work` until it has finished, or else `abandoned` does.
+            unsafe { loan.write_to(output) }?;
         }
-        let find = || self.0.group.cached(&spec);
-        let exchange = if may_wait {
-            on_thread(py, &self.0.interrupt, find)?
+        if let Some(stream) = &work.stream {
+            loan.after(&stream.get().0)?;
+        }
+        if let Some((parts, launch)) = kernel {
+            launch.call1((crate::grains::bytes_of(loan.kernel_writer(parts)?),))?;
         } else {
-            py.detach(find)?
-        };
-        Ok(Exchange {
-            exchange,
-            count,
+            // SAFETY: as above.
+            py.detach(|| unsafe { loan.copy_from(input) })?;
+        }
+        let pending = py.detach(|| loan.start())?;
+        Ok(Step {
+            work: Mutex::new(Some((pending, work))),
             shared: Arc::clone(&self.0),
         })
     }
 
-    fn register(&self, py: Python<'_>, memory: &Memory) -> Outcome<()> {
-        self.0.sweep(py);
-        // SAFETY: the list keeps it valid until it is deregistered or the group has gone.
-        unsafe { self.0.group.register(memory.writable()?) }?;
-        lock(py, &self.0.registered).push(memory.clone());
-        Ok(())
-    }
-
-    fn deregister(&self, py: Python<'_>, memory: &Memory) -> Outcome<()> {
-        let mut registered = lock(py, &self.0.registered);
-        let position = registered
-            .iter()
-            .position(|held| held.region.address() == memory.region.address());
-        let position = position.ok_or_else(|| invalid("the array is not registered"))?;
-        self.0.group.deregister(memory.region)?;
-        let held = registered.swap_remove(position);
-        drop((registered, held));
-        Ok(())
-    }
-
     fn abort(&self, py: Python<'_>) {
         py.detach(|| self.0.group.abort());
+    }
+
+    fn end_waits(&self) {
+        self.0.interrupt.raise();
     }
 
     fn reform(&self, py: Python<'_>, members: Vec<usize>) -> Outcome<Self> {
@@ -187,82 +294,17 @@ impl Group {
             interrupt,
         ))
     }
-}
 
-#[pyclass(frozen, module = "grainline._native")]
-pub(crate) struct Exchange {
-    // Before `shared`, whose arrays must outlive every step.
-    exchange: collective::Exchange,
-    count: usize,
-    shared: Arc<Shared>,
-}
-
-#[pymethods]
-impl Exchange {
-    fn start(
-        &self,
-        py: Python<'_>,
-        input: Option<&Memory>,
-        output: Option<&Memory>,
-        stream: Option<&Stream>,
-        kernel: Option<(u32, Bound<'_, PyAny>)>,
-    ) -> Outcome<Step> {
-        let (shared, group) = (&self.shared, &self.shared.group);
-        shared.sweep(py);
-        let is_pending = |result: &_| matches!(result, Err(Error::TimedOut { .. }));
-        let mut loan = in_slices(
-            py,
-            group.timeout(),
-            |slice| self.exchange.loan(self.count, slice),
-            is_pending,
-        )??;
-        if let Some(stream) = stream {
-            loan.after(&stream.0)?;
-        }
-        if let Some((parts, launch)) = kernel {
-            launch.call1((crate::grains::bytes_of(loan.kernel_writer(parts)?),))?;
-        } else if let Some(input) = input {
-            // SAFETY: the step keeps the input until it has ended.
-            py.detach(|| unsafe { loan.copy_from(input.region) })?;
-        }
-        let mut arrays = Arrays {
-            input: input.cloned(),
-            output: output.cloned(),
-            is_temporary: false,
-        };
-        let started = (|| {
-            if let Some(region) = output.map(Memory::writable).transpose()? {
-                let (start, end) = (region.address(), region.address() + region.len() as u64);
-                let covers = |held: &Memory| {
-                    held.region.address() <= start
-                        && end <= held.region.address() + held.region.len() as u64
-                };
-                if !region.is_empty() && !lock(py, &shared.registered).iter().any(covers) {
-                    // SAFETY: `arrays` keeps it valid until it has been deregistered.
-                    unsafe { group.register(region) }
-                        .map_err(|_| invalid("the output overlaps one that is in use"))?;
-                    arrays.is_temporary = true;
-                }
-                loan.output(region)?;
-            }
-            Outcome::Ok(py.detach(|| loan.start())?)
-        })();
-        match started {
-            Ok(pending) => Ok(Step {
-                work: Mutex::new(Some((pending, arrays))),
-                shared: Arc::clone(shared),
-            }),
-            Err(failure) => {
-                lock(py, &shared.abandoned).push(arrays);
-                Err(failure)
-            }
-        }
+    fn subgroup(&self, py: Python<'_>, name: &str, members: Vec<usize>) -> Outcome<Self> {
+        let interrupt = self.0.interrupt.clone();
+        let group = on_thread(py, &interrupt, || self.0.group.subgroup(name, &members))?;
+        Ok(Self::around(group, interrupt))
     }
 }
 
 #[pyclass(frozen, module = "grainline._native")]
 pub(crate) struct Step {
-    work: Mutex<Option<(Pending, Arrays)>>,
+    work: Mutex<Option<(Pending, Work)>>,
     shared: Arc<Shared>,
 }
 
@@ -282,27 +324,17 @@ impl Step {
             is_pending,
         )??;
         let finished = work.take();
-        drop(work);
-        if let Some((
-            _,
-            Arrays {
-                output: Some(output),
-                is_temporary: true,
-                ..
-            },
-        )) = &finished
-        {
-            self.shared.group.deregister(output.region)?;
-        }
+        drop((work, finished));
         Ok(())
     }
 }
 
 impl Drop for Step {
     fn drop(&mut self) {
-        if let Some((pending, arrays)) = self.work.get_mut().ok().and_then(Option::take) {
+        if let Some((pending, work)) = self.work.get_mut().ok().and_then(Option::take) {
+            let step = pending.step();
             drop(pending);
-            Python::attach(|py| lock(py, &self.shared.abandoned).push(arrays));
+            Python::attach(|py| lock(py, &self.shared.abandoned).0.push((step, work)));
         }
     }
 }

@@ -14,6 +14,7 @@ mod follow;
 mod grains;
 mod info;
 mod memory;
+mod operand;
 mod reader;
 mod samples;
 mod stream;
@@ -22,7 +23,7 @@ mod wait;
 #[pyo3::pymodule]
 mod _native {
     #[pymodule_export]
-    use crate::collective::{Exchange, Group, Step};
+    use crate::collective::{Group, Step};
     #[pymodule_export]
     use crate::conversion::{Conversion, GraphFilter, convert_planes};
     #[pymodule_export]

@@ -28,8 +28,8 @@ def on_ranks(domain, size, work):
         raise failure
 
 
-def inputs(size, dtype):
-    return np.random.default_rng(1).integers(0, 9, (size, size, 5)).astype(dtype)
+def inputs(size, dtype, length=5):
+    return np.random.default_rng(1).integers(0, 9, (size, size, length)).astype(dtype)
 
 
 def check_every_operation(group, everyone, put, get):
@@ -58,11 +58,13 @@ def test_every_operation_on_numpy_arrays(domain, dtype):
     assert list(domain) == []
 
 
-def test_every_operation_on_device_arrays(domain, backend):
+@pytest.mark.parametrize("length", [5, 5000], ids=["through the host", "on the device"])
+def test_every_operation_on_device_arrays(domain, backend, length):
     def put(array):
         return DeviceArray.from_numpy(array, backend=backend)
 
-    on_ranks(domain, 2, lambda group: check_every_operation(group, inputs(2, "f4"), put, DeviceArray.to_numpy))
+    everyone = inputs(3, "f4", length)
+    on_ranks(domain, 3, lambda group: check_every_operation(group, everyone, put, DeviceArray.to_numpy))
 
 
 @pytest.mark.parametrize("dtype", ["?", "i2", "c16", "U3", ">f4", "M8[s]", "u1,f8"])
@@ -97,6 +99,68 @@ def test_anything_with_dlpack_is_an_array(domain):
                 group.all_reduce(array, out=output)
 
     on_ranks(domain, 2, work)
+
+
+@pytest.mark.parametrize("size", [2, 3])
+@pytest.mark.parametrize("length", [3, 40_001, 2_200_003])
+def test_an_all_reduce_in_place_or_between_overlapping_arrays(domain, size, length):
+    everyone = np.random.default_rng(2).integers(0, 99, (size, length + 1)).astype(np.float32)
+
+    def work(group):
+        for shift in (0, 1):
+            mine = everyone[group.rank].copy()
+            result = group.all_reduce(mine[:length], out=mine[shift : length + shift])
+            assert np.array_equal(result, everyone[:, :length].sum(0))
+
+    on_ranks(domain, size, work)
+
+
+def test_ranks_may_mix_blocking_and_started_calls(domain, backend):
+    def work(group):
+        for length in (5, 1 << 19):
+            mine = DeviceArray.from_numpy(np.full(length, group.rank + 1, np.int32), backend=backend)
+            result = group.start.all_reduce(mine).wait() if group.rank else group.all_reduce(mine, out=mine)
+            assert (result.to_numpy() == 3).all()
+
+    on_ranks(domain, 2, work)
+
+
+def test_a_blocking_call_that_times_out_is_never_paired_with_a_later_one(domain):
+    def join(rank, timeout):
+        group = Group("test", domain, rank=rank, size=2, timeout=timeout)
+        group.all_reduce(np.ones(1))
+        return group
+
+    with ThreadPoolExecutor(2) as pool:
+        hasty, late = pool.map(join, range(2), [3, DEADLINE])
+    with hasty, late:
+        out = np.zeros(1)
+        with pytest.raises(errors.TimedOut):
+            hasty.all_reduce(np.ones(1), out=out)
+        with pytest.raises(errors.PeerError):
+            hasty.all_reduce(np.ones(1))
+        with pytest.raises(errors.PeerError):
+            for _ in range(2):
+                late.all_reduce(np.ones(1))
+        assert out[0] == 0
+
+
+def test_a_subgroup_needs_only_its_members_and_names_one_that_left(domain):
+    def work(group):
+        if group.rank != 1:
+            with group.subgroup("ends", [2, 0]) as ends:
+                assert ends.all_gather(np.array(group.rank)).tolist() == [2, 0]
+
+    on_ranks(domain, 3, work)
+
+    def join(rank):
+        return Group("test", domain, rank=rank, size=2, timeout=DEADLINE)
+
+    with ThreadPoolExecutor(2) as pool:
+        staying, leaving = pool.map(join, range(2))
+    leaving.close()
+    with staying, pytest.raises(errors.PeerError, match="rank 1"):
+        staying.subgroup("pair", [0, 1])
 
 
 def test_steps_overlap_and_write_into_a_registered_buffer(domain):

@@ -71,7 +71,10 @@ def test_a_producer_is_told_our_stream_while_its_gpu_is_current(domain, monkeypa
         current.pop()
 
     class Tensor:
-        """Claims the second GPU, and keeps the rules of PyTorch and JAX."""
+        pass
+
+    class Subclass(Tensor):
+        """Is asked through the protocol, claims the second GPU, and keeps the rules of PyTorch and JAX."""
 
         def __dlpack_device__(self):
             return 2, 1
@@ -86,8 +89,8 @@ def test_a_producer_is_told_our_stream_while_its_gpu_is_current(domain, monkeypa
     monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(Tensor=Tensor, cuda=cuda))
     monkeypatch.delitem(sys.modules, "cupy", raising=False)
     with domain.grain_writer(VIDEO) as writer:
-        writer.write(1, Tensor())
-        writer.write(2, Tensor(), stream=0x7F00)
+        writer.write(1, Subclass())
+        writer.write(2, Subclass(), stream=0x7F00)
     assert (streams, current) == ([1, 0x7F00], [0])
 
 

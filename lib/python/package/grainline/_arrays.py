@@ -56,15 +56,29 @@ def view(array: Array, stream: Stream = None) -> View:
 
 
 def _capsule(array: Any, stream: Stream) -> Any:
+    torch = sys.modules.get("torch")
+    # The protocol's checks take ten times as long, and on its own stream a tensor needs no ordering.
+    if torch and type(array) is torch.Tensor and _is_plain(array, stream):
+        return torch.to_dlpack(array)
     array = array.detach() if getattr(array, "requires_grad", False) else array
     kind, ordinal = array.__dlpack_device__()
     if kind != DLPACK_CUDA:
         return array.__dlpack__()
     consumer = cuda_stream(ordinal, stream) or LEGACY_DEFAULT
-    torch = sys.modules.get("torch")
     # PyTorch lends a tensor only while its GPU is the current one.
     with torch.cuda.device(ordinal) if torch and isinstance(array, torch.Tensor) else nullcontext():
         return array.__dlpack__(stream=consumer)
+
+
+def _is_plain(tensor: Any, stream: Stream) -> bool:
+    """Whether a tensor's bytes are its values, ready on the host or for the stream."""
+    torch = sys.modules["torch"]
+    if tensor.layout is not torch.strided or tensor.is_conj() or tensor.is_neg():
+        return False
+    if not tensor.is_cuda:
+        return bool(tensor.is_cpu)
+    ordinal = tensor.get_device()
+    return bool(cuda_stream(ordinal, stream) == torch._C._cuda_getCurrentRawStream(ordinal))
 
 
 def _cuda_view(array: Any) -> View:

@@ -2,38 +2,23 @@
 
 from __future__ import annotations
 
-import math
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Generic, Literal, TypeVar
 
 from . import _native
-from ._arrays import Array, View, empty_like, view
+from ._arrays import Array, empty_like, view
 from ._closing import Closing
 from ._kernels import KernelInput
-from ._streams import Stream, borrow
+from ._streams import Stream
 from .errors import InvalidInput
 
 Operator = Literal["sum", "product", "min", "max"]
 Result = TypeVar("Result")
 
-_FOLDED_TYPES = ("f32", "f64", "f16", "bf16", "i32", "u32", "i64", "u8")
-_KNOWN_EXCHANGES = 16
-"""Half of what the library keeps, so these are sure to be there."""
-
-
-@dataclass(frozen=True)
-class _Call:
-    operation: str
-    input: Array = None
-    output: Array = None
-    split_input: bool = False
-    """The input holds a block for each rank."""
-    operator: Operator | None = None
-    root: int = 0
-    stream: Stream = None
+_Call = tuple[str, Array, Array, Operator | None, int, Stream]
+"""The operation, input, output, operator, root and stream. Making an object would take as long as a small step."""
 
 
 class Pending:
@@ -67,65 +52,67 @@ class Operations(ABC, Generic[Result]):
 
     def barrier(self) -> Result:
         """Completes once every rank has arrived."""
-        return self._run(_Call("barrier"), None)
+        return self._run(("barrier", None, None, None, 0, None), None)
 
     def broadcast(self, array: Array, root: int = 0, *, stream: Stream = None) -> Result:
         """Overwrites every other rank's `array` with the root's."""
         source, target = (array, None) if self.rank == root else (None, array)
-        return self._run(_Call("broadcast", source, target, root=root, stream=stream), array)
+        return self._run(("broadcast", source, target, None, root, stream), array)
 
     def gather(self, array: Array, root: int = 0, *, out: Array = None, stream: Stream = None) -> Result:
         """Stacks every rank's array along a new first axis at the root. The others get `None`."""
-        out = _output(out, array, (self.size, *_view(array).shape)) if self.rank == root else None
-        return self._run(_Call("gather", array, out, root=root, stream=stream), out)
+        out = None if self.rank != root else self._stacked(array) if out is None else out
+        return self._run(("gather", array, out, None, root, stream), out)
 
     def scatter(self, array: Array, root: int = 0, *, out: Array = None, stream: Stream = None) -> Result:
         """Gives rank r the root's `array[r]`. The others pass `out`, and may pass `None` for `array`."""
         if array is None and (out is None or self.rank == root):
             raise InvalidInput("a scatter needs an array at the root, and `out` where there is no array")
         out = out if out is not None else _like(array, self._block_shape(array))
-        return self._run(_Call("scatter", array if self.rank == root else None, out, True, None, root, stream), out)
+        return self._run(("scatter", array if self.rank == root else None, out, None, root, stream), out)
 
     def all_gather(self, array: Array, *, out: Array = None, stream: Stream = None) -> Result:
         """Stacks every rank's array along a new first axis."""
-        out = _output(out, array, (self.size, *_view(array).shape))
-        return self._run(_Call("all-gather", array, out, stream=stream), out)
+        out = self._stacked(array) if out is None else out
+        return self._run(("all-gather", array, out, None, 0, stream), out)
 
     def all_to_all(self, array: Array, *, out: Array = None, stream: Stream = None) -> Result:
         """Cuts `array` along its first axis into a block for each rank. Rank r gets everyone's block r, in order."""
-        out = _output(out, array)
-        return self._run(_Call("all-to-all", array, out, True, stream=stream), out)
+        out = _like(array) if out is None else out
+        return self._run(("all-to-all", array, out, None, 0, stream), out)
 
     def reduce(
         self, array: Array, root: int = 0, *, op: Operator = "sum", out: Array = None, stream: Stream = None
     ) -> Result:
         """Folds every rank's array at the root. The others get `None`."""
-        out = _output(out, array) if self.rank == root else None
-        return self._run(_Call("reduce", array, out, False, op, root, stream), out)
+        out = None if self.rank != root else _like(array) if out is None else out
+        return self._run(("reduce", array, out, op, root, stream), out)
 
     def reduce_scatter(self, array: Array, *, op: Operator = "sum", out: Array = None, stream: Stream = None) -> Result:
         """Gives rank r the fold of every rank's `array[r]`."""
         out = out if out is not None else _like(array, self._block_shape(array))
-        return self._run(_Call("reduce-scatter", array, out, True, op, stream=stream), out)
+        return self._run(("reduce-scatter", array, out, op, 0, stream), out)
 
     def all_reduce(self, array: Array, *, op: Operator = "sum", out: Array = None, stream: Stream = None) -> Result:
         """Folds every rank's array, in rank order, so that all get the same bits."""
-        return self._fold("all-reduce", array, op, out, stream)
+        out = _like(array) if out is None else out
+        return self._run(("all-reduce", array, out, op, 0, stream), out)
 
     def scan(self, array: Array, *, op: Operator = "sum", out: Array = None, stream: Stream = None) -> Result:
         """Gives rank r the fold of the arrays of ranks 0 to r."""
-        return self._fold("scan", array, op, out, stream)
+        out = _like(array) if out is None else out
+        return self._run(("scan", array, out, op, 0, stream), out)
 
     def exclusive_scan(self, array: Array, *, op: Operator = "sum", out: Array = None, stream: Stream = None) -> Result:
         """Gives rank r the fold of the arrays of the ranks before it, and rank 0 the operator's identity."""
-        return self._fold("exclusive-scan", array, op, out, stream)
+        out = _like(array) if out is None else out
+        return self._run(("exclusive-scan", array, out, op, 0, stream), out)
 
-    def _fold(self, operation: str, array: Array, op: Operator, out: Array, stream: Stream) -> Result:
-        out = _output(out, array)
-        return self._run(_Call(operation, array, out, False, op, stream=stream), out)
+    def _stacked(self, array: Array) -> Array:
+        return _like(array, (self.size, *_shape(array)))
 
     def _block_shape(self, array: Array) -> tuple[int, ...]:
-        shape = _view(array).shape
+        shape = _shape(array)
         if shape[:1] != (self.size,):
             raise InvalidInput(
                 f"the first axis must have a row for each of {self.size} ranks, but the shape is {shape}"
@@ -133,16 +120,16 @@ class Operations(ABC, Generic[Result]):
         return shape[1:]
 
 
-def _view(array: Array, stream: Stream = None) -> View:
-    return view(array.like if isinstance(array, KernelInput) else array, stream)
+def _shape(array: Array) -> tuple[int, ...]:
+    if isinstance(array, KernelInput):
+        return _shape(array.like)
+    return tuple(array.shape) if hasattr(array, "shape") else view(array).shape
 
 
-def _like(array: Array, shape: tuple[int, ...]) -> Array:
-    return empty_like(array.like if isinstance(array, KernelInput) else array, shape)
-
-
-def _output(out: Array, array: Array, shape: tuple[int, ...] | None = None) -> Array:
-    return out if out is not None else _like(array, _view(array).shape if shape is None else shape)
+def _like(array: Array, shape: tuple[int, ...] | None = None) -> Array:
+    return empty_like(
+        array.like if isinstance(array, KernelInput) else array, _shape(array) if shape is None else shape
+    )
 
 
 class Group(Closing[_native.Group], Operations[Array]):
@@ -161,6 +148,7 @@ class Group(Closing[_native.Group], Operations[Array]):
         size: int | None = None,
         epoch: int | None = None,
         rendezvous: str | None = None,
+        token: str | None = None,
         token_file: str | os.PathLike[str] | None = None,
         no_auth: bool = False,
         lanes: int | None = None,
@@ -173,6 +161,7 @@ class Group(Closing[_native.Group], Operations[Array]):
             "place": None if rank is None else (rank, size),
             "epoch": epoch,
             "rendezvous": rendezvous,
+            "token": token,
             "token_file": token_file,
             "no_auth": no_auth,
             "lanes": lanes,
@@ -182,7 +171,7 @@ class Group(Closing[_native.Group], Operations[Array]):
 
     def _adopt(self, handle: _native.Group, timeout: float) -> None:
         Closing.__init__(self, handle)
-        self._known: dict[object, None] = {}
+        self._registered: list[Array] = []
         self.rank, self.size, self.local_rank, self.epoch = handle.fields()
         self.timeout = timeout
 
@@ -192,12 +181,15 @@ class Group(Closing[_native.Group], Operations[Array]):
         return _Starter(self)
 
     def register(self, array: Array) -> None:
-        """Keeps `array` ready as an output, so that results for any part of it need no set-up of their own."""
-        self._handle.register(view(array).memory)
+        """Keeps `array` alive until `deregister`. Any array can be an output without this, and is as fast."""
+        self._registered.append(array)
 
     def deregister(self, array: Array) -> None:
-        """Undoes `register`, once no operation is writing there."""
-        self._handle.deregister(view(array).memory)
+        """Undoes `register`."""
+        addresses = [view(held).memory.address for held in self._registered]
+        if view(array).memory.address not in addresses:
+            raise InvalidInput("the array is not registered")
+        del self._registered[addresses.index(view(array).memory.address)]
 
     def abort(self) -> None:
         """Ends the group's waits on every rank, with an error that names this one."""
@@ -205,50 +197,33 @@ class Group(Closing[_native.Group], Operations[Array]):
 
     def reform(self, members: Sequence[int]) -> Group:
         """Forms the next epoch from some ranks, such as the survivors of a failure. Each gives the same list."""
-        successor = Group.__new__(Group)
-        successor._adopt(self._handle.reform(members), self.timeout)
-        return successor
+        return self._relative(self._handle.reform(members))
+
+    def subgroup(self, name: str, members: Sequence[int]) -> Group:
+        """Forms another group, whose ranks are positions in `members`. Only those call this, all alike."""
+        return self._relative(self._handle.subgroup(name, members))
+
+    def _end_waits(self) -> None:
+        """Makes every thread that waits on this group or its subgroups raise `Closed`."""
+        if self._held is not None:
+            self._held.end_waits()
+
+    def _relative(self, handle: _native.Group) -> Group:
+        group = Group.__new__(Group)
+        group._adopt(handle, self.timeout)
+        return group
 
     def _run(self, call: _Call, result: Array) -> Array:
-        return self._start(call, result).wait()
+        if type(call[1]) is KernelInput:
+            return self._start(call, result).wait()
+        (self._held or self._handle).run(call)
+        return result
 
     def _start(self, call: _Call, result: Array) -> Pending:
-        source, target = (None if array is None else _view(array, call.stream) for array in (call.input, call.output))
-        element, count = self._measure(call, source, target)
-        devices = [found.memory.device for found in (source, target) if found and found.memory.device]
-        device = devices[0] if devices else None
-
-        terms = (call.operation, element, call.operator or "sum", count, call.root)
-        key = (terms, device and (device.backend, device.ordinal))
-        is_new = key not in self._known
-        self._known.pop(key, None)
-        exchange = self._handle.exchange(terms, device, is_new)
-        self._known[key] = None
-        if len(self._known) > _KNOWN_EXCHANGES:
-            del self._known[next(iter(self._known))]
-
-        stream = None if device is None else borrow(device, call.stream)
-        kernel = (call.input.parts, call.input._launch) if isinstance(call.input, KernelInput) else None
-        step = exchange.start(source.memory if source else None, target.memory if target else None, stream, kernel)
-        return Pending(step, result, self.timeout)
-
-    def _measure(self, call: _Call, source: View | None, target: View | None) -> tuple[str, int]:
-        """The type of the elements, and how many make one block."""
-        found = source or target
-        if found is None:
-            return "u8", 0
-        if source and target and source.element != target.element:
-            raise InvalidInput(f"the input holds {source.element} but the output {target.element}")
-        if call.operator is not None and found.element not in _FOLDED_TYPES:
-            raise InvalidInput(f"{call.operation} takes {', '.join(_FOLDED_TYPES)}, not {found.element}")
-        blocks = self.size if call.split_input and source else 1
-        if blocks > 1 and (not found.shape or found.shape[0] % blocks):
-            raise InvalidInput(
-                f"an array of shape {found.shape} cannot be cut into {blocks} blocks along its first axis"
-            )
-        if call.operator is None:
-            return "u8", found.memory.nbytes // blocks
-        return found.element, math.prod(found.shape) // blocks
+        source, kernel = call[1], None
+        if isinstance(source, KernelInput):
+            call, kernel = (call[0], source.like, *call[2:]), (source.parts, source._launch)
+        return Pending(self._handle.start(call, kernel), result, self.timeout)
 
 
 class _Starter(Operations[Pending]):
