@@ -17,7 +17,7 @@ const DEVICE_TWO_SHOT_FROM: usize = 1 << 20;
 
 /// Up to this size, a step on the host waits for the device twice where one on it would thrice.
 const DEVICE_ON_HOST_UP_TO: usize = 16 << 10;
-/// The same if processes share the device: copies to and from the host need not wait for a turn.
+/// The same if processes share the device: most copies to and from the host need no turn.
 const SHARED_DEVICE_ON_HOST_UP_TO: usize = 1 << 20;
 
 /// Below this block size, an all-to-all between nodes goes through the leaders both ways.
