@@ -216,6 +216,10 @@ impl DefinitionBuilder {
             "label": label,
             "tags": { GROUP_HINT_TAG: group_hints },
             "parents": [],
+            // An IS-04 Flow needs these three. The same settings still give the same text.
+            "version": "0:0",
+            "source_id": FlowId::from_name(&format!("source of {id}")),
+            "device_id": FlowId::from_name(&format!("device of {id}")),
             "format": self.media.format().urn(),
             "media_type": self.media.media_type(),
         });

@@ -281,7 +281,10 @@ fn overlay(media: &Definition, names: &Value) -> Result<Definition> {
             Error::Invalid(format!("the source's definition is no object: {cause}"))
         })?;
     // These say where the source's media is from.
-    object.retain(|key, _| !["source_id", "device_id", "version"].contains(&key.as_str()));
+    for key in ["source_id", "device_id"] {
+        object.insert(key.into(), json!(FlowId::random()));
+    }
+    object.insert("version".into(), "0:0".into());
     object.insert("parents".into(), json!([]));
     object.extend(names.as_object().cloned().unwrap_or_default());
     Ok(Definition::parse(Value::Object(object).to_string())?)
