@@ -121,8 +121,14 @@ impl Client {
 
     /// Drops the scheduled takes of a destination or a group.
     pub fn cancel(&self, destination: impl ToString) -> Result<Vec<Route>> {
-        let destination = destination.to_string();
-        self.request(Request::Change(Change::Cancel { destination }))
+        let (destination, at) = (destination.to_string(), None);
+        self.request(Request::Change(Change::Cancel { destination, at }))
+    }
+
+    /// Drops only the take that is scheduled `at` this time.
+    pub fn cancel_at(&self, destination: impl ToString, at: u64) -> Result<Vec<Route>> {
+        let (destination, at) = (destination.to_string(), Some(at));
+        self.request(Request::Change(Change::Cancel { destination, at }))
     }
 
     /// Removes a route or a group of them, with their flows, and gives them as they were.

@@ -152,7 +152,9 @@ impl Parts {
             drop(routes);
             let _ = self.stop.sleep(Duration::from_millis(20));
         };
-        changed.wait_until_on_air();
+        if !matches!(&change, Change::Take(take) if take.no_wait) {
+            changed.wait_until_on_air();
+        }
         let routes = self.routes.lock();
         self.publish(&routes);
         let mut concerned = match change {
@@ -167,7 +169,7 @@ impl Parts {
     fn other_owner(&self, change: &Change) -> Option<(String, Endpoint)> {
         let name = match change {
             Change::Take(take) => &take.destination,
-            Change::Cancel { destination } | Change::Remove { destination } => destination,
+            Change::Cancel { destination, .. } | Change::Remove { destination } => destination,
             _ => return None,
         };
         let id = name

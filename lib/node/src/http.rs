@@ -46,6 +46,7 @@ impl ApiExtension for Api {
                 destination: decode(name),
             }),
             ("DELETE", ["routes", name, "scheduled"]) => Ok(Change::Cancel {
+                at: None,
                 destination: decode(name),
             }),
             (_, [_] | ["routes", _] | ["routes", _, "scheduled"]) => {

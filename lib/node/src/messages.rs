@@ -81,6 +81,8 @@ pub struct Take {
     pub return_after_ms: Option<u64>,
     /// Takes an id that no host has at present, and waits for that flow.
     pub allow_absent: bool,
+    /// Answers once the route is changed, without waiting for the switch to be on air.
+    pub no_wait: bool,
 }
 
 impl Take {
@@ -125,10 +127,20 @@ pub(crate) enum Request {
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Change {
     Take(Take),
-    Create { definition: String },
-    Cancel { destination: String },
-    Remove { destination: String },
-    Withhold { flow: FlowId, withhold: bool },
+    Create {
+        definition: String,
+    },
+    Cancel {
+        destination: String,
+        at: Option<u64>,
+    },
+    Remove {
+        destination: String,
+    },
+    Withhold {
+        flow: FlowId,
+        withhold: bool,
+    },
 }
 
 /// What a node says to a client.

@@ -139,10 +139,10 @@ impl Routes {
                 let save = self.file.begin()?;
                 (save, self.take(&take, vec![Planned { definition, feed }])?)
             }
-            Change::Cancel { destination } => {
+            Change::Cancel { destination, at } => {
                 let found = named(destination)?;
                 let save = self.file.begin()?;
-                found.iter().for_each(|id| self.entry(id).cancel());
+                found.iter().for_each(|id| self.entry(id).cancel(*at));
                 (save, found)
             }
             Change::Remove { destination } => {
@@ -483,13 +483,15 @@ impl Entry {
         self.scheduled.sort_by_key(|take| take.at);
     }
 
-    fn cancel(&mut self) {
+    /// Drops the take that is scheduled `at` a time, or all.
+    fn cancel(&mut self, at: Option<u64>) {
+        let is_meant = |take: &mut Scheduled| at.is_none_or(|at| take.at == at);
+        let dropped = Vec::from_iter(self.scheduled.extract_if(.., is_meant));
+        let is_listed = |at| dropped.iter().any(|take| take.at == at);
         if let Ok(switch) = &self.switch {
-            let is_listed = |at| self.scheduled.iter().any(|take| take.at == at);
             switch.shared.cue(None, |cue| cue.at.is_some_and(is_listed));
         }
-        self.scheduled.clear();
-        self.cued.clear();
+        self.cued.retain(|&at| !is_listed(at));
     }
 
     fn describe(&self) -> Route {
