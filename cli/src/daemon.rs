@@ -29,7 +29,7 @@ pub struct AccessArgs {
     monitor_token_file: Option<PathBuf>,
     /// Allow --listen beyond loopback without a token; media is still encrypted
     #[arg(long, conflicts_with = "token_file")]
-    no_auth: bool,
+    pub no_auth: bool,
     /// Present this PEM certificate chain on --listen, and refuse plain HTTP
     #[arg(long, value_name = "FILE", requires = "tls_key")]
     tls_cert: Option<PathBuf>,

@@ -8,6 +8,7 @@ mod daemon;
 mod demo;
 mod flow_table;
 mod network_view;
+mod nmos_arguments;
 mod screen;
 mod sibling;
 mod table;

@@ -6,11 +6,13 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use grainline_media::units::{parse_duration, parse_size};
 use grainline_mirror::DEFAULT_PORT;
+use grainline_nmos::Nmos;
 use grainline_node::{Node, NodeBuilder};
 use grainline_session::Address;
 
 use crate::arguments::{DomainArg, PayloadArgs, given};
 use crate::daemon::{self, AccessArgs, PullLinkArgs, TransportArgs};
+use crate::nmos_arguments::NmosArgs;
 
 /// Join this host to the others: offer its flows, fetch theirs for its readers, and keep its routes
 ///
@@ -77,14 +79,18 @@ pub struct Args {
     link: PullLinkArgs,
     #[command(flatten)]
     access: AccessArgs,
+    #[command(flatten)]
+    nmos: NmosArgs,
 }
 
 pub fn run(args: Args) -> Result<()> {
     let node = args.node()?;
     let interrupt = daemon::prepare()?;
     let node = node.start()?;
-    daemon::wait(Some(node.url()), &interrupt, || node.is_finished());
-    ensure!(!node.is_finished(), "a thread of the node has failed");
+    let nmos = args.nmos.start(&node, args.access.no_auth)?;
+    let has_failed = || node.is_finished() || nmos.as_ref().is_some_and(Nmos::is_finished);
+    daemon::wait(Some(node.url()), &interrupt, has_failed);
+    ensure!(!has_failed(), "a thread of the node has failed");
     Ok(())
 }
 

@@ -8,6 +8,7 @@ mod gpu;
 mod help;
 mod inspect;
 mod lifetime;
+mod nmos;
 mod outage;
 mod round_trip;
 mod snapshot;
