@@ -26,7 +26,8 @@ LEFT_OUT = {
     r"^kubectl ": "needs a cluster",
     r"\bsudo ": "needs a booted systemd",
     r"cuda|examples/gpu/|gpu-suite|needs_gpu|GRAINLINE_LIBFABRIC": "needs an NVIDIA GPU",
-        r"mlx5_": "needs an RDMA adapter",
+        r"gpu_filter|snapshot Inverted": "needs an NVIDIA GPU and PyTorch",
+    r"mlx5_": "needs an RDMA adapter",
     r"needs_reference|PREFIX": "needs MXL_REFERENCE",
 }
 # Its commands play to a screen for ever, so gst-plugin/tests/it/manual.rs runs them with other sinks.

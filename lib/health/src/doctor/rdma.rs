@@ -17,7 +17,7 @@ pub(super) fn devices(root: &Path) -> Vec<Finding> {
     if !present(root) {
         return vec![CHECK.found(
             Level::Note,
-            "the kernel has no RDMA device, so hosts are linked by tcp",
+            "the kernel has no RDMA device, so hosts are linked by the encrypted stream",
             "for verbs, load the NIC's RDMA driver and ib_uverbs and rdma_ucm; in a pod, request \
              the RDMA resource",
         )];
