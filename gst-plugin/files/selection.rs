@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use grainline::{Definition, Domain, Error, FlowId, Format, Interrupt};
+use grainline::{Definition, Domain, Error, FlowId, Format, Interrupt, Media, PixelFormat};
 use grainline_node::names;
 
 use crate::progress::note;
@@ -17,6 +17,10 @@ pub fn fits(flow: &Definition, with_video: bool) -> bool {
         Format::Video => with_video,
         format => format == Format::Audio,
     }
+}
+
+fn has_key(flow: &Definition) -> bool {
+    matches!(flow.media(), Media::Video { pixel_format, .. } if *pixel_format == PixelFormat::V210a)
 }
 
 pub fn members(domain: &Domain, group: &str) -> Result<Vec<Definition>> {
@@ -96,6 +100,12 @@ pub fn find(
         note(format_args!("warning: {reason}; leaving it out"));
     }
     ensure!(!flows.is_empty(), "the group has nothing to record");
+    for flow in flows.iter().filter(|flow| has_key(flow)) {
+        note(format_args!(
+            "warning: only the fill of flow {} is recorded; `grainline read` keeps its key too",
+            flow.id()
+        ));
+    }
     flows.sort_by_key(|flow| flow.media().format() != Format::Video);
     Ok(flows)
 }

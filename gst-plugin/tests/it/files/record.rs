@@ -173,6 +173,18 @@ fn a_disk_that_cannot_keep_up_is_named() {
 }
 
 #[test]
+fn a_key_is_not_left_out_in_silence() {
+    let rig = Rig::new();
+    ffmpeg(
+        &rig,
+        "-f lavfi -i color=red@0.5:s=48x32,format=rgba -frames:v 1 logo.png",
+    );
+    let _player = rig.spawn("play --loop --group G logo.png");
+    let mut recorder = rig.spawn("record --group G --output fill.mov");
+    recorder.wait_for_stderr("only the fill");
+}
+
+#[test]
 fn mistakes_are_refused_and_cost_no_file() {
     let rig = Rig::new();
     rig.save("precious.mp4", "precious");
