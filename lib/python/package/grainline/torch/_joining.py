@@ -27,7 +27,6 @@ def join(store: dist.Store, rank: int, size: int, timeout: float) -> Group:
         terms = {
             "name": f"torch-{secrets.token_hex(6)}",
             "rendezvous": _free_address(store) if len(nodes) > 1 else "",
-            "token": None if os.environ.get("GRAINLINE_TOKEN_FILE") else secrets.token_hex(32),
         }
         for other in range(size):
             store.set(f"terms/{other}", json.dumps(terms))
