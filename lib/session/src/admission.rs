@@ -1,11 +1,12 @@
 //! Bounds what connections that have shown no token can cost.
 
 use std::collections::HashMap;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv6Addr};
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
 
 use crate::RateLimit;
 
@@ -17,12 +18,27 @@ const HANDSHAKE_INTERVAL: Duration = Duration::from_millis(10);
 /// All addresses together may shake hands this many times as often as one.
 const HANDSHAKE_SHARES: u32 = 4;
 
-type Counts = Arc<Mutex<HashMap<IpAddr, usize>>>;
+/// Oldest first.
+type Open = Arc<Mutex<Vec<Arc<Place>>>>;
+
+#[derive(Debug)]
+struct Place {
+    address: IpAddr,
+    evicted: CancellationToken,
+}
+
+/// What a limit counts as one client: an IPv4 address, or an IPv6 /64, all of which one host can use.
+pub fn network_of(address: IpAddr) -> IpAddr {
+    match address {
+        IpAddr::V4(_) => address,
+        IpAddr::V6(v6) => Ipv6Addr::from_bits(v6.to_bits() >> 64 << 64).into(),
+    }
+}
 
 /// The counts of one listener.
 #[derive(Debug)]
 pub(crate) struct Admission {
-    open: Counts,
+    open: Open,
     handshakes_by_address: RateLimit<IpAddr>,
     handshakes: RateLimit<()>,
 }
@@ -30,7 +46,7 @@ pub(crate) struct Admission {
 impl Admission {
     pub fn new() -> Self {
         Self {
-            open: Counts::default(),
+            open: Open::default(),
             handshakes_by_address: RateLimit::new(HANDSHAKE_BURST, HANDSHAKE_INTERVAL),
             handshakes: RateLimit::new(
                 HANDSHAKE_BURST * HANDSHAKE_SHARES,
@@ -39,17 +55,23 @@ impl Admission {
         }
     }
 
-    /// Counts a connection until the permit is dropped; `None` past either limit.
+    /// Counts a connection until the permit is dropped. When all places are taken, it gets that of
+    /// a client that holds more, or `None`.
     pub fn admit(&self, address: IpAddr) -> Option<Permit> {
         let mut open = self.open.lock();
-        if open.values().sum::<usize>() >= MAX_CONNECTIONS
-            || open.get(&address) >= Some(&MAX_CONNECTIONS_PER_ADDRESS)
-        {
+        let held = open.iter().filter(|place| place.address == address);
+        if held.count() >= MAX_CONNECTIONS_PER_ADDRESS {
             return None;
         }
-        *open.entry(address).or_default() += 1;
+        let evicted = CancellationToken::new();
+        let place = Arc::new(Place { address, evicted });
+        open.push(place.clone());
+        if open.len() > MAX_CONNECTIONS {
+            let victim = choose_victim(&open);
+            open.remove(victim).evicted.cancel();
+        }
         let open = self.open.clone();
-        Some(Permit { open, address })
+        (!place.evicted.is_cancelled()).then(|| Permit { open, place })
     }
 
     /// Waits until the address may start a handshake.
@@ -60,18 +82,34 @@ impl Admission {
     }
 }
 
+/// The oldest place of the fullest address of the fullest network. Among equals it is the newcomer's,
+/// which is the last, so that a crowd of honest peers does not cut each other's handshakes short.
+fn choose_victim(open: &[Arc<Place>]) -> usize {
+    let mut counts = HashMap::<_, usize>::new();
+    let keys = |at: usize| [(network_of(open[at].address), 64), (open[at].address, 128)];
+    (0..open.len())
+        .flat_map(keys)
+        .for_each(|key| *counts.entry(key).or_default() += 1);
+    let oldest_last = (0..open.len() - 1).rev().chain([open.len() - 1]);
+    (oldest_last.max_by_key(|&at| keys(at).map(|key| counts[&key]))).unwrap_or_default()
+}
+
 #[derive(Debug)]
 pub(crate) struct Permit {
-    open: Counts,
-    address: IpAddr,
+    open: Open,
+    place: Arc<Place>,
+}
+
+impl Permit {
+    /// Ends once the place has gone to another, and the connection is to be closed.
+    pub fn evicted(&self) -> impl Future<Output = ()> + Send + use<> {
+        self.place.evicted.clone().cancelled_owned()
+    }
 }
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        let mut open = self.open.lock();
-        if let Some(count @ 2..) = open.remove(&self.address) {
-            open.insert(self.address, count - 1);
-        }
+        (self.open.lock()).retain(|place| !Arc::ptr_eq(place, &self.place));
     }
 }
 
@@ -88,13 +126,31 @@ mod tests {
             let address = IpAddr::from([10, 0, 0, n]);
             (0..1000).filter_map(|_| admission.admit(address)).collect()
         };
-        let mut held: Vec<Vec<Permit>> = (0..5).map(open).collect();
-        let counts: Vec<_> = held.iter().map(Vec::len).collect();
-        assert_eq!(counts, [128, 128, 128, 128, 0]);
-        held[0].pop();
-        assert_eq!(open(9).len(), 1);
+        let held: Vec<Vec<Permit>> = (0..5).map(open).collect();
+        let kept = |permits: &Vec<Permit>| permits.iter().filter(|one| !is_evicted(one)).count();
+        assert_eq!(held[0].len(), 128);
+        assert_eq!(
+            Vec::from_iter(held.iter().map(kept)),
+            [102, 102, 103, 103, 102]
+        );
+        assert!(is_evicted(&held[0][0]) && !is_evicted(&held[0][127]));
         drop(held);
         assert!(admission.open.lock().is_empty());
+    }
+
+    #[test]
+    fn the_addresses_of_one_ipv6_network_give_way_together() {
+        let admission = Admission::new();
+        let admit = |network, host| admission.admit([0xfd00, 0, 0, network, 0, 0, 0, host].into());
+        let held: Vec<_> = (0..1000).filter_map(|host| admit(1, host)).collect();
+        assert_eq!(held.len(), 512);
+        let others: Vec<_> = (0..100).filter_map(|_| admit(2, 1)).collect();
+        assert_eq!(others.len(), 100);
+        assert!(held[..100].iter().all(is_evicted) && !others.iter().any(is_evicted));
+    }
+
+    fn is_evicted(permit: &Permit) -> bool {
+        permit.place.evicted.is_cancelled()
     }
 
     #[tokio::test]

@@ -79,7 +79,14 @@ pub struct HttpConnection {
     pub encrypted: bool,
     /// The client's address.
     pub peer: SocketAddr,
-    pub(crate) _held: (Permit, Arc<Runtime>),
+    pub(crate) held: (Permit, Arc<Runtime>),
+}
+
+impl HttpConnection {
+    /// Ends once the listener has given this connection's place to another. Drop it then.
+    pub fn evicted(&self) -> impl Future<Output = ()> + Send + use<> {
+        self.held.0.evicted()
+    }
 }
 
 /// A socket on `[::]` shows IPv4 peers as mapped addresses, which libfabric does not take.

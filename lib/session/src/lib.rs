@@ -41,6 +41,7 @@ mod tls;
 mod token;
 
 pub use address::Address;
+pub use admission::network_of;
 pub use connection::{Connection, HttpConnection, Stream};
 pub use dialer::{Dial, Dialer, RETRY};
 pub use error::{Error, Result};

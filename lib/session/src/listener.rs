@@ -235,8 +235,13 @@ impl Acceptor {
             };
             let acceptor = self.clone();
             handshakes.spawn(timeout(HANDSHAKE_TIMEOUT, async move {
-                if let Err(Error::Rejected(why)) = acceptor.accept(socket, peer, permit).await {
-                    acceptor.refuse(peer, &why);
+                tokio::select! {
+                    () = permit.evicted() => acceptor.refuse(peer, "too many connections"),
+                    outcome = acceptor.accept(socket, peer, permit) => {
+                        if let Err(Error::Rejected(why)) = outcome {
+                            acceptor.refuse(peer, &why);
+                        }
+                    }
                 }
             }));
             // Lets connections that are already closed give their permits back during a burst.
@@ -292,7 +297,7 @@ impl Acceptor {
                 stream,
                 encrypted,
                 peer,
-                _held: (permit, runtime),
+                held: (permit, runtime),
             });
         }
         Ok(())

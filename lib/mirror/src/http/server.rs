@@ -82,7 +82,10 @@ async fn answer(mut connection: HttpConnection, routes: Arc<Routes>) {
         address: connection.peer,
         encrypted: connection.encrypted,
     };
-    serve(&mut connection.stream, client, &routes).await;
+    tokio::select! {
+        () = connection.evicted() => {}
+        () = serve(&mut connection.stream, client, &routes) => {}
+    }
 }
 
 /// Answers the requests of one connection.
