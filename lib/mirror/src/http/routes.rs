@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use grainline::FlowId;
-use grainline_session::{RateLimit, ThrottledLog};
+use grainline_session::{RateLimit, ThrottledLog, network_of};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::{Body, Bytes, Incoming};
 use hyper::header::{self, HeaderValue};
@@ -54,12 +54,13 @@ pub(crate) struct Client {
 }
 
 /// Kinds of request with separate allowances, so that a flood without a token starves neither the
-/// holders of one nor a health probe behind the same address.
+/// holders of one nor a health probe behind the same address. Right and wrong tokens share one, or
+/// a right guess would stand out among the refusals.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 enum Class {
     Probe,
-    Authorized,
-    Stranger,
+    WithToken,
+    WithoutToken,
 }
 
 pub(crate) struct Routes {
@@ -89,16 +90,17 @@ impl Routes {
         let is_private = client.encrypted || client.address.ip().is_loopback();
         let class = match path {
             "/healthz" | "/readyz" => Class::Probe,
-            _ if self.admits(&request, is_private) => Class::Authorized,
-            _ => Class::Stranger,
+            _ if request.headers().contains_key(header::AUTHORIZATION) => Class::WithToken,
+            _ => Class::WithoutToken,
         };
-        let (status, why, name, value) = if !self.requests.allows(&(client.address.ip(), class)) {
+        let allowance = (network_of(client.address.ip()), class);
+        let (status, why, name, value) = if !self.requests.allows(&allowance) {
             let why = "more than 100 requests a second";
             (StatusCode::TOO_MANY_REQUESTS, why, header::RETRY_AFTER, "1")
         } else if path == "/v1/session" {
             let status = StatusCode::UPGRADE_REQUIRED;
             (status, OLD_PULLER, header::UPGRADE, "grainline/2")
-        } else if class == Class::Stranger {
+        } else if class != Class::Probe && !self.admits(&request, is_private) {
             // The same whatever was sent, so that the answer confirms no guess at the main token.
             let why = match is_private {
                 true => WRONG_TOKEN,

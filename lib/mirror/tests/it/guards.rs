@@ -7,7 +7,7 @@ use std::path::Path;
 use std::process::Command;
 
 use grainline_mirror::LinkState;
-use grainline_test_support::{Process, grainline, run};
+use grainline_test_support::{Process, eventually, grainline, run};
 
 use crate::recovery::own_address;
 use crate::support::{
@@ -259,4 +259,16 @@ fn bad_settings_get_a_clear_error_and_leave_nothing() {
     ))
     .failure_with("in use");
     assert_eq!(host.domain.entries(), [""; 0]);
+}
+
+#[test]
+fn past_the_limit_on_requests_a_right_token_is_refused_like_a_wrong_one() {
+    let host = rig();
+    host.save("token", SECRET);
+    let server = End::start(&mut host.command("serve --listen 127.0.0.1:0 --token-file token"));
+    let get = |token| format!("GET / HTTP/1.1\r\nauthorization: Bearer {token}\r\n");
+    let requests = (get("wrong") + "\r\n").repeat(400) + &get(SECRET) + "connection: close\r\n\r\n";
+    eventually("a refusal of the right token", || {
+        !(http::send(&server.address, &requests).body).contains("200 OK")
+    });
 }
