@@ -108,7 +108,7 @@ impl Pool {
             }
         });
         (self.threads).push(thread.map_err(Error::system("start a lane's thread"))?);
-        self.taken_since = (Instant::now(), 0);
+        self.restart_measuring();
         self.lanes.push((queue, state));
         Ok(())
     }
@@ -147,6 +147,11 @@ impl Pool {
         with_room
             .min_by_key(|&(count, _)| count)
             .map(|(_, number)| number)
+    }
+
+    /// Leaves the time until now out of [`saturation`](Self::saturation).
+    pub fn restart_measuring(&mut self) {
+        self.taken_since = (Instant::now(), 0);
     }
 
     /// If the present lanes have had no room for most of the time between each two calls: for how

@@ -29,6 +29,8 @@ use crate::{Error, LinkOptions, LinkStatus, Result, Transport};
 const LANE_WINDOW: f64 = 8e6;
 /// The round trips that TCP may take to get up to speed.
 const SLOW_START: u32 = 8;
+/// The most that one measurement is believed, since it may have caught the start of a stall.
+const MAX_SHORTFALL: f64 = 4.0;
 /// A path is lossy once a connection has sent this many packets again.
 const LOSSY: u32 = 3;
 /// On a longer path, making a new link takes as long as TCP's wait after a short cut.
@@ -176,12 +178,13 @@ impl Stream {
         if let Some(delivery) = self.delivery
             && let Some((saturated_for, carried)) = self.pool.saturation()
             && saturated_for > SLOW_START * self.round_trip
+            && carried > 0.0
         {
             // Lossless flows name no rate, and take what they can get.
             let shortfall = if rate == 0 {
                 1.33
             } else {
-                rate as f64 / carried
+                (rate as f64 / carried).min(MAX_SHORTFALL)
             };
             if shortfall > 1.05 && !delivery.is_queueing(carried) {
                 let grown = (1.5 * shortfall * self.pool.len() as f64).ceil() as usize;
@@ -262,6 +265,10 @@ impl Carrier for Stream {
             // A queue on the path delays every lane that is in use.
             let in_use = (new > 0).then_some(info.steady_round_trip);
             loaded = loaded.into_iter().chain(in_use).min();
+        }
+        // No lane has moved, which more lanes would not mend.
+        if loaded.is_none() {
+            self.pool.restart_measuring();
         }
         // Nearby, a loss costs TCP little.
         if !self.is_lossy && retransmits >= LOSSY && shortest >= FAR {
