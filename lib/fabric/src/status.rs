@@ -174,6 +174,8 @@ pub struct FlowStatus {
     pub lost: u64,
     /// The last index that crossed; for audio, the end of the last samples.
     pub head: Option<u64>,
+    /// The last grain that the sender has skipped, and so `lost` covers. Only the receiver fills it in.
+    pub skipped_to: Option<u64>,
     /// The time since media last crossed.
     pub idle: Option<Duration>,
     /// From the commit at the source to the commit at the replica. Only the receiver fills it in.

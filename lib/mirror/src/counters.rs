@@ -19,6 +19,10 @@ pub(crate) struct Counters {
     /// How long the current transfer may go without media before it is idle.
     quiet: Duration,
     lost_at: Option<Instant>,
+    /// Counted as lost after the last transfer ended, and before the current one began. A transfer
+    /// resumes at the replica's head, and so may report the same media as lost once more.
+    abandoned: u64,
+    counted_before: u64,
 }
 
 impl Counters {
@@ -28,6 +32,8 @@ impl Counters {
             status,
             quiet: Duration::ZERO,
             lost_at: None,
+            abandoned: 0,
+            counted_before: 0,
         }
     }
 
@@ -35,12 +41,24 @@ impl Counters {
     pub fn begin(&mut self, rate: grainline::Rate) {
         self.earlier = self.status.totals.clone();
         self.quiet = crate::catalog::quiet_after(rate);
+        self.counted_before = std::mem::take(&mut self.abandoned);
+    }
+
+    /// Counts media that a transfer, now ended, had yet to deliver.
+    pub fn abandon(&mut self, count: u64) {
+        self.abandoned = count;
+        self.status.totals.lost = self.status.totals.lost.saturating_add(count);
     }
 
     /// Takes in the state of the current transfer.
     pub fn observe(&mut self, flow: &FlowStatus) {
         let status = &mut self.status;
-        let totals = self.earlier.plus(flow);
+        let mut totals = self.earlier.plus(flow);
+        let repeated = self.counted_before.min(flow.lost);
+        totals.lost -= repeated;
+        if flow.head.is_some() {
+            self.counted_before = repeated;
+        }
         if totals.lost > status.totals.lost {
             self.lost_at = Some(Instant::now());
         }
@@ -69,5 +87,18 @@ impl Counters {
 
     pub fn set(&mut self, state: TransferState, reason: Option<&str>) {
         (self.status.state, self.status.reason) = (state, reason.map(Into::into));
+    }
+}
+
+#[test]
+fn abandoned_media_is_counted_once_and_hides_no_later_loss() {
+    let mut counters = Counters::continuing(TransferStatus::new(grainline::FlowId::random()));
+    counters.abandon(5);
+    counters.begin(grainline::Rate::hz(50));
+    let mut flow = FlowStatus::default();
+    for (lost, head, total) in [(0, None, 5), (3, Some(10), 5), (4, Some(20), 6)] {
+        (flow.lost, flow.head) = (lost, head);
+        counters.observe(&flow);
+        assert_eq!(counters.status.totals.lost, total);
     }
 }

@@ -67,10 +67,13 @@ impl Subscription {
         self.selection.fault().or(self.media.fault())
     }
 
-    pub fn with_timeouts(&self, options: LinkOptions) -> LinkOptions {
+    /// A stream takes eight round trips to connect. A provider takes fewer, and its failure is to
+    /// be known soon, since another may be tried next.
+    pub fn with_timeouts(&self, options: LinkOptions, is_stream: bool) -> LinkOptions {
+        let margin = Duration::from_secs(if is_stream { 10 } else { 2 });
         options
             .timeout(self.timeout)
-            .connect_timeout(self.timeout + Duration::from_secs(2))
+            .connect_timeout(self.timeout + margin)
     }
 }
 

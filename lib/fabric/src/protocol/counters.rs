@@ -26,8 +26,6 @@ pub(crate) struct Counts {
     pub delivered: u64,
     pub released: u64,
     pub orders: VecDeque<Order>,
-    /// The last grain that a receiver has counted as lost.
-    pub last_lost: Option<u64>,
     /// The owner has taken the final counts, so nothing more may be published.
     pub is_stopped: bool,
 }

@@ -27,7 +27,7 @@ use crate::{ApiOptions, Error, MediaOptions, Result, Selection, TlsTrust, Token}
 
 const DEFAULT_GRACE: Duration = Duration::from_secs(30);
 /// A handshake takes three round trips, and may queue behind those of other pullers.
-const HANDSHAKE_MARGIN: Duration = Duration::from_secs(1);
+const HANDSHAKE_MARGIN: Duration = Duration::from_secs(2);
 
 /// The settings of a [`Puller`].
 #[derive(Debug)]

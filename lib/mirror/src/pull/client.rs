@@ -36,6 +36,15 @@ impl From<grainline_session::Error> for Failure {
     }
 }
 
+impl From<grainline_fabric::Error> for Failure {
+    fn from(cause: grainline_fabric::Error) -> Self {
+        match cause {
+            grainline_fabric::Error::System { .. } => Self::Transient(cause.to_string()),
+            other => Self::Rejected(other.to_string()),
+        }
+    }
+}
+
 /// Called between the slices of a wait, which ends if it fails.
 pub(crate) type Meanwhile<'a> = &'a mut dyn FnMut() -> Result<(), Failure>;
 
@@ -98,7 +107,9 @@ impl Client {
             ..
         } = &self.subscription;
         let address = self.advertised.filter(is_local);
-        let options = (self.subscription.with_timeouts(self.link.clone()))
+        let options = self
+            .link
+            .clone()
             .bind(address.unwrap_or(connection.local.ip()));
         // A name may stand for several servers, and the link must reach this one.
         let dialer = self.dialer.clone().pinned(connection.peer);
@@ -107,19 +118,17 @@ impl Client {
         session.send(FromPuller::Subscribe(self.subscription.clone()))?;
 
         let (carrier, server_has_rdma) = self.welcome(&session, meanwhile)?;
-        let rejected = |cause: grainline_fabric::Error| Failure::Rejected(cause.to_string());
+        let is_stream = matches!(carrier, Carrier::Stream(_));
+        let options = self.subscription.with_timeouts(options, is_stream);
         let receiver = match carrier {
-            Carrier::Stream(service) => {
-                Receiver::dial(&options, dialer, &service).map_err(rejected)?
-            }
+            Carrier::Stream(service) => Receiver::dial(&options, dialer, &service)?,
             Carrier::Libfabric { .. } if media.transport == Some(Transport::Stream) => {
                 let why = "it offers only unencrypted providers";
                 return Err(Failure::Rejected(why.into()));
             }
             Carrier::Libfabric { choice, offer } => {
                 let options = (failed.iter().copied()).fold(options, LinkOptions::exclude);
-                let (receiver, invitation) =
-                    Receiver::listen(&options.provider(choice), &offer).map_err(rejected)?;
+                let (receiver, invitation) = Receiver::listen(&options.provider(choice), &offer)?;
                 if invitation.provider() == Transport::Stream {
                     // The next session gets a stream that this end dials, and needs no open port.
                     let why = "the ends have no provider in common".into();

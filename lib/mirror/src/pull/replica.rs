@@ -19,7 +19,7 @@ use crate::{SourceState, TransferState, TransferStatus};
 /// How long a transfer, and then the writer, outlast the source, so that a quick restart goes
 /// unnoticed.
 const LINGER: Duration = Duration::from_millis(500);
-/// How long a transfer waits for the last media of such a source, which a slow or far link holds up.
+/// How long a transfer waits for more of such a source's last media, which a slow link holds up.
 const LAST_MEDIA_TIMEOUT: Duration = Duration::from_secs(5);
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LAST_RETRY: Duration = Duration::from_secs(4);
@@ -70,14 +70,13 @@ struct Logged {
 }
 
 impl Replica {
-    /// `owned`: whether an earlier run has left this replica in the domain.
-    pub fn new(id: FlowId, owned: bool) -> Self {
+    pub fn new(id: FlowId) -> Self {
         Self {
             id,
             counters: Counters::continuing(TransferStatus::new(id)),
             transfer: None,
             held: None,
-            owned,
+            owned: false,
             source: None,
             drained: false,
             from_oldest: false,
@@ -85,6 +84,15 @@ impl Replica {
             retry: None,
             files_checked_at: Instant::now(),
             logged: Logged::default(),
+        }
+    }
+
+    /// One that an earlier run has left in the domain. It is held at once, to keep `gc` away.
+    pub fn left_behind(id: FlowId, store: &Store) -> Self {
+        Self {
+            held: store.hold(id),
+            owned: true,
+            ..Self::new(id)
         }
     }
 
@@ -107,18 +115,22 @@ impl Replica {
         self.retry = None;
     }
 
-    /// Ends the transfer, keeping its counts.
-    fn detach(&mut self) {
-        if let Some(transfer) = self.transfer.take() {
-            let last = transfer.incoming.stop();
-            if transfer.accepted_at.is_none() && last.head.is_some() {
-                self.unfed_since = None;
-            }
-            self.counters.observe(&last);
-            if self.status().state != TransferState::Refused {
-                self.counters.set(TransferState::Waiting, None);
-            }
+    /// Ends the transfer, keeping its counts. Gives the last index that it skipped.
+    pub fn detach(&mut self) -> Option<u64> {
+        let transfer = self.transfer.take()?;
+        let last = transfer.incoming.stop();
+        if transfer.accepted_at.is_none() && last.head.is_some() {
+            self.unfed_since = None;
         }
+        self.counters.observe(&last);
+        if self.status().state != TransferState::Refused {
+            self.counters.set(TransferState::Waiting, None);
+        }
+        last.skipped_to
+    }
+
+    fn head(&self) -> Option<u64> {
+        self.held.as_ref()?.writer.head()
     }
 
     /// Ends the transfer and gives up the writer's lock; says whether it was held.
@@ -164,8 +176,8 @@ impl Replica {
         self.drained &= !is_written;
         if let Some(transfer) = &self.transfer {
             // The sender ends the transfer of a removed flow, once all of it is sent or counted.
-            let head = self.held.as_ref().and_then(|held| held.writer.head());
-            let wait = match source.is_some_and(|source| head >= source.head) {
+            let is_complete = source.is_some_and(|source| self.head() >= source.head);
+            let wait = match is_complete {
                 true => LINGER,
                 false => LAST_MEDIA_TIMEOUT,
             };
@@ -173,8 +185,13 @@ impl Replica {
             if !is_written
                 && lingered(self.unfed_since)
                 && (state != Some(SourceState::Writerless) || lingered(transfer.accepted_at))
+                && (is_complete
+                    || (transfer.incoming.status().idle).is_none_or(|idle| idle >= wait))
             {
-                self.detach();
+                let reached = self.detach().max(self.head());
+                if let Some(last) = source.and_then(|source| source.head) {
+                    (self.counters).abandon(reached.map_or(1, |at| last.saturating_sub(at)));
+                }
                 self.drained = true;
             }
         } else if let Some((link, source)) = link.zip(source)
@@ -214,10 +231,14 @@ impl Replica {
         if source.summary.state == SourceState::Damaged {
             return;
         }
+        // Nothing of a damaged listing has been acted on.
+        let known = known.filter(|old| old.summary.state != SourceState::Damaged);
         if (known.as_ref()).is_none_or(|old| old.generation != source.generation) {
             self.detach();
             (self.drained, self.retry) = (false, None);
         }
+        // A writer may have come and gone unseen.
+        self.drained &= (known.as_ref()).is_some_and(|old| old.head == source.head);
         if known.is_none_or(|old| old.definition != source.definition || old.via != source.via)
             && (self.held.as_ref()).is_some_and(|held| context.store.update(held, source).is_err())
         {

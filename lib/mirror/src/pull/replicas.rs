@@ -30,12 +30,10 @@ impl Replicas {
     /// `left`: the replicas that an earlier run has left in the domain.
     pub fn new(context: Context, state: Arc<State>, left: Vec<FlowId>, stop: Interrupt) -> Self {
         let selection = state.selection.lock().clone();
-        let named = selection.ids().iter().map(|&id| (id, false));
-        let all = named.chain(left.into_iter().map(|id| (id, true)));
+        let named = selection.ids().iter().map(|&id| (id, Replica::new(id)));
+        let left = (left.into_iter()).map(|id| (id, Replica::left_behind(id, &context.store)));
         Self {
-            replicas: all
-                .map(|(id, owned)| (id, Replica::new(id, owned)))
-                .collect(),
+            replicas: named.chain(left).collect(),
             context,
             state,
             selection,
@@ -78,11 +76,16 @@ impl Replicas {
         self.take_in(&listed, false);
         let (catalog, named) = (self.state.catalog(), self.selection.ids());
         let is_dropped = |id: &_, _: &mut _| !catalog.contains_key(id) && !named.contains(id);
-        for (_, mut replica) in self.replicas.extract_if(.., is_dropped) {
+        let mut dropped: Vec<_> = self.replicas.extract_if(.., is_dropped).collect();
+        // Each release waits a round trip from the end of its transfer, so all end first.
+        for (_, replica) in &mut dropped {
+            replica.detach();
+        }
+        for (_, mut replica) in dropped {
             replica.release(&self.context);
         }
         for &id in named {
-            (self.replicas.entry(id)).or_insert_with(|| Replica::new(id, false));
+            (self.replicas.entry(id)).or_insert_with(|| Replica::new(id));
         }
     }
 
@@ -92,8 +95,14 @@ impl Replicas {
         catalog.retain(|flow| {
             self.selection.includes(&flow.summary) && !flow.via.iter().any(|hop| hop == here)
         });
+        // The sender would go on for good with a flow that is there but no longer wanted.
+        for (id, replica) in &mut self.replicas {
+            if self.listed.contains_key(id) && !catalog.contains_key(id) {
+                replica.detach();
+            }
+        }
         for &id in catalog.keys() {
-            let replica = || Replica::new(id, false).starting_at_oldest(from_oldest);
+            let replica = || Replica::new(id).starting_at_oldest(from_oldest);
             self.replicas.entry(id).or_insert_with(replica);
         }
         *self.state.catalog.lock() = Arc::new(catalog);

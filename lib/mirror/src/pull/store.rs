@@ -68,7 +68,35 @@ impl Store {
 
     /// Becomes the only writer of the replica of `flow`, rejoining it if it fits.
     pub fn open(&self, flow: &SourceFlow) -> Result<Held, Box<dyn Error>> {
-        let definition = checked_definition(flow)?;
+        let (definition, batches) = (
+            checked_definition(flow)?,
+            [flow.commit_batch, flow.sync_batch],
+        );
+        self.write(&definition, flow.intermittent, batches, &flow.via)
+    }
+
+    /// Becomes the only writer of a replica as it is stored. One on a device went with its puller.
+    pub fn hold(&self, id: FlowId) -> Option<Held> {
+        let (status, marker) = (
+            self.domain.status(id).ok()?,
+            Marker::read(&self.domain, id)?,
+        );
+        let (definition, info) = (self.domain.definition(id).ok()?, &status.info);
+        let is_audio = matches!(definition.media(), grainline::Media::Audio { .. });
+        if info.device_index.is_some() || (self.payload.device_index().is_some() && !is_audio) {
+            return None;
+        }
+        let batches = [info.commit_batch, info.sync_batch];
+        (self.write(&definition, status.intermittent, batches, &marker.via)).ok()
+    }
+
+    fn write(
+        &self,
+        definition: &Definition,
+        intermittent: bool,
+        [commit_batch, sync_batch]: [u32; 2],
+        via: &[String],
+    ) -> Result<Held, Box<dyn Error>> {
         self.check_descriptors()?;
         // Only grains can live on a device, so that one --payload serves a mixed domain.
         let payload = match definition.media() {
@@ -78,21 +106,16 @@ impl Store {
         let mut options = WriterOptions::new()
             .replica()
             .exclusive(true)
-            .intermittent(flow.intermittent)
+            .intermittent(intermittent)
             .keep_on_release(payload.device_index().is_none())
             .payload(payload);
         // The reference lets a source keep hints that no new flow could be given.
-        if flow.commit_batch > 0
-            && flow.sync_batch > 0
-            && flow.sync_batch.is_multiple_of(flow.commit_batch)
-        {
-            options = options
-                .commit_batch(flow.commit_batch)
-                .sync_batch(flow.sync_batch);
+        if commit_batch > 0 && sync_batch > 0 && sync_batch.is_multiple_of(commit_batch) {
+            options = options.commit_batch(commit_batch).sync_batch(sync_batch);
         }
-        let writer = self.domain.writer(&definition, &options)?;
+        let writer = self.domain.writer(definition, &options)?;
         let marked = MarkerLock::take(&self.domain, writer.id())
-            .and_then(|marker| marker.write(&self.source, &flow.via).map(|()| marker));
+            .and_then(|marker| marker.write(&self.source, via).map(|()| marker));
         match marked {
             Ok(marker) => Ok(Held {
                 writer: writer.into(),

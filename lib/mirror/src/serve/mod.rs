@@ -19,7 +19,7 @@ use crate::http::{Daemon, HttpServer};
 use crate::messages::SERVICE;
 use crate::thread::ControlThread;
 use crate::{ApiOptions, DEFAULT_PORT, MediaOptions, Result, Status};
-use session::{Arrival, PullerSession};
+use session::{Arrival, MAX_WAKES, PullerSession};
 pub(crate) use state::State;
 
 /// Each has a link, with its threads and descriptors.
@@ -95,14 +95,16 @@ fn run(state: &State, mut scanner: Scanner, listener: &Listener, stop: &Interrup
     });
     let scan_log = ThrottledLog::with_burst(1);
     thread::scope(|scope| {
-        let mut sessions: Vec<(mpsc::Sender<_>, thread::ScopedJoinHandle<()>)> = Vec::new();
+        let mut sessions: Vec<(flume::Sender<_>, thread::ScopedJoinHandle<()>)> = Vec::new();
         while !stop.is_raised() {
             let arrival = arrivals.recv_timeout(SCAN_INTERVAL).ok();
             sessions.retain(|(_, thread)| !thread.is_finished());
             let scanned = scanner.poll().inspect_err(|cause| scan_log.warn(cause));
             if scanned.unwrap_or(true) {
                 *state.catalog.lock() = Arc::new(scanner.catalog().clone());
-                sessions.iter().for_each(|(wake, _)| drop(wake.send(None)));
+                sessions
+                    .iter()
+                    .for_each(|(wake, _)| drop(wake.try_send(None)));
             }
             *state.scanned_at.lock() = Instant::now();
 
@@ -116,7 +118,7 @@ fn run(state: &State, mut scanner: Scanner, listener: &Listener, stop: &Interrup
                 puller.turn_away(why);
                 continue;
             }
-            let (wake, wakes) = mpsc::channel();
+            let (wake, wakes) = flume::bounded(2 * MAX_WAKES);
             let session = PullerSession {
                 puller,
                 listener,
@@ -131,7 +133,9 @@ fn run(state: &State, mut scanner: Scanner, listener: &Listener, stop: &Interrup
             }
         }
         drop(service);
-        sessions.iter().for_each(|(wake, _)| drop(wake.send(None)));
+        sessions
+            .iter()
+            .for_each(|(wake, _)| drop(wake.try_send(None)));
     });
 }
 

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::error::Error;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use grainline::{FlowId, Interrupt};
@@ -21,12 +21,16 @@ use crate::media_options::has_rdma;
 use crate::messages::{Carrier, FromPuller, FromServer, SESSION_MARGIN, Subscription};
 use crate::outgoing::OutgoingFlows;
 use crate::probe::TestFlow;
-use crate::status::printable;
+use crate::status::{MAX_FLOWS, printable};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 /// What makes a session's thread look around: an event of its link, or `None` for anything else.
 pub(super) type Wake = Option<Event>;
+
+/// A session ends with this many wakes waiting. Its queue holds twice as many, so that it has ended
+/// before one is missed.
+pub(super) const MAX_WAKES: usize = 8 * MAX_FLOWS;
 
 /// A puller that has proved its token. Its heartbeats run while it waits for a thread.
 pub(super) struct Arrival {
@@ -57,8 +61,8 @@ pub(super) struct PullerSession<'a> {
     pub puller: Arrival,
     pub listener: &'a Listener,
     pub stop: &'a Interrupt,
-    pub wake: mpsc::Sender<Wake>,
-    pub wakes: mpsc::Receiver<Wake>,
+    pub wake: flume::Sender<Wake>,
+    pub wakes: flume::Receiver<Wake>,
 }
 
 impl PullerSession<'_> {
@@ -80,7 +84,11 @@ impl PullerSession<'_> {
         };
         if !self.stop.is_raised() {
             let reason = cause.to_string();
-            let _ = self.puller.session.send(FromServer::LinkFailed { reason });
+            // A lack of descriptors or threads passes, and is no fault of the puller's settings.
+            let _ = self.puller.session.send(match cause.downcast_ref() {
+                Some(grainline_fabric::Error::System { .. }) => FromServer::Busy { reason },
+                _ => FromServer::LinkFailed { reason },
+            });
         }
     }
 
@@ -118,13 +126,20 @@ impl PullerSession<'_> {
             if !Arc::ptr_eq(&latest.0, &known.0) || !Arc::ptr_eq(&latest.1, &known.1) {
                 let mut offered = Catalog::clone(&latest.0);
                 offered.retain(|flow| !latest.1.contains(&flow.summary.id));
-                latest.1.iter().for_each(|&id| flows.stop(id));
+                let selection = &subscription.selection;
+                let unselected =
+                    (offered.values()).filter(|flow| !selection.includes(&flow.summary));
+                (unselected.map(|flow| &flow.summary.id).chain(&*latest.1))
+                    .for_each(|&id| flows.stop(id));
                 (catalog, known) = (Arc::new(offered), latest);
             }
             let wait = match listing.announce(&catalog, &subscription.selection, &self.puller) {
                 Ok(()) => report_at.saturating_duration_since(Instant::now()),
                 Err(_) => Duration::from_millis(10),
             };
+            if self.wakes.len() >= MAX_WAKES {
+                return Err("the puller asks for flows faster than they can be opened".into());
+            }
             match self.wakes.recv_timeout(wait).ok().flatten() {
                 Some(Event::Connected) => report.lock().up(&flows.sender.status()),
                 Some(Event::Requested { flow }) => flows.send(flow, &catalog),
@@ -149,10 +164,12 @@ impl PullerSession<'_> {
         let (session, wake) = (&self.puller.session, self.wake.clone());
         let timeout = subscription.timeout + SESSION_MARGIN;
         session.set_timeout(Some(timeout));
-        let options: LinkOptions = (subscription.with_timeouts(media.link_options()))
+        let choice = media.transport.unwrap_or_default();
+        let is_stream = choice == Transport::Stream;
+        let options: LinkOptions = (subscription.with_timeouts(media.link_options(), is_stream))
             .replaceable()
             .bind(self.puller.local.ip())
-            .on_event(move |event| drop(wake.send(Some(event))));
+            .on_event(move |event| drop(wake.try_send(Some(event))));
         let welcome = |carrier| {
             session.send(FromServer::Welcome {
                 carrier,
@@ -160,8 +177,7 @@ impl PullerSession<'_> {
                 has_rdma: has_rdma(),
             })
         };
-        let choice = media.transport.unwrap_or_default();
-        if choice == Transport::Stream {
+        if is_stream {
             let service = format!("link/{}", FlowId::random());
             let sender = Sender::accept(&options, self.listener, &service)?;
             welcome(Carrier::Stream(service))?;

@@ -195,3 +195,38 @@ fn a_source_that_stays_away_costs_a_line_of_log() {
 fn full_only_a_source_stays_away_for_a_minute() {
     a_source_stays_away(Duration::from_secs(60));
 }
+
+#[test]
+fn a_writer_that_came_and_went_during_an_outage_is_fetched() {
+    let (source, target, flow) = (rig(), rig(), video());
+    let write = |index| {
+        let options = WriterOptions::new().keep_on_release(true);
+        Producer::write(&source.open().writer(&flow, &options).unwrap(), index);
+    };
+    write(1000);
+    let mut server = source.serve_on(&own_address());
+    let puller = target.pull(&server.address, &["--all"]);
+    puller.flow_where(flow.id(), "the first grain", |flow| flow.head == Some(1000));
+    target.wait_until(flow.id(), FlowState::Writerless);
+    server.process.kill();
+    write(1001);
+    let _server = source.serve_on(&server.address);
+    puller.flow_where(flow.id(), "the second", |flow| flow.head == Some(1001));
+}
+
+#[test]
+fn a_puller_that_starts_during_an_outage_holds_its_replicas() {
+    let (source, target, flow) = (rig(), rig(), video());
+    let _producer = Producer::start(&source, [&flow]);
+    let mut server = source.serve_on(&own_address());
+    let mut puller = target.pull(&server.address, &["--all"]);
+    let replica = Watcher::open(&target, flow.id());
+    replica.sees_fresh_media();
+    puller.process.kill();
+    server.process.kill();
+    let puller = target.pull(&server.address, &["--all"]);
+    puller.link_in(LinkState::Broken);
+    assert!(!target.open().collect_flow(flow.id()).unwrap());
+    let _server = source.serve_on(&server.address);
+    replica.sees_fresh_media();
+}

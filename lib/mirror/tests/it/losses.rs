@@ -172,3 +172,20 @@ fn the_last_frames_of_a_source_that_has_ended_are_delivered_or_counted_on_a_slow
         assert_eq!(last.totals.grains + last.totals.lost, 10);
     }
 }
+
+#[test]
+fn last_frames_that_take_too_long_are_counted() {
+    let (source, target) = (rig(), rig());
+    let flow = Definition::video(320, 180, Rate::hz(50)).build().unwrap();
+    let options = WriterOptions::new().keep_on_release(true);
+    let writer = source.open().writer(&flow, &options).unwrap();
+    let server = source.serve();
+    // A frame takes 13 s.
+    let arguments = ["--all", "--max-rate", "100k", PATIENT[0], PATIENT[1]];
+    let puller = target.pull(&server.address, &arguments);
+    puller.flow_in(flow.id(), TransferState::Idle);
+    (1000..1010).for_each(|index| Producer::write(&writer, index));
+    drop(writer);
+    let last = puller.flow_in(flow.id(), TransferState::Waiting);
+    assert_eq!(last.totals.grains + last.totals.lost, 10);
+}

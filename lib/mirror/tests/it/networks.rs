@@ -484,3 +484,15 @@ fn needs_root_a_slow_link_keeps_audio_and_data_and_sends_whole_frames() {
 fn needs_root_full_only_a_slow_link_sends_frames_that_outlast_their_ring() {
     a_slow_link_degrades_in_order(SHAPED, "", picture(1920, 1080, 25), DEFAULT_HISTORY);
 }
+
+#[test]
+#[ignore = "needs root"]
+fn needs_root_a_link_comes_up_over_a_satellite_with_default_settings() {
+    let (source, target) = (crate::support::rig(), crate::support::rig());
+    let path = Path::new(Impairment {
+        round_trip: Duration::from_millis(600),
+        loss: 0.0,
+    });
+    let _server = serve(&path.hosts[0], &source, "");
+    path.hosts[1].run(|| pull(&target, SERVER, "").link_in(grainline_mirror::LinkState::Up));
+}

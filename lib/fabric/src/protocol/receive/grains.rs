@@ -178,9 +178,9 @@ impl GrainReceiver {
     }
 
     fn count_loss(&self, lost: u64, last: u64) {
-        if let Some(mut counts) = self.counters.unless_stopped().filter(|_| lost > 0) {
+        if let Some(mut counts) = self.counters.unless_stopped() {
             counts.count_loss(lost);
-            counts.last_lost = Some(last);
+            counts.status.skipped_to = Some(last);
         }
     }
 
@@ -228,7 +228,6 @@ impl GrainReceiver {
         published.map_err(failed)?;
         let bytes = mem::take(&mut self.uncommitted_bytes);
         counts.count_media(index, is_whole.into(), bytes, now.instant);
-        counts.last_lost = None;
         if is_whole {
             counts.status.latency.record(latency);
             drop(counts);
