@@ -51,7 +51,9 @@ fn a_follower_waits_for_the_flow_and_outlasts_both_nodes() {
 fn demand_is_bounded_and_leaves_routes_alone() {
     let [studio, mut gallery] = Site::pair("--max-replicas 1 --fetch-group A --fetch-group B");
     let [a, b, c] = ["A", "B", "C"].map(|name| Camera::start(&studio, 1, &[video(name)]));
-    [&a, &b, &c].map(|camera| gallery.sees(camera.id, State::Live));
+    for camera in [&a, &b, &c] {
+        gallery.sees(camera.id, State::Live);
+    }
     let refusal = |site: &Site, id| site.domain.reader(id).unwrap_err().to_string();
     let first = Viewer::start(&gallery, a.id);
     first.shows(1);
