@@ -54,13 +54,7 @@ impl Folder {
         if !lock.try_exclusive()? {
             return Err(io::ErrorKind::WouldBlock.into());
         }
-        // Whoever owns it could aim the node's writes at other files.
-        let found = fs::symlink_metadata(path)?;
-        if !found.is_dir() || found.uid() != rustix::process::geteuid().as_raw() {
-            return Err(io::Error::other(
-                "it is not this user's folder, so remove it",
-            ));
-        }
+        check_owner(folder)?;
         fs::set_permissions(path, Permissions::from_mode(0o755))?;
         // An earlier node's file stays, with the locks that readers have in it.
         let readers = File::options()
@@ -123,6 +117,17 @@ impl Folder {
     }
 }
 
+/// Whoever has put a folder or a link of their own there could aim the node's writes at other files.
+pub(crate) fn check_owner(folder: &NodeFolder) -> io::Result<()> {
+    let found = fs::symlink_metadata(folder.path())?;
+    match found.is_dir() && found.uid() == rustix::process::geteuid().as_raw() {
+        true => Ok(()),
+        false => Err(io::Error::other(
+            "it is not this user's folder, so remove it",
+        )),
+    }
+}
+
 fn accept(listener: &UnixListener) -> Option<UnixStream> {
     match listener.accept() {
         Ok((stream, _)) => stream.set_nonblocking(true).is_ok().then_some(stream),
@@ -138,7 +143,8 @@ fn accept(listener: &UnixListener) -> Option<UnixStream> {
 impl Drop for Folder {
     fn drop(&mut self) {
         for socket in [Socket::Fetch, Socket::Control] {
-            let _ = fs::remove_file(self.folder.socket_path(socket));
+            let path = self.folder.socket_path(socket);
+            let _ = check_owner(&self.folder).and_then(|()| fs::remove_file(path));
         }
     }
 }

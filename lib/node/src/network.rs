@@ -141,9 +141,11 @@ pub struct Source {
     pub flow: FlowId,
     /// The `HOST:PORT` through which it is fetched, if that was given.
     pub via: Option<String>,
-    /// The label, or `group:role`, by which it was chosen. If the flow ends and another takes this
-    /// name, the route follows.
+    /// The label, or `group:role`, by which it was chosen. If the flow ends and another of its host
+    /// takes this name, the route follows.
     pub name: Option<String>,
+    /// The host that had the flow when it was chosen.
+    pub host: Option<String>,
 }
 
 /// A take that is still to come.

@@ -22,6 +22,7 @@ use crate::{Client, Error, Result};
 const STEP: Duration = Duration::from_millis(100);
 /// How often the addresses that discovery has are looked through, in steps.
 const DISCOVERY_STEPS: u32 = 5;
+/// On the port, and as many in the domain, so that neither can keep the other out.
 const MAX_CLIENTS: usize = 1024;
 /// Of each part of an answer, which JSON's escaping can make six times as long.
 const PART_BYTES: usize = 512 << 10;
@@ -33,7 +34,7 @@ const NOT_A_WRITER: &str = "changing routes takes the right to write in the doma
 pub struct Node {
     parts: Arc<Parts>,
     threads: Vec<JoinHandle<()>>,
-    clients: Arc<AtomicUsize>,
+    clients: [Arc<AtomicUsize>; 2],
     commands: Option<Service>,
     /// Last, so that no other node starts before this one has let go of everything.
     folder: Arc<Folder>,
@@ -46,12 +47,12 @@ impl Node {
         discovery: Discovery,
         trusts_sessions: bool,
     ) -> Result<Self> {
-        let (folder, clients) = (Arc::new(folder), Arc::<AtomicUsize>::default());
+        let (folder, clients) = (Arc::new(folder), <[Arc<AtomicUsize>; 2]>::default());
         let rights = match trusts_sessions {
             true => Rights::EveryNode,
             false => Rights::Look(NO_TOKEN),
         };
-        let (weak, count) = (Arc::downgrade(&parts), clients.clone());
+        let (weak, count) = (Arc::downgrade(&parts), clients[0].clone());
         let commands = parts
             .server
             .listener()
@@ -73,7 +74,7 @@ impl Node {
         node.spawn("node-domain", move || {
             let command = |stream| {
                 if let Ok(session) = Session::local(stream, Some(CLIENT_TIMEOUT)) {
-                    admit(parts.clone(), &clients, session, None);
+                    admit(parts.clone(), &clients[1], session, None);
                 }
             };
             folder.serve(&parts.stop, |id| parts.replicas.lock().ask(id), command);
@@ -131,7 +132,9 @@ impl Drop for Node {
         self.parts.replicas.lock().stop();
         // Each keeps the port open.
         let began = Instant::now();
-        while self.clients.load(Relaxed) > 0 && began.elapsed() < HEARTBEAT {
+        while self.clients.iter().any(|count| count.load(Relaxed) > 0)
+            && began.elapsed() < HEARTBEAT
+        {
             std::thread::sleep(Duration::from_millis(1));
         }
     }

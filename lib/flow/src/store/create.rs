@@ -81,6 +81,12 @@ impl<'a> Staging<'a> {
         Ok(())
     }
 
+    /// Leaves an empty marker, so that even its first reader knows that it holds a replica.
+    pub(crate) fn mark_as_replica(&self) -> Result<()> {
+        let made = (self.directory).create_file(names::REPLICA_MARKER, SHARED_FILE_MODE);
+        made.map(drop).map_err(|error| self.failure(error))
+    }
+
     /// Creates `channels`, or the grain files in `grain_folder`.
     pub(crate) fn write_ring(&self, grain_folder: &str) -> Result<()> {
         match &self.info.layout {

@@ -99,6 +99,9 @@ impl Request<'_> {
     fn create(&self, path: &Path) -> Attempt {
         let id = self.plan.id;
         let staging = Staging::new(self.domain, self.definition, &self.plan)?;
+        if self.options.replica {
+            staging.mark_as_replica()?;
+        }
         let directory = &staging.directory;
         let mut device =
             match &self.plan.layout {

@@ -4,12 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use grainline::node::NodeFolder;
 use grainline::{Domain, FlowId};
 use grainline_mirror::{LinkState, LinkStatus, Puller, PullerBuilder, Selection, Source};
 
 use super::place;
 use crate::directory::Location;
 use crate::events::Events;
+use crate::local::check_owner;
 use crate::settings::{Endpoint, Settings};
 use crate::{Error, Result};
 
@@ -186,7 +188,8 @@ fn start(settings: &Settings, origin: &Origin, selection: Selection) -> Result<P
         }
         Origin::Address(address) => {
             let (path, options) = (place(&settings.domain, Some(address)), "options.json");
-            std::fs::create_dir_all(&path)
+            check_owner(&NodeFolder::of(settings.domain.path()))
+                .and_then(|()| std::fs::create_dir_all(&path))
                 .map_err(|cause| Error::Unavailable(format!("cannot make {path:?}: {cause}")))?;
             // Its rings are to be as deep as the domain's.
             let shared = settings.domain.path().join(options);

@@ -58,7 +58,14 @@ impl RoutesFile {
                 .unwrap_or(path)
         });
         let mut file = Self { path, lock: None };
-        let Some(path) = file.path.clone().filter(|path| path.exists()) else {
+        let is_absent = |cause: io::Error| {
+            matches!(
+                cause.kind(),
+                io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
+            )
+        };
+        let Some(path) = (file.path.clone()).filter(|path| !path.metadata().is_err_and(is_absent))
+        else {
             return Ok((file, Contents::default()));
         };
         file.lock(&path)
@@ -93,6 +100,10 @@ impl RoutesFile {
         let no_home = "this user has no home to save routes in; give the node --routes FILE";
         let path = (self.path.clone()).ok_or_else(|| Error::Unavailable(no_home.into()))?;
         let folder = path.parent().unwrap_or(&path);
+        if self.lock.is_none() && path.exists() {
+            let why = format!("{path:?} has appeared since the node started; start the node again");
+            return Err(Error::Unavailable(why));
+        }
         let made = std::fs::create_dir_all(folder)
             .and_then(|()| self.lock(&path))
             .and_then(|()| NamedTempFile::new_in(folder));

@@ -76,7 +76,6 @@ impl Input {
         }
         self.follow_head(now);
         if self.is_delivering(now) {
-            self.sound_since.get_or_insert(now);
             return;
         }
         self.sound_since = None;
@@ -140,7 +139,7 @@ impl Input {
             }),
             Reader::Samples(samples) => samples.next_gap(before).is_some(),
         };
-        self.sound_since.take_if(|_| has_gap);
+        self.sound_since = self.sound_since.or(Some(now)).filter(|_| !has_gap);
         self.moved_at = Some(now);
         self.pace = pace(reader, head.saturating_sub(before));
     }
@@ -174,6 +173,11 @@ impl Input {
         deadline.or(self.key.as_ref().map(|_| self.look_at))
     }
 
+    /// It counts as sound again only from its next good commit on.
+    pub fn mark_failed(&mut self) {
+        self.sound_since = None;
+    }
+
     pub fn sound_for(&self, now: Instant) -> Option<Duration> {
         self.sound_since.map(|since| now - since)
     }
@@ -198,11 +202,16 @@ impl Input {
             return Has::Nothing;
         };
         let after = index.saturating_add(1);
+        // A new destination starts at the head, and any other one commit clear of the oldest media.
+        let resume_at = |commit: u64| {
+            let oldest = reader.oldest().filter(|_| index > 0).unwrap_or(head);
+            oldest.saturating_add(commit).min(head).max(after)
+        };
         match reader {
             Reader::Grains(grains) => match grains.try_get(index) {
                 Ok(grain) if grain.is_invalid() => return Has::Gap(after),
                 Ok(grain) if grain.is_intact() => return Has::Media(after),
-                Err(Error::TooLate { .. }) => return Has::Gap(head.max(after)),
+                Err(Error::TooLate { .. }) => return Has::Gap(resume_at(1)),
                 // Loans that overlap may finish out of order, but not by much.
                 _ if head > index && (head > after + 1 || !self.is_delivering(now)) => {
                     return Has::Gap(after);
@@ -212,11 +221,8 @@ impl Input {
             Reader::Samples(samples) if head > index => {
                 let gap = samples.next_gap(index);
                 let batch = u64::from(samples.info().commit_batch);
-                let latest = head
-                    .saturating_sub(batch)
-                    .max(samples.oldest().unwrap_or(head));
                 return match gap {
-                    _ if !self.reaches_back_to(index) => Has::Gap(latest.max(after)),
+                    _ if !self.reaches_back_to(index) => Has::Gap(resume_at(batch)),
                     Some(gap) if gap.start <= index => Has::Gap(gap.end),
                     gap => Has::Media(gap.map_or(head, |gap| gap.start.min(head))),
                 };

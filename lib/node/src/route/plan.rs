@@ -7,6 +7,7 @@ use grainline::{Definition, FlowId, Format};
 use grainline_session::Address;
 use serde_json::{Value, json};
 
+use crate::fetch::key;
 use crate::names::{self, Named};
 use crate::{Error, Feed, Network, Result, Source, Take};
 
@@ -119,7 +120,7 @@ pub(super) fn plan(take: &Take, ours: &[&Definition], network: &Network) -> Resu
             backup: backup.map(|member| member.source.clone()),
             return_after_ms: take.return_after_ms,
         };
-        if feed.backup.is_some() && feed.backup == feed.source {
+        if feed.backup.is_some() && feed.backup.as_ref().map(key) == feed.source.as_ref().map(key) {
             return Err(Error::Invalid(
                 "the backup is the source itself; for two paths, end each in @HOST:PORT".into(),
             ));
@@ -153,14 +154,15 @@ fn members(text: &str, allow_absent: bool, network: &Network) -> Result<Vec<Memb
         }
         _ => (text, None),
     };
-    let source = |flow, name| Source {
+    let source = |flow, name, host| Source {
+        host,
         flow,
         via: via.clone(),
         name,
     };
     let found = match (one_or_group(name, &flows), name.parse()) {
         (Err(Error::NotFound(_)), Ok(id)) if allow_absent || via.is_some() => {
-            let (role, source, definition) = (String::new(), source(id, None), None);
+            let (role, source, definition) = (String::new(), source(id, None, None), None);
             return Ok(vec![Member {
                 role,
                 source,
@@ -183,7 +185,7 @@ fn members(text: &str, allow_absent: bool, network: &Network) -> Result<Vec<Memb
         };
         Ok(Member {
             role: role.unwrap_or_default().into(),
-            source: source(named.id, chosen_by),
+            source: source(named.id, chosen_by, flow.map(|flow| flow.host.clone())),
             definition: flow.map(crate::Flow::parse).transpose()?,
         })
     };

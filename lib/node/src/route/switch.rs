@@ -305,6 +305,7 @@ impl Filler {
                 false => 0,
             };
             self.status.failovers += 1;
+            (self.current.iter_mut()).for_each(|inputs| inputs.both[MAIN].mark_failed());
             self.warn(&format!(
                 "the backup is on air, since the main source {why}"
             ));

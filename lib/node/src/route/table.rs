@@ -18,7 +18,9 @@ use crate::fetch::{self, Key, Replicas};
 use crate::messages::Change;
 use crate::names::{self, Named};
 use crate::settings::Settings;
-use crate::{Error, Feed, Network, Result, Route, RouteStatus, Scheduled, State, Take};
+use crate::{
+    Error, Feed, Flow, Network, Result, Route, RouteStatus, Scheduled, Source, State, Take,
+};
 
 const MAX_ROUTES: usize = 1024;
 const MAX_SCHEDULED: usize = 1024;
@@ -178,13 +180,33 @@ impl Routes {
 
     fn take(&mut self, take: &Take, planned: Vec<Planned>) -> Result<Vec<FlowId>> {
         self.check_limits(take, &planned)?;
+        self.check_space(&planned)?;
         let destinations = ids(planned.iter().map(|one| &one.definition));
-        let new = Vec::from_iter(destinations.iter().filter(|id| !self.has(**id)));
+        // What it takes to put back the routes that are made or replaced.
+        let mut undo = Vec::new();
         for Planned { definition, .. } in &planned {
+            let old = self.entries.get(&definition.id());
+            if old.is_none_or(|old| old.definition.difference(definition).is_some()) {
+                undo.push((definition.id(), old.map(Entry::as_saved)));
+            }
             if let Err(cause) = self.prepare(definition) {
-                new.into_iter().for_each(|id| drop(self.remove(*id)));
+                for (id, old) in undo {
+                    self.remove(id);
+                    self.entries.extend(old.map(|old| (id, old)));
+                }
+                self.restart();
                 return Err(cause);
             }
+        }
+        for old in undo
+            .iter()
+            .flat_map(|(_, old)| old)
+            .filter(|old| !old.scheduled.is_empty())
+        {
+            let label = old.definition.label();
+            (self.events).warn(format!(
+                "route {label}: its scheduled takes go with its old format"
+            ));
         }
         for Planned { definition, feed } in planned {
             let news = self.announcement(&definition, &feed, take.at);
@@ -224,6 +246,32 @@ impl Routes {
             }
         }
         Ok(())
+    }
+
+    /// Refuses new formats that cannot fit, before any destination is given up for them.
+    fn check_space(&self, planned: &[Planned]) -> Result<()> {
+        let Settings {
+            domain, payload, ..
+        } = &*self.settings;
+        let bytes = |one| domain.space_needed(one, &fetch::writer_options(one, payload));
+        let (mut needed, mut freed) = (0, 0);
+        for Planned { definition, .. } in planned {
+            if let Some(old) = self.entries.get(&definition.id())
+                && old.definition.difference(definition).is_some()
+            {
+                needed += bytes(definition)?;
+                freed += bytes(&old.definition)?;
+            }
+        }
+        let free = domain.space_free().unwrap_or(u64::MAX);
+        let room = free.saturating_add(freed + self.replicas.lock().demand().1);
+        match needed > room {
+            true => Err(Error::Conflict(format!(
+                "the new format needs {needed} bytes, and the domain has room for {room}; \
+                 enlarge its file system"
+            ))),
+            false => Ok(()),
+        }
     }
 
     fn announcement(&self, definition: &Definition, feed: &Feed, at: Option<u64>) -> String {
@@ -365,7 +413,7 @@ impl Routes {
                 .locate(flow)
                 .is_none_or(|at| at.state > State::Stalled)
         };
-        let is_lost = |source: &crate::Source| source.name.is_some() && has_ended(source.flow);
+        let is_lost = |source: &Source| source.name.is_some() && has_ended(source.flow);
         let any_is_lost = (self.entries.values()).any(|entry| entry.feed.sources().any(is_lost));
         if !any_is_lost && settings.pulled.is_empty() && !settings.pulls_all {
             return;
@@ -379,11 +427,10 @@ impl Routes {
         for (id, entry) in &mut self.entries {
             let mut feed = entry.feed.clone();
             for source in feed.source.iter_mut().chain(&mut feed.backup) {
-                if let Some(name) = source.name.as_ref().filter(|_| is_lost(source))
-                    && let Ok(found) = names::one(name, &flows)
-                    && found.has_writer
+                if is_lost(source)
+                    && let Some(flow) = successor(source, entry, &network)
                 {
-                    source.flow = found.id;
+                    source.flow = flow;
                 }
             }
             if feed != entry.feed && plan::check_for_loops(&[(*id, &feed)], true, &network).is_ok()
@@ -467,6 +514,15 @@ impl Entry {
         }
     }
 
+    /// The same route, not yet started.
+    fn as_saved(&self) -> Self {
+        Self {
+            feed: self.feed.clone(),
+            scheduled: self.scheduled.clone(),
+            ..Self::new(self.definition.clone())
+        }
+    }
+
     /// The one on air, and those that are pending.
     fn cues(&self) -> Vec<Arc<Cue>> {
         let state = self.switch.iter().map(|switch| switch.shared.state.lock());
@@ -518,6 +574,22 @@ impl Entry {
             status,
         }
     }
+}
+
+/// The flow that has taken over the name of a source that has ended. Only its own host counts: a
+/// host that is cut off, or not yet listed, must not lose its place to a namesake elsewhere.
+fn successor(source: &Source, entry: &Entry, network: &Network) -> Option<FlowId> {
+    let is_candidate = |flow: &&Flow| {
+        let is_other_input = |other: &Source| (other.flow, &other.via) == (flow.id, &source.via);
+        Some(&flow.host) == source.host.as_ref()
+            && flow.state <= State::Stalled
+            && !entry.feed.sources().any(is_other_input)
+    };
+    let candidates = Vec::from_iter(network.flows.iter().filter(is_candidate));
+    let named = Vec::from_iter(candidates.iter().copied().map(Named::from));
+    let id = names::one(source.name.as_ref()?, &named).ok()?.id;
+    let definition = candidates.iter().find(|flow| flow.id == id)?.parse().ok()?;
+    (definition.difference(&entry.definition).is_none()).then_some(id)
 }
 
 fn ids<'a>(definitions: impl IntoIterator<Item = &'a Definition>) -> Vec<FlowId> {

@@ -87,3 +87,49 @@ fn the_backup_covers_a_host_that_freezes_or_dies() {
     studio.start("");
     viewer.shows(1);
 }
+
+#[test]
+fn a_late_main_is_left_once_while_the_backups_short_ring_still_has_the_index() {
+    let site = Site::with_node("gallery", "");
+    let main = Camera::delayed(&site, 1, &[video("1")], 3);
+    let options = r#"{"urn:x-mxl:option:history_duration/v1.0": 200000000}"#;
+    std::fs::write(site.domain.path().join("options.json"), options).unwrap();
+    let _spare = Camera::start(&site, 2, &[video("2")]);
+    site.route("Out 1 --backup 2 --return-after 1ms");
+    std::thread::sleep(Duration::from_millis(500));
+    let before = site.route_where("Out", |route| route.status.on_air == OnAir::Main);
+    main.set(Health::Frozen);
+    let after = site.route_where("Out", |route| route.status.source_fault.is_some());
+    // A busy machine may add a few.
+    assert!(
+        after.status.failovers - before.status.failovers < 20,
+        "{after:?}"
+    );
+}
+
+#[test]
+fn a_name_passes_neither_to_another_host_nor_to_the_backup() {
+    let [studio, gallery] = Site::pair("");
+    let main = Camera::start(&studio, 1, &[video("Mixer")]);
+    gallery.sees(main.id, State::Live);
+    let spare = video("Mixer");
+    gallery.route(&format!("Out Mixer --backup {} --allow-absent", spare.id()));
+    let twins = [
+        Camera::start(&studio, 2, &[spare]),
+        Camera::start(&gallery, 3, &[video("Mixer")]),
+    ];
+    (twins.iter()).for_each(|twin| gallery.sees(twin.id, State::Live));
+    let id = main.id;
+    drop(main);
+    gallery.route_where("Out", |route| route.status.source_fault.is_some());
+    std::thread::sleep(Duration::from_millis(500));
+    assert_eq!(
+        gallery.route("--list")[0]
+            .feed
+            .source
+            .as_ref()
+            .unwrap()
+            .flow,
+        id
+    );
+}

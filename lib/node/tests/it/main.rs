@@ -5,6 +5,7 @@ mod demand;
 mod failover;
 mod needs_root;
 mod network;
+mod readers;
 mod routes;
 mod saved;
 mod support;

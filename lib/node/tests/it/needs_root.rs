@@ -171,6 +171,17 @@ fn demand_gives_way_to_local_writers_and_routes() {
     });
     assert!(!gallery.has(a));
     drop(viewer);
+
+    let huge = studio
+        .domain
+        .writer(&flow("Huge", 20_000_000), &options)
+        .unwrap();
+    gallery.sees(huge.id(), State::Stalled);
+    gallery.refuses("Out Huge --replace", "enlarge");
+    let kept = gallery
+        .domain
+        .definition(gallery.route("--list")[0].destination);
+    assert_eq!(kept.unwrap().grain_size(), Some(1_600_000));
     gallery.node = None;
     run(Command::new("umount")
         .arg("--lazy")
