@@ -31,13 +31,13 @@ pub(crate) trait Direct: Send + Sync {
 /// Calls block, and any number of threads may make them at once. Clones share their connections.
 #[derive(Clone)]
 pub struct Client {
-    way: Way,
+    way: ClientTransport,
     idle: Arc<Mutex<Vec<Connection>>>,
     timeout: Duration,
 }
 
 #[derive(Clone)]
-enum Way {
+enum ClientTransport {
     Direct(Weak<dyn Direct>),
     Domain(PathBuf),
     Network(Box<Dialer>),
@@ -57,19 +57,19 @@ impl std::fmt::Debug for Client {
 impl Client {
     /// To the node of `domain`. Whoever may write in the domain may change that node's routes.
     pub fn local(domain: &Domain) -> Self {
-        Self::new(Way::Domain(domain.path().into()))
+        Self::new(ClientTransport::Domain(domain.path().into()))
     }
 
     /// To a node on any host. Whoever has the token may change the routes of every node.
     pub fn remote(dialer: Dialer) -> Self {
-        Self::new(Way::Network(dialer.into()))
+        Self::new(ClientTransport::Network(dialer.into()))
     }
 
     pub(crate) fn direct(node: Weak<dyn Direct>) -> Self {
-        Self::new(Way::Direct(node))
+        Self::new(ClientTransport::Direct(node))
     }
 
-    fn new(way: Way) -> Self {
+    fn new(way: ClientTransport) -> Self {
         let (idle, timeout) = (Arc::default(), TIMEOUT);
         Self { way, idle, timeout }
     }
@@ -146,7 +146,7 @@ impl Client {
 
     pub(crate) fn request<T: DeserializeOwned>(&self, request: Request) -> Result<T> {
         let answer = match &self.way {
-            Way::Direct(node) => match node.upgrade() {
+            ClientTransport::Direct(node) => match node.upgrade() {
                 Some(node) => node.answer(request)?,
                 None => return Err(Error::Unavailable("the node has stopped".into())),
             },
@@ -167,7 +167,7 @@ impl Client {
             };
         let connection = self.connect(deadline)?;
         let proof = match (&self.way, &request) {
-            (Way::Domain(domain), Request::Change(_)) => {
+            (ClientTransport::Domain(domain), Request::Change(_)) => {
                 let path = domain.join(proof_name(connection.secret));
                 // The node refuses the change if this fails.
                 File::create_new(&path).is_ok().then_some(path)
@@ -191,19 +191,19 @@ impl Client {
             }
         }
         let session = match &self.way {
-            Way::Network(dialer) => {
+            ClientTransport::Network(dialer) => {
                 let left = deadline.saturating_duration_since(Instant::now());
                 let connection = dialer.dial(COMMANDS)?.wait(left).ok_or_else(silent)??;
                 connection.into_session(Some(CLIENT_TIMEOUT))
             }
-            Way::Domain(domain) => {
+            ClientTransport::Domain(domain) => {
                 let stream = NodeFolder::of(domain).connect(Socket::Control);
                 let remedy = "start `grainline node` there, or give --node HOST:PORT";
                 let stream = stream
                     .map_err(|cause| Error::Unavailable(format!("{}; {remedy}", cause.kind())))?;
                 Session::local(stream, Some(CLIENT_TIMEOUT))?
             }
-            Way::Direct(_) => return Err(silent()),
+            ClientTransport::Direct(_) => return Err(silent()),
         };
         session.set_heartbeat(HEARTBEAT);
         match receive(&session, deadline)? {
@@ -227,7 +227,7 @@ impl Connection {
     }
 }
 
-impl Way {
+impl ClientTransport {
     fn describe(&self) -> String {
         match self {
             Self::Direct(_) => "this node".into(),

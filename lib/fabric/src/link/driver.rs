@@ -26,7 +26,7 @@ const CLOSED: &str = "the link was closed";
 
 /// The engine while the link is up, and what its turns leave behind.
 #[derive(Default)]
-struct Driven {
+struct DriverState {
     engine: Option<Engine>,
     commands: Vec<Command>,
     /// Why a turn on the owner's thread failed.
@@ -43,7 +43,7 @@ pub(crate) struct Driver {
     flows: Mutex<Option<HashMap<FlowId, Arc<Counters>>>>,
     /// `None` once the link is broken.
     commands: Mutex<Option<Vec<Command>>>,
-    driven: Mutex<Driven>,
+    driven: Mutex<DriverState>,
     waker: Arc<Waker>,
     /// What is left of [`OWNER_LEASE`].
     owner_lease: AtomicU8,
@@ -61,9 +61,9 @@ impl Driver {
             state_changed: Condvar::new(),
             flows: Mutex::new(Some(HashMap::new())),
             commands: Mutex::new(Some(Vec::with_capacity(256))),
-            driven: Mutex::new(Driven {
+            driven: Mutex::new(DriverState {
                 commands: Vec::with_capacity(256),
-                ..Driven::default()
+                ..DriverState::default()
             }),
             waker: Arc::new(Waker::new()?),
             owner_lease: AtomicU8::new(0),
@@ -194,7 +194,7 @@ impl Driver {
 
     fn turn(
         &self,
-        driven: &mut Driven,
+        driven: &mut DriverState,
         turn: impl FnOnce(&mut Engine) -> Result<bool>,
     ) -> Result<bool> {
         driven.failure.take().map_or(Ok(()), Err)?;

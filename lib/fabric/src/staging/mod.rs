@@ -18,4 +18,4 @@ pub(crate) use header::{read_header, write_header};
 pub(crate) use registrar::{CpuRegistrar, Descriptor, Registered, Registrar, Role};
 pub(crate) use ring::Ring;
 pub(crate) use ring::{BYTES_IN_FLIGHT, MAX_PIECE, Place, Staged};
-pub(crate) use targets::{Exposed, Targets, target_key};
+pub(crate) use targets::{TargetRegistration, Targets, target_key};

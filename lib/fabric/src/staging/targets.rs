@@ -58,23 +58,23 @@ impl Targets {
     ///
     /// # Safety
     /// The region stays mapped until then.
-    pub unsafe fn expose(self: &Arc<Self>, key: u64, region: Region) -> Exposed {
+    pub unsafe fn expose(self: &Arc<Self>, key: u64, region: Region) -> TargetRegistration {
         self.insert(key, Some(region))
     }
 
     /// Throws away the writes to any further grain of a channel until the result is dropped.
-    pub fn discard(self: &Arc<Self>, channel: u32) -> Exposed {
+    pub fn discard(self: &Arc<Self>, channel: u32) -> TargetRegistration {
         self.insert(target_key(channel, 0), None)
     }
 
-    fn insert(self: &Arc<Self>, key: u64, region: Option<Region>) -> Exposed {
+    fn insert(self: &Arc<Self>, key: u64, region: Option<Region>) -> TargetRegistration {
         let mut table = self.table.lock();
         let target = table.spare.pop();
         let target = target.unwrap_or_else(|| Arc::new(Target(RwLock::new(None))));
         *target.0.write() = region;
         table.targets.insert(key, target.clone());
         self.changed.notify_all();
-        Exposed {
+        TargetRegistration {
             targets: self.clone(),
             key,
             target,
@@ -105,13 +105,13 @@ impl Targets {
 }
 
 /// Dropping it waits for a copy that is under way, and lets no further one begin.
-pub(crate) struct Exposed {
+pub(crate) struct TargetRegistration {
     targets: Arc<Targets>,
     key: u64,
     target: Arc<Target>,
 }
 
-impl Drop for Exposed {
+impl Drop for TargetRegistration {
     fn drop(&mut self) {
         *self.target.0.write() = None;
         let mut table = self.targets.table.lock();

@@ -11,7 +11,7 @@ thread_local! {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Harm {
+pub(super) enum Weakening {
     /// The operation's ordering becomes `Relaxed`.
     Weaken,
     /// The store or fence is left out.
@@ -24,7 +24,7 @@ pub(super) struct Fault {
     pub file: &'static str,
     pub function: &'static str,
     pub text: &'static str,
-    pub harm: Harm,
+    pub harm: Weakening,
 }
 
 impl Fault {
@@ -61,7 +61,7 @@ pub(super) fn apply(order: Ordering) -> Option<Ordering> {
     let caller = Location::caller();
     match PLANTED.get() {
         Some((fault, line)) if caller.line() == line && caller.file().ends_with(fault.file) => {
-            matches!(fault.harm, Harm::Weaken).then_some(Ordering::Relaxed)
+            matches!(fault.harm, Weakening::Weaken).then_some(Ordering::Relaxed)
         }
         _ => Some(order),
     }

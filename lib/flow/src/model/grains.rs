@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use grainline_test_support::TempDomain;
 
-use super::fault::Harm::{Omit, Weaken};
-use super::fault::{Fault, Harm};
+use super::fault::Weakening::{Omit, Weaken};
+use super::fault::{Fault, Weakening};
 use super::memory::read_payload;
 use super::scenario::Outcome::{Early, Invalid, Late, Overwritten};
 use super::scenario::{Outcome, Scenario, media};
@@ -292,7 +292,7 @@ fn a_grain_from_a_fabric_is_whole_or_refused() {
 
 #[test]
 fn planted_faults_are_caught() {
-    let fault = |harm: Harm, function, text| Fault {
+    let fault = |harm: Weakening, function, text| Fault {
         file: "shm/slot_state.rs",
         function,
         text,

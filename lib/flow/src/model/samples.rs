@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use grainline_test_support::TempDomain;
 
-use super::fault::Harm::{Omit, Weaken};
-use super::fault::{Fault, Harm};
+use super::fault::Weakening::{Omit, Weaken};
+use super::fault::{Fault, Weakening};
 use super::memory::read_payload;
 use super::scenario::Outcome::{Early, Late, Overwritten};
 use super::scenario::{Outcome, Scenario, media};
@@ -196,7 +196,7 @@ fn a_restart_shows_nothing_of_the_other_time() {
 
 #[test]
 fn planted_faults_are_caught() {
-    let fault = |harm: Harm, function, text| Fault {
+    let fault = |harm: Weakening, function, text| Fault {
         file: "samples/overwrite.rs",
         function,
         text,

@@ -20,7 +20,7 @@ const LOOK_INTERVALS: [Duration; 2] = [Duration::from_millis(2), Duration::from_
 
 /// What an input has for an index.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Has {
+pub(super) enum Availability {
     /// Good media, up to this index.
     Media(u64),
     /// Nothing yet, but it is delivering.
@@ -197,9 +197,9 @@ impl Input {
         (self.reader.as_ref().and_then(Reader::oldest)).is_some_and(|oldest| oldest <= index)
     }
 
-    pub fn has(&self, index: u64, now: Instant) -> Has {
+    pub fn has(&self, index: u64, now: Instant) -> Availability {
         let Some((reader, head)) = self.reader.as_ref().zip(self.head) else {
-            return Has::Nothing;
+            return Availability::Nothing;
         };
         let after = index.saturating_add(1);
         // A new destination starts at the head, and any other one commit clear of the oldest media.
@@ -209,12 +209,12 @@ impl Input {
         };
         match reader {
             Reader::Grains(grains) => match grains.try_get(index) {
-                Ok(grain) if grain.is_invalid() => return Has::Gap(after),
-                Ok(grain) if grain.is_intact() => return Has::Media(after),
-                Err(Error::TooLate { .. }) => return Has::Gap(resume_at(1)),
+                Ok(grain) if grain.is_invalid() => return Availability::Gap(after),
+                Ok(grain) if grain.is_intact() => return Availability::Media(after),
+                Err(Error::TooLate { .. }) => return Availability::Gap(resume_at(1)),
                 // Loans that overlap may finish out of order, but not by much.
                 _ if head > index && (head > after + 1 || !self.is_delivering(now)) => {
-                    return Has::Gap(after);
+                    return Availability::Gap(after);
                 }
                 _ => {}
             },
@@ -222,18 +222,18 @@ impl Input {
                 let gap = samples.next_gap(index);
                 let batch = u64::from(samples.info().commit_batch);
                 return match gap {
-                    _ if !self.reaches_back_to(index) => Has::Gap(resume_at(batch)),
-                    Some(gap) if gap.start <= index => Has::Gap(gap.end),
-                    gap => Has::Media(gap.map_or(head, |gap| gap.start.min(head))),
+                    _ if !self.reaches_back_to(index) => Availability::Gap(resume_at(batch)),
+                    Some(gap) if gap.start <= index => Availability::Gap(gap.end),
+                    gap => Availability::Media(gap.map_or(head, |gap| gap.start.min(head))),
                 };
             }
             Reader::Samples(_) => {}
         }
         let lag = Duration::from_nanos(reader.info().rate.time_of(index.saturating_sub(head)));
         match self.is_delivering(now) {
-            true if lag > MOST_LAG.max(self.pace * 4) => Has::Earlier(head),
-            true => Has::Coming,
-            false => Has::Nothing,
+            true if lag > MOST_LAG.max(self.pace * 4) => Availability::Earlier(head),
+            true => Availability::Coming,
+            false => Availability::Nothing,
         }
     }
 

@@ -11,7 +11,7 @@ use grainline::{Definition, Domain, Error, Rate, Reader, Writer};
 use parking_lot::{Condvar, Mutex};
 
 use super::cue::{Cue, PATIENCE};
-use super::input::{Has, Input};
+use super::input::{Availability, Input};
 use crate::events::Events;
 use crate::{OnAir, RouteStatus};
 
@@ -130,7 +130,7 @@ impl Inputs {
     }
 
     fn has_any(&self, index: u64, now: Instant) -> bool {
-        (self.both.iter()).any(|input| matches!(input.has(index, now), Has::Media(_)))
+        (self.both.iter()).any(|input| matches!(input.has(index, now), Availability::Media(_)))
     }
 }
 
@@ -266,7 +266,7 @@ impl Filler {
         let return_after =
             (cue.feed.lock().return_after_ms).map_or(RETURN_AFTER, Duration::from_millis);
         let main_is_back = self.on_air == BACKUP
-            && matches!(has[MAIN], Has::Media(_) | Has::Coming)
+            && matches!(has[MAIN], Availability::Media(_) | Availability::Coming)
             && both[MAIN].sound_for(now) >= Some(return_after.saturating_mul(1 << self.doublings));
         let cannot_wait = both[self.on_air].is_late(now) && both[other].is_losing(next);
         // A gap is given up on only when waiting for the other source would cost what follows it.
@@ -275,23 +275,36 @@ impl Filler {
         };
         match (has[self.on_air], has[other]) {
             _ if main_is_back => self.change_over(now, "is no longer needed"),
-            (Has::Media(end), _) => return self.copy(end),
-            (Has::Coming, Has::Media(_)) if cannot_wait => self.change_over(now, "is late"),
-            (Has::Coming, _) | (Has::Gap(_) | Has::Nothing, Has::Coming) => return false,
-            (Has::Gap(_), Has::Media(_)) => self.change_over(now, "has left media out"),
-            (Has::Earlier(_), Has::Media(_) | Has::Coming) => {
+            (Availability::Media(end), _) => return self.copy(end),
+            (Availability::Coming, Availability::Media(_)) if cannot_wait => {
+                self.change_over(now, "is late")
+            }
+            (Availability::Coming, _)
+            | (Availability::Gap(_) | Availability::Nothing, Availability::Coming) => return false,
+            (Availability::Gap(_), Availability::Media(_)) => {
+                self.change_over(now, "has left media out")
+            }
+            (Availability::Earlier(_), Availability::Media(_) | Availability::Coming) => {
                 self.change_over(now, "has gone back")
             }
-            (Has::Nothing, Has::Media(_) | Has::Earlier(_)) => self.change_over(now, "has stopped"),
-            (Has::Gap(end), Has::Nothing) if can_wait(self.on_air, end) => return false,
-            (Has::Nothing, Has::Gap(end)) if can_wait(other, end) => return false,
-            (Has::Gap(end), Has::Gap(other)) => self.pass(end.min(other)),
-            (Has::Gap(end), _) | (Has::Nothing, Has::Gap(end)) => self.pass(end),
-            (Has::Earlier(index), _) => {
+            (Availability::Nothing, Availability::Media(_) | Availability::Earlier(_)) => {
+                self.change_over(now, "has stopped")
+            }
+            (Availability::Gap(end), Availability::Nothing) if can_wait(self.on_air, end) => {
+                return false;
+            }
+            (Availability::Nothing, Availability::Gap(end)) if can_wait(other, end) => {
+                return false;
+            }
+            (Availability::Gap(end), Availability::Gap(other)) => self.pass(end.min(other)),
+            (Availability::Gap(end), _) | (Availability::Nothing, Availability::Gap(end)) => {
+                self.pass(end)
+            }
+            (Availability::Earlier(index), _) => {
                 self.warn("its source runs more than a second behind it, so it goes back in time");
                 self.next = index;
             }
-            (Has::Nothing, Has::Nothing) => return false,
+            (Availability::Nothing, Availability::Nothing) => return false,
         }
         true
     }

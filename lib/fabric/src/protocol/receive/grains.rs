@@ -10,7 +10,7 @@ use grainline::{Error, GrainLayout, GrainLoan, GrainWriter};
 
 use super::{Outcome, bad_record, failed};
 use crate::protocol::{COPY_POLL, Counters, MAX_WINDOW, Now, Output, Record};
-use crate::staging::{Exposed, Place, Ring, Targets, target_key, write_header};
+use crate::staging::{Place, Ring, TargetRegistration, Targets, target_key, write_header};
 use crate::{End, ReceiveOptions};
 
 /// How soon to try again for a slot that an earlier link has not given back yet.
@@ -39,7 +39,7 @@ pub(super) fn window(writer: &GrainWriter, options: &ReceiveOptions, receiver_wr
 struct Lent {
     index: u64,
     // Declared before the loan: nothing lands in a slot that has been given back.
-    exposed: Option<Exposed>,
+    exposed: Option<TargetRegistration>,
     loan: GrainLoan,
     place: Place,
 }

@@ -14,7 +14,7 @@ use self::grains::{GrainReceiver, window};
 use super::record::{Queue, Shape, Start, end_code};
 use super::schedule::{Schedule, Scheduled};
 use super::{Counters, Now, Output, Pacer, Record, Violation};
-use crate::staging::{Exposed, Registrar, Ring, Targets};
+use crate::staging::{Registrar, Ring, TargetRegistration, Targets};
 use crate::{End, Error, Event, Path, ReceiveOptions, Result, Transport};
 
 /// After a stall, media is published at most this many times faster than it plays, so that readers
@@ -100,7 +100,7 @@ struct Channel {
     catch_up: Option<(Duration, Pacer)>,
     /// We have asked the sender to stop. If it does the writing, its slots stay lent until it has.
     is_closing: bool,
-    _discarding: Option<Exposed>,
+    _discarding: Option<TargetRegistration>,
 }
 
 /// How soon to come back unprompted, or why the flow must end.

@@ -115,8 +115,8 @@ fn check(input: &[u8]) -> bool {
 
 /// The network stands still, since it would write to any address that a credit names.
 fn react(world: &mut World) {
-    world.video.step(&mut world.dice);
-    world.audio.step(&mut world.dice);
+    world.video.step(&mut world.random);
+    world.audio.step(&mut world.random);
     let (link, now) = (&mut world.link, world.now);
     link.receiving.advance(&mut link.from_receiver, now);
     for source in &world.sources {

@@ -3,9 +3,9 @@
 //! have been committed at the source.
 
 pub(crate) mod fuzz;
-mod network;
 #[cfg(test)]
-mod nonsense;
+mod invalid_records;
+mod network;
 mod producer;
 #[cfg(test)]
 mod slow_link;
@@ -19,7 +19,7 @@ use grainline::{
 };
 use grainline_test_support::TempDomain;
 
-use self::network::{Dice, FakeRegistrar, LANES, Network};
+use self::network::{FakeRegistrar, LANES, Network, Random};
 use self::producer::{AudioProducer, VideoProducer};
 use super::{Counters, Now, Output, Receiving, Record, Replica, Sending, Source};
 use crate::status::{FlowState, Path};
@@ -62,7 +62,7 @@ impl Link {
 
 struct World {
     link: Link,
-    dice: Dice,
+    random: Random,
     now: Now,
     /// The sender's, and the receiver's.
     registrars: [FakeRegistrar; 2],
@@ -88,7 +88,7 @@ struct Seen {
 
 impl World {
     fn new(seed: u64, seen: Seen) -> Self {
-        let mut dice = Dice(seed);
+        let mut random = Random(seed);
         let directories = [TempDomain::new(), TempDomain::new()];
         let [here, there] = [0, 1].map(|at| Domain::open(directories[at].path()).unwrap());
         let picture = Definition::video(48, 6, Rate::hz(50))
@@ -100,7 +100,7 @@ impl World {
             .id(FlowId::from_name("sound"))
             .build()
             .unwrap();
-        let mut depth = || WriterOptions::new().slots(2 + dice.below(11) as u32);
+        let mut depth = || WriterOptions::new().slots(2 + random.below(11) as u32);
         let history = |millis| WriterOptions::new().history(Duration::from_millis(millis));
         let video = VideoProducer::new(here.grain_writer(&picture, &depth()).unwrap());
         let audio = AudioProducer::new(
@@ -125,7 +125,7 @@ impl World {
                 tai: 1,
             },
             registrars,
-            dice,
+            random,
             video,
             audio,
             sources: [&picture, &sound].map(|definition| here.reader(definition.id()).unwrap()),
@@ -192,8 +192,8 @@ impl World {
 
     /// Drops a flow's handle at one end, or the whole link, with writes still under way.
     fn disrupt(&mut self) {
-        let [at_sender, at_receiver] = self.link.counters[self.dice.below(2)].clone().unwrap();
-        match self.dice.below(3) {
+        let [at_sender, at_receiver] = self.link.counters[self.random.below(2)].clone().unwrap();
+        match self.random.below(3) {
             0 => {
                 self.link.sending.remove(&at_sender);
                 at_sender.end(crate::End::Closed);
@@ -220,11 +220,12 @@ impl World {
             ..
         } = &mut self.link;
         match actor {
-            VIDEO => self.video.step(&mut self.dice),
-            AUDIO => self.audio.step(&mut self.dice),
+            VIDEO => self.video.step(&mut self.random),
+            AUDIO => self.audio.step(&mut self.random),
             SENDER => {
                 // Small grains go in records or on lanes, as this changes.
-                sending.conditions.pacing_delay = Duration::from_millis(self.dice.below(50) as u64);
+                sending.conditions.pacing_delay =
+                    Duration::from_millis(self.random.below(50) as u64);
                 self.sources
                     .iter()
                     .for_each(|source| sending.touch(source.id()));
@@ -236,17 +237,17 @@ impl World {
                 }
             }
             RECEIVER => receiving.advance(from_receiver, self.now),
-            RECORDS_OUT => deliver(from_sender, &mut self.dice, |record| {
+            RECORDS_OUT => deliver(from_sender, &mut self.random, |record| {
                 receiving.handle_record(record).unwrap()
             }),
-            RECORDS_BACK => deliver(from_receiver, &mut self.dice, |record| {
+            RECORDS_BACK => deliver(from_receiver, &mut self.random, |record| {
                 sending.handle_record(record, from_sender).unwrap()
             }),
             lane => {
                 let targets = self.registrars[1].targets.as_deref();
                 network.step(
                     lane - FIRST_LANE,
-                    &mut self.dice,
+                    &mut self.random,
                     sending,
                     receiving,
                     targets,
@@ -277,14 +278,14 @@ impl World {
         let mut stalled_until = [0; ACTORS];
         for step in 0..steps {
             // The network needs many steps for each of the producer's.
-            let actor = if self.dice.below(3) == 0 {
-                self.dice.below(ACTORS)
+            let actor = if self.random.below(3) == 0 {
+                self.random.below(ACTORS)
             } else {
-                SENDER + self.dice.below(ACTORS - SENDER)
+                SENDER + self.random.below(ACTORS - SENDER)
             };
-            match self.dice.below(1500) {
+            match self.random.below(1500) {
                 0 => self.disrupt(),
-                1..=8 => stalled_until[actor] = step + self.dice.below(500),
+                1..=8 => stalled_until[actor] = step + self.random.below(500),
                 9..=30 => self.mend(),
                 31..=36 => self.seen.sounding_samples += self.audio.check(&self.sound),
                 _ if step >= stalled_until[actor] => self.act(actor),
@@ -327,8 +328,8 @@ impl World {
 }
 
 /// Hands over the next few records, in order.
-fn deliver(from: &mut Output, dice: &mut Dice, mut handle: impl FnMut(&Record<'_>)) {
-    for _ in 0..=dice.below(8) {
+fn deliver(from: &mut Output, random: &mut Random, mut handle: impl FnMut(&Record<'_>)) {
+    for _ in 0..=random.below(8) {
         let Some((record, len)) = from.records.front().filter(|_| from.is_urgent) else {
             break;
         };

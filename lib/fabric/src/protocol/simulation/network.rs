@@ -14,9 +14,9 @@ const WRITES_A_LANE: usize = 3;
 const MAX_WRITE: usize = 500;
 
 /// SplitMix64.
-pub struct Dice(pub u64);
+pub struct Random(pub u64);
 
-impl Dice {
+impl Random {
     pub fn below(&mut self, limit: usize) -> usize {
         self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
         let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
@@ -105,7 +105,7 @@ impl Network {
     pub fn step(
         &mut self,
         lane: usize,
-        dice: &mut Dice,
+        random: &mut Random,
         sending: &mut Sending,
         receiving: &mut Receiving,
         targets: Option<&Targets>,
@@ -114,7 +114,7 @@ impl Network {
         if writes.is_empty() {
             return;
         }
-        let at = dice.below(writes.len());
+        let at = random.below(writes.len());
         // Such a lane is a connection, and one piece that waits holds up those behind it.
         let is_held_up = targets.is_some() && writes[..at].iter().any(|write| !write.has_landed);
         let write = &mut writes[at];
@@ -131,7 +131,7 @@ impl Network {
             let source =
                 unsafe { std::slice::from_raw_parts(local.address() as *const u8, local.len()) };
             write.bytes.extend_from_slice(&source[half(read)]);
-        } else if !write.has_left && (write.has_landed || dice.below(2) == 0) {
+        } else if !write.has_left && (write.has_landed || random.below(2) == 0) {
             write.has_left = true;
             sending.handle_sent(&write.piece);
         } else if is_held_up {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use grainline::{Grain, GrainLoan, GrainWriter, SampleReader, SampleWriter};
 use grainline_test_support::pattern;
 
-use super::network::Dice;
+use super::network::Random;
 
 /// One attempt at a grain. An index that is written again gets other bytes.
 struct Take {
@@ -31,22 +31,22 @@ impl VideoProducer {
         }
     }
 
-    pub fn step(&mut self, dice: &mut Dice) {
+    pub fn step(&mut self, random: &mut Random) {
         if self.open.is_empty() {
-            match dice.below(40) {
+            match random.below(40) {
                 0 => self.next += 2,
                 1 => self.next += 1 << 40,
-                2 => self.next -= 1 + dice.below(3) as u64,
+                2 => self.next -= 1 + random.below(3) as u64,
                 _ => {}
             }
             return self.begin();
         }
-        let at = dice.below(self.open.len());
-        match dice.below(40) {
+        let at = random.below(self.open.len());
+        match random.below(40) {
             0 => drop(self.open.remove(at)),
             1 => self.open.remove(at).commit_invalid().unwrap(),
             2..=5 if self.open.len() == 1 => self.begin(),
-            _ => self.commit_more(at, 1 + dice.below(8) as u16),
+            _ => self.commit_more(at, 1 + random.below(8) as u16),
         }
     }
 
@@ -144,13 +144,13 @@ impl AudioProducer {
         }
     }
 
-    pub fn step(&mut self, dice: &mut Dice) {
-        match dice.below(60) {
+    pub fn step(&mut self, random: &mut Random) {
+        match random.below(60) {
             0 => self.next += 100,
             1 => self.next += 1 << 30,
             _ => {}
         }
-        self.write(1 + dice.below(96) as u64);
+        self.write(1 + random.below(96) as u64);
     }
 
     fn write(&mut self, count: u64) {

@@ -1,23 +1,23 @@
 //! A peer is input: whatever records it sends, an end refuses or survives them.
 
-use super::{ACTORS, Dice, Record, SENDER, Seen, World};
+use super::{ACTORS, Random, Record, SENDER, Seen, World};
 
 /// A record's fields, each of a size that a field can have and of a value near some limit.
-fn fields(dice: &mut Dice, sizes: &[usize]) -> Vec<u8> {
-    let value = |dice: &mut Dice| match dice.below(6) {
-        0 => u64::MAX - dice.below(3) as u64,
-        1 => 1 << dice.below(64),
-        2 => 1000 + dice.below(8) as u64,
-        _ => dice.below(4) as u64,
+fn fields(random: &mut Random, sizes: &[usize]) -> Vec<u8> {
+    let value = |random: &mut Random| match random.below(6) {
+        0 => u64::MAX - random.below(3) as u64,
+        1 => 1 << random.below(64),
+        2 => 1000 + random.below(8) as u64,
+        _ => random.below(4) as u64,
     };
     sizes
         .iter()
-        .flat_map(|&size| value(dice).to_le_bytes().into_iter().take(size))
+        .flat_map(|&size| value(random).to_le_bytes().into_iter().take(size))
         .collect()
 }
 
 /// A well-framed record for one of the first channels.
-fn nonsense(dice: &mut Dice) -> Vec<u8> {
+fn nonsense(random: &mut Random) -> Vec<u8> {
     // No `Credit`: the simulated network would write to its address, as a real one would not.
     let layouts: [(u8, &[usize]); 12] = [
         (39, &[8, 4]),
@@ -33,13 +33,13 @@ fn nonsense(dice: &mut Dice) -> Vec<u8> {
         (37, &[8, 4, 8, 8]),
         (37, &[8, 4, 8, 8, 2]),
     ];
-    let (tag, sizes) = layouts[dice.below(layouts.len())];
-    let channel = 1 + dice.below(2) as u32;
+    let (tag, sizes) = layouts[random.below(layouts.len())];
+    let channel = 1 + random.below(2) as u32;
     // The tail is one frame of stereo samples, for records that stop short of their bytes.
     let body = [
         &[tag][..],
         &channel.to_le_bytes(),
-        &fields(dice, sizes),
+        &fields(random, sizes),
         &[8, 0],
         &[0; 8],
     ]
@@ -60,10 +60,10 @@ fn records_with_any_values_cause_no_panic() {
             });
         }
         let World {
-            link, dice, now, ..
+            link, random, now, ..
         } = &mut world;
         for _ in 0..12 {
-            let bytes = nonsense(dice);
+            let bytes = nonsense(random);
             let Ok(record) = Record::split_from(&mut &bytes[..]) else {
                 continue;
             };
