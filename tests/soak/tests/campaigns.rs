@@ -1,10 +1,14 @@
 //! Whole campaigns: the product passes them, and each planted defect fails one.
 
 use std::process::Command;
+use std::sync::{PoisonError, RwLock};
 use std::time::Duration;
 
 use grainline_test_support::{Process, binary, run};
 use serde_json::{Value, json};
+
+/// A campaign with every part takes most of two cores, so it runs alone.
+static CORES: RwLock<()> = RwLock::new(());
 
 fn soak(arguments: &str) -> Command {
     let mut command = Command::new(binary("grainline-soak"));
@@ -14,6 +18,12 @@ fn soak(arguments: &str) -> Command {
 
 #[track_caller]
 fn campaign(arguments: &str, status: i32) -> Value {
+    let _shared = CORES.read().unwrap_or_else(PoisonError::into_inner);
+    report_of(arguments, status)
+}
+
+#[track_caller]
+fn report_of(arguments: &str, status: i32) -> Value {
     let finished =
         Process::spawn(soak(arguments).arg("--json")).wait_within(Duration::from_secs(1200));
     assert_eq!(finished.status.code(), Some(status), "{finished}");
@@ -26,7 +36,8 @@ fn campaign(arguments: &str, status: i32) -> Value {
 }
 
 fn passes_with_every_fault(arguments: &str, least_faults: u64) {
-    let report = campaign(arguments, 0);
+    let _alone = CORES.write().unwrap_or_else(PoisonError::into_inner);
+    let report = report_of(arguments, 0);
     assert!(report["fault_count"].as_u64().unwrap() >= least_faults);
     assert_eq!(report["skipped"], json!({}));
     assert_eq!(report["faults"].as_object().unwrap().len(), 6, "{report:#}");
