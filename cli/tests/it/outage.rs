@@ -311,6 +311,16 @@ fn an_outage_from_before_the_read_is_not_blamed_on_the_clock() {
 }
 
 #[test]
+fn a_writer_that_stops_as_the_read_begins_is_filled_in_for() {
+    let rig = Rig::with_history(Duration::from_secs(3));
+    let (writer, now) = (writer(&rig, video()), Rate::hz(100).current_index());
+    writer.write(now, &[1; FRAME]).unwrap();
+    let _reader = rig.spawn("read ID --output out");
+    eventually("black", || rig.size("out") > 2 * FRAME);
+    assert!(rig.load("out")[..2 * FRAME] == [vec![1; FRAME], flat(64)].concat());
+}
+
+#[test]
 fn a_writer_that_records_no_gap_is_still_the_one_blamed() {
     use std::os::unix::fs::FileExt;
     const HEAD_OFFSET: u64 = 200;

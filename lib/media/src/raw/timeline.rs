@@ -177,7 +177,13 @@ impl Timeline {
     /// Accounts for media that was written. `age` is its latency, unless it was waiting in the ring.
     pub fn record(&mut self, indices: Range<u64>, age: Option<u64>) {
         age.inspect(|&age| self.latency.saturating_record(age));
-        self.lateness = age.filter(|&age| age < LATEST_LIVE);
+        // Media that waited in the ring is live too, if it is no older than the ring.
+        let waited = time::now().checked_sub(self.info.rate.time_of(indices.start));
+        let is_recent = |&age: &u64| Duration::from_nanos(age) < history(&self.info);
+        self.lateness = match age {
+            Some(age) => (age < LATEST_LIVE).then_some(age),
+            None => self.lateness.or(waited.filter(is_recent)),
+        };
         self.arrived = Instant::now();
         self.captured.bytes = self.output.keep();
         self.captured.read += self.units(indices.clone());
