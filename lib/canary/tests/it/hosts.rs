@@ -14,7 +14,8 @@ struct Ends {
 }
 
 impl Ends {
-    /// The link outlasts a freeze.
+    /// The link outlasts a freeze. It is on `tcp`, whose sender stops when its receiver does: the
+    /// stream would keep these small flows in its sockets, and lose nothing.
     fn start(rig: &Rig, runs: u32, report: &str, prepare: impl Fn(&mut Command)) -> Self {
         let mut command = rig.command(&format!(
             "replay show.trace --runs {runs} --listen 127.0.0.1:0"
@@ -25,7 +26,7 @@ impl Ends {
             .wait_for_stdout("listening on")
             .replace("listening on", "");
         let receiver = rig.spawn(&format!(
-            "replay --from {url} --timeout 60s --output {report}"
+            "replay --from {url} --provider tcp --timeout 60s --output {report}"
         ));
         Self { sender, receiver }
     }
