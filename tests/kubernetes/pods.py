@@ -96,7 +96,9 @@ class Pod:
 
     def command(self, container, words=None, as_root=False):
         # The only variable that is not given as a value is the name of the host.
-        variables = {entry["name"]: entry.get("value", self.host) for entry in container.get("env", [])} | self.overrides
+        variables = {
+            entry["name"]: entry.get("value", self.host) for entry in container.get("env", [])
+        } | self.overrides
         if words is None:
             words = container.get("command", ["grainline"]) + container.get("args", [])
             words = [re.sub(r"\$\((\w+)\)", lambda found: variables.get(found[1], found[0]), word) for word in words]

@@ -26,7 +26,7 @@ LEFT_OUT = {
     r"^kubectl ": "needs a cluster",
     r"\bsudo ": "needs a booted systemd",
     r"cuda|examples/gpu/|gpu-suite|needs_gpu|GRAINLINE_LIBFABRIC": "needs an NVIDIA GPU",
-        r"gpu_filter|snapshot Inverted": "needs an NVIDIA GPU and PyTorch",
+    r"gpu_filter|snapshot Inverted": "needs an NVIDIA GPU and PyTorch",
     r"mlx5_": "needs an RDMA adapter",
     r"needs_reference|PREFIX": "needs MXL_REFERENCE",
 }
