@@ -231,8 +231,8 @@ impl Recorder<'_> {
             {
                 let latest = self.base_time() + (latest * 1e9) as u64;
                 let nearest = steps.index_at(latest);
-                // A frame need not start on a sample.
-                return Ok(nearest + u64::from(steps.time_of(nearest) + 50_000 < latest));
+                // A frame need not start on a sample, but under half of one must be missing.
+                return Ok(nearest + u64::from(steps.time_of(nearest) + 10_000 < latest));
             }
             if starts.is_empty()
                 && began.elapsed() > 2 * MISSING_AFTER
