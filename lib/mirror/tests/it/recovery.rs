@@ -325,9 +325,12 @@ fn one_frozen_target_of_three_holds_back_no_other() {
     let replicas = targets
         .each_ref()
         .map(|target| Watcher::open(target, flow.id()));
+    // A replica that has had no grain yet starts at the head, and so loses none.
+    replicas.iter().for_each(Watcher::sees_fresh_media);
 
     pullers[0].process.stop();
-    for _ in 0..6 {
+    // At least 48 frames, which is more than the ring and the sockets hold.
+    for _ in 0..16 {
         replicas[1..].iter().for_each(Watcher::sees_fresh_media);
     }
     pullers[0].process.resume();
