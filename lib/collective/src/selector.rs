@@ -1,6 +1,6 @@
 //! Chooses an algorithm from topology, size and type, so that every rank chooses the same.
 //!
-//! `docs/performance.md` has the measurements behind the switch points.
+//! `docs/performance.md` says how the switch points were measured.
 
 use crate::spec::{Algorithm, Operation, Shape, Spec};
 use crate::topology::Topology;

@@ -1,5 +1,5 @@
 //! Runs Grainline's programs with self-checking media while a seeded schedule harms them.
-//! See `docs/soak.md`.
+//! See `docs/internals/contributing.md`.
 
 mod campaign;
 mod clients;

@@ -36,7 +36,7 @@ pub fn audio(batches: usize, depth: u32) -> Value {
     )
 }
 
-/// A trace, with its hash worked out as docs/formats.md describes.
+/// A trace, with its hash worked out as docs/internals/formats.md describes.
 pub fn trace(duration_us: u64, flows: Vec<Value>) -> Value {
     fn add(bytes: &mut Vec<u8>, value: &Value) {
         let number = value.as_u64().or(value.as_bool().map(u64::from));

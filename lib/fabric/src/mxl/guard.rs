@@ -4,7 +4,8 @@
 //! the grain, and then writes a [`Commit`] into the target's mailbox. Only a commit makes slices
 //! readable. Small grains and samples are copied, checked, and sent behind the commit in one write.
 //! The target answers with a [`Credit`] once its program has dealt with a commit, and the initiator
-//! starts no grain in a slot whose last commit is unanswered. `docs/protocols.md` has the layouts.
+//! starts no grain in a slot whose last commit is unanswered.
+//! `docs/internals/formats.md` has the layouts.
 
 /// The bytes of a commit, before any media that it carries.
 pub(super) const COMMIT: usize = 320;
