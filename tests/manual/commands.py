@@ -8,6 +8,8 @@ background either.
 """
 
 import argparse
+import itertools
+import operator
 import os
 import re
 import shlex
@@ -38,7 +40,7 @@ LEFT_OUT = {
 BUILDS = {r"^cargo build|^\./scripts/(install|demo)\b": "builds, and runs with --full"}
 # Its commands play to a screen for ever, so gst-plugin/tests/it/manual.rs runs them with other sinks.
 OTHER_TESTS = {"gstreamer.md"}
-# The seconds for which a command is tried again, since it may need what another has only just started.
+# The seconds for which a command is tried again once something runs in the background, since that may not be ready.
 PATIENCE = 60
 
 
@@ -79,7 +81,7 @@ def runnable(page: Path, left_out: dict[str, str]) -> Iterator[Command]:
             print(f"skipped: {page.name}: {' '.join(command.code.split()[:3])} ({reason})")
 
 
-def succeeds(host: Host, command: Command) -> bool:
+def succeeds(host: Host, command: Command, patient: bool) -> bool:
     if command.code.endswith("&"):
         # The pause is as long as it takes to type the next line.
         return host.run(f"{command.code} started+=($!); sleep 1")
@@ -88,6 +90,8 @@ def succeeds(host: Host, command: Command) -> bool:
         code = f'shown=$({code}) && echo "$shown" && [[ $shown == *{shlex.quote(command.shows)}* ]]'
     if host.run(code):
         return True
+    if not patient:
+        return False
     print(f"{host.name}: trying again: {command.code}", flush=True)
     deadline = time.monotonic() + PATIENCE
     while time.monotonic() < deadline:
@@ -122,7 +126,12 @@ def passes(page: Path, site: Site) -> bool:
             if site.built:
                 # Where the pages install to.
                 hosts["studio"].run(f"ln -s {shlex.quote(str(prefix))} /opt/grainline")
-            passed = all(succeeds(hosts[name], step) for step in steps for name in step.hosts)
+            in_background = itertools.accumulate((step.code.endswith("&") for step in steps), operator.or_)
+            passed = all(
+                succeeds(hosts[name], step, patient)
+                for step, patient in zip(steps, in_background, strict=True)
+                for name in step.hosts
+            )
             ended_well = 'kill -0 "$job" 2>/dev/null || wait "$job" || exit'
             passed = passed and all(
                 host.run(f'sleep 1; for job in "${{started[@]}}"; do {ended_well}; done') for host in hosts.values()
