@@ -79,7 +79,7 @@ pub unsafe extern "C" fn mxlFlowWriterCommitGrainOnStream(
     guard("mxlFlowWriterCommitGrainOnStream", || {
         // SAFETY: the crate's contract on pointer arguments.
         let (info, stream) = unsafe { (pointer::input(info, "grain")?, borrow(stream)?) };
-        write_grains::commit_on(writer, info, &stream)
+        write_grains::commit(writer, info, Some(&stream))
     })
 }
 
@@ -121,10 +121,9 @@ pub unsafe extern "C" fn mxlFlowWriterGetKernelWriter(
     guard("mxlFlowWriterGetKernelWriter", || {
         // SAFETY: the crate's contract on pointer arguments.
         let (stream, handle) = unsafe { (borrow(stream)?, Out::new(handle, "handle")?) };
-        let opened = writer::lookup(writer)?;
-        let mut open = opened.open_grain.lock();
-        let loan =
-            (open.as_mut()).ok_or(Failure::fixed(MXL_ERR_INVALID_ARG, "no grain is open"))?;
+        let (_, loans) = &mut *writer::lock(writer)?;
+        let loan = (loans.grain.as_mut())
+            .ok_or(Failure::fixed(MXL_ERR_INVALID_ARG, "no grain is open"))?;
         handle.write(loan.kernel_writer(stream.device(), bands, parts)?);
         Ok(())
     })

@@ -86,7 +86,10 @@ impl Instance {
         }
         let writer = self.domain.writer(&definition, &options)?;
         let created = writer.created();
-        let writer = OpenWriter::new(writer, request);
+        let writer = OpenWriter {
+            writer,
+            request: request.map(Vec::from),
+        };
         let config = writer.config();
         Ok((writers.insert(definition.id(), writer)?, config, created))
     }

@@ -9,7 +9,9 @@ use crate::handle::{Handle, Pinned, Table};
 
 /// What a handle to a flow stands for.
 pub trait Opened: Sized + 'static {
-    fn table() -> &'static Table<Self>;
+    type State: Default;
+
+    fn table() -> &'static Table<Self, Self::State>;
 
     /// Whether its flow has been deleted or replaced.
     fn is_gone(&self) -> bool;

@@ -164,8 +164,8 @@ pub unsafe extern "C" fn mxlFlowWriterOpenSamples(
     guard("mxlFlowWriterOpenSamples", || {
         // SAFETY: the crate's contract on pointer arguments.
         let slices = unsafe { Out::new(slices, "payloadBuffersSlices") }?;
-        let opened = writer::lookup(writer)?;
-        let (samples, mut open) = (opened.samples()?, opened.open_samples.lock());
+        let (opened, loans) = &mut *writer::lock(writer)?;
+        let (samples, open) = (opened.samples()?, &mut loans.samples);
         // A run that is too long is refused below, and leaves the open one alone.
         open.take_if(|_| count <= samples.layout().max_window());
         slices.write(open.insert(samples.open(end, count)?).fragments().into());
@@ -176,9 +176,9 @@ pub unsafe extern "C" fn mxlFlowWriterOpenSamples(
 #[unsafe(no_mangle)]
 pub extern "C" fn mxlFlowWriterCancelSamples(writer: mxlFlowWriter) -> mxlStatus {
     guard("mxlFlowWriterCancelSamples", || {
-        let opened = writer::lookup(writer)?;
+        let (opened, loans) = &mut *writer::lock(writer)?;
         opened.samples()?;
-        *opened.open_samples.lock() = None;
+        loans.samples = None;
         Ok(())
     })
 }
@@ -186,11 +186,10 @@ pub extern "C" fn mxlFlowWriterCancelSamples(writer: mxlFlowWriter) -> mxlStatus
 #[unsafe(no_mangle)]
 pub extern "C" fn mxlFlowWriterCommitSamples(writer: mxlFlowWriter) -> mxlStatus {
     guard("mxlFlowWriterCommitSamples", || {
-        let opened = writer::lookup(writer)?;
+        let (opened, loans) = &mut *writer::lock(writer)?;
         opened.samples()?;
-        let mut open = opened.open_samples.lock();
+        let open = loans.samples.take();
         Ok(open
-            .take()
             .ok_or(Failure::fixed(MXL_ERR_INVALID_ARG, "no samples are open"))?
             .commit()?)
     })

@@ -1,6 +1,5 @@
 //! Writing grains.
 
-use grainline::GrainLoan;
 use grainline::payload::Stream;
 
 use crate::call::{Failure, Outcome, guard};
@@ -20,8 +19,8 @@ unsafe fn open<P: PayloadOutput>(
 ) -> Outcome {
     // SAFETY: passed on to the caller.
     let (mut info, payload) = unsafe { (Out::new(info, "grain")?, Out::new(payload, "payload")?) };
-    let opened = writer::lookup(writer)?;
-    let writer = opened.grains()?;
+    let (opened, loans) = &mut *writer::lock(writer)?;
+    let (writer, open) = (opened.grains()?, &mut loans.grain);
     let layout = writer.layout();
     let device = (writer.device_ring()).map(|ring| DeviceFlow {
         info: writer.info(),
@@ -32,7 +31,6 @@ unsafe fn open<P: PayloadOutput>(
         writer.copy_slot_header(index, info.as_header());
         return P::write_device(&payload, flow, || writer.payload_region(0));
     }
-    let mut open = opened.open_grain.lock();
     // Opening the open grain again continues it, where a new loan would count as a rewrite.
     let loan = match open
         .take()
@@ -94,9 +92,9 @@ pub unsafe extern "C" fn mxlFlowWriterGetGrainInfo(
 #[unsafe(no_mangle)]
 pub extern "C" fn mxlFlowWriterCancelGrain(writer: mxlFlowWriter) -> mxlStatus {
     guard("mxlFlowWriterCancelGrain", || {
-        let opened = writer::lookup(writer)?;
+        let (opened, loans) = &mut *writer::lock(writer)?;
         opened.grains()?;
-        *opened.open_grain.lock() = None;
+        loans.grain = None;
         Ok(())
     })
 }
@@ -109,35 +107,32 @@ pub unsafe extern "C" fn mxlFlowWriterCommitGrain(
     guard("mxlFlowWriterCommitGrain", || {
         // SAFETY: the crate's contract on pointer arguments.
         let info = unsafe { pointer::input(info, "grain") }?;
-        commit(writer, info, GrainLoan::commit_slices)
+        commit(writer, info, None)
     })
 }
 
-/// Commits the open grain as `info` describes it, when `stream` gets there.
-pub fn commit_on(writer: mxlFlowWriter, info: &mxlGrainInfo, stream: &Stream) -> Outcome {
-    commit(writer, info, |loan, slices| {
-        loan.commit_slices_on(stream, slices)
-    })
-}
-
-/// Gives the open grain the flags and user data in `info`, and ends the loan with its last slice.
-fn commit(
-    writer: mxlFlowWriter,
-    info: &mxlGrainInfo,
-    publish: impl FnOnce(&mut GrainLoan, u16) -> grainline::Result<()>,
-) -> Outcome {
-    let opened = writer::lookup(writer)?;
-    let (flow, mut open) = (opened.grains()?.id(), opened.open_grain.lock());
+/// Commits the open grain as `info` describes it, at once or when `stream` gets there. Its last
+/// slice ends the loan.
+#[inline]
+pub fn commit(writer: mxlFlowWriter, info: &mxlGrainInfo, stream: Option<&Stream>) -> Outcome {
+    let (opened, loans) = &mut *writer::lock(writer)?;
+    let (writer, open) = (opened.grains()?, &mut loans.grain);
     let Some(loan) = open.as_mut().filter(|loan| loan.index() == info.index) else {
-        let reason = format_args!("flow {flow}: grain {} is not open", info.index);
+        let reason = format_args!("flow {}: grain {} is not open", writer.id(), info.index);
         return Err(Failure::new(MXL_ERR_INVALID_ARG, reason));
     };
     loan.set_flags(info.flags);
     loan.set_user_data(&info.reserved)?;
     let total = loan.layout().total_slices;
-    let published = publish(loan, info.validSlices.min(total));
-    if info.validSlices >= total {
-        *open = None;
+    let slices = info.validSlices.min(total);
+    if slices < total {
+        return Ok(match stream {
+            Some(stream) => loan.commit_slices_on(stream, slices),
+            None => loan.commit_slices(slices),
+        }?);
     }
-    Ok(published?)
+    Ok(open.take().map_or(Ok(()), |mut loan| match stream {
+        Some(stream) => loan.commit_slices_on(stream, slices),
+        None => loan.commit_last_slices(slices),
+    })?)
 }

@@ -168,12 +168,14 @@ pub enum Error {
 }
 
 impl Error {
+    #[cold]
     pub(crate) fn argument(reason: impl Into<String>) -> Self {
         Self::InvalidArgument {
             reason: reason.into(),
         }
     }
 
+    #[cold]
     pub(crate) fn damaged(flow: FlowId, reason: impl Into<String>) -> Self {
         Self::Damaged {
             flow,

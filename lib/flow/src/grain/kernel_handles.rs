@@ -27,7 +27,7 @@ impl GrainLoan {
         let (payload, slices) = (self.region_on(device)?, self.layout().total_slices.into());
         let bands = Bands::new(payload, slices, bands, parts)
             .map_err(|error| Error::payload(self.flow(), error))?;
-        Ok(self.bands.insert(bands).handle())
+        Ok(self.bands.insert(bands.into()).handle())
     }
 }
 

@@ -37,8 +37,10 @@ pub struct GrainLoan {
     touched: bool,
     /// Commits may be waiting for a stream, and `entry` is already as they will leave it.
     queued: bool,
+    /// Its last commit has given the slot back.
+    ended: bool,
     /// A kernel's progress, which the next commit on a stream follows.
-    pub(super) bands: Option<Bands>,
+    pub(super) bands: Option<Box<Bands>>,
 }
 
 impl GrainLoan {
@@ -51,6 +53,7 @@ impl GrainLoan {
             len: None,
             touched: false,
             queued: false,
+            ended: false,
             bands: None,
         }
     }
@@ -273,27 +276,36 @@ impl GrainLoan {
     /// Makes the first `valid_slices` slices readable, and keeps the loan for the rest.
     #[inline]
     pub fn commit_slices(&mut self, valid_slices: u16) -> Result<()> {
-        self.publish(valid_slices)?;
+        self.publish(valid_slices, false)?;
         self.writer.state.flow.header.wake();
         Ok(())
     }
 
     /// Makes the whole grain readable, and flags any indices that it jumps over as invalid.
     #[inline]
-    pub fn commit(mut self) -> Result<()> {
-        self.commit_slices(self.final_slices())
+    pub fn commit(self) -> Result<()> {
+        let slices = self.final_slices();
+        self.commit_last_slices(slices)
+    }
+
+    /// As [`commit_slices`](Self::commit_slices), and ends the loan.
+    #[inline]
+    pub fn commit_last_slices(mut self, valid_slices: u16) -> Result<()> {
+        self.publish(valid_slices, true)?;
+        self.writer.state.flow.header.wake();
+        Ok(())
     }
 
     /// Tells readers that this index has no media.
     pub fn commit_invalid(mut self) -> Result<()> {
         self.set_flags(self.flags() | FLAG_INVALID);
-        self.commit_slices(0)
+        self.commit_last_slices(0)
     }
 
     /// [`commit`](Self::commit)s without the system call that wakes sleeping readers, for a flow whose
     /// readers are told in another way. Others find the grain within 50 ms.
     pub fn commit_without_wake(mut self) -> Result<()> {
-        self.publish(self.final_slices())
+        self.publish(self.final_slices(), true)
     }
 
     /// Whether the slot still has this grain, and no other writer or fabric peer has put in another.
@@ -316,12 +328,18 @@ impl GrainLoan {
         }
     }
 
-    fn publish(&mut self, valid_slices: u16) -> Result<()> {
+    #[inline]
+    fn publish(&mut self, valid_slices: u16, is_last: bool) -> Result<()> {
         if self.queued {
             self.wait_for_stream()?;
         }
         let flags = self.prepare(valid_slices)?;
-        self.writer.commit(&mut self.entry, flags, valid_slices)
+        // A grain that stays empty is cancelled when the loan is dropped.
+        let ends = is_last && (valid_slices > 0 || flags & FLAG_INVALID != 0);
+        self.writer
+            .commit(&mut self.entry, flags, valid_slices, ends)?;
+        self.ended = ends;
+        Ok(())
     }
 
     /// Waits for this loan's commits on streams.
@@ -394,6 +412,7 @@ impl Drop for GrainLoan {
     fn drop(&mut self) {
         let touched = self.touched;
         match self.queued {
+            _ if self.ended => {}
             true => stream_commits::follow(&self.writer, self.entry, Action::TakeBack { touched }),
             false => self.writer.take_back(&self.entry, touched),
         }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::error::{Error, Result};
 use crate::id::FlowId;
 use crate::payload::{Device, DeviceError, Region};
-use crate::shm::slot::{PAYLOAD_OFFSET, Slot, TRAILER_LEN, USER_DATA_OFFSET};
+use crate::shm::slot::{PAYLOAD_OFFSET, Slot, TRAILER_LEN, USER_DATA_OFFSET, trailer_offset};
 use crate::store::open::GrainRing;
 
 impl GrainRing {
@@ -81,7 +81,10 @@ impl GrainRing {
 
     /// A slot's header, and its trailer if it has one.
     pub(super) fn state_regions(&self, slot: u32) -> [Option<Region>; 2] {
-        let trailer = self.slot(slot).shared_trailer_offset();
+        let trailer = self
+            .slot(slot)
+            .shares_its_trailer()
+            .then(|| trailer_offset(&self.layout));
         [
             Some(self.mapped(slot, 0, USER_DATA_OFFSET)),
             trailer.map(|offset| self.mapped(slot, offset, TRAILER_LEN)),

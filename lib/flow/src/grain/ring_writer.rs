@@ -78,11 +78,13 @@ impl RingWriter {
         }
     }
 
+    #[inline]
     fn claim(&self, slot: u32) -> bool {
         self.state
             .claim(&self.ring.slot(slot).state().trailer.owner)
     }
 
+    #[inline]
     fn release(&self, loans: &Loans, slot: u32) {
         if loans.slot_writers == 0 && loans.slots[slot as usize].lent.is_none() {
             self.state
@@ -143,6 +145,7 @@ impl RingWriter {
     }
 
     /// Fails if the loan's slot has gone to another grain, by a writer that makes no claims.
+    #[inline]
     pub(super) fn check_slot(&self, loan: &LoanState) -> Result<()> {
         let file = self.ring.slot(loan.slot);
         let held = file.state().header.index.load(Relaxed);
@@ -176,7 +179,16 @@ impl RingWriter {
     }
 
     /// Publishes the slot's header and then the head. The caller wakes the readers.
-    pub(super) fn commit(&self, loan: &mut LoanState, flags: u32, valid_slices: u16) -> Result<()> {
+    ///
+    /// If it succeeds and `is_last`, it also takes the loan back. That commit must give the grain
+    /// slices or flag it invalid.
+    pub(super) fn commit(
+        &self,
+        loan: &mut LoanState,
+        flags: u32,
+        valid_slices: u16,
+        is_last: bool,
+    ) -> Result<()> {
         let (header, index) = (&self.state.flow.header, loan.index);
         let state = self.ring.slot(loan.slot).state();
         let mut loans = self.loans.lock();
@@ -217,6 +229,9 @@ impl RingWriter {
         }
         loans.own_head = Some(head);
         header.publish(head);
+        if is_last {
+            self.end_loan(&mut loans, loan.slot);
+        }
         Ok(())
     }
 
@@ -265,12 +280,17 @@ impl RingWriter {
     /// Ends a loan. `touched` says whether the payload may have changed since the last commit.
     pub(super) fn take_back(&self, loan: &LoanState, touched: bool) {
         let mut loans = self.loans.lock();
-        let usage = &mut loans.slots[loan.slot as usize];
-        (usage.lent, usage.borrowed) = (None, false);
         if self.check_slot(loan).is_ok() {
             self.cancel_uncommitted(loan, touched);
         }
-        self.release(&loans, loan.slot);
+        self.end_loan(&mut loans, loan.slot);
+    }
+
+    #[inline]
+    fn end_loan(&self, loans: &mut Loans, slot: u32) {
+        let usage = &mut loans.slots[slot as usize];
+        (usage.lent, usage.borrowed) = (None, false);
+        self.release(loans, slot);
     }
 
     fn cancel_uncommitted(&self, loan: &LoanState, touched: bool) {

@@ -34,7 +34,7 @@ pub(super) struct Commit {
     pub flags: u32,
     pub valid_slices: u16,
     /// With these, slices are committed as a kernel marks them, and no others.
-    pub bands: Option<Bands>,
+    pub bands: Option<Box<Bands>>,
     /// The grains that this one is made from.
     pub sources: Vec<Grain>,
 }
@@ -117,7 +117,10 @@ impl Step {
     }
 
     fn commit(&mut self, flags: u32, valid_slices: u16) {
-        match self.writer.commit(&mut self.entry, flags, valid_slices) {
+        match self
+            .writer
+            .commit(&mut self.entry, flags, valid_slices, false)
+        {
             Ok(()) => self.writer.state.flow.header.wake(),
             Err(error) => record_failure(&self.writer, error),
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::committed::has_opaque_grains;
 use super::loan::{GrainLoan, STREAM_TIMEOUT};
-use super::ring_writer::RingWriter;
+use super::ring_writer::{LoanState, RingWriter};
 use super::stream_commits;
 use crate::accessors::{grain_ring_accessors, writer_accessors};
 use crate::error::{Error, Result};
@@ -38,20 +38,23 @@ impl GrainWriter {
     /// is only waiting for a [commit on a stream](GrainLoan::commit_on), this waits too, for up to
     /// a second. It fails with [`Error::Conflict`] while another writer has the slot or has committed this grain, and with
     /// [`Error::Gone`] soon after someone has removed the flow from the domain.
+    #[inline]
     pub fn open(&self, index: u64) -> Result<GrainLoan> {
-        let entry = match self.0.lend(index) {
-            Err(Error::Busy { .. }) if self.0.has_streamed.load(Relaxed) => {
-                // If this times out, the second try says that the slot is busy.
-                let _ = stream_commits::wait(
-                    &self.0,
-                    Some(self.layout().slot_of(index)),
-                    STREAM_TIMEOUT,
-                );
-                self.0.lend(index)
-            }
-            other => other,
-        };
-        Ok(GrainLoan::new(&self.0, entry?))
+        let entry = self
+            .0
+            .lend(index)
+            .or_else(|error| self.lend_after_stream(index, error))?;
+        Ok(GrainLoan::new(&self.0, entry))
+    }
+
+    #[cold]
+    fn lend_after_stream(&self, index: u64, error: Error) -> Result<LoanState> {
+        if !matches!(error, Error::Busy { .. }) || !self.0.has_streamed.load(Relaxed) {
+            return Err(error);
+        }
+        // If this times out, the second try says that the slot is busy.
+        let _ = stream_commits::wait(&self.0, Some(self.layout().slot_of(index)), STREAM_TIMEOUT);
+        self.0.lend(index)
     }
 
     /// Whether `index` may be opened before its media is ready.

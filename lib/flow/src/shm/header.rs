@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use super::atomic::{AtomicU32, AtomicU64};
 use super::gaps::Gaps;
-use super::mapping::{Access, Mapping, Shared};
+use super::mapping::{Access, Mapping, Shared, View};
 use super::slot::Slot;
 use crate::info::{FlowInfo, Layout, Runtime};
 use crate::os::futex;
@@ -104,8 +104,9 @@ unsafe impl Shared for Extension {}
 #[derive(Debug)]
 pub(crate) struct FlowHeader {
     mapping: Mapping,
-    /// Stands in, for this handle alone, if some other program has extended the file.
-    private_extension: Option<Box<Extension>>,
+    fields: View<Header>,
+    /// Private if some other program has extended the file.
+    extension: View<Extension>,
     /// Shared with the mappings of the flow's other files.
     pub truncated: Truncated,
     has_inode: bool,
@@ -117,10 +118,14 @@ impl FlowHeader {
     pub(crate) fn map(file: &File, len: u64, access: Access) -> io::Result<Self> {
         let truncated = Truncated::default();
         let mapping = Mapping::new(file, EXTENDED_LEN, access, &truncated)?;
-        let extension = mapping.at::<Extension>(EXTENSION_OFFSET);
+        // SAFETY: both are kept with the mapping.
+        let (fields, mut extension): (View<Header>, View<Extension>) =
+            unsafe { (View::of(&mapping, 0), View::of(&mapping, EXTENSION_OFFSET)) };
         let magic = extension.magic.load(Relaxed);
         let is_ours = magic == EXTENSION_MAGIC || (magic == 0 && len <= EXTENDED_LEN as u64);
-        if is_ours && access == Access::Write {
+        if !is_ours {
+            extension = View::private(Extension::default());
+        } else if access == Access::Write {
             if len < EXTENDED_LEN as u64 {
                 file.set_len(EXTENDED_LEN as u64)?;
             }
@@ -130,8 +135,9 @@ impl FlowHeader {
             extension.magic.store(EXTENSION_MAGIC, Relaxed);
         }
         Ok(Self {
-            has_inode: mapping.at::<Header>(0).inode.load(Relaxed) != 0,
-            private_extension: (!is_ours).then(Box::default),
+            has_inode: fields.inode.load(Relaxed) != 0,
+            fields,
+            extension,
             mapping,
             truncated,
         })
@@ -170,15 +176,12 @@ impl FlowHeader {
 
     #[inline]
     pub(crate) fn fields(&self) -> &Header {
-        self.mapping.at(0)
+        &self.fields
     }
 
     #[inline]
     pub(crate) fn extension(&self) -> &Extension {
-        match &self.private_extension {
-            Some(private) => private,
-            None => self.mapping.at(EXTENSION_OFFSET),
-        }
+        &self.extension
     }
 
     /// The raw head, which is 0 before the first commit. Pairs with the release in [`Self::publish`].

@@ -2,6 +2,9 @@
 
 use std::fs::File;
 use std::io;
+use std::ops::Deref;
+use std::ptr::NonNull;
+use std::sync::Arc;
 
 use memmap2::{Advice, MmapOptions, MmapRaw};
 
@@ -19,6 +22,51 @@ pub(crate) enum Access {
 /// # Safety
 /// Every field must be an atomic integer, or an array of them.
 pub(crate) unsafe trait Shared {}
+
+/// A shared structure whose place was checked once, so that a commit or a read need not.
+#[derive(Debug)]
+pub(crate) struct View<T> {
+    pointer: NonNull<T>,
+    private: Option<Arc<T>>,
+}
+
+// SAFETY: it stands for a `&T`.
+unsafe impl<T: Shared> Send for View<T> {}
+// SAFETY: as for `Send`.
+unsafe impl<T: Shared> Sync for View<T> {}
+
+impl<T: Shared> View<T> {
+    /// # Safety
+    /// The view is not used once `mapping` is dropped.
+    pub(crate) unsafe fn of(mapping: &Mapping, offset: usize) -> Self {
+        Self {
+            pointer: mapping.at::<T>(offset).into(),
+            private: None,
+        }
+    }
+
+    /// Stands in, for one handle alone, where a file lacks the structure.
+    pub(crate) fn private(value: T) -> Self {
+        let private = Arc::new(value);
+        Self {
+            pointer: (&*private).into(),
+            private: Some(private),
+        }
+    }
+
+    pub(crate) fn is_private(&self) -> bool {
+        self.private.is_some()
+    }
+}
+
+impl<T> Deref for View<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        // SAFETY: the view owns the value, or its maker keeps the mapping.
+        unsafe { self.pointer.as_ref() }
+    }
+}
 
 /// It holds no descriptor: the file may be closed once this exists.
 #[derive(Debug)]

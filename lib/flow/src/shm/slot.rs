@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::atomic::AtomicU64;
-use super::mapping::{Mapping, Shared};
+use super::mapping::{Mapping, Shared, View};
 use super::slot_state::{GrainHeader, SlotState, Snapshot, Trailer};
 use crate::info::GrainLayout;
 
@@ -73,25 +73,33 @@ pub(crate) fn add_trailer(file: &File, layout: &GrainLayout) -> io::Result<()> {
 #[derive(Debug)]
 pub(crate) struct Slot {
     mapping: Mapping,
-    trailer_offset: usize,
-    /// Stands in, for this handle alone, when only stock MXL has written the flow.
-    private_trailer: Option<Box<Trailer>>,
+    header: View<GrainHeader>,
+    /// Private when only stock MXL has written the flow.
+    trailer: View<Trailer>,
 }
 
 impl Slot {
     /// `mapping` is at least [`PAYLOAD_OFFSET`] long.
     pub(crate) fn new(mapping: Mapping, layout: &GrainLayout) -> Self {
-        let trailer_offset = trailer_offset(layout);
-        let ours = mapping.len() >= file_len(layout) && {
-            let trailer = mapping.at::<Trailer>(trailer_offset);
-            // Later versions only give meaning to reserved fields.
+        // Later versions only give meaning to reserved fields.
+        let is_ours = |trailer: &View<Trailer>| {
             trailer.magic.load(Relaxed) == TRAILER_MAGIC
                 && trailer.version.load(Relaxed) >= TRAILER_VERSION
         };
+        // SAFETY: both are kept with the mapping.
+        let (header, trailer) = unsafe {
+            let trailer = || View::of(&mapping, trailer_offset(layout));
+            (
+                View::of(&mapping, 0),
+                (mapping.len() >= file_len(layout)).then(trailer),
+            )
+        };
         Self {
             mapping,
-            trailer_offset,
-            private_trailer: (!ours).then(Box::default),
+            header,
+            trailer: trailer
+                .filter(is_ours)
+                .unwrap_or_else(|| View::private(Trailer::default())),
         }
     }
 
@@ -112,25 +120,20 @@ impl Slot {
     #[inline]
     pub(crate) fn state(&self) -> SlotState<'_> {
         SlotState {
-            header: self.mapping.at(0),
-            trailer: match &self.private_trailer {
-                Some(private) => private,
-                None => self.mapping.at(self.trailer_offset),
-            },
+            header: &self.header,
+            trailer: &self.trailer,
         }
     }
 
     /// Whether the file has been cut short. A cut within its last page raises no signal, but zeroes the trailer.
     #[inline]
     pub(crate) fn has_lost_its_trailer(&self) -> bool {
-        self.private_trailer.is_none() && self.state().trailer.magic.load(Relaxed) == 0
+        self.trailer.magic.load(Relaxed) == 0 && self.shares_its_trailer()
     }
 
-    /// Where the trailer is in the mapping, unless only stock MXL has written the flow.
-    pub(crate) fn shared_trailer_offset(&self) -> Option<usize> {
-        self.private_trailer
-            .is_none()
-            .then_some(self.trailer_offset)
+    #[inline]
+    pub(crate) fn shares_its_trailer(&self) -> bool {
+        !self.trailer.is_private()
     }
 
     /// The commit that follows publishes this along with the payload.
@@ -150,6 +153,7 @@ impl Slot {
     }
 
     /// Writes an `mxlGrainInfo` for `seen`, with sizes from `layout` rather than from shared memory.
+    #[inline]
     pub(crate) fn copy_info(&self, seen: &Snapshot, layout: &GrainLayout, out: &mut HeaderBuffer) {
         let fixed = GrainHeader {
             version: VERSION.into(),
