@@ -5,8 +5,8 @@ use std::ffi::{c_char, c_uint};
 use grainline::Definition;
 use grainline::payload::{Conversion, Element, Matrix, Picture, Region, Samples, Stream};
 
-use crate::call::{Failure, Outcome, guard};
-use crate::gpu::{borrow, failure, mxlStream};
+use crate::error::{Failure, Outcome, guard};
+use crate::gpu::{borrow, mxlStream};
 use crate::pointer;
 use crate::status::*;
 
@@ -38,18 +38,15 @@ impl mxlConversion {
         let definition = Definition::parse(unsafe { pointer::text(self.flowDef, "flowDef") }?)?;
         let element = (Element::ALL.get(self.element as usize))
             .filter(|_| self.flags & !(MXL_CONVERSION_CHANNELS_LAST | MXL_CONVERSION_INDIRECT) == 0)
-            .ok_or(Failure::fixed(
-                MXL_ERR_INVALID_ARG,
+            .ok_or(Failure::argument(
                 "`element` or a bit of `flags` is unknown",
             ))?;
         let deviation = self.deviation.map(|it| if it == 0.0 { 1.0 } else { it });
-        let mut conversion = (Conversion::new(&definition))
-            .and_then(|it| it.element(*element)?.normalize(self.mean, deviation))
-            .map_err(failure)?;
+        let mut conversion = Conversion::new(&definition)?
+            .element(*element)?
+            .normalize(self.mean, deviation)?;
         if (self.width, self.height) != (0, 0) {
-            conversion = conversion
-                .resize(self.width, self.height)
-                .map_err(failure)?;
+            conversion = conversion.resize(self.width, self.height)?;
         }
         if self.flags & MXL_CONVERSION_CHANNELS_LAST != 0 {
             conversion = conversion.channels_last();
@@ -79,21 +76,21 @@ unsafe fn convert(
                 .map(|(address, len)| std::ptr::slice_from_raw_parts_mut(address as *mut u8, len));
             return match packs {
                 _ if picture.is_null() || tensor.is_null() => {
-                    return Err(Failure::fixed(MXL_ERR_INVALID_ARG, "an address is 0"));
+                    return Err(Failure::argument("an address is 0"));
                 }
                 true => conversion.pack(&mut *picture, &*tensor),
                 false => conversion.unpack(&mut *tensor, &*picture),
             }
-            .map_err(failure);
+            .map_err(Failure::from);
         }
         let (stream, is_direct) = (borrow(stream)?, given.flags & MXL_CONVERSION_INDIRECT == 0);
-        let region = |address, len| stream.device().region_at(address, len).map_err(failure);
+        let region = |address, len| stream.device().region_at(address, len);
         let picture = region(picture, if is_direct { picture_len } else { 8 })?;
         match packs {
             true => stream.pack(&conversion, picture, region(tensor, tensor_len)?),
             false => stream.unpack(&conversion, region(tensor, tensor_len)?, picture),
         }
-        .map_err(failure)
+        .map_err(Failure::from)
     }
 }
 
@@ -136,15 +133,12 @@ fn operands(
         MXL_SAMPLE_LAYOUT_RGB_F32_BT709 => Samples::RgbF32(Matrix::Bt709),
         MXL_SAMPLE_LAYOUT_RGB_F32_BT2020 => Samples::RgbF32(Matrix::Bt2020),
         _ => {
-            return Err(Failure::fixed(
-                MXL_ERR_INVALID_ARG,
-                "`layout` is not a sample layout",
-            ));
+            return Err(Failure::argument("`layout` is not a sample layout"));
         }
     };
-    let picture = Picture::new(width, height, samples).map_err(failure)?;
+    let picture = Picture::new(width, height, samples)?;
     // A kernel with a bad address would end all use of the device in this process.
-    let region = |address, len| stream.device().region_at(address, len).map_err(failure);
+    let region = |address, len| stream.device().region_at(address, len);
     Ok((
         picture,
         region(v210, picture.packed_len())?,
@@ -165,7 +159,7 @@ pub unsafe extern "C" fn mxlUnpackV210(
     guard("mxlUnpackV210", || unsafe {
         let stream = borrow(stream)?;
         let (picture, v210, planes) = operands(&stream, [v210, planes], [width, height], layout)?;
-        stream.unpack_v210(&picture, planes, v210).map_err(failure)
+        Ok(stream.unpack_v210(&picture, planes, v210)?)
     })
 }
 
@@ -182,6 +176,6 @@ pub unsafe extern "C" fn mxlPackV210(
     guard("mxlPackV210", || unsafe {
         let stream = borrow(stream)?;
         let (picture, v210, planes) = operands(&stream, [v210, planes], [width, height], layout)?;
-        stream.pack_v210(&picture, v210, planes).map_err(failure)
+        Ok(stream.pack_v210(&picture, v210, planes)?)
     })
 }

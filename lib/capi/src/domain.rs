@@ -6,7 +6,7 @@ use std::path::Path;
 
 use grainline::FlowState;
 
-use crate::call::{Failure, guard};
+use crate::error::{Failure, guard};
 use crate::instance::{flow_id, lookup, mxlInstance};
 use crate::pointer::{self, Out};
 use crate::status::*;

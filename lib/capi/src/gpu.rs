@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use grainline::ReaderOptions;
 use grainline::payload::{
-    Backend, DeviceError, KernelReader as mxlKernelReader, KernelWriter as mxlKernelWriter, Stream,
+    Backend, KernelReader as mxlKernelReader, KernelWriter as mxlKernelWriter, Stream,
 };
 
-use crate::call::{Failure, Outcome, guard};
+use crate::error::{Failure, Outcome, guard};
 use crate::instance::{self, mxlInstance};
 use crate::layout::mxlGrainInfo;
 use crate::pointer::{self, Out};
@@ -26,10 +26,6 @@ pub struct mxlStream {
 
 const MXL_DEVICE_READER_COPY_WITHOUT_PEER_ACCESS: u32 = 1;
 
-pub fn failure(error: DeviceError) -> Failure {
-    grainline::Error::from(error).into()
-}
-
 /// # Safety
 /// The crate's contract on pointer arguments, and the stream is alive during the call.
 pub unsafe fn borrow(stream: *const mxlStream) -> Outcome<Stream> {
@@ -37,11 +33,8 @@ pub unsafe fn borrow(stream: *const mxlStream) -> Outcome<Stream> {
     unsafe {
         let stream = pointer::input(stream, "stream")?;
         let family = pointer::optional_text(stream.backend, "backend")?.unwrap_or("cuda");
-        let device = Backend::load(family).and_then(|backend| backend.device(stream.deviceIndex));
-        device
-            .map_err(failure)?
-            .borrow_stream(stream.handle.addr())
-            .map_err(failure)
+        let device = Backend::load(family)?.device(stream.deviceIndex)?;
+        Ok(device.borrow_stream(stream.handle.addr())?)
     }
 }
 
@@ -57,10 +50,7 @@ pub unsafe extern "C" fn mxlCreateFlowReaderOnDevice(
         // SAFETY: the crate's contract on pointer arguments.
         let (id, reader) = unsafe { (instance::flow_id(id)?, Out::new(reader, "reader")?) };
         if flags & !MXL_DEVICE_READER_COPY_WITHOUT_PEER_ACCESS != 0 {
-            return Err(Failure::fixed(
-                MXL_ERR_INVALID_ARG,
-                "`flags` has an unknown bit",
-            ));
+            return Err(Failure::argument("`flags` has an unknown bit"));
         }
         let options = ReaderOptions::new()
             .device(device)
@@ -122,8 +112,7 @@ pub unsafe extern "C" fn mxlFlowWriterGetKernelWriter(
         // SAFETY: the crate's contract on pointer arguments.
         let (stream, handle) = unsafe { (borrow(stream)?, Out::new(handle, "handle")?) };
         let (_, loans) = &mut *writer::lock(writer)?;
-        let loan = (loans.grain.as_mut())
-            .ok_or(Failure::fixed(MXL_ERR_INVALID_ARG, "no grain is open"))?;
+        let loan = (loans.grain.as_mut()).ok_or(Failure::argument("no grain is open"))?;
         handle.write(loan.kernel_writer(stream.device(), bands, parts)?);
         Ok(())
     })

@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use parking_lot::{MappedRwLockWriteGuard, Mutex, RwLock, RwLockWriteGuard};
 
-use crate::call::{Failure, Outcome};
+use crate::error::{Failure, Outcome};
 use crate::status::MXL_ERR_UNKNOWN;
 
 // The lowest three bits stay clear, since bindings expect pointers to be aligned.

@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use grainline::{Definition, Domain, Error, FlowId, Reader, ReaderOptions, WriterOptions};
 use parking_lot::Mutex;
 
-use crate::call::{Failure, Outcome, guard, guard_or};
+use crate::error::{Failure, Outcome, guard, guard_or};
 use crate::handle::{Handle, Kind, Pinned, Table};
 use crate::layout::mxlFlowConfigInfo;
 use crate::pointer::{self, Out};
@@ -31,10 +31,7 @@ pub struct Instance {
 }
 
 fn no_instance() -> Failure {
-    Failure::fixed(
-        MXL_ERR_INVALID_ARG,
-        "`instance` is NULL, destroyed, or not an instance",
-    )
+    Failure::argument("`instance` is NULL, destroyed, or not an instance")
 }
 
 pub fn lookup(instance: mxlInstance) -> Outcome<Pinned<Instance>> {

@@ -1,6 +1,6 @@
 //! `libmxl.so`, the C entry points. Its Rust API is internal; the public one is `include/mxl/`.
 //!
-//! Every entry point runs inside [`call::guard`], takes its pointers through [`pointer`] and its
+//! Every entry point runs inside [`error::guard`], takes its pointers through [`pointer`] and its
 //! handles through a [`handle::Table`]. Items that C can see carry their C names, which lets the
 //! tests compare them with the headers.
 //!
@@ -13,11 +13,11 @@
 // The contract above holds for every entry point, and the headers document each one.
 #![allow(clippy::missing_safety_doc)]
 
-mod call;
 mod collective;
 mod conversion;
 mod data_format;
 mod domain;
+mod error;
 mod fabrics;
 mod gpu;
 mod handle;

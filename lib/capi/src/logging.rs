@@ -8,20 +8,10 @@ use tracing::level_filters::LevelFilter;
 pub fn start() {
     static START: Once = Once::new();
     START.call_once(|| {
-        let name = std::env::var("MXL_LOG_LEVEL")
-            .unwrap_or_default()
-            .to_ascii_lowercase();
-        let level = match name.as_str() {
-            "trace" => LevelFilter::TRACE,
-            "debug" => LevelFilter::DEBUG,
-            "warn" | "warning" => LevelFilter::WARN,
-            "error" | "err" | "critical" => LevelFilter::ERROR,
-            "off" => LevelFilter::OFF,
-            _ => LevelFilter::INFO,
-        };
+        let level = grainline::os::log_level().unwrap_or(None);
         let subscriber = tracing_subscriber::fmt()
             .with_ansi(false)
-            .with_max_level(level)
+            .with_max_level(level.unwrap_or(LevelFilter::INFO))
             .with_writer(std::io::stderr);
         // Reporting that stderr is closed, on stderr, would panic.
         let _ = subscriber.log_internal_errors(false).try_init();

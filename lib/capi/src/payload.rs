@@ -3,7 +3,7 @@
 use grainline::payload::{DeviceRing, Region};
 use grainline::{FlowInfo, GrainLayout};
 
-use crate::call::{Failure, Outcome};
+use crate::error::{Failure, Outcome};
 use crate::layout::*;
 use crate::pointer::Out;
 use crate::status::MXL_ERR_UNSUPPORTED_OPERATION;

@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 
 use grainline::HeaderBuffer;
 
-use crate::call::{Failure, Outcome};
+use crate::error::{Failure, Outcome};
 use crate::layout::mxlGrainInfo;
 use crate::status::MXL_ERR_INVALID_ARG;
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::call::{Outcome, guard};
+use crate::error::{Outcome, guard};
 use crate::layout::{MXL_GRAIN_VALID_SLICES_ALL as ALL, mxlGrainInfo, mxlPayloadView};
 use crate::payload::{DeviceFlow, PayloadOutput};
 use crate::pointer::Out;

@@ -4,7 +4,7 @@ use std::ffi::c_uint;
 
 use grainline::{Error, GrainReader, Reader, SampleReader, WaitPolicy};
 
-use crate::call::{Failure, Outcome, guard};
+use crate::error::{Failure, Outcome, guard};
 use crate::handle::{Handle, Kind, Pinned, Table};
 use crate::layout::{mxlFlowConfigInfo, mxlFlowInfo, mxlFlowRuntimeInfo};
 use crate::pointer::Out;

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use grainline::FlowId;
 
-use crate::call::Outcome;
+use crate::error::Outcome;
 use crate::handle::{Handle, Pinned, Table};
 
 /// What a handle to a flow stands for.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use grainline::Fragments;
 
-use crate::call::{Failure, Outcome, guard};
+use crate::error::{Failure, Outcome, guard};
 use crate::layout::*;
 use crate::pointer::Out;
 use crate::reader::{self, mxlFlowReader};
@@ -190,7 +190,7 @@ pub extern "C" fn mxlFlowWriterCommitSamples(writer: mxlFlowWriter) -> mxlStatus
         opened.samples()?;
         let open = loans.samples.take();
         Ok(open
-            .ok_or(Failure::fixed(MXL_ERR_INVALID_ARG, "no samples are open"))?
+            .ok_or(Failure::argument("no samples are open"))?
             .commit()?)
     })
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use grainline::Error;
 use parking_lot::Mutex;
 
-use crate::call::{Failure, Outcome, guard};
+use crate::error::{Failure, Outcome, guard};
 use crate::handle::{Handle, Kind, Pinned, Table};
 use crate::layout::MXL_GRAIN_VALID_SLICES_ALL;
 use crate::reader::{self, READERS, mxlFlowReader};
@@ -40,8 +40,7 @@ impl Group {
 }
 
 fn lookup(group: mxlFlowSynchronizationGroup) -> Outcome<Pinned<Group>> {
-    GROUPS.get(group).ok_or(Failure::fixed(
-        MXL_ERR_INVALID_ARG,
+    GROUPS.get(group).ok_or(Failure::argument(
         "`group` is NULL, released, or not a group",
     ))
 }

@@ -2,10 +2,9 @@
 
 use grainline::time::{index_at, now, time_of};
 
-use crate::call::{Failure, Outcome, guard_or};
+use crate::error::{Failure, Outcome, guard_or};
 use crate::layout::{MXL_UNDEFINED_INDEX, mxlRational};
 use crate::pointer;
-use crate::status::MXL_ERR_INVALID_ARG;
 
 type Formula = fn(i64, i64, i128) -> Option<i128>;
 
@@ -13,8 +12,7 @@ fn convert(formula: Formula, rate: &mxlRational, value: i128) -> Outcome<u64> {
     let usable = rate.numerator != 0 && rate.denominator != 0;
     let result = formula(rate.numerator, rate.denominator, value).filter(|_| usable);
     // As in MXL, a negative result wraps.
-    result.map(|result| result as u64).ok_or(Failure::fixed(
-        MXL_ERR_INVALID_ARG,
+    result.map(|result| result as u64).ok_or(Failure::argument(
         "the rate has a zero in it, or is too extreme",
     ))
 }

@@ -2,7 +2,7 @@
 
 use std::ffi::c_char;
 
-use crate::call::guard;
+use crate::error::guard;
 use crate::pointer::Out;
 use crate::status::mxlStatus;
 

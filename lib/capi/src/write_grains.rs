@@ -2,7 +2,7 @@
 
 use grainline::payload::Stream;
 
-use crate::call::{Failure, Outcome, guard};
+use crate::error::{Failure, Outcome, guard};
 use crate::layout::{mxlGrainInfo, mxlPayloadView};
 use crate::payload::{DeviceFlow, PayloadOutput};
 use crate::pointer::{self, Out};

@@ -2,7 +2,7 @@
 
 use grainline::{GrainLoan, GrainWriter, SampleLoan, SampleWriter, Writer};
 
-use crate::call::{Failure, Outcome};
+use crate::error::{Failure, Outcome};
 use crate::handle::{Handle, Kind, Locked, Pinned, Table};
 use crate::layout::{mxlFlowConfigInfo, mxlFlowInfo};
 use crate::registry::Opened;

@@ -29,12 +29,13 @@
 //! [`GrainWriter::open`] lends a slot to fill in place, slice by slice if you like. A [`Follower`]
 //! reads in order and outlasts the writer. A [`SyncGroup`] waits for one instant in several flows.
 
-mod accessors;
 mod address;
+mod common_methods;
 mod definition;
 mod device_error;
 mod domain;
 mod domain_options;
+mod enum_names;
 mod error;
 mod follow;
 #[cfg(any(test, fuzzing))]
@@ -58,7 +59,6 @@ mod status;
 mod store;
 mod sync_group;
 pub mod text;
-mod thread;
 pub mod time;
 mod watch;
 mod writer;
@@ -71,7 +71,7 @@ pub use domain::Domain;
 pub use error::{Error, Result};
 pub use follow::{Event, Follower, Skip, SkipCause, Start};
 pub use grain::{
-    Grain, GrainLoan, GrainReader, GrainWriter, GraphFilter, PendingCheck, SlotStamp, SlotWriter,
+    Grain, GrainLoan, GrainReader, GrainWriter, GraphFilter, PendingCheck, SlotWriter,
 };
 pub use id::{FlowId, ParseFlowIdError};
 pub use info::{FlowInfo, GrainLayout, Layout, Runtime, SampleLayout};
@@ -83,6 +83,7 @@ pub use reader::Reader;
 pub use reader::options::{ReaderOptions, WaitPolicy};
 pub use samples::{Fragments, Sample, SampleLoan, SampleReader, SampleWriter, Window};
 pub use shm::slot::HeaderBuffer;
+pub use shm::slot_state::SlotStamp;
 pub use status::{FlowState, FlowStatus};
 pub use store::garbage::Collected;
 pub use sync_group::SyncGroup;

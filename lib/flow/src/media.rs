@@ -3,7 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::error::{Error, Result, quoted};
+use crate::enum_names::{self, enum_names};
+use crate::error::{Error, Result};
 use crate::rate::Rate;
 
 /// MXL's three kinds of flow.
@@ -19,22 +20,12 @@ pub enum Format {
 }
 
 impl Format {
-    pub(crate) const ALL: [Self; 3] = [Self::Video, Self::Audio, Self::Data];
-
     pub(crate) fn urn(self) -> String {
         format!("urn:x-nmos:format:{self}")
     }
 }
 
-impl fmt::Display for Format {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Video => "video",
-            Self::Audio => "audio",
-            Self::Data => "data",
-        })
-    }
-}
+enum_names! { pub(crate) ALL, Format: Video = "video", Audio = "audio", Data = "data" }
 
 /// How a picture lies in a grain. Planes follow each other.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -54,8 +45,6 @@ pub enum PixelFormat {
 }
 
 impl PixelFormat {
-    pub(crate) const ALL: [Self; 5] = [Self::V210, Self::V210a, Self::Nv12, Self::P010, Self::Rgba];
-
     /// The definition's `media_type`.
     pub fn media_type(self) -> &'static str {
         match self {
@@ -87,33 +76,21 @@ impl PixelFormat {
     }
 }
 
-impl fmt::Display for PixelFormat {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(
-            self.media_type()
-                .trim_start_matches("video/")
-                .trim_start_matches("x-"),
-        )
-    }
+enum_names! {
+    pub(crate) ALL, PixelFormat:
+    V210 = "v210", V210a = "v210a", Nv12 = "nv12", P010 = "p010", Rgba = "rgba"
 }
 
 impl FromStr for PixelFormat {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        Self::ALL
-            .into_iter()
-            .find(|format| format.to_string().eq_ignore_ascii_case(text))
-            .ok_or_else(|| {
-                Error::argument(format!(
-                    "{} is not a pixel format; use v210, v210a, nv12, p010 or rgba",
-                    quoted(text)
-                ))
-            })
+        enum_names::parse(&text.to_lowercase(), &Self::ALL, "a pixel format")
+            .map_err(Error::argument)
     }
 }
 
-/// Whether a grain is a frame or a field.
+/// Whether a grain is a frame or a field. Prints as the definition's `interlace_mode`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Interlace {
@@ -127,39 +104,21 @@ pub enum Interlace {
 }
 
 impl Interlace {
-    const ALL: [Self; 3] = [
-        Self::Progressive,
-        Self::TopFieldFirst,
-        Self::BottomFieldFirst,
-    ];
-
     pub(crate) fn grains_per_frame(self) -> u32 {
         if self == Self::Progressive { 1 } else { 2 }
     }
 }
 
-/// Prints the definition's `interlace_mode`.
-impl fmt::Display for Interlace {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Progressive => "progressive",
-            Self::TopFieldFirst => "interlaced_tff",
-            Self::BottomFieldFirst => "interlaced_bff",
-        })
-    }
+enum_names! {
+    ALL, Interlace:
+    Progressive = "progressive", TopFieldFirst = "interlaced_tff", BottomFieldFirst = "interlaced_bff"
 }
 
 impl FromStr for Interlace {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let named = Self::ALL.into_iter().find(|mode| mode.to_string() == text);
-        named.ok_or_else(|| {
-            Error::argument(format!(
-                "{} is none of progressive, interlaced_tff and interlaced_bff",
-                quoted(text)
-            ))
-        })
+        enum_names::parse(text, &Self::ALL, "an interlace mode").map_err(Error::argument)
     }
 }
 

@@ -1,10 +1,10 @@
 //! A look at a flow that maps none of its media.
 
-use std::fmt;
 use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::definition::Definition;
+use crate::enum_names::enum_names;
 use crate::error::{Error, Result};
 use crate::id::FlowId;
 use crate::info::{FlowInfo, Layout, Runtime};
@@ -29,15 +29,7 @@ pub enum FlowState {
     Writerless,
 }
 
-impl fmt::Display for FlowState {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Live => "live",
-            Self::Stalled => "stalled",
-            Self::Writerless => "writerless",
-        })
-    }
-}
+enum_names! { FlowState: Live = "live", Stalled = "stalled", Writerless = "writerless" }
 
 /// What [`Domain::status`](crate::Domain::status) found.
 #[derive(Clone, Debug)]

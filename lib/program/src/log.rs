@@ -39,19 +39,12 @@ pub fn dropped_lines() -> u64 {
 }
 
 pub(crate) fn start(usual: LevelFilter) {
-    let setting = std::env::var("MXL_LOG_LEVEL").unwrap_or_default();
-    let level = match setting.trim().to_ascii_lowercase().as_str() {
-        "" => usual,
-        // MXL's other names.
-        "warning" => LevelFilter::WARN,
-        "err" | "critical" => LevelFilter::ERROR,
-        name => name.parse().unwrap_or_else(|_| {
-            output::note(format_args!(
-                "ignoring MXL_LOG_LEVEL={setting}: use trace, debug, info, warn, error or off"
-            ));
-            usual
-        }),
-    };
+    let asked = grainline::os::log_level().inspect_err(|setting| {
+        output::note(format_args!(
+            "ignoring MXL_LOG_LEVEL={setting}: use trace, debug, info, warn, error or off"
+        ));
+    });
+    let level = asked.unwrap_or(None).unwrap_or(usual);
     tracing_subscriber::fmt()
         .with_ansi(false)
         .with_max_level(level)

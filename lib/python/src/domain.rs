@@ -2,14 +2,12 @@
 
 use std::path::PathBuf;
 
-use grainline::{
-    Definition, Interrupt, Reader, ReaderOptions, Start, WaitPolicy, Writer, WriterOptions,
-};
+use grainline::{Definition, Interrupt, Reader, ReaderOptions, Start, Writer, WriterOptions};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
-use crate::error::{Outcome, invalid};
+use crate::error::Outcome;
 use crate::follow::Follower;
 use crate::grains::{GrainReader, GrainWriter};
 use crate::info::describe;
@@ -20,20 +18,8 @@ use crate::wait::on_thread;
 pub(crate) struct Domain(grainline::Domain);
 
 fn reader_options(wait: &str, device: Option<u32>) -> Outcome<ReaderOptions> {
-    let options = ReaderOptions::new().wait(match wait {
-        "sleep" => WaitPolicy::Sleep,
-        "poll" => WaitPolicy::Poll,
-        "paced" => WaitPolicy::Paced,
-        other => {
-            return Err(invalid(format!(
-                "{other:?} is none of sleep, poll and paced"
-            )));
-        }
-    });
-    Ok(match device {
-        Some(ordinal) => options.device(ordinal),
-        None => options,
-    })
+    let options = ReaderOptions::new().wait(wait.parse()?);
+    Ok(device.into_iter().fold(options, ReaderOptions::device))
 }
 
 #[pymethods]

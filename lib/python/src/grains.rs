@@ -1,10 +1,7 @@
 //! Writers, loans, readers and grains.
 
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
-use grainline::Error;
-use grainline::payload::DeviceError;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
@@ -14,7 +11,7 @@ use crate::info::describe;
 use crate::memory::{Memory, Owner};
 use crate::reader::Reader;
 use crate::stream::Stream;
-use crate::wait::{duration, in_slices, lock};
+use crate::wait::{lock, until_done};
 
 #[pyclass(frozen, module = "grainline._native")]
 pub(crate) struct GrainWriter(pub grainline::GrainWriter);
@@ -38,12 +35,7 @@ impl GrainWriter {
     }
 
     fn flush(&self, py: Python<'_>, timeout: Option<f64>) -> Outcome<()> {
-        Ok(in_slices(
-            py,
-            duration(timeout)?,
-            |slice| self.0.flush(slice),
-            is_pending,
-        )??)
+        until_done(py, timeout, |slice| self.0.flush(slice))
     }
 
     fn open(&self, py: Python<'_>, index: u64) -> Outcome<GrainLoan> {
@@ -75,10 +67,6 @@ impl GrainLoan {
     fn take(&self, py: Python<'_>) -> Outcome<grainline::GrainLoan> {
         lock(py, &self.loan).take().ok_or_else(|| invalid(ENDED))
     }
-}
-
-fn is_pending(outcome: &grainline::Result<()>) -> bool {
-    matches!(outcome, Err(Error::Device(DeviceError::TimedOut)))
 }
 
 /// A kernel's handle, as C lays it out.
@@ -157,13 +145,7 @@ pub(crate) struct GrainReader(pub grainline::GrainReader);
 #[pymethods]
 impl GrainReader {
     fn get(&self, py: Python<'_>, index: u64, slices: u16, timeout: Option<f64>) -> Outcome<Grain> {
-        let attempt = |slice| self.0.get_slices(index, slices, slice);
-        Ok(Grain(in_slices(
-            py,
-            duration(timeout)?,
-            attempt,
-            |result| matches!(result, Err(Error::TooEarly { .. })),
-        )??))
+        until_done(py, timeout, |slice| self.0.get_slices(index, slices, slice)).map(Grain)
     }
 }
 
@@ -223,11 +205,6 @@ impl Grain {
             return Ok(self.0.verify()?);
         };
         let check = self.0.check_after(&stream.0)?;
-        Ok(in_slices(
-            py,
-            Duration::MAX,
-            |slice| check.wait(slice),
-            is_pending,
-        )??)
+        until_done(py, None, |slice| check.wait(slice))
     }
 }

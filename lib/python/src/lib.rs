@@ -55,9 +55,7 @@ mod _native {
     #[pymodule_init]
     fn log_to_stderr(_module: &pyo3::Bound<'_, pyo3::types::PyModule>) -> pyo3::PyResult<()> {
         use tracing_subscriber::filter::LevelFilter;
-        let setting = std::env::var("MXL_LOG_LEVEL").ok();
-        let level = setting.filter(|name| !name.is_empty());
-        let level = level.and_then(|name| name.parse().ok());
+        let level = grainline::os::log_level().unwrap_or(None);
         let _ = tracing_subscriber::fmt()
             .with_ansi(false)
             .with_max_level(level.unwrap_or(LevelFilter::WARN))

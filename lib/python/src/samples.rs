@@ -1,6 +1,6 @@
 //! Audio writers, readers and windows. Samples cross as interleaved arrays.
 
-use grainline::{Error, Sample};
+use grainline::Sample;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
@@ -8,7 +8,7 @@ use crate::error::Outcome;
 use crate::info::describe;
 use crate::memory::Memory;
 use crate::reader::Reader;
-use crate::wait::{duration, in_slices};
+use crate::wait::until_done;
 
 #[pyclass(frozen, module = "grainline._native")]
 pub(crate) struct SampleWriter(pub grainline::SampleWriter);
@@ -54,13 +54,7 @@ impl SampleReader {
     }
 
     fn get(&self, py: Python<'_>, end: u64, count: usize, timeout: Option<f64>) -> Outcome<Window> {
-        let attempt = |slice| self.0.get(end, count, slice);
-        Ok(Window(in_slices(
-            py,
-            duration(timeout)?,
-            attempt,
-            |result| matches!(result, Err(Error::TooEarly { .. })),
-        )??))
+        until_done(py, timeout, |slice| self.0.get(end, count, slice)).map(Window)
     }
 }
 

@@ -1,15 +1,14 @@
 //! A device's stream, and the work that Python queues on it.
 
 use std::sync::Mutex;
-use std::time::Duration;
 
-use grainline::payload::{self, DeviceError, Event};
+use grainline::payload::{self, DeviceEvent};
 use pyo3::prelude::*;
 
 use crate::device::Device;
 use crate::error::Outcome;
 use crate::memory::Memory;
-use crate::wait::{in_slices, lock};
+use crate::wait::{lock, until_done};
 
 #[pyclass(frozen, module = "grainline._native")]
 pub(crate) struct Stream(pub payload::Stream);
@@ -30,13 +29,7 @@ impl Stream {
     fn synchronize(&self, py: Python<'_>) -> Outcome<()> {
         let event = self.0.device().event()?;
         self.0.record(&event)?;
-        let is_pending = |result: &_| matches!(result, Err(DeviceError::TimedOut));
-        Ok(in_slices(
-            py,
-            Duration::MAX,
-            |slice| event.wait(slice),
-            is_pending,
-        )??)
+        until_done(py, None, |slice| Ok(event.wait(slice)?))
     }
 
     /// Returns when the copy is complete, since the host's side may be freed right afterwards.
@@ -49,14 +42,14 @@ impl Stream {
     /// Holds `memory` until a later call finds that the work queued so far is done. A graph's
     /// memory is its owner's to keep.
     fn keep(&self, py: Python<'_>, memory: &Memory) -> Outcome<()> {
-        static KEPT: Mutex<Vec<(Event, Memory)>> = Mutex::new(Vec::new());
+        static KEPT: Mutex<Vec<(DeviceEvent, Memory)>> = Mutex::new(Vec::new());
         if self.0.is_capturing()? {
             return Ok(());
         }
         let event = self.0.device().event()?;
         self.0.record(&event)?;
         let mut kept = lock(py, &KEPT);
-        let is_done = |(event, _): &mut (Event, _)| event.is_complete().unwrap_or(true);
+        let is_done = |(event, _): &mut (DeviceEvent, _)| event.is_complete().unwrap_or(true);
         let done: Vec<_> = kept.extract_if(.., is_done).collect();
         kept.push((event, memory.clone()));
         // Freeing an array can run Python code, which must not find the lock held.

@@ -7,7 +7,8 @@ use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use grainline::Interrupt;
+use grainline::payload::DeviceError;
+use grainline::{Error, Interrupt};
 use pyo3::prelude::*;
 use pyo3::sync::MutexExt;
 
@@ -44,6 +45,21 @@ pub(crate) fn in_slices<T: Send>(
         }
         py.check_signals()?;
     }
+}
+
+/// [`in_slices`] for a wait on a flow or a device.
+pub(crate) fn until_done<T: Send>(
+    py: Python<'_>,
+    seconds: Option<f64>,
+    attempt: impl FnMut(Duration) -> grainline::Result<T> + Send,
+) -> Outcome<T> {
+    let is_pending = |result: &_| {
+        matches!(
+            result,
+            Err(Error::TooEarly { .. } | Error::Device(DeviceError::TimedOut))
+        )
+    };
+    Ok(in_slices(py, duration(seconds)?, attempt, is_pending)??)
 }
 
 /// Runs a wait that cannot be taken up again on another thread. A signal raises `interrupt` to end it.

@@ -6,7 +6,7 @@ use grainline::payload::{Backend, Device};
 use grainline_collective::{Algorithm, Element, Error, Operation, Operator, Spec};
 
 use super::fault::invalid;
-use crate::call::Outcome;
+use crate::error::Outcome;
 use crate::pointer;
 
 pub type mxlOperation = c_uint;

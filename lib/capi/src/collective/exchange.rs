@@ -10,7 +10,7 @@ use parking_lot::{Mutex, MutexGuard};
 use super::config::{mxlAlgorithm, mxlExchangeConfig, number_of};
 use super::fault::invalid;
 use super::group::{self, mxlGroup};
-use crate::call::{Failure, Outcome, guard};
+use crate::error::{Failure, Outcome, guard};
 use crate::gpu::{self, mxlStream};
 use crate::handle::{Handle, Kind, Pinned, Table};
 use crate::pointer::{self, Out};

@@ -5,7 +5,7 @@ use std::ffi::c_uint;
 
 use grainline_collective::Error;
 
-use crate::call::Failure;
+use crate::error::Failure;
 use crate::pointer::Out;
 use crate::status::*;
 

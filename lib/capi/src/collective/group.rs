@@ -8,7 +8,7 @@ use grainline_collective::{Error, Group, GroupBuilder};
 
 use super::config::{check_version, list};
 use super::fault::invalid;
-use crate::call::{Failure, Outcome, guard};
+use crate::error::{Failure, Outcome, guard};
 use crate::handle::{Handle, Kind, Pinned, Table};
 use crate::pointer::{self, Out};
 use crate::status::*;

@@ -5,7 +5,7 @@ use std::ffi::{c_char, c_int, c_uint};
 use grainline_fabric::mxl::{Config, can_block};
 use grainline_fabric::{Hmem, Provider};
 
-use crate::call::{Failure, Outcome};
+use crate::error::{Failure, Outcome};
 use crate::pointer;
 use crate::status::*;
 

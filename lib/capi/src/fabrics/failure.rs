@@ -2,7 +2,7 @@
 
 use grainline_fabric::mxl::Error;
 
-use crate::call::Failure;
+use crate::error::Failure;
 use crate::status::*;
 
 impl From<Error> for Failure {

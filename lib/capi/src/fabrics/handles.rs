@@ -5,7 +5,7 @@ use std::ffi::c_char;
 use grainline_fabric::mxl::{Initiator, Target, TargetInfo};
 use parking_lot::Mutex;
 
-use crate::call::{Failure, Outcome, guard};
+use crate::error::{Failure, Outcome, guard};
 use crate::handle::{Handle, Kind, Pinned, Table};
 use crate::instance::{self, mxlInstance};
 use crate::pointer::Out;

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::config::mxlFabricsInterfaceConfig;
 use super::handles::{initiator, mxlFabricsInitiator, mxlFabricsTargetInfo, target_info};
-use crate::call::{Failure, Outcome, guard};
+use crate::error::{Failure, Outcome, guard};
 use crate::pointer::{self, Out};
 use crate::reader::{READERS, mxlFlowReader};
 use crate::status::*;

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::config::*;
 use super::handles::{fabrics, mxlFabricsInstance};
-use crate::call::{Failure, guard};
+use crate::error::{Failure, guard};
 use crate::pointer::{self, Out};
 use crate::status::*;
 

@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 
 use super::config::mxlFabricsInterfaceConfig;
 use super::handles::{TARGET_INFOS, mxlFabricsTarget, mxlFabricsTargetInfo, target};
-use crate::call::{Failure, Outcome, guard};
+use crate::error::{Failure, Outcome, guard};
 use crate::pointer::{self, Out};
 use crate::status::*;
 use crate::writer::{WRITERS, mxlFlowWriter};

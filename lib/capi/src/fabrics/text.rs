@@ -6,7 +6,7 @@ use grainline_fabric::Provider;
 
 use super::config::{MXL_FABRICS_PROVIDER_ANY, code_of, mxlFabricsProvider, provider_of};
 use super::handles::{NO_TARGET_INFO, TARGET_INFOS, mxlFabricsTargetInfo, target_info};
-use crate::call::{Failure, Outcome, guard};
+use crate::error::{Failure, Outcome, guard};
 use crate::pointer::{self, Out};
 use crate::status::*;
 

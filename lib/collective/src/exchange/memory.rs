@@ -1,6 +1,6 @@
 //! Copies, folds and private buffers, in host or device memory.
 
-use grainline::payload::{Buffer, Device, Event, HostBuffer, Region, Stream};
+use grainline::payload::{Buffer, Device, DeviceEvent, HostBuffer, Region, Stream};
 use memmap2::{MmapMut, MmapRaw};
 
 use super::config::Config;
@@ -73,10 +73,10 @@ pub(super) struct Streams {
     pub work: Stream,
     /// Carries copies of the caller's inputs, which must not queue behind an earlier step.
     pub input: Stream,
-    pub fence: Event,
+    pub fence: DeviceEvent,
     /// By slot: when the input has been written, and when the caller has read the result.
-    pub filled: Vec<Event>,
-    pub read: Vec<Event>,
+    pub filled: Vec<DeviceEvent>,
+    pub read: Vec<DeviceEvent>,
 }
 
 impl Streams {

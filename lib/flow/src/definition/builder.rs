@@ -20,14 +20,12 @@ pub struct DefinitionBuilder {
     media: Media,
     rate: Rate,
     id: Option<FlowId>,
-    label: Option<String>,
-    description: Option<String>,
     group_hints: Vec<String>,
     colorspace: Option<String>,
     range: Option<Range>,
     transfer: Option<Transfer>,
-    /// Grainline's own keys, which are checked with the rest when it is built.
-    extensions: Object,
+    /// Keys that are written as given, and checked with the rest when it is built.
+    keys: Object,
     mistake: Option<String>,
 }
 
@@ -77,13 +75,11 @@ impl DefinitionBuilder {
             media,
             rate,
             id: None,
-            label: None,
-            description: None,
             group_hints: Vec::new(),
             colorspace: None,
             range: None,
             transfer: None,
-            extensions: Object::new(),
+            keys: Object::new(),
             mistake: None,
         }
     }
@@ -96,13 +92,14 @@ impl DefinitionBuilder {
 
     /// Sets the name that tools show.
     pub fn label(mut self, label: impl Into<String>) -> Self {
-        self.label = Some(label.into());
+        self.keys.insert("label".into(), label.into().into());
         self
     }
 
     /// Sets the longer description.
     pub fn description(mut self, description: impl Into<String>) -> Self {
-        self.description = Some(description.into());
+        self.keys
+            .insert("description".into(), description.into().into());
         self
     }
 
@@ -164,17 +161,17 @@ impl DefinitionBuilder {
 
     /// Sets the shape of a video flow's pixels: 64 to 45 for 16:9 at 720×576.
     pub fn pixel_aspect(mut self, width: u32, height: u32) -> Self {
-        self.extensions.remove(PIXEL_ASPECT_KEY);
+        self.keys.remove(PIXEL_ASPECT_KEY);
         if (width, height) != (1, 1) {
             let ratio = json!({ "numerator": width, "denominator": height });
-            self.extensions.insert(PIXEL_ASPECT_KEY.into(), ratio);
+            self.keys.insert(PIXEL_ASPECT_KEY.into(), ratio);
         }
         self.only_for(Format::Video, "a pixel aspect")
     }
 
     /// Sets which loudspeakers an audio flow's channels are for.
     pub fn channel_layout(mut self, layout: ChannelLayout) -> Self {
-        self.extensions
+        self.keys
             .insert(CHANNEL_LAYOUT_KEY.into(), layout.to_string().into());
         self.only_for(Format::Audio, "a channel layout")
     }
@@ -205,14 +202,15 @@ impl DefinitionBuilder {
             return Err(Error::Definition { reason });
         }
         let id = self.id.unwrap_or_else(FlowId::random);
-        let label = self.label.clone().unwrap_or_else(|| self.media.to_string());
+        let label =
+            (self.keys.get("label").cloned()).unwrap_or_else(|| self.media.to_string().into());
         let mut group_hints = self.group_hints.clone();
         if group_hints.is_empty() {
             group_hints.push(format!("{id}:{}", self.media.format()));
         }
         let mut object = json!({
             "id": id,
-            "description": self.description.as_ref().unwrap_or(&label),
+            "description": label,
             "label": label,
             "tags": { GROUP_HINT_TAG: group_hints },
             "parents": [],
@@ -254,7 +252,7 @@ impl DefinitionBuilder {
             Media::Ancillary => {}
             Media::Opaque { max_size } => object[MAX_SIZE_KEY] = max_size.into(),
         }
-        for (key, value) in self.extensions {
+        for (key, value) in self.keys {
             object[key] = value;
         }
         Definition::parse(object.to_string())

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use crate::enum_names::{self, enum_names};
 use crate::error::{Error, Result, quoted};
 
 /// The weights that relate R'G'B' to Y'CbCr.
@@ -101,14 +102,7 @@ impl Range {
     }
 }
 
-impl fmt::Display for Range {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Narrow => "NARROW",
-            Self::Full => "FULL",
-        })
-    }
-}
+enum_names! { Range: Narrow = "NARROW", Full = "FULL" }
 
 impl FromStr for Range {
     type Err = Error;
@@ -138,25 +132,14 @@ pub enum Transfer {
     Linear,
 }
 
-impl fmt::Display for Transfer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Sdr => "SDR",
-            Self::Pq => "PQ",
-            Self::Hlg => "HLG",
-            Self::Linear => "LINEAR",
-        })
-    }
-}
+enum_names! { ALL, Transfer: Sdr = "SDR", Pq = "PQ", Hlg = "HLG", Linear = "LINEAR" }
 
 impl FromStr for Transfer {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        [Self::Sdr, Self::Pq, Self::Hlg, Self::Linear]
-            .into_iter()
-            .find(|transfer| transfer.to_string().eq_ignore_ascii_case(text))
-            .ok_or_else(|| unknown(text, "a transfer function; use SDR, PQ, HLG or LINEAR"))
+        enum_names::parse(&text.to_uppercase(), &Self::ALL, "a transfer function")
+            .map_err(Error::argument)
     }
 }
 
@@ -166,7 +149,7 @@ impl FromStr for Transfer {
 /// notation in `colorspace`. It parses from that, from GStreamer's names and from those of NMOS.
 ///
 /// ```
-/// use grainline::payload::{Colorimetry, Matrix, Range};
+/// use grainline::{Colorimetry, Matrix, Range};
 ///
 /// let hd = Colorimetry::from(Matrix::Bt709);
 /// assert_eq!(hd.encode([0.75, 0.75, 0.0], 10), [674, 176, 543]);

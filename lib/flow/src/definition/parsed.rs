@@ -47,9 +47,7 @@ impl Definition {
     /// Checks JSON text of at most 1 MiB and 64 levels. Keys that Grainline does not know are kept.
     /// UTF-16 after a byte-order mark becomes UTF-8.
     pub fn parse(json: impl AsRef<[u8]>) -> Result<Self> {
-        json::decode(json.as_ref())
-            .and_then(|text| Self::check(&text))
-            .map_err(|reason| Error::Definition { reason })
+        Self::check(json.as_ref()).map_err(|reason| Error::Definition { reason })
     }
 
     /// Reads and checks a file, as [`parse`](Self::parse) does.
@@ -58,15 +56,14 @@ impl Definition {
         let bytes = File::open(path)
             .and_then(json::read_bounded)
             .map_err(|cause| Error::io("read", path, cause))?;
-        json::decode(&bytes)
-            .and_then(|text| Self::check(&text))
-            .map_err(|reason| Error::Definition {
-                reason: format!("{path:?}: {reason}"),
-            })
+        Self::check(&bytes).map_err(|reason| Error::Definition {
+            reason: format!("{path:?}: {reason}"),
+        })
     }
 
-    fn check(text: &str) -> Result<Self, String> {
-        let object = json::object(text)?;
+    fn check(bytes: &[u8]) -> Result<Self, String> {
+        let text = json::decode(bytes)?;
+        let object = json::object(&text)?;
         let id = required(&object, "id", "a UUID", |value| {
             value.as_str()?.parse().ok()
         })?;
@@ -91,7 +88,7 @@ impl Definition {
             _ => None,
         };
         Ok(Self {
-            text: text.to_owned(),
+            text: text.into_owned(),
             object,
             id,
             group_hints,

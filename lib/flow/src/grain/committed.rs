@@ -8,7 +8,7 @@ use crate::media::Format;
 use crate::payload::Region;
 use crate::reader::state::ReaderState;
 use crate::shm::slot::{HeaderBuffer, INFO_LEN, Slot, USER_DATA_OFFSET};
-use crate::shm::slot_state::Snapshot;
+use crate::shm::slot_state::SlotStamp;
 use crate::store::open::GrainRing;
 
 /// What a reader, its clones and its grains share.
@@ -30,7 +30,7 @@ pub(crate) struct RingReader {
 pub struct Grain {
     pub(super) source: Arc<RingReader>,
     pub(super) slot: u32,
-    pub(super) seen: Snapshot,
+    pub(super) seen: SlotStamp,
 }
 
 impl Grain {

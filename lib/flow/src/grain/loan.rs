@@ -13,7 +13,7 @@ use super::stream_commits::{self, Action, Commit};
 use crate::error::{Error, Result};
 use crate::id::FlowId;
 use crate::info::GrainLayout;
-use crate::payload::{Bands, Region, Stream, Ticket};
+use crate::payload::{Bands, Region, Stream, StreamMarker};
 use crate::shm::slot::{HeaderBuffer, Slot, USER_DATA_OFFSET};
 use crate::shm::slot_state::FLAG_INVALID;
 
@@ -170,9 +170,13 @@ impl GrainLoan {
         for bytes in ours.byte_ranges(slices) {
             let bytes = bytes.start.min(len)..bytes.end.min(len);
             self.touch(&bytes)?;
-            self.writer
-                .ring
-                .copy_from(self.slot(), &grain.source.ring, grain.slot, bytes)?;
+            self.writer.ring.copy_from(
+                self.flow(),
+                self.slot(),
+                &grain.source.ring,
+                grain.slot,
+                bytes,
+            )?;
         }
         grain.verify()
     }
@@ -254,7 +258,8 @@ impl GrainLoan {
         sources: Vec<Grain>,
     ) -> Result<()> {
         let flags = self.prepare(valid_slices)?;
-        let after = Ticket::issue(stream).map_err(|error| Error::payload(self.flow(), error))?;
+        let after =
+            StreamMarker::queue(stream).map_err(|error| Error::payload(self.flow(), error))?;
         self.writer.has_streamed.store(true, Relaxed);
         let commit = Commit {
             after,

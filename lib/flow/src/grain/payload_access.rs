@@ -5,7 +5,9 @@ use std::ops::Range;
 use crate::error::{Error, Result};
 use crate::id::FlowId;
 use crate::payload::{Device, DeviceError, Region};
-use crate::shm::slot::{PAYLOAD_OFFSET, Slot, TRAILER_LEN, USER_DATA_OFFSET, trailer_offset};
+use crate::shm::slot::{
+    PAYLOAD_OFFSET, Slot, TRAILER_LEN, USER_DATA_OFFSET, host_len, trailer_offset,
+};
 use crate::store::open::GrainRing;
 
 impl GrainRing {
@@ -38,14 +40,11 @@ impl GrainRing {
     pub(super) fn region(&self, slot: u32) -> Result<Region> {
         match &self.device {
             Some(device) => device.region(slot),
-            None if slot < self.layout.slots => Ok(self.host_payload(slot)),
+            None if slot < self.layout.slots => {
+                Ok(self.mapped(slot, PAYLOAD_OFFSET, self.layout.grain_size))
+            }
             None => Err(Error::argument(format!("the ring has no slot {slot}"))),
         }
-    }
-
-    #[inline]
-    fn host_payload(&self, slot: u32) -> Region {
-        self.mapped(slot, PAYLOAD_OFFSET, self.layout.grain_size)
     }
 
     #[inline]
@@ -104,12 +103,7 @@ impl GrainRing {
 
     /// The header and any host payload, as a fabric registers them.
     pub(super) fn host_region(&self, slot: u32) -> (*mut u8, usize) {
-        let len = PAYLOAD_OFFSET
-            + if self.device.is_some() {
-                0
-            } else {
-                self.layout.grain_size
-            };
+        let len = host_len(&self.layout, self.device.is_some());
         (self.slot(slot).mapping().pointer(0, len), len)
     }
 
@@ -153,27 +147,20 @@ impl GrainRing {
     /// Copies the same `bytes` of a slot of `source` into `slot`.
     pub(super) fn copy_from(
         &self,
+        flow: FlowId,
         slot: u32,
         source: &GrainRing,
         source_slot: u32,
         bytes: Range<usize>,
     ) -> Result<()> {
-        let Some(ring) = self.device.as_ref().or(source.device.as_ref()) else {
-            let at = PAYLOAD_OFFSET + bytes.start;
-            self.slot(slot).mapping().copy_from(
-                at,
-                source.slot(source_slot).mapping(),
-                at,
-                bytes.len(),
-            );
-            return Ok(());
-        };
-        let device = ring.device()?;
-        // A ring that cannot be registered has been reported, and is still copied, more slowly.
-        let _ = (self.register_with(device), source.register_with(device));
+        if let Some(ring) = self.device.as_ref().or(source.device.as_ref()) {
+            let device = ring.device()?;
+            // A ring that cannot be registered has been reported, and is still copied, more slowly.
+            let _ = (self.register_with(device), source.register_with(device));
+        }
         let [to, from] = [self.region(slot)?, source.region(source_slot)?]
             .map(|region| region.slice(bytes.start, bytes.len()));
-        // SAFETY: both rings keep their slots' memory.
-        unsafe { to.copy_from(from) }.map_err(|error| ring.failure(error))
+        // SAFETY: both rings keep their slots' memory, and a reader's mappings are not a writer's.
+        unsafe { to.copy_from(from) }.map_err(|error| Error::payload(flow, error))
     }
 }

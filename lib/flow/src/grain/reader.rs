@@ -4,11 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::committed::{Grain, RingReader};
-use super::stamp::SlotStamp;
-use crate::accessors::{grain_ring_accessors, reader_accessors};
+use crate::common_methods::{grain_ring_methods, reader_methods};
 use crate::error::Result;
 use crate::reader::state::{Miss, ReaderState};
-use crate::shm::slot_state::{CHANGING, FLAG_INVALID, SlotState, Snapshot};
+use crate::shm::slot_state::{CHANGING, FLAG_INVALID, SlotStamp, SlotState};
 use crate::store::open::GrainRing;
 
 /// Reads a video or data flow by index. Clones are cheap, and only one of a
@@ -28,8 +27,8 @@ impl GrainReader {
         &self.0.state
     }
 
-    reader_accessors!();
-    grain_ring_accessors!();
+    reader_methods!();
+    grain_ring_methods!();
 
     /// Waits up to `timeout` for grain `index` to be complete or [invalid](Grain::is_invalid).
     ///
@@ -74,7 +73,7 @@ impl GrainReader {
 
     /// A grain that is good only for checks, for a caller that kept just its index and [stamp](Grain::stamp).
     pub fn stamped(&self, index: u64, stamp: u64) -> Grain {
-        self.grain(Snapshot {
+        self.grain(SlotStamp {
             index,
             flags: 0,
             valid_slices: 0,
@@ -82,18 +81,21 @@ impl GrainReader {
         })
     }
 
-    /// What a slot holds now.
+    /// What a slot holds now, for fabrics that address slots and not indices.
     pub fn slot_stamp(&self, slot: u32) -> SlotStamp {
-        SlotStamp::of(self.0.ring.slot(slot))
+        self.0.ring.slot(slot).state().snapshot()
     }
 
     /// Whether all that was read from a slot since `stamp` belongs to that grain.
     pub fn slot_holds(&self, slot: u32, stamp: &SlotStamp) -> bool {
         let file = self.0.ring.slot(slot);
-        stamp.holds_in(file) && !self.flow().header.is_truncated_at(file)
+        // Slices that were never committed cannot be rewritten, so only a new index spoils those.
+        let holds = (stamp.index != CHANGING && file.state().still_holds(stamp))
+            || (!stamp.is_committed() && self.slot_stamp(slot).index == stamp.index);
+        holds && !self.flow().header.is_truncated_at(file)
     }
 
-    pub(crate) fn look_up(&self, index: u64, min_slices: u16) -> Result<Snapshot, Miss> {
+    pub(crate) fn look_up(&self, index: u64, min_slices: u16) -> Result<SlotStamp, Miss> {
         let (head, layout) = (self.flow().header.head(), self.layout());
         if index > head {
             return Err(Miss::Early);
@@ -117,7 +119,7 @@ impl GrainReader {
             Err(Miss::Early)
         } else {
             // The writer jumped over this index and left an older lap here, as stock MXL does.
-            Ok(Snapshot {
+            Ok(SlotStamp {
                 index,
                 flags: FLAG_INVALID,
                 valid_slices: 0,
@@ -138,12 +140,12 @@ impl GrainReader {
         slot.state()
     }
 
-    pub(crate) fn hand_out(&self, seen: Snapshot) -> Grain {
+    pub(crate) fn hand_out(&self, seen: SlotStamp) -> Grain {
         self.state().record_read();
         self.grain(seen)
     }
 
-    fn grain(&self, seen: Snapshot) -> Grain {
+    fn grain(&self, seen: SlotStamp) -> Grain {
         Grain {
             source: Arc::clone(&self.0),
             slot: self.layout().slot_of(seen.index),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::committed::Grain;
 use crate::error::{Error, Result};
-use crate::payload::{Stream, Ticket, poll};
+use crate::payload::{Stream, StreamMarker, poll};
 
 /// An overwrite check that waits for a stream; see [`Grain::check_after`].
 ///
@@ -13,16 +13,17 @@ use crate::payload::{Stream, Ticket, poll};
 #[must_use = "the check is made by `wait`"]
 pub struct PendingCheck {
     grain: Grain,
-    ticket: Ticket,
+    marker: StreamMarker,
 }
 
 impl Grain {
     /// Prepares to [`verify`](Self::verify) the grain once `stream` has done the work queued so far.
     pub fn check_after(&self, stream: &Stream) -> Result<PendingCheck> {
-        let ticket = Ticket::issue(stream).map_err(|error| Error::payload(self.flow(), error))?;
+        let marker =
+            StreamMarker::queue(stream).map_err(|error| Error::payload(self.flow(), error))?;
         Ok(PendingCheck {
             grain: self.clone(),
-            ticket,
+            marker,
         })
     }
 }
@@ -30,7 +31,7 @@ impl Grain {
 impl PendingCheck {
     /// Whether the stream has got there, so that [`wait`](Self::wait) would return at once.
     pub fn is_ready(&self) -> bool {
-        self.ticket.is_passed()
+        self.marker.is_passed()
     }
 
     /// Waits for the stream, then fails with [`Error::Overwritten`] unless all that it read was the
@@ -40,7 +41,7 @@ impl PendingCheck {
         let interrupt = &self.grain.source.state.interrupt;
         poll(timeout, |slow| {
             match self.is_ready() || interrupt.is_raised() {
-                false if slow => self.ticket.device().check_health().map(|()| false),
+                false if slow => self.marker.device().check_health().map(|()| false),
                 over => Ok(over),
             }
         })?;

@@ -1,6 +1,6 @@
 //! Commits that wait for a stream, or follow a running kernel's marks.
 //!
-//! One thread watches the tickets of all writers, and runs each writer's steps in the order in
+//! One thread watches the markers of all writers, and runs each writer's steps in the order in
 //! which they were queued. It ends when it has been idle for a while. A driver callback could not
 //! do this job: it stalls the stream, and may not free device memory when it ends a flow.
 
@@ -12,9 +12,9 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use super::committed::Grain;
 use super::ring_writer::{LoanState, RingWriter};
 use crate::error::{Error, Result};
-use crate::payload::{Bands, Device, DeviceError, Ticket, pause_after, poll};
+use crate::os::spawn_without_signals;
+use crate::payload::{Bands, Device, DeviceError, StreamMarker, pause_after, poll};
 use crate::shm::slot_state::FLAG_INVALID;
-use crate::thread::spawn_without_signals;
 
 const IDLE_LIFE: Duration = Duration::from_secs(5);
 /// How long after a kernel's last mark the next is awaited without sleeping: longer than a frame.
@@ -30,7 +30,7 @@ static QUEUE: Mutex<Queue> = Mutex::new(Queue {
 static QUEUED: Condvar = Condvar::new();
 
 pub(super) struct Commit {
-    pub after: Ticket,
+    pub after: StreamMarker,
     pub flags: u32,
     pub valid_slices: u16,
     /// With these, slices are committed as a kernel marks them, and no others.
@@ -75,7 +75,7 @@ impl Queue {
             if !due {
                 self.blocked.push(writer);
             }
-            // After the ticket, so that a step that is due has all its marks.
+            // After the marker, so that a step that is due has all its marks.
             *advanced |= step.commit_marked() || due;
             due
         })?;
@@ -179,7 +179,7 @@ fn advance() -> (MutexGuard<'static, Queue>, bool) {
     (queue, advanced)
 }
 
-/// Queues a commit for when the ticket is passed.
+/// Queues a commit for when the marker is passed.
 pub(super) fn commit(writer: &Arc<RingWriter>, entry: LoanState, commit: Commit) -> Result<()> {
     let mut queue = QUEUE.lock();
     if !queue.watched {
@@ -249,7 +249,7 @@ fn watch() {
     }
 }
 
-/// A faulted device never passes its tickets, and its bytes are not to be trusted.
+/// A faulted device never passes its markers, and its bytes are not to be trusted.
 fn cancel_commits_of_faulted_devices() {
     let mut checked = None;
     for position in 0.. {

@@ -8,7 +8,7 @@ use super::committed::has_opaque_grains;
 use super::loan::{GrainLoan, STREAM_TIMEOUT};
 use super::ring_writer::{LoanState, RingWriter};
 use super::stream_commits;
-use crate::accessors::{grain_ring_accessors, writer_accessors};
+use crate::common_methods::{grain_ring_methods, writer_methods};
 use crate::error::{Error, Result};
 use crate::shm::slot::HeaderBuffer;
 use crate::store::open::GrainRing;
@@ -29,8 +29,8 @@ impl GrainWriter {
         &self.0.state
     }
 
-    writer_accessors!();
-    grain_ring_accessors!();
+    writer_methods!();
+    grain_ring_methods!();
 
     /// Lends the slot for grain `index`, which retires the grain that it held.
     ///

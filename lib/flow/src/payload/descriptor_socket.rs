@@ -11,11 +11,9 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use rustix::net::{
     self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
@@ -24,14 +22,15 @@ use rustix::net::{
 
 use super::manifest::FOLDER;
 use crate::os::socket::{connect, listen};
-use crate::thread::spawn_without_signals;
+use crate::os::thread::PollThread;
+use crate::time::timespec;
 
 /// The message is this, whose last byte is its version, then the memory's length in eight
 /// little-endian bytes. A refusal has no descriptor attached.
 const MAGIC: [u8; 8] = *b"GLVMMFD1";
 
 /// How long a writer has to answer.
-const PATIENCE: Duration = Duration::from_secs(10);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A descriptor for a ring's memory, and that memory's length.
 #[derive(Debug)]
@@ -43,10 +42,8 @@ pub(super) struct RingDescriptor {
 /// Hands out a descriptor until dropped.
 #[derive(Debug)]
 pub(super) struct Server {
-    stop: Arc<OwnedFd>,
-    thread: Option<JoinHandle<()>>,
+    thread: PollThread,
     socket: PathBuf,
-    process: u32,
 }
 
 impl Server {
@@ -60,54 +57,34 @@ impl Server {
         let socket = directory.join(FOLDER).join(&name);
         // Who gets an answer is decided by `may_read`.
         let listener = listen(&socket)?;
-        let stop = Arc::new(eventfd(0, EventfdFlags::CLOEXEC)?);
-        let (stopped, header) = (Arc::clone(&stop), published.join("data"));
-        let thread = spawn_without_signals("grainline-vmm", move || {
-            serve(&listener, &stopped, &descriptor, &header)
-        })?;
-        let socket = published.join(FOLDER).join(name);
+        let header = published.join("data");
+        let serve = move |listener: &_| accept(listener, &descriptor, &header);
         Ok(Self {
-            stop,
-            thread: Some(thread),
-            socket,
-            process: std::process::id(),
+            thread: PollThread::spawn("grainline-vmm", listener, serve)?,
+            socket: published.join(FOLDER).join(name),
         })
     }
 }
 
 impl Drop for Server {
     fn drop(&mut self) {
-        // A forked child has no such thread, and must not stop its parent's.
-        if self.process != std::process::id() {
-            return std::mem::forget(self.thread.take());
-        }
-        // After the last writer, the socket has gone with the flow.
-        let _ = std::fs::remove_file(&self.socket);
-        if rustix::io::write(&self.stop, &1u64.to_ne_bytes()).is_ok() {
-            let _ = self.thread.take().map(JoinHandle::join);
+        if !self.thread.is_inherited() {
+            // After the last writer, the socket has gone with the flow.
+            let _ = std::fs::remove_file(&self.socket);
         }
     }
 }
 
-fn serve(listener: &UnixListener, stop: &OwnedFd, descriptor: &RingDescriptor, header: &Path) {
-    loop {
-        let mut waits = [
-            PollFd::new(stop, PollFlags::IN),
-            PollFd::new(listener, PollFlags::IN),
-        ];
-        if poll(&mut waits, None).is_ok() && !waits[0].revents().is_empty() {
-            return;
-        }
-        match listener.accept() {
-            Ok((peer, _)) => {
-                if let Err(error) = answer(&peer, descriptor, header) {
-                    tracing::debug!("could not answer a reader of {header:?}: {error}");
-                }
+fn accept(listener: &UnixListener, descriptor: &RingDescriptor, header: &Path) {
+    match listener.accept() {
+        Ok((peer, _)) => {
+            if let Err(error) = answer(&peer, descriptor, header) {
+                tracing::debug!("could not answer a reader of {header:?}: {error}");
             }
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-            // Out of descriptors, say. The peer stays queued, so trying at once would spin.
-            Err(_) => std::thread::sleep(Duration::from_millis(50)),
         }
+        Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+        // Out of descriptors, say. The peer stays queued, so trying at once would spin.
+        Err(_) => std::thread::sleep(Duration::from_millis(50)),
     }
 }
 
@@ -194,7 +171,7 @@ pub(super) fn fetch(directory: &Path, give_up: &dyn Fn() -> bool) -> io::Result<
     // All are asked at once, so that a frozen writer does not hide a live one.
     let start = Instant::now();
     while !asked.is_empty() {
-        if start.elapsed() > PATIENCE || give_up() {
+        if start.elapsed() > ANSWER_TIMEOUT || give_up() {
             return Err(io::Error::new(
                 io::ErrorKind::TimedOut,
                 "the writer does not answer; is it stopped?",
@@ -204,13 +181,7 @@ pub(super) fn fetch(directory: &Path, give_up: &dyn Fn() -> bool) -> io::Result<
             .iter()
             .map(|socket| PollFd::new(socket, PollFlags::IN))
             .collect();
-        match poll(
-            &mut waits,
-            Some(&Timespec {
-                tv_sec: 0,
-                tv_nsec: 50_000_000,
-            }),
-        ) {
+        match poll(&mut waits, Some(&timespec(50_000_000))) {
             Ok(_) | Err(Errno::INTR) => {}
             Err(error) => return Err(error.into()),
         }

@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::ops::Range;
-use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::Duration;
@@ -20,10 +19,11 @@ use crate::error::{Error, Result};
 use crate::id::FlowId;
 use crate::info::{FlowInfo, GrainLayout};
 use crate::interrupt::Interrupt;
-use crate::shm::slot_state::Snapshot;
+use crate::shm::slot_state::SlotStamp;
+use crate::store::directory::FlowDirectory;
 
 /// A dying process gives up its device memory a moment before its locks.
-const DEATH_PATIENCE: Duration = Duration::from_millis(250);
+const EXIT_TIMEOUT: Duration = Duration::from_millis(250);
 
 /// Where and when a reader wants a device flow's payloads.
 #[derive(Clone, Copy, Debug, Default)]
@@ -116,11 +116,10 @@ impl DeviceRing {
         })
     }
 
-    /// Attaches to the payloads of the flow that is open as `directory`, at `path`.
+    /// Attaches to the payloads of the flow in `directory`.
     pub(crate) fn open(
         info: &FlowInfo,
-        directory: BorrowedFd,
-        path: &Path,
+        directory: &FlowDirectory,
         layout: &GrainLayout,
         opener: Opener,
     ) -> Result<Self> {
@@ -146,7 +145,7 @@ impl DeviceRing {
         };
         let source = Source {
             opener,
-            directory: path.into(),
+            directory: directory.path().into(),
             handles,
         };
         let source = (manifest.scheme != Scheme::Placeholder).then(|| Mutex::new(source));
@@ -204,7 +203,7 @@ impl DeviceRing {
     pub(crate) fn grain_region(
         &self,
         slot: u32,
-        grain: Snapshot,
+        grain: SlotStamp,
         committed: impl Iterator<Item = Range<usize>>,
     ) -> Result<Region> {
         let original = self.region(slot)?;
@@ -243,7 +242,7 @@ impl DeviceRing {
         }
         // Asked after a success too: what was imported may belong to the flow's successor.
         let patience = if matches!(imported, Err(DeviceError::Failed(_))) {
-            DEATH_PATIENCE
+            EXIT_TIMEOUT
         } else {
             Duration::ZERO
         };

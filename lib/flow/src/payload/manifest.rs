@@ -2,13 +2,10 @@
 //!
 //! For `-linear` flows these are the files of MXL's device extension, with the device's UUID added.
 
-use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::BorrowedFd;
 use std::path::Path;
 
 use grainline_backend::HANDLE_LEN;
-use rustix::fs::{Mode, OFlags};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
@@ -17,6 +14,8 @@ use super::options::PLACEHOLDER;
 use crate::error::quoted;
 use crate::info::GrainLayout;
 use crate::json::{self, optional, required, within};
+use crate::shm::mapping::Access;
+use crate::store::directory::FlowDirectory;
 
 pub(super) const FILE: &str = "payload.json";
 pub(super) const FOLDER: &str = "payload";
@@ -134,8 +133,8 @@ impl Manifest {
     }
 
     /// `ordinal` is the one in the flow's header. As in MXL, no file means `cuda-linear`.
-    pub(super) fn read(directory: BorrowedFd, ordinal: u32) -> Result<Self, String> {
-        let bytes = match open(directory, FILE).and_then(json::read_bounded) {
+    pub(super) fn read(directory: &FlowDirectory, ordinal: u32) -> Result<Self, String> {
+        let bytes = match directory.read_json(FILE) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 return Ok(Self::new("cuda-linear", Scheme::Linear, ordinal));
             }
@@ -167,14 +166,9 @@ impl Manifest {
     }
 }
 
-pub(super) fn read_handle(directory: BorrowedFd, slot: u32) -> io::Result<[u8; HANDLE_LEN]> {
+pub(super) fn read_handle(directory: &FlowDirectory, slot: u32) -> io::Result<[u8; HANDLE_LEN]> {
     let mut handle = [0; HANDLE_LEN];
-    open(directory, &handle_file(slot))?.read_exact(&mut handle)?;
+    let (mut file, _) = directory.file(&handle_file(slot), Access::Read)?;
+    file.read_exact(&mut handle)?;
     Ok(handle)
-}
-
-/// A pipe in a file's place must not block the open.
-fn open(directory: BorrowedFd, name: &str) -> io::Result<File> {
-    let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
-    Ok(rustix::fs::openat(directory, name, flags, Mode::empty())?.into())
 }

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use super::device::{Buffer, Device, DeviceError, Region};
 use super::manifest::slot_stride;
 use crate::info::GrainLayout;
-use crate::shm::slot_state::Snapshot;
+use crate::shm::slot_state::SlotStamp;
 
 /// A slot here is rewritten only after its original has been, so the original's overwrite check
 /// covers the copy too.
@@ -15,7 +15,7 @@ use crate::shm::slot_state::Snapshot;
 pub(super) struct PrivateCopy {
     ring: Buffer,
     stride: usize,
-    holds: Mutex<Vec<Option<Snapshot>>>,
+    holds: Mutex<Vec<Option<SlotStamp>>>,
 }
 
 impl PrivateCopy {
@@ -36,7 +36,7 @@ impl PrivateCopy {
         &self,
         slot: u32,
         original: Region,
-        grain: Snapshot,
+        grain: SlotStamp,
         committed: impl Iterator<Item = Range<usize>>,
     ) -> Result<Region, DeviceError> {
         let copy = self

@@ -7,7 +7,7 @@ mod wait;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use crate::accessors::reader_accessors;
+use crate::common_methods::reader_methods;
 use crate::error::{Error, Result, not_grains, not_samples};
 use crate::grain::GrainReader;
 use crate::id::FlowId;
@@ -88,13 +88,7 @@ impl Reader {
                 interrupt: interrupt.clone(),
                 is_gone: Box::new(move || watched.has_ended()),
             };
-            DeviceRing::open(
-                &flow.info,
-                directory.descriptor(),
-                directory.path(),
-                layout,
-                opener,
-            )
+            DeviceRing::open(&flow.info, &directory, layout, opener)
         })?;
         let mut state = ReaderState::new(flow, options, interrupt);
         if options.fetch && directory.contains(names::REPLICA_MARKER) {
@@ -116,7 +110,7 @@ impl Reader {
         }
     }
 
-    reader_accessors!();
+    reader_methods!();
 
     /// The index of the oldest grain or sample that can be read.
     pub fn oldest(&self) -> Option<u64> {

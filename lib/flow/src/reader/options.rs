@@ -1,5 +1,9 @@
 //! A reader's choices.
 
+use std::str::FromStr;
+
+use crate::enum_names::{self, enum_names};
+use crate::error::{Error, Result};
 use crate::interrupt::Interrupt;
 use crate::payload::DeviceChoice;
 
@@ -18,8 +22,14 @@ pub enum WaitPolicy {
     Paced,
 }
 
-impl WaitPolicy {
-    pub(crate) const ALL: [Self; 3] = [Self::Sleep, Self::Poll, Self::Paced];
+enum_names! { pub(crate) ALL, WaitPolicy: Sleep = "sleep", Poll = "poll", Paced = "paced" }
+
+impl FromStr for WaitPolicy {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        enum_names::parse(text, &Self::ALL, "a wait policy").map_err(Error::argument)
+    }
 }
 
 /// How a reader waits and what it tells the writer.

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::overwrite;
 use super::span::Span;
 use super::window::{RingReader, Window};
-use crate::accessors::reader_accessors;
+use crate::common_methods::reader_methods;
 use crate::error::{Error, Result};
 use crate::info::SampleLayout;
 use crate::reader::state::{Miss, ReaderState};
@@ -31,7 +31,7 @@ impl SampleReader {
         &self.0.state
     }
 
-    reader_accessors!();
+    reader_methods!();
 
     /// The ring's geometry.
     pub fn layout(&self) -> &SampleLayout {

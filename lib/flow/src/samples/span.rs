@@ -1,5 +1,7 @@
 //! A run of samples in every channel's ring, which may wrap, and the copies into and out of it.
 
+use std::ops::Range;
+
 use crate::error::{Error, Result};
 use crate::store::open::SampleRing;
 
@@ -118,7 +120,7 @@ impl<'a> Span<'a> {
     }
 
     /// Each piece of each channel as bytes: offset in the ring's file, and range in packed planar data.
-    fn byte_pieces(self) -> impl Iterator<Item = (usize, std::ops::Range<usize>)> {
+    fn byte_pieces(self) -> impl Iterator<Item = (usize, Range<usize>)> {
         (0..self.channels()).flat_map(move |channel| {
             self.pieces().map(|piece| {
                 let packed = (channel * self.count + piece.skip) * self.width();
@@ -143,7 +145,7 @@ impl<'a> Span<'a> {
     }
 
     /// The channels that a buffer of `len` samples covers: one, or all of them interleaved.
-    fn select(&self, channel: Option<u32>, len: usize) -> Result<std::ops::Range<usize>> {
+    fn select(&self, channel: Option<u32>, len: usize) -> Result<Range<usize>> {
         let channels = channel.map_or(0..self.channels(), |channel| {
             channel as usize..channel as usize + 1
         });
@@ -159,13 +161,12 @@ impl<'a> Span<'a> {
 
     pub(super) fn read<T: Sample>(&self, channel: Option<u32>, out: &mut [T]) -> Result<()> {
         let channels = self.select(channel, out.len())?;
-        match self.width() {
-            4 => self.visit::<f32>(channels, |cell, at| {
-                out[at] = sealed::Float::convert(load(cell))
-            }),
-            _ => self.visit::<f64>(channels, |cell, at| {
-                out[at] = sealed::Float::convert(load(cell))
-            }),
+        // SAFETY: `visit` gives addresses of the ring's own samples.
+        unsafe {
+            match self.width() {
+                4 => self.visit::<f32>(channels, |cell, at| out[at] = T::from_f32(cell.read())),
+                _ => self.visit::<f64>(channels, |cell, at| out[at] = T::from_f64(cell.read())),
+            }
         }
         Ok(())
     }
@@ -173,20 +174,20 @@ impl<'a> Span<'a> {
     /// Only for a writer's ring.
     pub(super) fn write<T: Sample>(&self, channel: Option<u32>, samples: &[T]) -> Result<()> {
         let channels = self.select(channel, samples.len())?;
-        match self.width() {
-            4 => self.visit::<f32>(channels, |cell, at| store(cell, samples[at].convert())),
-            _ => self.visit::<f64>(channels, |cell, at| store(cell, samples[at].convert())),
+        // SAFETY: as in `read`; only loans write, and their rings are mapped writable.
+        unsafe {
+            match self.width() {
+                4 => self.visit::<f32>(channels, |cell, at| cell.write(samples[at].convert())),
+                _ => self.visit::<f64>(channels, |cell, at| cell.write(samples[at].convert())),
+            }
         }
         Ok(())
     }
 
-    /// Calls `each` with every sample's cell, and its place among `channels` interleaved.
+    /// Calls `each` with every sample's address, and its place among `channels` interleaved. The
+    /// address is in bounds, and aligned since samples lie at multiples of their size from a page's start.
     #[inline]
-    fn visit<S: Sample>(
-        &self,
-        channels: std::ops::Range<usize>,
-        mut each: impl FnMut(Cell<S>, usize),
-    ) {
+    fn visit<S: Sample>(&self, channels: Range<usize>, mut each: impl FnMut(*mut S, usize)) {
         assert_eq!(size_of::<S>(), self.width());
         let step = channels.len();
         for (lane, channel) in channels.enumerate() {
@@ -197,7 +198,7 @@ impl<'a> Span<'a> {
                 );
                 for sample in 0..piece.len {
                     each(
-                        Cell(start.cast::<S>().wrapping_add(sample)),
+                        start.cast::<S>().wrapping_add(sample),
                         (piece.skip + sample) * step + lane,
                     );
                 }
@@ -254,21 +255,6 @@ impl<'a> Span<'a> {
         }
         Ok(())
     }
-}
-
-/// The address of one sample in a ring. Only [`Span::visit`] makes these.
-struct Cell<S>(*mut S);
-
-#[inline]
-fn load<S: Sample>(cell: Cell<S>) -> S {
-    // SAFETY: `visit` checked the bounds, and samples lie at multiples of their size from a page's start.
-    unsafe { cell.0.read() }
-}
-
-#[inline]
-fn store<S: Sample>(cell: Cell<S>, value: S) {
-    // SAFETY: as in `load`; only loans store, and their rings are mapped writable.
-    unsafe { cell.0.write(value) }
 }
 
 fn check_len(given: usize, needed: usize, unit: &str) -> Result<()> {

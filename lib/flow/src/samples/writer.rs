@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::loan::{RingWriter, SampleLoan};
 use super::span::Sample;
-use crate::accessors::writer_accessors;
+use crate::common_methods::writer_methods;
 use crate::error::{Error, Result};
 use crate::info::SampleLayout;
 use crate::store::open::SampleRing;
@@ -25,7 +25,7 @@ impl SampleWriter {
         &self.0.state
     }
 
-    writer_accessors!();
+    writer_methods!();
 
     /// The ring's geometry.
     pub fn layout(&self) -> &SampleLayout {

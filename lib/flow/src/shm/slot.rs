@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::atomic::AtomicU64;
 use super::mapping::{Mapping, Shared, View};
-use super::slot_state::{GrainHeader, SlotState, Snapshot, Trailer};
+use super::slot_state::{GrainHeader, SlotStamp, SlotState, Trailer};
 use crate::info::GrainLayout;
 
 pub(crate) const VERSION: u32 = 1;
@@ -53,6 +53,11 @@ unsafe impl Shared for GrainHeader {}
 unsafe impl Shared for Trailer {}
 // SAFETY: only atomics.
 unsafe impl Shared for LengthRecord {}
+
+/// The bytes of a slot's header, and of its payload unless that is on a device.
+pub(crate) fn host_len(layout: &GrainLayout, on_device: bool) -> usize {
+    PAYLOAD_OFFSET + if on_device { 0 } else { layout.grain_size }
+}
 
 pub(crate) fn trailer_offset(layout: &GrainLayout) -> usize {
     (PAYLOAD_OFFSET + layout.grain_size).next_multiple_of(TRAILER_LEN)
@@ -154,7 +159,7 @@ impl Slot {
 
     /// Writes an `mxlGrainInfo` for `seen`, with sizes from `layout` rather than from shared memory.
     #[inline]
-    pub(crate) fn copy_info(&self, seen: &Snapshot, layout: &GrainLayout, out: &mut HeaderBuffer) {
+    pub(crate) fn copy_info(&self, seen: &SlotStamp, layout: &GrainLayout, out: &mut HeaderBuffer) {
         let fixed = GrainHeader {
             version: VERSION.into(),
             size: (INFO_LEN as u32).into(),

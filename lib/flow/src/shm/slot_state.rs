@@ -54,16 +54,31 @@ fn mark(index: u64) -> u64 {
     index.saturating_add(1)
 }
 
-/// A slot's state at one moment.
+/// What a slot held at one moment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Snapshot {
-    pub index: u64,
-    pub flags: u32,
-    pub valid_slices: u16,
-    pub writes: u64,
+pub struct SlotStamp {
+    pub(crate) index: u64,
+    pub(crate) flags: u32,
+    pub(crate) valid_slices: u16,
+    pub(crate) writes: u64,
 }
 
-impl Snapshot {
+impl SlotStamp {
+    /// The index in the slot's header.
+    pub fn index(&self) -> u64 {
+        self.index
+    }
+
+    /// MXL's grain flags.
+    pub fn flags(&self) -> u32 {
+        self.flags
+    }
+
+    /// How many slices were committed.
+    pub fn valid_slices(&self) -> u16 {
+        self.valid_slices
+    }
+
     pub(crate) fn is_invalid(&self) -> bool {
         self.flags & FLAG_INVALID != 0
     }
@@ -86,7 +101,7 @@ pub(crate) struct SlotState<'a> {
 
 impl SlotState<'_> {
     #[inline]
-    pub(crate) fn snapshot(self) -> Snapshot {
+    pub(crate) fn snapshot(self) -> SlotStamp {
         loop {
             // These pair with the releases in `retire`, `reopen` and `commit`.
             let writes = self.trailer.writes.load(Acquire);
@@ -97,7 +112,7 @@ impl SlotState<'_> {
             if self.header.index.load(Acquire) == index
                 && self.trailer.writes.load(Relaxed) == writes
             {
-                return Snapshot {
+                return SlotStamp {
                     index,
                     flags,
                     valid_slices,
@@ -109,7 +124,7 @@ impl SlotState<'_> {
 
     /// Whether every payload byte read since `seen` belongs to that grain.
     #[inline]
-    pub(crate) fn still_holds(self, seen: &Snapshot) -> bool {
+    pub(crate) fn still_holds(self, seen: &SlotStamp) -> bool {
         // Pairs with the fences in `retire` and `reopen`: whoever saw a new payload byte sees the new state.
         fence(Acquire);
         self.trailer.rewriting.load(Acquire) != mark(seen.index)
@@ -124,7 +139,7 @@ impl SlotState<'_> {
 
     /// Whether the slot holds nothing but our note that `seen` was jumped over.
     #[inline]
-    pub(crate) fn is_marked_skipped(self, seen: &Snapshot) -> bool {
+    pub(crate) fn is_marked_skipped(self, seen: &SlotStamp) -> bool {
         seen.valid_slices == 0 && self.trailer.skipped.load(Relaxed) == mark(seen.index)
     }
 

@@ -98,9 +98,9 @@ impl Files<'_> {
         if !self.directory.is_current() || (name == names::DATA && is_absent(&error)) {
             not_found(self.id, self.directory.path())
         } else if is_absent(&error) {
-            Error::damaged(self.id, format!("`{name}` is missing"))
+            self.damaged(format!("`{name}` is missing"))
         } else if error.kind() == io::ErrorKind::InvalidData {
-            Error::damaged(self.id, format!("`{name}` is not a regular file"))
+            self.damaged(format!("`{name}` is not a regular file"))
         } else {
             Error::io("open", &self.directory.path().join(name), error)
         }
@@ -116,9 +116,13 @@ impl Files<'_> {
                 "`{name}` has {} bytes where it needs {least}",
                 metadata.len()
             );
-            return Err(Error::damaged(self.id, reason));
+            return Err(self.damaged(reason));
         }
         Ok((file, metadata))
+    }
+
+    fn damaged(&self, reason: String) -> Error {
+        Error::damaged(self.id, reason)
     }
 
     fn map_failure(&self, name: &str, error: io::Error) -> Error {
@@ -128,16 +132,15 @@ impl Files<'_> {
     fn grain_folder(&self) -> Result<&'static str> {
         grain_folder(self.directory).ok_or_else(|| match self.access {
             Access::Read => not_found(self.id, self.directory.path()),
-            Access::Write => Error::damaged(self.id, format!("`{}` is missing", names::GRAINS)),
+            Access::Write => self.damaged(format!("`{}` is missing", names::GRAINS)),
         })
     }
 
     fn info(&self, header: &FlowHeader) -> Result<FlowInfo> {
-        let damaged = |reason: String| Error::damaged(self.id, reason);
         let fields = header.fields();
         let version = fields.version.load(Relaxed);
         if version != header::VERSION {
-            return Err(damaged(format!(
+            return Err(self.damaged(format!(
                 "its header has version {version}, and only version 1 is known"
             )));
         }
@@ -145,10 +148,10 @@ impl Files<'_> {
         let format = (Format::ALL
             .into_iter()
             .find(|&format| format as u32 == code))
-        .ok_or_else(|| damaged(format!("its header has the unknown format {code}")))?;
+        .ok_or_else(|| self.damaged(format!("its header has the unknown format {code}")))?;
         let [numerator, denominator] = [0, 1].map(|term| fields.rate[term].load(Relaxed));
         let rate = Rate::reduce(numerator, denominator).ok_or_else(|| {
-            damaged(format!(
+            self.damaged(format!(
                 "its header has the rate {}/{}",
                 numerator as i64, denominator as i64
             ))
@@ -178,9 +181,7 @@ impl Files<'_> {
                 ring_len,
                 sample_size: size as u32,
             }),
-            _ => Err(Error::damaged(
-                self.id,
-                format!(
+            _ => Err(self.damaged(format!(
                     "`channels` has {len} bytes, which does not fit {channels} channels of {ring_len} samples"
                 ),
             )),
@@ -189,10 +190,7 @@ impl Files<'_> {
 
     fn grain_layout(&self, slice_sizes: [u32; 4], slots: u32) -> Result<GrainLayout> {
         if !(1..=MOST_SLOTS).contains(&slots) {
-            return Err(Error::damaged(
-                self.id,
-                format!("its header gives it {slots} slots"),
-            ));
+            return Err(self.damaged(format!("its header gives it {slots} slots")));
         }
         // Only the grain files say how many slices there are.
         let name = names::slot_file(self.grain_folder()?, 0);
@@ -208,19 +206,14 @@ impl Files<'_> {
             let reason = format!(
                 "{total_slices} slices of {slice_sizes:?} bytes do not make a grain of {grain_size}"
             );
-            return Err(Error::damaged(self.id, reason));
+            return Err(self.damaged(reason));
         }
         Ok(layout)
     }
 
     fn slots(&self, layout: &GrainLayout, flow: &OpenFlow) -> Result<Box<[Slot]>> {
         let folder = self.grain_folder()?;
-        let least = slot::PAYLOAD_OFFSET
-            + if flow.info.is_on_device() {
-                0
-            } else {
-                layout.grain_size
-            };
+        let least = slot::host_len(layout, flow.info.is_on_device());
         let open = |number| {
             let name = names::slot_file(folder, number);
             let (file, metadata) = self.open(&name, least)?;
@@ -238,10 +231,9 @@ impl Files<'_> {
             let slot = Slot::new(mapping, layout);
             let version = slot.state().header.version.load(Relaxed);
             if version != slot::VERSION {
-                return Err(Error::damaged(
-                    self.id,
-                    format!("`{name}` has version {version}, and only version 1 is known"),
-                ));
+                return Err(self.damaged(format!(
+                    "`{name}` has version {version}, and only version 1 is known"
+                )));
             }
             Ok(slot)
         };

@@ -240,13 +240,7 @@ impl Request<'_> {
             return Ok(None);
         }
         let ring = flow.ring(directory, Access::Write, |layout| {
-            DeviceRing::open(
-                &flow.info,
-                directory.descriptor(),
-                directory.path(),
-                layout,
-                Opener::Writer,
-            )
+            DeviceRing::open(&flow.info, directory, layout, Opener::Writer)
         })?;
         Ok(Some((flow, ring)))
     }

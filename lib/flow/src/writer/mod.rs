@@ -5,7 +5,7 @@ pub(crate) mod options;
 pub(crate) mod read_tracker;
 pub(crate) mod state;
 
-use crate::accessors::writer_accessors;
+use crate::common_methods::writer_methods;
 use crate::error::{Result, not_grains, not_samples};
 use crate::grain::GrainWriter;
 use crate::samples::SampleWriter;
@@ -36,7 +36,7 @@ impl Writer {
         }
     }
 
-    writer_accessors!();
+    writer_methods!();
 
     /// The grain writer, or [`Error::WrongKind`].
     pub fn into_grains(self) -> Result<GrainWriter> {

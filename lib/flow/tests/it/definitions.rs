@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use grainline::payload::{ChannelLayout, Colorimetry, Matrix, Range, Transfer};
+use grainline::{ChannelLayout, Colorimetry, Matrix, Range, Transfer};
 use grainline::{Definition, Domain, Interlace, Layout, PixelFormat, Rate, WriterOptions};
 use grainline_test_support::TempDomain;
 use serde_json::{Value, json};

@@ -134,7 +134,7 @@ fn the_default_stream_is_that_of_the_callers_context(device: Device) {
             assert!(!check.is_ready() && !event.is_complete().unwrap());
             assert!(!stream.is_idle().unwrap());
             drop(gate);
-            device.wait_for_default_stream().unwrap();
+            stream.synchronize().unwrap();
             assert!(check.is_ready() && stream.is_idle().unwrap());
             event.wait(DEADLINE).unwrap();
         });

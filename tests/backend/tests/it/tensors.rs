@@ -2,7 +2,8 @@
 
 use std::process::Command;
 
-use grainline::payload::{Conversion, Device, DeviceError, Element, Range};
+use grainline::Range;
+use grainline::payload::{Conversion, Device, DeviceError, Element};
 use grainline::{Definition, Interlace, PixelFormat, Rate};
 use grainline_test_support::run;
 

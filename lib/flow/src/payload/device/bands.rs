@@ -67,8 +67,7 @@ impl Bands {
             "cannot cut {slices} slices into {bands} bands of {parts} parts: a band needs a \
              slice, and there are 1 to {MOST_MARKS} parts in all"
         );
-        let device = (payload.location())
-            .ok_or_else(|| DeviceError::Invalid("kernels work on device memory only".into()))?;
+        let device = payload.kernel_device()?;
         let fits = |(of, _, words): &mut (_, _, &[_])| *of == device && words.len() as u64 >= count;
         let spare = SPARE.lock().extract_if(.., fits).next();
         let (_, marks, words) = match spare {

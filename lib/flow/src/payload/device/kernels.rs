@@ -2,7 +2,6 @@
 //!
 //! A bad address in a kernel ruins every context user's work, so all that can be is checked here.
 
-use std::fmt;
 use std::str::FromStr;
 
 use grainline_backend::{self as abi, MAX_FOLD_INPUTS};
@@ -10,6 +9,7 @@ use grainline_backend::{self as abi, MAX_FOLD_INPUTS};
 use super::region::Region;
 use super::stream::Stream;
 use crate::device_error::{DeviceError, Result};
+use crate::enum_names::{self, enum_names};
 
 /// The type of the elements of a fold.
 // This and `Operator` are in the order of the table's codes.
@@ -55,50 +55,37 @@ pub enum Operator {
     Max,
 }
 
-/// Lists an enumeration's values, and prints and parses their names.
-macro_rules! names {
-    ($type:ident, $($value:ident = $name:literal),*) => {
-        impl $type {
-            /// Every value.
-            pub const ALL: [Self; [$($name),*].len()] = [$(Self::$value),*];
-        }
+enum_names! {
+    pub ALL, Element:
+    F32 = "f32", F64 = "f64", F16 = "f16", Bf16 = "bf16", I32 = "i32", U32 = "u32", I64 = "i64", U8 = "u8"
+}
+enum_names! { pub ALL, Operator: Sum = "sum", Product = "product", Min = "min", Max = "max" }
 
-        impl fmt::Display for $type {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.pad(match self { $(Self::$value => $name),* })
-            }
-        }
+impl FromStr for Element {
+    type Err = DeviceError;
 
-        impl FromStr for $type {
-            type Err = DeviceError;
-
-            fn from_str(name: &str) -> Result<Self> {
-                match name {
-                    $($name => Ok(Self::$value),)*
-                    _ => Err(DeviceError::Invalid(format!("{name:?} is none of {}", [$($name),*].join(", ")))),
-                }
-            }
-        }
-    };
+    fn from_str(text: &str) -> Result<Self> {
+        enum_names::parse(text, &Self::ALL, "an element type").map_err(DeviceError::Invalid)
+    }
 }
 
-names! { Element, F32 = "f32", F64 = "f64", F16 = "f16", Bf16 = "bf16", I32 = "i32", U32 = "u32", I64 = "i64", U8 = "u8" }
-names! { Operator, Sum = "sum", Product = "product", Min = "min", Max = "max" }
+impl FromStr for Operator {
+    type Err = DeviceError;
+
+    fn from_str(text: &str) -> Result<Self> {
+        enum_names::parse(text, &Self::ALL, "an operator").map_err(DeviceError::Invalid)
+    }
+}
 
 impl Stream {
     /// The address of `len` bytes at the start of a region that a kernel is to use.
     pub(super) fn operand(&self, region: Region, len: usize, alignment: usize) -> Result<u64> {
         let ours = self.device();
+        let device = region.kernel_device()?;
         ensure!(
-            region.location().is_some(),
-            "kernels work on device memory only"
+            device == ours,
+            "a kernel on {ours:?} cannot use memory of {device:?}; import or copy it first"
         );
-        if let Some(device) = region.location() {
-            ensure!(
-                device == ours,
-                "a kernel on {ours:?} cannot use memory of {device:?}; import or copy it first"
-            );
-        }
         let address = region.try_slice(0, len)?.address();
         ensure!(
             address.is_multiple_of(alignment as u64),

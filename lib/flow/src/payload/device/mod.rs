@@ -9,9 +9,9 @@ mod memory;
 mod region;
 mod staging;
 mod stream;
-mod ticket;
+mod stream_marker;
 
-pub use crate::definition::{ChannelLayout, Colorimetry, Matrix, Range, Transfer};
+pub use crate::definition::Matrix;
 pub use crate::device_error::DeviceError;
 pub use backend::{Backend, ContextGuard, Device, Interface, Usage};
 pub use bands::{Bands, KernelReader, KernelWriter};
@@ -19,9 +19,9 @@ pub use export::Export;
 pub use kernels::{Element, Operator};
 pub use memory::{Access, Buffer, HostBuffer, Registration};
 pub use region::{DmaBuf, MemoryKind, Region};
-pub use stream::{Event, Signal, Stream};
+pub use stream::{DeviceEvent, Signal, Stream};
 
 pub(super) use backend::if_supported;
 pub(crate) use loader::family;
 pub(crate) use stream::{pause_after, poll};
-pub(crate) use ticket::Ticket;
+pub(crate) use stream_marker::StreamMarker;

@@ -88,6 +88,11 @@ impl Region {
         Ok(self)
     }
 
+    pub(super) fn kernel_device(self) -> Result<Device> {
+        (self.device)
+            .ok_or_else(|| DeviceError::Invalid("kernels work on device memory only".into()))
+    }
+
     /// Where its memory came from.
     pub fn kind(&self) -> MemoryKind {
         self.kind

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use super::backend::Device;
 use super::memory::{Buffer, HostBuffer, is_registered};
 use super::region::Region;
-use super::stream::{Event, Stream};
+use super::stream::{DeviceEvent, Stream};
 use crate::device_error::{DeviceError, Result};
 
 /// Small enough to stay in the processor's cache, and large enough to dwarf a driver call.
@@ -21,7 +21,7 @@ const CHUNK_TIMEOUT: Duration = Duration::from_secs(60);
 
 struct Stager {
     stream: Stream,
-    chunks: [(HostBuffer, Event); 2],
+    chunks: [(HostBuffer, DeviceEvent); 2],
 }
 
 /// Lends a stager for the device of `region`. There are as many as have been in use at once.

@@ -27,7 +27,7 @@ pub struct Stream {
 
 /// Marks a point in a stream, for the host or another stream to wait for.
 #[derive(Debug)]
-pub struct Event {
+pub struct DeviceEvent {
     device: Device,
     handle: u64,
 }
@@ -65,19 +65,9 @@ impl Device {
         })
     }
 
-    /// Waits for the work on the calling thread's default stream, unless a capture holds it.
-    pub fn wait_for_default_stream(self) -> Result<()> {
-        // SAFETY: a default stream always exists.
-        let stream = unsafe { self.borrow_stream(0) }?;
-        match stream.is_capturing()? {
-            true => Ok(()),
-            false => stream.synchronize(),
-        }
-    }
-
     /// Makes an event, which is complete until it is first recorded.
-    pub fn event(self) -> Result<Event> {
-        Ok(Event {
+    pub fn event(self) -> Result<DeviceEvent> {
+        Ok(DeviceEvent {
             device: self,
             // SAFETY: the ordinal is in range.
             handle: unsafe { self.table().create_event(self.ordinal()) }?,
@@ -227,7 +217,7 @@ impl Stream {
     }
 
     /// Makes `event` complete when the work queued so far is.
-    pub fn record(&self, event: &Event) -> Result<()> {
+    pub fn record(&self, event: &DeviceEvent) -> Result<()> {
         let (ours, theirs) = (self.device, event.device);
         ensure!(
             ours == theirs,
@@ -238,7 +228,7 @@ impl Stream {
     }
 
     /// Holds back later work until the latest recording of `event` is complete.
-    pub fn wait_for(&self, event: &Event) -> Result<()> {
+    pub fn wait_for(&self, event: &DeviceEvent) -> Result<()> {
         self.same_backend(event.device)?;
         // SAFETY: the stream and the event are alive.
         Ok(unsafe {
@@ -276,7 +266,7 @@ impl Stream {
         Ok(unsafe { table.store(self.uncaptured()?, address, value) }?)
     }
 
-    /// Waits for the work queued so far. For a wait with a deadline, use an [`Event`].
+    /// Waits for the work queued so far. For a wait with a deadline, use an [`DeviceEvent`].
     pub fn synchronize(&self) -> Result<()> {
         // SAFETY: the stream is alive.
         Ok(unsafe { self.device.table().synchronize(self.uncaptured()?) }?)
@@ -292,7 +282,7 @@ impl Drop for Stream {
     }
 }
 
-impl Event {
+impl DeviceEvent {
     /// Whether the work before its latest recording is complete.
     pub fn is_complete(&self) -> Result<bool> {
         let Self { device, handle } = *self;
@@ -306,7 +296,7 @@ impl Event {
     }
 }
 
-impl Drop for Event {
+impl Drop for DeviceEvent {
     fn drop(&mut self) {
         let Self { device, handle } = *self;
         // SAFETY: the event is ours. A failure means that the driver has shut down.

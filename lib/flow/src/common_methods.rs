@@ -1,7 +1,7 @@
 //! The methods that all readers, or all writers, have in common.
 
 /// Needs `fn flow(&self) -> &OpenFlow`.
-macro_rules! flow_accessors {
+macro_rules! flow_methods {
     () => {
         /// The flow's id.
         pub fn id(&self) -> $crate::id::FlowId {
@@ -29,12 +29,6 @@ macro_rules! flow_accessors {
             self.flow().header.is_truncated()
         }
 
-        /// A number that tells this flow from an earlier or later one with its id, for as long as both
-        /// are open: the inode of its `data` file.
-        pub fn instance(&self) -> u64 {
-            self.flow().identity.inode
-        }
-
         /// A copy of the flow's header, laid out as MXL's `mxlFlowInfo`. Its counters may be torn;
         /// [`runtime`](Self::runtime) has them whole.
         pub fn header_bytes(&self) -> [u8; 2048] {
@@ -44,9 +38,9 @@ macro_rules! flow_accessors {
 }
 
 /// Needs `fn state(&self) -> &ReaderState`.
-macro_rules! reader_accessors {
+macro_rules! reader_methods {
     () => {
-        $crate::accessors::flow_accessors!();
+        $crate::common_methods::flow_methods!();
 
         fn flow(&self) -> &$crate::store::open::OpenFlow {
             &self.state().flow
@@ -81,9 +75,9 @@ macro_rules! reader_accessors {
 }
 
 /// Needs `fn state(&self) -> &WriterState`.
-macro_rules! writer_accessors {
+macro_rules! writer_methods {
     () => {
-        $crate::accessors::flow_accessors!();
+        $crate::common_methods::flow_methods!();
 
         fn flow(&self) -> &$crate::store::open::OpenFlow {
             &self.state().flow
@@ -118,7 +112,7 @@ macro_rules! writer_accessors {
 }
 
 /// Needs a `ring: GrainRing` in the first field.
-macro_rules! grain_ring_accessors {
+macro_rules! grain_ring_methods {
     () => {
         /// The ring's geometry.
         pub fn layout(&self) -> &$crate::info::GrainLayout {
@@ -152,4 +146,4 @@ macro_rules! grain_ring_accessors {
     };
 }
 
-pub(crate) use {flow_accessors, grain_ring_accessors, reader_accessors, writer_accessors};
+pub(crate) use {flow_methods, grain_ring_methods, reader_methods, writer_methods};

@@ -1,5 +1,5 @@
-//! The frame around every entry point: panics and errors become status codes, and the reason is
-//! kept for `mxlGetLastError`.
+//! How an entry point fails: panics and errors become status codes, and the reason is kept for
+//! `mxlGetLastError`.
 
 use std::any::Any;
 use std::cell::RefCell;
@@ -44,6 +44,11 @@ impl Failure {
             status,
             reason: Reason::Fixed(reason),
         }
+    }
+
+    /// An argument is wrong.
+    pub const fn argument(reason: &'static str) -> Self {
+        Self::fixed(MXL_ERR_INVALID_ARG, reason)
     }
 
     #[cold]
@@ -95,6 +100,12 @@ impl From<Error> for Failure {
             status,
             reason: Reason::Flow(error),
         }
+    }
+}
+
+impl From<DeviceError> for Failure {
+    fn from(error: DeviceError) -> Self {
+        Error::from(error).into()
     }
 }
 

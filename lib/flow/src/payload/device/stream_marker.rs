@@ -11,7 +11,7 @@ use super::backend::Device;
 use super::stream::Stream;
 use crate::device_error::Result;
 
-/// Registered words that no ticket holds. They are never freed, so a late store is harmless.
+/// Registered words that no marker holds. They are never freed, so a late store is harmless.
 static SPARE: Mutex<VecDeque<Word>> = Mutex::new(VecDeque::new());
 
 #[derive(Clone, Copy, Debug)]
@@ -48,17 +48,17 @@ impl Word {
     }
 }
 
-/// Tells whether a stream has passed the point where this was issued.
+/// Tells whether a stream has passed the point where this was queued.
 #[derive(Debug)]
-pub(crate) struct Ticket(Word);
+pub(crate) struct StreamMarker(Word);
 
-impl Ticket {
-    pub(crate) fn issue(stream: &Stream) -> Result<Self> {
-        let mut ticket = Self(Word::take(stream.device())?);
+impl StreamMarker {
+    pub(crate) fn queue(stream: &Stream) -> Result<Self> {
+        let mut marker = Self(Word::take(stream.device())?);
         // SAFETY: the cell is registered for the life of the process.
-        unsafe { stream.signal_at(ticket.0.cell.as_ptr() as u64, ticket.0.expected + 1) }?;
-        ticket.0.expected += 1;
-        Ok(ticket)
+        unsafe { stream.signal_at(marker.0.cell.as_ptr() as u64, marker.0.expected + 1) }?;
+        marker.0.expected += 1;
+        Ok(marker)
     }
 
     pub(crate) fn is_passed(&self) -> bool {
@@ -70,7 +70,7 @@ impl Ticket {
     }
 }
 
-impl Drop for Ticket {
+impl Drop for StreamMarker {
     fn drop(&mut self) {
         SPARE.lock().push_front(self.0);
     }

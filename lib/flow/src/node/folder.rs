@@ -1,29 +1,20 @@
-//! Where readers and commands meet their host's node, which fetches flows from other hosts.
-//!
-//! All of it is in one folder of the domain, and works through a read-only mount. A reader that
-//! misses a flow asks for it on a socket. A reader of a replica locks one byte of a file, which
-//! tells the node that it is still there, and outlasts a restart of the node.
+//! The node's sockets and its readers' locks.
 
 use std::io::{self, Read};
-use std::os::fd::AsFd;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use rustix::net::{SendFlags, send};
 
+use super::fetch_messages::{Answer, MAGIC};
 use crate::id::FlowId;
 use crate::interrupt::Interrupt;
 use crate::os::{FileLock, socket};
 use crate::store::names;
-use crate::text::Printable;
 
 /// How long a reader waits for a flow that the node has begun to fetch.
 pub const FETCH_TIMEOUT: Duration = Duration::from_secs(3);
-/// The length of a reader's request.
-pub const REQUEST_LEN: usize = MAGIC.len() + 16;
-
-const MAGIC: &[u8] = b"fetch/1\n";
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_ANSWER_BYTES: u64 = 1024;
 
@@ -38,50 +29,6 @@ pub enum Socket {
     Fetch,
     /// Takes commands.
     Control,
-}
-
-/// What a node says to a reader that asks for a flow.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Answer {
-    /// A replica is on its way, and its source is being written.
-    Live,
-    /// A replica is on its way, and may stay empty.
-    Quiet,
-    /// No host has the flow.
-    Unknown,
-    /// A host has it, and the node will not fetch it for this reason.
-    Refused(String),
-}
-
-impl Answer {
-    /// Sends it without waiting. A reader may have hung up already.
-    pub fn send(&self, reader: impl AsFd) {
-        let text = match self {
-            Self::Live => "L".into(),
-            Self::Quiet => "Q".into(),
-            Self::Unknown => "U".into(),
-            Self::Refused(reason) => format!("R{reason}"),
-        };
-        let flags = SendFlags::NOSIGNAL | SendFlags::DONTWAIT;
-        let _ = send(reader, text.as_bytes(), flags);
-    }
-
-    fn parse(bytes: &[u8]) -> Self {
-        match bytes {
-            b"L" => Self::Live,
-            b"Q" => Self::Quiet,
-            [b'R', reason @ ..] => {
-                Self::Refused(Printable(String::from_utf8_lossy(reason)).to_string())
-            }
-            _ => Self::Unknown,
-        }
-    }
-}
-
-/// The flow that a reader's request names.
-pub fn parse_request(bytes: &[u8]) -> Option<FlowId> {
-    let id = bytes.strip_prefix(MAGIC)?.try_into().ok()?;
-    Some(FlowId::from_bytes(id))
 }
 
 impl NodeFolder {
