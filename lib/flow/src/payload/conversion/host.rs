@@ -7,8 +7,6 @@ use std::iter::zip;
 use std::ops::Range;
 
 use grainline_backend::{Conversion, Element, Pixels};
-use half::f16;
-use half::slice::HalfFloatSliceExt;
 
 pub(super) fn unpack(conversion: &Conversion, tensor: &mut [u8], picture: &[u8]) {
     vectorized(
@@ -22,8 +20,11 @@ pub(super) fn unpack(conversion: &Conversion, tensor: &mut [u8], picture: &[u8])
                     Some(resizer) => resizer.line(conversion, picture, y, &mut source, &mut result),
                     None => result.read_picture(conversion, picture, y),
                 }
-                result.transform(conversion);
-                result.write_tensor(conversion, tensor, y);
+                match conversion.element {
+                    Element::F32 => result.write_tensor(conversion, tensor, y, f32::to_ne_bytes),
+                    Element::F16 => result.write_tensor(conversion, tensor, y, to_f16),
+                    _ => result.write_tensor(conversion, tensor, y, to_bf16),
+                }
             }
         },
     );
@@ -35,8 +36,11 @@ pub(super) fn pack(conversion: &Conversion, picture: &mut [u8], tensor: &[u8]) {
         || {
             let (mut line, mut above) = (Line::new(conversion.width), Line::new(conversion.width));
             for y in 0..conversion.height as usize {
-                line.read_tensor(conversion, tensor, y);
-                line.transform(conversion);
+                match conversion.element {
+                    Element::F32 => line.read_tensor(conversion, tensor, y, f32::from_ne_bytes),
+                    Element::F16 => line.read_tensor(conversion, tensor, y, from_f16),
+                    _ => line.read_tensor(conversion, tensor, y, from_bf16),
+                }
                 line.write_picture(conversion, picture, y, &above);
                 std::mem::swap(&mut line, &mut above);
             }
@@ -61,8 +65,6 @@ fn vectorized(work: impl FnOnce()) {
 struct Line {
     width: usize,
     planes: [Vec<f32>; 3],
-    interleaved: Vec<f32>,
-    halves: Vec<f16>,
     /// In the order of v210: Cb Y Cr Y.
     samples: Vec<u32>,
 }
@@ -82,14 +84,16 @@ fn picture_rows(conversion: &Conversion, y: usize) -> [Range<usize>; 2] {
     [y, conversion.height as usize + y / 2].map(|row| row * stride..(row + 1) * stride)
 }
 
-/// Where line `y` of a channel lies in a tensor. With channels last, 0 stands for all three.
-fn tensor_row(conversion: &Conversion, channel: usize, y: usize) -> Range<usize> {
-    let height = conversion.tensor_height as usize;
-    let stride = match conversion.has(Conversion::CHANNELS_LAST) {
-        true => conversion.tensor_len() / height,
-        false => conversion.tensor_len() / height / 3,
-    };
-    (channel * height + y) * stride..(channel * height + y + 1) * stride
+/// The matrix and offsets for one pixel.
+#[inline(always)]
+fn transform(conversion: &Conversion) -> impl Fn(f32, f32, f32) -> [f32; 3] + use<> {
+    let (before, matrix, after) = (conversion.before, conversion.matrix, conversion.after);
+    #[inline(always)]
+    move |a, b, c| {
+        let (a, b, c) = (a - before[0], b - before[1], c - before[2]);
+        let row = |n: usize| matrix[n][0] * a + matrix[n][1] * b + matrix[n][2] * c + after[n];
+        [row(0), row(1), row(2)]
+    }
 }
 
 impl Line {
@@ -99,8 +103,6 @@ impl Line {
         Self {
             width,
             planes: [(); 3].map(|()| vec![0.0; padded]),
-            interleaved: vec![0.0; 3 * width],
-            halves: vec![f16::ZERO; 3 * width],
             samples: vec![0; 2 * padded],
         }
     }
@@ -161,7 +163,7 @@ impl Line {
     ) {
         let [lowest, highest] = conversion.limits;
         // A NaN becomes the lowest code. The sum has the rounded number in its lowest bits.
-        let quantize = |code: f32| {
+        let quantize = move |code: f32| {
             let code = if code > lowest { code } else { lowest };
             (if code < highest { code } else { highest } + 8_388_608.0).to_bits() & 0xffff
         };
@@ -182,12 +184,16 @@ impl Line {
                     *word = (first | second << 10 | third << 20).to_le_bytes();
                 }
             }
-            Pixels::NV12 => self.write_biplanar(picture, [row, chroma_row], y, above, |code| {
-                [quantize(code) as u8]
-            }),
-            Pixels::P010 => self.write_biplanar(picture, [row, chroma_row], y, above, |code| {
-                ((quantize(code) << 6) as u16).to_le_bytes()
-            }),
+            Pixels::NV12 => {
+                self.write_biplanar(picture, [row, chroma_row], y, above, move |code| {
+                    [quantize(code) as u8]
+                })
+            }
+            Pixels::P010 => {
+                self.write_biplanar(picture, [row, chroma_row], y, above, move |code| {
+                    ((quantize(code) << 6) as u16).to_le_bytes()
+                })
+            }
             _ => {
                 let ([r, g, b], pixels) = (&self.planes, picture[row].as_chunks_mut().0);
                 for (pixel, (&r, (&g, &b))) in zip(pixels, zip(r, zip(g, b))) {
@@ -222,49 +228,55 @@ impl Line {
         }
     }
 
+    /// The arithmetic is done on the way, while the stores wait for memory.
     #[inline(always)]
-    fn transform(&mut self, conversion: &Conversion) {
-        let (before, matrix, after) = (conversion.before, conversion.matrix, conversion.after);
-        let [first, second, third] = &mut self.planes;
-        for (first, (second, third)) in zip(first, zip(second, third)) {
-            let (a, b, c) = (*first - before[0], *second - before[1], *third - before[2]);
-            let row = |n: usize| matrix[n][0] * a + matrix[n][1] * b + matrix[n][2] * c + after[n];
-            (*first, *second, *third) = (row(0), row(1), row(2));
-        }
-    }
-
-    #[inline(always)]
-    fn write_tensor(&mut self, conversion: &Conversion, tensor: &mut [u8], y: usize) {
-        let (element, halves) = (conversion.element, &mut self.halves);
+    fn write_tensor<const N: usize>(
+        &self,
+        conversion: &Conversion,
+        tensor: &mut [u8],
+        y: usize,
+        element: impl Fn(f32) -> [u8; N],
+    ) {
+        let (transform, [a, b, c]) = (transform(conversion), &self.planes);
+        let (codes, row) = (zip(a, zip(b, c)), y * self.width..(y + 1) * self.width);
+        let tensor = tensor.as_chunks_mut().0;
         if conversion.has(Conversion::CHANNELS_LAST) {
-            let ([r, g, b], pixels) = (&self.planes, self.interleaved.as_chunks_mut().0);
-            for (pixel, (&r, (&g, &b))) in zip(pixels, zip(r, zip(g, b))) {
-                *pixel = [r, g, b];
-            }
-            let row = &mut tensor[tensor_row(conversion, 0, y)];
-            return narrow(element, row, &self.interleaved, halves);
-        }
-        for (channel, plane) in self.planes.iter().enumerate() {
-            let row = &mut tensor[tensor_row(conversion, channel, y)];
-            narrow(element, row, &plane[..self.width], halves);
-        }
-    }
-
-    #[inline(always)]
-    fn read_tensor(&mut self, conversion: &Conversion, tensor: &[u8], y: usize) {
-        let (element, halves) = (conversion.element, &mut self.halves);
-        if conversion.has(Conversion::CHANNELS_LAST) {
-            let row = &tensor[tensor_row(conversion, 0, y)];
-            widen(element, &mut self.interleaved, row, halves);
-            let ([r, g, b], pixels) = (&mut self.planes, self.interleaved.as_chunks().0);
-            for (pixel, (r, (g, b))) in zip(pixels, zip(r, zip(g, b))) {
-                [*r, *g, *b] = *pixel;
+            for (pixel, (a, (b, c))) in zip(&mut tensor.as_chunks_mut().0[row], codes) {
+                let [r, g, b] = transform(*a, *b, *c);
+                *pixel = [element(r), element(g), element(b)];
             }
             return;
         }
-        for (channel, plane) in self.planes.iter_mut().enumerate() {
-            let row = &tensor[tensor_row(conversion, channel, y)];
-            widen(element, &mut plane[..self.width], row, halves);
+        let (r, rest) = tensor.split_at_mut(tensor.len() / 3);
+        let (g, b) = rest.split_at_mut(r.len());
+        let pixels = zip(&mut r[row.clone()], zip(&mut g[row.clone()], &mut b[row]));
+        for ((red, (green, blue)), (a, (b, c))) in zip(pixels, codes) {
+            let [r, g, b] = transform(*a, *b, *c);
+            (*red, *green, *blue) = (element(r), element(g), element(b));
+        }
+    }
+
+    #[inline(always)]
+    fn read_tensor<const N: usize>(
+        &mut self,
+        conversion: &Conversion,
+        tensor: &[u8],
+        y: usize,
+        value: impl Fn([u8; N]) -> f32,
+    ) {
+        let (transform, [a, b, c]) = (transform(conversion), &mut self.planes);
+        let (codes, row) = (zip(a, zip(b, c)), y * self.width..(y + 1) * self.width);
+        let tensor = tensor.as_chunks().0;
+        if conversion.has(Conversion::CHANNELS_LAST) {
+            for ([red, green, blue], (a, (b, c))) in zip(&tensor.as_chunks().0[row], codes) {
+                [*a, *b, *c] = transform(value(*red), value(*green), value(*blue));
+            }
+            return;
+        }
+        let plane = |channel: usize| &tensor[channel * tensor.len() / 3..][row.clone()];
+        let pixels = zip(plane(0), zip(plane(1), plane(2)));
+        for ((red, (green, blue)), (a, (b, c))) in zip(pixels, codes) {
+            [*a, *b, *c] = transform(value(*red), value(*green), value(*blue));
         }
     }
 }
@@ -274,39 +286,46 @@ fn mean([first, second]: [f32; 2]) -> f32 {
     (first + second) * 0.5
 }
 
+// The `half` crate's conversions have branches or calls, which keep a loop from being vectorised.
+// These round to even as it does. Unpacking makes no NaN.
+
 #[inline(always)]
-fn narrow(element: Element, row: &mut [u8], values: &[f32], halves: &mut [f16]) {
-    match element {
-        Element::F32 => {
-            zip(row.as_chunks_mut().0, values).for_each(|(to, from)| *to = from.to_ne_bytes())
-        }
-        Element::F16 => {
-            halves[..values.len()].convert_from_f32_slice(values);
-            zip(row.as_chunks_mut().0, &*halves).for_each(|(to, from)| *to = from.to_ne_bytes());
-        }
-        // Unpacking makes no NaN, and without that case the rounding has no branch.
-        _ => zip(row.as_chunks_mut().0, values).for_each(|(to, from)| {
-            let bits = from.to_bits();
-            *to = ((bits.wrapping_add(0x7fff + (bits >> 16 & 1)) >> 16) as u16).to_ne_bytes();
-        }),
-    }
+fn to_bf16(value: f32) -> [u8; 2] {
+    let bits = value.to_bits();
+    ((bits.wrapping_add(0x7fff + (bits >> 16 & 1)) >> 16) as u16).to_ne_bytes()
 }
 
 #[inline(always)]
-fn widen(element: Element, values: &mut [f32], row: &[u8], halves: &mut [f16]) {
-    match element {
-        Element::F32 => {
-            zip(values, row.as_chunks().0).for_each(|(to, from)| *to = f32::from_ne_bytes(*from))
-        }
-        Element::F16 => {
-            zip(&mut *halves, row.as_chunks().0)
-                .for_each(|(to, from)| *to = f16::from_ne_bytes(*from));
-            halves[..values.len()].convert_to_f32_slice(values);
-        }
-        _ => zip(values, row.as_chunks().0).for_each(|(to, from)| {
-            *to = f32::from_bits(u32::from(u16::from_ne_bytes(*from)) << 16);
-        }),
-    }
+fn from_bf16(bytes: [u8; 2]) -> f32 {
+    f32::from_bits(u32::from(u16::from_ne_bytes(bytes)) << 16)
+}
+
+#[inline(always)]
+fn to_f16(value: f32) -> [u8; 2] {
+    // 65,536 comes out as infinity.
+    let size = value.abs().to_bits().min(65_536f32.to_bits());
+    // Adding 2^13 times the leading bit rounds away all but the 10 bits below that.
+    let exponent = (size >> 23).max(127 - 14);
+    let sum = f32::from_bits(size) + f32::from_bits((exponent + 13) << 23);
+    let half = ((exponent - (127 - 14)) << 10) + (sum.to_bits() & 0xfff);
+    ((half | value.to_bits() >> 16 & 0x8000) as u16).to_ne_bytes()
+}
+
+#[inline(always)]
+fn from_f16(bytes: [u8; 2]) -> f32 {
+    let bits = u32::from(u16::from_ne_bytes(bytes));
+    let size = bits & 0x7fff;
+    let bias = if size < 0x7c00 { 127 - 15 } else { 255 - 31 };
+    let (normal, subnormal) = (
+        (size << 13) + (bias << 23),
+        size as i32 as f32 / 16_777_216.0,
+    );
+    let size = if size < 0x400 {
+        subnormal.to_bits()
+    } else {
+        normal
+    };
+    f32::from_bits(size | (bits & 0x8000) << 16)
 }
 
 /// The source pixels of one result along one axis.
@@ -384,6 +403,38 @@ impl Resizer {
                 ]
             });
             zip(&mut result.planes, sums).for_each(|(plane, sum)| plane[x] = sum * taps.scale);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use half::f16;
+
+    use super::*;
+
+    #[test]
+    fn every_half_and_every_rounding_between_two_is_exact() {
+        for bits in 0..=u16::MAX {
+            let (ours, exact) = (from_f16(bits.to_ne_bytes()), f16::from_bits(bits).to_f32());
+            if exact.is_nan() {
+                assert!(ours.is_nan());
+                continue;
+            }
+            assert_eq!(ours.to_bits(), exact.to_bits());
+            let next = f16::from_bits(bits + 1).to_f32().clamp(-65_536.0, 65_536.0);
+            let tie = (exact + next) / 2.0;
+            let values = [
+                exact,
+                exact * 1e3,
+                exact / 1e3,
+                tie.next_down(),
+                tie,
+                tie.next_up(),
+            ];
+            for value in values.into_iter().filter(|value| !value.is_nan()) {
+                assert_eq!(to_f16(value), f16::from_f32(value).to_ne_bytes(), "{value}");
+            }
         }
     }
 }
