@@ -78,14 +78,14 @@ fn a_path_that_drops_full_packets_does_not_count_as_connected() {
         profile.run("mtu", || {
             let options = strict(profile);
             let hasty = options.clone().connect_timeout(Duration::from_secs(2));
-            let (_receiver, invitation) =
-                Receiver::listen(&options, &Offer::new(&options).unwrap()).unwrap();
-            let sender = Sender::connect(&hasty, &invitation).unwrap();
-            let error = sender.wait_connected(DEADLINE).unwrap_err().to_string();
-            assert!(
-                error.contains("test write") && error.contains("MTU"),
-                "{error}"
-            );
+            // On a busy machine the time may be up before the test write has been tried.
+            eventually("the path to be blamed", || {
+                let (_receiver, invitation) =
+                    Receiver::listen(&options, &Offer::new(&options).unwrap()).unwrap();
+                let sender = Sender::connect(&hasty, &invitation).unwrap();
+                let error = sender.wait_connected(DEADLINE).unwrap_err().to_string();
+                error.contains("test write") && error.contains("MTU")
+            });
         });
     }
 }

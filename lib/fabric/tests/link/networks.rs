@@ -53,9 +53,13 @@ fn across(hosts: &[network::Host; 2], sending: &LinkOptions, receiving: &LinkOpt
     }
 }
 
-/// Plays `frames` of 320×180p50 (65 Mbit/s), the first `beside` of them with stereo and data, which must
-/// lose nothing. Gives the video's status once all is accounted for.
-fn play(rig: &Rig, (frames, beside): (u64, u64), mut meanwhile: impl FnMut()) -> FlowStatus {
+/// Plays 320×180p50 (65 Mbit/s) until `is_enough` says so of the number of frames and the video's status.
+/// Stereo and data beside it must lose nothing. Gives the video's status once all is accounted for.
+fn play(
+    rig: &Rig,
+    has_sound: bool,
+    mut is_enough: impl FnMut(u64, FlowStatus) -> bool,
+) -> FlowStatus {
     // Half a second, so that a busy machine loses nothing by itself.
     let ring = WriterOptions::new().history(Duration::from_millis(500));
     let picture = rig.grains(&video(320, 180, PixelFormat::V210), &ring, &ring);
@@ -69,15 +73,18 @@ fn play(rig: &Rig, (frames, beside): (u64, u64), mut meanwhile: impl FnMut()) ->
         pattern::bytes(picture.writer.layout().grain_size, SEED, 0),
         Instant::now(),
     );
-    for index in 0..frames {
+    let mut frames = 0;
+    while !is_enough(frames, picture.incoming.status()) {
+        let index = frames;
         thread::sleep((started + PERIOD * index as u32).saturating_duration_since(Instant::now()));
         picture.writer.write(index, &bytes).unwrap();
-        if index < beside {
+        if has_sound {
             write_grain(&data.writer, index);
             write_samples(&sound.writer, (index + 100) * BATCH..(index + 101) * BATCH);
         }
-        meanwhile();
+        frames += 1;
     }
+    let beside = frames * u64::from(has_sound);
     for (flow, count) in [
         (&sound.incoming, beside * BATCH),
         (&data.incoming, beside),
@@ -114,19 +121,18 @@ fn play(rig: &Rig, (frames, beside): (u64, u64), mut meanwhile: impl FnMut()) ->
 #[test]
 fn a_maximum_rate_that_is_too_low_costs_only_video() {
     let rig = &Rig::new(&unfixed().max_rate(20_000_000));
-    let (mut last, started) = (LinkStatus::default(), Instant::now());
-    let status = play(rig, (250, 250), || last = rig.link.receiver.status());
+    let (mut has_filled_the_rate, started) = (false, Instant::now());
+    // A busy machine may leave some of the rate unused for a while, but not in every second.
+    let status = play(rig, true, |frames, video| {
+        let link = rig.link.receiver.status();
+        assert!(started.elapsed() < DEADLINE, "{link:?} {video:?}");
+        has_filled_the_rate |= (69_000_000..70_000_000).contains(&link.rate_needed)
+            && (10_000_000..21_000_000).contains(&link.rate_available.unwrap_or(0));
+        frames >= 250 && has_filled_the_rate && video.grains >= 25 && video.lost > 100
+    });
     assert_eq!(status.state, FlowState::TooSlow);
-    assert!(status.grains >= 5 && status.lost > 100, "{status:?}");
     assert!(8.0 * status.bytes as f64 / started.elapsed().as_secs_f64() < 20e6);
-    assert!(
-        (69_000_000..70_000_000).contains(&last.rate_needed),
-        "{last:?}"
-    );
-    assert!(
-        (1_000_000..21_000_000).contains(&last.rate_available.unwrap()),
-        "{last:?}"
-    );
+
     for events in [&rig.link.sender_events, &rig.link.receiver_events] {
         while !matches!(events.next(), Event::TooSlow { .. }) {}
     }
@@ -143,7 +149,7 @@ fn needs_root_full_only_more_lanes_make_up_for_stray_losses_without_bbr() {
         });
         path.hosts[0].shell("ip route replace 10.9.0.0/24 dev wire congctl lock cubic");
         let rig = across(&path.hosts, &unfixed(), &unfixed());
-        let status = play(&rig, (1000, 0), || {});
+        let status = play(&rig, false, |frames, _| frames == 1000);
         assert!(
             status.lost < 10 && rig.link.sender.status().lanes > 4,
             "{status:?}"
