@@ -71,56 +71,46 @@ mod tests {
 
     use super::*;
 
-    /// Two sockets. The first has two switches, each with a GPU and an adapter, and a lone adapter
-    /// below another host bridge. The second has a GPU and an adapter in slots of their own.
-    const SERVER: &str = "
-        gpu0   0 pci0000:00/0000:00:01.1/0000:01:00.0/0000:02:08.0/0000:07:00.0
-        mlx5_0 0 pci0000:00/0000:00:01.1/0000:01:00.0/0000:02:04.0/0000:0c:00.0
-        gpu1   0 pci0000:00/0000:00:03.1/0000:0d:00.0/0000:0e:08.0/0000:0f:00.0
-        mlx5_1 0 pci0000:00/0000:00:03.1/0000:0d:00.0/0000:0e:04.0/0000:12:00.0
-        mlx5_2 0 pci0000:40/0000:40:01.1/0000:41:00.0
-        gpu2   1 pci0000:80/0000:80:01.1/0000:81:00.0
-        mlx5_3 1 pci0000:c0/0000:c0:01.1/0000:c1:00.0";
-    /// A virtual machine that is told nothing of its host.
+    /// From `tests/sysfs/record --qemu`. The first node has two switches, each with a GPU and an
+    /// adapter, and a lone adapter below another host bridge. The second has a GPU and an adapter
+    /// in slots of their own.
+    const SERVER: &str = include_str!("../../../tests/sysfs/qemu-two-nodes.txt");
+    /// In that order.
+    const ADAPTERS: [&str; 4] = ["eth2", "eth3", "eth1", "eth0"];
+    /// Made up: a virtual machine that is told nothing of its host.
     const FLAT: &str = "
-        gpu0   -1 pci0000:00/0000:00:1e.0
-        mlx5_0 -1 pci0000:00/0000:00:06.0
-        mlx5_1 -1 pci0000:00/0000:00:07.0";
+        link bus/pci/devices/0000:00:1e.0 devices/pci0000:00/0000:00:1e.0
+        link class/net/eth2/device devices/pci0000:00/0000:00:06.0
+        link class/net/eth3/device devices/pci0000:00/0000:00:07.0
+        file devices/pci0000:00/0000:00:06.0/numa_node -1
+        file devices/pci0000:00/0000:00:07.0/numa_node -1";
 
-    /// Each line has a device's name, NUMA node and path. CPU `n` is on node `n`.
-    fn sysfs(devices: &str) -> tempfile::TempDir {
+    fn distances(recording: &str, place: Place) -> [u32; 4] {
         let root = tempfile::tempdir().unwrap();
-        let folder = |path: &str| {
-            let path = root.path().join(path);
-            fs::create_dir_all(&path).unwrap();
-            path
-        };
-        for line in devices.trim().lines() {
-            let [name, node, path] = line.split_whitespace().collect::<Vec<_>>()[..] else {
-                panic!("{line}")
+        for line in recording.lines().filter(|line| !line.starts_with('#')) {
+            let [kind, path, value] = line.split_whitespace().collect::<Vec<_>>()[..] else {
+                continue;
             };
-            let device = folder(&format!("devices/{path}"));
-            fs::write(device.join("numa_node"), format!("{node}\n")).unwrap();
-            let address = device.file_name().unwrap();
-            symlink(&device, folder("bus/pci/devices").join(address)).unwrap();
-            let adapter = folder(&format!("class/infiniband/{name}"));
-            symlink(&device, adapter.join("device")).unwrap();
-            folder(&format!("devices/system/node/node{node}/cpu{node}"));
+            let (path, target) = (root.path().join(path), root.path().join(value));
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            match kind {
+                "link" => fs::create_dir_all(&target).and_then(|()| symlink(target, path)),
+                _ => fs::write(path, format!("{value}\n")),
+            }
+            .unwrap();
         }
-        root
-    }
-
-    fn distances(devices: &str, place: Place) -> [u32; 4] {
-        let root = sysfs(devices);
-        [0, 1, 2, 3].map(|number| distance(root.path(), &format!("mlx5_{number}"), &place))
+        ADAPTERS.map(|adapter| distance(root.path(), adapter, &place))
     }
 
     #[test]
     fn a_gpu_is_nearest_to_its_switch_then_its_host_bridge_then_its_numa_node() {
-        let from = |address: &str| distances(SERVER, Place::Gpu(address.into()));
-        assert_eq!(from("0000:07:00.0"), [4, 8, 100, 200]);
-        assert_eq!(from("0000:0f:00.0"), [8, 4, 100, 200]);
-        assert_eq!(from("0000:81:00.0"), [200, 200, 200, 100]);
+        // QEMU's adapters are not RDMA devices, whose class has the same link.
+        for recording in [SERVER, &SERVER.replace("class/net", "class/infiniband")] {
+            let from = |address: &str| distances(recording, Place::Gpu(address.into()));
+            assert_eq!(from("0000:23:00.0"), [4, 8, 100, 200]);
+            assert_eq!(from("0000:27:00.0"), [8, 4, 100, 200]);
+            assert_eq!(from("0000:81:00.0"), [200, 200, 200, 100]);
+        }
     }
 
     #[test]
