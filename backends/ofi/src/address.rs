@@ -1,6 +1,6 @@
 //! Addresses as libfabric's bytes.
 
-use std::net::{IpAddr, SocketAddr, SocketAddrV6};
+use std::net::{SocketAddr, SocketAddrV6};
 
 use crate::error::failure;
 use crate::{Result, sys};
@@ -42,27 +42,21 @@ pub fn socket_address(bytes: &[u8]) -> Option<SocketAddr> {
 pub fn socket_address_bytes(address: SocketAddr) -> (u32, Vec<u8>) {
     let port = address.port().to_be_bytes();
     let family = |family: i32| (family as u16).to_ne_bytes();
-    let scope = if let SocketAddr::V6(address) = address {
-        address.scope_id()
-    } else {
-        0
-    };
-    match address.ip() {
-        IpAddr::V4(ip) => (
-            sys::FI_SOCKADDR_IN,
-            [&family(libc::AF_INET)[..], &port, &ip.octets(), &[0; 8]].concat(),
-        ),
-        IpAddr::V6(ip) => (
-            sys::FI_SOCKADDR_IN6,
-            [
-                &family(libc::AF_INET6)[..],
+    match address {
+        SocketAddr::V4(v4) => {
+            let parts = [
+                &family(libc::AF_INET)[..],
                 &port,
-                &[0; 4],
-                &ip.octets(),
-                &scope.to_ne_bytes(),
-            ]
-            .concat(),
-        ),
+                &v4.ip().octets(),
+                &[0; 8],
+            ];
+            (sys::FI_SOCKADDR_IN, parts.concat())
+        }
+        SocketAddr::V6(v6) => {
+            let (ip, scope) = (v6.ip().octets(), v6.scope_id().to_ne_bytes());
+            let parts = [&family(libc::AF_INET6)[..], &port, &[0; 4], &ip, &scope];
+            (sys::FI_SOCKADDR_IN6, parts.concat())
+        }
     }
 }
 

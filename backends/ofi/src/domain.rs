@@ -2,8 +2,8 @@
 
 use std::ffi::c_void;
 use std::os::fd::{AsRawFd, BorrowedFd};
-use std::ptr;
 use std::sync::Arc;
+use std::{io, ptr};
 
 use crate::error::failure;
 use crate::handle::{Handle, dispatch};
@@ -161,19 +161,16 @@ impl Domain {
             })
         }?;
         let virtual_addresses = self.info().mr_mode() & sys::FI_MR_VIRT_ADDR != 0;
-        Ok(Region(Arc::new(OpenRegion {
+        Ok(Region {
             handle,
             remote_address: if virtual_addresses { memory.address } else { 0 },
             _domain: self.clone(),
-        })))
+        })
     }
 }
 
-/// Registered memory. Dropping the last clone revokes its key.
-#[derive(Clone)]
-pub struct Region(Arc<OpenRegion>);
-
-struct OpenRegion {
+/// Registered memory. Dropping it revokes its key.
+pub struct Region {
     handle: Handle<sys::fid_mr>,
     remote_address: u64,
     _domain: Domain,
@@ -183,18 +180,18 @@ impl Region {
     /// The key that lets a peer reach the memory. It is a secret.
     pub fn key(&self) -> u64 {
         // SAFETY: the region is open.
-        unsafe { (*self.0.handle.get()).key }
+        unsafe { (*self.handle.get()).key }
     }
 
     /// The descriptor for local operations on the memory.
     pub fn descriptor(&self) -> u64 {
         // SAFETY: the region is open.
-        unsafe { (*self.0.handle.get()).mem_desc as u64 }
+        unsafe { (*self.handle.get()).mem_desc as u64 }
     }
 
     /// What a peer calls the first byte: its virtual address or 0, as the provider prefers.
     pub fn remote_address(&self) -> u64 {
-        self.0.remote_address
+        self.remote_address
     }
 }
 
@@ -203,11 +200,10 @@ pub fn random_key() -> u64 {
     let mut key = [0; 8];
     // SAFETY: the buffer is as long as we say.
     while unsafe { libc::getrandom(key.as_mut_ptr().cast(), key.len(), 0) } != 8 {
-        let error = std::io::Error::last_os_error();
-        assert_eq!(
-            error.kind(),
-            std::io::ErrorKind::Interrupted,
-            "getrandom failed: {error}"
+        let error = io::Error::last_os_error();
+        assert!(
+            error.kind() == io::ErrorKind::Interrupted,
+            "getrandom: {error}"
         );
     }
     u64::from_ne_bytes(key)

@@ -17,7 +17,6 @@ const MAX_PRIVATE_DATA: usize = 256;
 pub struct EndpointId(pub(crate) usize);
 
 /// A step in the life of a connection.
-#[derive(Debug)]
 pub enum Event {
     /// A peer wants to connect. Make an endpoint from it and accept, or reject it.
     Request(ConnectionRequest),
@@ -45,15 +44,6 @@ impl ConnectionRequest {
     /// The peer's private data. `verbs` pads it with zeros.
     pub fn data(&self) -> &[u8] {
         &self.data
-    }
-}
-
-impl std::fmt::Debug for ConnectionRequest {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        // The private data may be a secret.
-        f.debug_struct("ConnectionRequest")
-            .field("info", &self.info)
-            .finish_non_exhaustive()
     }
 }
 

@@ -2,8 +2,8 @@
 
 use std::ffi::{CStr, CString, c_char, c_void};
 use std::ptr::{self, NonNull};
+use std::slice;
 use std::sync::Arc;
-use std::{fmt, slice};
 
 use crate::error::{check, failure};
 use crate::library::{Library, library};
@@ -364,12 +364,6 @@ impl Info {
     attribute!(/** The longest single transfer. */ max_message_size: usize = ep_attr.max_msg_size);
     attribute!(/** The most local segments in a transfer. */ iov_limit: usize = tx_attr.iov_limit);
     attribute!(/** The depth of the receive queue. */ rx_size: usize = rx_attr.size);
-}
-
-impl fmt::Debug for Info {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Info({} on {})", self.provider(), self.domain_name())
-    }
 }
 
 pub(crate) unsafe fn text<'a>(pointer: *const c_char) -> &'a str {

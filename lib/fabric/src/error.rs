@@ -1,9 +1,9 @@
 use grainline::FlowId;
 
-use crate::end::End;
+use crate::end_reason::End;
 
 /// The result of a fabric operation.
-pub type Result<T> = std::result::Result<T, Error>;
+pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl Error {
     /// For `map_err`.

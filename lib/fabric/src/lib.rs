@@ -31,25 +31,24 @@
 //! ```
 
 mod carrier;
-mod end;
+mod end_reason;
 mod error;
+mod interface_list;
 mod link;
 pub mod mxl;
 mod options;
 mod protocol;
 mod provider;
-mod registration;
 mod staging;
 mod status;
-mod survey;
 mod transport;
 
 pub use error::{Error, Result};
+pub use interface_list::{ProviderInterface, Survey, survey};
 pub use link::{Incoming, Invitation, Offer, Outgoing, Receiver, Sender, local_link};
 pub use options::{LinkOptions, MAX_LANES, ReceiveOptions, SendOptions};
 pub use provider::{Hmem, Provider};
 pub use status::{End, Event, FlowState, FlowStatus, Histogram, LinkState, LinkStatus, Path};
-pub use survey::{Interface, Survey, survey};
 pub use transport::Transport;
 
 /// The invariants of what this crate parses, for property tests and fuzzers.

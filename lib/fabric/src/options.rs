@@ -39,8 +39,8 @@ impl<F: ?Sized> fmt::Debug for Callback<F> {
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct LinkOptions {
-    pub(crate) provider: Transport,
-    is_named: bool,
+    /// What the owner has chosen, if anything.
+    pub(crate) named: Option<Transport>,
     pub(crate) excluded: Vec<Transport>,
     lanes: Option<usize>,
     pub(crate) bind: IpAddr,
@@ -61,8 +61,7 @@ pub struct LinkOptions {
 impl Default for LinkOptions {
     fn default() -> Self {
         Self {
-            provider: Transport::default(),
-            is_named: false,
+            named: None,
             excluded: Vec::new(),
             lanes: None,
             bind: Ipv4Addr::LOCALHOST.into(),
@@ -92,8 +91,7 @@ impl LinkOptions {
     /// [`Transport::Auto`] counts at the sender, which makes the offer.
     pub fn provider(self, provider: impl Into<Transport>) -> Self {
         Self {
-            provider: provider.into(),
-            is_named: true,
+            named: Some(provider.into()),
             ..self
         }
     }
@@ -225,26 +223,27 @@ impl LinkOptions {
             }
             (None, _) => return Ok(None),
         };
-        let lanes = text
-            .trim()
-            .parse()
-            .ok()
-            .filter(|lanes| (1..=MAX_LANES).contains(lanes));
-        lanes.map(Some).ok_or_else(|| {
-            Error::Invalid(format!(
+        match text.trim().parse() {
+            Ok(lanes @ 1..=MAX_LANES) => Ok(Some(lanes)),
+            _ => Err(Error::Invalid(format!(
                 "{name} must be from 1 to {MAX_LANES}, not {text:?}"
-            ))
-        })
+            ))),
+        }
     }
 
     /// What [`provider`](Self::provider) was given, or the default.
     pub fn transport(&self) -> Transport {
-        self.provider
+        self.named.unwrap_or_default()
     }
 
-    /// What the owner has chosen, if anything.
-    pub(crate) fn named(&self) -> Option<Transport> {
-        self.is_named.then_some(self.provider)
+    /// The address by which a sender reaches the bound one.
+    pub(crate) fn advertised(&self) -> Result<IpAddr> {
+        match self.advertise.unwrap_or(self.bind) {
+            any if any.is_unspecified() => Err(Error::Invalid(format!(
+                "a receiver that listens on {any} needs an address to advertise"
+            ))),
+            address => Ok(address),
+        }
     }
 
     pub(crate) fn validate(&self) -> Result<()> {
@@ -257,7 +256,7 @@ impl LinkOptions {
     }
 
     pub(crate) fn allows(&self, transport: impl Into<Transport>) -> bool {
-        match self.provider {
+        match self.transport() {
             Transport::Provider(named) => transport.into() == named,
             _ => !self.excluded.contains(&transport.into()),
         }

@@ -4,9 +4,10 @@ use std::fmt;
 use std::time::Duration;
 
 use grainline::FlowId;
+use serde::{Deserialize, Serialize};
 
 use crate::Transport;
-pub use crate::end::End;
+pub use crate::end_reason::End;
 
 /// Something that happened on a link.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -96,7 +97,8 @@ impl LinkStatus {
 }
 
 /// How bytes get between a ring and the wire. Each end chooses its own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Path {
     /// The network uses the host ring itself.
@@ -114,14 +116,6 @@ pub enum Path {
 }
 
 impl Path {
-    /// Audio travels in records.
-    pub(crate) fn of_audio(transport: Transport) -> Self {
-        match transport {
-            Transport::Local => Self::LocalCopy,
-            _ => Self::HostBounce,
-        }
-    }
-
     /// A name for logs and metrics.
     pub fn as_str(self) -> &'static str {
         match self {
@@ -196,11 +190,6 @@ pub struct Histogram {
 }
 
 impl Histogram {
-    /// An empty histogram.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
     /// Counts one duration.
     pub fn record(&mut self, duration: Duration) {
         self.counts[BOUNDS_US.partition_point(|&bound| Duration::from_micros(bound) < duration)] +=
@@ -243,7 +232,7 @@ mod tests {
 
     #[test]
     fn a_bound_belongs_to_its_own_bucket() {
-        let mut histogram = Histogram::new();
+        let mut histogram = Histogram::default();
         for micros in [50, 51, 2_000_000] {
             histogram.record(Duration::from_micros(micros));
         }

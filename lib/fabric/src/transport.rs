@@ -25,6 +25,11 @@ pub enum Transport {
 }
 
 impl Transport {
+    /// Whether the receiver's own threads put the bytes into a replica, so that credit is implied.
+    pub(crate) fn is_written_by_receiver(self) -> bool {
+        !matches!(self, Self::Provider(_))
+    }
+
     /// Its name in options, status and metrics.
     pub fn as_str(self) -> &'static str {
         match self {

@@ -109,7 +109,7 @@ fn tcp_connects_writes_and_sleeps() {
                     accepted.insert(endpoint.unwrap()).accept(&[]).unwrap();
                 }
                 Event::Connected(_) => connected += 1,
-                other => panic!("{other:?}"),
+                _ => panic!("the connection failed"),
             }
         }
         (connected == 2).then_some(())

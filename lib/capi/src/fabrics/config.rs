@@ -2,7 +2,7 @@
 
 use std::ffi::{c_char, c_int, c_uint};
 
-use grainline_fabric::mxl::{Config, can_block};
+use grainline_fabric::mxl::{Config, Error, can_block};
 use grainline_fabric::{Hmem, Provider};
 
 use crate::error::{Failure, Outcome};
@@ -45,32 +45,24 @@ pub struct mxlFabricsInterfaceConfig {
     pub attr: *const c_char,
 }
 
-const PROVIDERS: [(mxlFabricsProvider, Option<Provider>); 5] = [
-    (MXL_FABRICS_PROVIDER_ANY, None),
-    (MXL_FABRICS_PROVIDER_TCP, Some(Provider::Tcp)),
-    (MXL_FABRICS_PROVIDER_VERBS, Some(Provider::Verbs)),
-    (MXL_FABRICS_PROVIDER_EFA, Some(Provider::Efa)),
-    (MXL_FABRICS_PROVIDER_SHM, Some(Provider::Shm)),
-];
-
 /// `None` stands for any.
 pub fn provider_of(code: mxlFabricsProvider) -> Outcome<Option<Provider>> {
-    let found = PROVIDERS.into_iter().find(|(known, _)| *known == code);
-    Ok(found
-        .ok_or_else(|| {
-            Failure::new(
-                MXL_ERR_INVALID_ARG,
-                format_args!("{code} is not a provider"),
-            )
-        })?
-        .1)
+    match Provider::ALL.iter().find(|&&one| code_of(one) == code) {
+        None if code != MXL_FABRICS_PROVIDER_ANY => {
+            Err(Error::Invalid(format!("{code} is not a provider")).into())
+        }
+        found => Ok(found.copied()),
+    }
 }
 
 pub fn code_of(provider: Provider) -> mxlFabricsProvider {
-    let found = PROVIDERS
-        .into_iter()
-        .find(|(_, known)| *known == Some(provider));
-    found.map_or(MXL_FABRICS_PROVIDER_ANY, |(code, _)| code)
+    match provider {
+        Provider::Tcp => MXL_FABRICS_PROVIDER_TCP,
+        Provider::Verbs => MXL_FABRICS_PROVIDER_VERBS,
+        Provider::Efa => MXL_FABRICS_PROVIDER_EFA,
+        Provider::Shm => MXL_FABRICS_PROVIDER_SHM,
+        _ => MXL_FABRICS_PROVIDER_ANY,
+    }
 }
 
 impl mxlFabricsInterfaceConfig {

@@ -5,6 +5,10 @@ use grainline_fabric::mxl::Error;
 use crate::error::Failure;
 use crate::status::*;
 
+pub const fn invalid(reason: &'static str) -> Failure {
+    Failure::fixed(MXL_ERR_INVALID_ARG, reason)
+}
+
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let status = match &error {

@@ -5,6 +5,7 @@ use std::ffi::c_char;
 use grainline_fabric::mxl::{Initiator, Target, TargetInfo};
 use parking_lot::Mutex;
 
+use super::failure::invalid;
 use crate::error::{Failure, Outcome, guard};
 use crate::handle::{Handle, Kind, Pinned, Table};
 use crate::instance::{self, mxlInstance};
@@ -68,10 +69,7 @@ impl<T> Children<T> {
     fn destroy(&self, handle: Handle<End<T>>) -> Outcome {
         let mut handles = self.handles.lock();
         let at = handles.iter().position(|&own| own == handle);
-        handles.swap_remove(at.ok_or(Failure::fixed(
-            MXL_ERR_INVALID_ARG,
-            "the instance has no such handle",
-        ))?);
+        handles.swap_remove(at.ok_or(invalid("the instance has no such handle"))?);
         self.table.remove(handle);
         Ok(())
     }
@@ -85,24 +83,21 @@ impl<T> Drop for Children<T> {
     }
 }
 
-const NO_INSTANCE: Failure = Failure::fixed(MXL_ERR_INVALID_ARG, "not a live fabrics instance");
-pub const NO_TARGET_INFO: Failure =
-    Failure::fixed(MXL_ERR_INVALID_ARG, "not live target information");
+const NO_INSTANCE: Failure = invalid("not a live fabrics instance");
+pub const NO_TARGET_INFO: Failure = invalid("not live target information");
 
 pub fn fabrics(handle: mxlFabricsInstance) -> Outcome<Pinned<Fabrics>> {
     INSTANCES.get(handle).ok_or(NO_INSTANCE)
 }
 
 pub fn target(handle: mxlFabricsTarget) -> Outcome<Pinned<End<Target>>> {
-    TARGETS
-        .get(handle)
-        .ok_or(Failure::fixed(MXL_ERR_INVALID_ARG, "not a live target"))
+    TARGETS.get(handle).ok_or(invalid("not a live target"))
 }
 
 pub fn initiator(handle: mxlFabricsInitiator) -> Outcome<Pinned<End<Initiator>>> {
     INITIATORS
         .get(handle)
-        .ok_or(Failure::fixed(MXL_ERR_INVALID_ARG, "not a live initiator"))
+        .ok_or(invalid("not a live initiator"))
 }
 
 pub fn target_info(handle: mxlFabricsTargetInfo) -> Outcome<Pinned<TargetInfo>> {

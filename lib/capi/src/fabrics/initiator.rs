@@ -7,6 +7,7 @@ use grainline_fabric::mxl::{Initiator, Progress, TargetState};
 use serde_json::Value;
 
 use super::config::mxlFabricsInterfaceConfig;
+use super::failure::invalid;
 use super::handles::{initiator, mxlFabricsInitiator, mxlFabricsTargetInfo, target_info};
 use crate::error::{Failure, Outcome, guard};
 use crate::pointer::{self, Out};
@@ -60,10 +61,9 @@ pub unsafe extern "C" fn mxlFabricsInitiatorSetup(
             let interface = unsafe { config.interface.for_setup() }?
                 .guard(options["grainline"]["guard"] != false)
                 .queue_depth(options["cqDepth"].as_f64().unwrap_or(0.0) as usize);
-            let reader = READERS.get(config.reader).ok_or(Failure::fixed(
-                MXL_ERR_INVALID_ARG,
-                "`reader` is not a live reader",
-            ))?;
+            let reader = READERS
+                .get(config.reader)
+                .ok_or(invalid("`reader` is not a live reader"))?;
             Ok(Initiator::new((*reader).clone(), &interface)?)
         })
     })

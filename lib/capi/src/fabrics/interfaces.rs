@@ -9,8 +9,9 @@ use grainline_fabric::mxl::{Interface, interfaces};
 use parking_lot::Mutex;
 
 use super::config::*;
+use super::failure::invalid;
 use super::handles::{fabrics, mxlFabricsInstance};
-use crate::error::{Failure, guard};
+use crate::error::guard;
 use crate::pointer::{self, Out};
 use crate::status::*;
 
@@ -130,10 +131,7 @@ pub extern "C" fn mxlFabricsFreeInterfaceList(
             let at = listings
                 .iter()
                 .position(|listing| listing.entries.as_ptr() == interfaceList);
-            listings.swap_remove(at.ok_or(Failure::fixed(
-                MXL_ERR_INVALID_ARG,
-                "not the first entry of a live list",
-            ))?);
+            listings.swap_remove(at.ok_or(invalid("not the first entry of a live list"))?);
         }
         Ok(())
     })

@@ -4,10 +4,11 @@ use std::ffi::{c_char, c_int};
 use std::time::Duration;
 
 use grainline::Writer;
-use grainline_fabric::mxl::{Arrival, Config, Target};
+use grainline_fabric::mxl::{Arrival, Config, Error, Target};
 use serde_json::{Map, Value};
 
 use super::config::mxlFabricsInterfaceConfig;
+use super::failure::invalid;
 use super::handles::{TARGET_INFOS, mxlFabricsTarget, mxlFabricsTargetInfo, target};
 use crate::error::{Failure, Outcome, guard};
 use crate::pointer::{self, Out};
@@ -22,42 +23,32 @@ pub struct mxlFabricsTargetConfig {
 }
 
 fn with_options(mut config: Config, options: &str) -> Outcome<Config> {
-    let refuse = |reason| Failure::fixed(MXL_ERR_INVALID_ARG, reason);
     if options.is_empty() {
         return Ok(config);
     }
-    let options: Map<String, Value> = serde_json::from_str(options).map_err(|error| {
-        Failure::new(
-            MXL_ERR_INVALID_ARG,
-            format_args!("the options are not a JSON object: {error}"),
-        )
-    })?;
+    let not_an_object =
+        |error| Error::Invalid(format!("the options are not a JSON object: {error}"));
+    let options: Map<String, Value> = serde_json::from_str(options).map_err(not_an_object)?;
     if let Some(depth) = options.get("cqDepth") {
         let depth = depth
             .as_f64()
             .filter(|&depth| depth >= 1.0)
-            .ok_or(refuse("`cqDepth` must be a number from 1 up"))?;
+            .ok_or(invalid("`cqDepth` must be a number from 1 up"))?;
         config = config.queue_depth(depth as usize);
     }
     let Some(ours) = options.get("grainline") else {
         return Ok(config);
     };
-    for (key, value) in ours
+    let ours = ours
         .as_object()
-        .ok_or(refuse("`grainline` must be an object"))?
-    {
-        config = match key.as_str() {
-            "lanes" => config.lanes(
-                value
-                    .as_u64()
-                    .ok_or(refuse("`lanes` must be a whole number"))? as usize,
-            ),
-            "guard" => config.guard(
-                value
-                    .as_bool()
-                    .ok_or(refuse("`guard` must be true or false"))?,
-            ),
-            _ => return Err(refuse("`grainline` takes only `lanes` and `guard`")),
+        .ok_or(invalid("`grainline` must be an object"))?;
+    for (key, value) in ours {
+        config = match (key.as_str(), value.as_u64(), value.as_bool()) {
+            ("lanes", Some(lanes), _) => config.lanes(lanes as usize),
+            ("guard", _, Some(guard)) => config.guard(guard),
+            ("lanes", ..) => return Err(invalid("`lanes` must be a whole number")),
+            ("guard", ..) => return Err(invalid("`guard` must be true or false")),
+            _ => return Err(invalid("`grainline` takes only `lanes` and `guard`")),
         };
     }
     Ok(config)
@@ -85,10 +76,9 @@ pub unsafe extern "C" fn mxlFabricsTargetSetup(
                 unsafe { config.interface.for_setup() }?,
                 options.unwrap_or(""),
             )?;
-            let writer = WRITERS.get(config.writer).ok_or(Failure::fixed(
-                MXL_ERR_INVALID_ARG,
-                "`writer` is not a live writer",
-            ))?;
+            let writer = WRITERS
+                .get(config.writer)
+                .ok_or(invalid("`writer` is not a live writer"))?;
             let target = match &writer.writer {
                 Writer::Grains(grains) => Target::for_grains(grains, &interface),
                 Writer::Samples(samples) => Target::for_samples(samples, &interface),

@@ -5,20 +5,17 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
-use super::{Completion, Piece, Waker};
-use crate::{Error, Result};
+use super::{Completion, Waker};
+use crate::Result;
 
-/// What a lane's thread has done.
-pub(super) enum Report {
-    Sent(Piece),
-    Landed(u32),
-    Failed(Error),
-}
+type Reports = Mutex<Vec<Result<Completion<'static>>>>;
 
 #[derive(Default)]
 pub(super) struct Inbox {
     waker: OnceLock<Arc<Waker>>,
-    reports: Mutex<Vec<Report>>,
+    reports: Reports,
+    /// Those being handled. Swapping the two saves allocating.
+    taken: Reports,
 }
 
 impl Inbox {
@@ -30,24 +27,18 @@ impl Inbox {
         self.waker.get().inspect(|waker| waker.wake());
     }
 
-    pub fn push(&self, report: Report) {
+    /// An error breaks the link.
+    pub fn push(&self, report: Result<Completion<'static>>) {
         self.reports.lock().push(report);
         self.wake();
     }
 
-    /// Passes on the reports, and says if there were any. `spare` is empty, and saves allocating.
-    pub fn drain(
-        &self,
-        spare: &mut Vec<Report>,
-        handle: &mut dyn FnMut(Completion<'_>) -> Result<()>,
-    ) -> Result<bool> {
-        mem::swap(spare, &mut self.reports.lock());
-        let has_news = !spare.is_empty();
-        spare.drain(..).try_for_each(|report| match report {
-            Report::Sent(piece) => handle(Completion::Sent(piece)),
-            Report::Landed(ticket) => handle(Completion::Landed(ticket)),
-            Report::Failed(error) => Err(error),
-        })?;
+    /// Passes on the reports, and says if there were any.
+    pub fn drain(&self, handle: &mut dyn FnMut(Completion<'_>) -> Result<()>) -> Result<bool> {
+        let mut taken = self.taken.lock();
+        mem::swap(&mut *taken, &mut self.reports.lock());
+        let has_news = !taken.is_empty();
+        taken.drain(..).try_for_each(|report| handle(report?))?;
         Ok(has_news)
     }
 }

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::inbox::{Inbox, Report};
-use super::pool::{Pool, Work, lanes_for};
-use super::{Carrier, Completion, Connector, Load, NoWaiter, Piece, Waiter, Waker, closed};
-use crate::staging::{CpuRegistrar, Registrar, Targets};
+use super::inbox::Inbox;
+use super::lane_pool::{LanePool, Work, lanes_for};
+use super::{Carrier, Completion, Connector, Load, NoWaiter, Piece, closed};
+use crate::staging::{CpuRegistrar, Role, Targets};
 use crate::{Error, LinkOptions, LinkStatus, Result, Transport};
 
 /// The most bytes of records that wait for an end.
@@ -21,35 +21,42 @@ struct Mailbox {
     records: Mutex<Vec<u8>>,
 }
 
-struct End {
-    lanes: Pool,
+struct MemoryCarrier {
+    lanes: LanePool,
     registrar: Arc<CpuRegistrar>,
     ours: Arc<Mailbox>,
     theirs: Arc<Mailbox>,
-    is_sender: bool,
+    role: Role,
     /// The number of lanes, as the sender last chose it.
     wanted: usize,
     was_refused: bool,
     spare_records: Vec<u8>,
-    spare_reports: Vec<Report>,
 }
 
 /// The sender's end, and the receiver's.
-pub(crate) fn pair(options: &LinkOptions) -> [Box<dyn Connector>; 2] {
+pub(crate) fn pair(options: &LinkOptions) -> [Connector; 2] {
     let registrar = Arc::new(CpuRegistrar::new(Transport::Local, options.hmem));
     let mailboxes: [Arc<Mailbox>; 2] = Default::default();
-    [0, 1].map(|at| {
-        Box::new(End {
-            lanes: Pool::new(mailboxes[at].inbox.clone()),
+    [(0, Role::Source), (1, Role::Target)].map(|(at, role)| {
+        let carrier = MemoryCarrier {
+            lanes: LanePool::new(mailboxes[at].inbox.clone()),
             registrar: registrar.clone(),
             ours: mailboxes[at].clone(),
             theirs: mailboxes[1 - at].clone(),
-            is_sender: at == 0,
+            role,
             wanted: 1,
             was_refused: false,
             spare_records: Vec::new(),
-            spare_reports: Vec::new(),
-        }) as _
+        };
+        Connector {
+            role,
+            registrar: registrar.clone(),
+            status: LinkStatus::default(),
+            connect: Box::new(|waker, _| {
+                carrier.ours.inbox.set_waker(waker);
+                Ok((Box::new(carrier), Box::new(NoWaiter)))
+            }),
+        }
     })
 }
 
@@ -60,31 +67,12 @@ fn copy(work: &Work, targets: &Targets, receiver: &Inbox) -> Result<()> {
         unsafe { target.write(piece.address, piece.source) }.map_err(Error::Broken)?;
         drop(target);
         work.finish(piece);
-        receiver.push(Report::Landed(piece.ticket));
+        receiver.push(Ok(Completion::Landed(piece.ticket)));
     }
     Ok(())
 }
 
-impl Connector for End {
-    fn registrar(&self) -> Arc<dyn Registrar + Send + Sync> {
-        self.registrar.clone()
-    }
-
-    fn describe(&self, status: &mut LinkStatus) {
-        (status.provider, status.lanes) = (Transport::Local, self.wanted);
-    }
-
-    fn connect(
-        self: Box<Self>,
-        waker: &Arc<Waker>,
-        _: &dyn Fn() -> Result<Duration>,
-    ) -> Result<(Box<dyn Carrier>, Box<dyn Waiter>)> {
-        self.ours.inbox.set_waker(waker);
-        Ok((self, Box::new(NoWaiter)))
-    }
-}
-
-impl Carrier for End {
+impl Carrier for MemoryCarrier {
     fn send(&mut self, records: &[u8], more: bool) -> Result<bool> {
         let mut unread = self.theirs.records.lock();
         self.was_refused = unread.len() > MAX_UNREAD;
@@ -98,9 +86,9 @@ impl Carrier for End {
         Ok(!self.was_refused)
     }
 
-    unsafe fn write(&mut self, next: &mut dyn FnMut() -> Option<Piece>) -> Result<bool> {
-        while self.is_sender && self.lanes.len() < self.wanted {
-            let (targets, receiver) = (self.registrar.targets.clone(), self.theirs.inbox.clone());
+    unsafe fn write(&mut self, next: &mut dyn FnMut(usize) -> Option<Piece>) -> Result<bool> {
+        while self.role == Role::Source && self.lanes.len() < self.wanted {
+            let (targets, receiver) = (self.registrar.0.targets.clone(), self.theirs.inbox.clone());
             (self.lanes).spawn(move |work| copy(work, &targets, &receiver))?;
         }
         Ok(self.lanes.write(next))
@@ -108,7 +96,7 @@ impl Carrier for End {
 
     fn poll(&mut self, handle: &mut dyn FnMut(Completion<'_>) -> Result<()>) -> Result<bool> {
         // Taken first, so that the peer's last records come before the news that it has gone.
-        let outcome = self.ours.inbox.drain(&mut self.spare_reports, handle);
+        let outcome = self.ours.inbox.drain(handle);
         self.spare_records.clear();
         mem::swap(&mut self.spare_records, &mut self.ours.records.lock());
         if self.spare_records.is_empty() {
@@ -126,7 +114,7 @@ impl Carrier for End {
     }
 
     fn check(&mut self, status: &mut LinkStatus) -> Result<()> {
-        self.describe(status);
+        status.lanes = self.wanted;
         Ok(())
     }
 
@@ -136,9 +124,9 @@ impl Carrier for End {
     }
 }
 
-impl Drop for End {
+impl Drop for MemoryCarrier {
     fn drop(&mut self) {
-        self.theirs.inbox.push(Report::Failed(closed()));
-        self.registrar.targets.close();
+        self.theirs.inbox.push(Err(closed()));
+        self.registrar.0.targets.close();
     }
 }

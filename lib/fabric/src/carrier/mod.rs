@@ -8,9 +8,9 @@
 //! | `ofi` | libfabric RMA, in the clear | the sender |
 
 mod inbox;
+mod lane_pool;
 pub(crate) mod memory;
 pub(crate) mod ofi;
-mod pool;
 pub(crate) mod stream;
 mod waker;
 
@@ -22,7 +22,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 pub(crate) use waker::Waker;
 
 pub(crate) use crate::protocol::{Delivery, Load, Piece};
-use crate::staging::Registrar;
+use crate::staging::{Registrar, Role};
 use crate::{Error, LinkStatus, Result};
 
 /// Something that a carrier has finished.
@@ -35,22 +35,21 @@ pub(crate) enum Completion<'a> {
     Landed(u32),
 }
 
+/// The time that connecting has left. It fails when that is up, or the link is closed.
+pub(crate) type TimeLeft<'a> = &'a dyn Fn() -> Result<Duration>;
+type Connected = (Box<dyn Carrier>, Box<dyn Waiter>);
+type Connect = dyn FnOnce(&Arc<Waker>, TimeLeft<'_>) -> Result<Connected> + Send;
+
 /// A carrier before it has connected.
-pub(crate) trait Connector: Send {
-    /// Makes flows' memory usable. The link holds it weakly, so the connector and then the carrier
-    /// must keep it.
-    fn registrar(&self) -> Arc<dyn Registrar + Send + Sync>;
-
-    /// Fills in the provider, the lanes and the adapters.
-    fn describe(&self, status: &mut LinkStatus);
-
-    /// Connects on the link's thread, sleeping with `waker`. `time_left` fails when the time is up
-    /// or the link is closed. Threads of the carrier's own wake `waker` when they have completions.
-    fn connect(
-        self: Box<Self>,
-        waker: &Arc<Waker>,
-        time_left: &dyn Fn() -> Result<Duration>,
-    ) -> Result<(Box<dyn Carrier>, Box<dyn Waiter>)>;
+pub(crate) struct Connector {
+    pub role: Role,
+    /// The link holds it weakly, so the carrier must keep it too.
+    pub registrar: Arc<dyn Registrar>,
+    /// With the lanes and the adapters filled in.
+    pub status: LinkStatus,
+    /// Runs on the link's thread, and sleeps with the waker. Threads of the carrier's own wake that
+    /// when they have completions.
+    pub connect: Box<Connect>,
 }
 
 /// A connected carrier. No call waits for the peer, and any error breaks the link. Once it is
@@ -60,11 +59,12 @@ pub(crate) trait Carrier: Send {
     /// `false` means that there is no room now. With `more`, another call follows at once.
     fn send(&mut self, records: &[u8], more: bool) -> Result<bool>;
 
-    /// Gives each lane that has room a piece from `next`, and says whether there was any.
+    /// Gives each lane that has room a piece from `next`, and says whether there was any. `next` is
+    /// told whose keys the piece is to have.
     ///
     /// # Safety
     /// Each piece's source stays mapped and registered until it is sent or `self` is dropped.
-    unsafe fn write(&mut self, next: &mut dyn FnMut() -> Option<Piece>) -> Result<bool>;
+    unsafe fn write(&mut self, next: &mut dyn FnMut(usize) -> Option<Piece>) -> Result<bool>;
 
     /// Passes on what has been finished, and says whether there was anything.
     fn poll(&mut self, handle: &mut dyn FnMut(Completion<'_>) -> Result<()>) -> Result<bool>;
@@ -77,7 +77,7 @@ pub(crate) trait Carrier: Send {
         None
     }
 
-    /// Called with each heartbeat: fails if a lane is lost, and updates what `describe` filled in.
+    /// Called with each heartbeat: fails if a lane is lost, and updates the lanes.
     fn check(&mut self, status: &mut LinkStatus) -> Result<()>;
 
     /// Called with each heartbeat of a sender's, if the carrier can see its path.

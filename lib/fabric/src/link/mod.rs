@@ -1,16 +1,15 @@
 //! The link between two Grainline ends.
 //!
-//! From the bottom up: `engine` joins the protocol to a carrier, `driver` gives it a thread,
-//! `watcher` tells it of commits, and `ends` and `flows` are the handles.
+//! From the bottom up: `connection` joins the protocol to a carrier, `event_loop` gives it a thread,
+//! `watcher` tells it of commits, and the handles are what its owner holds.
 
-mod driver;
-mod ends;
-mod engine;
-mod flows;
+mod connection;
+mod event_loop;
+mod flow_handles;
+mod handles;
 mod negotiate;
-mod side;
 mod watcher;
 
-pub use ends::{Receiver, Sender, local_link};
-pub use flows::{Incoming, Outgoing};
+pub use flow_handles::{Incoming, Outgoing};
+pub use handles::{Receiver, Sender, local_link};
 pub use negotiate::{Invitation, Offer};

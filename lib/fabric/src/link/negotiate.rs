@@ -30,14 +30,14 @@ impl Offer {
     /// # Errors
     /// If libfabric is not installed or lacks the provider that is named.
     pub fn new(options: &LinkOptions) -> Result<Self> {
-        let ofi = match options.named() {
+        let ofi = match options.named {
             Some(Transport::Provider(_)) => ofi::Offer::new(options)?,
             Some(Transport::Auto) => ofi::Offer::new(options).unwrap_or_default(),
             _ => ofi::Offer::default(),
         };
         Ok(Self {
             version: VERSION,
-            transport: options.named(),
+            transport: options.named,
             ofi,
         })
     }
@@ -69,7 +69,7 @@ impl Invitation {
     pub fn provider(&self) -> Transport {
         match &self.route {
             Route::Stream(_) => Transport::Stream,
-            Route::Ofi(ofi) => ofi.provider().into(),
+            Route::Ofi(ofi) => ofi.provider.into(),
         }
     }
 
@@ -88,10 +88,7 @@ impl Invitation {
 }
 
 /// Opens a receiver's end.
-pub(super) fn listen(
-    options: &LinkOptions,
-    offer: &Offer,
-) -> Result<(Box<dyn Connector>, Invitation)> {
+pub(super) fn listen(options: &LinkOptions, offer: &Offer) -> Result<(Connector, Invitation)> {
     check_version(offer.version, "sender")?;
     let invitation = |lanes, route| Invitation {
         version: VERSION,
@@ -100,10 +97,10 @@ pub(super) fn listen(
     };
     let over_libfabric = |offer| {
         let (connector, ofi) = ofi::listen(options, offer)?;
-        Ok((connector, invitation(ofi.lanes(), Route::Ofi(ofi))))
+        Ok((connector, invitation(ofi.lanes, Route::Ofi(ofi))))
     };
     let mut passed_over = None;
-    match (offer.transport, options.named()) {
+    match (offer.transport, options.named) {
         (Some(theirs @ Transport::Stream), Some(ours @ Transport::Provider(_)))
         | (Some(theirs @ Transport::Provider(_)), Some(ours @ Transport::Stream)) => {
             return Err(Error::Unavailable(format!(
@@ -128,31 +125,27 @@ pub(super) fn listen(
     }
     let (endpoint, stream) = Endpoint::listen(options)?;
     let invitation = invitation(options.lane_count()?, Route::Stream(stream));
-    Ok((
-        stream::connector(endpoint, Role::Target, options, passed_over),
-        invitation,
-    ))
+    let mut connector = stream::connector(endpoint, Role::Target, options);
+    connector.status.passed_over.extend(passed_over);
+    Ok((connector, invitation))
 }
 
 /// Opens a sender's end.
-pub(super) fn connect(
-    options: &LinkOptions,
-    invitation: &Invitation,
-) -> Result<Box<dyn Connector>> {
+pub(super) fn connect(options: &LinkOptions, invitation: &Invitation) -> Result<Connector> {
     check_version(invitation.version, "receiver")?;
     let provider = invitation.provider();
-    if (options.named()).is_some_and(|named| named != provider && named != Transport::Auto) {
+    let is_other = |named| named != provider && named != Transport::Auto;
+    if options.named.is_some_and(is_other)
+        || (provider != Transport::Stream && !options.allows(provider))
+    {
         return Err(Error::Unavailable(format!(
             "the invitation is for {provider}, which this sender may not use"
         )));
     }
     match &invitation.route {
-        Route::Stream(stream) => Ok(stream::connector(
-            Endpoint::invited(stream)?,
-            Role::Source,
-            options,
-            None,
-        )),
+        Route::Stream(stream) => {
+            Endpoint::invited(stream).map(|it| stream::connector(it, Role::Source, options))
+        }
         Route::Ofi(ofi) => ofi::connect(options, ofi),
     }
 }

@@ -1,16 +1,16 @@
 //! Threads that sleep on the commit words of many source flows, and tell the link which have moved.
 
-use std::fmt;
 use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
+use std::{fmt, mem};
 
 use grainline::os::{futex, spawn_without_signals};
 use grainline::{FlowId, Reader};
 use parking_lot::Mutex;
 
-use super::driver::Driver;
+use super::event_loop::EventLoop;
 use crate::{Error, Result};
 
 /// Each sleep costs time for each word, so larger groups would make the cost grow faster than the
@@ -22,23 +22,20 @@ const BATCH_TIME: Duration = Duration::from_millis(1);
 /// How long a thread waits for another's batches before it looks whether its group has closed.
 const STANDBY: Duration = Duration::from_millis(500);
 
+#[derive(Clone)]
 struct Member {
     flow: FlowId,
-    reader: Reader,
+    /// Kept apart from its reader, so that a look at every flow follows no pointers.
+    commits: futex::Word<'static>,
     /// The commit word when the flow was last looked at.
-    seen: AtomicU32,
-}
-
-impl Member {
-    fn has_moved(&self) -> bool {
-        let word = self.reader.commit_counter().load();
-        self.seen.load(Relaxed) != word && self.seen.swap(word, Relaxed) != word
-    }
+    seen: u32,
+    /// Keeps `commits` mapped.
+    reader: Arc<Reader>,
 }
 
 struct Group {
     /// `None` once the last member has left, and with it the thread.
-    members: Mutex<Option<Vec<Arc<Member>>>>,
+    members: Mutex<Option<Vec<Member>>>,
     /// Counts changes to the members.
     revision: AtomicU32,
 }
@@ -50,25 +47,25 @@ impl Group {
     }
 
     fn collect_moved(&self, moved: &mut Vec<FlowId>) {
-        let members = self.members.lock();
-        let members = members.iter().flatten();
-        moved.extend(members.filter(|one| one.has_moved()).map(|one| one.flow));
+        for member in self.members.lock().iter_mut().flatten() {
+            let commits = member.commits.load();
+            if mem::replace(&mut member.seen, commits) != commits {
+                moved.push(member.flow);
+            }
+        }
     }
 
     fn run(&self, link: &Shared) {
-        let (mut members, mut moved) = (Vec::new(), Vec::new());
+        let (mut members, mut moved) = (Vec::<Member>::new(), Vec::new());
         loop {
             let revision = self.revision.load(Acquire);
             match &*self.members.lock() {
                 Some(current) => members.clone_from(current),
                 None => return,
             }
-            let words = (members.iter())
-                .map(|member| (member.reader.commit_counter(), member.seen.load(Relaxed)));
-            futex::wait_any(
-                words.chain([((&self.revision).into(), revision)]),
-                Duration::from_secs(60),
-            );
+            let words = members.iter().map(|member| (member.commits, member.seen));
+            let words = words.chain([((&self.revision).into(), revision)]);
+            futex::wait_any(words, Duration::from_secs(60));
             // Batches may go on for ever, and must not keep the rings of flows that leave.
             members.clear();
             self.collect_moved(&mut moved);
@@ -80,7 +77,7 @@ impl Group {
 }
 
 struct Shared {
-    driver: Arc<Driver>,
+    event_loop: Arc<EventLoop>,
     groups: Mutex<Vec<Weak<Group>>>,
     /// Held by the thread that looks at every group.
     batching: Mutex<()>,
@@ -90,7 +87,7 @@ impl Shared {
     fn report(&self, moved: &mut Vec<FlowId>) -> bool {
         let any = !moved.is_empty();
         if any {
-            self.driver.touch(moved.drain(..));
+            self.event_loop.touch(moved.drain(..));
         }
         any
     }
@@ -117,9 +114,9 @@ impl Shared {
 pub(crate) struct Watchers(Arc<Shared>);
 
 impl Watchers {
-    pub fn new(driver: Arc<Driver>) -> Self {
+    pub fn new(event_loop: Arc<EventLoop>) -> Self {
         Self(Arc::new(Shared {
-            driver,
+            event_loop,
             groups: Mutex::default(),
             batching: Mutex::default(),
         }))
@@ -127,8 +124,15 @@ impl Watchers {
 
     /// Reports every commit from now until the result is dropped.
     pub fn watch(&self, flow: FlowId, reader: Reader) -> Result<Watch> {
-        let seen = reader.commit_counter().load().into();
-        let member = Arc::new(Member { flow, reader, seen });
+        let reader = Arc::new(reader);
+        // SAFETY: the word is only used through a member, which holds its reader.
+        let commits: futex::Word<'static> = unsafe { mem::transmute(reader.commit_counter()) };
+        let member = Member {
+            flow,
+            commits,
+            seen: commits.load(),
+            reader: reader.clone(),
+        };
         let join = |group: &Arc<Group>| {
             let mut members = group.members.lock();
             let open = members.as_mut().filter(|all| all.len() < GROUP_SIZE);
@@ -138,30 +142,30 @@ impl Watchers {
         groups.retain(|group| group.strong_count() > 0);
         if let Some(group) = groups.iter().filter_map(Weak::upgrade).find(join) {
             group.revise();
-            return Ok(Watch { group, member });
+            return Ok(Watch { group, reader });
         }
         let group = Arc::new(Group {
-            members: Mutex::new(Some(vec![member.clone()])),
+            members: Mutex::new(Some(vec![member])),
             revision: 0.into(),
         });
         groups.push(Arc::downgrade(&group));
         let (own, link) = (group.clone(), self.0.clone());
         spawn_without_signals("grainline-watch", move || own.run(&link))
             .map_err(Error::system("start a watching thread"))?;
-        Ok(Watch { group, member })
+        Ok(Watch { group, reader })
     }
 }
 
 /// One flow's place in a group.
 pub(crate) struct Watch {
     group: Arc<Group>,
-    member: Arc<Member>,
+    reader: Arc<Reader>,
 }
 
 impl Drop for Watch {
     fn drop(&mut self) {
         self.group.members.lock().take_if(|members| {
-            members.retain(|member| !Arc::ptr_eq(member, &self.member));
+            members.retain(|member| !Arc::ptr_eq(&member.reader, &self.reader));
             members.is_empty()
         });
         self.group.revise();

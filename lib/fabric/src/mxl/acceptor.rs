@@ -5,8 +5,8 @@ use grainline_ofi::{
 };
 
 use super::error::Result;
-use super::fabric::Fabric;
-use super::guard::{Credit, Hello, Reply};
+use super::guard_messages::{self as guard, Commit, Hello};
+use super::local_interface::LocalInterface;
 use crate::Provider;
 use crate::carrier::ofi::{Lane, LaneEvent};
 
@@ -34,16 +34,19 @@ pub(super) struct Acceptor {
 }
 
 impl Acceptor {
-    pub fn open(fabric: &Fabric) -> Result<Self> {
-        let (lanes, listener) = match fabric.provider().is_datagram() {
-            true => (vec![(0, fabric.open_lane(fabric.info())?)], None),
-            false => (vec![], Some(Listener::open(fabric.info(), &fabric.events)?)),
+    pub fn open(interface: &LocalInterface) -> Result<Self> {
+        let (lanes, listener) = match interface.provider().is_datagram() {
+            true => (vec![(0, interface.open_lane(interface.info())?)], None),
+            false => (
+                vec![],
+                Some(Listener::open(interface.info(), &interface.events)?),
+            ),
         };
         Ok(Self {
             lanes,
             can_reply: listener.is_some(),
             listener,
-            events: fabric.events.clone(),
+            events: interface.events.clone(),
             session: None,
             is_broken: false,
         })
@@ -80,12 +83,17 @@ impl Acceptor {
     }
 
     /// Handles one connection event, if there is one. `offered` is how many guarded lanes we take.
-    pub fn step(&mut self, fabric: &Fabric, id: u64, offered: u8) -> Result<Option<Step>> {
+    pub fn step(
+        &mut self,
+        interface: &LocalInterface,
+        id: u64,
+        offered: u8,
+    ) -> Result<Option<Step>> {
         if self.is_broken {
             return Ok(Some(Step::Left));
         }
         Ok(self.events.read()?.map(|event| match event {
-            Event::Request(request) => self.answer(fabric, request, id, offered),
+            Event::Request(request) => self.answer(interface, request, id, offered),
             Event::Shutdown(endpoint) | Event::Failed(endpoint, _)
                 if self.listener.is_some()
                     && self.lanes().any(|lane| lane.endpoint.id() == endpoint) =>
@@ -102,7 +110,7 @@ impl Acceptor {
 
     fn answer(
         &mut self,
-        fabric: &Fabric,
+        interface: &LocalInterface,
         request: ConnectionRequest,
         id: u64,
         offered: u8,
@@ -119,7 +127,7 @@ impl Acceptor {
             return Step::Refused;
         }
         let accept = |lane: Lane| Ok(lane.endpoint.accept(&[0]).map(|()| lane)?);
-        match fabric.open_lane(request.info()).and_then(accept) {
+        match interface.open_lane(request.info()).and_then(accept) {
             Ok(lane) => {
                 self.lanes.push((hello.map_or(0, |hello| hello.lane), lane));
                 self.session = hello.map(|hello| hello.session);
@@ -138,26 +146,27 @@ impl Acceptor {
     }
 
     /// On a datagram provider, sends credits to the endpoint at `address` from now on.
-    pub fn reply_to(&mut self, fabric: &Fabric, address: &[u8]) {
+    pub fn reply_to(&mut self, interface: &LocalInterface, address: &[u8]) {
         if self.listener.is_none() {
             let warn = |error: &_| tracing::warn!("cannot answer an initiator: {error}");
-            self.can_reply = (fabric.provider() != Provider::Shm || is_grainline_address(address))
+            self.can_reply = (interface.provider() != Provider::Shm
+                || is_grainline_address(address))
                 && self.lanes[0].1.set_peer(address).inspect_err(warn).is_ok();
         }
     }
 
-    /// `false` means that the credit has to be sent again later.
-    pub fn send_credit(&mut self, fabric: &Fabric, reply: &Reply, count: u64) -> bool {
-        let first = self.lanes.iter_mut().find(|(number, _)| *number == 0);
-        let Some((_, lane)) = first.filter(|_| self.can_reply) else {
+    /// Answers the session whose `first` commit is given. `false` means that the credit has to be sent again later.
+    pub fn send_credit(&mut self, interface: &LocalInterface, first: &Commit, count: u64) -> bool {
+        let lane = self.lanes.iter_mut().find(|(number, _)| *number == 0);
+        let Some((_, lane)) = lane.filter(|_| self.can_reply) else {
             return true;
         };
-        let (token, count) = (reply.token, count as u16);
+
         let write = Write {
-            local: &[fabric.credit.segment(0, 8)],
-            remote_address: reply.address,
-            key: reply.key,
-            data: Some(Credit { token, count }.encode()),
+            local: &[interface.credit.segment(0, 8)],
+            remote_address: first.reply.address,
+            key: first.reply.key,
+            data: Some(guard::credit(first.token, count)),
             flags: sys::FI_INJECT_COMPLETE,
             context: 0,
         };

@@ -1,3 +1,5 @@
+//! The options of a target or an initiator.
+
 use crate::{Hmem, Provider};
 
 /// Where a [`Target`](super::Target) listens or an [`Initiator`](super::Initiator) sends from.

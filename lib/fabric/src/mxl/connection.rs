@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use grainline_ofi::{EndpointId, Info, socket_address};
+use zerocopy::IntoBytes;
 
-use super::destination::Destination;
 use super::error::Result;
-use super::fabric::Fabric;
-use super::guard::{Credit, Hello};
+use super::guard_messages::Hello;
+use super::local_interface::LocalInterface;
+use super::remote_target::RemoteTarget;
 use super::send_queue::{Counts, SendQueue};
 use super::source::Source;
 use crate::carrier::ofi::{Lane, LaneEvent};
@@ -67,10 +68,15 @@ struct Session {
 impl Session {
     /// Reading completions is a system call on `tcp`, so unless it `must_read`, it does so only while
     /// that can lead to something. Says whether there were any.
-    fn drive(&mut self, fabric: &Fabric, source: &Source, mut must_read: bool) -> Result<bool> {
+    fn drive(
+        &mut self,
+        interface: &LocalInterface,
+        source: &Source,
+        mut must_read: bool,
+    ) -> Result<bool> {
         let mut has_progressed = false;
         loop {
-            self.queue.pump(fabric, &mut self.lanes, source)?;
+            self.queue.pump(interface, &mut self.lanes, source)?;
             if !must_read && !self.queue.is_waiting() {
                 return Ok(has_progressed);
             }
@@ -79,7 +85,7 @@ impl Session {
                 has_news |= lane.poll(|event| {
                     match event {
                         LaneEvent::Written(entry) => self.queue.complete(entry),
-                        LaneEvent::Landed(data) => self.queue.credit(Credit::decode(data)),
+                        LaneEvent::Landed(data) => self.queue.credit(data),
                         LaneEvent::Message(_) => {}
                     }
                     Ok(())
@@ -103,7 +109,7 @@ impl Drop for Session {
 }
 
 pub(super) struct Connection {
-    pub destination: Arc<Destination>,
+    pub target: Arc<RemoteTarget>,
     session: Option<Session>,
     /// What to open connected endpoints with.
     info: Option<Info>,
@@ -118,9 +124,9 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub fn new(destination: Destination) -> Self {
+    pub fn new(target: RemoteTarget) -> Self {
         Self {
-            destination: Arc::new(destination),
+            target: Arc::new(target),
             session: None,
             info: None,
             retry_at: Instant::now(),
@@ -131,10 +137,13 @@ impl Connection {
         }
     }
 
-    /// None until all are connected.
+    /// The session, once all its lanes are connected.
+    fn ready(&self) -> Option<&Session> {
+        self.session.as_ref().filter(|session| session.awaited == 0)
+    }
+
     pub fn lanes(&self) -> &[Lane] {
-        let ready = self.session.as_ref().filter(|session| session.awaited == 0);
-        ready.map_or(&[], |session| &session.lanes)
+        self.ready().map_or(&[], |session| &session.lanes)
     }
 
     pub fn owns(&self, endpoint: EndpointId) -> bool {
@@ -142,25 +151,14 @@ impl Connection {
         lanes.any(|lane| lane.endpoint.id() == endpoint)
     }
 
-    fn is_ready(&self) -> bool {
-        !self.lanes().is_empty()
-    }
-
     /// The queue, if the target is ready.
     pub fn queue(&mut self) -> Option<&mut SendQueue> {
-        let ready = self.is_ready();
-        self.session
-            .as_mut()
-            .filter(|_| ready)
-            .map(|session| &mut session.queue)
+        let ready = self.session.as_mut().filter(|session| session.awaited == 0);
+        ready.map(|session| &mut session.queue)
     }
 
     pub fn status(&self) -> TargetStatus {
-        let queue = self
-            .session
-            .as_ref()
-            .map(|session| &session.queue)
-            .filter(|_| self.is_ready());
+        let queue = self.ready().map(|session| &session.queue);
         let state = match queue {
             Some(queue) if queue.backlog() > 0 && queue.last_heard.elapsed() > STALL => {
                 TargetState::Stalled
@@ -173,7 +171,7 @@ impl Connection {
         let current = queue.map_or(Counts::default(), |queue| queue.counts);
         TargetStatus {
             state,
-            guarded: self.destination.mailbox.is_some(),
+            guarded: self.target.mailbox.is_some(),
             lanes: self.lanes().len(),
             pending: queue.map_or(0, SendQueue::backlog),
             delivered: self.counts.delivered + current.delivered,
@@ -192,43 +190,40 @@ impl Connection {
         (self.session.is_none() && !self.is_abandoned()).then_some(self.retry_at)
     }
 
-    pub fn connect(&mut self, fabric: &Fabric, source: &Source) -> Result<()> {
+    pub fn connect(&mut self, interface: &LocalInterface, source: &Source) -> Result<()> {
         // Running out of memory is the caller's business; a target that is not there yet is ours.
-        let queue = SendQueue::new(fabric, source, self.destination.clone())
+        let queue = SendQueue::new(interface, source, self.target.clone())
             .inspect_err(|error| self.fail(error))?;
-        match self.open_session(fabric, queue) {
+        match self.open_session(interface, queue) {
             Ok(session) => self.session = Some(session),
             Err(error) => self.fail(&error),
         }
         Ok(())
     }
 
-    fn open_session(&mut self, fabric: &Fabric, mut queue: SendQueue) -> Result<Session> {
-        let Destination {
-            id,
-            address,
-            mailbox,
-            ..
-        } = &*self.destination;
-        let (is_datagram, mut lanes) = (fabric.provider().is_datagram(), Vec::new());
+    fn open_session(
+        &mut self,
+        interface: &LocalInterface,
+        mut queue: SendQueue,
+    ) -> Result<Session> {
+        let (target, address) = (&*self.target, &self.target.address);
+        let (is_datagram, mut lanes) = (interface.provider().is_datagram(), Vec::new());
         if is_datagram {
-            let mut lane = fabric.open_lane(fabric.info())?;
+            let mut lane = interface.open_lane(interface.info())?;
             lane.set_peer(address)?;
-            queue.own_address = lane.endpoint.address()?;
+            queue.commit.set_name(&lane.endpoint.address()?);
             lanes.push(lane);
         } else {
             if self.info.is_none() {
-                self.info = fabric.toward(address)?;
+                self.info = interface.toward(address)?;
             }
-            for number in 0..mailbox.map_or(1, |mailbox| mailbox.lanes) {
-                let lane = fabric.open_lane(self.info.as_ref().unwrap_or(fabric.info()))?;
-                let hello = Hello {
-                    target: *id as u32,
-                    session: queue.reply.session as u16,
-                    lane: number,
-                };
-                let data = mailbox.map(|_| hello.encode());
-                (lane.endpoint).connect(address, data.as_ref().map_or(&[], |data| data))?;
+            for number in 0..target.mailbox.map_or(1, |mailbox| mailbox.lanes) {
+                let mut lane =
+                    interface.open_lane(self.info.as_ref().unwrap_or(interface.info()))?;
+                lane.sends_data |= target.wants_messages;
+                let hello = Hello::new(target.id, queue.commit.reply.session, number);
+                let data = target.mailbox.map_or(&[][..], |_| hello.as_bytes());
+                lane.endpoint.connect(address, data)?;
                 lanes.push(lane);
             }
         }
@@ -244,26 +239,21 @@ impl Connection {
         if let Some(session) = &mut self.session {
             session.awaited = session.awaited.saturating_sub(1);
         }
-        if self.is_ready() {
+        if self.ready().is_some() {
             tracing::debug!("{} is connected", self.name());
             self.retry_after = FIRST_RETRY;
         }
     }
 
     /// Posts and completes what it can, and says whether anything completed.
-    pub fn drive(&mut self, fabric: &Fabric, source: &Source, must_read: bool) -> bool {
-        if self
-            .lanes()
-            .iter()
-            .any(|lane| lane.endpoint.has_lost_peer())
-        {
+    pub fn drive(&mut self, interface: &LocalInterface, source: &Source, must_read: bool) -> bool {
+        let is_lost = |lane: &Lane| lane.endpoint.has_lost_peer();
+        if self.lanes().iter().any(is_lost) {
             self.failed_sessions = u8::MAX;
             self.fail(&"it was closed");
         }
         let ready = self.session.as_mut().filter(|session| session.awaited == 0);
-        let driven = ready.map_or(Ok(false), |session| {
-            session.drive(fabric, source, must_read)
-        });
+        let driven = ready.map_or(Ok(false), |it| it.drive(interface, source, must_read));
         driven
             .inspect_err(|error| self.fail(error))
             .unwrap_or(false)
@@ -271,12 +261,12 @@ impl Connection {
 
     /// Counts a transfer that this target does not get.
     pub fn miss(&mut self) {
-        self.counts.lost += u64::from(self.broken || self.is_ready());
+        self.counts.lost += u64::from(self.broken || self.ready().is_some());
     }
 
     /// Ends the session, if there is one, and sets the time of the next. Logs only a change.
     pub fn fail(&mut self, reason: &dyn Display) {
-        if self.is_ready() {
+        if self.ready().is_some() {
             tracing::warn!("lost {}: {reason}", self.name());
             self.broken = true;
         } else if self.retry_after == FIRST_RETRY && !self.broken {
@@ -284,7 +274,7 @@ impl Connection {
         }
         if let Some(session) = self.session.take() {
             let queue = &session.queue;
-            let said_hello = self.destination.mailbox.is_some() && !session.is_datagram;
+            let said_hello = self.target.mailbox.is_some() && !session.is_datagram;
             if queue.counts.delivered > 0 && !self.is_abandoned() {
                 self.failed_sessions = 0;
             } else if queue.backlog() > 0 && !said_hello {
@@ -298,7 +288,7 @@ impl Connection {
     }
 
     fn name(&self) -> String {
-        match socket_address(&self.destination.address) {
+        match socket_address(&self.target.address) {
             Some(address) => format!("the target at {address}"),
             None => "a target".into(),
         }

@@ -1,7 +1,7 @@
 use grainline::FlowId;
 
 /// The result of an operation on MXL's wire.
-pub type Result<T> = std::result::Result<T, Error>;
+pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why an operation on MXL's wire failed.
 #[derive(Debug, thiserror::Error)]
@@ -67,5 +67,12 @@ impl From<crate::Error> for Error {
             crate::Error::HmemUnavailable { .. } => Self::Incapable(error.to_string()),
             error => Self::Memory(error.to_string()),
         }
+    }
+}
+
+/// A copy between a ring and its buffers has failed.
+impl From<crate::End> for Error {
+    fn from(reason: crate::End) -> Self {
+        Self::Memory(reason.to_string())
     }
 }

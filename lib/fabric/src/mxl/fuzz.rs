@@ -6,9 +6,10 @@ use grainline::{Definition, Domain, FlowInfo, Layout, Rate, WriterOptions};
 use grainline_ofi::socket_address_bytes;
 use grainline_property::{Target, assert_printable};
 use grainline_test_support::TempDomain;
+use zerocopy::IntoBytes;
 
-use super::destination::Destination;
-use super::guard::{COMMIT, Commit, Hello};
+use super::guard_messages::{COMMIT, Commit, Hello, Reply};
+use super::remote_target::RemoteTarget;
 use super::target_info::{BounceBuffer, Document, Extension, Mailbox, Remote, TargetInfo};
 use super::wire::{HEADER, SAMPLES_HEADER};
 use crate::Provider;
@@ -26,15 +27,16 @@ pub const TARGET_INFO: Target = Target {
 /// The guard's commits and hellos.
 pub const GUARD: Target = Target {
     seeds: || {
-        let hello = Hello {
-            target: 1,
-            session: 2,
-            lane: 3,
-        };
-        vec![
-            Commit::default().encode(b"name").into(),
-            hello.encode().into(),
-        ]
+        let (session, address, key) = (2, 0, KEY);
+        let mut commit = Commit::new(Reply {
+            session,
+            address,
+            key,
+        });
+        commit.set_name(b"name");
+        [commit.as_bytes(), Hello::new(1, 2, 3).as_bytes()]
+            .map(Vec::from)
+            .into()
     },
     check: guard,
 };
@@ -74,7 +76,7 @@ fn documents() -> impl Iterator<Item = Document> {
             lanes: 2,
             stride: 2048,
         };
-        let ours = Extension::new(5, flow.layout.into(), Some(mailbox));
+        let ours = Extension::new(5, flow.layout, Some(mailbox));
         [None, Some(ours)].map(|extension| {
             let (address_format, address) = socket_address_bytes(([127, 0, 0, 1], 9).into());
             Document {
@@ -108,8 +110,8 @@ fn target_info(input: &[u8]) -> bool {
             .iter()
             .flat_map(|one| [(one, false), (one, true)])
         {
-            match Destination::new(&info, flow, provider, guard) {
-                Ok(destination) => assert_in_bounds(&destination, &info.0.regions, flow),
+            match RemoteTarget::new(&info, flow, provider, guard) {
+                Ok(target) => assert_in_bounds(&target, &info.0.regions, flow),
                 Err(error) => assert_printable(&error),
             }
         }
@@ -118,36 +120,33 @@ fn target_info(input: &[u8]) -> bool {
 }
 
 /// The first and last byte that an initiator would write lie in memory that the target named.
-fn assert_in_bounds(destination: &Destination, regions: &[Remote], flow: &FlowInfo) {
+fn assert_in_bounds(target: &RemoteTarget, regions: &[Remote], flow: &FlowInfo) {
     let len = match flow.layout {
         Layout::Grains(layout) => HEADER + layout.grain_size,
         Layout::Samples(layout) => {
-            assert!((1..=layout.max_window()).contains(&destination.max_samples));
-            SAMPLES_HEADER
-                + destination.max_samples * (layout.channels * layout.sample_size) as usize
+            assert!((1..=layout.max_window()).contains(&target.max_samples));
+            SAMPLES_HEADER + target.max_samples * (layout.channels * layout.sample_size) as usize
         }
     };
-    let slots = regions.chunks(1 + usize::from(destination.split));
-    assert_eq!(slots.len(), destination.slots());
+    let slots = regions.chunks(1 + usize::from(target.split));
+    assert_eq!(slots.len(), target.slots());
     for (slot, regions) in slots.enumerate() {
-        for (address, key) in [0, len - 1].map(|offset| destination.locate(slot, offset)) {
+        for (address, key) in [0, len - 1].map(|offset| target.locate(slot, offset)) {
             let holds =
                 |one: &Remote| one.key == key && address.wrapping_sub(one.address) < one.len;
             assert!(regions.iter().any(holds));
         }
     }
-    assert!(destination.mailbox.is_none_or(|mailbox| {
+    assert!(target.mailbox.is_none_or(|mailbox| {
         mailbox.entries > 0 && mailbox.lanes > 0 && mailbox.stride as usize >= COMMIT
     }));
 }
 
 fn guard(input: &[u8]) -> bool {
-    let commit = input.first_chunk().and_then(Commit::decode);
-    if let Some((commit, name)) = commit {
-        assert_eq!(Commit::decode(&commit.encode(name)), Some((commit, name)));
-    }
+    let commit = input.first_chunk().copied().and_then(Commit::decode);
+    assert!(commit.is_none_or(|it| input.starts_with(it.as_bytes()) && input[64..].starts_with(it.name())));
     let hello = Hello::decode(input);
-    assert!(hello.is_none_or(|hello| input.starts_with(&hello.encode())));
+    assert!(hello.is_none_or(|hello| input.starts_with(hello.as_bytes())));
     commit.is_some() || hello.is_some()
 }
 

@@ -9,17 +9,15 @@ use grainline::{GrainLayout, SlotWriter};
 use grainline_ofi::random_key;
 
 use super::error::{Error, Result};
-use super::fabric::Fabric;
-use super::guard::{Commit, SMALL_GRAIN, UNCOMMITTED};
-use super::inline;
-use super::payloads::Payloads;
+use super::guard_messages::{Commit, SMALL_GRAIN, UNCOMMITTED};
+use super::header_compaction;
+use super::local_interface::LocalInterface;
+use super::sink::{Arrival, Sink, SinkLayout};
 use super::target_info::Remote;
-use super::wire::{CANARY_AT, FIXED_HEADER, FLAG_INVALID, FLAGS_AT, HEADER, INDEX_AT};
+use super::wire::{CANARY_AT, FIXED_HEADER, FLAG_INVALID, FLAGS_AT, HEADER, INDEX_AT, announced};
+use crate::Path;
 use crate::carrier::ofi::Buffer;
-use crate::staging::{Registered, Registrar, Role};
-
-/// A grain's index, and how many of its slices are there.
-type Landed = Option<(u64, u16)>;
+use crate::staging::{Destination, Registered, Registrar, Ring, Role};
 
 pub(super) struct GrainSink {
     layout: GrainLayout,
@@ -27,51 +25,39 @@ pub(super) struct GrainSink {
     /// Each slot's file: all of a host grain, or a device grain's header. None if headers land in host buffers.
     files: Vec<Registered>,
     /// Where payloads land, unless that is in the files.
-    pub payloads: Option<Payloads>,
+    payloads: Option<Ring>,
     writer: SlotWriter,
     /// MXL's immediate data does not say whether a header came. A header wipes out this word, so
     /// slices that find it in place belong to a grain whose start we never got.
-    pub canary: u64,
+    canary: u64,
     /// For each slot, the grain that it held when the canary was put there.
     watched: Vec<Option<u64>>,
-    /// For each slot, the last plain transfer into it.
-    reached: Vec<Landed>,
+    /// For each slot, the grain and the end slice of the last plain transfer into it.
+    reached: Vec<Option<(u64, u16)>>,
     /// The slot of the last plain transfer.
     last_slot: Option<u32>,
     warned: bool,
 }
 
 impl GrainSink {
-    pub fn new(writer: SlotWriter, fabric: &Fabric) -> Result<Self> {
+    pub fn new(writer: SlotWriter, interface: &LocalInterface) -> Result<Self> {
         let layout = *writer.layout();
         let register = |slot| {
             let (file, len) = writer.slot_region(slot);
+            let region = Region::host(file, len);
             // SAFETY: the writer outlives the registration.
-            unsafe {
-                fabric
-                    .network
-                    .register(Region::host(file, len), Role::Target)
-            }
-            .map_err(Error::Memory)
+            unsafe { interface.network.register(region, Role::Target) }
         };
-        let files: Result<Vec<_>> = (0..layout.slots).map(register).collect();
+        let files: Result<Vec<_>, _> = (0..layout.slots).map(register).collect();
+        let payload = |slot| writer.payload_region(slot);
         let payloads = (files.is_err() || writer.device_ring().is_some())
-            .then(|| {
-                Payloads::new(
-                    writer.info(),
-                    &layout,
-                    |slot| writer.payload_region(slot),
-                    Role::Target,
-                    fabric,
-                )
-            })
+            .then(|| interface.ring(writer.id(), &layout, Role::Target, payload))
             .transpose()?;
         let mut sink = Self {
             layout,
-            files: if payloads.as_ref().is_some_and(Payloads::has_host_buffers) {
-                Vec::new()
-            } else {
-                files?
+            files: match payloads.as_ref().map(|ring| ring.path) {
+                Some(Path::HostBounce | Path::PinnedStaging) => Vec::new(),
+                _ => files.map_err(Error::Memory)?,
             },
             payloads,
             writer,
@@ -86,41 +72,29 @@ impl GrainSink {
     }
 
     /// Host buffers are shown as grain files, so that any stock initiator can feed a device flow.
-    pub fn regions(&self) -> Vec<Remote> {
-        let mut regions = Vec::new();
-        for slot in 0..self.layout.slots {
-            let len = self.writer.slot_region(slot).1 as u64;
-            let file = self.files.get(slot as usize);
-            regions.extend(file.map(|file| Remote {
-                address: file.remote_address,
-                len,
-                key: file.key,
-            }));
-            let headroom = if file.is_none() { HEADER as u64 } else { 0 };
-            let payload = self.payloads.as_ref().map(|payloads| payloads.remote(slot));
-            regions.extend(payload.map(|Remote { address, len, key }| Remote {
-                address: address - headroom,
-                len: len + headroom,
-                key,
-            }));
-        }
-        regions
+    fn regions(&self, slot: u32) -> impl Iterator<Item = Remote> {
+        let remote = |at: Destination, headroom: usize, len: usize| Remote {
+            address: at.address - headroom as u64,
+            len: (headroom + len) as u64,
+            key: at.keys[0],
+        };
+        let file = self.files.get(slot as usize);
+        let file = file.map(|file| remote(file.start, 0, self.writer.slot_region(slot).1));
+        let headroom = file.map_or(HEADER, |_| 0);
+        let place = self.payloads.as_ref().map(|ring| ring.fixed_place(slot));
+        let payload = place.map(|place| remote(place.destination, headroom, place.region.len()));
+        file.into_iter().chain(payload)
     }
 
-    pub fn inline_room(&self) -> usize {
-        let small = self.layout.grain_size <= SMALL_GRAIN && self.payloads.is_none();
-        if small {
-            HEADER + self.layout.grain_size
-        } else {
-            0
-        }
+    fn takes_inline(&self) -> bool {
+        self.layout.grain_size <= SMALL_GRAIN && self.payloads.is_none()
     }
 
     /// Where the network writes a slot's header.
     fn header(&self, slot: u32) -> *mut u8 {
         match &self.payloads {
             Some(payloads) if self.files.is_empty() => {
-                (payloads.segment(slot, 0..0).address as *mut u8).wrapping_sub(HEADER)
+                (payloads.fixed_place(slot).region.address() as *mut u8).wrapping_sub(HEADER)
             }
             _ => self.writer.slot_region(slot).0,
         }
@@ -140,103 +114,14 @@ impl GrainSink {
         unsafe { AtomicU32::from_ptr(self.header(slot).add(FLAGS_AT).cast()) }.load(Acquire)
     }
 
+    fn replace_canary(&self, slot: u32, old: u64, new: u64) {
+        let _ = (self.word(slot, CANARY_AT)).compare_exchange(old, new, Relaxed, Relaxed);
+    }
+
     /// Leaves the word alone if a program uses it; the slot then goes unwatched.
     fn watch(&mut self, slot: u32) {
         self.watched[slot as usize] = Some(self.index(slot));
-        let _ = self
-            .word(slot, CANARY_AT)
-            .compare_exchange(0, self.canary, Relaxed, Relaxed);
-    }
-
-    pub fn forget_sender(&mut self) {
-        for slot in 0..self.layout.slots {
-            if self.index(slot) == UNCOMMITTED && !self.files.is_empty() {
-                self.writer.retire_slot(slot, 0);
-            }
-            self.watch(slot);
-        }
-        self.reached.fill(None);
-        self.last_slot = None;
-    }
-
-    pub fn land_plain(&mut self, slot: u32, end: u16) -> Result<Landed> {
-        if slot >= self.layout.slots {
-            return Ok(self.drop_transfer("it names a slot that does not exist"));
-        }
-        // Only once the initiator has moved on, since it may send a grain twice.
-        if let Some(last) = self.last_slot.replace(slot).filter(|&last| last != slot) {
-            self.watch(last);
-        }
-        let index = self.index(slot);
-        let headless = self.watched[slot as usize] == Some(index)
-            && self.word(slot, CANARY_AT).load(Relaxed) == self.canary;
-        if headless || index == UNCOMMITTED || end > self.layout.total_slices {
-            self.reached[slot as usize] = None;
-            // The bytes have landed on whatever grain was there.
-            if !self.files.is_empty() {
-                self.writer.retire_slot(slot, index);
-                self.publish(slot, FLAG_INVALID, 0);
-            }
-            return Ok(self.drop_transfer("its slices do not continue a grain"));
-        }
-        let start = match self.reached[slot as usize].replace((index, end)) {
-            Some((grain, reached)) if grain == index && reached < end => reached,
-            _ => 0,
-        };
-        if start == 0 && self.files.is_empty() {
-            self.writer.retire_slot(slot, index);
-        }
-        self.bring_in(slot, start..end)?;
-        Ok(Some((index, self.publish(slot, self.flags(slot), end))))
-    }
-
-    pub fn land_committed(
-        &mut self,
-        commit: &Commit,
-        mailbox: &Buffer,
-        at: usize,
-    ) -> Result<Landed> {
-        let slot = u32::from(commit.slot);
-        if slot >= self.layout.slots
-            || commit.index == UNCOMMITTED
-            || commit.end > self.layout.total_slices
-            || (commit.is_inline && self.inline_room() == 0)
-        {
-            return Ok(self.drop_transfer("its commit is out of range"));
-        }
-        // Only a second initiator on a datagram provider can make these differ.
-        let expected = if commit.start > 0 {
-            Some(commit.index)
-        } else {
-            (!commit.is_inline).then_some(UNCOMMITTED)
-        };
-        if expected.is_some_and(|index| index != self.index(slot)) {
-            return Ok(self.drop_transfer("its slot holds another grain"));
-        }
-        if commit.start == 0 {
-            self.writer.retire_slot(slot, commit.index);
-            if self.files.is_empty() {
-                self.word(slot, INDEX_AT).store(commit.index, Relaxed);
-            }
-        }
-        self.bring_in(slot, commit.start..commit.end)?;
-        if commit.is_inline {
-            let copy = |bytes, from| self.copy_in(slot, bytes, from);
-            let mut at = match commit.start {
-                0 => inline::expand(mailbox, at, commit.omitted, copy),
-                _ => at,
-            };
-            let planes = self.layout.byte_ranges(commit.start..commit.end);
-            for plane in planes.filter(|plane| !plane.is_empty()) {
-                let from = mailbox.pointer(at, plane.len());
-                copy(HEADER + plane.start..HEADER + plane.end, from);
-                at += plane.len();
-            }
-        }
-        Ok(Some((
-            commit.index,
-            self.publish(slot, commit.flags, commit.end),
-        )))
+        self.replace_canary(slot, 0, self.canary);
     }
 
     /// Moves slices that have landed in a buffer on into the ring.
@@ -244,9 +129,9 @@ impl GrainSink {
         if slices.start == 0 && self.files.is_empty() {
             self.copy_in(slot, 0..HEADER, self.header(slot));
         }
-        self.payloads
-            .as_mut()
-            .map_or(Ok(()), |payloads| payloads.exchange(slot, slices))
+        let ranges = self.layout.byte_ranges(slices);
+        let copied = (self.payloads.as_mut()).map(|ring| ring.transfer_now(slot, ranges));
+        Ok(copied.unwrap_or(Ok(()))?)
     }
 
     /// Copies a range of a grain file from `from` into the ring, apart from the header's fixed fields.
@@ -263,11 +148,12 @@ impl GrainSink {
 
     /// Mends the header and makes slices readable. A grain in a slot that is not its own gets none:
     /// the initiator named a slot that held another grain than it thought.
-    fn publish(&self, slot: u32, flags: u32, slices: u16) -> u16 {
-        self.writer.land(slot, flags, slices).map_or(0, |_| slices)
+    fn publish(&self, slot: u32, index: u64, flags: u32, slices: u16) -> Option<Arrival> {
+        let slices = self.writer.land(slot, flags, slices).map_or(0, |_| slices);
+        Some(Arrival::Grain { index, slices })
     }
 
-    fn drop_transfer(&mut self, reason: &str) -> Landed {
+    fn drop_transfer(&mut self, reason: &str) -> Option<Arrival> {
         if !std::mem::replace(&mut self.warned, true) {
             tracing::warn!(
                 "flow {}: dropped a transfer because {reason}; further ones are not logged",
@@ -278,13 +164,113 @@ impl GrainSink {
     }
 }
 
+impl Sink for GrainSink {
+    fn layout(&self) -> SinkLayout {
+        let regions = (0..self.layout.slots).flat_map(|slot| self.regions(slot));
+        SinkLayout {
+            regions: regions.collect(),
+            bounce_buffer: None,
+            canary: self.canary,
+            inline_room: usize::from(self.takes_inline()) * (HEADER + self.layout.grain_size),
+            path: (self.payloads.as_ref()).map_or(Path::Direct, |ring| ring.path),
+        }
+    }
+
+    fn forget_sender(&mut self) {
+        for slot in 0..self.layout.slots {
+            if self.index(slot) == UNCOMMITTED && !self.files.is_empty() {
+                self.writer.retire_slot(slot, 0);
+            }
+            self.watch(slot);
+        }
+        self.reached.fill(None);
+        self.last_slot = None;
+    }
+
+    fn land_plain(&mut self, data: u32) -> Result<Option<Arrival>> {
+        let (slot, end) = announced(data);
+        if slot >= self.layout.slots {
+            return Ok(self.drop_transfer("it names a slot that does not exist"));
+        }
+        // Only once the initiator has moved on, since it may send a grain twice.
+        if let Some(last) = self.last_slot.replace(slot).filter(|&last| last != slot) {
+            self.watch(last);
+        }
+        let index = self.index(slot);
+        let headless = self.watched[slot as usize] == Some(index)
+            && self.word(slot, CANARY_AT).load(Relaxed) == self.canary;
+        if headless || index == UNCOMMITTED || end > self.layout.total_slices {
+            self.reached[slot as usize] = None;
+            // The bytes have landed on whatever grain was there.
+            if !self.files.is_empty() {
+                self.writer.retire_slot(slot, index);
+                self.publish(slot, index, FLAG_INVALID, 0);
+            }
+            return Ok(self.drop_transfer("its slices do not continue a grain"));
+        }
+        let start = match self.reached[slot as usize].replace((index, end)) {
+            Some((grain, reached)) if grain == index && reached < end => reached,
+            _ => 0,
+        };
+        if start == 0 && self.files.is_empty() {
+            self.writer.retire_slot(slot, index);
+        }
+        self.bring_in(slot, start..end)?;
+        Ok(self.publish(slot, index, self.flags(slot), end))
+    }
+
+    fn land_commit(
+        &mut self,
+        commit: &Commit,
+        mailbox: &Buffer,
+        at: usize,
+    ) -> Result<Option<Arrival>> {
+        let (slot, is_inline) = (u32::from(commit.slot), commit.inline != 0);
+        if slot >= self.layout.slots
+            || commit.index == UNCOMMITTED
+            || commit.end > self.layout.total_slices
+            || (is_inline && !self.takes_inline())
+        {
+            return Ok(self.drop_transfer("its commit is out of range"));
+        }
+        // Only a second initiator on a datagram provider can make these differ.
+        let expected = if commit.start > 0 {
+            Some(commit.index)
+        } else {
+            (!is_inline).then_some(UNCOMMITTED)
+        };
+        if expected.is_some_and(|index| index != self.index(slot)) {
+            return Ok(self.drop_transfer("its slot holds another grain"));
+        }
+        if commit.start == 0 {
+            self.writer.retire_slot(slot, commit.index);
+            if self.files.is_empty() {
+                self.word(slot, INDEX_AT).store(commit.index, Relaxed);
+            }
+        }
+        self.bring_in(slot, commit.start..commit.end)?;
+        if is_inline {
+            let copy = |bytes, from| self.copy_in(slot, bytes, from);
+            let mut at = match commit.start {
+                0 => header_compaction::expand(mailbox, at, commit.omitted, copy),
+                _ => at,
+            };
+            let planes = self.layout.byte_ranges(commit.start..commit.end);
+            for plane in planes.filter(|plane| !plane.is_empty()) {
+                let from = mailbox.pointer(at, plane.len());
+                copy(HEADER + plane.start..HEADER + plane.end, from);
+                at += plane.len();
+            }
+        }
+        Ok(self.publish(slot, commit.index, commit.flags, commit.end))
+    }
+}
+
 impl Drop for GrainSink {
     fn drop(&mut self) {
         self.forget_sender();
         for slot in 0..self.layout.slots {
-            let _ = self
-                .word(slot, CANARY_AT)
-                .compare_exchange(self.canary, 0, Relaxed, Relaxed);
+            self.replace_canary(slot, self.canary, 0);
         }
     }
 }

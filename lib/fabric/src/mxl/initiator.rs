@@ -8,14 +8,15 @@ use grainline_ofi::Event;
 
 use super::config::Config;
 use super::connection::{Connection, TargetState, TargetStatus};
-use super::destination::Destination;
 use super::error::{Error, Result};
-use super::fabric::Fabric;
-use super::payloads::Payloads;
+use super::local_interface::{LocalInterface, deadline};
+use super::remote_target::RemoteTarget;
+
 use super::send_queue::SendQueue;
 use super::source::Source;
 use super::target_info::TargetInfo;
 use crate::Path;
+use crate::staging::Role;
 
 /// The longest sleep between looks at whether a target has stalled.
 const WATCH: Duration = Duration::from_millis(250);
@@ -48,7 +49,7 @@ pub struct Initiator {
     // In the order of closing: endpoints, then the memory that they read, then the interface.
     connections: Vec<Connection>,
     source: Source,
-    fabric: Fabric,
+    interface: LocalInterface,
     flow: FlowInfo,
     guard: bool,
 }
@@ -58,12 +59,12 @@ impl Initiator {
     pub fn new(reader: impl Into<Reader>, config: &Config) -> Result<Self> {
         let reader = reader.into();
         let flow = *reader.info();
-        super::limits::check(&flow)?;
-        let fabric = Fabric::open(config, None, flow.device_index.is_some())?;
+
+        let interface = LocalInterface::open(config, &flow, Role::Source)?;
         Ok(Self {
             connections: Vec::new(),
-            source: Source::new(reader, &fabric)?,
-            fabric,
+            source: Source::new(reader, &interface)?,
+            interface,
             flow,
             guard: config.guard,
         })
@@ -71,29 +72,27 @@ impl Initiator {
 
     /// How media gets from the ring to the wire.
     pub fn path(&self) -> Path {
-        self.source
-            .payloads()
-            .map_or(Path::HostBounce, Payloads::path)
+        match &self.source {
+            Source::Grains(grains) => grains.payloads.path,
+            Source::Samples(_) => Path::HostBounce,
+        }
     }
 
     /// Adds a target, which [`progress`](Self::progress) will connect to. One whose geometry differs
     /// from the flow's is refused. Adding one twice changes nothing, and on `shm` and `efa` is an error.
     pub fn add_target(&mut self, target: &TargetInfo) -> Result<()> {
-        if self.position(target).is_ok() {
-            return if !self.fabric.provider().is_datagram() {
-                Ok(())
-            } else {
-                Err(Error::TargetExists)
-            };
+        let provider = self.interface.provider();
+        match self.position(target) {
+            Ok(_) if provider.is_datagram() => return Err(Error::TargetExists),
+            Ok(_) => return Ok(()),
+            Err(_) => {}
         }
-        let mut destination =
-            Destination::new(target, &self.flow, self.fabric.provider(), self.guard)?;
+        let mut remote = RemoteTarget::new(target, &self.flow, provider, self.guard)?;
         // Stock MXL lets a flow be its own target. The guard would take its own writes for a new lap.
-        if matches!(&self.source, Source::Grains(grains) if grains.is_watched_by(destination.canary))
-        {
-            destination.mailbox = None;
+        if matches!(&self.source, Source::Grains(grains) if grains.is_watched_by(remote.canary)) {
+            remote.mailbox = None;
         }
-        self.connections.push(Connection::new(destination));
+        self.connections.push(Connection::new(remote));
         Ok(())
     }
 
@@ -111,7 +110,7 @@ impl Initiator {
     fn position(&self, target: &TargetInfo) -> Result<usize> {
         self.connections
             .iter()
-            .position(|connection| connection.destination.id == target.id())
+            .position(|connection| connection.target.id == target.id())
             .ok_or(Error::TargetNotFound)
     }
 
@@ -141,7 +140,7 @@ impl Initiator {
             unreachable!("checked above")
         };
         let slot = grains.layout.slot_of(index);
-        let stamp = grains.stamp(slot);
+        let stamp = grains.reader.slot_stamp(slot);
         // The caller vouches for the slices of the grain that it names, but not for another's.
         let end = if stamp.index() == index {
             slices.end
@@ -149,15 +148,11 @@ impl Initiator {
             slices.end.min(stamp.valid_slices())
         };
         let slices = slices.start.min(end)..end;
-        let first_slice = |connection: &mut Connection| {
-            Some(
-                connection
-                    .queue()?
-                    .first_slice(index, stamp.index(), slices.start),
-            )
-        };
-        if let Some(first) = self.connections.iter_mut().filter_map(first_slice).min() {
-            grains.payloads.exchange(slot, first..slices.end)?;
+        let first_slice =
+            |queue: &mut SendQueue| queue.first_slice(index, stamp.index(), slices.start);
+        if let Some(first) = queues(&mut self.connections).map(first_slice).min() {
+            let ranges = grains.layout.byte_ranges(first..slices.end);
+            grains.payloads.transfer_now(slot, ranges)?;
         }
         offer(&mut self.connections, |queue| {
             queue.push_grain(grains, index, &stamp, slices.clone())
@@ -171,10 +166,7 @@ impl Initiator {
         let Source::Samples(samples) = &self.source else {
             return Err(self.mismatch("it has grains, not samples".into()));
         };
-        let limits = self
-            .connections
-            .iter()
-            .map(|connection| connection.destination.max_samples);
+        let limits = self.connections.iter().map(|it| it.target.max_samples);
         let most = limits.fold(samples.layout.max_window(), usize::min);
         if !(1..=most).contains(&count) {
             return Err(Error::Invalid(format!(
@@ -200,37 +192,26 @@ impl Initiator {
     }
 
     fn make_room(&mut self) -> Result<()> {
-        if self
-            .connections
-            .iter_mut()
-            .filter_map(Connection::queue)
-            .any(|queue| queue.is_full())
-        {
+        if queues(&mut self.connections).any(|queue| queue.is_full()) {
             self.drive(Effort::Reap)?;
         }
-        let mut ready = self
-            .connections
-            .iter_mut()
-            .filter_map(Connection::queue)
-            .peekable();
-        if ready.peek().is_some() && ready.all(|queue| queue.is_full()) {
-            Err(Error::QueueFull)
-        } else {
-            Ok(())
+        let are_full = queues(&mut self.connections).map(|queue| queue.is_full());
+        match are_full.min() {
+            Some(true) => Err(Error::QueueFull),
+            _ => Ok(()),
         }
     }
 
     /// Connects and sends until all is done or `timeout` has passed. Zero does not block.
     pub fn progress(&mut self, timeout: Duration) -> Result<Progress> {
-        let deadline = super::limits::deadline(timeout);
+        let deadline = deadline(timeout);
         let was_cut_off = self.state() == Progress::NoTargets;
         loop {
             self.drive(Effort::Connect)?;
             let state = self.state();
             let reconnecting = || {
-                self.connections
-                    .iter()
-                    .any(|connection| connection.status().state == TargetState::Reconnecting)
+                self.statuses()
+                    .any(|it| it.state == TargetState::Reconnecting)
             };
             // A caller that has been told of the loss sleeps here while we retry, instead of spinning.
             let wait = state == Progress::Pending
@@ -241,26 +222,29 @@ impl Initiator {
             }
             let attempts = self.connections.iter().filter_map(Connection::next_attempt);
             let until = attempts.fold(deadline.min(now + WATCH), Instant::min);
-            (self.fabric).wait(self.connections.iter().flat_map(Connection::lanes), until)?;
+            (self.interface).wait(self.connections.iter().flat_map(Connection::lanes), until)?;
         }
+    }
+
+    fn statuses(&self) -> impl Iterator<Item = TargetStatus> {
+        self.connections.iter().map(Connection::status)
     }
 
     fn state(&self) -> Progress {
         let (mut working, mut stalled, mut pending) = (false, false, false);
-        for TargetStatus {
-            state,
-            pending: backlog,
-            ..
-        } in self.connections.iter().map(Connection::status)
-        {
-            working |= state == TargetState::Ready;
-            stalled |= state == TargetState::Stalled;
-            pending |=
-                state == TargetState::Connecting || (state == TargetState::Ready && backlog > 0);
+        for status in self.statuses() {
+            match status.state {
+                TargetState::Ready => (working, pending) = (true, pending || status.pending > 0),
+                TargetState::Stalled => stalled = true,
+                TargetState::Connecting => pending = true,
+                TargetState::Reconnecting | TargetState::Abandoned => {}
+            }
         }
         if pending || (stalled && !working) {
             Progress::Pending
-        } else if working || (self.connections.is_empty() && self.fabric.provider().is_datagram()) {
+        } else if working
+            || (self.connections.is_empty() && self.interface.provider().is_datagram())
+        {
             Progress::Done
         } else {
             Progress::NoTargets
@@ -269,24 +253,21 @@ impl Initiator {
 
     /// Does what can be done without waiting.
     fn drive(&mut self, effort: Effort) -> Result<()> {
-        let _context = self.fabric.network.enter_device();
+        let _context = self.interface.network.enter_device();
         for connection in &mut self.connections {
-            if connection.drive(&self.fabric, &self.source, effort != Effort::Post) {
-                self.fabric.progressed();
+            if connection.drive(&self.interface, &self.source, effort != Effort::Post) {
+                self.interface.progressed();
             }
         }
-        let all_ready = self
-            .connections
-            .iter_mut()
-            .all(|connection| connection.queue().is_some());
-        if effort == Effort::Connect && (!all_ready || self.fabric.events_are_due()) {
+        let all_ready = queues(&mut self.connections).count() == self.connections.len();
+        if effort == Effort::Connect && (!all_ready || self.interface.events_are_due()) {
             self.update_connections()?;
         }
         Ok(())
     }
 
     fn update_connections(&mut self) -> Result<()> {
-        while let Some(event) = self.fabric.events.read()? {
+        while let Some(event) = self.interface.events.read()? {
             for connection in &mut self.connections {
                 match &event {
                     Event::Connected(endpoint) if connection.owns(*endpoint) => {
@@ -297,7 +278,8 @@ impl Initiator {
                     }
                     // `efa` does not say whose transfer it has dropped.
                     Event::Failed(endpoint, error)
-                        if connection.owns(*endpoint) || self.fabric.provider().is_datagram() =>
+                        if connection.owns(*endpoint)
+                            || self.interface.provider().is_datagram() =>
                     {
                         connection.fail(error)
                     }
@@ -306,15 +288,18 @@ impl Initiator {
             }
         }
         for connection in &mut self.connections {
-            if connection
-                .next_attempt()
-                .is_some_and(|due| due <= Instant::now())
-            {
-                connection.connect(&self.fabric, &self.source)?;
+            let due = connection.next_attempt();
+            if due.is_some_and(|due| due <= Instant::now()) {
+                connection.connect(&self.interface, &self.source)?;
             }
         }
         Ok(())
     }
+}
+
+/// Those of the targets that are ready.
+fn queues(connections: &mut [Connection]) -> impl Iterator<Item = &mut SendQueue> {
+    connections.iter_mut().filter_map(Connection::queue)
 }
 
 fn offer(connections: &mut [Connection], mut push: impl FnMut(&mut SendQueue)) {

@@ -43,18 +43,17 @@
 mod acceptor;
 mod config;
 mod connection;
-mod destination;
 mod error;
-mod fabric;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
 mod grain_sink;
-mod guard;
+mod guard_messages;
+mod header_compaction;
 mod initiator;
-mod inline;
-mod interface;
-mod limits;
-mod payloads;
+mod interface_list;
+mod local_interface;
+mod remote_target;
+
 mod sample_sink;
 mod send_queue;
 mod sink;
@@ -67,7 +66,7 @@ pub use config::Config;
 pub use connection::{TargetState, TargetStatus};
 pub use error::{Error, Result};
 pub use initiator::{Initiator, Progress};
-pub use interface::{Interface, can_block, interfaces};
+pub use interface_list::{Interface, can_block, interfaces};
 pub use sink::Arrival;
 pub use target::Target;
 pub use target_info::TargetInfo;

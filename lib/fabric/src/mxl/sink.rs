@@ -1,12 +1,8 @@
 //! The flow that a target receives into.
 
 use super::error::Result;
-use super::grain_sink::GrainSink;
-use super::guard::Commit;
-use super::payloads::Payloads;
-use super::sample_sink::SampleSink;
+use super::guard_messages::Commit;
 use super::target_info::{BounceBuffer, Remote};
-use super::wire::announced;
 use crate::Path;
 use crate::carrier::ofi::Buffer;
 
@@ -32,84 +28,30 @@ pub enum Arrival {
     },
 }
 
-pub(super) enum Sink {
-    Grains(GrainSink),
-    Samples(SampleSink),
+/// Where an initiator may write.
+pub(super) struct SinkLayout {
+    pub regions: Vec<Remote>,
+    pub bounce_buffer: Option<BounceBuffer>,
+    pub canary: u64,
+    /// The most media that a commit may carry.
+    pub inline_room: usize,
+    pub path: Path,
 }
 
-impl Sink {
-    pub fn regions(&self) -> Vec<Remote> {
-        match self {
-            Self::Grains(sink) => sink.regions(),
-            Self::Samples(sink) => sink.regions(),
-        }
-    }
-
-    pub fn canary(&self) -> u64 {
-        match self {
-            Self::Grains(sink) => sink.canary,
-            Self::Samples(_) => 0,
-        }
-    }
-
-    pub fn bounce_buffer(&self) -> Option<BounceBuffer> {
-        match self {
-            Self::Grains(_) => None,
-            Self::Samples(sink) => Some(sink.shape),
-        }
-    }
-
-    /// The most media that a commit may carry.
-    pub fn inline_room(&self) -> usize {
-        match self {
-            Self::Grains(sink) => sink.inline_room(),
-            Self::Samples(sink) => sink.inline_room(),
-        }
-    }
-
-    pub fn path(&self) -> Path {
-        match self {
-            Self::Grains(sink) => sink.payloads.as_ref().map_or(Path::Direct, Payloads::path),
-            Self::Samples(_) => Path::HostBounce,
-        }
-    }
-
-    /// The initiator has gone, and whatever it left half done with it.
-    pub fn forget_sender(&mut self) {
-        if let Self::Grains(sink) = self {
-            sink.forget_sender();
-        }
-    }
+pub(super) trait Sink: Send + Sync {
+    fn layout(&self) -> SinkLayout;
 
     /// Takes in what MXL's immediate data announces.
-    pub fn land_plain(&mut self, data: u32) -> Result<Option<Arrival>> {
-        match self {
-            Self::Grains(sink) => {
-                let (slot, end) = announced(data);
-                Ok(sink
-                    .land_plain(slot, end)?
-                    .map(|(index, slices)| Arrival::Grain { index, slices }))
-            }
-            Self::Samples(sink) => sink
-                .land_entry(data)
-                .map(|(end, count)| Some(Arrival::Samples { end, count })),
-        }
-    }
+    fn land_plain(&mut self, data: u32) -> Result<Option<Arrival>>;
 
     /// Takes in what a commit announces. Any media that it carries is at `at` in `mailbox`.
-    pub fn land_committed(
+    fn land_commit(
         &mut self,
         commit: &Commit,
         mailbox: &Buffer,
         at: usize,
-    ) -> Result<Option<Arrival>> {
-        match self {
-            Self::Grains(sink) => Ok(sink
-                .land_committed(commit, mailbox, at)?
-                .map(|(index, slices)| Arrival::Grain { index, slices })),
-            Self::Samples(sink) => sink
-                .land(mailbox, at)
-                .map(|(end, count)| Some(Arrival::Samples { end, count })),
-        }
-    }
+    ) -> Result<Option<Arrival>>;
+
+    /// The initiator has gone, and whatever it left half done with it.
+    fn forget_sender(&mut self) {}
 }

@@ -3,16 +3,16 @@
 use std::ops::Range;
 use std::slice;
 
-use grainline::SlotStamp;
-use grainline::{GrainLayout, GrainReader, Reader, SampleLayout, SampleReader};
+use grainline::{GrainLayout, GrainReader, Reader, SampleLayout, SampleReader, SlotStamp};
+use grainline_ofi::Segment;
 
 use super::error::Result;
-use super::fabric::Fabric;
-use super::guard::UNCOMMITTED;
-use super::payloads::Payloads;
+use super::guard_messages::UNCOMMITTED;
+use super::local_interface::LocalInterface;
+
 use super::wire::CANARY_AT;
 use crate::carrier::ofi::Buffer;
-use crate::staging::Role;
+use crate::staging::{Ring, Role};
 
 pub(super) enum Source {
     Grains(Grains),
@@ -20,11 +20,11 @@ pub(super) enum Source {
 }
 
 impl Source {
-    pub fn new(reader: Reader, fabric: &Fabric) -> Result<Self> {
+    pub fn new(reader: Reader, interface: &LocalInterface) -> Result<Self> {
         Ok(match reader {
             Reader::Grains(reader) => {
                 let (layout, region) = (*reader.layout(), |slot| reader.payload_region(slot));
-                let payloads = Payloads::new(reader.info(), &layout, region, Role::Source, fabric)?;
+                let payloads = interface.ring(reader.id(), &layout, Role::Source, region)?;
                 Self::Grains(Grains {
                     layout,
                     payloads,
@@ -37,43 +37,32 @@ impl Source {
             }),
         })
     }
-
-    pub fn payloads(&self) -> Option<&Payloads> {
-        match self {
-            Self::Grains(grains) => Some(&grains.payloads),
-            Self::Samples(_) => None,
-        }
-    }
 }
 
 pub(super) struct Grains {
     pub layout: GrainLayout,
     // Before the reader, whose memory they register.
-    pub payloads: Payloads,
-    reader: GrainReader,
+    pub payloads: Ring,
+    pub reader: GrainReader,
 }
 
 impl Grains {
-    pub fn in_host_memory(&self) -> bool {
-        self.reader.device_ring().is_none()
+    /// Where the network finds some of a slot's payload.
+    pub fn segment(&self, slot: u32, bytes: Range<usize>) -> Segment {
+        let region = self.payloads.fixed_place(slot).region;
+        Segment {
+            address: region.slice(bytes.start, bytes.len()).address(),
+            len: bytes.len(),
+            descriptor: self.payloads.registered(slot).descriptors[0],
+        }
     }
 
     /// Whether the target with this canary writes into this very ring.
     pub fn is_watched_by(&self, canary: u64) -> bool {
+        let address = |slot| self.reader.slot_region(slot).0.wrapping_add(CANARY_AT);
         // SAFETY: an aligned word of a header that the reader keeps mapped.
-        let word = |slot| unsafe {
-            self.reader
-                .slot_region(slot)
-                .0
-                .add(CANARY_AT)
-                .cast::<u64>()
-                .read_volatile()
-        };
+        let word = |slot| unsafe { address(slot).cast::<u64>().read_volatile() };
         canary != 0 && (0..self.layout.slots).any(|slot| word(slot) == canary)
-    }
-
-    pub fn stamp(&self, slot: u32) -> SlotStamp {
-        self.reader.slot_stamp(slot)
     }
 
     /// Whether the slot has nothing to send in place of `index`: it is between two grains, or a stock
@@ -83,20 +72,13 @@ impl Grains {
             || (stamp.index() < index && self.reader.head().is_some_and(|head| index <= head))
     }
 
-    pub fn holds(&self, slot: u32, stamp: &SlotStamp) -> bool {
-        self.reader.slot_holds(slot, stamp)
-    }
-
     /// Copies a range of a slot's file to `at` in `buffer`. Only a host flow's file has the payload.
     pub fn copy(&self, slot: u32, bytes: Range<usize>, buffer: &Buffer, at: usize) {
         let (file, len) = self.reader.slot_region(slot);
         assert!(bytes.end <= len);
-        // SAFETY: both ranges are checked. The caller finds out from `holds` whether a writer interfered.
-        unsafe {
-            buffer
-                .pointer(at, bytes.len())
-                .copy_from_nonoverlapping(file.add(bytes.start), bytes.len())
-        }
+        let to = buffer.pointer(at, bytes.len());
+        // SAFETY: both ranges are checked. The caller finds out from `slot_holds` whether a writer interfered.
+        unsafe { to.copy_from_nonoverlapping(file.add(bytes.start), bytes.len()) }
     }
 }
 
@@ -116,10 +98,7 @@ impl Samples {
         let len = self.bytes(count);
         // SAFETY: `pointer` checks the range, and no write reads this entry of the buffer yet.
         let packed = unsafe { slice::from_raw_parts_mut(buffer.pointer(at, len), len) };
-        let intact = self
-            .reader
-            .copy_as_found(end, count, packed)
-            .unwrap_or(false);
+        let intact = matches!(self.reader.copy_as_found(end, count, packed), Ok(true));
         if !intact {
             packed.fill(0);
         }

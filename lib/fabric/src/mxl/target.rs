@@ -9,19 +9,20 @@ use grainline_ofi::{random_key, sys};
 use super::acceptor::{Acceptor, Step};
 use super::config::Config;
 use super::error::Result;
-use super::fabric::Fabric;
 use super::grain_sink::GrainSink;
-use super::guard::{self, COMMIT, COMMIT_MARK, Commit, Reply};
-use super::limits;
+use super::guard_messages::{self as guard, COMMIT, COMMIT_MARK, Commit};
+use super::local_interface::{LocalInterface, deadline};
+
 use super::sample_sink::SampleSink;
 use super::sink::{Arrival, Sink};
-use super::target_info::{Document, Extension, Mailbox, TargetInfo};
-use crate::carrier::ofi::Buffer;
+use super::target_info::{Document, Extension, Mailbox, Notify, TargetInfo};
+use crate::carrier::ofi::{Buffer, IMMEDIATE};
+use crate::staging::Role;
 use crate::{LinkOptions, Path};
 
 /// The guarded initiator that we last heard from.
 struct Session {
-    reply: Reply,
+    first: Commit,
     /// How many of its commits have been dealt with, and how many it has been told of.
     seen: u64,
     credited: u64,
@@ -36,9 +37,10 @@ struct Session {
 pub struct Target {
     // In the order of closing: endpoints, then the memory that they write, then the interface.
     acceptor: Acceptor,
-    sink: Sink,
+    sink: Box<dyn Sink>,
+    path: Path,
     mailbox: Option<(Mailbox, Buffer)>,
-    fabric: Fabric,
+    interface: LocalInterface,
     info: TargetInfo,
     session: Option<Session>,
     /// The immediate data of writes that have landed and not been reported.
@@ -53,63 +55,52 @@ impl Target {
     /// Registers a video or data flow's ring and starts to listen. The target keeps the flow alive.
     /// Since a peer may now write at any time, the writer's loans lend no `&mut [u8]` while it lives.
     pub fn for_grains(writer: &GrainWriter, config: &Config) -> Result<Self> {
-        Self::open(writer.info(), config, |fabric| {
-            Ok(Sink::Grains(GrainSink::new(writer.slot_writer()?, fabric)?))
+        Self::open(writer.info(), config, |interface| {
+            GrainSink::new(writer.slot_writer()?, interface)
         })
     }
 
     /// The same for an audio flow, whose sync batch size is the most samples that a transfer may have.
     pub fn for_samples(writer: &SampleWriter, config: &Config) -> Result<Self> {
-        Self::open(writer.info(), config, |fabric| {
-            Ok(Sink::Samples(SampleSink::new(writer.clone(), fabric)?))
+        Self::open(writer.info(), config, |interface| {
+            SampleSink::new(writer.clone(), interface)
         })
     }
 
-    fn open(
+    fn open<S: Sink + 'static>(
         flow: &FlowInfo,
         config: &Config,
-        sink: impl FnOnce(&Fabric) -> Result<Sink>,
+        sink: impl FnOnce(&LocalInterface) -> Result<S>,
     ) -> Result<Self> {
-        limits::check(flow)?;
-        let link = config
-            .lanes
-            .into_iter()
-            .fold(LinkOptions::new(), LinkOptions::lanes);
+        let link = (config.lanes.into_iter()).fold(LinkOptions::new(), LinkOptions::lanes);
         let lanes = link.lane_count()?;
-        let fabric = Fabric::open(
-            config,
-            config.service.as_deref(),
-            flow.device_index.is_some(),
-        )?;
-        let sink = sink(&fabric)?;
-        let regions = sink.regions();
-        let mailbox = (config.guard && regions.len() <= COMMIT_MARK as usize)
-            .then(|| open_mailbox(&fabric, sink.inline_room(), lanes))
+        let interface = LocalInterface::open(config, flow, Role::Target)?;
+        let sink = sink(&interface)?;
+        let layout = sink.layout();
+        let mailbox = (config.guard && layout.regions.len() <= COMMIT_MARK as usize)
+            .then(|| open_mailbox(&interface, layout.inline_room, lanes))
             .transpose()?;
-        let acceptor = Acceptor::open(&fabric)?;
+        let acceptor = Acceptor::open(&interface)?;
+        let offered = mailbox.as_ref().map(|(mailbox, _)| *mailbox);
         let info = TargetInfo(Document {
-            address_format: fabric.info().address_format(),
-            bounce_buffer: sink.bounce_buffer(),
+            address_format: interface.info().address_format(),
+            bounce_buffer: layout.bounce_buffer,
             address: acceptor.address()?,
-            extension: Some(Extension::new(
-                sink.canary(),
-                flow.layout.into(),
-                mailbox.as_ref().map(|(mailbox, _)| *mailbox),
-            )),
+            extension: Some(Extension::new(layout.canary, flow.layout, offered)),
             id: random_key(),
-            notify: None,
+            notify: (interface.info().immediate_size() < IMMEDIATE).then_some(Notify::Send),
             provider: Some(config.provider),
-            regions,
+            regions: layout.regions,
         });
-        let landed = VecDeque::with_capacity(64);
         Ok(Self {
             acceptor,
-            sink,
+            sink: Box::new(sink),
+            path: layout.path,
             mailbox,
-            fabric,
+            interface,
             info,
             session: None,
-            landed,
+            landed: VecDeque::with_capacity(64),
             has_left: false,
             busy: false,
         })
@@ -122,15 +113,15 @@ impl Target {
 
     /// How media gets from the wire into the ring.
     pub fn path(&self) -> Path {
-        self.sink.path()
+        self.path
     }
 
     /// The next arrival, or `None` after `timeout` or a connection step. Zero does not block.
     ///
     /// An error concerns one transfer or one wait, and the target carries on.
     pub fn receive(&mut self, timeout: Duration) -> Result<Option<Arrival>> {
-        let deadline = (!timeout.is_zero()).then(|| limits::deadline(timeout));
-        let _context = self.fabric.network.enter_device();
+        let deadline = (!timeout.is_zero()).then(|| deadline(timeout));
+        let _context = self.interface.network.enter_device();
         loop {
             self.give_credit();
             if self.landed.is_empty() {
@@ -149,7 +140,7 @@ impl Target {
             }
             match deadline {
                 Some(deadline) if Instant::now() < deadline => {
-                    self.fabric.wait(self.acceptor.lanes(), deadline)?
+                    self.interface.wait(self.acceptor.lanes(), deadline)?
                 }
                 _ => return Ok(None),
             }
@@ -161,7 +152,7 @@ impl Target {
         let before = self.landed.len();
         while self.landed.len() == before && self.acceptor.poll(|data| self.landed.push_back(data))
         {
-            self.fabric.progressed();
+            self.interface.progressed();
         }
         self.landed.len() > before
     }
@@ -172,15 +163,12 @@ impl Target {
             self.session = None;
             self.sink.forget_sender();
         }
-        if self.busy && !self.fabric.events_are_due() {
+        if self.busy && !self.interface.events_are_due() {
             return Ok(false);
         }
         self.busy = false;
-        let lanes = self
-            .mailbox
-            .as_ref()
-            .map_or(0, |(mailbox, _)| mailbox.lanes);
-        match self.acceptor.step(&self.fabric, self.info.id(), lanes)? {
+        let lanes = self.mailbox.as_ref().map_or(0, |(it, _)| it.lanes);
+        match self.acceptor.step(&self.interface, self.info.id(), lanes)? {
             None => return Ok(false),
             Some(Step::Left) => {
                 // Closing an endpoint may take its completions with it.
@@ -192,7 +180,7 @@ impl Target {
             Some(Step::Refused) => {
                 if let Some(session) = &self.session {
                     self.acceptor
-                        .send_credit(&self.fabric, &session.reply, session.seen);
+                        .send_credit(&self.interface, &session.first, session.seen);
                 }
             }
             Some(Step::Other) => {}
@@ -206,7 +194,7 @@ impl Target {
             && session.seen >= session.credited + session.batch
             && self
                 .acceptor
-                .send_credit(&self.fabric, &session.reply, session.seen)
+                .send_credit(&self.interface, &session.first, session.seen)
         {
             session.credited = session.seen;
         }
@@ -220,47 +208,42 @@ impl Target {
             return Ok(None);
         }
         let at = entry * mailbox.stride as usize;
-        let bytes = buffer.load(at);
-        let Some((commit, name)) = Commit::decode(&bytes) else {
+        let Some(commit) = Commit::decode(buffer.load(at)) else {
             return Ok(None);
         };
-        match &mut self.session {
-            Some(session) if session.reply == commit.reply && commit.sequence < session.seen => {
-                return Ok(None);
-            }
-            Some(session) if session.reply == commit.reply => {
-                session.seen = commit.sequence.saturating_add(1)
-            }
-            session => {
-                self.acceptor.reply_to(&self.fabric, name);
-                let batch = if commit.is_inline {
-                    u64::from(mailbox.entries / 4)
-                } else {
-                    1
-                };
-                *session = Some(Session {
-                    reply: commit.reply,
-                    seen: commit.sequence.saturating_add(1),
+        let seen = commit.sequence.saturating_add(1);
+        match (self.session.as_mut()).filter(|session| session.first.reply == commit.reply) {
+            Some(session) if commit.sequence < session.seen => return Ok(None),
+            Some(session) => session.seen = seen,
+            None => {
+                self.acceptor.reply_to(&self.interface, commit.name());
+                self.session = Some(Session {
+                    first: commit,
+                    seen,
                     credited: 0,
-                    batch,
+                    batch: [1, mailbox.entries / 4][usize::from(commit.inline != 0)].into(),
                 });
             }
         }
-        self.sink.land_committed(&commit, buffer, at + COMMIT)
+        self.sink.land_commit(&commit, buffer, at + COMMIT)
     }
 }
 
 /// `inline_room` is the most media that a commit may carry.
-fn open_mailbox(fabric: &Fabric, inline_room: usize, lanes: usize) -> Result<(Mailbox, Buffer)> {
+fn open_mailbox(
+    interface: &LocalInterface,
+    inline_room: usize,
+    lanes: usize,
+) -> Result<(Mailbox, Buffer)> {
     let stride = (COMMIT + inline_room).next_multiple_of(64);
     let entries = guard::entries(stride);
-    let buffer = fabric.buffer(entries * stride, sys::FI_REMOTE_WRITE)?;
+    let buffer = interface.buffer(entries * stride, sys::FI_REMOTE_WRITE)?;
     let mailbox = Mailbox {
         base: buffer.region.remote_address(),
         entries: entries as u16,
         key: buffer.region.key(),
         // Only grains that are written in place, over connections, have anything to stripe.
-        lanes: if !fabric.provider().is_datagram() && inline_room == 0 {
+        lanes: if !interface.provider().is_datagram() && inline_room == 0 {
             lanes as u8
         } else {
             1

@@ -38,11 +38,7 @@ pub struct TargetInfo(pub(super) Document);
 pub(super) struct Document {
     #[serde(skip_deserializing)]
     pub address_format: u32,
-    #[serde(
-        rename = "bounceBufferInfo",
-        default,
-        skip_serializing_if = "Option::is_none"
-    )]
+    #[serde(rename = "bounceBufferInfo", skip_serializing_if = "Option::is_none")]
     pub bounce_buffer: Option<BounceBuffer>,
     #[serde(rename = "fabricAddress", with = "padded_base64")]
     pub address: Vec<u8>,
@@ -54,12 +50,21 @@ pub(super) struct Document {
     pub extension: Option<Extension>,
     #[serde(with = "decimal")]
     pub id: u64,
-    /// Newer MXL targets may ask to be told of writes by a message, with `send`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub notify: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub notify: Option<Notify>,
     #[serde(with = "provider_name")]
     pub provider: Option<Provider>,
     pub regions: Vec<Remote>,
+}
+
+/// How a target is told of a transfer.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Notify {
+    /// By the last write's immediate data, which is the default.
+    Imm,
+    /// By a message with the same four bytes, behind the writes on their endpoint.
+    Send,
 }
 
 /// Registered memory of the target.
@@ -89,16 +94,16 @@ pub(super) struct Extension {
     #[serde(with = "decimal")]
     pub canary: u64,
     pub geometry: Geometry,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub mailbox: Option<Mailbox>,
     version: u32,
 }
 
 impl Extension {
-    pub fn new(canary: u64, geometry: Geometry, mailbox: Option<Mailbox>) -> Self {
+    pub fn new(canary: u64, layout: Layout, mailbox: Option<Mailbox>) -> Self {
         Self {
             canary,
-            geometry,
+            geometry: layout.into(),
             mailbox,
             version: EXTENSION_VERSION,
         }
@@ -130,16 +135,14 @@ impl From<Layout> for Geometry {
 
 impl fmt::Display for Geometry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
+        match *self {
             Self::Grains {
-                slice_sizes: [first, rest @ ..],
+                slice_sizes,
                 slices,
             } => {
-                write!(f, "{slices} slices of {first}")?;
-                rest.iter()
-                    .filter(|&&size| size > 0)
-                    .try_for_each(|size| write!(f, " + {size}"))?;
-                f.write_str(" bytes")
+                let sizes = slice_sizes.iter().filter(|&&size| size > 0);
+                let sizes = Vec::from_iter(sizes.map(u32::to_string)).join(" + ");
+                write!(f, "{slices} slices of {sizes} bytes")
             }
             Self::Samples {
                 channels,
@@ -185,34 +188,27 @@ impl FromStr for TargetInfo {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let invalid =
-            |reason: &dyn fmt::Display| Error::Invalid(format!("the target information {reason}"));
+        let invalid = |reason: String| Error::Invalid(format!("the target information {reason}"));
         if text.len() > MAX_TEXT {
-            return Err(invalid(&format_args!("is longer than {MAX_TEXT} bytes")));
+            return Err(invalid(format!("is longer than {MAX_TEXT} bytes")));
         }
-        let value: Value = serde_json::from_str(text)
-            .map_err(|error| invalid(&format_args!("is not JSON: {error}")))?;
+        let value: Value =
+            serde_json::from_str(text).map_err(|error| invalid(format!("is not JSON: {error}")))?;
         if !value.is_object() {
-            return Err(invalid(&"is not a JSON object"));
+            return Err(invalid("is not a JSON object".into()));
         }
-        let format = value["addressFormat"]
-            .as_f64()
-            .ok_or_else(|| malformed("`addressFormat` must be a number"))?;
-        let address_format = (ADDRESS_FORMATS
-            .into_iter()
-            .find(|&known| f64::from(known) == format))
-        .ok_or_else(|| invalid(&format_args!("has the unknown `addressFormat` {format}")))?;
+        let format = value["addressFormat"].as_f64();
+        let format = format.ok_or_else(|| malformed("`addressFormat` must be a number"))?;
+        if !ADDRESS_FORMATS.map(f64::from).contains(&format) {
+            return Err(invalid(format!("has the unknown `addressFormat` {format}")));
+        }
+        let mut document = Document::deserialize(&value).map_err(malformed)?;
+        document.address_format = format as u32;
         let ours = &value["grainline"];
-        let extension = (ours["version"] == EXTENSION_VERSION)
-            .then(|| Extension::deserialize(ours))
-            .transpose();
-        let extension = extension.map_err(malformed)?;
-        let document = Document::deserialize(&value).map_err(malformed)?;
-        Ok(Self(Document {
-            address_format,
-            extension,
-            ..document
-        }))
+        if ours["version"] == EXTENSION_VERSION {
+            document.extension = Some(Extension::deserialize(ours).map_err(malformed)?);
+        }
+        Ok(Self(document))
     }
 }
 
@@ -325,6 +321,15 @@ mod tests {
         assert_eq!(
             changed("tcp", "pigeon").unwrap().to_json(),
             PLAIN.replace("tcp", "any")
+        );
+    }
+
+    #[test]
+    fn an_unknown_way_to_notify_is_refused() {
+        let error = changed(r#""id""#, r#""notify":"bell","id""#).unwrap_err();
+        assert!(
+            error.to_string().ends_with("is not `imm` or `send`"),
+            "{error}"
         );
     }
 

@@ -1,8 +1,10 @@
-//! Which bytes a transfer of slices writes, and the immediate data that announces it.
+//! MXL's wire: what it can carry, which bytes a transfer writes, and the data that announces it.
 
 use std::ops::Range;
 
-use grainline::GrainLayout;
+use grainline::{FlowInfo, GrainLayout, Layout};
+
+use super::error::{Error, Result};
 
 /// The bytes of a grain file before its payload.
 pub(super) const HEADER: usize = 8192;
@@ -15,6 +17,25 @@ pub(super) const FLAG_INVALID: u32 = 1;
 pub(super) const CANARY_AT: usize = 6144;
 /// The head index and the count that start an entry of samples.
 pub(super) const SAMPLES_HEADER: usize = 16;
+/// The immediate data has 16 bits for a slot.
+pub(super) const MAX_SLOTS: usize = 1 << 16;
+
+/// Refuses a flow that the wire cannot carry.
+pub(super) fn check(flow: &FlowInfo) -> Result<()> {
+    let reason = match flow.layout {
+        Layout::Grains(layout) if layout.slots as usize > MAX_SLOTS => {
+            "MXL's wire takes at most 65,536 slots"
+        }
+        Layout::Grains(layout) if HEADER + layout.grain_size > u32::MAX as usize => {
+            "MXL's wire takes grains below 4 GiB"
+        }
+        Layout::Samples(_) if flow.device_index.is_some() => {
+            "audio cannot be sent as a device flow; create it on the host"
+        }
+        _ => return Ok(()),
+    };
+    Err(Error::Unsupported(format!("flow {}: {reason}", flow.id)))
+}
 
 /// The ranges of a grain file that are still to be written, in order.
 #[derive(Clone, Debug, Default)]
@@ -58,12 +79,9 @@ impl Spans {
     /// The next write: at most `limit` bytes, and with `lone_header` never both header and payload.
     pub fn next(&self, limit: usize, lone_header: bool) -> Option<Range<usize>> {
         let span = self.iter().next()?;
-        let boundary = if lone_header && span.start < HEADER {
-            HEADER
-        } else {
-            usize::MAX
-        };
-        Some(span.start..span.end.min(boundary).min(span.start.saturating_add(limit)))
+        let end = span.end.min(span.start.saturating_add(limit));
+        let is_header = lone_header && span.start < HEADER;
+        Some(span.start..if is_header { end.min(HEADER) } else { end })
     }
 
     /// Strikes off what [`next`](Self::next) gave.

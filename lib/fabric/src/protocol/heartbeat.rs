@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::record::Record;
+use super::record::Timestamps;
 
 pub(crate) const INTERVAL: Duration = Duration::from_millis(100);
 const SHORTEST_TIMEOUT: Duration = Duration::from_millis(600);
@@ -64,7 +64,7 @@ impl Heartbeat {
     }
 
     /// The heartbeat to send, if one is due.
-    pub fn poll(&mut self, now: Now) -> Option<Record<'static>> {
+    pub fn poll(&mut self, now: Now) -> Option<Timestamps> {
         if now.instant < self.due {
             return None;
         }
@@ -74,7 +74,7 @@ impl Heartbeat {
         let (echo, held) = self.heard.map_or((0, 0), |(sent_at, at)| {
             (sent_at, now.tai.saturating_sub(at))
         });
-        Some(Record::Heartbeat {
+        Some(Timestamps {
             sent_at: now.tai,
             echo,
             held,
@@ -86,14 +86,11 @@ impl Heartbeat {
         self.silent_for = Duration::ZERO;
     }
 
-    pub fn handle(&mut self, sent_at: u64, echo: u64, held: u64, now: Now) {
+    pub fn handle(&mut self, theirs: Timestamps, now: Now) {
+        let sent_at = theirs.sent_at;
         self.heard = Some((sent_at, now.tai));
-        let Some(round_trip) = now
-            .tai
-            .checked_sub(echo)
-            .and_then(|since| since.checked_sub(held))
-            .filter(|_| echo != 0)
-        else {
+        let round_trip = now.tai.checked_sub(theirs.echo.saturating_add(theirs.held));
+        let Some(round_trip) = round_trip.filter(|_| theirs.echo != 0) else {
             return;
         };
         let offset_ns = sent_at.wrapping_add(round_trip / 2).wrapping_sub(now.tai) as i64;
@@ -136,13 +133,8 @@ mod tests {
     fn an_exchange_gives_the_round_trip_and_the_offset() {
         let start = Instant::now();
         let [mut ours, mut theirs] = [0; 2].map(|_| Heartbeat::new(Duration::MAX, at(start, 0, 0)));
-        let pass = |from: &mut Heartbeat, sent, to: &mut Heartbeat, arrived| match from.poll(sent) {
-            Some(Record::Heartbeat {
-                sent_at,
-                echo,
-                held,
-            }) => to.handle(sent_at, echo, held, arrived),
-            _ => panic!("no heartbeat is due"),
+        let pass = |from: &mut Heartbeat, sent, to: &mut Heartbeat, arrived| {
+            to.handle(from.poll(sent).expect("a heartbeat is due"), arrived)
         };
         pass(
             &mut ours,

@@ -11,13 +11,13 @@
 //! 3. The receiver acts on a flow's records in order, and stops at each `Wrote` until that write
 //!    has landed. So it neither publishes a range nor takes back a slot with a write under way.
 
+mod channels;
 mod counters;
 mod heartbeat;
-mod output;
+mod outbox;
 mod rate;
 mod receive;
 mod record;
-mod schedule;
 mod send;
 #[cfg(any(test, fuzzing))]
 #[cfg_attr(not(test), allow(dead_code, reason = "the fuzzer uses a part of it"))]
@@ -25,11 +25,11 @@ pub(crate) mod simulation;
 
 pub(crate) use counters::{Counters, Counts, Order};
 pub(crate) use heartbeat::{Heartbeat, INTERVAL as HEARTBEAT, Now};
-pub(crate) use output::{Output, Piece};
+pub(crate) use outbox::Outbox;
 pub(crate) use rate::{Delivery, Load, Pacer, RateControl};
 pub(crate) use receive::{Receiving, Replica};
-pub(crate) use record::{MAX_MESSAGE, Record, Violation, whole_records};
-pub(crate) use send::{Sending, Source};
+pub(crate) use record::{LINK, MAX_MESSAGE, Record, Violation, whole_records};
+pub(crate) use send::{Piece, Sending, Source};
 
 /// The most flows on one link.
 pub(crate) const MAX_FLOWS: usize = 4096;

@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use serde::{Deserialize, Serialize};
+
 /// The share of a link's bits that is ours, after Ethernet, IPv6, TCP and TLS have had theirs.
 const PAYLOAD_SHARE: f64 = 0.94;
 /// Even audio that fills the link leaves this much for the rest.
@@ -15,7 +17,7 @@ const MAX_LATENESS: Duration = Duration::from_millis(20);
 const READINGS: usize = 10;
 
 /// What a carrier sizes itself by.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Load {
     pub needed: u64,
     /// What the link carries, while that is too little.

@@ -1,121 +1,151 @@
-//! The control records of the link protocol, and their little-endian encoding.
+//! The control records of the link protocol, and their encoding.
 //!
-//! A record is its length (16 bits), a tag and its fields. A reader skips tags that it does not
-//! know and bytes after the fields that it does, so that both can be added within a version.
+//! A record is its length (16 bits, little-endian), and then its channel and itself in postcard's
+//! format. A reader skips variants that it does not know and bytes after the fields that it does,
+//! so that both can be added at the end within a version.
 
 use grainline::{FlowId, FlowInfo, Layout};
+use postcard::ser_flavors::Flavor;
+use serde::{Deserialize, Serialize, Serializer};
 
-use crate::status::Path;
+use super::rate::Load;
+use crate::staging::Destination;
+use crate::status::{End, Path};
 
 /// The most bytes of records in one message.
 pub(crate) const MAX_MESSAGE: usize = 16 * 1024 - 32;
 /// The most bytes of media in one record.
 pub(super) const MAX_RECORD_MEDIA: usize = MAX_MESSAGE - 64;
+/// The channel of records about the whole link. Any other is the receiver's number for a flow, and
+/// is never reused.
+pub(crate) const LINK: u32 = 0;
 const LENGTH_BYTES: usize = 2;
 
 /// A peer sent something that the protocol does not allow.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Violation(pub &'static str);
 
-const MALFORMED: Violation = Violation("a malformed record");
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Record<'a> {
+    /// Either end: a sign of life.
+    Heartbeat(Timestamps),
+    /// Either end: the link is closing.
+    Goodbye,
+    /// The receiver's first record: those of its options that the sender must act on.
+    Settings(Load),
+    /// The sender, whenever they change: its rates, and the lanes that it wants.
+    Load(Load),
 
-trait Field<'a>: Sized {
-    fn put(&self, out: &mut Vec<u8>);
-    fn take(input: &mut &'a [u8]) -> Option<Self>;
+    /// The receiver asks for a flow.
+    Open(Request),
+    /// The receiver has retired the slot for `index`, which the sender may now write. It lapses
+    /// with the next `Seek`.
+    Credit {
+        seek: u32,
+        index: u64,
+        to: Destination,
+    },
+    /// How far a lossless replica is filled, and how far its consumers have got.
+    Progress {
+        delivered: u64,
+        released: u64,
+    },
+    /// The receiver wants no more. It keeps its slots lent until `End`.
+    Close,
+
+    /// The sender has the flow.
+    Accept(Option<Path>),
+    Seek(Seek),
+    /// A write has left. The channel's later records wait until `ticket` has landed.
+    Wrote {
+        ticket: u32,
+        index: u64,
+        offset: usize,
+        len: usize,
+    },
+    Commit(#[serde(borrow)] Commit<'a>),
+    /// The source moved on without finishing the grain.
+    Abandon {
+        index: u64,
+        lost: bool,
+    },
+    Samples(#[serde(borrow)] Samples<'a>),
+    /// The channel's last record.
+    End(End),
+    /// Where the receiver does the writing: pieces of this grain are coming, under this key.
+    Begin {
+        index: u64,
+        serial: u32,
+    },
+    /// Where the receiver does the writing: a few bytes of a grain, in place of a write.
+    Bytes {
+        index: u64,
+        offset: usize,
+        #[serde(serialize_with = "whole")]
+        bytes: &'a [u8],
+    },
+    /// Whether the link has become too slow for the flow, or keeps up again.
+    Congested(bool),
+    /// From a later release.
+    #[serde(other)]
+    Unknown,
 }
 
-macro_rules! number_fields {
-    ($($type:ty),*) => {$(
-        impl Field<'_> for $type {
-            fn put(&self, out: &mut Vec<u8>) {
-                out.extend_from_slice(&self.to_le_bytes());
-            }
-
-            fn take(input: &mut &[u8]) -> Option<Self> {
-                let (bytes, rest) = input.split_first_chunk()?;
-                *input = rest;
-                Some(Self::from_le_bytes(*bytes))
-            }
-        }
-    )*};
-}
-number_fields!(u8, u16, u32, u64, u128);
-
-impl Field<'_> for bool {
-    fn put(&self, out: &mut Vec<u8>) {
-        out.push(u8::from(*self));
-    }
-
-    fn take(input: &mut &[u8]) -> Option<Self> {
-        u8::take(input).map(|byte| byte != 0)
-    }
+/// `echo` is the peer's last `sent_at`, which arrived `held` ns ago.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Timestamps {
+    pub sent_at: u64,
+    pub echo: u64,
+    pub held: u64,
 }
 
-impl<'a> Field<'a> for &'a [u8] {
-    fn put(&self, out: &mut Vec<u8>) {
-        (self.len() as u16).put(out);
-        out.extend_from_slice(self);
-    }
-
-    fn take(input: &mut &'a [u8]) -> Option<Self> {
-        let len = u16::take(input)?;
-        input.split_off(..usize::from(len))
-    }
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Request {
+    pub flow: FlowId,
+    pub shape: Shape,
+    pub start: Start,
+    /// How many grains may be open at once, or the most samples in a record.
+    pub window: u32,
+    /// The replica's depth.
+    pub slots: u32,
+    /// Asks to hear of each write at once, not just with its commit.
+    pub eager: bool,
+    pub path: Option<Path>,
 }
 
-impl Field<'_> for FlowId {
-    fn put(&self, out: &mut Vec<u8>) {
-        out.extend_from_slice(&self.to_bytes());
-    }
-
-    fn take(input: &mut &[u8]) -> Option<Self> {
-        u128::take(input).map(|id| Self::from_bytes(id.to_le_bytes()))
-    }
+/// The sender gives back all credits, and goes on from `index`.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Seek {
+    pub seek: u32,
+    pub index: u64,
+    pub lost: u64,
 }
 
-macro_rules! optional_fields {
-    ($($type:ty),*) => {$(
-        /// The largest value stands for `None`.
-        impl Field<'_> for Option<$type> {
-            fn put(&self, out: &mut Vec<u8>) {
-                self.unwrap_or(<$type>::MAX).put(out);
-            }
-
-            fn take(input: &mut &[u8]) -> Option<Self> {
-                <$type>::take(input).map(|value| (value != <$type>::MAX).then_some(value))
-            }
-        }
-    )*};
+/// The source still held the grain after all bytes so far had left it: publish `slices`.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Commit<'a> {
+    pub index: u64,
+    pub slices: u16,
+    pub flags: u32,
+    pub len: usize,
+    pub committed_at: u64,
+    #[serde(serialize_with = "whole")]
+    pub header: &'a [u8],
 }
-optional_fields!(u8, u64);
 
-const PATHS: [Path; 6] = [
-    Path::Direct,
-    Path::HostBounce,
-    Path::DeviceDirect,
-    Path::DeviceBounce,
-    Path::PinnedStaging,
-    Path::LocalCopy,
-];
-
-/// A path that this release does not know reads as `None`.
-impl Field<'_> for Option<Path> {
-    fn put(&self, out: &mut Vec<u8>) {
-        out.push(
-            PATHS
-                .iter()
-                .position(|&path| Some(path) == *self)
-                .map_or(u8::MAX, |at| at as u8),
-        );
-    }
-
-    fn take(input: &mut &[u8]) -> Option<Self> {
-        u8::take(input).map(|at| PATHS.get(usize::from(at)).copied())
-    }
+/// Verified samples, one channel after another. `lost` samples were skipped before them.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Samples<'a> {
+    pub end: u64,
+    pub count: u32,
+    pub lost: u64,
+    pub committed_at: u64,
+    #[serde(serialize_with = "whole")]
+    pub bytes: &'a [u8],
 }
 
 /// Where the receiver wants a flow to start.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Start {
     Head,
     Oldest,
@@ -124,33 +154,8 @@ pub(crate) enum Start {
     Lossless(u64),
 }
 
-impl Field<'_> for Start {
-    fn put(&self, out: &mut Vec<u8>) {
-        let (kind, index) = match *self {
-            Self::Head => (0, 0),
-            Self::Oldest => (1, 0),
-            Self::Resume(index) => (2, index),
-            Self::Lossless(index) => (3, index),
-        };
-        out.push(kind);
-        index.put(out);
-    }
-
-    fn take(input: &mut &[u8]) -> Option<Self> {
-        let (kind, index) = (u8::take(input)?, u64::take(input)?);
-        [
-            Self::Head,
-            Self::Oldest,
-            Self::Resume(index),
-            Self::Lossless(index),
-        ]
-        .get(usize::from(kind))
-        .copied()
-    }
-}
-
 /// What a source and its replica must have in common. Their depths may differ.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Shape {
     format: u8,
     rate: [u32; 2],
@@ -182,145 +187,43 @@ impl std::fmt::Display for Shape {
             2 => ("audio", "channels"),
             _ => ("data", "slices"),
         };
-        let sizes: Vec<_> = self
-            .part_sizes
-            .iter()
-            .filter(|&&size| size > 0)
-            .map(u32::to_string)
-            .collect();
+        let sizes = self.part_sizes.iter().filter(|&&size| size > 0);
+        let sizes = Vec::from_iter(sizes.map(u32::to_string)).join("+");
+        let ([frames, seconds], count) = (self.rate, self.parts);
         write!(
             f,
-            "{kind} at {}/{} with {} {parts} of {} bytes",
-            self.rate[0],
-            self.rate[1],
-            self.parts,
-            sizes.join("+")
+            "{kind} at {frames}/{seconds} with {count} {parts} of {sizes} bytes"
         )
     }
 }
 
-impl Field<'_> for Shape {
-    fn put(&self, out: &mut Vec<u8>) {
-        self.format.put(out);
-        self.rate
-            .iter()
-            .chain([&self.parts])
-            .chain(&self.part_sizes)
-            .for_each(|number| number.put(out));
-    }
-
-    fn take(input: &mut &[u8]) -> Option<Self> {
-        let format = u8::take(input)?;
-        let mut next = || u32::take(input);
-        Some(Self {
-            format,
-            rate: [next()?, next()?],
-            parts: next()?,
-            part_sizes: [next()?, next()?, next()?, next()?],
-        })
-    }
-}
-
-/// Values of [`Record::End`]'s `code`. Any other means that the flow failed.
-pub(super) mod end_code {
-    pub const FAILED: u8 = 0;
-    pub const SOURCE_GONE: u8 = 1;
-    pub const CLOSED: u8 = 2;
-    pub const REFUSED: u8 = 3;
-}
-
-macro_rules! records {
-    ($($(#[$doc:meta])* $tag:literal => $name:ident { $($field:ident: $type:ty),* $(,)? })*) => {
-        /// One control record. `channel` is the receiver's number for a flow, and is never reused.
-        #[derive(Clone, Copy, PartialEq, Eq)]
-        pub(crate) enum Record<'a> {
-            $($(#[$doc])* $name { $($field: $type),* },)*
-            /// From a later release.
-            Unknown,
-        }
-
-        impl<'a> Record<'a> {
-            fn put(&self, out: &mut Vec<u8>) {
-                match self {
-                    $(Self::$name { $($field),* } => {
-                        out.push($tag);
-                        $($field.put(out);)*
-                    })*
-                    Self::Unknown => out.push(0),
-                }
-            }
-
-            fn take(mut body: &'a [u8]) -> Option<Self> {
-                let input = &mut body;
-                Some(match u8::take(input)? {
-                    $($tag => Self::$name { $($field: Field::take(input)?),* },)*
-                    _ => Self::Unknown,
-                })
-            }
-        }
-    };
-}
-
-records! {
-    /// Either end: a sign of life. `echo` is the peer's last `sent_at`, which arrived `held` ns ago.
-    1 => Heartbeat { sent_at: u64, echo: u64, held: u64 }
-    /// Either end: the link is closing.
-    2 => Goodbye {}
-    /// The receiver's first record: those of its options that the sender must act on.
-    3 => Settings { max_rate: Option<u64>, lanes: Option<u8>, dscp: Option<u8> }
-    /// The sender, whenever they change: its rates in bits a second, and the lanes that it wants.
-    4 => Load { needed: u64, available: Option<u64>, lanes: u8, dscp: Option<u8> }
-
-    /// The receiver asks for a flow. `window` is how many grains may be open at once, or the most
-    /// samples in a record; `slots` is the replica's depth. `eager` asks to hear of each write at
-    /// once, not just with its commit.
-    16 => Open { channel: u32, flow: FlowId, shape: Shape, start: Start, window: u32, slots: u32, eager: bool, path: Option<Path> }
-    /// The receiver has retired the slot for `index`, which the sender may now write. It lapses
-    /// with the next `Seek`.
-    17 => Credit { channel: u32, seek: u32, index: u64, address: u64, key: u64 }
-    /// How far a lossless replica is filled, and how far its consumers have got.
-    19 => Progress { channel: u32, delivered: u64, released: u64 }
-    /// The receiver wants no more. It keeps its slots lent until `End`.
-    20 => Close { channel: u32 }
-
-    /// The sender has the flow.
-    32 => Accept { channel: u32, path: Option<Path> }
-    /// The sender gives back all credits, and goes on from `index`.
-    33 => Seek { channel: u32, seek: u32, index: u64, lost: u64 }
-    /// A write has left. The channel's later records wait until `ticket` has landed.
-    34 => Wrote { channel: u32, ticket: u32, index: u64, offset: u64, len: u32 }
-    /// The source still held the grain after all bytes so far had left it: publish `slices`.
-    35 => Commit { channel: u32, index: u64, slices: u16, flags: u32, len: u64, committed_at: u64, header: &'a [u8] }
-    /// The source moved on without finishing the grain.
-    36 => Abandon { channel: u32, index: u64, lost: bool }
-    /// Verified samples, one channel after another. `lost` samples were skipped before them.
-    37 => Samples { channel: u32, end: u64, count: u32, lost: u64, committed_at: u64, bytes: &'a [u8] }
-    /// The channel's last record.
-    38 => End { channel: u32, code: u8, text: &'a [u8] }
-    /// Where the receiver does the writing: pieces of this grain are coming, under this key.
-    39 => Begin { channel: u32, index: u64, serial: u32 }
-    /// Where the receiver does the writing: a few bytes of a grain, in place of a write.
-    40 => Bytes { channel: u32, index: u64, offset: u64, bytes: &'a [u8] }
-    /// The link has become too slow for the flow, or keeps up again.
-    41 => Congested { channel: u32, is_too_slow: bool }
+/// serde would write a slice byte by byte.
+fn whole<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_bytes(bytes)
 }
 
 impl<'a> Record<'a> {
-    /// Takes the first record off `input`.
-    pub fn split_from(input: &mut &'a [u8]) -> Result<Self, Violation> {
+    /// Takes the first record off `input`, and gives it with its channel.
+    pub fn split_from(input: &mut &'a [u8]) -> Result<(u32, Self), Violation> {
         // A stream can bring a longer one, which no `Queue` would take.
-        let body = <&[u8]>::take(input).filter(|body| LENGTH_BYTES + body.len() <= MAX_MESSAGE);
-        body.and_then(Self::take).ok_or(MALFORMED)
+        let body = split_body(input).filter(|body| LENGTH_BYTES + body.len() <= MAX_MESSAGE);
+        let record = body.and_then(|body| postcard::from_bytes(body).ok());
+        record.ok_or(Violation("a malformed record"))
     }
+}
+
+fn split_body<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let (len, rest) = input.split_first_chunk()?;
+    let body;
+    (body, *input) = rest.split_at_checked(u16::from_le_bytes(*len).into())?;
+    Some(body)
 }
 
 /// The start of `bytes` that holds only whole records.
 pub(crate) fn whole_records(bytes: &[u8]) -> &[u8] {
-    let (mut rest, mut len) = (bytes, 0);
-    while <&[u8]>::take(&mut rest).is_some() {
-        len = bytes.len() - rest.len();
-    }
-    &bytes[..len]
+    let mut rest = bytes;
+    while split_body(&mut rest).is_some() {}
+    &bytes[..bytes.len() - rest.len()]
 }
 
 /// Encoded records, first in, first out.
@@ -345,14 +248,14 @@ impl Queue {
     }
 
     /// The record must fit in a message.
-    pub fn push(&mut self, record: &Record<'_>) {
+    pub fn push(&mut self, channel: u32, record: &Record<'_>) {
         if self.start >= self.bytes.len() - self.start {
             self.bytes.drain(..self.start);
             self.start = 0;
         }
         let at = self.bytes.len();
-        0u16.put(&mut self.bytes);
-        record.put(&mut self.bytes);
+        self.bytes.extend_from_slice(&[0; LENGTH_BYTES]);
+        postcard::serialize_with_flavor(&(channel, record), &mut *self).expect("a queue grows");
         let len = self.bytes.len() - at - LENGTH_BYTES;
         assert!(
             len + LENGTH_BYTES <= MAX_MESSAGE,
@@ -370,11 +273,11 @@ impl Queue {
         self.len() == 0
     }
 
-    /// The first record, and the length to [`consume`](Self::consume) for it.
-    pub fn front(&self) -> Option<(Record<'_>, usize)> {
+    /// The first record, its channel, and the length to [`consume`](Self::consume) for it.
+    pub fn front(&self) -> Option<(u32, Record<'_>, usize)> {
         let mut rest = &self.bytes[self.start..];
-        let record = Record::split_from(&mut rest).ok()?;
-        Some((record, self.len() - rest.len()))
+        let (channel, record) = Record::split_from(&mut rest).ok()?;
+        Some((channel, record, self.len() - rest.len()))
     }
 
     /// As many whole records from the front as fit in a message.
@@ -391,76 +294,103 @@ impl Queue {
     }
 }
 
+impl Flavor for &mut Queue {
+    type Output = ();
+
+    fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
+        self.try_extend(&[byte])
+    }
+
+    fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
+        self.bytes.extend_from_slice(bytes);
+        Ok(())
+    }
+
+    fn finalize(self) -> postcard::Result<()> {
+        Ok(())
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn encoded(channel: u32, record: &Record<'_>) -> Vec<u8> {
+        let mut queue = Queue::default();
+        queue.push(channel, record);
+        queue.batch().into()
+    }
+
+    fn of(bytes: &[u8]) -> Record<'_> {
+        let (index, offset) = (0, 0);
+        Record::Bytes {
+            index,
+            offset,
+            bytes,
+        }
+    }
+
     #[test]
     fn the_encoding_of_version_2_is_fixed() {
-        let mut queue = Queue::default();
-        queue.push(&Record::End {
-            channel: 0x0102,
-            code: 3,
-            text: b"no",
-        });
-        assert_eq!(queue.batch(), [10, 0, 38, 2, 1, 0, 0, 3, 2, 0, b'n', b'o']);
+        let refusal = Record::End(End::Refused("no".into()));
+        assert_eq!(
+            encoded(0x0102, &refusal),
+            [7, 0, 0x82, 2, 14, 2, 2, b'n', b'o']
+        );
+        assert_eq!(encoded(1, &Record::Congested(true)), [3, 0, 1, 17, 1]);
     }
 
     #[test]
     fn short_records_are_refused_and_longer_or_unknown_ones_are_tolerated() {
-        let record = Record::Credit {
-            channel: 1,
-            seek: 2,
-            index: 3,
-            address: 4,
-            key: 5,
+        let record = Record::Begin {
+            index: 300,
+            serial: 2,
         };
-        let mut queue = Queue::default();
-        queue.push(&record);
-        let mut bytes = queue.batch().to_vec();
+        let mut bytes = encoded(1, &record);
         for len in 0..bytes.len() {
             assert!(Record::split_from(&mut &bytes[..len]).is_err());
         }
         bytes[0] += 1;
-        bytes.extend([9, 1, 0, 200]);
+        bytes.extend([9, 3, 0, 5, 100, 7]);
         let mut input = &bytes[..];
-        assert!(Record::split_from(&mut input) == Ok(record));
-        assert!(Record::split_from(&mut input) == Ok(Record::Unknown) && input.is_empty());
+        assert!(Record::split_from(&mut input) == Ok((1, record)));
+        assert!(Record::split_from(&mut input) == Ok((5, Record::Unknown)) && input.is_empty());
     }
 
     #[test]
     fn a_record_that_is_longer_than_a_message_is_refused() {
         for (len, fits) in [(MAX_MESSAGE, true), (MAX_MESSAGE + 1, false)] {
-            let (mut body, mut bytes) = (Vec::new(), Vec::new());
-            let record = Record::End {
-                channel: 1,
-                code: 0,
-                text: &vec![0; len - 10],
-            };
-            record.put(&mut body);
-            body.as_slice().put(&mut bytes);
-            assert_eq!(bytes.len(), len);
-            let held = Record::split_from(&mut &bytes[..]).map(|it| Queue::default().push(&it));
-            assert_eq!(held.is_ok(), fits);
+            let mut bytes = encoded(1, &of(&[0; MAX_MESSAGE - 8]));
+            assert_eq!(bytes.len(), MAX_MESSAGE);
+            bytes.resize(len, 0);
+            bytes[..2].copy_from_slice(&(len as u16 - 2).to_le_bytes());
+            assert_eq!(Record::split_from(&mut &bytes[..]).is_ok(), fits);
         }
     }
 
     #[test]
-    fn batches_hold_whole_records_in_order() {
-        let mut queue = Queue::default();
-        let record = |channel| Record::End {
-            channel,
-            code: 0,
-            text: &[7; 5000],
+    fn the_most_media_fits_beside_the_largest_numbers() {
+        let samples = Samples {
+            end: u64::MAX,
+            count: u32::MAX,
+            lost: u64::MAX,
+            committed_at: u64::MAX,
+            bytes: &[0; MAX_RECORD_MEDIA],
         };
-        (0..10).for_each(|channel| queue.push(&record(channel)));
+        assert!(encoded(u32::MAX, &Record::Samples(samples)).len() <= MAX_MESSAGE);
+    }
+
+    #[test]
+    fn batches_hold_whole_records_in_order() {
+        let (mut queue, record) = (Queue::default(), of(&[7; 5000]));
+        (0..10).for_each(|channel| queue.push(channel, &record));
         let mut next = 0;
         while !queue.is_empty() {
             let mut batch = queue.batch();
             let len = batch.len();
             assert!(len <= MAX_MESSAGE);
             while !batch.is_empty() {
-                assert!(Record::split_from(&mut batch) == Ok(record(next)));
+                assert!(Record::split_from(&mut batch) == Ok((next, record.clone())));
                 next += 1;
             }
             queue.consume(len);

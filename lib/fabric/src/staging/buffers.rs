@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use grainline::payload::{Buffer, Device, DeviceError, HostBuffer, Region, Signal, Stream};
+use grainline::payload::{Device, DeviceError, Region, Signal, Stream};
 use memmap2::{MmapMut, MmapRaw};
 
 use super::registrar::{Registered, Registrar, Role};
@@ -10,14 +10,6 @@ use crate::status::{End, Path};
 
 /// A device that takes longer than this over a copy has faulted.
 const COPY_TIMEOUT: Duration = Duration::from_secs(30);
-
-/// Keeps the buffers' memory.
-#[expect(dead_code, reason = "the fields are only ever dropped")]
-enum Storage {
-    Host(MmapRaw),
-    Pinned(HostBuffer),
-    Device(Buffer),
-}
 
 /// Copies on a device, one after another. A fence is the number of a copy.
 struct Copier {
@@ -31,7 +23,8 @@ struct Copier {
 pub(super) struct Buffers {
     copier: Option<Copier>,
     pub registered: Registered,
-    _storage: Storage,
+    /// Keeps the buffers' memory.
+    _storage: Box<dyn Send + Sync>,
     region: Region,
     stride: usize,
     idle: Vec<usize>,
@@ -49,21 +42,19 @@ impl Buffers {
         let stride = len.max(1).next_multiple_of(4096);
         let total = count * stride;
         let text = |error: DeviceError| error.to_string();
-        let (region, storage) = match device {
-            Some(device) if path == Path::DeviceBounce => device
-                .alloc(total)
-                .map(|buffer| (buffer.region(), Storage::Device(buffer)))
-                .map_err(text)?,
-            Some(device) => device
-                .alloc_host(total)
-                .map(|buffer| (buffer.region(), Storage::Pinned(buffer)))
-                .map_err(text)?,
+        let (region, storage): (_, Box<dyn Send + Sync>) = match device {
+            Some(device) if path == Path::DeviceBounce => {
+                let buffer = device.alloc(total).map_err(text)?;
+                (buffer.region(), Box::new(buffer))
+            }
+            Some(device) => {
+                let buffer = device.alloc_host(total).map_err(text)?;
+                (buffer.region(), Box::new(buffer))
+            }
             None => {
-                let map = MmapRaw::from(
-                    MmapMut::map_anon(total)
-                        .map_err(|error| format!("cannot allocate {total} bytes: {error}"))?,
-                );
-                (Region::host(map.as_ptr(), total), Storage::Host(map))
+                let refused = |error| format!("cannot allocate {total} bytes: {error}");
+                let map = MmapRaw::from(MmapMut::map_anon(total).map_err(refused)?);
+                (Region::host(map.as_ptr(), total), Box::new(map))
             }
         };
         // SAFETY: the storage is dropped after the registration, and a ring outlives its writes.
@@ -110,13 +101,10 @@ impl Buffers {
     /// # Safety
     /// The regions are equally long, and stay mapped as long as `self`.
     pub unsafe fn copy(&mut self, to: Region, from: Region) -> Result<u64, End> {
+        let failed = |error: DeviceError| End::Failed(error.to_string());
         let Some(copier) = &mut self.copier else {
             // SAFETY: the caller's promise. Without a device, both are host memory.
-            unsafe {
-                (to.address() as *mut u8)
-                    .copy_from_nonoverlapping(from.address() as *const u8, from.len())
-            };
-            return Ok(0);
+            return unsafe { to.copy_from(from) }.map(|()| 0).map_err(failed);
         };
         if copier.signal.value() == copier.issued {
             copier.progress = (copier.issued, Instant::now());
@@ -125,9 +113,7 @@ impl Buffers {
         // SAFETY: the caller's promise; dropping `self` waits for the stream.
         let queued = unsafe { copier.stream.copy(to, from) }
             .and_then(|()| copier.stream.signal(&copier.signal, copier.issued));
-        queued
-            .map(|()| copier.issued)
-            .map_err(|error| End::Failed(error.to_string()))
+        queued.map(|()| copier.issued).map_err(failed)
     }
 
     /// Whether the copy with this fence has ended, or with `None`, every copy.
@@ -142,9 +128,10 @@ impl Buffers {
         if done != copier.progress.0 {
             copier.progress = (done, Instant::now());
         } else if copier.progress.1.elapsed() > COPY_TIMEOUT {
+            let device = copier.stream.device();
             return Err(End::Failed(format!(
                 "a copy on {} did not end",
-                copier.stream.device().name()
+                device.name()
             )));
         }
         Ok(false)

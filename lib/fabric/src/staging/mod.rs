@@ -15,7 +15,7 @@ mod ring;
 mod targets;
 
 pub(crate) use header::{read_header, write_header};
-pub(crate) use registrar::{CpuRegistrar, Descriptor, Registered, Registrar, Role};
-pub(crate) use ring::Ring;
-pub(crate) use ring::{BYTES_IN_FLIGHT, MAX_PIECE, Place, Staged};
+pub(crate) use registrar::{Capabilities, CpuRegistrar, Destination, Registered, Registrar, Role};
+
+pub(crate) use ring::{BYTES_IN_FLIGHT, MAX_PIECE, Place, Ring, Staged};
 pub(crate) use targets::{TargetRegistration, Targets, target_key};

@@ -1,14 +1,28 @@
-//! What rings need to know of a network.
+//! Registering memory with a carrier, and what rings need to know of it.
 
 use std::sync::Arc;
 
 use grainline::payload::Region;
+use serde::{Deserialize, Serialize};
 
 use super::targets::Targets;
-use crate::{Hmem, Transport};
+use crate::{Hmem, MAX_LANES, Transport};
 
-/// What a carrier calls registered memory in its own writes.
-pub(crate) type Descriptor = u64;
+/// What a peer calls a byte of our memory. Each adapter chooses its own key, so each lane has one.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Destination {
+    pub address: u64,
+    pub keys: [u64; MAX_LANES],
+}
+
+impl Destination {
+    /// Where the receiver does the writing, all lanes count as the first.
+    pub fn of_key(key: u64) -> Self {
+        let mut destination = Self::default();
+        destination.keys[0] = key;
+        destination
+    }
+}
 
 /// What the network does with some memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,26 +36,32 @@ pub(crate) enum Role {
 /// Memory that every lane can use until this is dropped.
 #[derive(Default)]
 pub(crate) struct Registered {
-    pub descriptor: Descriptor,
-    pub key: u64,
-    /// What the peer calls its first byte.
-    pub remote_address: u64,
+    /// What each lane calls it in its own writes.
+    pub descriptors: [u64; MAX_LANES],
+    pub start: Destination,
     /// Whatever undoes the registration when it is dropped.
     pub _owner: Option<Box<dyn Send + Sync>>,
 }
 
-/// A real network, or a simulated one.
-pub(crate) trait Registrar {
-    fn transport(&self) -> Transport;
-    fn hmem(&self) -> Hmem;
-    fn lanes(&self) -> usize;
-    /// The longest write that the provider takes.
-    fn max_write(&self) -> usize;
+pub(crate) struct Capabilities {
+    pub transport: Transport,
+    pub hmem: Hmem,
+    pub lanes: usize,
+    /// The longest write that the carrier takes.
+    pub max_write: usize,
+    pub targets: Arc<Targets>,
+}
 
+impl Capabilities {
     /// Where lanes look up their targets, if the receiver does the writing.
-    fn targets(&self) -> Option<&Arc<Targets>> {
-        None
+    pub fn targets(&self) -> Option<&Arc<Targets>> {
+        Some(&self.targets).filter(|_| self.transport.is_written_by_receiver())
     }
+}
+
+/// A real network, or a simulated one.
+pub(crate) trait Registrar: Send + Sync {
+    fn capabilities(&self) -> &Capabilities;
 
     /// The error says why not.
     ///
@@ -51,46 +71,28 @@ pub(crate) trait Registrar {
 }
 
 /// For a carrier whose threads move the bytes, and so need no registration.
-pub(crate) struct CpuRegistrar {
-    transport: Transport,
-    hmem: Hmem,
-    pub targets: Arc<Targets>,
-}
+pub(crate) struct CpuRegistrar(pub Capabilities);
 
 impl CpuRegistrar {
     pub fn new(transport: Transport, hmem: Hmem) -> Self {
-        Self {
+        Self(Capabilities {
             transport,
             hmem,
+            // Lanes come later. This many get buffers for a device flow, which few flows can fill.
+            lanes: 2,
+            max_write: 1 << 30,
             targets: Arc::default(),
-        }
+        })
     }
 }
 
 impl Registrar for CpuRegistrar {
-    fn transport(&self) -> Transport {
-        self.transport
-    }
-
-    fn hmem(&self) -> Hmem {
-        self.hmem
-    }
-
-    /// Lanes come later. This many get buffers for a device flow, which few flows can fill.
-    fn lanes(&self) -> usize {
-        2
-    }
-
-    fn max_write(&self) -> usize {
-        1 << 30
-    }
-
-    fn targets(&self) -> Option<&Arc<Targets>> {
-        Some(&self.targets)
+    fn capabilities(&self) -> &Capabilities {
+        &self.0
     }
 
     unsafe fn register(&self, region: Region, _: Role) -> Result<Registered, String> {
-        if self.transport == Transport::Stream && region.location().is_some() {
+        if self.0.transport == Transport::Stream && region.location().is_some() {
             return Err("the stream encrypts in host memory, so name an RDMA provider".into());
         }
         Ok(Registered::default())

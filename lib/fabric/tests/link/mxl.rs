@@ -3,15 +3,17 @@
 use std::io;
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use grainline::{
     Definition, Domain, FlowId, GrainWriter, Payload, PixelFormat, Rate, WriterOptions,
 };
 use grainline_fabric::mxl::{Arrival, Config, Error, Initiator, Progress, Target, TargetInfo};
 use grainline_fabric::{Hmem, Path, Provider};
+use grainline_strict_libfabric::Profile;
 use grainline_test_support::{
     Process, TempDomain, eventually, eventually_some, pattern, role, role_command,
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 
 const LINES: u16 = 90;
 const GRAINS: std::ops::Range<u64> = 100..108;
@@ -120,12 +122,21 @@ fn send(
 
 /// Gives the paths that the source and the target took.
 fn cross(from: &str, to: &str, config: &Config) -> [Path; 2] {
+    cross_with(from, to, config, TargetInfo::clone)
+}
+
+fn cross_with(
+    from: &str,
+    to: &str,
+    config: &Config,
+    edit: fn(&TargetInfo) -> TargetInfo,
+) -> [Path; 2] {
     let (source, replica) = (Ring::new(from, 3), Ring::new(to, 4));
     let (mut initiator, mut target) = (
         source.initiator(config).unwrap(),
         Target::for_grains(&replica.writer, config).unwrap(),
     );
-    let (info, mut complete) = (target.info().clone(), Vec::new());
+    let (info, mut complete) = (edit(target.info()), Vec::new());
     let write = |index| source.writer.write(index, &source.picture(index)).unwrap();
     send(&mut initiator, &info, write, || {
         complete.extend(replica.take(&mut target))
@@ -178,16 +189,107 @@ fn a_target_and_a_borrowed_payload_exclude_each_other() {
     assert!(matches!(refusal, Err(Error::Flow(_))));
 }
 
+fn wanting_messages(target: &TargetInfo) -> TargetInfo {
+    let json = (target.to_json()).replace(r#""id""#, r#""notify":"send","id""#);
+    json.parse().unwrap()
+}
+
+/// The target is a bare endpoint, so that the test sees the wire.
 #[test]
-fn a_target_that_wants_messages_is_refused_unless_it_is_ours() {
-    let (ring, config) = (Ring::new("host", 2), on(Provider::Tcp));
+fn a_target_that_wants_messages_gets_four_bytes_behind_the_writes() {
+    use grainline_ofi::{self as ofi, sys};
+
+    let source = Ring::new("host", 3);
+    let (picture, file) = (source.picture(7), 8192 + source.writer.layout().grain_size);
+    let mut memory = vec![0u8; 2 * file + 8];
+    let query = ofi::Query::new("tcp", ofi::EndpointType::Msg).caps(sys::FI_MSG | sys::FI_RMA);
+    let info = &query.source(Some("127.0.0.1"), Some("0")).run().unwrap()[0];
+    let domain = ofi::Domain::open(&ofi::Fabric::open(info).unwrap(), info).unwrap();
+    let whole = ofi::Memory {
+        address: memory.as_mut_ptr() as u64,
+        len: memory.len(),
+        kind: ofi::MemoryKind::Host,
+    };
+    // SAFETY: the memory outlives the region and the endpoint.
+    let region =
+        unsafe { domain.register(&whole, sys::FI_REMOTE_WRITE | sys::FI_RECV, 5) }.unwrap();
+    let events = ofi::EventQueue::open(&domain).unwrap();
+    let completions = ofi::CompletionQueue::open(&domain, 64).unwrap();
+    let listener = ofi::Listener::open(info, &events).unwrap();
+    let slot = |slot: usize| {
+        let address = region.remote_address() + (slot * file) as u64;
+        json!({"addr": address.to_string(), "len": file.to_string(), "rkey": region.key().to_string()})
+    };
+    let target = json!({
+        "addressFormat": sys::FI_SOCKADDR_IN,
+        "fabricAddress": BASE64_STANDARD.encode(listener.address().unwrap()),
+        "id": "1", "notify": "send", "provider": "tcp", "regions": [slot(0), slot(1)],
+    });
+    let target: TargetInfo = target.to_string().parse().unwrap();
+
+    let mut initiator = source.initiator(&on(Provider::Tcp)).unwrap();
+    initiator.add_target(&target).unwrap();
+    let mut endpoint = None;
+    eventually("the connection", || {
+        if let Some(ofi::Event::Request(request)) = events.read().unwrap() {
+            let opened = ofi::Endpoint::open(request.info(), &completions, &events).unwrap();
+            endpoint.insert(opened).accept(&[]).unwrap();
+        }
+        initiator.progress(BRIEFLY).unwrap() == Progress::Done
+    });
+    let message = ofi::Segment {
+        address: whole.address + 2 * file as u64,
+        len: 8,
+        descriptor: region.descriptor(),
+    };
+    // SAFETY: as above.
+    assert!(unsafe { endpoint.as_ref().unwrap().receive(message, 1) }.unwrap());
+
+    source.writer.write(7, &picture).unwrap();
+    initiator.transfer_grain(7, 0..LINES).unwrap();
+    let mut first = [ofi::Completion::default()];
+    eventually("the message", || {
+        initiator.progress(Duration::ZERO).unwrap();
+        completions.read(&mut first).unwrap() == 1
+    });
+    assert_eq!(
+        (first[0].flags & sys::FI_REMOTE_CQ_DATA, first[0].len),
+        (0, 4)
+    );
+    assert_eq!(memory[2 * file..][..4], [1, 0, LINES as u8, 0]);
+    assert!(memory[file + 8192..2 * file] == picture);
+    eventually("the delivery", || {
+        assert_eq!(completions.read(&mut first).unwrap(), 0);
+        initiator.progress(BRIEFLY).unwrap() == Progress::Done
+    });
+    assert_eq!(initiator.target_status(&target).unwrap().delivered, 1);
+}
+
+#[test]
+fn a_target_takes_messages_in_place_of_immediate_data() {
+    for config in [on(Provider::Tcp), on(Provider::Tcp).guard(false)] {
+        cross_with("host", "host", &config, wanting_messages);
+    }
+}
+
+#[test]
+fn a_target_asks_for_messages_only_where_there_is_no_immediate_data() {
+    for (profile, asks) in [(Profile::Iwarp, true), (Profile::Verbs, false)] {
+        profile.run("", || {
+            let target = Target::for_grains(&Ring::new("host", 2).writer, &on(Provider::Verbs));
+            let json = target.unwrap().info().to_json();
+            assert_eq!(json.contains(r#""notify":"send""#), asks);
+        });
+    }
+}
+
+#[test]
+fn a_target_that_wants_messages_is_refused_where_they_could_overtake() {
+    let (ring, config) = (Ring::new("host", 2), on(Provider::Shm));
     let target = Target::for_grains(&ring.writer, &config).unwrap();
-    let ours = (target.info().to_json()).replace(r#""id""#, r#""notify":"send","id""#);
-    let stock = ours.replace("grainline", "other");
     let mut initiator = ring.initiator(&config).unwrap();
-    let refusal = initiator.add_target(&stock.parse().unwrap());
+    let refusal = initiator.add_target(&wanting_messages(target.info()));
     assert!(matches!(refusal, Err(Error::Unsupported(why)) if why.contains("notify")));
-    initiator.add_target(&ours.parse().unwrap()).unwrap();
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Checks of libfabric's providers and of GPUs.
 
 use grainline::payload::{Backend, Device};
-use grainline_fabric::{Interface, Provider};
+use grainline_fabric::{Provider, ProviderInterface};
 
 use super::finding::{Check, Finding, Level};
 
@@ -35,7 +35,7 @@ pub(super) fn providers(device: Option<Device>, has_rdma: bool) -> Vec<Finding> 
 
 fn judge_provider(
     provider: Provider,
-    interfaces: &[&Interface],
+    interfaces: &[&ProviderInterface],
     has_rdma: bool,
 ) -> Option<Finding> {
     let check = Check("provider");

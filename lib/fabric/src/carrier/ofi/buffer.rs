@@ -4,7 +4,7 @@ use grainline::payload;
 use grainline_ofi::{Domain, Region, Segment, random_key};
 use memmap2::{MmapOptions, MmapRaw};
 
-use crate::registration::register;
+use super::registration::register;
 use crate::{Error, Result};
 
 /// Registered host memory of our own. It is reached only through pointers, since a peer may write to it.

@@ -100,7 +100,7 @@ pub(super) fn listen(
 fn on_free_port(
     ports: &RangeInclusive<u16>,
     listen: impl FnMut(u16) -> Option<grainline_ofi::Result<Listener>>,
-) -> std::result::Result<Listener, String> {
+) -> Result<Listener, String> {
     let (first, last) = (ports.start(), ports.end());
     let listener = ports.clone().find_map(listen);
     listener

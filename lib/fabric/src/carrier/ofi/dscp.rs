@@ -4,17 +4,18 @@ use std::fs;
 use std::net::SocketAddr;
 use std::os::fd::BorrowedFd;
 
-use rustix::net::{SocketAddrAny, getpeername, getsockname, sockopt};
+use rustix::net::{SocketAddrAny, getpeername, getsockname};
 
 use super::adapters::name_of;
 use super::network::Network;
 use crate::Provider;
+use crate::carrier::stream::set_dscp;
 
 /// Marks the connections to `listeners` if they are sockets, and otherwise says who can.
 pub(super) fn mark(network: &Network, listeners: &[SocketAddr], dscp: u8) {
     let class = dscp << 2;
     match network.provider {
-        Provider::Tcp => mark_sockets(listeners, class),
+        Provider::Tcp => mark_sockets(listeners, dscp),
         Provider::Verbs => (0..network.adapters).for_each(|adapter| {
             tracing::warn!(
                 "verbs sends in the adapter's default traffic class; for DSCP {dscp}, set that with \
@@ -27,7 +28,7 @@ pub(super) fn mark(network: &Network, listeners: &[SocketAddr], dscp: u8) {
 }
 
 /// The provider keeps its sockets to itself, but a listener's address tells them from all others.
-fn mark_sockets(listeners: &[SocketAddr], class: u8) {
+fn mark_sockets(listeners: &[SocketAddr], dscp: u8) {
     let is_listener = |address: Option<SocketAddrAny>, is_own: bool| {
         let address = address.and_then(|address| SocketAddr::try_from(address).ok());
         address.is_some_and(|address| {
@@ -45,9 +46,7 @@ fn mark_sockets(listeners: &[SocketAddr], class: u8) {
         if is_listener(getsockname(socket).ok(), true)
             || is_listener(getpeername(socket).ok().flatten(), false)
         {
-            // Only the option of the socket's own family has to succeed.
-            let _ = sockopt::set_ip_tos(socket, class);
-            let _ = sockopt::set_ipv6_tclass(socket, class.into());
+            set_dscp(socket, dscp);
         }
     }
 }

@@ -15,8 +15,9 @@ use super::buffer::Buffer;
 use super::connect::check_peer;
 use super::lane::{CHECK_THE_PATH, Lane, LaneEvent, LaneSize};
 use super::network::Network;
-use super::pieces::MAX_WRITES;
 use super::secret::Secret;
+use super::write_queue::MAX_WRITES;
+use crate::carrier::closed;
 use crate::protocol::MAX_MESSAGE;
 use crate::{Error, LinkOptions, Provider, Result};
 
@@ -24,7 +25,7 @@ use crate::{Error, LinkOptions, Provider, Result};
 const PROBE: usize = 64 << 10;
 /// The first lane carries the records. The others only ever get a greeting.
 const FIRST_LANE: LaneSize = LaneSize {
-    message: Secret::LEN + 1 + MAX_MESSAGE,
+    message: Secret::LEN + MAX_MESSAGE,
     receives: 128,
     completions: 1024,
 };
@@ -103,11 +104,7 @@ impl Connection {
     pub fn open_lane(&mut self, number: usize, request: Option<&Info>) -> Result<&mut Lane> {
         let info = request.unwrap_or(self.network.domain(number).info());
         let events = &self.events[number % self.events.len()];
-        let size = if number == 0 {
-            FIRST_LANE
-        } else {
-            FURTHER_LANE
-        };
+        let size = [FIRST_LANE, FURTHER_LANE][number.min(1)];
         let lane = Lane::open(&self.network, number, info, events, size)?;
         self.progress[number].endpoint = Some(lane.endpoint.id());
         self.progress[number].is_connected = self.network.provider.is_datagram();
@@ -233,7 +230,7 @@ impl Connection {
                 }
             }
             Event::Shutdown(endpoint) if lane_of(endpoint).is_some() => {
-                return Err(Error::Broken("the connection was closed".into()));
+                return Err(closed());
             }
             Event::Failed(endpoint, error)
                 if lane_of(endpoint).is_some() || self.network.provider.is_datagram() =>

@@ -47,6 +47,18 @@ pub(crate) fn interfaces(
     Ok(found)
 }
 
+/// Each of a provider's interfaces, with its twin that has `FI_HMEM` if there is one.
+pub(crate) fn all_interfaces(provider: Provider) -> Result<Vec<(Info, Option<Info>)>> {
+    let with_hmem = interfaces(provider, Hmem::Require, |query| query)?;
+    let pair = |info: Info| {
+        let is_twin = |other: &&Info| other.has_hmem() && other.domain_name() == info.domain_name();
+        let twin = with_hmem.iter().find(is_twin).cloned();
+        (info, twin)
+    };
+    let plain = interfaces(provider, Hmem::Off, |query| query)?;
+    Ok(plain.into_iter().map(pair).collect())
+}
+
 /// Makes libfabric look again if an RDMA port has come since it last did, and says whether it has.
 /// Each time may cost memory for good, so a new address counts only once a search `has_failed`.
 pub(super) fn rescan(provider: Provider, has_failed: bool) -> bool {
@@ -75,13 +87,13 @@ fn rdma_facts(with_addresses: bool) -> BTreeSet<String> {
     facts
 }
 
-fn open(info: &Info) -> grainline_ofi::Result<Domain> {
+pub(crate) fn open_domain(info: &Info) -> grainline_ofi::Result<Domain> {
     Domain::open(&Fabric::open(info)?, info)
 }
 
 /// Only an endpoint tells whether `efa` reaches device memory without calling CUDA.
 fn try_endpoint(info: &Info) -> grainline_ofi::Result<Endpoint> {
-    let domain = open(info)?;
+    let domain = open_domain(info)?;
     let completions = CompletionQueue::open(&domain, 64)?;
     Endpoint::open(info, &completions, &EventQueue::open(&domain)?)
 }
@@ -101,7 +113,7 @@ fn knows_cuda(shm: &Info) -> bool {
         };
         // SAFETY: the region is closed at once, and its domain has no endpoint.
         let register = |domain: Domain| unsafe { domain.register(&memory, sys::FI_WRITE, 1) };
-        let refusal = open(shm).and_then(register).err();
+        let refusal = open_domain(shm).and_then(register).err();
         refusal.and_then(|error| error.code()) != Some(sys::FI_ENOSYS)
     })
 }

@@ -15,8 +15,9 @@ use crate::{Error, Provider, Result};
 const SENDS: usize = 32;
 /// The most completions that one poll reads.
 const BATCH: usize = 32;
-/// iWARP has no immediate data, so there a message of this length follows the write with it.
-const IMMEDIATE: usize = size_of::<u32>();
+/// iWARP has no immediate data, so there a message of this length follows the write with it, in
+/// little-endian order. MXL does the same, and calls it `"notify": "send"`.
+pub(crate) const IMMEDIATE: usize = size_of::<u32>();
 /// An operation's context is one more than the number of its buffer, or this and its caller's.
 const WRITE: usize = 1 << 31;
 
@@ -47,10 +48,12 @@ pub(crate) struct Lane {
     network: Arc<Network>,
     peer: Peer,
     message_len: usize,
-    has_immediate_data: bool,
+    /// Whether a message follows a write, in place of its immediate data.
+    pub sends_data: bool,
     idle_sends: Vec<usize>,
-    /// For each send that carries immediate data, the context of its write.
-    followed_writes: [Option<usize>; SENDS],
+    /// For each send that carries immediate data: the context of its write, and whether either of
+    /// the two has completed.
+    followed_writes: [Option<(usize, bool)>; SENDS],
     /// Such a send that the provider had no room for.
     unsent: Option<usize>,
     idle_receives: Vec<usize>,
@@ -80,7 +83,7 @@ impl Lane {
             network: network.clone(),
             peer: Peer::CONNECTED,
             message_len: size.message,
-            has_immediate_data: domain.info().immediate_size() >= IMMEDIATE,
+            sends_data: domain.info().immediate_size() < IMMEDIATE,
             idle_sends: (0..SENDS).collect(),
             followed_writes: [None; SENDS],
             unsent: None,
@@ -141,23 +144,23 @@ impl Lane {
     /// # Safety
     /// Its segments stay mapped and registered until it has completed or the lane is dropped.
     pub unsafe fn write(&mut self, write: Write<'_>) -> Result<bool> {
-        let follower = write.data.filter(|_| !self.has_immediate_data);
-        if self.unsent.is_some() || (follower.is_some() && self.idle_sends.is_empty()) {
+        let follower =
+            (write.data.filter(|_| self.sends_data)).zip(self.idle_sends.last().copied());
+        let needs_follower = write.data.is_some() && self.sends_data;
+        if self.unsent.is_some() || (needs_follower && follower.is_none()) {
             return Ok(false);
         }
         let posted = Write {
-            data: write.data.filter(|_| self.has_immediate_data),
-            // The completion of the send that follows stands for both.
-            context: follower.map_or(WRITE | write.context, |_| usize::MAX),
+            data: write.data.filter(|_| !self.sends_data),
+            context: follower.map_or(WRITE | write.context, |(_, buffer)| buffer + 1),
             ..write
         };
         // SAFETY: the caller's promise.
         let is_posted = unsafe { self.endpoint.write(self.peer, &posted) }?;
-        if let Some(data) = follower.filter(|_| is_posted)
-            && let Some(buffer) = self.idle_sends.pop()
-        {
+        if let Some((data, buffer)) = follower.filter(|_| is_posted) {
+            self.idle_sends.pop();
             (self.buffers).store(buffer * self.message_len, &data.to_le_bytes());
-            self.followed_writes[buffer] = Some(write.context);
+            self.followed_writes[buffer] = Some((write.context, false));
             self.unsent = Some(buffer);
             self.post_pending()?;
         }
@@ -196,10 +199,10 @@ impl Lane {
         let count = self.completions.read(&mut completions);
         let completions = &completions[..count.map_err(|error| self.explain(error))?];
         let mut has_news = !completions.is_empty();
-        let has_immediate_data = self.has_immediate_data;
-        let is_data = |one: &Completion| {
-            !has_immediate_data && one.flags & sys::FI_RECV != 0 && one.len == IMMEDIATE
-        };
+        // A lane that takes longer messages checks a secret in each, which this one could not have.
+        let takes_data = self.sends_data || self.message_len == IMMEDIATE;
+        let is_data =
+            |one: &Completion| takes_data && one.flags & sys::FI_RECV != 0 && one.len == IMMEDIATE;
         if (completions.iter()).any(|one| one.is_remote_write() || is_data(one)) {
             self.network.flush_devices()?;
         }
@@ -218,8 +221,12 @@ impl Lane {
                 len = 0;
             }
             if buffer < SENDS {
+                if let Some((_, is_half_done @ false)) = &mut self.followed_writes[buffer] {
+                    *is_half_done = true;
+                    continue;
+                }
                 self.idle_sends.push(buffer);
-                if let Some(context) = self.followed_writes[buffer].take() {
+                if let Some((context, _)) = self.followed_writes[buffer].take() {
                     handle(LaneEvent::Written(context))?;
                 }
             } else if let Some(received) = self.received.get_mut(buffer) {

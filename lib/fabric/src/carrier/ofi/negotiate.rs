@@ -8,16 +8,17 @@ use std::os::unix::fs::MetadataExt;
 use serde::{Deserialize, Serialize};
 
 use super::adapters::{Adapter, Candidates, Pair, pair, share_a_network};
-use super::carrier::Connecting;
+use super::carrier::connector;
 use super::connect::{self, Location};
 use super::handshake::Probe;
 use super::secret::Secret;
 use crate::carrier::Connector;
+use crate::staging::Role;
 use crate::{Error, LinkOptions, MAX_LANES, Provider, Result};
 
 /// What libfabric has on a host.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Offer {
+pub(crate) struct Offer {
     /// By the provider's name, so that one that we do not know does no harm.
     providers: BTreeMap<String, Candidates>,
     /// Why each other provider is left out.
@@ -68,9 +69,9 @@ impl Offer {
 
 /// A receiver's permission for one sender to connect. It is a secret, which `Debug` does not show.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Invitation {
-    pub(super) provider: Provider,
-    pub(super) lanes: usize,
+pub(crate) struct Invitation {
+    pub provider: Provider,
+    pub lanes: usize,
     pub(super) location: Location,
     /// The sender's adapter for each of the receiver's.
     pub(super) senders: Vec<Adapter>,
@@ -81,16 +82,6 @@ pub struct Invitation {
 }
 
 impl Invitation {
-    /// The provider that the receiver chose.
-    pub fn provider(&self) -> Provider {
-        self.provider
-    }
-
-    /// How many lanes the link has.
-    pub fn lanes(&self) -> usize {
-        self.lanes
-    }
-
     /// Where the sender's first lane will connect to, on `tcp` and `verbs`.
     pub fn address(&self) -> Option<SocketAddr> {
         match &self.location {
@@ -101,10 +92,7 @@ impl Invitation {
 }
 
 /// Opens a receiver's end on the best provider that both hosts have and that opens.
-pub(crate) fn listen(
-    options: &LinkOptions,
-    offer: &Offer,
-) -> Result<(Box<dyn Connector>, Invitation)> {
+pub(crate) fn listen(options: &LinkOptions, offer: &Offer) -> Result<(Connector, Invitation)> {
     options.lane_count()?;
     let ours = Offer::new(options)?;
     let (mut failure, mut passed_over) = (None, Vec::new());
@@ -138,7 +126,7 @@ fn listen_on(
     offer: &Offer,
     options: &LinkOptions,
     passed_over: &[String],
-) -> Result<(Box<dyn Connector>, Invitation)> {
+) -> Result<(Connector, Invitation)> {
     if provider == Provider::Shm && ours.shm_scope != offer.shm_scope {
         return Err(Error::Unavailable(
             "shm needs both ends on one host, with the same /dev/shm, process namespace, user and libfabric release".into(),
@@ -149,7 +137,10 @@ fn listen_on(
     let (lanes, secret) = (options.lane_count()?.max(pairs.len()), Secret::random());
     let (connection, mut location) = connect::listen(provider, &pairs, lanes, secret, options)?;
     if let Location::Listeners(addresses) = &mut location {
-        (addresses.iter_mut()).try_for_each(|address| advertise(address, options))?;
+        // An RDMA interface that was chosen in place of the bound address is reached by its own.
+        for bound in addresses.iter_mut().filter(|one| one.ip() == options.bind) {
+            bound.set_ip(options.advertised()?);
+        }
     }
     let (receivers, senders): (Vec<_>, Vec<_>) =
         (pairs.iter().map(|pair| (&pair.receiver, &pair.sender))).unzip();
@@ -162,12 +153,9 @@ fn listen_on(
         passed_over: [passed_over, &there.passed_over(&senders)].concat(),
         senders: senders.into_iter().cloned().collect(),
     };
-    let connecting = Connecting {
-        connection,
-        spin: options.spin,
-        passed_over: [passed_over, &here.passed_over(&receivers)].concat(),
-    };
-    Ok((Box::new(connecting), invitation))
+    let mut connector = connector(connection, Role::Target, options.spin);
+    connector.status.passed_over = [passed_over, &here.passed_over(&receivers)].concat();
+    Ok((connector, invitation))
 }
 
 fn choose_adapters(
@@ -183,7 +171,7 @@ fn choose_adapters(
         _ if ours.are_named => {}
         Provider::Tcp => ours = Candidates::only(Adapter::at(options.bind)),
         // Listening on loopback is a promise not to be reachable from elsewhere.
-        Provider::Verbs if options.bind.is_loopback() && options.provider != provider => {
+        Provider::Verbs if options.bind.is_loopback() && options.transport() != provider => {
             ours.adapters.retain(is_bound)
         }
         _ => {}
@@ -199,60 +187,27 @@ fn choose_adapters(
 }
 
 /// Opens a sender's end.
-pub(crate) fn connect(
-    options: &LinkOptions,
-    invitation: &Invitation,
-) -> Result<Box<dyn Connector>> {
-    let (provider, lanes) = (invitation.provider, invitation.lanes);
+pub(crate) fn connect(options: &LinkOptions, invitation: &Invitation) -> Result<Connector> {
+    let lanes = invitation.lanes;
     if !(1..=MAX_LANES).contains(&lanes) {
         return Err(Error::Invalid(format!(
             "the invitation asks for {lanes} lanes, and a link has from 1 to {MAX_LANES}"
         )));
     }
-    if !options.allows(provider) {
-        return Err(Error::Unavailable(format!(
-            "the invitation is for {provider}, which this sender may not use"
-        )));
-    }
-    let printable = |line| grainline::text::Printable(line).to_string();
-    Ok(Box::new(Connecting {
-        connection: connect::connect(invitation, options)?,
-        spin: options.spin,
-        passed_over: invitation
-            .passed_over
-            .iter()
-            .map(|line| printable(line.as_str()))
-            .collect(),
-    }))
-}
 
-fn advertise(address: &mut SocketAddr, options: &LinkOptions) -> Result<()> {
-    // An RDMA interface that was chosen in place of the bound address is reached by its own.
-    if address.ip() == options.bind || Some(address.ip()) == options.advertise {
-        address.set_ip(options.advertise.unwrap_or(options.bind));
-    }
-    if address.ip().is_unspecified() {
-        return Err(Error::Invalid(format!(
-            "a receiver that listens on {} needs an address to advertise",
-            address.ip()
-        )));
-    }
-    Ok(())
+    let connection = connect::connect(invitation, options)?;
+    let mut connector = connector(connection, Role::Source, options.spin);
+    let printable = |line: &String| grainline::text::Printable(line.as_str()).to_string();
+    connector.status.passed_over = invitation.passed_over.iter().map(printable).collect();
+    Ok(connector)
 }
 
 fn shm_scope() -> Result<String> {
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
     let identity = |path| fs::metadata(path).map_or((0, 0), |found| (found.dev(), found.ino()));
-    let (files, processes, user) = (
-        identity("/dev/shm"),
-        identity("/proc/self/ns/pid"),
-        rustix::process::geteuid().as_raw(),
-    );
-    let scope = format!(
-        "{} {files:?} {processes:?} {user} {}",
-        boot.trim(),
-        grainline_ofi::version()?
-    );
+    let (files, processes) = (identity("/dev/shm"), identity("/proc/self/ns/pid"));
+    let (user, version) = (rustix::process::geteuid(), grainline_ofi::version()?);
+    let scope = format!("{boot} {files:?} {processes:?} {} {version}", user.as_raw());
     Ok(grainline::FlowId::from_name(&scope).to_string())
 }
 

@@ -7,16 +7,16 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use grainline::os::spawn_without_signals;
 use grainline_ofi::{Waiter, Wake};
 use parking_lot::Mutex;
 
 use super::lane::Lane;
 use super::network::Network;
-use super::pieces::{Backlog, MAX_WRITES, PieceQueue};
-use crate::carrier::inbox::{Inbox, Report};
+use super::write_queue::{Backlog, MAX_WRITES, WriteQueue};
+use crate::Result;
+use crate::carrier::inbox::Inbox;
+use crate::carrier::lane_pool::spawn_lane;
 use crate::carrier::{Completion, Piece, Waker};
-use crate::{Error, Result};
 
 /// How soon to retry what a provider turned down.
 pub(super) const RETRY: Duration = Duration::from_micros(200);
@@ -52,16 +52,9 @@ impl Worker {
             network: network.clone(),
         });
         let own = shared.clone();
-        let thread = spawn_without_signals("grainline-lane", move || {
-            let mut queue = PieceQueue::new(lane);
-            if let Err(error) = own.drive(&mut queue, spin) {
-                own.inbox.push(Report::Failed(error));
-            }
-        });
-        Ok(Self {
-            shared,
-            thread: Some(thread.map_err(Error::system("start a lane's thread"))?),
-        })
+        let drive = move || own.drive(&mut WriteQueue::new(lane), spin);
+        let thread = Some(spawn_lane(inbox, drive)?);
+        Ok(Self { shared, thread })
     }
 
     pub fn has_room(&self) -> bool {
@@ -88,7 +81,7 @@ impl Drop for Worker {
 }
 
 impl Shared {
-    fn drive(&self, queue: &mut PieceQueue, spin: Duration) -> Result<()> {
+    fn drive(&self, queue: &mut WriteQueue, spin: Duration) -> Result<()> {
         let (mut waiter, mut worked_at) = (Waiter::default(), Instant::now());
         queue.lane.add_to(&mut waiter);
         while !self.must_stop.load(Acquire) {
@@ -103,9 +96,9 @@ impl Shared {
                 match completion {
                     Completion::Sent(piece) => {
                         self.backlog.lock().remove(&piece);
-                        self.inbox.push(Report::Sent(piece));
+                        self.inbox.push(Ok(Completion::Sent(piece)));
                     }
-                    Completion::Landed(ticket) => self.inbox.push(Report::Landed(ticket)),
+                    Completion::Landed(ticket) => self.inbox.push(Ok(Completion::Landed(ticket))),
                     Completion::Message(_) => {}
                 }
                 Ok(())

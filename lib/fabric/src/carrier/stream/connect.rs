@@ -7,6 +7,7 @@ use std::time::Duration;
 use grainline_session::{Connection, Dial, Dialer, ListenOptions, Listener, Service, Token};
 use serde::{Deserialize, Serialize};
 
+use crate::carrier::TimeLeft;
 use crate::carrier::inbox::Inbox;
 use crate::protocol::MAX_CHOSEN_LANES;
 use crate::{Error, LinkOptions, Result};
@@ -37,14 +38,6 @@ impl Connections {
         Self::Accepted { arrivals, _service }
     }
 
-    fn dial(dialer: Dialer, service: String) -> Self {
-        Self::Dialled {
-            dialer: dialer.into(),
-            service,
-            dials: Vec::new(),
-        }
-    }
-
     /// At the end that dials, sees to it that `count` connections are on their way.
     pub fn request(&mut self, count: usize) -> Result<()> {
         if let Self::Dialled {
@@ -54,11 +47,8 @@ impl Connections {
         } = self
         {
             while dials.len() < count {
-                dials.push(
-                    dialer
-                        .dial(service)
-                        .map_err(|cause| failed(dialer, &cause))?,
-                );
+                let dial = dialer.dial(service);
+                dials.push(dial.map_err(|cause| failed(dialer, &cause))?);
             }
         }
         Ok(())
@@ -71,9 +61,6 @@ impl Connections {
     /// The next connection, or why a dial failed.
     pub fn next(&mut self, timeout: Duration) -> Option<Result<Connection>> {
         match self {
-            Self::Accepted { arrivals, .. } if timeout.is_zero() => {
-                arrivals.try_recv().ok().map(Ok)
-            }
             Self::Accepted { arrivals, .. } => arrivals.recv_timeout(timeout).ok().map(Ok),
             Self::Dialled { dialer, dials, .. } => {
                 let finished = |(at, dial): (usize, &Dial)| Some((at, dial.wait(timeout)?));
@@ -84,7 +71,7 @@ impl Connections {
         }
     }
 
-    pub fn wait(&mut self, time_left: &dyn Fn() -> Result<Duration>) -> Result<Connection> {
+    pub fn wait(&mut self, time_left: TimeLeft<'_>) -> Result<Connection> {
         self.request(1)?;
         loop {
             if let Some(outcome) = self.next(time_left()?.min(Duration::from_millis(20))) {
@@ -107,45 +94,43 @@ pub(crate) struct Endpoint {
 }
 
 impl Endpoint {
-    pub fn accept(listener: &Listener, service: &str) -> Self {
+    fn new(service: &str, open: impl Fn(String, &Arc<Inbox>) -> Connections) -> Self {
         let inbox = Arc::default();
-        let [control, lanes] =
-            names(service).map(|name| Connections::accept(listener, name, &inbox));
         Self {
-            control,
-            lanes,
+            control: open(service.into(), &inbox),
+            lanes: open(format!("{service}/lane"), &inbox),
             inbox,
         }
     }
 
+    pub fn accept(listener: &Listener, service: &str) -> Self {
+        Self::new(service, |name, inbox| {
+            Connections::accept(listener, name, inbox)
+        })
+    }
+
     pub fn dial(dialer: &Dialer, service: &str) -> Self {
-        let [control, lanes] = names(service).map(|name| Connections::dial(dialer.clone(), name));
-        Self {
-            control,
-            lanes,
-            inbox: Arc::default(),
-        }
+        Self::new(service, |service, _| Connections::Dialled {
+            dialer: dialer.clone().into(),
+            service,
+            dials: Vec::new(),
+        })
     }
 
     /// Opens a port of the link's own.
     pub fn listen(options: &LinkOptions) -> Result<(Self, Invitation)> {
-        let named = options.advertise.unwrap_or(options.bind);
-        if named.is_unspecified() {
-            return Err(Error::Invalid(format!(
-                "a receiver that listens on {named} needs an address to advertise"
-            )));
-        }
+        let named = options.advertised()?;
         let (token, mut cause) = (Token::generate(), String::new());
         for port in options.ports.clone() {
             let address = SocketAddr::new(options.bind, port).to_string();
             match Listener::bind(ListenOptions::new(address).token(token.clone())) {
                 Ok(listener) => {
                     let address = SocketAddr::new(named, listener.address().port());
-                    let invitation = Invitation {
-                        address,
-                        token: token.expose().into(),
-                    };
-                    return Ok((Self::accept(&listener, SERVICE), invitation));
+                    let token = token.expose().into();
+                    return Ok((
+                        Self::accept(&listener, SERVICE),
+                        Invitation { address, token },
+                    ));
                 }
                 Err(error) => cause = format!(" ({error})"),
             }
@@ -160,15 +145,9 @@ impl Endpoint {
         let token = Token::new(&*invitation.token);
         let token = token
             .map_err(|cause| Error::Invalid(format!("the invitation is malformed: {cause}")))?;
-        Ok(Self::dial(
-            &Dialer::new(invitation.address.into()).token(token),
-            SERVICE,
-        ))
+        let dialer = Dialer::new(invitation.address.into()).token(token);
+        Ok(Self::dial(&dialer, SERVICE))
     }
-}
-
-fn names(service: &str) -> [String; 2] {
-    [service.into(), format!("{service}/lane")]
 }
 
 #[derive(Clone, Serialize, Deserialize)]

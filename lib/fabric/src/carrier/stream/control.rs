@@ -21,8 +21,7 @@ const BATCH: usize = 96 << 10;
 
 pub(super) struct Control {
     pub tls: Tls,
-    /// Whether the socket has refused bytes that are encrypted already.
-    is_blocked: Arc<AtomicBool>,
+    pub socket: Arc<ControlSocket>,
     gathered: usize,
     /// The start of a record.
     partial: Vec<u8>,
@@ -31,26 +30,19 @@ pub(super) struct Control {
 }
 
 impl Control {
-    pub fn new(tls: Tls) -> (Self, ControlWaiter) {
-        let is_blocked = Arc::<AtomicBool>::default();
-        let waiter = ControlWaiter {
-            socket: tls.socket.clone(),
-            is_blocked: is_blocked.clone(),
-        };
-        (
-            Self {
-                tls,
-                is_blocked,
-                gathered: 0,
-                partial: Vec::new(),
-                has_unread: false,
-            },
-            waiter,
-        )
+    pub fn new(tls: Tls) -> Self {
+        let (stream, is_blocked) = (tls.socket.clone(), false.into());
+        Self {
+            tls,
+            socket: Arc::new(ControlSocket { stream, is_blocked }),
+            gathered: 0,
+            partial: Vec::new(),
+            has_unread: false,
+        }
     }
 
     pub fn send(&mut self, records: &[u8], more: bool) -> Result<bool> {
-        if self.is_blocked.load(SeqCst) && !self.flush()? {
+        if self.socket.is_blocked.load(SeqCst) && !self.flush()? {
             return Ok(false);
         }
         self.tls.encrypt(&[IoSlice::new(records)])?;
@@ -63,7 +55,7 @@ impl Control {
 
     fn flush(&mut self) -> Result<bool> {
         let is_flushed = self.tls.flush()?;
-        self.is_blocked.store(!is_flushed, SeqCst);
+        self.socket.is_blocked.store(!is_flushed, SeqCst);
         self.gathered = 0;
         Ok(is_flushed)
     }
@@ -86,22 +78,22 @@ impl Control {
     }
 
     pub fn is_busy(&self) -> bool {
-        self.has_unread || self.is_blocked.load(SeqCst)
+        self.has_unread || self.socket.is_blocked.load(SeqCst)
     }
 }
 
-pub(super) struct ControlWaiter {
-    socket: Arc<TcpStream>,
-    is_blocked: Arc<AtomicBool>,
+/// What the link's thread sleeps on.
+pub(super) struct ControlSocket {
+    stream: Arc<TcpStream>,
+    /// Whether it has refused bytes that are encrypted already.
+    is_blocked: AtomicBool,
 }
 
-impl Waiter for ControlWaiter {
+impl Waiter for Arc<ControlSocket> {
     fn wait(&mut self, waker: BorrowedFd<'_>, timeout: Duration) -> Result<bool> {
         let mut events = PollFlags::IN;
         events.set(PollFlags::OUT, self.is_blocked.load(SeqCst));
-        Ok(wait_for(
-            [(waker, PollFlags::IN), (self.socket.as_fd(), events)],
-            timeout,
-        )?[0])
+        let wanted = [(waker, PollFlags::IN), (self.stream.as_fd(), events)];
+        Ok(wait_for(wanted, timeout)?[0])
     }
 }

@@ -8,9 +8,8 @@ use grainline::payload::Region;
 use rustix::event::PollFlags;
 
 use super::tls::{Tls, broken};
-use crate::carrier::inbox::Report;
-use crate::carrier::pool::Work;
-use crate::carrier::{Piece, closed, wait_for};
+use crate::carrier::lane_pool::Work;
+use crate::carrier::{Completion, Piece, closed, wait_for};
 use crate::staging::Targets;
 use crate::{Error, Result};
 
@@ -88,7 +87,7 @@ pub(super) fn receive(mut tls: Tls, work: &Work, targets: &Targets) -> Result<()
             unsafe { target.write(offset.saturating_add(at), source) }.map_err(Error::Broken)
         })?;
         drop(target);
-        work.inbox.push(Report::Landed(ticket as u32));
+        work.inbox.push(Ok(Completion::Landed(ticket as u32)));
     }
 }
 

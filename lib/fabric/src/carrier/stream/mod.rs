@@ -15,13 +15,13 @@ use grainline_session::Connection;
 use self::connect::Connections;
 pub(crate) use self::connect::{Endpoint, Invitation};
 use self::control::Control;
+pub(super) use self::socket::set_dscp;
 use self::socket::{FAR, TcpInfo};
 use self::tls::Tls;
-use super::inbox::{Inbox, Report};
-use super::pool::{CORES, Pool, lanes_for};
-use super::{Carrier, Completion, Connector, Delivery, Load, Piece, Waiter, Waker};
+use super::lane_pool::{CORES, LanePool, lanes_for};
+use super::{Carrier, Completion, Connector, Delivery, Load, Piece, TimeLeft};
 use crate::protocol::MAX_CHOSEN_LANES;
-use crate::staging::{CpuRegistrar, Registrar, Role};
+use crate::staging::{CpuRegistrar, Role};
 use crate::{Error, LinkOptions, LinkStatus, Result, Transport};
 
 /// The bits in flight that a lane is planned for: half of what Linux's default limit on a socket's
@@ -38,98 +38,29 @@ const REDIAL_ROUND_TRIP: Duration = Duration::from_millis(15);
 /// How often to look whether a further lane has been dialled.
 const DIAL_POLL: Duration = Duration::from_millis(2);
 
-struct Connecting {
-    endpoint: Endpoint,
-    role: Role,
-    registrar: Arc<CpuRegistrar>,
-    timeout: Duration,
-    is_replaceable: bool,
-    /// Why libfabric is not used, if it was wanted.
-    passed_over: Option<String>,
-}
-
-pub(crate) fn connector(
-    endpoint: Endpoint,
-    role: Role,
-    options: &LinkOptions,
-    passed_over: Option<String>,
-) -> Box<dyn Connector> {
+pub(crate) fn connector(endpoint: Endpoint, role: Role, options: &LinkOptions) -> Connector {
     let registrar = Arc::new(CpuRegistrar::new(Transport::Stream, options.hmem));
-    Box::new(Connecting {
-        endpoint,
+    let options = options.clone();
+    Connector {
         role,
-        registrar,
-        timeout: options.timeout,
-        is_replaceable: options.is_replaceable,
-        passed_over,
-    })
-}
-
-impl Connector for Connecting {
-    fn registrar(&self) -> Arc<dyn Registrar + Send + Sync> {
-        self.registrar.clone()
-    }
-
-    fn describe(&self, status: &mut LinkStatus) {
-        (status.provider, status.lanes) = (Transport::Stream, 1);
-        status.passed_over = Vec::from_iter(self.passed_over.clone());
-    }
-
-    fn connect(
-        self: Box<Self>,
-        waker: &Arc<Waker>,
-        time_left: &dyn Fn() -> Result<Duration>,
-    ) -> Result<(Box<dyn Carrier>, Box<dyn Waiter>)> {
-        let Endpoint {
-            control,
-            mut lanes,
-            inbox,
-        } = self.endpoint;
-        let connection = { control }.wait(time_left)?;
-        // A name may stand for several servers.
-        if let Connections::Dialled { dialer, .. } = &mut lanes {
-            **dialer = dialer.clone().pinned(connection.peer);
-        }
-        let (tls, first) = (Tls::new(connection)?, lanes.wait(time_left)?);
-        socket::prepare(&tls.socket, self.timeout);
-        socket::set_urgent(&tls.socket);
-        let round_trip =
-            TcpInfo::of(&tls.socket).map_or(Duration::ZERO, |info| info.min_round_trip);
-        inbox.set_waker(waker);
-        let (control, waiter) = Control::new(tls);
-        let mut stream = Stream {
-            pool: Pool::new(inbox.clone()),
-            control,
-            sockets: Vec::new(),
-            connections: lanes,
-            inbox,
-            spare_reports: Vec::new(),
-            role: self.role,
-            registrar: self.registrar,
-            timeout: self.timeout,
-            wanted: 1,
-            lane_rate: 0,
-            dscp: None,
-            is_replaceable: self.is_replaceable,
-            was_silent: false,
-            control_acked: 0,
-            round_trip,
-            is_lossy: false,
-            delivery: None,
-        };
-        stream.add_lane(first)?;
-        Ok((Box::new(stream), Box::new(waiter)))
+        registrar: registrar.clone(),
+        status: LinkStatus::default(),
+        connect: Box::new(move |waker, time_left| {
+            endpoint.inbox.set_waker(waker);
+            let carrier = StreamCarrier::connect(endpoint, role, registrar, &options, time_left)?;
+            let waiter = carrier.control.socket.clone();
+            Ok((Box::new(carrier), Box::new(waiter)))
+        }),
     }
 }
 
-struct Stream {
-    pool: Pool,
+struct StreamCarrier {
+    pool: LanePool,
     control: Control,
     /// Each lane's socket, and its acknowledged bytes when last measured.
     sockets: Vec<(Arc<TcpStream>, u64)>,
     connections: Connections,
-    inbox: Arc<Inbox>,
-    spare_reports: Vec<Report>,
+
     role: Role,
     registrar: Arc<CpuRegistrar>,
     timeout: Duration,
@@ -146,12 +77,48 @@ struct Stream {
     delivery: Option<Delivery>,
 }
 
-impl Stream {
+impl StreamCarrier {
+    fn connect(
+        endpoint: Endpoint,
+        role: Role,
+        registrar: Arc<CpuRegistrar>,
+        options: &LinkOptions,
+        time_left: TimeLeft<'_>,
+    ) -> Result<Self> {
+        let (connection, mut lanes) = ({ endpoint.control }.wait(time_left)?, endpoint.lanes);
+        // A name may stand for several servers.
+        if let Connections::Dialled { dialer, .. } = &mut lanes {
+            **dialer = dialer.clone().pinned(connection.peer);
+        }
+        let (tls, first) = (Tls::new(connection)?, lanes.wait(time_left)?);
+        socket::prepare(&tls.socket, options.timeout);
+        socket::set_urgent(&tls.socket);
+        let mut carrier = Self {
+            pool: LanePool::new(endpoint.inbox),
+            round_trip: TcpInfo::of(&tls.socket).map_or(Duration::ZERO, |info| info.min_round_trip),
+            control: Control::new(tls),
+            sockets: Vec::new(),
+            connections: lanes,
+            role,
+            registrar,
+            timeout: options.timeout,
+            wanted: 1,
+            lane_rate: 0,
+            dscp: None,
+            is_replaceable: options.is_replaceable,
+            was_silent: false,
+            control_acked: 0,
+            is_lossy: false,
+            delivery: None,
+        };
+        carrier.add_lane(first)?;
+        Ok(carrier)
+    }
+
     fn add_lane(&mut self, connection: Connection) -> Result<()> {
-        let (tls, targets) = (Tls::new(connection)?, self.registrar.targets.clone());
+        let (tls, targets) = (Tls::new(connection)?, self.registrar.0.targets.clone());
         socket::prepare(&tls.socket, self.timeout);
-        self.dscp
-            .inspect(|&dscp| socket::set_dscp(&tls.socket, dscp));
+        self.dscp.inspect(|&dscp| set_dscp(&*tls.socket, dscp));
         if self.is_lossy {
             socket::use_bbr(&tls.socket);
         }
@@ -188,23 +155,20 @@ impl Stream {
             };
             if shortfall > 1.05 && !delivery.is_queueing(carried) {
                 let grown = (1.5 * shortfall * self.pool.len() as f64).ceil() as usize;
-                wanted = wanted.max(if self.round_trip < FAR {
-                    grown.min(*CORES)
-                } else {
-                    grown
-                });
+                let most = if self.round_trip < FAR { *CORES } else { grown };
+                wanted = wanted.max(grown.min(most));
             }
         }
         wanted.min(MAX_CHOSEN_LANES)
     }
 }
 
-impl Carrier for Stream {
+impl Carrier for StreamCarrier {
     fn send(&mut self, records: &[u8], more: bool) -> Result<bool> {
         self.control.send(records, more)
     }
 
-    unsafe fn write(&mut self, next: &mut dyn FnMut() -> Option<Piece>) -> Result<bool> {
+    unsafe fn write(&mut self, next: &mut dyn FnMut(usize) -> Option<Piece>) -> Result<bool> {
         Ok(self.pool.write(next))
     }
 
@@ -219,7 +183,7 @@ impl Carrier for Stream {
             }
         }
         // Taken first, so that the peer's last records come before the news that a lane has closed.
-        let lanes = self.inbox.drain(&mut self.spare_reports, handle);
+        let lanes = self.pool.inbox.drain(handle);
         Ok(self.control.poll(handle)? | lanes?)
     }
 
@@ -282,12 +246,10 @@ impl Carrier for Stream {
     }
 
     fn adapt(&mut self, load: &Load) -> usize {
-        if let Some(dscp) = load
-            .dscp
-            .filter(|&dscp| self.dscp.replace(dscp) != Some(dscp))
+        if let Some(dscp) = load.dscp
+            && self.dscp.replace(dscp) != load.dscp
         {
-            self.all_sockets()
-                .for_each(|one| socket::set_dscp(one, dscp));
+            self.all_sockets().for_each(|one| set_dscp(one, dscp));
             socket::set_urgent(&self.control.tls.socket);
         }
         self.wanted = load.lanes.unwrap_or_else(|| self.choose_lanes(load));
@@ -299,9 +261,9 @@ impl Carrier for Stream {
     }
 }
 
-impl Drop for Stream {
+impl Drop for StreamCarrier {
     fn drop(&mut self) {
-        self.registrar.targets.close();
+        self.registrar.0.targets.close();
         for (socket, _) in &self.sockets {
             let _ = socket.shutdown(Shutdown::Both);
         }

@@ -1,7 +1,7 @@
 //! The options of a link's TCP connections, and what the kernel knows of their path.
 
 use std::net::TcpStream;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::time::Duration;
 
 use libc::{IPPROTO_TCP, SOL_SOCKET, c_int};
@@ -53,7 +53,7 @@ pub(super) fn use_bbr(socket: &TcpStream) {
     let _ = sockopt::set_tcp_congestion(socket, "bbr");
 }
 
-pub(super) fn set_dscp(socket: &TcpStream, dscp: u8) {
+pub(crate) fn set_dscp(socket: impl AsFd + Copy, dscp: u8) {
     // One of the two fits the socket, and a dual-stack socket needs both.
     let _ = sockopt::set_ip_tos(socket, dscp << 2);
     let _ = sockopt::set_ipv6_tclass(socket, u32::from(dscp) << 2);

@@ -12,11 +12,11 @@ use std::time::Instant;
 use grainline::SlotStamp;
 use grainline_ofi::{random_key, sys};
 
-use super::destination::Destination;
 use super::error::Result;
-use super::fabric::Fabric;
-use super::guard::{self, COMMIT, Credit, Reply, UNCOMMITTED};
-use super::inline;
+use super::guard_messages::{self as guard, COMMIT, Commit, Reply, UNCOMMITTED};
+use super::header_compaction;
+use super::local_interface::LocalInterface;
+use super::remote_target::RemoteTarget;
 use super::source::{Grains, Samples, Source};
 use super::target_info::Mailbox;
 use super::wire::{self, CANARY_AT, FLAG_INVALID, HEADER, SAMPLES_HEADER, Spans};
@@ -67,13 +67,12 @@ pub(super) struct Counts {
 }
 
 pub(super) struct SendQueue {
-    pub reply: Reply,
-    /// Where credits go on a datagram provider.
-    pub own_address: Vec<u8>,
+    /// The last one, or what all will have in common.
+    pub commit: Commit,
     pub counts: Counts,
     /// When the target last showed life, or the queue last stopped being empty.
     pub last_heard: Instant,
-    destination: Arc<Destination>,
+    target: Arc<RemoteTarget>,
     mode: Mode,
     /// For each transfer, a commit and then the bytes that we copied: a header, or all the media.
     buffer: Buffer,
@@ -89,15 +88,19 @@ pub(super) struct SendQueue {
 }
 
 impl SendQueue {
-    pub fn new(fabric: &Fabric, source: &Source, destination: Arc<Destination>) -> Result<Self> {
+    pub fn new(
+        interface: &LocalInterface,
+        source: &Source,
+        target: Arc<RemoteTarget>,
+    ) -> Result<Self> {
         let (whole, can_inline) = match source {
-            Source::Grains(grains) => (HEADER + grains.layout.grain_size, grains.in_host_memory()),
-            Source::Samples(samples) => (
-                SAMPLES_HEADER + samples.bytes(destination.max_samples),
-                true,
+            Source::Grains(grains) => (
+                HEADER + grains.layout.grain_size,
+                grains.reader.device_ring().is_none(),
             ),
+            Source::Samples(samples) => (SAMPLES_HEADER + samples.bytes(target.max_samples), true),
         };
-        let (mode, body) = match (destination.mailbox, source) {
+        let (mode, body) = match (target.mailbox, source) {
             (Some(mailbox), _) if can_inline && COMMIT + whole <= mailbox.stride as usize => {
                 (Mode::Inline(mailbox), whole)
             }
@@ -108,26 +111,23 @@ impl SendQueue {
         let stride = (COMMIT + body).next_multiple_of(64);
         let depth = match (mode, source) {
             // More would overwrite entries that the target cannot have read yet.
-            (Mode::Plain, Source::Samples(_)) => guard::entries(stride).min(destination.slots()),
+            (Mode::Plain, Source::Samples(_)) => guard::entries(stride).min(target.slots()),
             _ => guard::entries(stride),
         };
-        let (credits, session) = (&fabric.credit.region, random_key());
         Ok(Self {
-            reply: Reply {
-                session,
-                address: credits.remote_address(),
-                key: credits.key(),
-                token: session as u16,
-            },
-            own_address: Vec::new(),
+            commit: Commit::new(Reply {
+                session: random_key(),
+                address: interface.credit.region.remote_address(),
+                key: interface.credit.region.key(),
+            }),
             counts: Counts::default(),
             last_heard: Instant::now(),
             mode,
-            buffer: fabric.buffer(depth * stride, sys::FI_WRITE)?,
+            buffer: interface.buffer(depth * stride, sys::FI_WRITE)?,
             stride,
             transfers: vec![Transfer::default(); depth],
-            slots: vec![Slot::default(); destination.slots()],
-            destination,
+            slots: vec![Slot::default(); target.slots()],
+            target,
             queued: 0,
             posted: 0,
             committed: 0,
@@ -207,7 +207,7 @@ impl SendQueue {
         } else if transfer.slices.start == 0 {
             grains.copy(transfer.source_slot, 0..HEADER, &self.buffer, body);
         }
-        if !grains.holds(transfer.source_slot, stamp) {
+        if !grains.reader.slot_holds(transfer.source_slot, stamp) {
             self.give_up(grains, &mut transfer, body);
         } else if transfer.slices.start == 0 {
             self.finish_header(grains, &transfer, body);
@@ -217,7 +217,8 @@ impl SendQueue {
             transfer.spans = Spans::single(size_of::<u32>());
         }
         if matches!(self.mode, Mode::Inline(_)) && transfer.slices.start == 0 {
-            let (omitted, len) = inline::compact(&self.buffer, body, transfer.spans.len());
+            let (omitted, len) =
+                header_compaction::compact(&self.buffer, body, transfer.spans.len());
             (transfer.omitted, transfer.spans) = (omitted, Spans::single(len));
         }
         self.push(transfer);
@@ -234,7 +235,7 @@ impl SendQueue {
     }
 
     fn finish_header(&self, grains: &Grains, transfer: &Transfer, body: usize) {
-        if self.buffer.load(body + CANARY_AT) == self.destination.canary.to_ne_bytes() {
+        if self.buffer.load(body + CANARY_AT) == self.target.canary.to_ne_bytes() {
             self.buffer.zero(body + CANARY_AT, size_of::<u64>());
         }
         let (index, flags) = match self.mode {
@@ -277,8 +278,8 @@ impl SendQueue {
         self.last_heard = Instant::now();
     }
 
-    pub fn credit(&mut self, credit: Credit) {
-        self.answered = credit.widen(self.answered, self.committed);
+    pub fn credit(&mut self, data: u32) {
+        self.answered = guard::credited(data, self.answered, self.committed);
         self.last_heard = Instant::now();
     }
 }

@@ -1,15 +1,16 @@
 //! Handing a session's queued transfers to the provider, in an order that keeps the replica right.
 
 use grainline_ofi::{Segment, Write, sys};
+use zerocopy::IntoBytes;
 
 use super::{Mode, SendQueue};
-use crate::Provider;
 use crate::carrier::ofi::Lane;
 use crate::mxl::error::Result;
-use crate::mxl::fabric::Fabric;
-use crate::mxl::guard::{self, COMMIT, Commit};
+use crate::mxl::guard_messages::{self as guard, COMMIT};
+use crate::mxl::local_interface::LocalInterface;
 use crate::mxl::source::Source;
 use crate::mxl::wire::{self, FLAG_INVALID, HEADER};
+use crate::{Path, Provider};
 
 /// A stripe shorter than this gains less from its own lane than its write costs.
 const SHORTEST_STRIPE: usize = 128 << 10;
@@ -18,14 +19,15 @@ const LOOKAHEAD: u64 = 4;
 
 impl SendQueue {
     /// Posts whatever may be posted now, and retires what has been delivered.
-    pub fn pump(&mut self, fabric: &Fabric, lanes: &mut [Lane], source: &Source) -> Result<()> {
-        let ordered = fabric.is_ordered() && lanes.len() == 1;
+    pub fn pump(
+        &mut self,
+        interface: &LocalInterface,
+        lanes: &mut [Lane],
+        source: &Source,
+    ) -> Result<()> {
+        let ordered = interface.is_ordered() && lanes.len() == 1;
         // On `tcp` the socket's buffer keeps the wire busy, and a commit should not queue behind a grain.
-        let lookahead = if fabric.provider() == Provider::Tcp {
-            0
-        } else {
-            LOOKAHEAD
-        };
+        let lookahead = LOOKAHEAD * u64::from(interface.provider() != Provider::Tcp);
         loop {
             while self.committed < self.posted && self.post_commit(lanes, source)? {
                 self.committed += 1;
@@ -34,11 +36,8 @@ impl SendQueue {
                 && self.transfers[self.entry(self.retired)].in_flight == 0
             {
                 let lost = self.transfers[self.entry(self.retired)].lost;
-                *(if lost {
-                    &mut self.counts.lost
-                } else {
-                    &mut self.counts.delivered
-                }) += 1;
+                self.counts.lost += u64::from(lost);
+                self.counts.delivered += u64::from(!lost);
                 self.retired += 1;
             }
             let may_start = if ordered {
@@ -48,7 +47,7 @@ impl SendQueue {
             };
             if self.posted == self.queued
                 || !may_start
-                || !self.post_media(fabric, lanes, source, ordered)?
+                || !self.post_media(interface, lanes, source, ordered)?
             {
                 return Ok(());
             }
@@ -68,7 +67,7 @@ impl SendQueue {
             return true;
         };
         let mut transfer = self.transfers[entry].clone();
-        let stamp = grains.stamp(transfer.source_slot);
+        let stamp = grains.reader.slot_stamp(transfer.source_slot);
         if stamp.index() != transfer.index && !transfer.lost {
             self.give_up(grains, &mut transfer, self.body(entry));
         }
@@ -87,7 +86,7 @@ impl SendQueue {
     /// Posts the next transfer's writes, and says whether all of them are out.
     fn post_media(
         &mut self,
-        fabric: &Fabric,
+        interface: &LocalInterface,
         lanes: &mut [Lane],
         source: &Source,
         ordered: bool,
@@ -101,18 +100,30 @@ impl SendQueue {
         }
         let (plain, body) = (matches!(self.mode, Mode::Plain), self.body(entry));
         let transfer = &mut self.transfers[entry];
-        let mut limit = fabric.info().max_message_size();
+        let mut limit = interface.info().max_message_size();
         if lanes.len() > 1 {
-            limit = limit.min(
-                transfer
-                    .spans
-                    .len()
-                    .div_ceil(lanes.len())
-                    .max(SHORTEST_STRIPE),
-            );
+            let stripe = transfer.spans.len().div_ceil(lanes.len());
+            limit = limit.min(stripe.max(SHORTEST_STRIPE));
         }
-        let lone_header = matches!(source, Source::Grains(grains)
-            if self.destination.split || grains.payloads.on_device() || fabric.info().iov_limit() < 2 || !(ordered || plain));
+        // What the buffer has is a grain's header, or all of an entry of samples.
+        let (grains, buffered, data) = match source {
+            Source::Grains(grains) => (
+                Some(grains),
+                HEADER,
+                wire::announce(transfer.slot as u32, transfer.slices.end),
+            ),
+            Source::Samples(_) => (None, usize::MAX, transfer.slot as u32),
+        };
+        let lone_header = grains.is_some_and(|grains| {
+            let on_device = matches!(
+                grains.payloads.path,
+                Path::DeviceDirect | Path::DeviceBounce
+            );
+            self.target.split
+                || on_device
+                || interface.info().iov_limit() < 2
+                || !(ordered || plain)
+        });
         loop {
             let Some(span) = transfer.spans.next(limit, lone_header) else {
                 return Ok(true);
@@ -123,34 +134,17 @@ impl SendQueue {
             if !ordered && transfer.in_flight > 0 && (follows_header || (plain && last)) {
                 return Ok(false);
             }
-            let mut local = [Segment::default(); 2];
-            let (count, data) = match source {
-                Source::Samples(_) => {
-                    local[0] = self.buffer.segment(body + span.start, span.len());
-                    (1, transfer.slot as u32)
-                }
-                Source::Grains(grains) => {
-                    let mut count = 0;
-                    if span.start < HEADER {
-                        local[0] = self
-                            .buffer
-                            .segment(body + span.start, span.end.min(HEADER) - span.start);
-                        count += 1;
-                    }
-                    if span.end > HEADER {
-                        local[count] = grains.payloads.segment(
-                            transfer.source_slot,
-                            span.start.max(HEADER) - HEADER..span.end - HEADER,
-                        );
-                        count += 1;
-                    }
-                    (
-                        count,
-                        wire::announce(transfer.slot as u32, transfer.slices.end),
-                    )
-                }
-            };
-            let (remote_address, key) = self.destination.locate(transfer.slot, span.start);
+            let (mut local, mut count) = ([Segment::default(); 2], 0);
+            if span.start < buffered {
+                let len = span.end.min(buffered) - span.start;
+                (local[0], count) = (self.buffer.segment(body + span.start, len), 1);
+            }
+            if let Some(grains) = grains.filter(|_| span.end > HEADER) {
+                let bytes = span.start.max(HEADER) - HEADER..span.end - HEADER;
+                local[count] = grains.segment(transfer.source_slot, bytes);
+                count += 1;
+            }
+            let (remote_address, key) = self.target.locate(transfer.slot, span.start);
             let write = Write {
                 local: &local[..count],
                 remote_address,
@@ -191,38 +185,27 @@ impl SendQueue {
             let slot = &mut self.slots[transfer.slot];
             transfer.lost |= transfer
                 .stamp
-                .is_some_and(|stamp| !grains.holds(transfer.source_slot, &stamp));
+                .is_some_and(|stamp| !grains.reader.slot_holds(transfer.source_slot, &stamp));
             transfer.lost |= slot.is_overwritten && transfer.slices.start > 0;
             slot.is_overwritten = transfer.lost;
             if transfer.lost {
                 transfer.flags |= FLAG_INVALID;
             }
         }
-        let commit = Commit {
-            reply: self.reply,
-            sequence: self.committed,
-            index: transfer.index,
-            flags: transfer.flags,
-            slot: transfer.slot as u16,
-            start: transfer.slices.start,
-            end: if transfer.lost {
-                0
-            } else {
-                transfer.slices.end
-            },
-            is_inline: matches!(self.mode, Mode::Inline(_)),
-            omitted: transfer.omitted,
-        };
-        self.buffer
-            .store(entry * self.stride, &commit.encode(&self.own_address));
+        let commit = &mut self.commit;
+        (commit.sequence, commit.index) = (self.committed, transfer.index);
+        (commit.flags, commit.slot) = (transfer.flags, transfer.slot as u16);
+        commit.start = transfer.slices.start;
+        commit.end = transfer.slices.end * u16::from(!transfer.lost);
+        commit.inline = matches!(self.mode, Mode::Inline(_)).into();
+        commit.omitted = transfer.omitted;
+        self.buffer.store(entry * self.stride, commit.as_bytes());
+        // By now only media that goes inline is left in the spans.
+        let len = COMMIT + transfer.spans.len();
         let place = (self.committed % u64::from(mailbox.entries)) as u16;
         let write = Write {
-            // By now only media that goes inline is left in the spans.
-            local: &[self
-                .buffer
-                .segment(entry * self.stride, COMMIT + transfer.spans.len())],
-            remote_address: mailbox
-                .base
+            local: &[self.buffer.segment(entry * self.stride, len)],
+            remote_address: (mailbox.base)
                 .wrapping_add(u64::from(place) * u64::from(mailbox.stride)),
             key: mailbox.key,
             data: Some(guard::announce(place)),

@@ -9,8 +9,11 @@ use std::time::{Duration, Instant};
 use grainline::{Error, GrainLayout, GrainLoan, GrainWriter};
 
 use super::{Outcome, bad_record, failed};
-use crate::protocol::{COPY_POLL, Counters, MAX_WINDOW, Now, Output, Record};
-use crate::staging::{Place, Ring, TargetRegistration, Targets, target_key, write_header};
+use crate::protocol::record::{Commit, Seek};
+use crate::protocol::{COPY_POLL, Counters, MAX_WINDOW, Now, Outbox, Record};
+use crate::staging::{
+    Capabilities, Place, Ring, TargetRegistration, Targets, target_key, write_header,
+};
 use crate::{End, ReceiveOptions};
 
 /// How soon to try again for a slot that an earlier link has not given back yet.
@@ -23,19 +26,6 @@ const WHOLE_RING_PAUSE: Duration = Duration::from_millis(5);
 const BETWEEN_PAUSES: Duration = Duration::from_millis(800);
 const FLAG_INVALID: u32 = 1;
 
-/// How many grains may be open at once.
-pub(super) fn window(writer: &GrainWriter, options: &ReceiveOptions, receiver_writes: bool) -> u32 {
-    let window = match writer.layout().slots {
-        // Each may need a pinned buffer.
-        slots if receiver_writes && writer.device_ring().is_some() => slots.min(4),
-        slots if receiver_writes || options.lossless_from.is_some() => slots,
-        // Each takes one grain of history from the replica's readers.
-        ..=4 => 1,
-        slots => (slots / 4).max(2),
-    };
-    window.min(MAX_WINDOW)
-}
-
 struct Lent {
     index: u64,
     // Declared before the loan: nothing lands in a slot that has been given back.
@@ -45,11 +35,10 @@ struct Lent {
 }
 
 pub(super) struct GrainReceiver {
-    channel: u32,
     /// Present where the receiver does the writing, and lends a slot only when its bytes come.
     targets: Option<Arc<Targets>>,
     // Declared before the loans: dropping it ends its copies and revokes its keys first.
-    ring: Ring,
+    pub ring: Ring,
     /// The unfinished grains before `next`, in order.
     lent: VecDeque<Lent>,
     layout: GrainLayout,
@@ -68,55 +57,65 @@ pub(super) struct GrainReceiver {
 }
 
 impl GrainReceiver {
+    /// How many grains may be open at once.
+    pub fn window(writer: &GrainWriter, options: &ReceiveOptions, carrier: &Capabilities) -> u32 {
+        let receiver_writes = carrier.transport.is_written_by_receiver();
+        let window = match writer.layout().slots {
+            // Each may need a pinned buffer.
+            slots if receiver_writes && writer.device_ring().is_some() => slots.min(4),
+            slots if receiver_writes || options.lossless_from.is_some() => slots,
+            // Each takes one grain of history from the replica's readers.
+            ..=4 => 1,
+            slots => (slots / 4).max(2),
+        };
+        window.min(MAX_WINDOW)
+    }
+
     pub fn new(
-        channel: u32,
         ring: Ring,
         writer: &GrainWriter,
-        counters: Arc<Counters>,
-        options: ReceiveOptions,
-        targets: Option<Arc<Targets>>,
+        counters: &Arc<Counters>,
+        options: &ReceiveOptions,
+        carrier: &Capabilities,
     ) -> Self {
-        let window = window(writer, &options, targets.is_some());
+        let window = Self::window(writer, options, carrier);
         Self {
-            channel,
-            targets,
+            targets: carrier.targets().cloned(),
             lent: VecDeque::with_capacity(window as usize),
             ring,
             layout: *writer.layout(),
             window,
-            counters,
+            counters: counters.clone(),
             seek: 0,
             next: None,
             uncommitted_bytes: 0,
             reported: options.lossless_from.map(|first| (first, first)),
-            options,
+            options: options.clone(),
             busy_since: None,
             whole_grain_at: None,
             paused_at: None,
         }
     }
 
-    /// Acts on the channel's next record, all earlier writes having landed. With a delay, the
-    /// record must be offered again after it.
+    /// See [`Replica::apply`](super::Replica::apply).
     pub fn apply(
         &mut self,
+        channel: u32,
         writer: &GrainWriter,
         record: &Record<'_>,
         latency: Duration,
         now: Now,
     ) -> Outcome {
         let needs_copies = !matches!(record, Record::Wrote { .. } | Record::Begin { .. });
-        if needs_copies && !self.ring.is_settled()? {
+        if needs_copies && !self.ring.has_copied(None)? {
             return Ok(Some(COPY_POLL));
         }
         let index = match *record {
-            Record::Seek {
-                seek, index, lost, ..
-            } => return self.seek_to(seek, index, lost).map(|()| None),
+            Record::Seek(seek) => return self.seek_to(seek).map(|()| None),
             Record::Begin { index, .. }
             | Record::Bytes { index, .. }
             | Record::Wrote { index, .. }
-            | Record::Commit { index, .. }
+            | Record::Commit(Commit { index, .. })
             | Record::Abandon { index, .. } => index,
             _ => return Err(bad_record("a record that does not fit a flow of grains")),
         };
@@ -132,29 +131,23 @@ impl GrainReceiver {
         }
         let at = self.lent.iter().position(|lent| lent.index == index);
         let at = at.ok_or_else(|| bad_record("a grain that it has no credit for"))?;
-        match (*record, &self.targets) {
-            (
-                Record::Begin {
-                    serial: serial @ 1..,
-                    ..
-                },
-                Some(targets),
-            ) => {
-                let (lent, key) = (&mut self.lent[at], target_key(self.channel, serial));
+        match (record, &self.targets) {
+            (&Record::Begin { serial, .. }, Some(targets)) if serial > 0 => {
+                let (lent, key) = (&mut self.lent[at], target_key(channel, serial));
                 // SAFETY: the place is withdrawn before its loan and the ring are dropped.
                 (lent.exposed)
                     .get_or_insert_with(|| unsafe { targets.expose(key, lent.place.region) });
             }
-            (Record::Bytes { offset, bytes, .. }, Some(_)) => {
+            (&Record::Bytes { offset, bytes, .. }, Some(_)) => {
                 let range = self.take_range(offset, bytes.len())?;
                 (self.lent[at].loan.write_at(range.start, bytes)).map_err(failed)?;
             }
-            (Record::Wrote { offset, len, .. }, _) => {
-                let (range, lent) = (self.take_range(offset, len as usize)?, &self.lent[at]);
-                self.ring.unstage(&lent.place, lent.loan.slot(), range)?;
+            (&Record::Wrote { offset, len, .. }, _) => {
+                let (range, lent) = (self.take_range(offset, len)?, &self.lent[at]);
+                self.ring.transfer(&lent.place, lent.loan.slot(), range)?;
             }
-            (Record::Commit { .. }, _) => self.commit(writer, at, record, latency, now)?,
-            (Record::Abandon { lost, .. }, _) => {
+            (Record::Commit(commit), _) => self.commit(writer, at, commit, latency, now)?,
+            (&Record::Abandon { lost, .. }, _) => {
                 drop(self.take_back(at));
                 self.count_loss(lost.into(), index);
             }
@@ -163,12 +156,12 @@ impl GrainReceiver {
         Ok(None)
     }
 
-    fn take_range(&mut self, offset: u64, len: usize) -> Result<Range<usize>, End> {
-        if offset.saturating_add(len as u64) > self.layout.grain_size as u64 {
+    fn take_range(&mut self, offset: usize, len: usize) -> Result<Range<usize>, End> {
+        if offset.saturating_add(len) > self.layout.grain_size {
             return Err(bad_record("a write outside the grain"));
         }
         self.uncommitted_bytes += len;
-        Ok(offset as usize..offset as usize + len)
+        Ok(offset..offset + len)
     }
 
     fn take_back(&mut self, at: usize) -> Option<GrainLoan> {
@@ -188,30 +181,21 @@ impl GrainReceiver {
         &mut self,
         writer: &GrainWriter,
         at: usize,
-        record: &Record<'_>,
+        commit: &Commit<'_>,
         latency: Duration,
         now: Now,
     ) -> Result<(), End> {
-        let Record::Commit {
-            index,
-            slices,
-            flags,
-            len,
-            header,
-            ..
-        } = *record
-        else {
-            return Ok(());
-        };
-        let (loan, size) = (&mut self.lent[at].loan, self.layout.grain_size as u64);
-        if len > size || slices > self.layout.total_slices || !write_header(writer, loan, header) {
+        let (slices, flags, len) = (commit.slices, commit.flags, commit.len);
+        let (loan, size) = (&mut self.lent[at].loan, self.layout.grain_size);
+        let fits = len <= size && slices <= self.layout.total_slices;
+        if !fits || !write_header(writer, loan, commit.header) {
             return Err(bad_record("a commit that does not fit the grain"));
         }
         let is_invalid = flags & FLAG_INVALID != 0;
         let is_whole = slices == self.layout.total_slices && !is_invalid;
         loan.set_flags(flags);
         if len < size && !is_invalid {
-            loan.set_len(len as usize).map_err(failed)?;
+            loan.set_len(len).map_err(failed)?;
         }
         self.whole_grain_at = (loan.valid_slices() == 0 && is_whole).then_some(now.instant);
 
@@ -227,18 +211,18 @@ impl GrainReceiver {
         };
         published.map_err(failed)?;
         let bytes = mem::take(&mut self.uncommitted_bytes);
-        counts.count_media(index, is_whole.into(), bytes, now.instant);
+        counts.count_media(commit.index, is_whole.into(), bytes, now.instant);
         if is_whole {
             counts.status.latency.record(latency);
             drop(counts);
             if let Some(on_grain) = &self.options.on_grain.0 {
-                on_grain(index, len as usize);
+                on_grain(commit.index, len);
             }
         }
         Ok(())
     }
 
-    fn seek_to(&mut self, seek: u32, index: u64, lost: u64) -> Result<(), End> {
+    fn seek_to(&mut self, Seek { seek, index, lost }: Seek) -> Result<(), End> {
         if (self.options.lossless_from).is_some_and(|first| index != first || self.next.is_some()) {
             return Err(bad_record("a skip in a lossless flow"));
         }
@@ -270,15 +254,7 @@ impl GrainReceiver {
         let index = self.next.unwrap_or_default();
         let mut loan = match writer.open(index) {
             Ok(loan) => loan,
-            Err(error @ Error::Busy { .. }) => {
-                let waited = now.instant - *self.busy_since.get_or_insert(now.instant);
-                let gives_up = self.targets.is_some() && waited > BUSY_SLOT_PATIENCE;
-                return if gives_up {
-                    Err(failed(error))
-                } else {
-                    Ok(false)
-                };
-            }
+            Err(Error::Busy { .. }) if self.can_wait_for_slot(now) => return Ok(false),
             Err(error) => return Err(failed(error)),
         };
         // An earlier link may have left slices of this very grain, which are about to be written again.
@@ -294,18 +270,27 @@ impl GrainReceiver {
         Ok(true)
     }
 
-    /// Tells the sender what there is room for.
-    pub fn give_credit(&mut self, writer: &GrainWriter, output: &mut Output, now: Now) -> Outcome {
-        let channel = self.channel;
+    fn can_wait_for_slot(&mut self, now: Now) -> bool {
+        let waited = now.instant - *self.busy_since.get_or_insert(now.instant);
+        self.targets.is_none() || waited <= BUSY_SLOT_PATIENCE
+    }
+
+    pub fn give_credit(
+        &mut self,
+        channel: u32,
+        writer: &GrainWriter,
+        outbox: &mut Outbox,
+        now: Now,
+    ) -> Outcome {
         if let (Some(reported), Some(next)) = (&mut self.reported, self.next) {
             let delivered = self.lent.front().map_or(next, |lent| lent.index);
             let released = self.counters.lock().released;
             if mem::replace(reported, (delivered, released)) != (delivered, released) {
-                output.send(&Record::Progress {
-                    channel,
+                let progress = Record::Progress {
                     delivered,
                     released,
-                });
+                };
+                outbox.send(channel, progress);
             }
         }
         while let Some(index) = self.next_to_lend().filter(|_| self.targets.is_none()) {
@@ -315,15 +300,8 @@ impl GrainReceiver {
             if !self.lend(writer, now)? {
                 return Ok(Some(BUSY_SLOT_POLL));
             }
-            let (seek, Place { address, key, .. }) =
-                (self.seek, &self.lent[self.lent.len() - 1].place);
-            output.send(&Record::Credit {
-                channel,
-                seek,
-                index,
-                address: *address,
-                key: *key,
-            });
+            let (seek, to) = (self.seek, self.lent[self.lent.len() - 1].place.destination);
+            outbox.send(channel, Record::Credit { seek, index, to });
         }
         Ok(None)
     }

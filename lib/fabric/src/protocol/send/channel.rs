@@ -5,15 +5,14 @@ use std::time::{Duration, Instant};
 
 use grainline::{Format, Layout, Reader};
 
+use super::Conditions;
 use super::grains::GrainSender;
 use super::queue::SendQueue;
 use super::samples::SampleSender;
-use super::{Conditions, Request};
-use crate::protocol::record::MAX_RECORD_MEDIA;
-use crate::protocol::schedule::Scheduled;
-use crate::protocol::{Counters, Now, Output};
+use crate::protocol::record::{MAX_RECORD_MEDIA, Request};
+use crate::protocol::{Counters, Now, Outbox};
 use crate::staging::{Registrar, Ring};
-use crate::{End, Error, Path, SendOptions};
+use crate::{End, Error, SendOptions};
 
 /// A flow that is ready to be sent.
 pub(crate) struct Source {
@@ -39,11 +38,8 @@ impl Source {
                 )));
             }
             Reader::Samples(reader) => {
-                let layout = reader.layout();
-                let (channels, most) = (
-                    layout.channels,
-                    MAX_RECORD_MEDIA as u32 / layout.sample_size,
-                );
+                let channels = reader.layout().channels;
+                let most = MAX_RECORD_MEDIA as u32 / reader.layout().sample_size;
                 if channels > most {
                     return Err(Error::Invalid(format!(
                         "flow {id} has {channels} channels, and a link carries at most {most}"
@@ -52,9 +48,7 @@ impl Source {
                 None
             }
         };
-        let path = ring
-            .as_ref()
-            .map_or(Path::of_audio(registrar.transport()), Ring::path);
+        let path = Ring::path_of(ring.as_ref(), registrar);
         Ok(Self {
             counters: Arc::new(Counters::new(options.channel.unwrap_or(id), path)),
             ring,
@@ -74,12 +68,9 @@ pub(super) enum Media {
 }
 
 /// A flow that both ends have.
-pub(super) struct Channel {
-    pub media: Media,
-    pub reader: Reader,
-    pub counters: Arc<Counters>,
-    pub options: SendOptions,
-    pub scheduled: Scheduled,
+pub(crate) struct Channel {
+    pub(super) media: Media,
+    pub source: Source,
     /// Whether it is in line for a lane.
     pub is_ready: bool,
     /// Whether to find out if the source still exists, which takes a system call.
@@ -91,32 +82,22 @@ pub(super) struct Channel {
 }
 
 impl Channel {
-    pub fn new(source: Source, request: &Request, link: &Conditions) -> Self {
-        let Source {
-            counters,
-            ring,
-            reader,
-            options,
-        } = source;
-        let media = match (reader.clone(), ring) {
-            (Reader::Grains(reader), Some(ring)) => Media::Grains(GrainSender::new(
-                reader,
-                ring,
-                counters.clone(),
-                request,
-                link,
-            )),
-            (Reader::Samples(reader), _) => {
-                Media::Samples(SampleSender::new(reader, counters.clone(), request))
+    pub fn new(number: u32, mut source: Source, request: &Request, link: &Conditions) -> Self {
+        let counters = source.counters.clone();
+        let media = match source.reader.clone() {
+            Reader::Grains(reader) => {
+                let ring = source.ring.take().expect("a source of grains has a ring");
+                Media::Grains(GrainSender::new(
+                    number, reader, ring, counters, request, link,
+                ))
             }
-            (Reader::Grains(_), None) => unreachable!("a source of grains has a ring"),
+            Reader::Samples(reader) => {
+                Media::Samples(SampleSender::new(number, reader, counters, request))
+            }
         };
         Self {
             media,
-            reader,
-            counters,
-            options,
-            scheduled: Scheduled::default(),
+            source,
             is_ready: false,
             is_suspect: false,
             moved: (0, Instant::now()),
@@ -128,27 +109,27 @@ impl Channel {
     pub fn advance(
         &mut self,
         link: &Conditions,
-        output: &mut Output,
+        outbox: &mut Outbox,
         now: Now,
     ) -> Result<Option<Duration>, End> {
         if self.ending.is_some() {
             if let Media::Grains(grains) = &mut self.media {
-                grains.wind_down(output, now);
+                grains.wind_down(outbox, now);
             }
             return Ok(None);
         }
-        let commits = self.reader.commit_counter().load();
+        let commits = self.source.reader.commit_counter().load();
         if commits != self.moved.0 {
             self.moved = (commits, now.instant);
         }
         // Asked first, so that the last commit before a deletion is seen below.
-        let is_gone = std::mem::take(&mut self.is_suspect) && self.reader.is_gone();
-        if self.reader.is_damaged() {
+        let is_gone = std::mem::take(&mut self.is_suspect) && self.source.reader.is_gone();
+        if self.source.reader.is_damaged() {
             return Err(End::Failed("the source flow is damaged".into()));
         }
         let (delay, is_drained) = match &mut self.media {
-            Media::Grains(grains) => (grains.advance(link, output, now)?, grains.is_drained()),
-            Media::Samples(samples) => (samples.advance(link, output, now), samples.is_drained()),
+            Media::Grains(grains) => (grains.advance(link, outbox, now)?, grains.is_drained()),
+            Media::Samples(samples) => (samples.advance(link, outbox, now), samples.is_drained()),
         };
         if is_gone && is_drained {
             Err(End::SourceGone)
@@ -157,7 +138,7 @@ impl Channel {
         }
     }
 
-    pub fn queue(&mut self) -> Option<&mut SendQueue> {
+    pub(super) fn queue(&mut self) -> Option<&mut SendQueue> {
         match &mut self.media {
             Media::Grains(grains) => Some(&mut grains.queue),
             Media::Samples(_) => None,
@@ -170,7 +151,7 @@ impl Channel {
     }
 
     pub fn is_video(&self) -> bool {
-        self.reader.info().format == Format::Video
+        self.source.reader.info().format == Format::Video
     }
 
     pub fn is_too_slow(&self) -> bool {
@@ -182,10 +163,10 @@ impl Channel {
 
     /// What it needs while its source is live, in bits a second. A lossless flow follows no clock.
     pub fn rate_needed(&self) -> u64 {
-        let info = self.reader.info();
+        let info = self.source.reader.info();
         let bytes = match (&self.media, info.layout) {
             (_, Layout::Samples(layout)) => u64::from(layout.channels * layout.sample_size),
-            (Media::Grains(grains), _) if !self.options.lossless => grains.grain_len as u64,
+            (Media::Grains(grains), _) if !self.source.options.lossless => grains.grain_len as u64,
             _ => 0,
         };
         (8 * bytes).saturating_mul(info.rate.numerator().into())

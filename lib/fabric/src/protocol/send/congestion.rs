@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::protocol::{Counters, Now, Output, Record};
+use crate::protocol::{Counters, Now, Outbox, Record};
 
 /// How long a flow counts as too slow after it last fell behind.
 const RECOVERY: Duration = Duration::from_secs(2);
@@ -48,46 +48,36 @@ impl Congestion {
 
     /// Notes that the source's ring has left the flow behind. Once may be a pause of this process,
     /// or a burst of the writer's.
-    pub fn note_overrun(&mut self, lost: u64, output: &mut Output, now: Now) {
+    pub fn note_overrun(&mut self, lost: u64, outbox: &mut Outbox, now: Now) {
         let before = self.overrun_at.replace(now.instant);
         if self.is_too_slow() || before.is_some_and(|at| now.instant - at < REPEATED) {
-            self.note_loss(lost, output, now);
+            self.note_loss(lost, outbox, now);
         }
     }
 
-    pub fn note_loss(&mut self, lost: u64, output: &mut Output, now: Now) {
+    pub fn note_loss(&mut self, lost: u64, outbox: &mut Outbox, now: Now) {
         // A sender that was paused, or a flow that resumes, says nothing about the link.
         if lost > 0 && self.was_waiting {
             self.idle_for = Duration::ZERO;
             if self.lost_at.replace(now.instant).is_none() {
-                self.announce(output);
+                self.announce(outbox);
             }
         }
     }
 
-    pub fn end_turn(&mut self, is_waiting: bool, output: &mut Output, now: Now) {
-        if let Some(last) = self
-            .turn_at
-            .replace(now.instant)
-            .filter(|_| !self.was_waiting)
-        {
+    pub fn end_turn(&mut self, is_waiting: bool, outbox: &mut Outbox, now: Now) {
+        if let (Some(last), false) = (self.turn_at.replace(now.instant), self.was_waiting) {
             self.idle_for += now.instant - last;
         }
         self.was_waiting = is_waiting;
-        if (self.lost_at)
-            .take_if(|at| !is_waiting && now.instant - *at > RECOVERY)
-            .is_some()
-        {
-            self.announce(output);
+        let has_recovered = |at: &mut Instant| !is_waiting && now.instant - *at > RECOVERY;
+        if self.lost_at.take_if(has_recovered).is_some() {
+            self.announce(outbox);
         }
     }
 
-    fn announce(&self, output: &mut Output) {
-        let (channel, is_too_slow) = (self.channel, self.is_too_slow());
-        self.counters.set_too_slow(is_too_slow);
-        output.send(&Record::Congested {
-            channel,
-            is_too_slow,
-        });
+    fn announce(&self, outbox: &mut Outbox) {
+        self.counters.set_too_slow(self.is_too_slow());
+        outbox.send(self.channel, Record::Congested(self.is_too_slow()));
     }
 }

@@ -14,11 +14,11 @@ use grainline::{Format, Grain, GrainLayout, GrainReader};
 
 use super::congestion::Congestion;
 use super::overrun::{LossTracker, RingContents, Skip};
-use super::queue::{Commit, Destination, SendQueue, Step};
-use super::{AT_ONCE, Conditions, Request};
-use crate::protocol::record::{MAX_RECORD_MEDIA, Start};
-use crate::protocol::{COPY_POLL, Counters, MAX_WINDOW, Now, Order, Output, Record, Violation};
-use crate::staging::{Ring, target_key};
+use super::queue::{PendingCommit, SendQueue, Step};
+use super::{AT_ONCE, Conditions};
+use crate::protocol::record::{Commit, MAX_RECORD_MEDIA, Request, Seek, Start};
+use crate::protocol::{COPY_POLL, Counters, MAX_WINDOW, Now, Order, Outbox, Record, Violation};
+use crate::staging::{Destination, Ring, target_key};
 use crate::status::End;
 
 /// With this many writes waiting for a lane, new slices are left to gather into larger ranges.
@@ -71,6 +71,7 @@ pub(super) struct GrainSender {
 
 impl GrainSender {
     pub fn new(
+        channel: u32,
         reader: GrainReader,
         ring: Ring,
         counters: Arc<Counters>,
@@ -80,11 +81,11 @@ impl GrainSender {
         let (layout, window) = (*reader.layout(), request.window.clamp(1, MAX_WINDOW).into());
         let is_video = reader.info().format == Format::Video;
         Self {
-            channel: request.channel,
+            channel,
             queue: SendQueue::new(ring, link.implies_credit().then_some(window)),
             reader,
             layout,
-            congestion: Congestion::new(request.channel, counters.clone()),
+            congestion: Congestion::new(channel, counters.clone()),
             counters,
             window,
             replica_slots: request.slots.max(1).into(),
@@ -143,7 +144,7 @@ impl GrainSender {
         {
             self.last_serial = self.last_serial % u32::MAX + 1;
             let key = target_key(self.channel, self.last_serial);
-            self.add_credit(Destination { address: 0, key });
+            self.add_credit(Destination::of_key(key));
         }
     }
 
@@ -169,20 +170,20 @@ impl GrainSender {
     pub fn advance(
         &mut self,
         link: &Conditions,
-        output: &mut Output,
+        outbox: &mut Outbox,
         now: Now,
     ) -> Result<Option<Duration>, End> {
-        self.settle(output, now)?;
+        self.settle(outbox, now)?;
         let mut has_more = match self.lossless {
-            true => self.queue_orders(link, output, now).map(|()| false)?,
-            false => self.follow(link, output, now)?,
+            true => self.queue_orders(link, outbox, now).map(|()| false)?,
+            false => self.follow(link, outbox, now)?,
         };
         self.queue.stage()?;
         if link.is_stream() && !self.lossless {
-            has_more |= self.save_backlog(link, output, now)?;
+            has_more |= self.save_backlog(link, outbox, now)?;
         }
-        has_more |= !self.settle(output, now)?;
-        self.congestion.end_turn(self.is_waiting(), output, now);
+        has_more |= !self.settle(outbox, now)?;
+        self.congestion.end_turn(self.is_waiting(), outbox, now);
         let is_copying = self.queue.is_next_ready()? == Some(false);
         Ok(has_more
             .then_some(AT_ONCE)
@@ -190,7 +191,7 @@ impl GrainSender {
     }
 
     /// Queues what the source has committed and the receiver has room for. Says if there is more.
-    fn follow(&mut self, link: &Conditions, output: &mut Output, now: Now) -> Result<bool, End> {
+    fn follow(&mut self, link: &Conditions, outbox: &mut Outbox, now: Now) -> Result<bool, End> {
         let Some(head) = self.reader.head() else {
             self.saw_empty = true;
             return Ok(false);
@@ -213,30 +214,27 @@ impl GrainSender {
         let next = self.first_unseen();
         if let Some(skip) = self.losses.watch_grains(&self.reader, next) {
             self.seek_to(skip.to, skip.lost);
-            self.congestion.note_overrun(skip.lost, output, now);
+            self.congestion.note_overrun(skip.lost, outbox, now);
         } else if link.is_stream()
             && self.drops_backlog()
             && next < head
             && self.is_stale(next, now)
         {
             let skip = self.losses.skip_grains(&self.reader, next);
-            self.skip(skip, output, now);
+            self.skip(skip, outbox, now);
         }
 
         let mut at = 0;
         loop {
-            if !self.settle(output, now)? {
+            if !self.settle(outbox, now)? {
                 return Ok(true);
             }
             self.take_credit(head.saturating_add(1), link);
-            if !self
-                .open
-                .get(at)
-                .is_some_and(|open| self.is_due(open, head, link))
-            {
+            let open = self.open.get(at);
+            if !open.is_some_and(|open| self.is_due(open, head, link)) {
                 return Ok(false);
             }
-            self.queue_grain(at, head, link, output);
+            self.queue_grain(at, head, link, outbox);
             at += 1;
             while self.open.pop_front_if(|open| open.is_queued).is_some() {
                 at = 0;
@@ -280,16 +278,11 @@ impl GrainSender {
         distance.max((!self.drops_backlog()).into())
     }
 
-    fn queue_grain(&mut self, at: usize, head: u64, link: &Conditions, output: &mut Output) {
-        let Open {
-            index,
-            queued_slices,
-            is_queued: false,
-            ..
-        } = self.open[at]
-        else {
+    fn queue_grain(&mut self, at: usize, head: u64, link: &Conditions, outbox: &mut Outbox) {
+        let (index, queued_slices) = (self.open[at].index, self.open[at].queued_slices);
+        if self.open[at].is_queued {
             return;
-        };
+        }
         let found = self.reader.try_get_slices(index, 1).ok();
         let found = found.filter(Grain::is_intact);
         let is_in_ring = found.is_some();
@@ -301,7 +294,7 @@ impl GrainSender {
                 (self.ranges).extend(ranges.map(|bytes| bytes.start.min(len)..bytes.end.min(len)));
             }
             let committed_at = self.committed_at[grain.slot() as usize];
-            self.queue_ranges(at, grain, committed_at, link, output);
+            self.queue_ranges(at, grain, committed_at, link, outbox);
         }
         // No grain further on can be opened while this one is.
         let reach = self.window.min(self.layout.slots.into());
@@ -320,7 +313,7 @@ impl GrainSender {
         grain: Grain,
         (committed_at, due): (u64, Instant),
         link: &Conditions,
-        output: &mut Output,
+        outbox: &mut Outbox,
     ) {
         let len: usize = self.ranges.iter().map(Range::len).sum();
         let is_small = match self.reader.info().format {
@@ -341,19 +334,19 @@ impl GrainSender {
             // SAFETY: the slot is mapped host memory. Its bytes are plain data, checked afterwards.
             let all =
                 unsafe { std::slice::from_raw_parts(part.address() as *const u8, part.len()) };
-            let offsets = (range.start as u64..).step_by(MAX_RECORD_MEDIA);
+            let offsets = (range.start..).step_by(MAX_RECORD_MEDIA);
             for (offset, bytes) in offsets.zip(all.chunks(MAX_RECORD_MEDIA)) {
-                let (channel, index) = (self.channel, open.index);
-                output.send_later(&Record::Bytes {
-                    channel,
+                let index = open.index;
+                let record = Record::Bytes {
                     index,
                     offset,
                     bytes,
-                });
+                };
+                outbox.send_later(self.channel, record);
             }
             self.uncommitted_bytes += all.len();
         }
-        let commit = Commit {
+        let commit = PendingCommit {
             first_view: open.first_view.get_or_insert_with(|| grain.clone()).clone(),
             grain,
             committed_at,
@@ -372,14 +365,14 @@ impl GrainSender {
     fn queue_orders(
         &mut self,
         link: &Conditions,
-        output: &mut Output,
+        outbox: &mut Outbox,
         now: Now,
     ) -> Result<(), End> {
         if let Some(Start::Lossless(first)) = self.start.take() {
             self.seek_to(first, 0);
         }
         loop {
-            self.settle(output, now)?;
+            self.settle(outbox, now)?;
             let released = self.counters.lock().released;
             self.take_credit(released.saturating_add(self.replica_slots), link);
             let Some(expected) = self.open.front().map(|open| open.index) else {
@@ -401,7 +394,7 @@ impl GrainSender {
             }
             let grain = self.reader.try_get(index);
             let grain = grain.map_err(|error| End::Failed(error.to_string()))?;
-            self.queue_ranges(0, grain, (now.tai, now.instant), link, output);
+            self.queue_ranges(0, grain, (now.tai, now.instant), link, outbox);
             self.open.pop_front();
         }
     }
@@ -410,7 +403,7 @@ impl GrainSender {
     fn save_backlog(
         &mut self,
         link: &Conditions,
-        output: &mut Output,
+        outbox: &mut Outbox,
         now: Now,
     ) -> Result<bool, End> {
         let (Some(since), Some(head)) = (self.queue.waiting_since(), self.seen_head) else {
@@ -425,14 +418,14 @@ impl GrainSender {
         if is_too_much && let Some(dropped) = self.queue.drop_backlog() {
             self.last_whole = dropped.checked_sub(1);
             let skip = (self.losses).skip_grains(&self.reader, dropped.min(self.first_open()));
-            self.skip(skip, output, now);
+            self.skip(skip, outbox, now);
         }
         Ok(has_saved)
     }
 
     /// Checks the source, and turns finished steps into records. `false` means that a grain was
     /// overwritten, and that the flow has gone back to it. If it is gone, it is skipped from there.
-    fn settle(&mut self, output: &mut Output, now: Now) -> Result<bool, End> {
+    fn settle(&mut self, outbox: &mut Outbox, now: Now) -> Result<bool, End> {
         let overwritten = self.queue.check(&self.reader)?;
         match overwritten {
             Some(index) if self.lossless => {
@@ -444,73 +437,57 @@ impl GrainSender {
             None => {}
         }
         while let Some(step) = self.queue.pop_finished() {
-            self.report(step, output, now);
+            self.report(step, outbox, now);
         }
         Ok(overwritten.is_none())
     }
 
     /// Lets the posted writes of a flow that is ending leave.
-    pub fn wind_down(&mut self, output: &mut Output, now: Now) {
+    pub fn wind_down(&mut self, outbox: &mut Outbox, now: Now) {
         self.queue.truncate(0);
         while let Some(step) = self.queue.pop_finished() {
-            self.report(step, output, now);
+            self.report(step, outbox, now);
         }
     }
 
-    fn report(&mut self, step: Step, output: &mut Output, now: Now) {
-        let channel = self.channel;
+    fn report(&mut self, step: Step, outbox: &mut Outbox, now: Now) {
         match step {
             Step::Write(write) => {
-                output.send_later(&Record::Wrote {
-                    channel,
+                let record = Record::Wrote {
                     ticket: write.ticket,
                     index: write.index,
-                    offset: write.bytes.start as u64,
-                    len: write.bytes.len() as u32,
-                });
-                output.is_urgent |= self.eager;
+                    offset: write.bytes.start,
+                    len: write.bytes.len(),
+                };
+                outbox.send_later(self.channel, record);
+                outbox.is_urgent |= self.eager;
                 self.uncommitted_bytes += write.bytes.len();
             }
-            Step::Commit(Commit {
-                grain,
-                committed_at,
-                len,
-                header,
-                ..
-            }) => {
-                let (index, is_whole) = (grain.index(), grain.is_complete());
-                output.send(&Record::Commit {
-                    channel,
+            Step::Commit(pending) => {
+                let (grain, index) = (&pending.grain, pending.grain.index());
+                let commit = Commit {
                     index,
                     slices: grain.valid_slices(),
                     flags: grain.flags(),
-                    len: len as u64,
-                    committed_at,
-                    header: &header,
-                });
-                (self.queue.spare_header, self.grain_len) = (header, len);
+                    len: pending.len,
+                    committed_at: pending.committed_at,
+                    header: &pending.header,
+                };
+                outbox.send(self.channel, Record::Commit(commit));
+                (self.queue.spare_header, self.grain_len) = (pending.header, pending.len);
                 let bytes = mem::take(&mut self.uncommitted_bytes);
                 self.counters.update(|counts| {
-                    counts.count_media(index, is_whole.into(), bytes, now.instant);
+                    counts.count_media(index, grain.is_complete().into(), bytes, now.instant);
                     counts.sent = index.saturating_add(1);
                 });
             }
             Step::Abandon { index, lost } => {
-                output.send(&Record::Abandon {
-                    channel,
-                    index,
-                    lost,
-                });
+                outbox.send(self.channel, Record::Abandon { index, lost });
                 self.counters.lock().count_loss(lost.into());
             }
-            Step::Seek { seek, index, lost } => {
-                output.send(&Record::Seek {
-                    channel,
-                    seek,
-                    index,
-                    lost,
-                });
-                self.counters.lock().count_loss(lost);
+            Step::Seek(seek) => {
+                outbox.send(self.channel, Record::Seek(seek));
+                self.counters.lock().count_loss(seek.lost);
                 self.uncommitted_bytes = 0;
             }
         }
@@ -537,9 +514,9 @@ impl GrainSender {
             && (self.seen_head > Some(head) || self.newest_queued.as_ref().is_some_and(is_replaced))
     }
 
-    fn skip(&mut self, Skip { to, lost }: Skip, output: &mut Output, now: Now) {
+    fn skip(&mut self, Skip { to, lost }: Skip, outbox: &mut Outbox, now: Now) {
         self.seek_to(to, lost);
-        self.congestion.note_loss(lost, output, now);
+        self.congestion.note_loss(lost, outbox, now);
     }
 
     /// Goes on from `index`, after what is queued already.
@@ -548,7 +525,7 @@ impl GrainSender {
         (self.newest_queued, self.next_credit) = (None, index);
         self.seek = self.seek.wrapping_add(1);
         let seek = self.seek;
-        self.queue.push(Step::Seek { seek, index, lost });
+        self.queue.push(Step::Seek(Seek { seek, index, lost }));
     }
 
     fn note_commit_times(&mut self, head: u64, now: Now) {

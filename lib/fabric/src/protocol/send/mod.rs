@@ -11,17 +11,17 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use grainline::FlowId;
 
 pub(crate) use self::channel::Source;
 use self::channel::{Channel, Media};
-use self::queue::Destination;
-use super::record::{Shape, Start, end_code};
-use super::schedule::Schedule;
-use super::{Counters, HEARTBEAT, MAX_FLOWS, Now, Output, Piece, Record, Violation};
-use crate::{End, Event, Path, Transport};
+pub(crate) use self::queue::Piece;
+use super::channels::Channels;
+use super::record::{Request, Shape, Start};
+use super::{Counters, HEARTBEAT, MAX_FLOWS, Now, Outbox, Record, Violation};
+use crate::{End, Event, Transport};
 
 const MAX_REASON: usize = 1024;
 /// Comes back after the other flows and the carrier have had a turn.
@@ -57,7 +57,7 @@ impl Conditions {
     }
 
     fn implies_credit(&self) -> bool {
-        !matches!(self.transport, Transport::Provider(_))
+        self.transport.is_written_by_receiver()
     }
 
     fn is_stream(&self) -> bool {
@@ -82,27 +82,14 @@ impl Conditions {
     }
 }
 
-/// What the receiver has asked for; see [`Record::Open`].
-struct Request {
-    channel: u32,
-    shape: Shape,
-    start: Start,
-    window: u32,
-    slots: u32,
-    eager: bool,
-    path: Option<Path>,
-}
-
 /// The protocol at the sending end.
 pub(crate) struct Sending {
     pub conditions: Conditions,
     sources: HashMap<FlowId, Source>,
-    requests: HashMap<FlowId, Request>,
-    channels: HashMap<u32, Channel>,
-    /// The channel of each flow that is not ending.
-    numbers: HashMap<FlowId, u32>,
+    /// Those that wait for their source, each with its channel.
+    requests: HashMap<FlowId, (u32, Request)>,
+    pub channels: Channels<Channel>,
     last_number: u32,
-    schedule: Schedule,
     /// The channels with a write to post: data, and then video. Taking one write from each in turn
     /// keeps a large grain from holding up small ones.
     ready: [VecDeque<u32>; 2],
@@ -116,49 +103,36 @@ impl Sending {
             conditions: Conditions::new(transport, lanes),
             sources: HashMap::new(),
             requests: HashMap::new(),
-            channels: HashMap::new(),
-            numbers: HashMap::new(),
+            channels: Channels::new(),
             last_number: 0,
-            schedule: Schedule::default(),
             ready: Default::default(),
             next_ticket: 0,
             ticks: 0,
         }
     }
 
-    pub fn add(&mut self, source: Source, output: &mut Output) {
+    pub fn add(&mut self, source: Source, outbox: &mut Outbox) {
         let flow = source.counters.flow;
         match self.requests.remove(&flow) {
-            Some(request) => self.pair(source, &request, output),
+            Some((number, request)) => self.pair(number, source, &request, outbox),
             None => drop(self.sources.insert(flow, source)),
         }
     }
 
     pub fn remove(&mut self, counters: &Arc<Counters>) {
-        let flow = counters.flow;
-        if self
-            .sources
-            .get(&flow)
-            .is_some_and(|source| Arc::ptr_eq(&source.counters, counters))
-        {
-            self.sources.remove(&flow);
-        } else if let Some(&number) = self.numbers.get(&flow)
-            && Arc::ptr_eq(&self.channels[&number].counters, counters)
+        let is_it = |source: &Source| Arc::ptr_eq(&source.counters, counters);
+        if self.sources.get(&counters.flow).is_some_and(is_it) {
+            self.sources.remove(&counters.flow);
+        } else if let Some((number, channel)) = self.channels.touch(counters.flow)
+            && is_it(&channel.source)
         {
             self.end(number, End::Closed, None);
         }
     }
 
-    pub fn refuse(&mut self, flow: FlowId, reason: String, output: &mut Output) {
-        if let Some(request) = self.requests.remove(&flow) {
-            send_end(request.channel, &End::Refused(reason), output);
-        }
-    }
-
-    /// Notes that a flow's source has committed, or its owner has given an order.
-    pub fn touch(&mut self, flow: FlowId) {
-        if let Some(&number) = self.numbers.get(&flow) {
-            self.wake(number);
+    pub fn refuse(&mut self, flow: FlowId, reason: String, outbox: &mut Outbox) {
+        if let Some((number, _)) = self.requests.remove(&flow) {
+            send_end(number, End::Refused(reason), outbox);
         }
     }
 
@@ -167,123 +141,60 @@ impl Sending {
     pub fn tick(&mut self, now: Now) -> (u64, bool) {
         self.ticks = self.ticks.wrapping_add(1);
         let (mut needed, mut is_too_slow) = (0u64, false);
-        for (&number, channel) in &mut self.channels {
+        self.channels.wake_if(|channel| {
             let quiet_for = now.instant.saturating_duration_since(channel.moved.1);
-            let is_idle = quiet_for >= IDLE.max(2 * channel.reader.info().rate.period());
+            let is_idle = quiet_for >= IDLE.max(2 * channel.source.reader.info().rate.period());
             // Each look costs a system call, and hundreds of flows may be idle.
             let every = if is_idle { 10 } else { 2 };
-            if quiet_for >= HEARTBEAT && self.ticks.is_multiple_of(every) {
-                channel.is_suspect = true;
-                self.schedule.add(number, &mut channel.scheduled);
-            }
+            channel.is_suspect |= quiet_for >= HEARTBEAT && self.ticks.is_multiple_of(every);
             if !is_idle {
                 needed = needed.saturating_add(channel.rate_needed());
                 is_too_slow |= channel.is_too_slow();
             }
-        }
+            channel.is_suspect
+        });
         (needed, is_too_slow)
     }
 
     pub fn handle_record(
         &mut self,
+        number: u32,
         record: &Record<'_>,
-        output: &mut Output,
+        outbox: &mut Outbox,
     ) -> Result<(), Violation> {
         match *record {
-            Record::Open {
-                channel,
-                flow,
-                shape,
-                start,
-                window,
-                slots,
-                eager,
-                path,
-            } => {
-                if channel <= self.last_number
-                    || self.requests.contains_key(&flow)
-                    || self.numbers.contains_key(&flow)
-                {
-                    return Err(Violation("a second request for a flow or channel"));
-                }
-                self.last_number = channel;
-                let request = Request {
-                    channel,
-                    shape,
-                    start,
-                    window,
-                    slots,
-                    eager,
-                    path,
+            Record::Open(request) => self.open(number, request, outbox)?,
+            Record::Close => {
+                let is_it = |_: &_, request: &mut (u32, _)| request.0 == number;
+                let Some((flow, _)) = self.requests.extract_if(is_it).next() else {
+                    self.end(number, End::Closed, Some(outbox));
+                    return Ok(());
                 };
-                if let Some(source) = self.sources.remove(&flow) {
-                    self.pair(source, &request, output);
-                } else if self.requests.len() + self.numbers.len() >= MAX_FLOWS {
-                    send_end(
-                        channel,
-                        &End::Refused(format!("a link carries at most {MAX_FLOWS} flows")),
-                        output,
-                    );
-                } else {
-                    self.requests.insert(flow, request);
-                    output.events.push_back(Event::Requested { flow });
-                }
+                send_end(number, End::Closed, outbox);
+                outbox.report_end(flow, End::Closed);
             }
-            Record::Close { channel } => match self
-                .requests
-                .extract_if(|_, request| request.channel == channel)
-                .next()
-            {
-                Some((flow, _)) => {
-                    send_end(channel, &End::Closed, output);
-                    output.events.push_back(Event::Ended {
-                        flow,
-                        reason: End::Closed,
-                    });
-                }
-                None => self.end(channel, End::Closed, Some(output)),
-            },
+            Record::Credit { .. } if self.conditions.implies_credit() => {
+                return Err(Violation("a credit, which this carrier has no use for"));
+            }
             // A channel may have ended while these were on their way.
-            Record::Credit {
-                channel,
-                seek,
-                index,
-                address,
-                key,
-            } => {
-                if self.conditions.implies_credit() {
-                    return Err(Violation("a credit, which this carrier has no use for"));
-                }
-                if let Some(Channel {
-                    media: Media::Grains(grains),
-                    ending: None,
-                    ..
-                }) = self.wake(channel)
+            Record::Credit { seek, index, to } => {
+                if let Some(channel) = self.channels.wake(number)
+                    && let (Media::Grains(grains), None) = (&mut channel.media, &channel.ending)
                 {
-                    grains.handle_credit(seek, index, Destination { address, key })?;
+                    grains.handle_credit(seek, index, to)?;
                 }
             }
             Record::Progress {
-                channel,
                 delivered,
                 released,
             } => {
-                if let Some(Channel {
-                    counters, options, ..
-                }) = self.wake(channel)
-                {
-                    let before = counters.update(|counts| {
+                if let Some(Channel { source, .. }) = self.channels.wake(number) {
+                    let before = source.counters.update(|counts| {
                         counts.released = released;
                         std::mem::replace(&mut counts.delivered, delivered)
                     });
-                    if let Some(on_delivered) = options
-                        .on_delivered
-                        .0
-                        .as_ref()
-                        .filter(|_| delivered > before)
-                    {
-                        on_delivered(delivered);
-                    }
+                    let handler = source.options.on_delivered.0.iter();
+                    (handler.filter(|_| delivered > before)).for_each(|call| call(delivered));
                 }
             }
             _ => return Err(Violation("a record that only a sender may send")),
@@ -291,38 +202,55 @@ impl Sending {
         Ok(())
     }
 
+    fn open(
+        &mut self,
+        number: u32,
+        request: Request,
+        outbox: &mut Outbox,
+    ) -> Result<(), Violation> {
+        let (flow, open) = (request.flow, &self.channels.numbers);
+        if number <= self.last_number
+            || self.requests.contains_key(&flow)
+            || open.contains_key(&flow)
+        {
+            return Err(Violation("a second request for a flow or channel"));
+        }
+        self.last_number = number;
+        if let Some(source) = self.sources.remove(&flow) {
+            self.pair(number, source, &request, outbox);
+        } else if self.requests.len() + open.len() >= MAX_FLOWS {
+            let reason = format!("a link carries at most {MAX_FLOWS} flows");
+            send_end(number, End::Refused(reason), outbox);
+        } else {
+            self.requests.insert(flow, (number, request));
+            outbox.events.push_back(Event::Requested { flow });
+        }
+        Ok(())
+    }
+
     /// Notes that the carrier no longer reads a piece's source.
     pub fn handle_sent(&mut self, piece: &Piece) {
-        if let Some(queue) = self.wake(piece.channel).and_then(Channel::queue) {
+        if let Some(queue) = self.channels.wake(piece.channel).and_then(Channel::queue) {
             queue.handle_sent(piece.ticket);
         }
     }
 
-    pub fn advance(&mut self, output: &mut Output, now: Now) {
-        while let Some(number) = self.schedule.next(now.instant) {
-            let Some(channel) = self.channels.get_mut(&number) else {
-                continue;
-            };
-            channel.scheduled.begin_turn(now.instant);
-            match channel.advance(&self.conditions, output, now) {
-                Ok(Some(delay)) => {
-                    (self.schedule).add_at(number, &mut channel.scheduled, now.instant + delay)
-                }
-                Ok(None) => {}
-                Err(reason) => {
-                    self.end(number, reason, Some(output));
-                    continue;
-                }
-            }
-            if !channel.is_ready && channel.can_post() {
+    pub fn advance(&mut self, outbox: &mut Outbox, now: Now) {
+        while let Some((number, channel)) = self.channels.next(now.instant) {
+            let outcome = channel.advance(&self.conditions, outbox, now);
+            if outcome.is_ok() && !channel.is_ready && channel.can_post() {
                 channel.is_ready = true;
                 self.ready[usize::from(channel.is_video())].push_back(number);
             }
-            if channel.queue().is_none_or(|queue| queue.is_empty())
-                && let Some(reason) = &channel.ending
-            {
-                send_end(number, reason, output);
-                self.channels.remove(&number);
+            let is_drained = channel.queue().is_none_or(|queue| queue.is_empty());
+            match (outcome, channel.ending.take_if(|_| is_drained)) {
+                (_, Some(reason)) => {
+                    send_end(number, reason, outbox);
+                    self.channels.remove(number);
+                }
+                (Ok(Some(delay)), _) => self.channels.wake_at(number, now.instant + delay),
+                (Ok(None), _) => {}
+                (Err(reason), _) => self.end(number, reason, Some(outbox)),
             }
         }
     }
@@ -331,22 +259,21 @@ impl Sending {
         self.ready.iter().any(|ready| !ready.is_empty())
     }
 
-    /// The next write to post.
-    pub fn next_piece(&mut self, output: &mut Output) -> Option<Piece> {
+    /// The next write to post, with the keys of `lane`.
+    pub fn next_piece(&mut self, lane: usize, outbox: &mut Outbox) -> Option<Piece> {
         for ready in &mut self.ready {
             while let Some(number) = ready.pop_front() {
-                let Some(channel) = self.channels.get_mut(&number) else {
+                let Some(channel) = self.channels.wake(number) else {
                     continue;
                 };
                 let piece = match channel.can_post() {
-                    true => channel.queue()?.post(number, self.next_ticket, output),
+                    true => (channel.queue()?).post(number, self.next_ticket, lane, outbox),
                     false => None,
                 };
                 channel.is_ready = channel.can_post();
                 if channel.is_ready {
                     ready.push_back(number);
                 }
-                self.schedule.add(number, &mut channel.scheduled);
                 if piece.is_some() {
                     self.next_ticket = self.next_ticket.wrapping_add(1);
                     return piece;
@@ -356,81 +283,54 @@ impl Sending {
         None
     }
 
-    pub fn deadline(&self) -> Option<Instant> {
-        self.schedule.deadline()
-    }
-
-    fn wake(&mut self, number: u32) -> Option<&mut Channel> {
-        let channel = self.channels.get_mut(&number)?;
-        self.schedule.add(number, &mut channel.scheduled);
-        Some(channel)
-    }
-
-    fn pair(&mut self, source: Source, request: &Request, output: &mut Output) {
+    fn pair(&mut self, number: u32, source: Source, request: &Request, outbox: &mut Outbox) {
         let (counters, shape) = (source.counters.clone(), Shape::of(source.reader.info()));
-        let (flow, number, start) = (counters.flow, request.channel, request.start);
-        let objection = if shape != request.shape {
-            Some(format!(
-                "flow {flow} is {shape} at the source, but {} at the target",
-                request.shape
-            ))
-        } else if source.options.lossless != matches!(start, Start::Lossless(_)) {
-            Some(format!("flow {flow} is lossless at one end only"))
-        } else {
-            None
-        };
-        if let Some(reason) = objection.map(End::Refused) {
-            send_end(number, &reason, output);
+        let (flow, start, theirs) = (counters.flow, request.start, request.shape);
+        let is_lossless = matches!(start, Start::Lossless(_));
+        if shape != theirs || source.options.lossless != is_lossless {
+            let reason = End::Refused(match shape == theirs {
+                true => format!("flow {flow} is lossless at one end only"),
+                false => {
+                    format!("flow {flow} is {shape} at the source, but {theirs} at the target")
+                }
+            });
+            send_end(number, reason.clone(), outbox);
             counters.end(reason.clone());
-            output.events.push_back(Event::Ended { flow, reason });
-            return;
+            return outbox.report_end(flow, reason);
         }
 
-        output.send(&Record::Accept {
-            channel: number,
-            path: counters.status().path,
-        });
+        outbox.send(number, Record::Accept(counters.status().path));
         if let Start::Lossless(first) = start {
             counters.update(|counts| {
                 (counts.sent, counts.delivered, counts.released) = (first, first, first)
             });
         }
         counters.start(request.path);
-        let channel = Channel::new(source, request, &self.conditions);
-        let is_video = channel.is_video();
-        self.channels.insert(number, channel);
-        self.numbers.insert(flow, number);
-        self.schedule.reserve(self.channels.len());
-        self.ready[usize::from(is_video)].reserve(self.channels.len());
-        self.wake(number);
+        let channel = Channel::new(number, source, request, &self.conditions);
+        self.ready[usize::from(channel.is_video())].reserve(self.channels.numbers.len() + 1);
+        self.channels.insert(number, flow, channel);
+        self.channels.wake(number);
     }
 
     /// Stops a channel. Its `End` follows once its posted writes have left. The owner hears of it
-    /// through `output`, unless it was the owner's own doing.
-    fn end(&mut self, number: u32, reason: End, output: Option<&mut Output>) {
-        let Some(channel) = self.wake(number).filter(|channel| channel.ending.is_none()) else {
+    /// through `outbox`, unless it was the owner's own doing.
+    fn end(&mut self, number: u32, reason: End, outbox: Option<&mut Outbox>) {
+        let Some(channel @ Channel { ending: None, .. }) = self.channels.wake(number) else {
             return;
         };
-        let flow = channel.counters.flow;
-        channel.counters.end(reason.clone());
+        let flow = channel.source.counters.flow;
+        channel.source.counters.end(reason.clone());
         channel.ending = Some(reason.clone());
-        self.numbers.remove(&flow);
-        if let Some(output) = output {
-            output.events.push_back(Event::Ended { flow, reason });
+        self.channels.numbers.remove(&flow);
+        if let Some(outbox) = outbox {
+            outbox.report_end(flow, reason);
         }
     }
 }
 
-fn send_end(channel: u32, reason: &End, output: &mut Output) {
-    let (code, text) = match reason {
-        End::SourceGone => (end_code::SOURCE_GONE, ""),
-        End::Closed => (end_code::CLOSED, ""),
-        End::Refused(text) => (end_code::REFUSED, text.as_str()),
-        End::Failed(text) => (end_code::FAILED, text.as_str()),
-    };
-    output.send(&Record::End {
-        channel,
-        code,
-        text: &text.as_bytes()[..text.floor_char_boundary(MAX_REASON)],
-    });
+fn send_end(channel: u32, mut reason: End, outbox: &mut Outbox) {
+    if let End::Refused(text) | End::Failed(text) = &mut reason {
+        text.truncate(text.floor_char_boundary(MAX_REASON));
+    }
+    outbox.send(channel, Record::End(reason));
 }

@@ -13,16 +13,24 @@ use grainline::payload::Region;
 use grainline::{Grain, GrainReader};
 
 use super::Conditions;
-use crate::protocol::{Output, Piece, Record};
-use crate::staging::{MAX_PIECE, Ring, Staged, read_header};
+use crate::protocol::record::Seek;
+use crate::protocol::{Outbox, Record};
+use crate::staging::{Destination, MAX_PIECE, Ring, Staged, read_header};
 use crate::status::End;
 
 /// A range is not spread over lanes in pieces smaller than this.
 const MIN_STRIPE: usize = 64 * 1024;
 
-/// Where the receiver wants a grain's first byte.
+/// One write, for the lane that asked for it.
 #[derive(Clone, Copy)]
-pub(super) struct Destination {
+pub(crate) struct Piece {
+    pub channel: u32,
+    /// Travels with the write, and tells the receiver that it has landed.
+    pub ticket: u32,
+    pub source: Region,
+    /// What the lane calls the source's registration.
+    pub descriptor: u64,
+    /// With `key`, where its first byte goes.
     pub address: u64,
     pub key: u64,
 }
@@ -54,7 +62,7 @@ pub(super) struct Write {
 }
 
 /// Publishes what a grain had when it was taken, once its source has been checked.
-pub(super) struct Commit {
+pub(super) struct PendingCommit {
     pub grain: Grain,
     /// The grain as first seen. If this is intact, every range sent since belongs to one picture.
     pub first_view: Grain,
@@ -64,7 +72,7 @@ pub(super) struct Commit {
     pub header: Vec<u8>,
 }
 
-impl Commit {
+impl PendingCommit {
     pub fn is_last(&self) -> bool {
         self.grain.is_complete() || self.grain.is_invalid()
     }
@@ -72,9 +80,9 @@ impl Commit {
 
 pub(super) enum Step {
     Write(Write),
-    Commit(Commit),
+    Commit(PendingCommit),
     Abandon { index: u64, lost: bool },
-    Seek { seek: u32, index: u64, lost: u64 },
+    Seek(Seek),
 }
 
 impl Step {
@@ -83,7 +91,7 @@ impl Step {
             Self::Commit(commit) => commit.grain.index(),
             Self::Write(Write { index, .. })
             | Self::Abandon { index, .. }
-            | Self::Seek { index, .. } => *index,
+            | Self::Seek(Seek { index, .. }) => *index,
         }
     }
 }
@@ -131,15 +139,9 @@ impl SendQueue {
 
     pub fn push(&mut self, step: Step) {
         match (self.steps.back_mut(), step) {
-            (
-                Some(Step::Seek { seek, index, lost }),
-                Step::Seek {
-                    seek: next,
-                    index: to,
-                    lost: more,
-                },
-            ) => {
-                (*seek, *index, *lost) = (next, to, lost.saturating_add(more));
+            (Some(Step::Seek(last)), Step::Seek(next)) => {
+                let lost = last.lost.saturating_add(next.lost);
+                *last = Seek { lost, ..next };
             }
             (_, step) => self.steps.push_back(step),
         }
@@ -197,11 +199,7 @@ impl SendQueue {
             if write.index > newest || copied >= MAX_PIECE {
                 break;
             }
-            if write
-                .staged
-                .as_ref()
-                .is_some_and(|staged| staged.buffer.is_some())
-            {
+            if write.staged.is_some_and(|staged| staged.buffer.is_some()) {
                 continue;
             }
             let (len, mut bytes) = (write.bytes.len(), Vec::with_capacity(write.bytes.len()));
@@ -237,50 +235,49 @@ impl SendQueue {
             };
             let takes_its_slot = |window: u64| {
                 self.steps.range(..self.posted).any(|earlier| {
-                    matches!(earlier, Step::Seek { .. })
+                    matches!(earlier, Step::Seek(_))
                         || write.index.saturating_sub(earlier.index()) >= window
                 })
             };
             // Its `Begin` overtakes the steps before it.
-            if write.destination.key != self.begun && self.window.is_some_and(takes_its_slot) {
+            if write.destination.keys[0] != self.begun && self.window.is_some_and(takes_its_slot) {
                 break;
             }
             let fence = write.staged.as_ref().map_or(0, |staged| staged.fence);
-            return self.ring.has_copied(fence).map(Some);
+            return self.ring.has_copied(Some(fence)).map(Some);
         }
         Ok(None)
     }
 
     /// The next write, which [`is_next_ready`](Self::is_next_ready) has just found ready.
-    pub fn post(&mut self, channel: u32, ticket: u32, output: &mut Output) -> Option<Piece> {
+    pub fn post(
+        &mut self,
+        channel: u32,
+        ticket: u32,
+        lane: usize,
+        outbox: &mut Outbox,
+    ) -> Option<Piece> {
         let Step::Write(write) = self.steps.get_mut(self.posted)? else {
             return None;
         };
-        let (source, descriptor) = match (&write.saved, &write.staged) {
-            (Some(Saved { bytes, .. }), _) => (
-                Region::host(bytes.as_ptr(), bytes.len()),
-                Default::default(),
-            ),
-            (None, staged) => staged.as_ref().map(|it| (it.source, it.descriptor))?,
+        let source = match &write.saved {
+            Some(Saved { bytes, .. }) => Region::host(bytes.as_ptr(), bytes.len()),
+            None => write.staged?.source,
         };
         write.ticket = ticket;
         self.posted += 1;
         self.unposted_writes -= 1;
-        let (Destination { address, key }, index) = (write.destination, write.index);
+        let (key, index) = (write.destination.keys[lane], write.index);
         if self.window.is_some() && mem::replace(&mut self.begun, key) != key {
             let serial = key as u32;
-            output.send(&Record::Begin {
-                channel,
-                index,
-                serial,
-            });
+            outbox.send(channel, Record::Begin { index, serial });
         }
         Some(Piece {
             channel,
             ticket,
             source,
-            descriptor,
-            address: address.wrapping_add(write.bytes.start as u64),
+            descriptor: self.ring.registered(write.slot).descriptors[lane],
+            address: (write.destination.address).wrapping_add(write.bytes.start as u64),
             key,
         })
     }
@@ -307,7 +304,8 @@ impl SendQueue {
             match &mut self.steps[at] {
                 Step::Write(write) if has_left && !write.is_sent && write.saved.is_none() => {
                     let copy = write.staged.as_ref().filter(|it| it.buffer.is_some());
-                    has_left = copy.map_or(Ok(false), |copy| self.ring.has_copied(copy.fence))?;
+                    has_left =
+                        copy.map_or(Ok(false), |copy| self.ring.has_copied(Some(copy.fence)))?;
                 }
                 Step::Commit(commit) => {
                     if has_left {
@@ -355,7 +353,7 @@ impl SendQueue {
         let (end, _) = commits.find(|&(_, is_last)| is_last)?;
         commits.next()?;
         // A seek that comes next counts losses below the lowest index dropped, so it must stay.
-        let has_seek = matches!(self.steps[end + 1], Step::Seek { .. });
+        let has_seek = matches!(self.steps[end + 1], Step::Seek(_));
         self.truncate(end + 1 + usize::from(has_seek))
     }
 
@@ -404,7 +402,7 @@ fn dropping_the_backlog_keeps_the_count_of_an_earlier_skip() {
     let commit = |index| {
         writer.write(index, b"media").unwrap();
         let grain = reader.try_get(index).unwrap();
-        Step::Commit(Commit {
+        Step::Commit(PendingCommit {
             first_view: grain.clone(),
             grain,
             committed_at: 0,
@@ -412,12 +410,12 @@ fn dropping_the_backlog_keeps_the_count_of_an_earlier_skip() {
             header: Vec::new(),
         })
     };
-    let seek = |seek, index, lost| Step::Seek { seek, index, lost };
+    let seek = |seek, index, lost| Step::Seek(Seek { seek, index, lost });
 
     queue.push(commit(10));
     queue.push(seek(2, 20, 9));
     queue.push(commit(20));
     assert_eq!(queue.drop_backlog(), Some(20));
     queue.push(seek(3, 25, 5));
-    assert!(matches!(queue.steps[1], Step::Seek { lost: 14, .. }));
+    assert!(matches!(queue.steps[1], Step::Seek(Seek { lost: 14, .. })));
 }

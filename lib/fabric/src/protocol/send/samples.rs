@@ -7,9 +7,9 @@ use grainline::SampleReader;
 
 use super::congestion::Congestion;
 use super::overrun::{LossTracker, Skip, first_sound, last_batch};
-use super::{AT_ONCE, Conditions, Request};
-use crate::protocol::record::{MAX_RECORD_MEDIA, Start};
-use crate::protocol::{Counters, Now, Output, Record};
+use super::{AT_ONCE, Conditions};
+use crate::protocol::record::{MAX_RECORD_MEDIA, Request, Samples, Start};
+use crate::protocol::{Counters, Now, Outbox, Record};
 
 /// Audio waits in its ring once this many bytes of records wait for the carrier.
 const MAX_BACKLOG: usize = 32 << 20;
@@ -39,7 +39,12 @@ pub(super) struct SampleSender {
 }
 
 impl SampleSender {
-    pub fn new(reader: SampleReader, counters: Arc<Counters>, request: &Request) -> Self {
+    pub fn new(
+        channel: u32,
+        reader: SampleReader,
+        counters: Arc<Counters>,
+        request: &Request,
+    ) -> Self {
         let layout = reader.layout();
         let frame_bytes = layout.channels as usize * layout.sample_size as usize;
         let max_count = (MAX_RECORD_MEDIA / frame_bytes)
@@ -47,9 +52,9 @@ impl SampleSender {
             .min(layout.max_window() / 4)
             .max(1);
         Self {
-            channel: request.channel,
+            channel,
             reader,
-            congestion: Congestion::new(request.channel, counters.clone()),
+            congestion: Congestion::new(channel, counters.clone()),
             counters,
             start: Some(request.start),
             next: 0,
@@ -73,7 +78,7 @@ impl SampleSender {
     pub fn advance(
         &mut self,
         link: &Conditions,
-        output: &mut Output,
+        outbox: &mut Outbox,
         now: Now,
     ) -> Option<Duration> {
         let Some(head) = self.reader.head() else {
@@ -83,10 +88,8 @@ impl SampleSender {
         match self.start.take() {
             Some(Start::Resume(index)) if self.saw_empty => {
                 let to = first_sound(&self.reader, head);
-                self.skip(Skip {
-                    to,
-                    lost: to.saturating_sub(index),
-                });
+                let lost = to.saturating_sub(index);
+                self.skip(Skip { to, lost });
             }
             Some(Start::Resume(index)) if index <= head => self.next = index,
             Some(start) if self.saw_empty || matches!(start, Start::Oldest) => {
@@ -97,11 +100,11 @@ impl SampleSender {
             None => {}
         }
         if let Some(skip) = self.losses.watch_samples(&self.reader, self.next) {
-            self.congestion.note_loss(skip.lost, output, now);
+            self.congestion.note_loss(skip.lost, outbox, now);
             self.skip(skip);
         }
-        let is_held = link.record_delay > link.max_delay() || output.records.len() > MAX_BACKLOG;
-        self.congestion.end_turn(is_held, output, now);
+        let is_held = link.record_delay > link.max_delay() || outbox.records.len() > MAX_BACKLOG;
+        self.congestion.end_turn(is_held, outbox, now);
         if is_held {
             return Some(BACKLOG_POLL);
         }
@@ -127,16 +130,14 @@ impl SampleSender {
                 self.skip(skip);
                 return Some(AT_ONCE);
             }
-            let lost = std::mem::take(&mut self.unreported_loss);
-            let bytes = &self.scratch[..len];
-            output.send(&Record::Samples {
-                channel: self.channel,
+            let samples = Samples {
                 end,
                 count: count as u32,
-                lost,
+                lost: std::mem::take(&mut self.unreported_loss),
                 committed_at,
-                bytes,
-            });
+                bytes: &self.scratch[..len],
+            };
+            outbox.send(self.channel, Record::Samples(samples));
             self.counters
                 .update(|counts| counts.count_media(end, count, len, now.instant));
             self.next = end;
@@ -190,10 +191,10 @@ mod tests {
         let write = |end, level: f32| writer.write_interleaved(end, &[level; BATCH as usize]);
         let counters = Arc::new(Counters::new(flow.id(), Path::HostBounce));
         let reader = domain.sample_reader(flow.id()).unwrap();
-        let (first, mut output) = (1 << 20, Output::default());
+        let (first, mut outbox) = (1 << 20, Outbox::default());
         write(first, 0.5).unwrap();
         let request = Request {
-            channel: 1,
+            flow: flow.id(),
             shape: crate::protocol::record::Shape::of(reader.info()),
             start: Start::Resume(first),
             window: 4096,
@@ -202,13 +203,13 @@ mod tests {
             path: None,
         };
         let link = Conditions::new(crate::Transport::Stream, 1);
-        let mut sender = SampleSender::new(reader, counters.clone(), &request);
-        sender.advance(&link, &mut output, Now::read());
+        let mut sender = SampleSender::new(1, reader, counters.clone(), &request);
+        sender.advance(&link, &mut outbox, Now::read());
 
         for batch in 1..=batches {
             write(first + jump + batch * BATCH, level).unwrap();
         }
-        while sender.advance(&link, &mut output, Now::read()).is_some() {}
+        while sender.advance(&link, &mut outbox, Now::read()).is_some() {}
         let status = counters.status();
         (status.grains, status.lost)
     }

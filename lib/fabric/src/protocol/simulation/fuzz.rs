@@ -7,7 +7,7 @@ use grainline_property::{Target, assert_printable};
 
 use super::{ACTORS, RECORDS_BACK, RECORDS_OUT, Seen, World};
 use crate::protocol::record::Queue;
-use crate::protocol::{MAX_MESSAGE, Output, Record};
+use crate::protocol::{MAX_MESSAGE, Outbox, Record};
 use crate::{End, Event, Transport};
 
 /// The link's control records.
@@ -33,7 +33,7 @@ fn world(seed: u8, age: u8) -> World {
 fn seeds() -> Vec<Vec<u8>> {
     let both_ends = |age: u8| {
         let link = &world(age, age).link;
-        let message = |end, from: &Output| [&[end, age, age], from.records.batch()].concat();
+        let message = |end, from: &Outbox| [&[end, age, age], from.records.batch()].concat();
         [
             message(0, &link.from_sender),
             message(1, &link.from_receiver),
@@ -41,41 +41,26 @@ fn seeds() -> Vec<Vec<u8>> {
     };
     let mut seeds: Vec<_> = (0..AGES).flat_map(both_ends).collect();
     // What an undisturbed link seldom says.
-    let (channel, index) = (1, 1001);
+    let index = 1001;
     let rare = [
-        (
-            0,
-            Record::Abandon {
-                channel,
-                index,
-                lost: true,
-            },
-        ),
-        (
-            0,
-            Record::End {
-                channel,
-                code: 0,
-                text: b"no",
-            },
-        ),
+        (0, Record::Abandon { index, lost: true }),
+        (0, Record::End(End::Failed("no".into()))),
         (
             1,
             Record::Progress {
-                channel,
                 delivered: index,
                 released: index,
             },
         ),
-        (1, Record::Close { channel }),
+        (1, Record::Close),
     ];
-    seeds.extend(rare.map(|(end, record)| [&[end, 0, 3], &encoded(&record)[..]].concat()));
+    seeds.extend(rare.map(|(end, record)| [&[end, 0, 3], &encoded(1, &record)[..]].concat()));
     seeds
 }
 
-fn encoded(record: &Record<'_>) -> Vec<u8> {
+fn encoded(channel: u32, record: &Record<'_>) -> Vec<u8> {
     let mut queue = Queue::default();
-    queue.push(record);
+    queue.push(channel, record);
     queue.batch().into()
 }
 
@@ -86,24 +71,30 @@ fn check(input: &[u8]) -> bool {
     let mut message = &message[..message.len().min(MAX_MESSAGE)];
     let mut world = world(seed, age);
     while !message.is_empty() {
-        let Ok(record) = Record::split_from(&mut message) else {
+        let Ok((channel, record)) = Record::split_from(&mut message) else {
             return false;
         };
-        assert!(Record::split_from(&mut &encoded(&record)[..]) == Ok(record));
+        assert!(
+            Record::split_from(&mut &encoded(channel, &record)[..])
+                == Ok((channel, record.clone()))
+        );
         let link = &mut world.link;
         let handled = match record {
             Record::Heartbeat { .. }
             | Record::Settings { .. }
             | Record::Load { .. }
-            | Record::Goodbye {}
+            | Record::Goodbye
             | Record::Unknown => Ok(()),
-            _ if end % 2 == 1 => link.sending.handle_record(&record, &mut link.from_sender),
+            _ if end % 2 == 1 => {
+                link.sending
+                    .handle_record(channel, &record, &mut link.from_sender)
+            }
             Record::Wrote { ticket, .. } => {
                 // The simulated lanes may have landed it already.
                 let _ = link.receiving.handle_landed(ticket);
-                link.receiving.handle_record(&record)
+                link.receiving.handle_record(channel, &record)
             }
-            _ => link.receiving.handle_record(&record),
+            _ => link.receiving.handle_record(channel, &record),
         };
         if handled.is_err() {
             return false;
@@ -120,28 +111,28 @@ fn react(world: &mut World) {
     let (link, now) = (&mut world.link, world.now);
     link.receiving.advance(&mut link.from_receiver, now);
     for source in &world.sources {
-        link.sending.touch(source.id());
+        link.sending.channels.touch(source.id());
     }
     link.sending.advance(&mut link.from_sender, now);
     let source = world.sources[0].clone().into_grains().unwrap();
-    while let Some(piece) = link.sending.next_piece(&mut link.from_sender) {
+    while let Some(piece) = link.sending.next_piece(0, &mut link.from_sender) {
         let is_in = |slot| {
             let payload = source.payload_region(slot).unwrap();
             let offset = piece.source.address().checked_sub(payload.address());
             offset.is_some_and(|offset| offset as usize + piece.source.len() <= payload.len())
         };
-        let is_copy =
-            world.registrars[0].refuses_rings || world.registrars[0].transport == Transport::Stream;
+        let is_copy = world.registrars[0].refuses_rings
+            || world.registrars[0].capabilities.transport == Transport::Stream;
         assert!(is_copy || (0..source.layout().slots).any(is_in));
         link.sending.handle_sent(&piece);
     }
-    for output in [&mut link.from_sender, &mut link.from_receiver] {
-        assert!(output.records.len() < 1 << 20);
-        while let Some((_, len)) = output.records.front() {
-            output.records.consume(len);
+    for outbox in [&mut link.from_sender, &mut link.from_receiver] {
+        assert!(outbox.records.len() < 1 << 20);
+        while let Some((_, _, len)) = outbox.records.front() {
+            outbox.records.consume(len);
         }
-        assert!(output.records.is_empty());
-        for event in output.events.drain(..) {
+        assert!(outbox.records.is_empty());
+        for event in outbox.events.drain(..) {
             if let Event::Ended {
                 reason: End::Failed(why) | End::Refused(why),
                 ..

@@ -1,50 +1,73 @@
 //! A peer is input: whatever records it sends, an end refuses or survives them.
 
 use super::{ACTORS, Random, Record, SENDER, Seen, World};
+use crate::Path;
+use crate::protocol::record::{Commit, Samples, Seek};
 
-/// A record's fields, each of a size that a field can have and of a value near some limit.
-fn fields(random: &mut Random, sizes: &[usize]) -> Vec<u8> {
-    let value = |random: &mut Random| match random.below(6) {
+/// A value near some limit.
+fn value(random: &mut Random) -> u64 {
+    match random.below(6) {
         0 => u64::MAX - random.below(3) as u64,
         1 => 1 << random.below(64),
         2 => 1000 + random.below(8) as u64,
         _ => random.below(4) as u64,
-    };
-    sizes
-        .iter()
-        .flat_map(|&size| value(random).to_le_bytes().into_iter().take(size))
-        .collect()
+    }
 }
 
-/// A well-framed record for one of the first channels.
-fn nonsense(random: &mut Random) -> Vec<u8> {
-    // No `Credit`: the simulated network would write to its address, as a real one would not.
-    let layouts: [(u8, &[usize]); 12] = [
-        (39, &[8, 4]),
-        (40, &[8, 8]),
-        (41, &[1]),
-        (19, &[8, 8]),
-        (20, &[]),
-        (32, &[1]),
-        (33, &[4, 8, 8]),
-        (34, &[4, 8, 8, 4]),
-        (35, &[8, 2, 4, 8, 8, 2, 2]),
-        (36, &[8, 1]),
-        (37, &[8, 4, 8, 8]),
-        (37, &[8, 4, 8, 8, 2]),
-    ];
-    let (tag, sizes) = layouts[random.below(layouts.len())];
-    let channel = 1 + random.below(2) as u32;
-    // The tail is one frame of stereo samples, for records that stop short of their bytes.
-    let body = [
-        &[tag][..],
-        &channel.to_le_bytes(),
-        &fields(random, sizes),
-        &[8, 0],
-        &[0; 8],
-    ]
-    .concat();
-    [&(body.len() as u16).to_le_bytes()[..], &body].concat()
+/// No `Credit`: the simulated network would write to its address, as a real one would not.
+fn nonsense(random: &mut Random) -> Record<'static> {
+    let [index, lost, committed_at, one, other] = [0; 5].map(|_| value(random));
+    let (small, offset, len) = (value(random) as u32, one as usize, other as usize);
+    // At most one frame of stereo samples.
+    let bytes = &[0; 8][..[8, 8, 0, 3][random.below(4)]];
+    match random.below(12) {
+        0 => Record::Begin {
+            index,
+            serial: small,
+        },
+        1 => Record::Bytes {
+            index,
+            offset,
+            bytes,
+        },
+        2 => Record::Congested(one % 2 == 0),
+        3 => Record::Progress {
+            delivered: one,
+            released: other,
+        },
+        4 => Record::Close,
+        5 => Record::Accept(Some(Path::Direct)),
+        6 => Record::Seek(Seek {
+            seek: small,
+            index,
+            lost,
+        }),
+        7 => Record::Wrote {
+            ticket: small,
+            index,
+            offset,
+            len,
+        },
+        8 => Record::Commit(Commit {
+            index,
+            slices: one as u16,
+            flags: small,
+            len,
+            committed_at,
+            header: bytes,
+        }),
+        9 => Record::Abandon {
+            index,
+            lost: one % 2 == 0,
+        },
+        _ => Record::Samples(Samples {
+            end: index,
+            count: small,
+            lost,
+            committed_at,
+            bytes,
+        }),
+    }
 }
 
 #[test]
@@ -63,17 +86,14 @@ fn records_with_any_values_cause_no_panic() {
             link, random, now, ..
         } = &mut world;
         for _ in 0..12 {
-            let bytes = nonsense(random);
-            let Ok(record) = Record::split_from(&mut &bytes[..]) else {
-                continue;
-            };
+            let (channel, record) = (1 + random.below(2) as u32, nonsense(random));
             if let Record::Wrote { ticket, .. } = record {
                 let _ = link.receiving.handle_landed(ticket);
             }
-            accepted += usize::from(link.receiving.handle_record(&record).is_ok());
+            accepted += usize::from(link.receiving.handle_record(channel, &record).is_ok());
             accepted += usize::from(
                 link.sending
-                    .handle_record(&record, &mut link.from_sender)
+                    .handle_record(channel, &record, &mut link.from_sender)
                     .is_ok(),
             );
             link.receiving.advance(&mut link.from_receiver, *now);

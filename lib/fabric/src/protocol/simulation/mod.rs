@@ -21,7 +21,7 @@ use grainline_test_support::TempDomain;
 
 use self::network::{FakeRegistrar, LANES, Network, Random};
 use self::producer::{AudioProducer, VideoProducer};
-use super::{Counters, Now, Output, Receiving, Record, Replica, Sending, Source};
+use super::{Counters, Now, Outbox, Receiving, Record, Replica, Sending, Source};
 use crate::status::{FlowState, Path};
 use crate::{Provider, ReceiveOptions, SendOptions, Transport};
 
@@ -40,21 +40,22 @@ struct Link {
     network: Network,
     sending: Sending,
     receiving: Receiving,
-    from_sender: Output,
-    from_receiver: Output,
+    from_sender: Outbox,
+    from_receiver: Outbox,
     /// Each flow's counters at the sender and at the receiver.
     counters: [Option<[Arc<Counters>; 2]>; 2],
 }
 
 impl Link {
     fn new(registrar: &mut FakeRegistrar) -> Self {
-        registrar.targets = (registrar.transport != Provider::Verbs).then(Arc::default);
+        let carrier = &mut registrar.capabilities;
+        carrier.targets = Arc::default();
         Self {
             network: Network::default(),
-            sending: Sending::new(registrar.transport, LANES),
-            receiving: Receiving::new(registrar),
-            from_sender: Output::default(),
-            from_receiver: Output::default(),
+            sending: Sending::new(carrier.transport, LANES),
+            receiving: Receiving::new(carrier),
+            from_sender: Outbox::default(),
+            from_receiver: Outbox::default(),
             counters: [None, None],
         }
     }
@@ -113,10 +114,11 @@ impl World {
         ];
         let transport =
             [Provider::Verbs.into(), Transport::Stream, Transport::Local][seed as usize % 3];
-        let mut registrars = [0, 1].map(|end| FakeRegistrar {
-            refuses_rings: seed >> (end + 1) & 1 == 1 && transport != Transport::Local,
-            transport,
-            targets: None,
+        let mut registrars = [0, 1].map(|end| {
+            FakeRegistrar::new(
+                transport,
+                seed >> (end + 1) & 1 == 1 && transport != Transport::Local,
+            )
         });
         let mut world = Self {
             link: Link::new(&mut registrars[1]),
@@ -226,25 +228,25 @@ impl World {
                 // Small grains go in records or on lanes, as this changes.
                 sending.conditions.pacing_delay =
                     Duration::from_millis(self.random.below(50) as u64);
-                self.sources
-                    .iter()
-                    .for_each(|source| sending.touch(source.id()));
+                for source in &self.sources {
+                    sending.channels.touch(source.id());
+                }
                 sending.advance(from_sender, self.now);
                 while network.has_room()
-                    && let Some(piece) = sending.next_piece(from_sender)
+                    && let Some(piece) = sending.next_piece(0, from_sender)
                 {
                     network.post(piece);
                 }
             }
             RECEIVER => receiving.advance(from_receiver, self.now),
-            RECORDS_OUT => deliver(from_sender, &mut self.random, |record| {
-                receiving.handle_record(record).unwrap()
+            RECORDS_OUT => deliver(from_sender, &mut self.random, |channel, record| {
+                receiving.handle_record(channel, record).unwrap()
             }),
-            RECORDS_BACK => deliver(from_receiver, &mut self.random, |record| {
-                sending.handle_record(record, from_sender).unwrap()
+            RECORDS_BACK => deliver(from_receiver, &mut self.random, |channel, record| {
+                sending.handle_record(channel, record, from_sender).unwrap()
             }),
             lane => {
-                let targets = self.registrars[1].targets.as_deref();
+                let targets = self.registrars[1].capabilities.targets().map(Arc::as_ref);
                 network.step(
                     lane - FIRST_LANE,
                     &mut self.random,
@@ -328,12 +330,12 @@ impl World {
 }
 
 /// Hands over the next few records, in order.
-fn deliver(from: &mut Output, random: &mut Random, mut handle: impl FnMut(&Record<'_>)) {
+fn deliver(from: &mut Outbox, random: &mut Random, mut handle: impl FnMut(u32, &Record<'_>)) {
     for _ in 0..=random.below(8) {
-        let Some((record, len)) = from.records.front().filter(|_| from.is_urgent) else {
+        let Some((channel, record, len)) = from.records.front().filter(|_| from.is_urgent) else {
             break;
         };
-        handle(&record);
+        handle(channel, &record);
         from.records.consume(len);
     }
     from.is_urgent &= !from.records.is_empty();

@@ -1,11 +1,9 @@
 //! Lanes that read, carry and place each write in halves, in any order.
 
-use std::sync::Arc;
-
 use grainline::payload::Region;
 
 use crate::protocol::{Piece, Receiving, Sending};
-use crate::staging::{Registered, Registrar, Role, Targets};
+use crate::staging::{Capabilities, Destination, Registered, Registrar, Role, Targets};
 use crate::{Hmem, Transport};
 
 pub const LANES: usize = 4;
@@ -29,30 +27,28 @@ impl Random {
 pub struct FakeRegistrar {
     /// Takes only whole pages, as bounce buffers are and the simulation's grains are not.
     pub refuses_rings: bool,
-    pub transport: Transport,
-    /// Where the receiver does the writing.
-    pub targets: Option<Arc<Targets>>,
+    pub capabilities: Capabilities,
+}
+
+impl FakeRegistrar {
+    pub fn new(transport: Transport, refuses_rings: bool) -> Self {
+        let capabilities = Capabilities {
+            transport,
+            hmem: Hmem::Off,
+            lanes: LANES,
+            max_write: MAX_WRITE,
+            targets: Default::default(),
+        };
+        Self {
+            refuses_rings,
+            capabilities,
+        }
+    }
 }
 
 impl Registrar for FakeRegistrar {
-    fn transport(&self) -> Transport {
-        self.transport
-    }
-
-    fn targets(&self) -> Option<&Arc<Targets>> {
-        self.targets.as_ref()
-    }
-
-    fn hmem(&self) -> Hmem {
-        Hmem::Off
-    }
-
-    fn lanes(&self) -> usize {
-        LANES
-    }
-
-    fn max_write(&self) -> usize {
-        MAX_WRITE
+    fn capabilities(&self) -> &Capabilities {
+        &self.capabilities
     }
 
     unsafe fn register(&self, region: Region, _: Role) -> Result<Registered, String> {
@@ -60,7 +56,10 @@ impl Registrar for FakeRegistrar {
             return Err("bad address".into());
         }
         Ok(Registered {
-            remote_address: region.address(),
+            start: Destination {
+                address: region.address(),
+                ..Destination::default()
+            },
             ..Registered::default()
         })
     }

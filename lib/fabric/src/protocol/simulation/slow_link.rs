@@ -8,7 +8,7 @@ use grainline::payload::Region;
 use grainline::{Definition, Domain, GrainReader, GrainWriter, Rate, WriterOptions};
 use grainline_test_support::{TempDomain, pattern};
 
-use crate::protocol::{Counters, Now, Output, Piece, Receiving, Record, Replica, Sending, Source};
+use crate::protocol::{Counters, Now, Outbox, Piece, Receiving, Record, Replica, Sending, Source};
 use crate::staging::CpuRegistrar;
 use crate::{FlowState, Hmem, ReceiveOptions, SendOptions, Transport};
 
@@ -21,7 +21,7 @@ struct Link {
     sending: Sending,
     receiving: Receiving,
     registrar: CpuRegistrar,
-    outputs: [Output; 2],
+    outboxes: [Outbox; 2],
     writer: GrainWriter,
     reader: GrainReader,
     counters: Arc<Counters>,
@@ -32,9 +32,9 @@ struct Link {
     _directories: [TempDomain; 2],
 }
 
-fn deliver(from: &mut Output, mut handle: impl FnMut(&Record<'_>)) {
-    while let Some((record, len)) = from.records.front() {
-        handle(&record);
+fn deliver(from: &mut Outbox, mut handle: impl FnMut(u32, &Record<'_>)) {
+    while let Some((channel, record, len)) = from.records.front() {
+        handle(channel, &record);
         from.records.consume(len);
     }
 }
@@ -62,9 +62,9 @@ impl Link {
         let mut link = Self {
             on_the_wire: VecDeque::new(),
             sending: Sending::new(Transport::Stream, 1),
-            receiving: Receiving::new(&registrar),
+            receiving: Receiving::new(&registrar.0),
             registrar,
-            outputs: Default::default(),
+            outboxes: Default::default(),
             writer,
             reader: there.grain_reader(flow.id()).unwrap(),
             counters: replica.counters.clone(),
@@ -74,8 +74,8 @@ impl Link {
             _directories: directories,
         };
         link.sending.conditions.max_piece = PIECE;
-        link.sending.add(source.unwrap(), &mut link.outputs[0]);
-        link.receiving.add(replica, &mut link.outputs[1]);
+        link.sending.add(source.unwrap(), &mut link.outboxes[0]);
+        link.receiving.add(replica, &mut link.outboxes[1]);
         link
     }
 
@@ -86,7 +86,7 @@ impl Link {
             if self.millis.is_multiple_of(PIECES) {
                 let (index, size) = (self.millis / PIECES, self.writer.layout().grain_size);
                 (self.writer.write(index, &pattern::bytes(size, 1, index))).unwrap();
-                self.sending.touch(self.writer.id());
+                self.sending.channels.touch(self.writer.id());
             }
             self.step(false);
             (self.millis * percent / 100..(self.millis + 1) * percent / 100)
@@ -98,24 +98,26 @@ impl Link {
     }
 
     fn step(&mut self, has_room: bool) {
-        let [from_sender, from_receiver] = &mut self.outputs;
-        deliver(from_receiver, |record| {
-            self.sending.handle_record(record, from_sender).unwrap()
+        let [from_sender, from_receiver] = &mut self.outboxes;
+        deliver(from_receiver, |channel, record| {
+            self.sending
+                .handle_record(channel, record, from_sender)
+                .unwrap()
         });
         self.sending.advance(from_sender, self.now);
-        if has_room && let Some(piece) = self.sending.next_piece(from_sender) {
+        if has_room && let Some(piece) = self.sending.next_piece(0, from_sender) {
             let (start, len) = (piece.source.address() as *const u8, piece.source.len());
             // SAFETY: the sender keeps a piece's bytes until it is sent.
             let bytes = unsafe { std::slice::from_raw_parts(start, len) }.to_vec();
             self.on_the_wire.push_back((piece, bytes));
             self.sending.handle_sent(&piece);
         }
-        deliver(from_sender, |record| {
-            self.receiving.handle_record(record).unwrap()
+        deliver(from_sender, |channel, record| {
+            self.receiving.handle_record(channel, record).unwrap()
         });
         self.receiving.advance(from_receiver, self.now);
         while let Some((piece, bytes)) = self.on_the_wire.front()
-            && let Some(target) = self.registrar.targets.get(piece.key)
+            && let Some(target) = self.registrar.0.targets.get(piece.key)
         {
             // SAFETY: the source is a slice.
             unsafe { target.write(piece.address, Region::host(bytes.as_ptr(), bytes.len())) }

@@ -5,20 +5,34 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use grainline::{FlowId, Layout, Reader};
+use grainline::{FlowId, Layout};
 
-use super::driver::Driver;
+use super::connection::Command;
+use super::event_loop::EventLoop;
 use super::watcher::Watch;
 use crate::protocol::{Counters, Counts, Order};
 use crate::{Error, FlowState, FlowStatus, LinkState, Result};
 
 /// Dropping it takes the flow off the link.
-struct Handle {
-    driver: Arc<Driver>,
+pub(super) struct Handle {
+    event_loop: Arc<EventLoop>,
     counters: Arc<Counters>,
 }
 
 impl Handle {
+    pub fn add(
+        event_loop: &Arc<EventLoop>,
+        counters: Arc<Counters>,
+        command: Command,
+    ) -> Result<Self> {
+        let event_loop = event_loop.clone();
+        event_loop.add(&counters, command)?;
+        Ok(Self {
+            event_loop,
+            counters,
+        })
+    }
+
     fn wait(&self, timeout: Duration, is_done: impl Fn(&Counts) -> bool) -> Result<()> {
         let counts = self.counters.wait(timeout, &is_done);
         if is_done(&counts) {
@@ -32,7 +46,7 @@ impl Handle {
         let FlowState::Ended(reason) = &counts.status.state else {
             return Ok(());
         };
-        Err(match self.driver.status().state {
+        Err(match self.event_loop.status().state {
             LinkState::Broken(reason) => Error::Broken(reason),
             _ => Error::Ended {
                 flow: self.counters.flow,
@@ -44,18 +58,14 @@ impl Handle {
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        self.driver.remove(&self.counters);
+        self.event_loop.remove(&self.counters);
     }
 }
 
 impl fmt::Debug for Handle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{}: {:?}",
-            self.counters.flow,
-            self.counters.status().state
-        )
+        let Counters { flow, .. } = *self.counters;
+        write!(f, "{flow}: {:?}", self.counters.status().state)
     }
 }
 
@@ -66,31 +76,13 @@ impl fmt::Debug for Handle {
 #[derive(Debug)]
 #[must_use = "dropping it stops the flow"]
 pub struct Outgoing {
-    handle: Handle,
-    grain_size: usize,
+    pub(super) handle: Handle,
+    pub(super) layout: Layout,
     /// A lossless flow has none.
-    watch: Option<Watch>,
+    pub(super) watch: Option<Watch>,
 }
 
 impl Outgoing {
-    pub(crate) fn new(
-        driver: Arc<Driver>,
-        counters: Arc<Counters>,
-        reader: &Reader,
-        watch: Option<Watch>,
-    ) -> Self {
-        let grain_size = if let Layout::Grains(layout) = reader.info().layout {
-            layout.grain_size
-        } else {
-            0
-        };
-        Self {
-            handle: Handle { driver, counters },
-            grain_size,
-            watch,
-        }
-    }
-
     /// The id that the two ends know the flow by.
     pub fn flow(&self) -> FlowId {
         self.handle.counters.flow
@@ -108,33 +100,28 @@ impl Outgoing {
     /// # Errors
     /// If the flow is not lossless or has ended, or a range lies outside the grain.
     pub fn send(&self, index: u64, bytes: &[Range<usize>]) -> Result<()> {
-        let Handle { driver, counters } = &self.handle;
-        if self.watch.is_some() {
+        let Handle {
+            event_loop,
+            counters,
+        } = &self.handle;
+        let flow = counters.flow;
+        let (None, Layout::Grains(layout)) = (&self.watch, self.layout) else {
             return Err(Error::Invalid(format!(
-                "flow {} is not lossless, and is sent as it is committed",
-                counters.flow
+                "flow {flow} is not lossless, and is sent as it is committed"
             )));
-        }
-        if let Some(range) = bytes
-            .iter()
-            .find(|range| range.start > range.end || range.end > self.grain_size)
-        {
+        };
+        let size = layout.grain_size;
+        if let Some(range) = bytes.iter().find(|it| it.start > it.end || it.end > size) {
             return Err(Error::Invalid(format!(
-                "bytes {range:?} lie outside flow {}'s grains of {}",
-                counters.flow, self.grain_size
+                "bytes {range:?} lie outside flow {flow}'s grains of {size}"
             )));
         }
         let mut counts = counters.lock();
         self.handle.check(&counts)?;
-        counts.orders.extend(
-            bytes
-                .iter()
-                .cloned()
-                .map(Order::Bytes)
-                .chain([Order::Grain(index)]),
-        );
+        let ranges = bytes.iter().cloned().map(Order::Bytes);
+        counts.orders.extend(ranges.chain([Order::Grain(index)]));
         drop(counts);
-        driver.touch([counters.flow]);
+        event_loop.touch([counters.flow]);
         Ok(())
     }
 
@@ -175,16 +162,10 @@ impl Outgoing {
 #[derive(Debug)]
 #[must_use = "dropping it stops the flow"]
 pub struct Incoming {
-    handle: Handle,
+    pub(super) handle: Handle,
 }
 
 impl Incoming {
-    pub(crate) fn new(driver: Arc<Driver>, counters: Arc<Counters>) -> Self {
-        Self {
-            handle: Handle { driver, counters },
-        }
-    }
-
     /// The id that the two ends know the flow by.
     pub fn flow(&self) -> FlowId {
         self.handle.counters.flow
@@ -197,16 +178,17 @@ impl Incoming {
 
     /// Stops the flow, and gives counters that cover all that reaches the replica.
     pub fn stop(self) -> FlowStatus {
-        self.handle
-            .counters
-            .update(|counts| counts.is_stopped = true);
+        self.handle.counters.lock().is_stopped = true;
         self.status()
     }
 
     /// Says that every grain of a lossless flow below `count` is done with, and may be overwritten.
     pub fn release(&self, count: u64) {
-        let Handle { driver, counters } = &self.handle;
+        let Handle {
+            event_loop,
+            counters,
+        } = &self.handle;
         counters.update(|counts| counts.released = counts.released.max(count));
-        driver.touch([counters.flow]);
+        event_loop.touch([counters.flow]);
     }
 }

@@ -1,4 +1,4 @@
-//! The two ends of a link.
+//! The sender and the receiver: an owner's handles on the two ends of a link.
 
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
@@ -8,14 +8,15 @@ use grainline::os::spawn_without_signals;
 use grainline::{FlowId, Reader, Writer};
 use grainline_session::{Dialer, Listener};
 
-use super::driver::Driver;
-use super::flows::{Incoming, Outgoing};
+use super::connection::Command;
+use super::event_loop::EventLoop;
+use super::flow_handles::{Handle, Incoming, Outgoing};
 use super::negotiate::{self, Invitation, Offer};
-use super::side::{Command, Side};
+
 use super::watcher::Watchers;
 use crate::carrier::stream::{self, Endpoint};
 use crate::carrier::{Connector, memory};
-use crate::protocol::{Receiving, Replica, Sending, Source};
+use crate::protocol::{Replica, Source};
 use crate::staging::Role;
 use crate::{Error, LinkOptions, LinkState, LinkStatus, ReceiveOptions, Result, SendOptions};
 
@@ -23,38 +24,35 @@ use crate::{Error, LinkOptions, LinkState, LinkStatus, ReceiveOptions, Result, S
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A link's thread. Dropping it closes the link.
-struct Running {
-    driver: Arc<Driver>,
+struct LinkThread {
+    event_loop: Arc<EventLoop>,
     thread: Option<JoinHandle<()>>,
 }
 
-impl Running {
-    fn start(connector: Box<dyn Connector>, side: Side, options: &LinkOptions) -> Result<Self> {
+impl LinkThread {
+    fn start(connector: Connector, options: &LinkOptions) -> Result<Self> {
         options.validate()?;
-        let driver = Arc::new(Driver::new(&*connector, options)?);
-        let running = driver.clone();
-        let thread = spawn_without_signals("grainline-link", move || running.run(connector, side));
+        let event_loop = Arc::new(EventLoop::new(&connector, options)?);
+        let link = event_loop.clone();
+        let thread = spawn_without_signals("grainline-link", move || link.run(connector));
         let thread = Some(thread.map_err(Error::system("start a link's thread"))?);
-        Ok(Self { driver, thread })
+        Ok(Self { event_loop, thread })
     }
 }
 
-impl Drop for Running {
+impl Drop for LinkThread {
     fn drop(&mut self) {
-        self.driver.stop();
+        self.event_loop.stop();
         // An event handler may drop the link from the link's own thread.
-        let Some(thread) = self
-            .thread
-            .take()
-            .filter(|thread| thread.thread().id() != thread::current().id())
-        else {
+        let is_other = |thread: &JoinHandle<()>| thread.thread().id() != thread::current().id();
+        let Some(thread) = self.thread.take().filter(is_other) else {
             return;
         };
-        match self.driver.wait_while(CLOSE_TIMEOUT, |state| {
-            !matches!(state, LinkState::Broken(_))
-        }) {
-            LinkState::Broken(_) => drop(thread.join()),
-            _ => tracing::warn!("a link's thread is stuck in libfabric, and keeps its flows open"),
+        match self.event_loop.wait_broken(CLOSE_TIMEOUT) {
+            Some(_) => drop(thread.join()),
+            None => {
+                tracing::warn!("a link's thread is stuck in libfabric, and keeps its flows open")
+            }
         }
     }
 }
@@ -68,10 +66,8 @@ macro_rules! link_methods {
         /// # Errors
         /// If an option is out of range.
         pub fn accept(options: &LinkOptions, listener: &Listener, service: &str) -> Result<Self> {
-            Self::start(
-                stream::connector(Endpoint::accept(listener, service), $role, options, None),
-                options,
-            )
+            let endpoint = Endpoint::accept(listener, service);
+            Self::start(stream::connector(endpoint, $role, options), options)
         }
 
         /// Starts an encrypted link to an end that accepts it, and returns at once. This end
@@ -80,15 +76,13 @@ macro_rules! link_methods {
         /// # Errors
         /// If an option is out of range.
         pub fn dial(options: &LinkOptions, dialer: Dialer, service: &str) -> Result<Self> {
-            Self::start(
-                stream::connector(Endpoint::dial(&dialer, service), $role, options, None),
-                options,
-            )
+            let endpoint = Endpoint::dial(&dialer, service);
+            Self::start(stream::connector(endpoint, $role, options), options)
         }
 
         /// The link's state, provider and clock estimate.
         pub fn status(&self) -> LinkStatus {
-            self.running.driver.status()
+            self.link.event_loop.status()
         }
 
         /// Waits until the link is up. Flows can be added before that.
@@ -96,11 +90,8 @@ macro_rules! link_methods {
         /// # Errors
         /// [`Error::Broken`] or [`Error::TimedOut`].
         pub fn wait_connected(&self, timeout: Duration) -> Result<()> {
-            match self
-                .running
-                .driver
-                .wait_while(timeout, |state| *state == LinkState::Connecting)
-            {
+            let is_connecting = |state: &LinkState| *state == LinkState::Connecting;
+            match self.link.event_loop.wait_while(timeout, is_connecting) {
                 LinkState::Up => Ok(()),
                 LinkState::Broken(reason) => Err(Error::Broken(reason)),
                 LinkState::Connecting => Err(Error::TimedOut),
@@ -112,19 +103,19 @@ macro_rules! link_methods {
         /// A thread that spins anyway saves a wake-up this way. The link's own thread stands back
         /// until [`rest`](Self::rest) is called, or for a few milliseconds after the last poll.
         pub fn poll(&self) -> bool {
-            self.running.driver.poll()
+            self.link.event_loop.poll()
         }
 
         /// Hands the link back to its own thread after [`poll`](Self::poll).
         pub fn rest(&self) {
-            self.running.driver.rest();
+            self.link.event_loop.rest();
         }
     };
 }
 
 /// The end of a link that sends flows. Dropping it closes the link, and waits for no peer.
 pub struct Sender {
-    running: Running,
+    link: LinkThread,
     watchers: Watchers,
 }
 
@@ -137,14 +128,11 @@ impl Sender {
         Self::start(negotiate::connect(options, invitation)?, options)
     }
 
-    fn start(connector: Box<dyn Connector>, options: &LinkOptions) -> Result<Self> {
-        let registrar = connector.registrar();
-        let side = Side::Sending(Sending::new(registrar.transport(), registrar.lanes()));
-        drop(registrar);
-        let running = Running::start(connector, side, options)?;
+    fn start(connector: Connector, options: &LinkOptions) -> Result<Self> {
+        let link = LinkThread::start(connector, options)?;
         Ok(Self {
-            watchers: Watchers::new(running.driver.clone()),
-            running,
+            watchers: Watchers::new(link.event_loop.clone()),
+            link,
         })
     }
 
@@ -153,21 +141,24 @@ impl Sender {
     /// # Errors
     /// If the link is broken or has the flow already, or the flow's memory cannot be registered.
     pub fn add(&self, reader: impl Into<Reader>, options: SendOptions) -> Result<Outgoing> {
-        let (driver, reader) = (&self.running.driver, reader.into());
+        let (event_loop, reader) = (&self.link.event_loop, reader.into());
         let is_followed = !options.lossless;
-        let source = Source::new(reader.clone(), options, &*driver.registrar()?)?;
+        let source = Source::new(reader.clone(), options, &*event_loop.registrar()?)?;
         let counters = source.counters.clone();
         let watch = is_followed
             .then(|| self.watchers.watch(counters.flow, reader.clone()))
             .transpose()?;
-        driver.add(&counters, Command::Send(Box::new(source)))?;
-        Ok(Outgoing::new(driver.clone(), counters, &reader, watch))
+        Ok(Outgoing {
+            handle: Handle::add(event_loop, counters, Command::Send(Box::new(source)))?,
+            layout: reader.info().layout,
+            watch,
+        })
     }
 
     /// Turns down the receiver's request for a flow; see [`Event::Requested`](crate::Event::Requested).
     pub fn refuse(&self, flow: FlowId, reason: impl Into<String>) {
-        self.running
-            .driver
+        self.link
+            .event_loop
             .command([Command::Refuse(flow, reason.into())]);
     }
 
@@ -176,7 +167,7 @@ impl Sender {
 
 /// The end of a link that fills replicas. Dropping it closes the link, and waits for no peer.
 pub struct Receiver {
-    running: Running,
+    link: LinkThread,
 }
 
 impl Receiver {
@@ -190,9 +181,8 @@ impl Receiver {
         Ok((Self::start(connector, options)?, invitation))
     }
 
-    fn start(connector: Box<dyn Connector>, options: &LinkOptions) -> Result<Self> {
-        let side = Side::Receiving(Receiving::new(&*connector.registrar()));
-        Running::start(connector, side, options).map(|running| Self { running })
+    fn start(connector: Connector, options: &LinkOptions) -> Result<Self> {
+        LinkThread::start(connector, options).map(|link| Self { link })
     }
 
     /// Asks the sender for a flow, and fills `writer` with it until the result is dropped. Keep a
@@ -201,11 +191,11 @@ impl Receiver {
     /// # Errors
     /// If the link is broken or has the flow already, or the flow's memory cannot be registered.
     pub fn add(&self, writer: impl Into<Arc<Writer>>, options: ReceiveOptions) -> Result<Incoming> {
-        let driver = &self.running.driver;
-        let replica = Replica::new(writer.into(), options, &*driver.registrar()?)?;
+        let event_loop = &self.link.event_loop;
+        let replica = Replica::new(writer.into(), options, &*event_loop.registrar()?)?;
         let counters = replica.counters.clone();
-        driver.add(&counters, Command::Receive(Box::new(replica)))?;
-        Ok(Incoming::new(driver.clone(), counters))
+        let handle = Handle::add(event_loop, counters, Command::Receive(Box::new(replica)))?;
+        Ok(Incoming { handle })
     }
 
     link_methods!(Role::Target);
@@ -218,10 +208,8 @@ impl Receiver {
 /// If an option is out of range.
 pub fn local_link(options: &LinkOptions) -> Result<(Sender, Receiver)> {
     let [sending, receiving] = memory::pair(options);
-    Ok((
-        Sender::start(sending, options)?,
-        Receiver::start(receiving, options)?,
-    ))
+    let sender = Sender::start(sending, options)?;
+    Ok((sender, Receiver::start(receiving, options)?))
 }
 
 impl std::fmt::Debug for Sender {

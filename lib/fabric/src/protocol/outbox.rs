@@ -1,29 +1,15 @@
-//! What the protocol asks of whoever drives it.
+//! The records and events that the protocol has produced, until they are taken.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use grainline::payload::Region;
+use grainline::FlowId;
 
 use super::record::{MAX_MESSAGE, Queue, Record};
-use crate::staging::Descriptor;
-use crate::status::Event;
-
-/// One write, for any lane.
-#[derive(Clone, Copy)]
-pub(crate) struct Piece {
-    pub channel: u32,
-    /// Travels with the write, and tells the receiver that it has landed.
-    pub ticket: u32,
-    pub source: Region,
-    pub descriptor: Descriptor,
-    /// With `key`, where its first byte goes.
-    pub address: u64,
-    pub key: u64,
-}
+use crate::status::{End, Event};
 
 /// Records for the peer and events for the owner.
-pub(crate) struct Output {
+pub(crate) struct Outbox {
     pub records: Queue,
     /// Whether the peer is waiting for any of the records.
     pub is_urgent: bool,
@@ -33,7 +19,7 @@ pub(crate) struct Output {
     waiting: VecDeque<(u64, Instant)>,
 }
 
-impl Default for Output {
+impl Default for Outbox {
     /// Has room for the bursts of a busy link, so that it allocates nothing while media flows.
     fn default() -> Self {
         Self {
@@ -46,10 +32,19 @@ impl Default for Output {
     }
 }
 
-impl Output {
-    pub fn send(&mut self, record: &Record<'_>) {
-        self.records.push(record);
+impl Outbox {
+    pub fn send(&mut self, channel: u32, record: Record<'_>) {
+        self.records.push(channel, &record);
         self.is_urgent = true;
+    }
+
+    /// Queues a record that can wait for the next urgent one.
+    pub fn send_later(&mut self, channel: u32, record: Record<'_>) {
+        self.records.push(channel, &record);
+    }
+
+    pub fn report_end(&mut self, flow: FlowId, reason: End) {
+        self.events.push_back(Event::Ended { flow, reason });
     }
 
     /// Offers the records to `send`, if any is urgent, and gives the number of bytes that it took.
@@ -70,11 +65,8 @@ impl Output {
             (self.is_urgent, sent) = (more, sent + len);
         }
         self.sent_bytes += sent as u64;
-        while (self
-            .waiting
-            .pop_front_if(|(end, _)| *end <= self.sent_bytes))
-        .is_some()
-        {}
+        let is_sent = |&mut (end, _): &mut (u64, _)| end <= self.sent_bytes;
+        while self.waiting.pop_front_if(is_sent).is_some() {}
         let end = self.sent_bytes + self.records.len() as u64;
         if self.is_urgent && self.waiting.back().is_none_or(|&(last, _)| last < end) {
             self.waiting.push_back((end, now));
@@ -85,10 +77,5 @@ impl Output {
     /// How long the oldest record that was refused has waited.
     pub fn delay(&self, now: Instant) -> Duration {
         (self.waiting.front()).map_or(Duration::ZERO, |&(_, since)| now - since)
-    }
-
-    /// Queues a record that can wait for the next urgent one.
-    pub fn send_later(&mut self, record: &Record<'_>) {
-        self.records.push(record);
     }
 }

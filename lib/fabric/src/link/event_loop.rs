@@ -1,4 +1,4 @@
-//! What a link's handles and threads share, and the life of its own thread.
+//! Takes turns at a link's connection: on its own thread, or on its owner's.
 
 use std::collections::HashMap;
 use std::mem;
@@ -11,8 +11,7 @@ use std::time::{Duration, Instant};
 use grainline::FlowId;
 use parking_lot::{Condvar, Mutex};
 
-use super::engine::Engine;
-use super::side::{Command, Side};
+use super::connection::{Command, Connection};
 use crate::carrier::{Connector, NoWaiter, Waiter, Waker};
 use crate::protocol::{Counters, HEARTBEAT, MAX_FLOWS};
 use crate::staging::Registrar;
@@ -24,18 +23,18 @@ const OWNER_LEASE: u8 = 2;
 const NAP: Duration = Duration::from_millis(2);
 const CLOSED: &str = "the link was closed";
 
-/// The engine while the link is up, and what its turns leave behind.
+/// The connection while the link is up, and what its turns leave behind.
 #[derive(Default)]
-struct DriverState {
-    engine: Option<Engine>,
+struct TurnState {
+    connection: Option<Connection>,
     commands: Vec<Command>,
     /// Why a turn on the owner's thread failed.
     failure: Option<Error>,
 }
 
-pub(crate) struct Driver {
+pub(crate) struct EventLoop {
     options: LinkOptions,
-    registrar: Weak<dyn Registrar + Send + Sync>,
+    registrar: Weak<dyn Registrar>,
     /// With the time of its last update.
     status: Mutex<(LinkStatus, Instant)>,
     state_changed: Condvar,
@@ -43,27 +42,28 @@ pub(crate) struct Driver {
     flows: Mutex<Option<HashMap<FlowId, Arc<Counters>>>>,
     /// `None` once the link is broken.
     commands: Mutex<Option<Vec<Command>>>,
-    driven: Mutex<DriverState>,
+    driven: Mutex<TurnState>,
     waker: Arc<Waker>,
     /// What is left of [`OWNER_LEASE`].
     owner_lease: AtomicU8,
     must_stop: AtomicBool,
 }
 
-impl Driver {
-    pub fn new(connector: &dyn Connector, options: &LinkOptions) -> Result<Self> {
-        let mut status = LinkStatus::default();
-        connector.describe(&mut status);
+impl EventLoop {
+    pub fn new(connector: &Connector, options: &LinkOptions) -> Result<Self> {
+        let mut status = connector.status.clone();
+        status.provider = connector.registrar.capabilities().transport;
+        status.lanes = status.lanes.max(1);
         Ok(Self {
             options: options.clone(),
-            registrar: Arc::downgrade(&connector.registrar()),
+            registrar: Arc::downgrade(&connector.registrar),
             status: Mutex::new((status, Instant::now())),
             state_changed: Condvar::new(),
             flows: Mutex::new(Some(HashMap::new())),
             commands: Mutex::new(Some(Vec::with_capacity(256))),
-            driven: Mutex::new(DriverState {
+            driven: Mutex::new(TurnState {
                 commands: Vec::with_capacity(256),
-                ..DriverState::default()
+                ..TurnState::default()
             }),
             waker: Arc::new(Waker::new()?),
             owner_lease: AtomicU8::new(0),
@@ -82,29 +82,30 @@ impl Driver {
     /// Waits while `goes_on`, and gives the state then.
     pub fn wait_while(&self, timeout: Duration, goes_on: impl Fn(&LinkState) -> bool) -> LinkState {
         let mut status = self.status.lock();
-        (self.state_changed).wait_while_for(
-            &mut status,
-            |status| goes_on(&status.0.state),
-            timeout,
-        );
+        let goes_on = |(status, _): &mut (LinkStatus, _)| goes_on(&status.state);
+        (self.state_changed).wait_while_for(&mut status, goes_on, timeout);
         status.0.state.clone()
     }
 
-    /// The error for using a link that is broken, or about to be.
-    pub fn broken(&self) -> Error {
-        match self.wait_while(Duration::from_secs(1), |state| {
-            !matches!(state, LinkState::Broken(_))
-        }) {
-            LinkState::Broken(reason) => Error::Broken(reason),
-            _ => Error::Broken(CLOSED.into()),
+    /// Gives the reason, if the link is broken within `timeout`.
+    pub fn wait_broken(&self, timeout: Duration) -> Option<String> {
+        match self.wait_while(timeout, |state| !matches!(state, LinkState::Broken(_))) {
+            LinkState::Broken(reason) => Some(reason),
+            _ => None,
         }
     }
 
-    pub fn registrar(&self) -> Result<Arc<dyn Registrar + Send + Sync>> {
+    /// The error for using a link that is broken, or about to be.
+    fn broken(&self) -> Error {
+        let reason = self.wait_broken(Duration::from_secs(1));
+        Error::Broken(reason.unwrap_or(CLOSED.into()))
+    }
+
+    pub fn registrar(&self) -> Result<Arc<dyn Registrar>> {
         self.registrar.upgrade().ok_or_else(|| self.broken())
     }
 
-    /// Puts a flow on the link. `command` carries it to the engine.
+    /// Puts a flow on the link. `command` carries it to the connection.
     pub fn add(&self, counters: &Arc<Counters>, command: Command) -> Result<()> {
         let mut guard = self.flows.lock();
         let Some(flows) = guard.as_mut() else {
@@ -112,28 +113,22 @@ impl Driver {
             return Err(self.broken());
         };
         let flow = counters.flow;
-        match flows.get(&flow).map(|other| other.status().state) {
-            None if flows.len() >= MAX_FLOWS => {
-                return Err(Error::Invalid(format!(
-                    "a link carries at most {MAX_FLOWS} flows"
-                )));
+        let refusal = match flows.get(&flow).map(|other| other.status().state) {
+            None if flows.len() >= MAX_FLOWS => format!("a link carries at most {MAX_FLOWS} flows"),
+            None | Some(FlowState::Ended(_)) => {
+                flows.insert(flow, counters.clone());
+                self.command([command]);
+                return Ok(());
             }
-            None | Some(FlowState::Ended(_)) => flows.insert(flow, counters.clone()),
-            Some(_) => {
-                return Err(Error::Invalid(format!(
-                    "flow {flow} is already on this link"
-                )));
-            }
+            Some(_) => format!("flow {flow} is already on this link"),
         };
-        self.command([command]);
-        Ok(())
+        Err(Error::Invalid(refusal))
     }
 
     pub fn remove(&self, counters: &Arc<Counters>) {
         if let Some(flows) = self.flows.lock().as_mut()
-            && flows
-                .get(&counters.flow)
-                .is_some_and(|known| Arc::ptr_eq(known, counters))
+            && let Some(known) = flows.get(&counters.flow)
+            && Arc::ptr_eq(known, counters)
         {
             flows.remove(&counters.flow);
             self.command([Command::Remove(counters.clone())]);
@@ -155,10 +150,10 @@ impl Driver {
     /// Acts on news about flows on the calling thread, unless another is driving the link.
     pub fn touch(&self, flows: impl IntoIterator<Item = FlowId>) {
         self.leave(flows.into_iter().map(Command::Touch));
-        let outcome = self.take_turn(|engine| {
+        let outcome = self.take_turn(|connection| {
             // The second step sees the write's completion, and sends the commit.
-            let has_worked = engine.hurry()?;
-            Ok(has_worked && engine.turn()?)
+            let has_worked = connection.hurry()?;
+            Ok(has_worked && connection.turn()?)
         });
         let is_left_over = outcome.is_none_or(|(has_worked, is_busy)| has_worked || is_busy);
         if outcome.is_none() || is_left_over && self.owner_lease.load(SeqCst) == 0 {
@@ -170,7 +165,7 @@ impl Driver {
         if self.owner_lease.load(SeqCst) != OWNER_LEASE {
             self.owner_lease.store(OWNER_LEASE, SeqCst);
         }
-        self.take_turn(Engine::turn)
+        self.take_turn(Connection::turn)
             .is_some_and(|(has_worked, _)| has_worked)
     }
 
@@ -180,10 +175,13 @@ impl Driver {
     }
 
     /// Takes a turn on the owner's thread. Says whether it did anything, and left anything begun.
-    fn take_turn(&self, turn: impl FnOnce(&mut Engine) -> Result<bool>) -> Option<(bool, bool)> {
+    fn take_turn(
+        &self,
+        turn: impl FnOnce(&mut Connection) -> Result<bool>,
+    ) -> Option<(bool, bool)> {
         let mut driven = self.driven.try_lock()?;
         match self.turn(&mut driven, turn) {
-            Ok(has_worked) => Some((has_worked, driven.engine.as_ref()?.is_busy())),
+            Ok(has_worked) => Some((has_worked, driven.connection.as_ref()?.is_busy())),
             Err(error) => {
                 driven.failure = Some(error);
                 self.rest();
@@ -194,11 +192,11 @@ impl Driver {
 
     fn turn(
         &self,
-        driven: &mut DriverState,
-        turn: impl FnOnce(&mut Engine) -> Result<bool>,
+        driven: &mut TurnState,
+        turn: impl FnOnce(&mut Connection) -> Result<bool>,
     ) -> Result<bool> {
         driven.failure.take().map_or(Ok(()), Err)?;
-        let Some(engine) = &mut driven.engine else {
+        let Some(connection) = &mut driven.connection else {
             return Ok(false);
         };
         if let Some(queue) = self.commands.lock().as_mut() {
@@ -207,14 +205,14 @@ impl Driver {
         driven
             .commands
             .drain(..)
-            .for_each(|command| engine.apply(command));
-        let outcome = turn(engine);
-        if let Some(status) = engine.take_status() {
+            .for_each(|command| connection.apply(command));
+        let outcome = turn(connection);
+        if let Some(status) = connection.take_status() {
             let mut shown = self.status.lock();
             shown.0.update_from(status);
             shown.1 = Instant::now();
         }
-        while let Some(event) = engine.next_event() {
+        while let Some(event) = connection.next_event() {
             self.announce(event);
         }
         outcome
@@ -239,11 +237,8 @@ impl Driver {
     }
 
     /// The link's thread: connects, drives the link until it breaks or is stopped, and lets go.
-    pub fn run(&self, connector: Box<dyn Connector>, side: Side) {
-        let outcome = catch_unwind(AssertUnwindSafe(|| {
-            self.connect(connector, side)
-                .and_then(|waiter| self.drive(waiter))
-        }));
+    pub fn run(&self, connector: Connector) {
+        let outcome = catch_unwind(AssertUnwindSafe(|| self.drive(self.connect(connector)?)));
         let reason = match outcome {
             Ok(Ok(())) => CLOSED.into(),
             Ok(Err(Error::Broken(reason))) => reason,
@@ -252,11 +247,9 @@ impl Driver {
         };
         // Everything is let go before anyone is told, so that a new link finds the slots free.
         let flows = self.flows.lock().take();
-        let left_over = (
-            mem::take(&mut *self.driven.lock()),
-            self.commands.lock().take(),
-        );
-        drop(left_over);
+        let driven = mem::take(&mut *self.driven.lock());
+        let commands = self.commands.lock().take();
+        drop((driven, commands));
         self.set_state(LinkState::Broken(reason.clone()));
         for counters in flows.into_iter().flat_map(HashMap::into_values) {
             counters.end(End::Failed(format!("the link broke: {reason}")));
@@ -266,7 +259,7 @@ impl Driver {
         }
     }
 
-    fn connect(&self, connector: Box<dyn Connector>, side: Side) -> Result<Box<dyn Waiter>> {
+    fn connect(&self, connector: Connector) -> Result<Box<dyn Waiter>> {
         let (started, mut status, timeout) =
             (Instant::now(), self.status(), self.options.connect_timeout);
         let time_left = || match timeout.saturating_sub(started.elapsed()) {
@@ -277,9 +270,12 @@ impl Driver {
             ))),
             left => Ok(left),
         };
-        let (carrier, waiter) = connector.connect(&self.waker, &time_left)?;
+        let (carrier, waiter) = (connector.connect)(&self.waker, &time_left)?;
         status.state = LinkState::Up;
-        self.driven.lock().engine = Some(Engine::new(carrier, side, &self.options, status)?);
+        let capabilities = connector.registrar.capabilities();
+        let connection =
+            Connection::new(carrier, connector.role, capabilities, &self.options, status)?;
+        self.driven.lock().connection = Some(connection);
         self.set_state(LinkState::Up);
         self.announce(Event::Connected);
         Ok(waiter)
@@ -299,22 +295,22 @@ impl Driver {
             let is_owner_polling = lease > 1;
             let mut driven = match self.driven.try_lock() {
                 Some(driven) => driven,
-                // Queuing for the engine would cost the owner a wake-up, and then its next turns.
+                // Queuing for the connection would cost the owner a wake-up, and then its next turns.
                 None if is_owner_polling && !must_stop => {
                     self.sleep(&mut NoWaiter, NAP)?;
                     continue;
                 }
                 None => self.driven.lock(),
             };
-            let has_worked = self.turn(&mut driven, Engine::turn)?;
-            let Some(engine) = &mut driven.engine else {
+            let has_worked = self.turn(&mut driven, Connection::turn)?;
+            let Some(connection) = &mut driven.connection else {
                 return Ok(());
             };
             if must_stop {
-                engine.say_goodbye();
+                connection.say_goodbye();
                 return Ok(());
             }
-            let patience = engine.patience();
+            let idle_time = connection.idle_time();
             drop(driven);
 
             if is_owner_polling {
@@ -323,7 +319,7 @@ impl Driver {
                 waiter.progressed();
                 worked_at = Instant::now();
             } else if worked_at.elapsed() >= self.options.spin {
-                self.sleep(&mut *waiter, patience)?;
+                self.sleep(&mut *waiter, idle_time)?;
             }
         }
     }

@@ -3,12 +3,18 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use grainline_ofi::{EventQueue, Info, Waiter, Wake, socket_address, socket_address_bytes, sys};
+use grainline::payload::Region;
+use grainline::{FlowId, FlowInfo, GrainLayout};
+use grainline_ofi::{
+    EventQueue, Info, Query, Waiter, Wake, socket_address, socket_address_bytes, sys,
+};
 
 use super::config::Config;
 use super::error::{Error, Result};
-use super::interface;
-use crate::carrier::ofi::{Buffer, Lane, LaneSize, Network, interfaces};
+use super::interface_list::{ip_of, speaks_mxl};
+use super::wire;
+use crate::carrier::ofi::{Buffer, IMMEDIATE, Lane, LaneSize, Network, interfaces};
+use crate::staging::{Ring, Role};
 use crate::{Hmem, Provider};
 
 /// How many writes with immediate data a connection can take before we look at its queue.
@@ -19,7 +25,7 @@ const EVENT_PERIOD: Duration = Duration::from_micros(500);
 /// Sleeping and waking costs about as much as polling for this long.
 const BRIEF: Duration = Duration::from_micros(80);
 
-pub(super) struct Fabric {
+pub(super) struct LocalInterface {
     /// The `FI_ORDER_*` guarantee for writes, if any.
     order: u64,
     has_node: bool,
@@ -35,18 +41,16 @@ pub(super) struct Fabric {
     pub network: Arc<Network>,
 }
 
-impl Fabric {
+impl LocalInterface {
     /// A device flow gets an interface with `FI_HMEM` if there is one.
-    pub fn open(config: &Config, service: Option<&str>, is_device_flow: bool) -> Result<Self> {
-        interface::check_address(config)?;
+    pub fn open(config: &Config, flow: &FlowInfo, role: Role) -> Result<Self> {
+        wire::check(flow)?;
+        check_address(config)?;
         let provider = config.provider;
         let place = (config.node.as_ref()).map_or(String::new(), |node| format!(" at {node:?}"));
         let find = |hmem| {
-            interface::find(config, service, hmem)?.ok_or_else(|| {
-                Error::NoInterface(format!(
-                    "{provider} has no interface{place}; mxl-fabrics-info lists them"
-                ))
-            })
+            let reason = format!("{provider} has no interface{place}; mxl-fabrics-info lists them");
+            find(config, role, hmem)?.ok_or(Error::NoInterface(reason))
         };
         if config.hmem == Hmem::Require && !find(Hmem::Require)?.0.has_hmem() {
             return Err(Error::Incapable(format!(
@@ -54,22 +58,18 @@ impl Fabric {
                  flows pass through host memory"
             )));
         }
-        let (info, order) = find(if is_device_flow {
-            config.hmem
-        } else {
-            Hmem::Off
-        })?;
+        let (info, order) = find(flow.device_index.map_or(Hmem::Off, |_| config.hmem))?;
         let network = Arc::new(Network::open(provider, &[info], 1, config.hmem)?);
         let domain = network.domain(0);
         Ok(Self {
             order,
             has_node: config.node.is_some(),
             lane_size: LaneSize {
-                message: 8,
-                receives: if provider == Provider::Verbs {
-                    RECEIVES
-                } else {
-                    0
+                message: IMMEDIATE,
+                // Any initiator may announce its writes by messages.
+                receives: match (provider, role) {
+                    (Provider::Verbs, _) | (Provider::Tcp, Role::Target) => RECEIVES,
+                    _ => 0,
                 },
                 completions: config.queue_depth.clamp(QUEUE_DEPTHS.0, QUEUE_DEPTHS.1),
             },
@@ -91,6 +91,20 @@ impl Fabric {
         self.network.info()
     }
 
+    /// Registers a ring's payloads, by the same choice of paths as a link makes. Each buffer that
+    /// stands in for a slot has room for a header before its payload.
+    pub fn ring(
+        &self,
+        flow: FlowId,
+        layout: &GrainLayout,
+        role: Role,
+        payload: impl Fn(u32) -> grainline::Result<Region>,
+    ) -> Result<Ring> {
+        let buffers = (layout.slots as usize, wire::HEADER + layout.grain_size);
+        let slots = (0..layout.slots).map(payload);
+        Ok(Ring::new(flow, slots, buffers, role, &*self.network)?)
+    }
+
     pub fn buffer(&self, bytes: usize, access: u64) -> Result<Buffer> {
         Ok(Buffer::new(self.network.domain(0), bytes, access)?)
     }
@@ -102,13 +116,8 @@ impl Fabric {
     }
 
     pub fn open_lane(&self, info: &Info) -> Result<Lane> {
-        Ok(Lane::open(
-            &self.network,
-            0,
-            info,
-            &self.events,
-            self.lane_size,
-        )?)
+        let lane = Lane::open(&self.network, 0, info, &self.events, self.lane_size);
+        Ok(lane?)
     }
 
     /// This interface with the peer filled in, since `verbs` finds its route when an endpoint opens.
@@ -118,11 +127,7 @@ impl Fabric {
         let format = ip.map_or(sys::FI_SOCKADDR_IB, |ip| socket_address_bytes(ip).0);
         // Registrations tie `verbs` to its device. `tcp` with no node may take any route.
         let is_bound = self.has_node || self.provider() == Provider::Verbs;
-        let hmem = if own.has_hmem() {
-            Hmem::Require
-        } else {
-            Hmem::Off
-        };
+        let hmem = [Hmem::Off, Hmem::Require][usize::from(own.has_hmem())];
         let found = interfaces(self.provider(), hmem, |query| {
             let query = query.message_order(self.order).destination(format, address);
             match is_bound {
@@ -173,4 +178,46 @@ impl Fabric {
             _ => Ok(()),
         }
     }
+}
+
+/// Waits are cut to a year, which `Instant` can always hold.
+pub(super) fn deadline(timeout: Duration) -> Instant {
+    Instant::now() + timeout.min(Duration::from_secs(365 * 86_400))
+}
+
+/// The interface that a set-up names, and the order that it guarantees for writes.
+fn find(config: &Config, role: Role, hmem: Hmem) -> Result<Option<(Info, u64)>> {
+    let provider = config.provider;
+    // A `shm` endpoint gets a name of its own, and an `efa` one its queue pair from the adapter.
+    let node = config.node.as_deref().filter(|_| provider != Provider::Shm);
+    let listens = role == Role::Target && !provider.is_datagram();
+    let service = config.service.as_deref().filter(|_| listens);
+    for order in [sys::FI_ORDER_RMA_WAW, sys::FI_ORDER_WAW, 0] {
+        let refine = |query: Query| query.source(node, service).message_order(order);
+        let found = interfaces(provider, hmem, refine)?;
+        let best = found.iter().find(|info| speaks_mxl(provider, info));
+        if let Some(info) = best.or(found.first()) {
+            return Ok(Some((info.clone(), order)));
+        }
+    }
+    Ok(None)
+}
+
+/// Refuses what would make libfabric look a name up, which can take a long time.
+fn check_address(config: &Config) -> Result<()> {
+    let is_port =
+        |service: &str| config.provider == Provider::Efa || service.parse::<u16>().is_ok();
+    Err(match (&config.node, &config.service) {
+        _ if config.provider == Provider::Shm => return Ok(()),
+        (None, Some(service)) => Error::Invalid(format!(
+            "the service {service:?} needs a node to go with it"
+        )),
+        (Some(node), _) if ip_of(node).is_none() => {
+            Error::Invalid(format!("the node {node:?} is not a numeric IP address"))
+        }
+        (_, Some(service)) if !is_port(service) => {
+            Error::NoInterface(format!("the service {service:?} is not a port number"))
+        }
+        _ => return Ok(()),
+    })
 }

@@ -7,15 +7,6 @@ use grainline_ofi::{DmaBuf, Domain, Memory, MemoryKind, Region, Version, sys};
 
 use crate::Provider;
 
-/// Whether device memory has to pass through a buffer that this process allocated. Imported IPC
-/// memory cannot be registered, and `shm` copies memory that has no IPC handle very slowly.
-pub(crate) fn needs_device_bounce(kind: payload::MemoryKind, provider: Provider) -> bool {
-    match kind {
-        payload::MemoryKind::Vmm => provider == Provider::Shm,
-        kind => kind == payload::MemoryKind::Imported,
-    }
-}
-
 /// Registers `region`, by dma-buf where libfabric takes one. Success is the only proof that
 /// `FI_HMEM` works. The error says why not, and what to do.
 ///

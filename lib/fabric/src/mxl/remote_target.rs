@@ -4,17 +4,15 @@ use grainline::{FlowInfo, GrainLayout, Layout, SampleLayout};
 use grainline_ofi::{socket_address, sys};
 
 use super::error::{Error, Result};
-use super::guard::{COMMIT, COMMIT_MARK};
-use super::target_info::{Document, Geometry, Mailbox, Remote, TargetInfo};
-use super::wire::{HEADER, SAMPLES_HEADER};
+use super::guard_messages::{COMMIT, COMMIT_MARK};
+use super::target_info::{Document, Geometry, Mailbox, Notify, Remote, TargetInfo};
+use super::wire::{HEADER, MAX_SLOTS, SAMPLES_HEADER};
 use crate::{MAX_LANES, Provider};
 
-/// The immediate data has 16 bits for a slot.
-pub(super) const MAX_SLOTS: usize = 1 << 16;
-
-pub(super) struct Destination {
+pub(super) struct RemoteTarget {
     pub id: u64,
     pub address: Vec<u8>,
+    pub wants_messages: bool,
     regions: Vec<Remote>,
     /// Whether each slot has a header region and a payload region, as device flows do.
     pub split: bool,
@@ -26,83 +24,65 @@ pub(super) struct Destination {
     pub max_samples: usize,
 }
 
-impl Destination {
+impl RemoteTarget {
     pub fn new(
         TargetInfo(document): &TargetInfo,
         flow: &FlowInfo,
         provider: Provider,
         guard: bool,
     ) -> Result<Self> {
-        let refuse = |reason: String| {
-            Error::Invalid(format!(
-                "the target does not fit flow {}: {reason}",
-                flow.id
-            ))
-        };
-        check_address(document, provider).map_err(refuse)?;
-        // Without its format, each write would land and never be reported.
-        if document.notify.as_deref() == Some("send") && document.extension.is_none() {
-            return Err(Error::Unsupported(
-                "the target wants a message after each write (`\"notify\": \"send\"`), which \
-                 Grainline cannot send; set it up for immediate data, or run it on Grainline"
-                    .into(),
-            ));
-        }
-        let ours = Geometry::from(flow.layout);
-        if let Some(theirs) = document
-            .extension
-            .as_ref()
-            .map(|extension| extension.geometry)
-            && theirs != ours
-        {
-            return Err(refuse(format!(
-                "it has {theirs}, and the flow has {ours}; give both the same definition"
+        let wants_messages = document.notify == Some(Notify::Send);
+        if wants_messages && provider.is_datagram() {
+            return Err(Error::Unsupported(format!(
+                "the target wants a message after each write (`\"notify\": \"send\"`), which could overtake the write on {provider}; set it up for immediate data"
             )));
         }
-        let mut destination = Self {
+        let extension = document.extension.as_ref();
+        let mut target = Self {
             id: document.id,
             address: document.address.clone(),
+            wants_messages,
             regions: document.regions.clone(),
             split: false,
-            canary: document
-                .extension
-                .as_ref()
-                .map_or(0, |extension| extension.canary),
-            mailbox: document
-                .extension
-                .as_ref()
-                .and_then(|extension| extension.mailbox)
-                .filter(|_| guard),
+            canary: extension.map_or(0, |extension| extension.canary),
+            mailbox: extension.and_then(|it| it.mailbox).filter(|_| guard),
             max_samples: 0,
         };
-        match &flow.layout {
-            Layout::Grains(layout) => {
-                destination.split = is_split(document, layout).map_err(refuse)?
-            }
-            Layout::Samples(layout) => {
-                destination.max_samples = max_samples(document, layout).map_err(refuse)?
-            }
+        let fit = check_address(document, provider).and_then(|()| target.fit(document, flow));
+        let refuse =
+            |why| Error::Invalid(format!("the target does not fit flow {}: {why}", flow.id));
+        fit.map(|()| target).map_err(refuse)
+    }
+
+    /// Recognises the layout of the regions. The error says why they cannot take the flow.
+    fn fit(&mut self, document: &Document, flow: &FlowInfo) -> Result<(), String> {
+        let ours = Geometry::from(flow.layout);
+        let theirs = document.extension.as_ref().map_or(ours, |it| it.geometry);
+        if theirs != ours {
+            return Err(format!(
+                "it has {theirs}, and the flow has {ours}; give both the same definition"
+            ));
         }
-        let max_slots = if destination.mailbox.is_some() {
-            COMMIT_MARK as usize
-        } else {
-            MAX_SLOTS
-        };
-        if !(1..=max_slots).contains(&destination.slots()) {
-            return Err(refuse(format!(
-                "it has {} slots, and needs 1 to {max_slots}",
-                destination.slots()
-            )));
+        match &flow.layout {
+            Layout::Grains(layout) => self.split = is_split(document, layout)?,
+            Layout::Samples(layout) => self.max_samples = max_samples(document, layout)?,
+        }
+        let most = self.mailbox.map_or(MAX_SLOTS, |_| COMMIT_MARK as usize);
+        if !(1..=most).contains(&self.slots()) {
+            return Err(format!(
+                "it has {} slots, and needs 1 to {most}",
+                self.slots()
+            ));
         }
         let sound = |mailbox: Mailbox| {
             (1..COMMIT_MARK).contains(&mailbox.entries.into())
                 && mailbox.stride as usize >= COMMIT
                 && (1..=MAX_LANES).contains(&mailbox.lanes.into())
         };
-        if !destination.mailbox.is_none_or(sound) {
-            return Err(refuse("its mailbox is out of range".into()));
+        match self.mailbox.is_none_or(sound) {
+            true => Ok(()),
+            false => Err("its mailbox is out of range".into()),
         }
-        Ok(destination)
     }
 
     /// Of grains, or of entries of samples.
@@ -122,7 +102,7 @@ impl Destination {
     }
 }
 
-fn check_address(document: &Document, provider: Provider) -> std::result::Result<(), String> {
+fn check_address(document: &Document, provider: Provider) -> Result<(), String> {
     let address = &document.address;
     let usable = match (provider, document.address_format) {
         (
@@ -141,26 +121,20 @@ fn check_address(document: &Document, provider: Provider) -> std::result::Result
 }
 
 /// No key names the device layout, but no host region is as short as a header.
-fn is_split(document: &Document, layout: &GrainLayout) -> std::result::Result<bool, String> {
+fn is_split(document: &Document, layout: &GrainLayout) -> Result<bool, String> {
     if document.bounce_buffer.is_some() {
         return Err("it takes audio".into());
     }
     let (header, payload) = (HEADER as u64, layout.grain_size as u64);
-    let split = document
-        .regions
-        .first()
-        .is_some_and(|region| region.len == header);
-    let expected: &[u64] = if split {
-        &[header, payload]
-    } else {
-        &[header + payload]
+    let split = document.regions.first().map(|region| region.len) == Some(header);
+    let expected = match split {
+        true => &[header, payload][..],
+        false => &[header + payload],
     };
     for slot in document.regions.chunks(expected.len()) {
-        if !slot.iter().map(|region| &region.len).eq(expected) {
-            let theirs = slot
-                .iter()
-                .fold(0u64, |sum, region| sum.saturating_add(region.len))
-                .saturating_sub(header);
+        let lengths = slot.iter().map(|region| region.len);
+        if !lengths.clone().eq(expected.iter().copied()) {
+            let theirs = lengths.fold(0, u64::saturating_add).saturating_sub(header);
             return Err(format!(
                 "its grains have {theirs} bytes, not {payload}; give both the same definition"
             ));
@@ -169,16 +143,13 @@ fn is_split(document: &Document, layout: &GrainLayout) -> std::result::Result<bo
     Ok(split)
 }
 
-fn max_samples(document: &Document, layout: &SampleLayout) -> std::result::Result<usize, String> {
+fn max_samples(document: &Document, layout: &SampleLayout) -> Result<usize, String> {
     let buffer = document
         .bounce_buffer
         .ok_or("it has no `bounceBufferInfo`, so it takes no audio")?;
-    if buffer.entry_count != document.regions.len() as u64
-        || document
-            .regions
-            .iter()
-            .any(|region| region.len < buffer.entry_size)
-    {
+    let is_short = |region: &Remote| region.len < buffer.entry_size;
+    let regions = &document.regions;
+    if buffer.entry_count != regions.len() as u64 || regions.iter().any(is_short) {
         return Err("its regions disagree with its `bounceBufferInfo`".into());
     }
     let frame = u64::from(layout.channels) * u64::from(layout.sample_size);

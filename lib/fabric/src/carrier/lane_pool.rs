@@ -11,8 +11,8 @@ use std::time::{Duration, Instant};
 
 use grainline::os::spawn_without_signals;
 
-use super::Piece;
-use super::inbox::{Inbox, Report};
+use super::inbox::Inbox;
+use super::{Completion, Piece};
 use crate::{Error, MAX_LANES, Result};
 
 /// A lane has its next piece in hand, so that it need not wait for the link's thread.
@@ -29,6 +29,21 @@ pub(super) static CORES: LazyLock<usize> = LazyLock::new(|| {
 /// How many lanes it takes to move this many bits a second.
 pub(super) fn lanes_for(rate: u64) -> usize {
     rate.div_ceil(LANE_RATE).clamp(1, *CORES as u64) as usize
+}
+
+/// Starts a lane's thread. The link breaks if `run` fails.
+pub(super) fn spawn_lane(
+    inbox: &Arc<Inbox>,
+    run: impl FnOnce() -> Result<()> + Send + 'static,
+) -> Result<JoinHandle<()>> {
+    let inbox = inbox.clone();
+    let thread = spawn_without_signals("grainline-lane", move || {
+        let panicked = |_| Err(Error::Broken("a lane's thread panicked".into()));
+        if let Err(error) = catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(panicked) {
+            inbox.push(Err(error));
+        }
+    });
+    thread.map_err(Error::system("start a lane's thread"))
 }
 
 #[derive(Default)]
@@ -49,7 +64,7 @@ impl Work {
     /// Reports that the piece's source is no longer read.
     pub fn finish(&self, piece: Piece) {
         self.state.in_hand.fetch_sub(1, SeqCst);
-        self.inbox.push(Report::Sent(piece));
+        self.inbox.push(Ok(Completion::Sent(piece)));
     }
 
     /// A blocked lane is given no pieces.
@@ -60,10 +75,10 @@ impl Work {
 }
 
 /// Dropping it waits for the threads, so whatever they wait on must be closed first.
-pub(super) struct Pool {
+pub(super) struct LanePool {
     lanes: Vec<(mpsc::SyncSender<Piece>, Arc<State>)>,
     threads: Vec<JoinHandle<()>>,
-    inbox: Arc<Inbox>,
+    pub inbox: Arc<Inbox>,
     next: usize,
     /// Since when no lane has had room, and for how long that was so since `measured_at`.
     full_since: Option<Instant>,
@@ -73,7 +88,7 @@ pub(super) struct Pool {
     taken_since: (Instant, usize),
 }
 
-impl Pool {
+impl LanePool {
     pub fn new(inbox: Arc<Inbox>) -> Self {
         Self {
             lanes: Vec::new(),
@@ -91,7 +106,6 @@ impl Pool {
         self.lanes.len()
     }
 
-    /// Adds a lane. The link breaks if `run` fails.
     pub fn spawn(&mut self, run: impl FnOnce(&Work) -> Result<()> + Send + 'static) -> Result<()> {
         let ((queue, pieces), state) = (mpsc::sync_channel(DEPTH), Arc::<State>::default());
         let work = Work {
@@ -99,29 +113,20 @@ impl Pool {
             inbox: self.inbox.clone(),
             state: state.clone(),
         };
-        let thread = spawn_without_signals("grainline-lane", move || {
-            let panicked = |_| Err(Error::Broken("a lane's thread panicked".into()));
-            if let Err(error) =
-                catch_unwind(AssertUnwindSafe(|| run(&work))).unwrap_or_else(panicked)
-            {
-                work.inbox.push(Report::Failed(error));
-            }
-        });
-        (self.threads).push(thread.map_err(Error::system("start a lane's thread"))?);
+        self.threads
+            .push(spawn_lane(&self.inbox, move || run(&work))?);
         self.restart_measuring();
         self.lanes.push((queue, state));
         Ok(())
     }
 
     /// Gives pieces to the lanes in turn, idle ones first, and says whether there was any.
-    pub fn write(&mut self, next: &mut dyn FnMut() -> Option<Piece>) -> bool {
+    pub fn write(&mut self, next: &mut dyn FnMut(usize) -> Option<Piece>) -> bool {
         let mut has_written = false;
         while let Some(number) = self.emptiest() {
-            let Some(piece) = next() else {
-                self.full_for += self
-                    .full_since
-                    .take()
-                    .map_or(Duration::ZERO, |at| at.elapsed());
+            let Some(piece) = next(0) else {
+                let since = self.full_since.take();
+                self.full_for += since.map_or(Duration::ZERO, |at| at.elapsed());
                 return has_written;
             };
             let (queue, state) = &self.lanes[number];
@@ -141,12 +146,9 @@ impl Pool {
             let count = state.in_hand.load(SeqCst);
             (count < DEPTH && !state.is_blocked.load(SeqCst)).then_some((count, number))
         };
-        let with_room = (self.next..self.len())
-            .chain(0..self.next)
-            .filter_map(in_hand);
-        with_room
-            .min_by_key(|&(count, _)| count)
-            .map(|(_, number)| number)
+        let in_turn = (self.next..self.len()).chain(0..self.next);
+        let emptiest = in_turn.filter_map(in_hand).min_by_key(|&(count, _)| count);
+        emptiest.map(|(_, number)| number)
     }
 
     /// Leaves the time until now out of [`saturation`](Self::saturation).
@@ -169,7 +171,7 @@ impl Pool {
     }
 }
 
-impl Drop for Pool {
+impl Drop for LanePool {
     fn drop(&mut self) {
         self.lanes.clear();
         self.threads

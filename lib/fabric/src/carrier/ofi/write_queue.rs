@@ -35,7 +35,7 @@ impl Backlog {
     }
 }
 
-pub(super) struct PieceQueue {
+pub(super) struct WriteQueue {
     pub lane: Lane,
     /// A write's context is its place here.
     posted: [Option<Piece>; MAX_WRITES],
@@ -44,7 +44,7 @@ pub(super) struct PieceQueue {
     unposted: VecDeque<Piece>,
 }
 
-impl PieceQueue {
+impl WriteQueue {
     pub fn new(lane: Lane) -> Self {
         Self {
             lane,
