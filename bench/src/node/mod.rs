@@ -1,6 +1,7 @@
 //! `grainline bench node`: replicas on demand, switches, failures and a large network.
 
 mod media;
+mod previews;
 mod routes;
 mod scale;
 mod site;
@@ -15,6 +16,7 @@ use crate::harness::{Options, Parent, Report};
   first-grain  from a reader's request to its first 1080p50 grain, over a new link
   switch       from a take to the destination, for a source that is here and one that is not
   endurance    1,000 switches and 200 failures of the main source, with every byte checked
+  previews     the CPU time of the console's pictures of a 1080p50 flow of noise
   scale        50 nodes in network namespaces, with 2,000 flows; needs root
 
 As root the hosts are namespaces on a bridge, and otherwise they meet on loopback.")]
@@ -25,10 +27,11 @@ pub struct Args {
 
 type Case = fn(&Options, &mut Report) -> Result<()>;
 
-const CASES: [(&str, Case); 4] = [
+const CASES: [(&str, Case); 5] = [
     ("first-grain", routes::first_grain),
     ("switch", routes::switch),
     ("endurance", routes::endurance),
+    ("previews", previews::run),
     ("scale", scale::run),
 ];
 

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use grainline::{Domain, FlowId};
+use grainline_console::preview;
 use grainline_mirror::{ApiOptions, Token};
 use grainline_node::{Client, Node, NodeBuilder, State};
 use grainline_test_support::network::Host;
@@ -134,6 +135,7 @@ pub fn work(mut parent: Parent) -> Result<()> {
     let settings: Settings = parent.receive()?;
     let node = Node::builder(Domain::open(settings.domain)?)
         .name(settings.name)
+        .service(preview::SERVICE, preview::service())
         .routes_file(settings.routes)
         .api(ApiOptions::new(settings.listen).token(Token::new(settings.token)?));
     let peer = settings.peer.map(|peer| peer.parse()).transpose()?;

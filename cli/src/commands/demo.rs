@@ -3,9 +3,10 @@
 use std::io::{IsTerminal, Write};
 use std::path::Path;
 
-use crate::demo::{Demo, Outcome, Step};
+use crate::demo::{Demo, Outcome, Step, with_facility};
 use anyhow::Result;
 use grainline::payload::Backend;
+use grainline_console::Options;
 use grainline_media::units::{size, span};
 
 use crate::{output, shutdown};
@@ -17,7 +18,8 @@ use crate::{output, shutdown};
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   grainline demo
-  grainline demo --frames 3000 --payload host")]
+  grainline demo --frames 3000 --payload host
+  grainline demo --console")]
 pub struct Args {
     /// How many frames to check, at 50 a second
     #[arg(long, value_name = "N", default_value_t = 250, value_parser = clap::value_parser!(u64).range(2..))]
@@ -28,10 +30,25 @@ pub struct Args {
     /// Print only the result, as JSON
     #[arg(long)]
     json: bool,
+    /// Instead, run two nodes with sources and routes, and show them in the console until Ctrl-C.
+    /// One source stalls once a minute. Flows are in host memory unless --payload is given
+    #[arg(long, conflicts_with_all = ["frames", "json"])]
+    console: bool,
 }
 
 pub fn run(args: Args) -> Result<()> {
     let interrupt = shutdown::interrupt()?;
+    if args.console {
+        return with_facility(args.payload.unwrap_or_default(), |client| {
+            let (domain, port) = (None, 0);
+            let options = Options {
+                client,
+                domain,
+                port,
+            };
+            super::console::serve(options, &interrupt)
+        });
+    }
     let payload = args
         .payload
         .as_ref()

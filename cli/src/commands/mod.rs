@@ -3,6 +3,7 @@
 mod bench;
 mod canary;
 mod completions;
+mod console;
 mod demo;
 mod doctor;
 mod doctor_peer;
@@ -64,6 +65,7 @@ enum Command {
     Snapshot(snapshot::Args),
     Node(node::Args),
     Route(route::Args),
+    Console(console::Args),
     Serve(serve::Args),
     Pull(pull::Args),
     Token(token::Args),
@@ -98,6 +100,7 @@ impl CommandLine {
             Command::Snapshot(args) => snapshot::run(args),
             Command::Node(args) => node::run(args),
             Command::Route(args) => route::run(args),
+            Command::Console(args) => console::run(args),
             Command::Serve(args) => serve::run(args),
             Command::Pull(args) => pull::run(args),
             Command::Token(args) => token::run(args),

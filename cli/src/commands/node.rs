@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use grainline_console::preview;
 use grainline_media::units::{parse_duration, parse_size};
 use grainline_mirror::DEFAULT_PORT;
 use grainline_nmos::Nmos;
@@ -98,6 +99,7 @@ impl Args {
     fn node(&self) -> Result<NodeBuilder> {
         let mut node = Node::builder(self.domain.open()?)
             .api(self.access.api(&self.listen, self.access.token()?)?)
+            .service(preview::SERVICE, preview::service())
             .mdns(!self.no_mdns)
             .media(self.transport.options())
             .pullers(self.link.lanes_and_timeouts())

@@ -1,6 +1,8 @@
 //! Runs the whole chain as separate processes, and checks every byte that comes out.
 
 mod clip;
+mod facility;
+mod sources;
 mod subprocess;
 
 use std::fs::File;
@@ -11,6 +13,7 @@ use anyhow::{Context, Result, bail, ensure};
 use grainline::{FlowId, Interrupt};
 
 use clip::Clip;
+pub use facility::with_facility;
 use grainline_media::raw::{Captured, Latency};
 use grainline_media::shorthand;
 use subprocess::Subprocess;
@@ -160,17 +163,12 @@ impl Demo<'_> {
 /// The folder, format, slots and frame size of the best format whose two rings and clip fit in
 /// shared memory, or failing that on disk.
 fn find_space() -> Result<(PathBuf, &'static str, u64, usize)> {
-    let free = |path: &Path| {
-        let writable = rustix::fs::access(path, rustix::fs::Access::WRITE_OK);
-        let space = writable.and_then(|()| rustix::fs::statvfs(path));
-        space.map_or(0, |space| space.f_bavail * space.f_frsize)
-    };
     for parent in ["/dev/shm".into(), std::env::temp_dir()] {
         for (video, slots) in FORMATS {
             let definition = shorthand::video(video)?.build()?;
             let frame_size = definition.grain_size().context("video has grains")?;
             let frames = 2 * slots + clip::FRAMES as u64 + 2;
-            if frames * frame_size as u64 <= free(&parent) {
+            if frames * frame_size as u64 <= free_space(&parent) {
                 return Ok((parent, video, slots, frame_size));
             }
         }
@@ -179,4 +177,11 @@ fn find_space() -> Result<(PathBuf, &'static str, u64, usize)> {
         "neither /dev/shm nor {:?} has 10 MB free for the demo",
         std::env::temp_dir()
     )
+}
+
+/// The bytes that this user can still write in a folder.
+fn free_space(path: &Path) -> u64 {
+    let writable = rustix::fs::access(path, rustix::fs::Access::WRITE_OK);
+    let space = writable.and_then(|()| rustix::fs::statvfs(path));
+    space.map_or(0, |space| space.f_bavail * space.f_frsize)
 }

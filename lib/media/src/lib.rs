@@ -30,6 +30,8 @@ use std::time::Duration;
 
 use grainline::{Error, FlowId, FlowInfo, Layout};
 
+pub use picture::Thumbnail;
+
 /// How far back a flow's ring can be read.
 pub fn history(info: &FlowInfo) -> Duration {
     Duration::from_nanos(info.rate.time_of(match info.layout {

@@ -3,6 +3,8 @@
 mod bars;
 mod packing;
 mod raster;
+mod thumbnail;
 
 pub(crate) use bars::Bars;
 pub(crate) use raster::Raster;
+pub use thumbnail::Thumbnail;

@@ -37,6 +37,7 @@ pub(super) fn pack(format: PixelFormat, pixels: &[Codes], lines: &mut [Vec<u8>])
 }
 
 /// Pixel `x` of a line, given in its first plane and in its second, if any. A missing key is 0.
+#[inline]
 pub(super) fn unpack(format: PixelFormat, first: &[u8], second: &[u8], x: usize) -> Codes {
     let (cb, cr) = (x & !1, x | 1);
     match format {
