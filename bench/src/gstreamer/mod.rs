@@ -2,6 +2,8 @@
 //! which loads one plugin by path, and is charged all of that process's CPU time.
 
 mod cpu;
+mod end_to_end;
+mod frames;
 mod memory;
 mod pipeline;
 mod play;
@@ -13,14 +15,14 @@ use anyhow::{Context, Result, ensure};
 
 /// The benchmark's arguments.
 #[derive(clap::Args)]
-#[command(after_help = "Cases: sink, source, audio, play, memory")]
+#[command(after_help = "Cases: sink, source, audio, end-to-end, play, memory")]
 pub struct Args {
     #[command(flatten)]
     common: Options,
     /// Our libgstmxl.so [default: the one beside this program]
     #[arg(long, value_name = "FILE")]
     plugin: Option<PathBuf>,
-    /// The reference's libgstmxl.so, to measure in alternating rounds
+    /// The reference's libgstmxl.so, to measure in alternating rounds [default: the one under MXL_REFERENCE]
     #[arg(long, value_name = "FILE")]
     peer: Option<PathBuf>,
 }
@@ -31,11 +33,13 @@ pub fn run(args: &Args) -> Result<()> {
         return pipeline::serve(parent);
     }
     let options = &args.common;
-    options.require_known(&["sink", "source", "audio", "play", "memory"])?;
+    options.require_known(&["sink", "source", "audio", "end-to-end", "play", "memory"])?;
     let beside = std::env::current_exe()?.with_file_name("libgstmxl.so");
+    let stock = std::env::var_os("MXL_REFERENCE")
+        .map(|prefix| PathBuf::from(prefix).join("lib/gstreamer-1.0/libgstmxl.so"));
     let plugins = cpu::Plugins {
         ours: args.plugin.clone().unwrap_or(beside),
-        peer: args.peer.clone(),
+        peer: args.peer.clone().or(stock),
     };
     for plugin in plugins.peer.iter().chain([&plugins.ours]) {
         ensure!(plugin.is_file(), "no plugin at {}", plugin.display());
@@ -47,6 +51,7 @@ pub fn run(args: &Args) -> Result<()> {
         ("sink", cpu::sink as cpu::Case),
         ("source", cpu::source),
         ("audio", cpu::audio),
+        ("end-to-end", end_to_end::measure),
     ] {
         if options.wants(case) {
             measure(&plugins, options, &mut report)
