@@ -55,34 +55,25 @@ pub fn run(args: Args, out: &mut dyn Write) -> Result<()> {
         let (grain, bytes) = read
             .map_err(status_name)
             .with_context(|| format!("Failed to read grain {index}"))?;
-        let payload = bytes.as_deref().map(Payload::parse).transpose();
-        let payload = payload.with_context(|| format!("Failed to parse grain {index}"))?;
-        print(&grain, &payload.unwrap_or_default(), out)?;
+        let parsed = bytes.as_deref().map(parse).transpose();
+        let parsed = parsed.with_context(|| format!("Failed to parse grain {index}"))?;
+        let (length, packets) = parsed.unwrap_or_default();
+        print(&grain, length, &packets, out)?;
     }
     Ok(())
 }
 
-#[derive(Default)]
-struct Payload<'a> {
-    length: usize,
-    packets: Vec<Packet<'a>>,
-}
-
-impl<'a> Payload<'a> {
-    /// Padding, parity and checksums are not checked: a probe should show a faulty stream too.
-    fn parse(grain: &'a [u8]) -> Result<Self> {
-        let packets = (Packets::of(grain).ok())
-            .context("RFC-8331 Length field exceeds the available grain payload.")?;
-        let length = packets.length();
-        let packets = packets.enumerate().map(|(number, found)| {
-            (found.ok().map(|(packet, _padding)| packet))
-                .with_context(|| format!("ANC element {number} lies past the end of the data."))
-        });
-        Ok(Self {
-            length,
-            packets: packets.collect::<Result<_>>()?,
-        })
-    }
+/// A grain's stated length and its packets. Padding, parity and checksums are not checked: a probe
+/// should show a faulty stream too.
+fn parse(grain: &[u8]) -> Result<(usize, Vec<Packet<'_>>)> {
+    let packets = (Packets::of(grain).ok())
+        .context("RFC-8331 Length field exceeds the available grain payload.")?;
+    let length = packets.length();
+    let packets = packets.enumerate().map(|(number, found)| {
+        (found.ok().map(|(packet, _padding)| packet))
+            .with_context(|| format!("ANC element {number} lies past the end of the data."))
+    });
+    Ok((length, packets.collect::<Result<_>>()?))
 }
 
 fn status_name(error: Error) -> anyhow::Error {
@@ -94,44 +85,29 @@ fn status_name(error: Error) -> anyhow::Error {
     })
 }
 
-fn print(grain: &Grain, payload: &Payload, out: &mut dyn Write) -> Result<()> {
+fn print(grain: &Grain, length: usize, packets: &[Packet], out: &mut dyn Write) -> Result<()> {
+    let (valid, layout) = (grain.valid_slices(), grain.layout());
     writeln!(out, "Grain {}", grain.index())?;
     writeln!(out, "  flags: 0x{:X}", grain.flags())?;
-    writeln!(out, "  grain size: {} bytes", grain.layout().grain_size)?;
-    writeln!(
-        out,
-        "  valid slices: {}/{}",
-        grain.valid_slices(),
-        grain.layout().total_slices
-    )?;
-    writeln!(out, "  RFC-8331 length: {} bytes", payload.length)?;
-    writeln!(out, "  ANC count: {}", payload.packets.len())?;
-    if payload.packets.is_empty() {
+    writeln!(out, "  grain size: {} bytes", layout.grain_size)?;
+    writeln!(out, "  valid slices: {valid}/{}", layout.total_slices)?;
+    writeln!(out, "  RFC-8331 length: {length} bytes")?;
+    writeln!(out, "  ANC count: {}", packets.len())?;
+    if packets.is_empty() {
         writeln!(out, "  No ANC elements")?;
     }
-    for (number, packet) in payload.packets.iter().enumerate() {
-        let words: Vec<_> = packet
-            .user_data()
-            .map(|word| format!("0x{word:02X}"))
-            .collect();
+    for (number, packet) in packets.iter().enumerate() {
+        let words = Vec::from_iter(packet.user_data().map(|word| format!("0x{word:02X}")));
+        let [did, sdid] = packet.kind();
+        let name = packet_name(did, sdid);
         writeln!(out, "  ANC element {number}")?;
         writeln!(out, "    line: {}", packet.line())?;
-        let [did, sdid] = packet.kind();
-        writeln!(
-            out,
-            "    DID/SDID: 0x{did:02X}/0x{sdid:02X} - {}",
-            packet_name(did, sdid)
-        )?;
+        writeln!(out, "    DID/SDID: 0x{did:02X}/0x{sdid:02X} - {name}")?;
         writeln!(out, "    DC: {}", words.len())?;
-        writeln!(
-            out,
-            "    UDW: {}",
-            if words.is_empty() {
-                "<empty>".into()
-            } else {
-                words.join(" ")
-            }
-        )?;
+        match words.is_empty() {
+            true => writeln!(out, "    UDW: <empty>")?,
+            false => writeln!(out, "    UDW: {}", words.join(" "))?,
+        }
     }
     Ok(())
 }

@@ -31,10 +31,8 @@ pub struct Args {
 pub fn run(args: Args, out: &mut dyn Write) -> anyhow::Result<()> {
     args.domain.map(Domain::open).transpose()?;
     let provider: Option<Provider> = args.provider.parse().ok();
-    let found = interfaces(
-        provider,
-        args.node.as_deref().filter(|node| !node.is_empty()),
-    )?;
+    let node = args.node.as_deref().filter(|node| !node.is_empty());
+    let found = interfaces(provider, node)?;
     if found.is_empty() {
         writeln!(io::stderr(), "No matching interfaces found.")?;
     }
@@ -47,22 +45,16 @@ pub fn run(args: Args, out: &mut dyn Write) -> anyhow::Result<()> {
             let device = interface
                 .attributes
                 .get("device_name")
-                .and_then(Value::as_str)
-                .unwrap_or("<none>");
-            writeln!(
-                out,
-                " node {} dev {}",
-                Printable(&interface.node),
-                Printable(device)
-            )?;
+                .and_then(Value::as_str);
+            let [node, device] = [&interface.node, device.unwrap_or("<none>")].map(Printable);
+            writeln!(out, " node {node} dev {device}")?;
         }
     }
     for group in providers().filter(|_| args.verbose) {
+        let (count, provider) = (group.len(), group[0].provider);
         writeln!(
             io::stderr(),
-            "Found [{:>3}] interfaces for [{:>5}] provider.",
-            group.len(),
-            group[0].provider
+            "Found [{count:>3}] interfaces for [{provider:>5}] provider."
         )?;
     }
     Ok(())

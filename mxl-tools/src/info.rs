@@ -92,14 +92,9 @@ fn parse_object(bytes: &[u8]) -> Result<Map<String, Value>> {
     Ok(serde_json::from_str(&grainline::text::decode(bytes)?)?)
 }
 
-struct Member {
-    id: FlowId,
-    role: String,
-    label: String,
-}
-
 fn list(domain: &Domain, path: &Path, out: &mut dyn Write) -> Result<()> {
-    let mut groups = BTreeMap::<String, Vec<Member>>::new();
+    // Each flow's id, role and label, by group.
+    let mut groups = BTreeMap::<String, Vec<(FlowId, String, String)>>::new();
     // In the directory's own order, as scripts have always had it.
     for entry in fs::read_dir(path).with_context(|| format!("Cannot list {path:?}"))? {
         let name = entry?.file_name();
@@ -121,18 +116,15 @@ fn list(domain: &Domain, path: &Path, out: &mut dyn Write) -> Result<()> {
             .unwrap_or("");
         let (group, role) = hint.split_once(':').unwrap_or((hint, ""));
         let label = printable(definition["label"].as_str().unwrap_or("n/a"));
-        groups.entry(printable(group)).or_default().push(Member {
-            id,
-            role: printable(role),
-            label,
-        });
+        let members = groups.entry(printable(group)).or_default();
+        members.push((id, printable(role), label));
     }
 
     for (group, members) in groups {
         let group = or_warning(group, "Invalid group name (empty string)");
-        let address = Address::new(path, members.iter().map(|member| member.id));
+        let address = Address::new(path, members.iter().map(|&(id, ..)| id));
         writeln!(out, "{group}: {address}")?;
-        for Member { id, role, label } in members {
+        for (id, role, label) in members {
             let role = or_warning(role, "MISSING ROLE");
             writeln!(out, "\t{role} : {id} - {label}")?;
         }
@@ -159,11 +151,8 @@ fn describe_flow(domain: &Domain, reader: &Reader, out: &mut dyn Write) -> Resul
     field(out, "Grain/sample rate", info.rate)?;
     field(out, "Commit batch size", info.commit_batch)?;
     field(out, "Sync batch size", info.sync_batch)?;
-    field(
-        out,
-        "Payload Location",
-        if word(56) == 0 { "Host" } else { "Device" },
-    )?;
+    let location = if word(56) == 0 { "Host" } else { "Device" };
+    field(out, "Payload Location", location)?;
     field(out, "Device Index", word(60).cast_signed())?;
     field(out, "Flags", format_args!("{:08x}", word(28)))?;
     let depth = match info.layout {
@@ -188,21 +177,12 @@ fn describe_flow(domain: &Domain, reader: &Reader, out: &mut dyn Write) -> Resul
     let now = grainline::time::now();
     let behind = i128::from(info.rate.index_at(now)) - i128::from(head);
     let age = |index| (i128::from(now) - i128::from(info.rate.time_of(index))) as f64 / 1e6;
-    let latency = format!(
-        "{behind}, [{:.2} .. {:.2}]",
-        age(head.saturating_add(1)),
-        age(head)
-    );
-    let out_of_reach = !(0..=i128::from(depth)).contains(&behind);
-    field(
-        out,
-        "Latency (grains, ms)",
-        if out_of_reach {
-            warning(&latency)
-        } else {
-            latency
-        },
-    )?;
+    let (least, most) = (age(head.saturating_add(1)), age(head));
+    let mut latency = format!("{behind}, [{least:.2} .. {most:.2}]");
+    if !(0..=i128::from(depth)).contains(&behind) {
+        latency = warning(&latency);
+    }
+    field(out, "Latency (grains, ms)", latency)?;
     Ok(field(out, "Active", domain.is_active(info.id)?)?)
 }
 

@@ -24,20 +24,10 @@ const VERSION: &str = "1.2.0-dev+0 gc2661a9155f7";
 pub fn main<Args: clap::Parser>(
     run: impl FnOnce(Args, &mut dyn Write) -> anyhow::Result<()>,
 ) -> ExitCode {
-    grainline_program::run(LevelFilter::WARN, || match parse_and_run(run) {
-        Err(error) if !output::is_broken_pipe(&error) => {
-            report(&error);
-            Ok(ExitCode::FAILURE)
-        }
-        _ => Ok(ExitCode::SUCCESS),
-    })
-}
-
-fn parse_and_run<Args: clap::Parser>(
-    run: impl FnOnce(Args, &mut dyn Write) -> anyhow::Result<()>,
-) -> anyhow::Result<()> {
-    let out = &mut io::stdout().lock();
-    match Args::command().version(VERSION).try_get_matches() {
+    let parse_and_run = |out: &mut dyn Write| match Args::command()
+        .version(VERSION)
+        .try_get_matches()
+    {
         Ok(matches) => run(Args::from_arg_matches(&matches)?, out),
         Err(error) if error.kind() == ErrorKind::DisplayVersion => Ok(writeln!(out, "{VERSION}")?),
         Err(error) if error.kind() == ErrorKind::DisplayHelp => Ok(error.print()?),
@@ -45,7 +35,16 @@ fn parse_and_run<Args: clap::Parser>(
             "{}",
             error.to_string().trim_start_matches("error: ").trim_end()
         ),
-    }
+    };
+    grainline_program::run(LevelFilter::WARN, || {
+        match parse_and_run(&mut io::stdout().lock()) {
+            Err(error) if !output::is_broken_pipe(&error) => {
+                report(&error);
+                Ok(ExitCode::FAILURE)
+            }
+            _ => Ok(ExitCode::SUCCESS),
+        }
+    })
 }
 
 fn report(error: &anyhow::Error) {

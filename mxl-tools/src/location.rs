@@ -22,30 +22,20 @@ pub(crate) struct Location {
 
 impl Location {
     /// The domain's path, and the flow's id as text.
-    pub(crate) fn resolve(self) -> Result<(PathBuf, Option<String>)> {
-        let (domain, flow) = match self.address.first() {
-            Some(address) => {
-                parse(address).map(|(domain, flow)| (Some(domain), flow.or(self.flow)))?
-            }
-            None => (self.domain, self.flow),
-        };
+    pub(crate) fn resolve(mut self) -> Result<(PathBuf, Option<String>)> {
+        if let Some(text) = self.address.first() {
+            let rest = text.strip_prefix("mxl://").unwrap_or_default();
+            let has_no_host = rest.is_empty() || rest.starts_with(['/', '?']);
+            ensure!(
+                has_no_host,
+                "Authority/port not currently supported in MXL URI."
+            );
+            let address: Address = text.parse().context("Invalid MXL URI")?;
+            self.flow = address.flows.first().map(ToString::to_string).or(self.flow);
+            self.domain = Some(address.domain);
+        }
         let domain =
-            domain.context("Domain must be specified either via --domain or in the URI.")?;
-        Ok((domain, flow.filter(|flow| !flow.is_empty())))
+            (self.domain).context("Domain must be specified either via --domain or in the URI.")?;
+        Ok((domain, self.flow.filter(|flow| !flow.is_empty())))
     }
-}
-
-fn parse(text: &str) -> Result<(PathBuf, Option<String>)> {
-    let host = text
-        .strip_prefix("mxl://")
-        .and_then(|rest| rest.split(['/', '?']).next());
-    ensure!(
-        host.is_none_or(str::is_empty),
-        "Authority/port not currently supported in MXL URI."
-    );
-    let address: Address = text.parse().context("Invalid MXL URI")?;
-    Ok((
-        address.domain,
-        address.flows.first().map(ToString::to_string),
-    ))
 }
