@@ -4,10 +4,11 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use grainline::{Colorimetry, Definition, Interlace, Media, PixelFormat, Range, Transfer};
+use grainline::{Definition, Interlace, Media, PixelFormat, Range, Transfer};
 use grainline_program::arguments::Codec;
 use gst::prelude::*;
 
+use crate::colour;
 use crate::pipeline::{element, filter};
 
 /// The samples of silence that the AAC encoder puts first.
@@ -53,17 +54,18 @@ impl Container {
             Kind::Mov | Kind::Mp4 => length.unwrap_or(USUAL_MOVIE).min(LONGEST_MOVIE),
             _ => length.unwrap_or(Duration::MAX),
         };
-        match (codec, kind) {
-            (Codec::H264, _)
-            | (Codec::V210 | Codec::Prores, Kind::Mov)
-            | (Codec::Ffv1, Kind::Mkv) => Ok(Self {
-                kind,
-                codec,
-                length,
-            }),
-            (Codec::Ffv1, _) => bail!("that codec needs a .mkv file"),
-            _ => bail!("that codec needs a .mov file"),
+        match codec {
+            Codec::Ffv1 => ensure!(kind == Kind::Mkv, "that codec needs a .mkv file"),
+            Codec::V210 | Codec::Prores => {
+                ensure!(kind == Kind::Mov, "that codec needs a .mov file")
+            }
+            Codec::H264 => {}
         }
+        Ok(Self {
+            kind,
+            codec,
+            length,
+        })
     }
 
     pub fn holds_video(&self) -> bool {
@@ -101,14 +103,10 @@ impl Container {
             let frames = video
                 .map(|flow| flow.rate().per_second())
                 .fold(50.0, f64::max);
-            muxer.set_property(
-                "reserved-bytes-per-sec",
-                (150.0 + 8.0 * frames).min(10_000.0) as u32,
-            );
-            muxer.set_property(
-                "reserved-max-duration",
-                self.length.as_nanos() as u64 + 5_000_000_000,
-            );
+            let bytes = (150.0 + 8.0 * frames).min(10_000.0) as u32;
+            let longest = self.length.as_nanos() as u64 + 5_000_000_000;
+            muxer.set_property("reserved-bytes-per-sec", bytes);
+            muxer.set_property("reserved-max-duration", longest);
             muxer.set_property("reserved-moov-update-period", 500_000_000u64);
             muxer.set_property("movie-timescale", 12_000u32);
         }
@@ -153,17 +151,15 @@ impl Container {
             encoder.set_property("bitrate", 96_000 * channels as i32);
             return Ok(vec![converter, encoder, element("aacparse")?]);
         }
-        let mut pcm = gst::Structure::builder("audio/x-raw")
+        let pcm = gst::Structure::builder("audio/x-raw")
             .field("channels", channels as i32)
-            .build();
-        pcm.set(
-            "format",
-            if self.kind == Kind::Mkv {
-                "F32LE"
-            } else {
-                "S24LE"
-            },
-        );
+            .field(
+                "format",
+                match self.kind {
+                    Kind::Mkv => "F32LE",
+                    _ => "S24LE",
+                },
+            );
         if self.kind == Kind::Mov && channels > 2 {
             ensure!(
                 channels <= 16,
@@ -172,7 +168,7 @@ impl Container {
             // The muxer takes only channels without positions.
             caps.make_mut().set("channel-mask", gst::Bitmask::new(0));
         }
-        Ok(vec![converter, filter(pcm)?])
+        Ok(vec![converter, filter(pcm.build())?])
     }
 
     fn video(&self, flow: &Definition) -> Result<Vec<gst::Element>> {
@@ -204,17 +200,11 @@ impl Container {
         let mut chain = Vec::new();
         let mut colour = given;
         if pixel_format == PixelFormat::Rgba {
-            colour = Colorimetry::from(given.matrix()).with_transfer(given.transfer());
+            colour = colour::as_ycbcr(given);
         } else if given.range() == Range::Full && matches!(self.codec, Codec::V210 | Codec::Prores)
         {
-            // These are always narrow, and `videoconvert` changes the range only along with the matrix.
-            let rgb = gst::Structure::builder("video/x-raw")
-                .field("format", "ARGB64")
-                .build();
-            chain.extend([
-                element("videoconvert dither=none n-threads=0")?,
-                filter(rgb)?,
-            ]);
+            // These are always narrow.
+            chain.extend(colour::through_rgb()?);
             colour = given.with_range(Range::Narrow);
         }
         let raw = gst::Structure::builder("video/x-raw")
@@ -227,7 +217,11 @@ impl Container {
         ]);
         match self.codec {
             Codec::V210 => {}
-            Codec::Prores => chain.push(element("avenc_prores threads=auto")?),
+            Codec::Prores => {
+                let encoder = element("avenc_prores threads=auto")?;
+                colour::label_prores(&encoder, colour);
+                chain.push(encoder);
+            }
             Codec::Ffv1 => chain.push(element("avenc_ffv1 threads=auto")?),
             Codec::H264 => {
                 // With no lookahead, little is lost when the recorder is killed.
@@ -236,7 +230,17 @@ impl Container {
                 )?;
                 encoder.set_property("key-int-max", frame_rate.per_second().ceil() as u32);
                 encoder.set_property("interlaced", is_interlaced);
-                chain.extend([encoder, element("h264parse")?]);
+                chain.push(encoder.clone());
+                if self.kind == Kind::Ts {
+                    // The parser puts the timecode into each picture's timing. In a byte stream it would damage that.
+                    encoder.set_property("option-string", "pic-struct=1");
+                    chain.push(element("capsfilter caps=video/x-h264,stream-format=avc")?);
+                    chain.push(element(
+                        "h264parse update-timecode=true config-interval=-1",
+                    )?);
+                } else {
+                    chain.push(element("h264parse")?);
+                }
                 if self.kind == Kind::Mxf && is_interlaced {
                     // The muxer looks only for this field, which is older than `interlace-mode`.
                     chain.push(element("capssetter caps=video/x-h264,interlaced=true")?);

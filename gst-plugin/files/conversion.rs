@@ -2,13 +2,14 @@
 
 use anyhow::{Result, anyhow};
 use grainline::{
-    ChannelLayout, Colorimetry, Definition, DefinitionBuilder, Interlace, Matrix, Media,
-    PixelFormat, Range, Rate,
+    ChannelLayout, Colorimetry, Definition, DefinitionBuilder, Interlace, Media, PixelFormat,
+    Range, Rate,
 };
 use grainline_media::shorthand;
 use gst::prelude::*;
 use gst_audio::{AudioChannelPosition, AudioInfo};
 
+use crate::colour;
 use crate::decoding::Video;
 use crate::pipeline::{element, filter};
 
@@ -16,11 +17,8 @@ use crate::pipeline::{element, filter};
 pub fn caps_of(definition: &Definition, with_key: bool) -> Result<gst::Caps> {
     let caps = gstmxl::caps_of(definition).map_err(|reason| anyhow!(reason))?;
     let nth = if with_key { caps.size() - 1 } else { 0 };
-    Ok(caps
-        .structure(nth)
-        .expect("a flow has caps")
-        .to_owned()
-        .into())
+    let chosen = caps.structure(nth).expect("a flow has caps");
+    Ok(chosen.to_owned().into())
 }
 
 /// A whole black frame in a video flow's own caps.
@@ -43,6 +41,15 @@ pub fn black(definition: &Definition) -> Result<gst::Buffer> {
     ))
 }
 
+/// A video flow in another colour.
+pub fn recoloured(flow: &Definition, colour: Colorimetry) -> Result<Definition> {
+    let caps = caps_of(flow, false)?;
+    let caps = caps.structure(0).expect("a flow has caps");
+    let interlace = gstmxl::interlace_of(caps, None).unwrap_or_default();
+    let (builder, _) = gstmxl::describe(caps, interlace).map_err(|reason| anyhow!(reason))?;
+    Ok(builder.id(flow.id()).colorimetry(colour).build()?)
+}
+
 /// Frames, not fields, or samples.
 pub fn rate_of(definition: &Definition) -> Rate {
     match *definition.media() {
@@ -61,19 +68,10 @@ fn steady_rate(claimed: gst::Fraction) -> Rate {
     {
         return exact;
     }
-    let ntsc = |rate: u32| Rate::new(rate * 1000, 1001).expect("not zero");
-    let usual = [
-        ntsc(24),
-        Rate::hz(24),
-        Rate::hz(25),
-        ntsc(30),
-        Rate::hz(30),
-        Rate::hz(50),
-        ntsc(60),
-        Rate::hz(60),
-    ];
+    let usual = ["23.976", "24", "25", "29.97", "30", "50", "59.94", "60"];
+    let mut usual = usual.iter().filter_map(|rate| rate.parse().ok());
     let is_enough = |&rate: &Rate| rate.per_second() >= per_second * 0.9995;
-    usual.into_iter().find(is_enough).unwrap_or(Rate::hz(60))
+    usual.find(is_enough).unwrap_or(Rate::hz(60))
 }
 
 /// The flow for `video`, upright and in narrow range, or in the `format` that was asked for.
@@ -81,15 +79,7 @@ pub fn video_flow(video: &Video, format: Option<&str>) -> Result<DefinitionBuild
     let builder = match format {
         Some(format) => shorthand::video(format)?,
         None => {
-            let (mut width, mut height, mut aspect) =
-                (video.info.width(), video.info.height(), video.info.par());
-            if video.is_sideways() {
-                (width, height, aspect) = (
-                    height,
-                    width,
-                    gst::Fraction::new(aspect.denom(), aspect.numer()),
-                );
-            }
+            let (width, height, aspect) = video.shape();
             let whole = Definition::video(width, height, steady_rate(video.info.fps()))
                 .pixel_aspect(aspect.numer() as u32, aspect.denom() as u32);
             let fields = whole.clone().interlace(video.interlace);
@@ -104,11 +94,7 @@ pub fn video_flow(video: &Video, format: Option<&str>) -> Result<DefinitionBuild
     let Media::Video { height, .. } = *builder.clone().build()?.media() else {
         unreachable!("both definitions are of video");
     };
-    let mut colorimetry = video.colorimetry.with_range(Range::Narrow);
-    // Much equipment takes every large picture for BT.709.
-    if colorimetry.matrix() == Matrix::Bt601 && height > 576 {
-        colorimetry = Matrix::Bt709.into();
-    }
+    let colorimetry = colour::of_flow(video.colorimetry, height);
     let format = if video.has_alpha {
         PixelFormat::V210a
     } else {
@@ -122,18 +108,22 @@ pub fn video_chain(
     video: &Video,
     flow: &DefinitionBuilder,
 ) -> Result<(Vec<gst::Element>, gst::Caps)> {
-    // `videoconvert` does not change the range alone, so the sink does.
-    let source = video.colorimetry;
-    let definition = flow.clone().range(source.range()).build()?;
+    let (source, wanted) = (video.colorimetry, flow.clone().build()?);
     let Media::Video {
+        width,
         height,
+        pixel_format,
         interlace,
         frame_rate,
         ..
-    } = *definition.media()
+    } = *wanted.media()
     else {
         unreachable!("the definition is of video");
     };
+    let ((own_width, own_height, aspect), (across, down)) = (video.shape(), wanted.pixel_aspect());
+    let ratio = |across: u32, down: u32| gst::Fraction::new(across as i32, down as i32);
+    let has_bars =
+        ratio(own_width, own_height) * aspect != ratio(width, height) * ratio(across, down);
     let mut chain = Vec::new();
     if !video.info.is_rgb()
         && video.info.colorimetry().to_string() != gstmxl::colorimetry_name(source)
@@ -160,18 +150,31 @@ pub fn video_chain(
             element("videoflip video-direction=auto")?,
         ]);
     }
-    let gamut = |colour: Colorimetry| (colour.transfer(), colour.matrix() == Matrix::Bt2020);
-    let converter = match definition.colorimetry().map(gamut) == Some(gamut(source)) {
-        true => element("videoconvertscale dither=none method=catrom")?,
-        false => element(
-            "videoconvertscale dither=none method=catrom gamma-mode=remap primaries-mode=fast",
-        )?,
-    };
+    // The sink changes the range, unless there are bars, which the converter always draws in narrow range.
+    let mut range = source.range();
+    if range == Range::Full && has_bars {
+        chain.extend(colour::through_rgb()?);
+        range = Range::Narrow;
+    }
+    let converter = element("videoconvertscale dither=none method=catrom")?;
+    if wanted.colorimetry().map(colour::gamut) != Some(colour::gamut(source)) {
+        converter.set_property_from_str("gamma-mode", "remap");
+        converter.set_property_from_str("primaries-mode", "fast");
+    }
     if height.max(video.info.height()) > 1080 || height != video.info.height() {
         converter.set_property("n-threads", 0u32);
     }
-    let caps = caps_of(&definition, true)?;
+    let mut caps = caps_of(&flow.clone().range(range).build()?, true)?;
+    // The commonest frames need only repacking. The player does that straight into the ring, which saves a copy.
+    if video.info.format() == gst_video::VideoFormat::I420
+        && (own_width, own_height, has_bars) == (width, height, false)
+        && (pixel_format, interlace) == (PixelFormat::V210, Interlace::Progressive)
+        && wanted.colorimetry() == Some(source)
+    {
+        caps.make_mut().set("format", "I420");
+    }
     chain.extend([converter, filter(picture_only(&caps))?]);
+    colour::refuse_changes(&chain[0]);
     Ok((chain, caps))
 }
 

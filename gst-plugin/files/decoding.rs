@@ -10,11 +10,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use grainline::{Colorimetry, Interlace, Interrupt};
 use gst::prelude::*;
+use gst::tags::ImageOrientation;
 use gst_audio::AudioInfo;
 use gst_video::{VideoFrameRef, VideoInfo};
 use parking_lot::Mutex;
 
-use crate::pipeline::{Pipeline, element};
+use crate::colour;
+use crate::pipeline::{Pipeline, element, pad};
 use crate::track::Track;
 
 /// How long a file may take to show its first frame.
@@ -91,12 +93,8 @@ impl Decoder {
             Some((!PLAYLISTS.contains(&name(&caps))).into())
         });
         let pipeline = Pipeline::new();
-        pipeline.chain(
-            &[Some(source), parser, Some(decodebin.clone())]
-                .into_iter()
-                .flatten()
-                .collect::<Vec<_>>(),
-        )?;
+        let front = [Some(source), parser, Some(decodebin.clone())];
+        pipeline.chain(&Vec::from_iter(front.into_iter().flatten()))?;
 
         let mut inputs = Vec::new();
         let chains = video.iter().map(|chain| ("video/x-raw", chain));
@@ -195,17 +193,12 @@ impl Contents {
             video.is_some() || !audio.is_empty(),
             "it has neither video nor audio"
         );
-        let mut duration = gst::query::Duration::new(gst::Format::Time);
-        let is_known = decoder.decodebin.query(&mut duration);
-        let duration = match duration.result() {
-            gst::GenericFormattedValue::Time(Some(time)) if is_known => Some(time.seconds_f64()),
-            _ => None,
-        };
+        let duration = decoder.decodebin.query_duration::<gst::ClockTime>();
         Ok(Self {
             path: path.into(),
             video,
             audio,
-            duration,
+            duration: duration.map(gst::ClockTime::seconds_f64),
         })
     }
 }
@@ -217,38 +210,35 @@ impl Video {
             .zip(first.buffer())
             .context("its video has no format")?;
         let info = VideoInfo::from_caps(caps)?;
-        let interlace = caps
-            .structure(0)
-            .and_then(|caps| gstmxl::interlace_of(caps, Some(buffer)));
-        let pad = sink.static_pad("sink").expect("a sink has a pad");
+        let fields = caps.structure(0).context("its video has no format")?;
+        let pad = pad(sink, "sink");
         let orientation = (0..)
             .map_while(|nth| pad.sticky_event::<gst::event::Tag>(nth))
-            .find_map(|event| {
-                Some(
-                    event
-                        .tag()
-                        .get::<gst::tags::ImageOrientation>()?
-                        .get()
-                        .to_owned(),
-                )
-            });
-        let given = gstmxl::colorimetry_of(caps.structure(0).context("its video has no format")?);
+            .find_map(|event| Some(event.tag().get::<ImageOrientation>()?.get().to_owned()));
+        let given = gstmxl::colorimetry_of(fields);
         Ok(Self {
             colorimetry: match info.is_rgb() {
-                true => Colorimetry::from(given.matrix()).with_transfer(given.transfer()),
+                true => colour::as_ycbcr(given),
                 false => given,
             },
             has_alpha: info.has_alpha() && !is_opaque(buffer, &info)?,
-            interlace: interlace.unwrap_or_default(),
+            interlace: gstmxl::interlace_of(fields, Some(buffer)).unwrap_or_default(),
             orientation: orientation.filter(|name| name != "rotate-0"),
             info,
         })
     }
 
-    /// Whether turning it upright swaps its width and height.
-    pub fn is_sideways(&self) -> bool {
-        let name = self.orientation.as_deref().unwrap_or_default();
-        name.ends_with("90") || name.ends_with("270")
+    /// Its width, height and pixel aspect once it is upright.
+    pub fn shape(&self) -> (u32, u32, gst::Fraction) {
+        let (info, turn) = (&self.info, self.orientation.as_deref().unwrap_or_default());
+        match turn.ends_with("90") || turn.ends_with("270") {
+            true => (
+                info.height(),
+                info.width(),
+                gst::Fraction::from(1) / info.par(),
+            ),
+            false => (info.width(), info.height(), info.par()),
+        }
     }
 }
 
@@ -275,10 +265,7 @@ fn package_for(kind: &str) -> Option<&'static str> {
         | "video/webm" | "video/x-msvideo" | "audio/x-wav" | "audio/x-rf64" | "image/png"
         | "image/jpeg" => "gstreamer1.0-plugins-good",
         "video/mpegts" | "application/mxf" | "application/x-yuv4mpeg" => "gstreamer1.0-plugins-bad",
-        _ if ["video/", "audio/", "image/"]
-            .iter()
-            .any(|class| kind.starts_with(class)) =>
-        {
+        _ if matches!(kind.split('/').next(), Some("video" | "audio" | "image")) => {
             "gstreamer1.0-libav and gstreamer1.0-plugins-bad"
         }
         _ => return None,

@@ -6,15 +6,17 @@
 #![forbid(unsafe_code)]
 
 mod clip;
+mod colour;
 mod container;
 mod conversion;
 mod decoding;
+mod feed;
+mod flow_selection;
 mod pipeline;
 mod play;
 mod progress;
 mod record;
 mod recording;
-mod selection;
 mod timecode;
 mod track;
 

@@ -1,10 +1,12 @@
-//! Pipelines that are built element by element, so that no user's text is ever parsed as one.
+//! A pipeline that the main thread starts and polls.
 
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use grainline::Domain;
 use gst::prelude::*;
+
+pub use gstmxl::pipeline_parts::{element, filter, pad};
 
 use crate::progress;
 
@@ -35,8 +37,7 @@ impl Pipeline {
 
     /// Adds `elements` and links them in order.
     pub fn chain(&self, elements: &[gst::Element]) -> Result<()> {
-        self.add_many(elements)?;
-        Ok(gst::Element::link_many(elements)?)
+        gstmxl::pipeline_parts::chain(self, elements)
     }
 
     fn app_sinks(&self) -> impl Iterator<Item = gst::Element> {
@@ -79,68 +80,30 @@ impl Pipeline {
     }
 }
 
-/// Makes an element from a constant such as `x264enc tune=zerolatency`.
-pub fn element(description: &'static str) -> Result<gst::Element> {
-    let mut words = description.split_whitespace();
-    let factory = words.next().unwrap_or_default();
-    let package = match factory {
-        "x264enc" => "plugins-ugly",
-        "h264parse" | "jpegparse" | "mpegtsmux" | "mxfmux" => "plugins-bad",
-        "aacparse" | "capssetter" | "deinterlace" | "matroskamux" | "mp4mux" | "qtmux"
-        | "videoflip" | "wavenc" => "plugins-good",
-        _ if factory.starts_with("av") => "libav",
-        _ => "plugins-base",
-    };
-    let element = gst::ElementFactory::make(factory).build().ok();
-    let element = element
-        .with_context(|| format!("GStreamer has no {factory}; install gstreamer1.0-{package}"))?;
-    for (property, value) in words.filter_map(|word| word.split_once('=')) {
-        element.set_property_from_str(property, value);
-    }
-    Ok(element)
-}
-
-pub fn filter(caps: impl Into<gst::Caps>) -> Result<gst::Element> {
-    let filter = element("capsfilter")?;
-    filter.set_property("caps", caps.into());
-    Ok(filter)
-}
-
 /// `mxlsrc` or `mxlsink`, on the TAI clock.
 pub fn mxl_element(description: &'static str, domain: &Domain) -> Result<gst::Element> {
-    let element = element(description)?;
-    element.set_property(
-        "domain",
-        domain
-            .path()
-            .to_str()
-            .context("the domain's path is not UTF-8")?,
-    );
+    let (element, path) = (element(description)?, domain.path().to_str());
+    element.set_property("domain", path.context("the domain's path is not UTF-8")?);
     element.set_property("provide-clock", true);
     Ok(element)
 }
 
-/// A source that queues whatever it is given.
-pub fn app_source() -> Result<gst_app::AppSrc> {
-    let source = element("appsrc format=time max-bytes=0")?;
-    Ok(source.downcast().expect("an appsrc is one"))
-}
-
-/// Queues `buffer` as the indices `range` of a stream of `rate`, `delay` later.
-pub fn push(
-    source: &gst_app::AppSrc,
-    (mut buffer, caps): (gst::Buffer, &gst::Caps),
-    rate: grainline::Rate,
-    range: std::ops::Range<u64>,
-    delay: gst::ClockTime,
+/// Lets `edit` change each of an element's buffers whose first bytes are `wanted`.
+pub fn edit_output(
+    element: &gst::Element,
+    wanted: fn(&[u8; 16]) -> bool,
+    edit: impl Fn(&mut [u8]) + Send + Sync + 'static,
 ) {
-    let [start, end] =
-        [range.start, range.end].map(|index| gst::ClockTime::from_nseconds(rate.time_of(index)));
-    let stamped = buffer.make_mut();
-    stamped.set_pts(start + delay);
-    stamped.set_dts(None);
-    stamped.set_duration(end - start);
-    stamped.unset_flags(gst::BufferFlags::DISCONT);
-    // It fails only after an error, which the bus has.
-    let _ = source.push_sample(&gst::Sample::builder().buffer(&buffer).caps(caps).build());
+    pad(element, "src").add_probe(gst::PadProbeType::BUFFER, move |_, info| {
+        let mut head = [0; 16];
+        if let Some(buffer) = info.buffer_mut()
+            && buffer.size() >= head.len()
+            && buffer.copy_to_slice(0, &mut head).is_ok()
+            && wanted(&head)
+            && let Ok(mut bytes) = buffer.make_mut().map_writable()
+        {
+            edit(&mut bytes);
+        }
+        gst::PadProbeReturn::Ok
+    });
 }

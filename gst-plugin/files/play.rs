@@ -2,20 +2,21 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use grainline::{Definition, DefinitionBuilder, Domain, FlowId, Interrupt, Media, Rate};
 use grainline_media::shorthand;
 use grainline_media::units::counted;
 use grainline_program::arguments::PlayArgs;
-use grainline_program::output;
+
 use gst::ClockTime;
 use gst::prelude::*;
 
 use crate::clip::{Clip, PADDING};
 use crate::conversion;
 use crate::decoding::Contents;
+use crate::feed::Feed;
 use crate::pipeline::{self, Pipeline};
-use crate::progress::{Progress, clock, note};
+use crate::progress::{Progress, clock, note, result};
 use crate::track::Wait;
 
 /// From the flows' creation to their first media, so that waiting readers and links get all of it.
@@ -35,12 +36,7 @@ const AUDIO_BUFFERS: u32 = 50;
 struct Flow {
     builder: DefinitionBuilder,
     definition: Definition,
-    caps: gst::Caps,
-    /// Of frames or samples.
-    rate: Rate,
-    source: gst_app::AppSrc,
-    /// Frames or samples so far.
-    written: u64,
+    feed: Feed,
 }
 
 struct Player<'a> {
@@ -59,23 +55,19 @@ struct Player<'a> {
 
 pub fn run(args: &PlayArgs, interrupt: &Interrupt) -> Result<()> {
     let domain = args.domain.open()?;
-    let probe =
-        |path| Contents::of(path, interrupt).with_context(|| format!("cannot play {path:?}"));
-    let files = args
-        .files
-        .iter()
-        .map(|path| probe(path))
-        .collect::<Result<Vec<_>>>()?;
-    for file in files
-        .iter()
-        .filter(|file| conversion::played(&file.audio).len() < file.audio.len())
-    {
-        note(format_args!(
-            "{:?} has {} audio tracks; playing the first",
-            file.path,
-            file.audio.len()
-        ));
+    let mut files = Vec::new();
+    for path in &args.files {
+        let file =
+            Contents::of(path, interrupt).with_context(|| format!("cannot play {path:?}"))?;
+        let tracks = file.audio.len();
+        if conversion::played(&file.audio).len() < tracks {
+            note(format_args!(
+                "{path:?} has {tracks} audio tracks; playing the first"
+            ));
+        }
+        files.push(file);
     }
+    require_one_transfer(&files)?;
     let mut player = Player::new(args, interrupt, &domain, &files)?;
     let rounds = if args.repeat { usize::MAX } else { files.len() };
     let mut list = files.iter().cycle().take(rounds);
@@ -89,6 +81,21 @@ pub fn run(args: &PlayArgs, interrupt: &Interrupt) -> Result<()> {
     player.finish()
 }
 
+/// A flow has one transfer function, and GStreamer cannot map tones from another.
+fn require_one_transfer(files: &[Contents]) -> Result<()> {
+    let mut videos = files
+        .iter()
+        .filter_map(|file| Some((&file.path, file.video.as_ref()?.colorimetry.transfer())));
+    if let Some((first, wanted)) = videos.next()
+        && let Some((other, found)) = videos.find(|&(_, found)| found != wanted)
+    {
+        bail!(
+            "{first:?} is {wanted} and {other:?} is {found}, which one flow cannot mix; play them as two groups, or convert one first, as FFmpeg's zscale and tonemap filters do"
+        );
+    }
+    Ok(())
+}
+
 impl<'a> Player<'a> {
     fn new(
         args: &'a PlayArgs,
@@ -96,12 +103,11 @@ impl<'a> Player<'a> {
         domain: &Domain,
         files: &[Contents],
     ) -> Result<Self> {
-        let stem = files[0]
-            .path
-            .file_stem()
-            .unwrap_or_default()
-            .to_string_lossy();
-        let group = args.group.clone().unwrap_or_else(|| stem.replace(':', "-"));
+        let stem = files[0].path.file_stem().unwrap_or_default();
+        let group = args
+            .group
+            .clone()
+            .unwrap_or_else(|| stem.to_string_lossy().replace(':', "-"));
         let pipeline = Pipeline::new();
         let flow = |builder: DefinitionBuilder, role: &str, id: Option<FlowId>| -> Result<Flow> {
             let builder = builder
@@ -109,48 +115,33 @@ impl<'a> Player<'a> {
                 .label(format!("{group} {}", role.to_lowercase()))
                 .group(&group, role);
             let definition = builder.clone().build()?;
-            let (source, sink) = (
-                pipeline::app_source()?,
-                pipeline::mxl_element("mxlsink enable-last-sample=false", domain)?,
-            );
+            let feed = Feed::new(&definition)?;
+            let sink = pipeline::mxl_element("mxlsink enable-last-sample=false", domain)?;
             sink.set_property("flow-def", definition.json());
+            let mut chain = vec![feed.source.clone().upcast(), sink.clone()];
             if role == "Video" {
+                chain.insert(1, pipeline::element("videoconvert dither=none")?);
                 sink.set_property("payload", args.payload.choice()?.to_string());
                 sink.set_property("device-index", args.payload.device.unwrap_or(0));
             }
-            pipeline.chain(&[source.clone().upcast(), sink])?;
-            let caps = conversion::caps_of(&definition, false)?;
-            let rate = conversion::rate_of(&definition);
+            pipeline.chain(&chain)?;
             Ok(Flow {
                 builder,
                 definition,
-                caps,
-                rate,
-                source,
-                written: 0,
+                feed,
             })
         };
-        let video = files
-            .iter()
-            .find_map(|file| file.video.as_ref())
-            .map(|video| {
-                let builder = conversion::video_flow(video, args.video.as_deref());
-                flow(
-                    builder.context("cannot make a video flow; --video converts")?,
-                    "Video",
-                    args.video_id,
-                )
-            });
-        let audio = files
-            .iter()
-            .find(|file| !file.audio.is_empty())
-            .map(|file| {
-                flow(
-                    conversion::audio_flow(&file.audio, args.audio.as_deref())?,
-                    "Audio",
-                    args.audio_id,
-                )
-            });
+        let video = files.iter().find_map(|file| file.video.as_ref());
+        let video = video.map(|video| {
+            let builder = conversion::video_flow(video, args.video.as_deref());
+            let builder = builder.context("cannot make a video flow; --video converts")?;
+            flow(builder, "Video", args.video_id)
+        });
+        let audio = files.iter().find(|file| !file.audio.is_empty());
+        let audio = audio.map(|file| {
+            let builder = conversion::audio_flow(&file.audio, args.audio.as_deref())?;
+            flow(builder, "Audio", args.audio_id)
+        });
         Ok(Self {
             args,
             interrupt,
@@ -159,19 +150,16 @@ impl<'a> Player<'a> {
             pipeline,
             start: None,
             played: 0.0,
-            progress: Progress::new(),
+            progress: Progress::default(),
             failures: 0,
         })
     }
 
     fn open<'f>(&self, contents: &'f Contents) -> Result<Clip<'f>> {
-        let (video, audio) = (self.video.as_ref(), self.audio.as_ref());
-        Clip::open(
-            contents,
-            video.map(|flow| &flow.builder),
-            audio.map(|flow| &flow.definition),
-        )
-        .with_context(|| format!("cannot play {:?}", contents.path))
+        let video = self.video.as_ref().map(|flow| &flow.builder);
+        let audio = self.audio.as_ref().map(|flow| &flow.definition);
+        Clip::open(contents, video, audio)
+            .with_context(|| format!("cannot play {:?}", contents.path))
     }
 
     fn is_done(&self) -> bool {
@@ -180,10 +168,8 @@ impl<'a> Player<'a> {
     }
 
     fn play(&mut self, mut clip: Clip) -> Result<()> {
-        let rate = self
-            .video
-            .as_ref()
-            .map_or(Rate::hz(AUDIO_BUFFERS), |flow| flow.rate);
+        let rate = self.video.as_ref().map(|flow| flow.feed.rate);
+        let rate = rate.unwrap_or(Rate::hz(AUDIO_BUFFERS));
         let period = 1.0 / rate.per_second();
         let (path, began, played_before) = (&clip.contents.path, Instant::now(), self.played);
         let interrupt = self.interrupt;
@@ -196,11 +182,12 @@ impl<'a> Player<'a> {
         let origin = clip.origin(period, wait)?;
         let mut picture = match &self.video {
             Some(flow) if clip.lacks_picture_at(origin, wait)? => {
-                Some((conversion::black(&flow.definition)?, flow.caps.clone()))
+                let caps = conversion::caps_of(&flow.definition, false)?;
+                Some((conversion::black(&flow.definition)?, caps))
             }
             _ => None,
         };
-        let first_sample = self.audio.as_ref().map_or(0, |flow| flow.written);
+        let first_sample = self.audio.as_ref().map_or(0, |flow| flow.feed.written);
         let still = if self.args.files.len() == 1 {
             f64::INFINITY
         } else {
@@ -231,11 +218,15 @@ impl<'a> Player<'a> {
                 break;
             }
             if let Some((flow, (frame, caps))) = self.video.as_mut().zip(picture.as_ref()) {
-                flow.push(frame.clone(), caps, 1);
-                self.played = flow.seconds();
+                flow.feed.caps = caps.clone();
+                flow.feed.push(frame.clone(), 1);
+                self.played = flow.feed.seconds();
             }
             if let Some(flow) = &mut self.audio {
-                let (sample_rate, skipped) = (flow.rate.per_second(), flow.written - first_sample);
+                let (sample_rate, skipped) = (
+                    flow.feed.rate.per_second(),
+                    flow.feed.written - first_sample,
+                );
                 let until = match self.video {
                     Some(_) => (self.played * sample_rate).round() as u64 - first_sample,
                     None if clip.sound_reaches(time + period, wait)? => {
@@ -245,44 +236,36 @@ impl<'a> Player<'a> {
                 };
                 let count = until.saturating_sub(skipped);
                 flow.push_sound(&clip.sound(origin, skipped, count, flow.channels(), wait)?);
-                self.played = self.video.as_ref().unwrap_or(flow).seconds();
+                self.played = self.video.as_ref().unwrap_or(flow).feed.seconds();
             }
             self.keep_pace(rate)?;
-            let name = path.file_name().unwrap_or_default().display();
-            let length = clip
-                .contents
-                .duration
-                .map(|length| format!(" of {}", clock(length)));
-            self.progress.show(format_args!(
-                "{}{}  {name}",
-                clock(time - origin),
-                length.unwrap_or_default()
-            ));
+            self.progress.show(|| {
+                let name = path.file_name().unwrap_or_default().display();
+                match clip.contents.duration.map(clock) {
+                    Some(length) => format!("{} of {length}  {name}", clock(time - origin)),
+                    None => format!("{}  {name}", clock(time - origin)),
+                }
+            });
         }
 
         let played = self.played - played_before;
         if self.is_done() {
             return Ok(());
         }
-        if let Some(error) = clip
-            .failure
-            .take()
-            .or_else(|| (played == 0.0).then(|| anyhow!("it has no media")))
-        {
-            let error = error.context(format!("cannot play {path:?} beyond {}", clock(played)));
-            if played == 0.0 {
-                return Err(error);
-            }
-            note(format_args!("warning: {error:#}"));
+        let end = clock(played);
+        if played == 0.0 {
+            let error = clip.failure.unwrap_or_else(|| anyhow!("it has no media"));
+            return Err(error.context(format!("cannot play {path:?} beyond {end}")));
+        } else if let Some(error) = clip.failure {
+            note(format_args!(
+                "warning: cannot play {path:?} beyond {end}: {error:#}"
+            ));
             self.failures += 1;
-        } else if let Some(length) = clip
-            .contents
-            .duration
-            .filter(|length| length - played > SHORTFALL)
+        } else if let Some(length) = clip.contents.duration
+            && length - played > SHORTFALL
         {
             note(format_args!(
-                "warning: {path:?} is cut short: it ends at {} of {}",
-                clock(played),
+                "warning: {path:?} is cut short: it ends at {end} of {}",
                 clock(length)
             ));
         }
@@ -297,9 +280,8 @@ impl<'a> Player<'a> {
         };
         self.start = Some(start);
         let wanted = start + (self.played * 1e9) as u64 - BUFFERED.as_nanos() as u64;
-        let _ = self.interrupt.sleep(Duration::from_nanos(
-            wanted.saturating_sub(grainline::time::now()),
-        ));
+        let early = wanted.saturating_sub(grainline::time::now());
+        let _ = self.interrupt.sleep(Duration::from_nanos(early));
         self.pipeline.poll(Duration::ZERO).map(drop)
     }
 
@@ -313,20 +295,19 @@ impl<'a> Player<'a> {
         self.pipeline.set_base_time(ClockTime::from_nseconds(start));
         self.pipeline.start(gst::State::Playing)?;
         for Flow { definition, .. } in self.video.iter().chain(&self.audio) {
-            // The media matters more than whether anybody reads these lines.
-            let _ = output::line(definition.id());
-            note(format_args!(
-                "playing {} as {}",
+            result(definition.id());
+            let (media, hint) = (
                 shorthand::describe(definition),
-                definition.group_hints()[0]
-            ));
+                &definition.group_hints()[0],
+            );
+            note(format_args!("playing {media} as {hint}"));
         }
         Ok(start)
     }
 
     fn finish(self) -> Result<()> {
         for flow in self.video.iter().chain(&self.audio) {
-            let _ = flow.source.end_of_stream();
+            flow.feed.end();
         }
         while !self.interrupt.is_raised()
             && self.start.is_some()
@@ -334,24 +315,20 @@ impl<'a> Player<'a> {
         {}
         // Replicas have yet to get the last of it.
         let _ = self.interrupt.sleep(BUFFERED);
-        match &self.video {
-            Some(flow) => note(format_args!(
-                "played {}, {}",
-                clock(self.played),
-                counted(flow.written, "frame")
-            )),
-            None => note(format_args!("played {}", clock(self.played))),
-        }
+        let frames = self
+            .video
+            .map(|flow| format!(", {}", counted(flow.feed.written, "frame")));
+        note(format_args!(
+            "played {}{}",
+            clock(self.played),
+            frames.unwrap_or_default()
+        ));
         ensure!(self.failures == 0, "not everything could be decoded");
         Ok(())
     }
 }
 
 impl Flow {
-    fn seconds(&self) -> f64 {
-        self.written as f64 / self.rate.per_second()
-    }
-
     fn channels(&self) -> usize {
         match *self.definition.media() {
             Media::Audio { channels, .. } => channels as usize,
@@ -359,30 +336,12 @@ impl Flow {
         }
     }
 
-    fn push(&mut self, buffer: gst::Buffer, caps: &gst::Caps, count: u64) {
-        let range = self.written..self.written + count;
-        self.written = range.end;
-        pipeline::push(
-            &self.source,
-            (buffer, caps),
-            self.rate,
-            range,
-            ClockTime::ZERO,
-        );
-    }
-
     fn push_sound(&mut self, samples: &[u8]) {
         let size = self.channels() * size_of::<f32>();
-        let most = self
-            .rate
-            .numerator()
-            .div_ceil(AUDIO_BUFFERS * self.rate.denominator()) as usize;
+        let most = (self.feed.rate.per_second() / f64::from(AUDIO_BUFFERS)).ceil() as usize;
         for chunk in samples.chunks(most * size) {
-            self.push(
-                gst::Buffer::from_mut_slice(chunk.to_vec()),
-                &self.caps.clone(),
-                (chunk.len() / size) as u64,
-            );
+            let buffer = gst::Buffer::from_mut_slice(chunk.to_vec());
+            self.feed.push(buffer, (chunk.len() / size) as u64);
         }
     }
 }

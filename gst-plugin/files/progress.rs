@@ -4,24 +4,22 @@ use std::fmt::Display;
 use std::io::{IsTerminal, Write};
 use std::time::{Duration, Instant};
 
-use grainline::text::{Printable, clip};
+use grainline::text::Printable;
 use grainline_program::output;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 const INTERVAL: Duration = Duration::from_millis(250);
-/// A longer line would wrap on a usual terminal, and could not be drawn over.
-const WIDTH: usize = 78;
 
-pub struct Progress(Instant);
+/// When it was last drawn.
+#[derive(Default)]
+pub struct Progress(Option<Instant>);
 
 impl Progress {
-    pub fn new() -> Self {
-        Self(Instant::now())
-    }
-
-    pub fn show(&mut self, text: impl Display) {
-        if self.0.elapsed() > INTERVAL {
-            self.0 = Instant::now();
-            draw(clip(&Printable(text).to_string(), WIDTH));
+    pub fn show<T: Display>(&mut self, text: impl FnOnce() -> T) {
+        if self.0.is_none_or(|drawn| drawn.elapsed() > INTERVAL) {
+            self.0 = Some(Instant::now());
+            // With wrapping off, a terminal of any width can draw over it.
+            draw(&format!("\x1b[?7l{}\x1b[?7h", Printable(text())));
         }
     }
 }
@@ -34,8 +32,13 @@ impl Drop for Progress {
 
 fn draw(text: &str) {
     let mut terminal = std::io::stderr();
-    if terminal.is_terminal() {
-        let _ = write!(terminal, "\r{text}\x1b[K");
+    let has_room = poll(
+        &mut [PollFd::new(&terminal, PollFlags::OUT)],
+        Some(&Timespec::default()),
+    ) == Ok(1);
+    // A terminal that is paused must not hold the media up.
+    if has_room && terminal.is_terminal() {
+        let _ = terminal.write_all(format!("\r\x1b[K{text}").as_bytes());
     }
 }
 
@@ -44,13 +47,15 @@ pub fn note(text: impl Display) {
     output::note(text);
 }
 
+/// Prints a result. The media matters more than whether anybody reads it.
+pub fn result(text: impl Display) {
+    draw("");
+    let _ = output::line(text);
+}
+
 /// Such as `1:02:03.4`.
 pub fn clock(seconds: f64) -> String {
     let tenths = (seconds * 10.0).round() as u64;
-    let (hours, minutes) = (tenths / 36_000, tenths / 600 % 60);
-    format!(
-        "{hours}:{minutes:02}:{:02}.{}",
-        tenths / 10 % 60,
-        tenths % 10
-    )
+    let (hours, minutes, seconds) = (tenths / 36_000, tenths / 600 % 60, tenths / 10 % 60);
+    format!("{hours}:{minutes:02}:{seconds:02}.{}", tenths % 10)
 }

@@ -2,22 +2,23 @@
 
 use std::fs::File;
 use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use grainline::{Definition, Domain, Format, Interrupt, Rate};
+use grainline::{Colorimetry, Definition, Domain, Format, Interrupt, Rate};
 use grainline_media::units::{counted, size};
 use grainline_program::arguments::RecordArgs;
-use grainline_program::output;
+
 use gst::prelude::*;
 
+use crate::colour;
 use crate::container::Container;
 use crate::conversion;
+use crate::flow_selection::{find, fits, members};
 use crate::pipeline::{self, Pipeline, element, filter};
-use crate::progress::{Progress, clock, note};
+use crate::progress::{Progress, clock, note, result};
 use crate::recording::Recording;
-use crate::selection::{find, fits, members};
 use crate::track::{Track, Wait};
 
 /// Media that is this late, and later than the history allows for, is missing.
@@ -47,6 +48,8 @@ struct Taken {
     buffer: gst::Buffer,
     count: u64,
     missing: u64,
+    /// That of a frame that is not missing.
+    colour: Option<Colorimetry>,
 }
 
 struct Recorder<'a> {
@@ -80,7 +83,8 @@ pub fn run(args: &RecordArgs, interrupt: &Interrupt) -> Result<()> {
         container.holds_video(),
         interrupt,
     )?;
-    let recording = Recording::prepare(&container, &flows)?;
+    // What the file cannot hold is refused before any media is waited for.
+    Recording::prepare(&container, &flows)?;
     let sources = Pipeline::new();
     let inputs = flows
         .iter()
@@ -94,7 +98,7 @@ pub fn run(args: &RecordArgs, interrupt: &Interrupt) -> Result<()> {
         flows,
         sources,
         inputs,
-        recordings: vec![recording],
+        recordings: Vec::new(),
         files: 0,
         warned: None,
         patience: domain.history().max(MISSING_AFTER),
@@ -126,14 +130,6 @@ fn file_name(args: &RecordArgs, number: u32) -> PathBuf {
     args.output.with_file_name(name)
 }
 
-fn create(path: &Path, overwrite: bool) -> std::io::Result<File> {
-    if overwrite {
-        File::create(path)
-    } else {
-        File::create_new(path)
-    }
-}
-
 impl Input {
     fn new(sources: &Pipeline, domain: &Domain, flow: &Definition) -> Result<Self> {
         let (caps, rate) = (conversion::caps_of(flow, false)?, conversion::rate_of(flow));
@@ -144,22 +140,15 @@ impl Input {
             let track = Track::video((QUEUED * rate.per_second()).ceil() as u32)?;
             let fill = element("capsfilter caps=video/x-raw,format={v210,NV12,P010_10LE,RGBA}")?;
             let converter = element("videoconvertscale dither=none")?;
-            sources.chain(&[
-                source,
-                fill,
-                converter,
-                filter(conversion::picture_only(&caps))?,
-                track.element(),
-            ])?;
+            // Its colour passes as it is, since the converter would only relabel most of it.
+            let mut picture = conversion::picture_only(&caps);
+            picture.remove_field("colorimetry");
+            sources.chain(&[source, fill, converter, filter(picture)?, track.element()])?;
             (track, Some(conversion::black(flow)?))
         } else {
             let track = Track::audio((QUEUED * 1000.0) as u32, &caps, 0.0)?;
-            sources.chain(&[
-                source,
-                element("audioconvert")?,
-                element("audioresample")?,
-                track.element(),
-            ])?;
+            let (mixer, resampler) = (element("audioconvert")?, element("audioresample")?);
+            sources.chain(&[source, mixer, resampler, track.element()])?;
             (track, None)
         };
         Ok(Self {
@@ -182,17 +171,22 @@ impl Input {
                 buffer: gst::Buffer::from_mut_slice(samples),
                 count,
                 missing,
+                colour: None,
             }]);
         };
         let frame = |number| {
             let time = start + number as f64 / rate;
             let frame = self.track.frame(time, 1.0 / rate, wait)?;
-            let frame = frame
-                .filter(|(_, own)| time - own < 0.99 / rate)
-                .and_then(|(frame, _)| frame.buffer_owned());
+            let frame = frame.filter(|(_, own)| time - own < 0.99 / rate);
+            let frame = frame.as_ref().map(|(frame, _)| frame);
             Ok(Taken {
                 missing: frame.is_none().into(),
-                buffer: frame.unwrap_or_else(|| black.clone()),
+                buffer: frame
+                    .and_then(|frame| frame.buffer_owned())
+                    .unwrap_or_else(|| black.clone()),
+                colour: frame
+                    .and_then(|frame| frame.caps()?.structure(0))
+                    .map(gstmxl::colorimetry_of),
                 count: 1,
             })
         };
@@ -200,14 +194,7 @@ impl Input {
     }
 
     fn describe(&self, count: u64) -> String {
-        counted(
-            count,
-            if self.black.is_some() {
-                "frame"
-            } else {
-                "sample"
-            },
-        )
+        counted(count, self.black.as_ref().map_or("sample", |_| "frame"))
     }
 }
 
@@ -216,18 +203,13 @@ impl Recorder<'_> {
     fn first_step(&mut self, steps: Rate) -> Result<u64> {
         let (mut first_came, mut has_waited, began) = (None, false, Instant::now());
         loop {
-            let starts = self
-                .inputs
-                .iter_mut()
-                .map(|input| input.track.next_start(&mut |_| Ok(false)));
-            let starts: Vec<f64> = starts
-                .collect::<Result<Vec<_>>>()?
-                .into_iter()
-                .flatten()
-                .collect();
+            let mut starts = Vec::new();
+            for input in &mut self.inputs {
+                starts.extend(input.track.next_start(&mut |_| Ok(false))?);
+            }
             if let Some(latest) = starts.iter().copied().reduce(f64::max)
                 && (starts.len() == self.inputs.len()
-                    || first_came.get_or_insert_with(Instant::now).elapsed() > MISSING_AFTER)
+                    || first_came.get_or_insert_with(Instant::now).elapsed() > self.patience)
             {
                 let latest = self.base_time() + (latest * 1e9) as u64;
                 let nearest = steps.index_at(latest);
@@ -253,27 +235,16 @@ impl Recorder<'_> {
     }
 
     fn record(&mut self) -> Result<()> {
-        let steps = self.inputs[0]
-            .black
-            .as_ref()
-            .map_or(AUDIO_STEPS, |_| self.inputs[0].rate);
+        let leader = &self.inputs[0];
+        let steps = leader.black.as_ref().map_or(AUDIO_STEPS, |_| leader.rate);
         let first = self.first_step(steps)?;
         let start = (steps.time_of(first) as i64 - self.base_time() as i64) as f64 / 1e9;
-        let count = |length: Duration| {
-            steps
-                .index_at(length.as_nanos().min(i64::MAX as u128) as u64)
-                .max(1)
-        };
-        let (total, per_file) = (
-            self.args.duration.map_or(u64::MAX, count),
-            count(self.container.length),
-        );
-        let (mut progress, mut signalled) = (Progress::new(), None);
-        for step in 0..total {
-            let (due, until) = (
-                steps.time_of(first + step + 1),
-                steps.time_of(step + 1) as f64 / 1e9,
-            );
+        let nanoseconds = |length: Duration| length.as_nanos().min(i64::MAX as u128) as u64;
+        let count = |length| steps.index_at(nanoseconds(length)).max(1);
+        let (mut progress, mut signalled, mut file_ends) = (Progress::default(), None, 0);
+        for step in 0..self.args.duration.map_or(u64::MAX, count) {
+            let due = steps.time_of(first + step + 1);
+            let until = steps.time_of(step + 1) as f64 / 1e9;
             let lag = || Duration::from_nanos(grainline::time::now().saturating_sub(due));
             let mut is_over = self.interrupt.is_raised()
                 && signalled.get_or_insert_with(Instant::now).elapsed() > DRAIN_TIMEOUT;
@@ -290,58 +261,76 @@ impl Recorder<'_> {
             if is_over {
                 break;
             }
-            if step % per_file == 0 {
+            if self.follow_colour(&taken)? || step == file_ends {
+                file_ends = step.saturating_add(count(self.container.length));
                 self.next_file(steps.time_of(first + step))?;
             }
             self.write(taken)?;
             self.wait_for_room(lag)?;
-            let (file, losses) = (&self.recordings[self.recordings.len() - 1], self.losses());
-            let name = file.path.file_name().unwrap_or_default().display();
-            progress.show(format_args!(
-                "{}  {}  {losses}  {name}",
-                clock(until),
-                size(file.size())
-            ));
+            if let Some(file) = self.recordings.last() {
+                progress.show(|| {
+                    let name = file.path.file_name().unwrap_or_default().display();
+                    let (time, size) = (clock(until), size(file.size()));
+                    format!("{time}  {size}  {}  {name}", self.losses())
+                });
+            }
         }
         Ok(())
     }
 
-    fn next_file(&mut self, start: u64) -> Result<()> {
-        if self.files > 0 {
-            self.recordings.last().inspect(|recording| recording.end());
-            self.recordings
-                .push(Recording::prepare(&self.container, &self.flows)?);
+    /// Gives each flow the colour of its frames, if the open file cannot hold that. Says whether it has.
+    fn follow_colour(&mut self, taken: &[Vec<Taken>]) -> Result<bool> {
+        let mut has_changed = false;
+        for ((flow, input), taken) in self.flows.iter_mut().zip(&mut self.inputs).zip(taken) {
+            if let Some((old, new)) = flow
+                .colorimetry()
+                .zip(taken.last().and_then(|frame| frame.colour))
+                && colour::differs(old, new)
+            {
+                note(format_args!(
+                    "flow {} has another colour now, which needs a new file",
+                    flow.id()
+                ));
+                *flow = conversion::recoloured(flow, new)?;
+                (input.black, has_changed) = (Some(conversion::black(flow)?), true);
+            }
         }
+        Ok(has_changed)
+    }
+
+    fn next_file(&mut self, start: u64) -> Result<()> {
+        self.recordings.last().inspect(|recording| recording.end());
+        let mut recording = Recording::prepare(&self.container, &self.flows)?;
         let (path, file) = loop {
             self.files += 1;
             let path = file_name(self.args, self.files);
-            match create(&path, self.args.overwrite) {
+            let file = match self.args.overwrite {
+                true => File::create(&path),
+                false => File::create_new(&path),
+            };
+            match file {
                 // An earlier run's segment must not end this one.
                 Err(error) if error.kind() == ErrorKind::AlreadyExists && self.files > 1 => {}
-                file => {
-                    break (
-                        path.clone(),
-                        file.with_context(|| format!("cannot create {path:?}"))?,
-                    );
-                }
+                file => break (path, file),
             }
         };
+        let file = file.with_context(|| format!("cannot create {path:?}"))?;
         note(format_args!("recording to {path:?}"));
-        let last = self.recordings.len() - 1;
-        self.recordings[last].start(path, file, start)
+        recording.start(path, file, start)?;
+        self.recordings.push(recording);
+        Ok(())
     }
 
     fn write(&mut self, taken: Vec<Vec<Taken>>) -> Result<()> {
-        let last = self.recordings.len() - 1;
-        for (nth, (input, taken)) in self.inputs.iter_mut().zip(taken).enumerate() {
-            for Taken {
-                buffer,
-                count,
-                missing,
-            } in taken
-            {
-                (input.taken, input.missing) = (input.taken + count, input.missing + missing);
-                self.recordings[last].push(nth, buffer, count);
+        let feeds = &mut self.recordings.last_mut().context("no file is open")?.feeds;
+        for ((input, feed), taken) in self.inputs.iter_mut().zip(feeds).zip(taken) {
+            for piece in taken {
+                input.taken += piece.count;
+                input.missing += piece.missing;
+                if let Some(name) = piece.colour.map(gstmxl::colorimetry_name) {
+                    feed.caps.make_mut().set("colorimetry", name);
+                }
+                feed.push(piece.buffer, piece.count);
             }
         }
         if self.args.strict && self.inputs.iter().any(|input| input.missing > 0) {
@@ -380,7 +369,7 @@ impl Recorder<'_> {
         if !matches!(finished, Ok(false)) {
             let recording = self.recordings.remove(0);
             finished?;
-            let _ = output::line(recording.path.display());
+            result(recording.path.display());
         }
         Ok(())
     }
@@ -388,20 +377,15 @@ impl Recorder<'_> {
     fn losses(&self) -> String {
         let lost = self.inputs.iter().filter(|input| input.missing > 0);
         let lost: Vec<_> = lost.map(|input| input.describe(input.missing)).collect();
-        format!(
-            "lost {}",
-            if lost.is_empty() {
-                "nothing".into()
-            } else {
-                lost.join(" and ")
-            }
-        )
+        match lost.is_empty() {
+            true => "lost nothing".into(),
+            false => format!("lost {}", lost.join(" and ")),
+        }
     }
 
     fn finish(mut self) -> Result<()> {
         self.sources.start(gst::State::Null)?;
-        self.recordings
-            .retain(|recording| !recording.path.as_os_str().is_empty());
+
         self.recordings.iter().for_each(Recording::end);
         // A file that failed has gone from the list, and holds less than was taken.
         let is_whole = !self.recordings.is_empty();
@@ -409,16 +393,9 @@ impl Recorder<'_> {
             self.close_finished(POLL)?;
         }
         if is_whole {
-            let taken: Vec<_> = self
-                .inputs
-                .iter()
-                .map(|input| input.describe(input.taken))
-                .collect();
-            note(format_args!(
-                "recorded {}; {}",
-                taken.join(" and "),
-                self.losses()
-            ));
+            let taken = self.inputs.iter().map(|input| input.describe(input.taken));
+            let taken = taken.collect::<Vec<_>>().join(" and ");
+            note(format_args!("recorded {taken}; {}", self.losses()));
         }
         Ok(())
     }

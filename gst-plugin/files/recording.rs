@@ -6,37 +6,28 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use grainline::{Definition, Media, Rate};
+use grainline::{Definition, Rate};
 use grainline_media::shorthand;
 use gst::glib;
 use gst::prelude::*;
-use gst_video::VideoTimeCodeMeta;
 
 use crate::container::Container;
-use crate::pipeline::{self, Pipeline, element};
-use crate::{conversion, timecode};
+use crate::feed::Feed;
+use crate::pipeline::{Pipeline, element};
+use crate::timecode;
 
 /// Raw video that may wait for the encoder. The muxer needs this much sound ahead of a frame.
 const QUEUED: f64 = 0.25;
-
-struct Stream {
-    source: gst_app::AppSrc,
-    caps: gst::Caps,
-    rate: Rate,
-    is_video: bool,
-    /// Frames or samples so far.
-    written: u64,
-}
+/// The frames in a second of the timecode of sound alone.
+const AUDIO_TIMECODE: Rate = Rate::hz(25);
 
 pub struct Recording {
     pub path: PathBuf,
+    /// One for each flow, video first.
+    pub feeds: Vec<Feed>,
     pipeline: Pipeline,
     muxer: gst::Element,
     sink: gst::Element,
-    streams: Vec<Stream>,
-    video_delay: gst::ClockTime,
-    /// The time of day of its first frame.
-    began: Option<glib::DateTime>,
     /// Declared after the pipeline, which writes to it until it is dropped.
     file: Option<File>,
 }
@@ -47,14 +38,14 @@ impl Recording {
         let (pipeline, sink) = (Pipeline::new(), element("fdsink sync=false async=false")?);
         let muxer = [container.muxer(flows)?, vec![sink.clone()]].concat();
         pipeline.chain(&muxer)?;
-        let stream = |flow: &Definition| -> Result<Stream> {
-            let (source, mut caps) = (pipeline::app_source()?, conversion::caps_of(flow, false)?);
-            let chain = [
-                vec![source.clone().upcast()],
-                container.encoder(flow, &mut caps)?,
-            ]
-            .concat();
-            source.set_caps(Some(&caps));
+        let feed = |flow: &Definition| -> Result<Feed> {
+            let mut feed = Feed::new(flow)?;
+            let mut chain = container.encoder(flow, &mut feed.caps)?;
+            chain.insert(0, feed.source.clone().upcast());
+            feed.source.set_caps(Some(&feed.caps));
+            if flow.colorimetry().is_some() {
+                feed.delay = container.video_delay(flows);
+            }
             let refused = || {
                 format!(
                     "this kind of file cannot hold {}",
@@ -62,26 +53,16 @@ impl Recording {
                 )
             };
             pipeline.chain(&chain).with_context(refused)?;
-            chain[chain.len() - 1]
-                .link(&muxer[0])
-                .with_context(refused)?;
-            let is_video = matches!(flow.media(), Media::Video { .. });
-            Ok(Stream {
-                source,
-                caps,
-                rate: conversion::rate_of(flow),
-                is_video,
-                written: 0,
-            })
+            let last = &chain[chain.len() - 1];
+            last.link(&muxer[0]).with_context(refused)?;
+            Ok(feed)
         };
         Ok(Self {
             path: PathBuf::new(),
-            streams: flows.iter().map(stream).collect::<Result<_>>()?,
-            video_delay: container.video_delay(flows),
+            feeds: flows.iter().map(feed).collect::<Result<_>>()?,
             pipeline,
             muxer: muxer[0].clone(),
             sink,
-            began: None,
             file: None,
         })
     }
@@ -91,53 +72,27 @@ impl Recording {
         let unix = start as i64 - i64::from(grainline::time::tai_offset()) * 1_000_000_000;
         let began = glib::DateTime::from_unix_local(unix / 1_000_000_000)?
             .add_seconds((unix % 1_000_000_000) as f64 / 1e9)?;
-        let video = self.streams.iter().find(|stream| stream.is_video);
-        if let Some(timecode) = video.and_then(|video| timecode::at(video.rate, &began)) {
+        let is_video = |feed: &&mut Feed| feed.caps.iter().any(|caps| caps.has_name("video/x-raw"));
+        for feed in self.feeds.iter_mut().filter(is_video) {
+            feed.timecode = timecode::at(feed.rate, &began);
+        }
+        let first = self.feeds[0].timecode.clone();
+        if let Some(timecode) = first.or_else(|| timecode::at(AUDIO_TIMECODE, &began)) {
             timecode::give_to(&self.muxer, &timecode);
         }
         self.sink.set_property("fd", file.as_raw_fd());
-        (self.path, self.file, self.began) = (path, Some(file), Some(began));
+        (self.path, self.file) = (path, Some(file));
         self.pipeline.start(gst::State::Playing)
-    }
-
-    /// Adds `count` frames or samples to the `nth` flow's stream.
-    pub fn push(&mut self, nth: usize, mut buffer: gst::Buffer, count: u64) {
-        let stream = &mut self.streams[nth];
-        let began = self
-            .began
-            .as_ref()
-            .filter(|_| stream.is_video && stream.written == 0);
-        if let Some(timecode) = began.and_then(|began| timecode::at(stream.rate, began)) {
-            VideoTimeCodeMeta::add(buffer.make_mut(), &timecode);
-        }
-        let range = stream.written..stream.written + count;
-        stream.written = range.end;
-        let delay = if stream.is_video {
-            self.video_delay
-        } else {
-            gst::ClockTime::ZERO
-        };
-        pipeline::push(
-            &stream.source,
-            (buffer, &stream.caps),
-            stream.rate,
-            range,
-            delay,
-        );
     }
 
     /// Whether the encoder or the disk has as much waiting as it should.
     pub fn is_full(&self) -> bool {
-        let first = &self.streams[0];
-        let queued = first.source.current_level_time();
-        queued.seconds_f64() > QUEUED && first.source.current_level_buffers() > 2
+        let first = &self.feeds[0].source;
+        first.current_level_time().seconds_f64() > QUEUED && first.current_level_buffers() > 2
     }
 
     pub fn end(&self) {
-        for stream in &self.streams {
-            // It fails only after an error, which the bus has.
-            let _ = stream.source.end_of_stream();
-        }
+        self.feeds.iter().for_each(Feed::end);
     }
 
     /// Says whether the file is finished, waiting for that up to `timeout`.

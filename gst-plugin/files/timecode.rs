@@ -1,4 +1,4 @@
-//! A recording's time-of-day timecode. MOV and MP4 take it from the first frame's meta.
+//! A recording's time-of-day timecode. MOV, MP4 and the H.264 in TS take it from the frames' metas.
 
 use std::ops::Range;
 
@@ -6,6 +6,8 @@ use grainline::Rate;
 use gst::glib;
 use gst::prelude::*;
 use gst_video::{ValidVideoTimeCode, VideoTimeCode, VideoTimeCodeFlags};
+
+use crate::pipeline::edit_output;
 
 /// The key of a timecode component in SMPTE ST 377-1, and the tags of its start and its drop-frame flag.
 const MXF_COMPONENT: [u8; 16] = [
@@ -30,8 +32,9 @@ pub fn at(rate: Rate, time: &glib::DateTime) -> Option<ValidVideoTimeCode> {
 /// Stores it where the muxer needs more than the meta.
 pub fn give_to(muxer: &gst::Element, timecode: &ValidVideoTimeCode) {
     match muxer.factory().map(|factory| factory.name()).as_deref() {
-        Some("matroskamux") => {
-            let comment = format!("timecode {timecode}");
+        Some("matroskamux" | "wavenc") => {
+            // A space would be stored escaped.
+            let comment = format!("timecode:{timecode}");
             let tags = muxer
                 .dynamic_cast_ref::<gst::TagSetter>()
                 .expect("it takes tags");
@@ -58,27 +61,6 @@ pub fn give_to(muxer: &gst::Element, timecode: &ValidVideoTimeCode) {
         }
         _ => {}
     }
-}
-
-/// Lets `edit` change each of the muxer's buffers whose first bytes are `wanted`.
-fn edit_output(
-    muxer: &gst::Element,
-    wanted: fn(&[u8; 16]) -> bool,
-    edit: impl Fn(&mut [u8]) + Send + Sync + 'static,
-) {
-    let output = muxer.static_pad("src").expect("a muxer has one");
-    output.add_probe(gst::PadProbeType::BUFFER, move |_, info| {
-        let mut head = [0; 16];
-        if let Some(buffer) = info.buffer_mut()
-            && buffer.size() >= head.len()
-            && buffer.copy_to_slice(0, &mut head).is_ok()
-            && wanted(&head)
-            && let Ok(mut bytes) = buffer.make_mut().map_writable()
-        {
-            edit(&mut bytes);
-        }
-        gst::PadProbeReturn::Ok
-    });
 }
 
 /// Replaces an item's value in an MXF local set: a key, a length of one byte, and then the items.

@@ -36,20 +36,11 @@ fn main() -> ExitCode {
             [args.video_id, args.audio_id].map(|id| id.unwrap_or_else(FlowId::random).to_string());
         let program = std::env::current_exe()?.with_file_name("grainline-gst");
         let error = Command::new(&program)
-            .args([
-                "play",
-                "--loop",
-                "--video-id",
-                &video,
-                "--audio-id",
-                &audio,
-                "--domain",
-            ])
-            .args([
-                args.domain.as_os_str(),
-                "--".as_ref(),
-                args.input.as_os_str(),
-            ])
+            .args(["play", "--loop", "--video-id", &video, "--audio-id", &audio])
+            .arg("--domain")
+            .arg(&args.domain)
+            .arg("--")
+            .arg(&args.input)
             .exec();
         Err(error).with_context(|| format!("cannot start {program:?}"))
     })

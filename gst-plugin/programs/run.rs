@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use gst::prelude::*;
 
 /// Plays the pipeline that `build` fills until it ends, fails, or gets SIGINT or SIGTERM.
@@ -14,25 +14,6 @@ pub fn main(build: impl FnOnce(&gst::Pipeline) -> Result<()>) -> ExitCode {
             ExitCode::FAILURE
         }
     }
-}
-
-/// Makes an element, saying what to install if it is missing.
-pub fn element(factory: &str) -> Result<gst::Element> {
-    gst::ElementFactory::make(factory)
-        .build()
-        .with_context(|| format!("no {factory} element; install GStreamer's base and good plugins"))
-}
-
-/// Adds `elements` to `pipeline` and links them in order.
-pub fn chain(pipeline: &gst::Pipeline, elements: &[gst::Element]) -> Result<()> {
-    pipeline.add_many(elements)?;
-    Ok(gst::Element::link_many(elements)?)
-}
-
-pub fn pad(element: &gst::Element, name: &str) -> gst::Pad {
-    element
-        .static_pad(name)
-        .expect("these elements always have the pad")
 }
 
 fn play(build: impl FnOnce(&gst::Pipeline) -> Result<()>) -> Result<()> {

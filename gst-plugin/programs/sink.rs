@@ -7,6 +7,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use gst::prelude::*;
+use gstmxl::pipeline_parts::{chain, element, pad};
 
 /// Shows video flows, each in a window, and plays an audio flow.
 #[derive(Parser)]
@@ -51,42 +52,36 @@ fn main() -> ExitCode {
         for id in &args.video_flow_id {
             let source = source(&args, "video-flow-id", id, args.av_delay.saturating_neg())?;
             let output = output(&format!("videoconvert ! videoscale ! {}", args.video_sink))?;
-            run::chain(pipeline, &[source, queue()?, output])?;
+            chain(pipeline, &[source, queue()?, output])?;
         }
         if let Some(id) = &args.audio_flow_id {
             let source = source(&args, "audio-flow-id", id, args.av_delay)?;
             let picker = channel_picker(args.listen_channels.clone())?;
-            let output = output(&format!(
-                "audioconvert ! audioresample ! {}",
-                args.audio_sink
-            ))?;
-            run::chain(pipeline, &[source, picker, queue()?, output])?;
+            let sink = &args.audio_sink;
+            let output = output(&format!("audioconvert ! audioresample ! {sink}"))?;
+            chain(pipeline, &[source, picker, queue()?, output])?;
         }
         Ok(())
     })
 }
 
 fn source(args: &Args, property: &str, id: &str, delay: i64) -> Result<gst::Element> {
-    let source = run::element("mxlsrc")?;
+    let source = element("mxlsrc provide-clock=true")?;
     source.set_property("domain", &args.domain);
     source.set_property(property, id);
-    source.set_property("provide-clock", true);
+
     source.set_property("latency", args.read_delay.max(0).unsigned_abs());
     let delay = delay
         .max(0)
         .saturating_add(args.playback_delay)
         .saturating_add(args.pts_offset);
-    run::pad(&source, "src").set_offset(delay);
+    pad(&source, "src").set_offset(delay);
     Ok(source)
 }
 
 /// Holds what the delays keep waiting, which may be more than the flow's ring does.
 fn queue() -> Result<gst::Element> {
-    let queue = run::element("queue")?;
-    queue.set_property("max-size-buffers", 0u32);
-    queue.set_property("max-size-bytes", 1u32 << 30);
-    queue.set_property("max-size-time", gst::ClockTime::from_seconds(10));
-    Ok(queue)
+    element("queue max-size-buffers=0 max-size-bytes=1073741824 max-size-time=10000000000")
 }
 
 fn output(description: &str) -> Result<gst::Element> {
@@ -98,9 +93,9 @@ fn output(description: &str) -> Result<gst::Element> {
 
 /// Keeps `wanted` of however many channels the source offers, which a restart can change.
 fn channel_picker(wanted: Vec<usize>) -> Result<gst::Element> {
-    let picker = run::element("audioconvert")?;
+    let picker = element("audioconvert")?;
     let kind = gst::PadProbeType::QUERY_DOWNSTREAM | gst::PadProbeType::PUSH;
-    run::pad(&picker, "sink").add_probe(kind, move |pad, info| {
+    pad(&picker, "sink").add_probe(kind, move |pad, info| {
         if let Some(gst::QueryView::Caps(query)) = info.query().map(|query| query.view())
             && let Some(offer) = query.filter().and_then(|caps| caps.structure(0))
             && let Ok(channels) = offer.get::<i32>("channels")

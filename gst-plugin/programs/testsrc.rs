@@ -11,9 +11,11 @@ use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use gst::glib;
 use gst::prelude::*;
+use gstmxl::pipeline_parts::{chain, element, pad};
 use serde_json::{Value, json};
 
 const GROUP_HINT_TAG: &str = "urn:x-nmos:tag:grouphint/v1.0";
+const GROUP: &str = "mxl-gst-testsrc-group";
 const MAX_FILE_SIZE: u64 = 1 << 20;
 /// How far a source that cannot keep up may lag before it leaves buffers out.
 const MAX_LAG: gst::ClockTime = gst::ClockTime::from_mseconds(100);
@@ -51,12 +53,7 @@ struct Args {
     #[arg(short = 't', long, value_name = "TEXT", default_value = "EBU DMF MXL")]
     overlay_text: String,
     /// Replaces the definitions' group hints by NAME:video and NAME:audio
-    #[arg(
-        short,
-        long,
-        value_name = "NAME",
-        default_value = "mxl-gst-testsrc-group"
-    )]
+    #[arg(short, long, value_name = "NAME", default_value = GROUP)]
     group_hint: String,
 }
 
@@ -64,35 +61,18 @@ fn main() -> ExitCode {
     let args = Args::parse();
     run::main(|pipeline| {
         if let Some(path) = &args.video_config_file {
-            let flow = Flow::load(
-                path,
-                args.video_options_file.as_deref(),
-                "video",
-                &args.group_hint,
-            )?;
+            let flow = Flow::load(path, &args.video_options_file, "video", &args.group_hint)?;
             let mut elements = vec![pattern(&args.pattern)?];
             elements.extend(overlays(&args.overlay_text));
             // The fill alone is quicker to draw, and gets an opaque key.
-            let fill = run::element("capsfilter")?;
-            fill.set_property_from_str(
-                "caps",
-                "video/x-raw, format={ v210, NV12, P010_10LE, RGBA }",
-            );
-            elements.push(fill);
-            elements.push(flow.sink(&args.domain, args.video_offset)?);
-            run::chain(pipeline, &elements)?;
+            let fill = element("capsfilter caps=video/x-raw,format={v210,NV12,P010_10LE,RGBA}")?;
+            elements.extend([fill, flow.sink(&args.domain, args.video_offset)?]);
+            chain(pipeline, &elements)?;
         }
         if let Some(path) = &args.audio_config_file {
-            let flow = Flow::load(
-                path,
-                args.audio_options_file.as_deref(),
-                "audio",
-                &args.group_hint,
-            )?;
-            run::chain(
-                pipeline,
-                &[tones(&flow)?, flow.sink(&args.domain, args.audio_offset)?],
-            )?;
+            let flow = Flow::load(path, &args.audio_options_file, "audio", &args.group_hint)?;
+            let sink = flow.sink(&args.domain, args.audio_offset)?;
+            chain(pipeline, &[tones(&flow)?, sink])?;
         }
         Ok(())
     })
@@ -104,7 +84,7 @@ struct Flow {
 }
 
 impl Flow {
-    fn load(path: &Path, options: Option<&Path>, kind: &str, group: &str) -> Result<Self> {
+    fn load(path: &Path, options: &Option<PathBuf>, kind: &str, group: &str) -> Result<Self> {
         let mut definition = read_object(path)?;
         let format = format!("urn:x-nmos:format:{kind}");
         ensure!(
@@ -118,21 +98,18 @@ impl Flow {
         definition["tags"][GROUP_HINT_TAG] = json!([format!("{group}:{kind}")]);
         Ok(Self {
             definition,
-            options: options.map_or(Ok(json!({})), read_object)?,
+            options: options.as_deref().map_or(Ok(json!({})), read_object)?,
         })
     }
 
     /// The sink asks upstream for the format that the definition describes.
     fn sink(&self, domain: &str, offset: i64) -> Result<gst::Element> {
-        let sink = run::element("mxlsink")?;
+        // The live source sets the pace; waiting again would only add latency.
+        let sink = element("mxlsink sync=false exclusive=false provide-clock=true")?;
         sink.set_property("domain", domain);
         sink.set_property("flow-def", self.definition.to_string());
         sink.set_property("flow-options", self.options.to_string());
         sink.set_property("index-offset", offset.saturating_neg());
-        sink.set_property("exclusive", false);
-        sink.set_property("provide-clock", true);
-        // The live source sets the pace; waiting again would only add latency.
-        sink.set_property("sync", false);
         Ok(sink)
     }
 }
@@ -176,8 +153,7 @@ fn pattern(name: &str) -> Result<gst::Element> {
 }
 
 fn overlays(text: &str) -> Vec<gst::Element> {
-    let (Ok(caption), Ok(clock)) = (run::element("textoverlay"), run::element("clockoverlay"))
-    else {
+    let (Ok(caption), Ok(clock)) = (element("textoverlay"), element("clockoverlay")) else {
         println!("WARNING: drawing no text, because GStreamer's pango plugin is not installed");
         return Vec::new();
     };
@@ -200,7 +176,7 @@ fn tones(flow: &Flow) -> Result<gst::Element> {
     source.set_property("samplesperbuffer", (batch.min(rate) as i32).max(1));
 
     // audiotestsrc keeps time, but can only put the same wave on every channel.
-    run::pad(&source, "src").add_probe(gst::PadProbeType::BUFFER, move |_, info| {
+    pad(&source, "src").add_probe(gst::PadProbeType::BUFFER, move |_, info| {
         let buffer = info
             .buffer_mut()
             .expect("the probe is for buffers")
@@ -221,10 +197,10 @@ fn tones(flow: &Flow) -> Result<gst::Element> {
 }
 
 /// A test source that skips ahead when it falls behind, as a camera would.
-fn live_source(factory: &str) -> Result<gst::Element> {
-    let source = run::element(factory)?;
+fn live_source(factory: &'static str) -> Result<gst::Element> {
+    let source = element(factory)?;
     source.set_property("is-live", true);
-    run::pad(&source, "src").add_probe(gst::PadProbeType::BUFFER, |pad, info| {
+    pad(&source, "src").add_probe(gst::PadProbeType::BUFFER, |pad, info| {
         if let Some(source) = pad.parent_element()
             && let Some(now) = source.current_running_time()
             && let Some((pts, duration)) = info

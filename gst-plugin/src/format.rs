@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use grainline::{
     ChannelLayout, Colorimetry, Definition, FlowInfo, Interlace, Layout, Matrix, Media,
-    PixelFormat, Range, Rate,
+    PixelFormat, Rate,
 };
 use gst_video::{VideoColorimetry, VideoFormat};
 
@@ -56,9 +56,7 @@ pub(crate) fn pad_template(name: &str, direction: gst::PadDirection) -> gst::Pad
 }
 
 pub(crate) fn template_caps() -> gst::Caps {
-    [stock_caps(), further_caps(), cuda_caps()]
-        .into_iter()
-        .collect()
+    gst::Caps::from_iter([stock_caps(), further_caps(), cuda_caps()])
 }
 
 pub(crate) fn is_cuda(caps: &gst::CapsRef) -> bool {
@@ -97,6 +95,8 @@ pub fn caps_of(definition: &Definition) -> Result<gst::Caps, String> {
                 Interlace::BottomFieldFirst => Some("bottom-field-first"),
                 _ => None,
             };
+            let scan = order.map_or("progressive", |_| "interleaved");
+            let colorimetry = definition.colorimetry().map(colorimetry_name);
             let (across, down) = definition.pixel_aspect();
             let aspect = (across != down).then(|| gst::Fraction::new(across as i32, down as i32));
             let framerate = fraction(frame_rate)?;
@@ -109,16 +109,10 @@ pub fn caps_of(definition: &Definition) -> Result<gst::Caps, String> {
                     .field("width", width as i32)
                     .field("height", height as i32)
                     .field("framerate", framerate)
-                    .field(
-                        "interlace-mode",
-                        order.map_or("progressive", |_| "interleaved"),
-                    )
+                    .field("interlace-mode", scan)
                     .field_if_some("field-order", order)
                     .field_if_some("pixel-aspect-ratio", aspect)
-                    .field_if_some(
-                        "colorimetry",
-                        definition.colorimetry().map(colorimetry_name),
-                    )
+                    .field_if_some("colorimetry", colorimetry.as_ref())
                     .build()
             };
             Ok(formats.map(structure).collect())
@@ -128,18 +122,14 @@ pub fn caps_of(definition: &Definition) -> Result<gst::Caps, String> {
             bit_depth,
             ..
         } => {
+            // Caps have whole rates only; timestamps keep the exact one.
+            let rate = rate.index_at(1_000_000_000).clamp(1, i32::MAX as u64) as i32;
+            let count = i32::try_from(channels).map_err(|_| "it has too many channels")?;
             let any_mask = gst::Structure::builder(AUDIO)
                 .field("format", if bit_depth == 64 { "F64LE" } else { "F32LE" })
                 .field("layout", "interleaved")
-                // Caps have whole rates only; timestamps keep the exact one.
-                .field(
-                    "rate",
-                    rate.index_at(1_000_000_000).clamp(1, i32::MAX as u64) as i32,
-                )
-                .field(
-                    "channels",
-                    i32::try_from(channels).map_err(|_| "it has too many channels")?,
-                )
+                .field("rate", rate)
+                .field("channels", count)
                 .build();
             // One channel with a mask would be one loudspeaker of several.
             if channels == 1 {
@@ -148,14 +138,10 @@ pub fn caps_of(definition: &Definition) -> Result<gst::Caps, String> {
             // Converters cannot mix channels that have no positions, so those get the lowest.
             let lowest = ChannelLayout::from_mask((1 << channels.min(63)) - 1);
             let layout = definition.channel_layout();
-            let layout = layout
-                .filter(|&layout| layout != ChannelLayout::NONE)
-                .or(lowest);
+            let layout = layout.filter(|&layout| layout != ChannelLayout::NONE);
+            let mask = layout.or(lowest).map_or(0, ChannelLayout::mask);
             let mut usual = any_mask.clone();
-            usual.set(
-                "channel-mask",
-                gst::Bitmask::new(layout.map_or(0, ChannelLayout::mask)),
-            );
+            usual.set("channel-mask", gst::Bitmask::new(mask));
             Ok([usual, any_mask].into_iter().collect())
         }
         Media::Ancillary => Ok(gst::Caps::builder(ANCILLARY)
@@ -182,20 +168,21 @@ pub fn colorimetry_name(colorimetry: Colorimetry) -> String {
 /// The colorimetry of video caps. What they leave out is GStreamer's default for the size.
 pub fn colorimetry_of(caps: &gst::StructureRef) -> Colorimetry {
     let name = caps.get::<&str>("colorimetry").unwrap_or_default();
-    let is_rgb = caps.get("format").is_ok_and(|format| {
-        gst_video::VideoFormatInfo::from_format(VideoFormat::from_string(format)).is_rgb()
-    });
-    let usual = Colorimetry::from(match caps.get("height") {
-        Ok(..=576i32) if !is_rgb => Matrix::Bt601,
+    let matrix = match caps.get("height") {
+        Ok(..=576i32) if !is_rgb(caps) => Matrix::Bt601,
         _ => Matrix::Bt709,
-    });
-    // Decoders often know the range and nothing else.
-    let range = if name.starts_with("1:") {
-        Range::Full
-    } else {
-        Range::Narrow
     };
-    name.parse().unwrap_or(usual.with_range(range))
+    // Decoders often know the range or the transfer function, and no matrix.
+    let with_matrix = |_| {
+        name.replacen(":0:", &format!(":{}:", matrix as u8), 1)
+            .parse()
+    };
+    name.parse().or_else(with_matrix).unwrap_or(matrix.into())
+}
+
+pub(crate) fn is_rgb(caps: &gst::StructureRef) -> bool {
+    let format = caps.get("format").map(VideoFormat::from_string);
+    format.is_ok_and(|format| gst_video::VideoFormatInfo::from_format(format).is_rgb())
 }
 
 /// Whether video caps have a v210a flow's key as well as its fill.

@@ -6,16 +6,17 @@ use std::ops::Range;
 use gst::glib::translate::ToGlibPtr;
 use gst_video::{VideoMeta, ffi};
 
-use crate::picture::{Picture, Rows};
-use crate::{cuda, non_temporal};
+use crate::picture_layout::{Picture, Rows};
+use crate::{gst_cuda, non_temporal};
 
 /// A mapped frame whose planes are known to hold all of the picture's rows.
 ///
 /// The bindings' own frame type can neither map CUDA memory nor check a `GstVideoMeta`.
 pub(crate) struct Frame<'a> {
     mapped: ffi::GstVideoFrame,
-    picture: &'a Picture,
-    on_gpu: bool,
+    pub(crate) picture: &'a Picture,
+    /// Whether [`Self::start_of`] gives device addresses.
+    pub(crate) on_gpu: bool,
     buffer: PhantomData<&'a gst::BufferRef>,
 }
 
@@ -44,12 +45,10 @@ impl<'a> Frame<'a> {
         gpu: bool,
     ) -> Result<Self, String> {
         check_extent(buffer, picture)?;
-        let cuda = gpu
-            .then(cuda::library)
-            .flatten()
-            .filter(|cuda| cuda.holds(buffer));
+        let cuda = gpu.then(gst_cuda::library).flatten();
+        let cuda = cuda.filter(|cuda| cuda.holds(buffer));
         let flags =
-            access | ffi::GST_VIDEO_FRAME_MAP_FLAG_NO_REF | cuda.map_or(0, |_| cuda::MAP_CUDA);
+            access | ffi::GST_VIDEO_FRAME_MAP_FLAG_NO_REF | cuda.map_or(0, |_| gst_cuda::MAP_CUDA);
         // SAFETY: the frame is plain C data that the call fills in, and `'a` keeps the buffer alive.
         let mapped = unsafe {
             let mut mapped = std::mem::zeroed();
@@ -67,11 +66,6 @@ impl<'a> Frame<'a> {
             on_gpu: cuda.is_some(),
             buffer: PhantomData,
         })
-    }
-
-    /// Whether [`Self::start_of`] gives device addresses.
-    pub(crate) fn is_on_gpu(&self) -> bool {
-        self.on_gpu
     }
 
     pub(crate) fn rows(
@@ -95,9 +89,15 @@ impl<'a> Frame<'a> {
     pub(crate) unsafe fn copy_to(&self, grain: *mut u8, field: usize, slices: Range<u16>) {
         for rows in self.rows(field, slices) {
             let plane = self.mapped.data[rows.plane].cast::<u8>();
-            for (from, to, len) in rows.runs() {
+            // What pads a row of v210 is whatever upstream's heap held, and must not reach the readers.
+            let bytes = self.picture.planes[rows.plane].used_bytes;
+            let padding = rows.grain_stride - bytes;
+            for (from, to, len) in (Rows { bytes, ..rows }).runs() {
                 // SAFETY: `check_extent` covers the frame's side and the caller the grain's.
-                unsafe { non_temporal::copy(plane.add(from), grain.add(to), len) };
+                unsafe {
+                    non_temporal::copy(plane.add(from), grain.add(to), len);
+                    grain.add(to + len).write_bytes(0, padding);
+                }
             }
         }
     }
@@ -123,16 +123,15 @@ impl Drop for Frame<'_> {
     }
 }
 
-/// The offsets and strides of the planes in `buffer`.
-pub(crate) fn geometry<T>(
-    buffer: &gst::BufferRef,
-    picture: &Picture,
-    use_it: impl FnOnce(&[usize], &[i32]) -> T,
-) -> T {
-    match buffer.meta::<VideoMeta>() {
-        Some(meta) => use_it(meta.offset(), meta.stride()),
-        None => use_it(picture.info.offset(), picture.info.stride()),
-    }
+/// The offsets and strides of the planes in `buffer`. No flow has more than two.
+pub(crate) fn geometry(buffer: &gst::BufferRef, picture: &Picture) -> [(usize, i32); 2] {
+    let meta = buffer.meta::<VideoMeta>();
+    let (offsets, strides) = match &meta {
+        Some(meta) => (meta.offset(), meta.stride()),
+        None => (picture.info.offset(), picture.info.stride()),
+    };
+    let mut planes = std::iter::zip(offsets.iter().copied(), strides.iter().copied());
+    [(); 2].map(|()| planes.next().unwrap_or_default())
 }
 
 fn check_extent(buffer: &gst::BufferRef, picture: &Picture) -> Result<(), String> {
@@ -145,22 +144,22 @@ fn check_extent(buffer: &gst::BufferRef, picture: &Picture) -> Result<(), String
     {
         return Err("its GstVideoMeta contradicts the caps".into());
     }
-    geometry(buffer, picture, |offsets, strides| {
-        for (plane, (&offset, &stride)) in offsets.iter().zip(strides).enumerate() {
-            let usable = usize::try_from(stride)
-                .ok()
-                .filter(|&stride| stride >= picture.planes[plane].used_bytes);
-            let stride =
-                usable.ok_or_else(|| format!("a stride of {stride} bytes does not hold a row"))?;
-            let last_row = offset.saturating_add((picture.frame_rows(plane) - 1) * stride);
-            let end = last_row.saturating_add(picture.row_bytes(plane).min(stride));
-            if end > buffer.size() {
-                return Err(format!(
-                    "it has {} bytes, and the picture needs {end}",
-                    buffer.size()
-                ));
-            }
+    for (plane, (offset, stride)) in picture.planes.iter().zip(geometry(buffer, picture)) {
+        let Some(stride) = usize::try_from(stride)
+            .ok()
+            .filter(|&bytes| bytes >= plane.used_bytes)
+        else {
+            return Err(format!("a stride of {stride} bytes does not hold a row"));
+        };
+        let rows = plane.rows_per_slice * usize::from(picture.slices) * picture.fields();
+        let last_row = offset.saturating_add((rows - 1) * stride);
+        let (end, size) = (
+            last_row.saturating_add(plane.row_bytes.min(stride)),
+            buffer.size(),
+        );
+        if end > size {
+            return Err(format!("it has {size} bytes, and the picture needs {end}"));
         }
-        Ok(())
-    })
+    }
+    Ok(())
 }

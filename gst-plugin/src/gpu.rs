@@ -11,7 +11,7 @@ use gst_video::VideoInfo;
 
 use crate::frame::Frame;
 use crate::memory::{self, Backing};
-use crate::picture::{Picture, Rows};
+
 use crate::pool::{FramePool, Returned};
 
 struct Registered(HostBuffer);
@@ -23,20 +23,15 @@ unsafe impl Backing for Registered {
     }
 
     fn map(&self, _: bool) -> *mut u8 {
-        self.0.region().address() as *mut u8
+        self.0.as_ptr()
     }
-
-    fn unmap(&self, _: bool) {}
 }
 
 /// A pool of frames in host memory that is registered with `device`.
 pub(crate) fn registered_pool(device: Device, info: &VideoInfo) -> gst::BufferPool {
     let size = info.size();
-    let memory = move || {
-        Some(memory::wrap(Arc::new(Registered(
-            device.alloc_host(size).ok()?,
-        ))))
-    };
+    let allocate = move || device.alloc_host(size).ok().map(Registered);
+    let memory = move || Some(memory::wrap(Arc::new(allocate()?)));
     FramePool::new(info, Returned::Recycled, memory).upcast()
 }
 
@@ -44,6 +39,12 @@ pub(crate) fn is_registered(buffer: &gst::BufferRef) -> bool {
     buffer
         .iter_memories()
         .all(|memory| memory::backing::<Registered>(memory).is_some())
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Direction {
+    ToGrain,
+    ToFrame,
 }
 
 /// One element's copy engine. Each call returns when its copy is complete.
@@ -60,6 +61,10 @@ impl Transfer {
         })
     }
 
+    pub(crate) fn device(&self) -> Device {
+        self.stream.device()
+    }
+
     /// Copies a field of `frame` to `grain`, `directly` if the GPU can reach the frame.
     ///
     /// # Safety
@@ -69,89 +74,130 @@ impl Transfer {
         grain: Region,
         frame: &Frame,
         field: usize,
-        picture: &Picture,
         directly: bool,
     ) -> Result<(), DeviceError> {
-        let queued = if directly {
-            frame.rows(field, 0..picture.slices).try_for_each(|rows| {
-                let (to, from) = self.regions(grain, frame, &rows)?;
-                // SAFETY: both ends outlive the wait below.
-                unsafe {
-                    self.stream.copy_rows(
-                        to,
-                        rows.grain_stride,
-                        from,
-                        rows.frame_stride,
-                        rows.bytes,
-                        rows.count,
-                    )
-                }
-            })
-        } else {
-            let staging = match &self.staging {
-                Some(staging) => staging,
-                None => self
-                    .staging
-                    .insert(self.stream.device().alloc_host(picture.len())?),
-            };
-            // SAFETY: the staging buffer has the picture's length and is idle between calls.
-            unsafe {
-                frame.copy_to(
-                    staging.region().address() as *mut u8,
-                    field,
-                    0..picture.slices,
-                );
-                self.stream.copy(
-                    grain.slice(0, picture.len()),
-                    staging.region().slice(0, picture.len()),
-                )
-            }
+        if directly {
+            // SAFETY: the caller vouches for the grain.
+            return unsafe { self.copy_rows(grain, frame, field, Direction::ToGrain) };
+        }
+        let len = frame.picture.len();
+        let staging = match &self.staging {
+            Some(staging) => staging,
+            None => self.staging.insert(self.device().alloc_host(len)?),
+        };
+        // SAFETY: the staging buffer has the picture's length and is idle between calls.
+        let queued = unsafe {
+            frame.copy_to(staging.as_ptr(), field, 0..frame.picture.slices);
+            self.stream
+                .copy(grain.slice(0, len), staging.region().slice(0, len))
         };
         queued.and(self.stream.synchronize())
     }
 
-    /// Copies `grain` to a field of `frame`.
+    /// Copies between `grain` and a field of a frame that the GPU can reach.
     ///
     /// # Safety
-    /// As for [`Self::upload`], and the frame is mapped for writing.
-    pub(crate) unsafe fn download(
+    /// As for [`Self::upload`], and a frame that is written is mapped for that.
+    pub(crate) unsafe fn copy_rows(
         &self,
-        frame: &mut Frame,
-        field: usize,
         grain: Region,
-        picture: &Picture,
+        frame: &Frame,
+        field: usize,
+        direction: Direction,
     ) -> Result<(), DeviceError> {
-        let queued = frame.rows(field, 0..picture.slices).try_for_each(|rows| {
-            let (from, to) = self.regions(grain, frame, &rows)?;
+        let mut planes = frame.rows(field, 0..frame.picture.slices);
+        let queued = planes.try_for_each(|rows| {
+            let (start, span) = (frame.start_of(&rows), rows.frame_span());
+            let in_frame = match frame.on_gpu {
+                // A neighbour's memory may be on another GPU, which takes another kind of copy.
+                true => self.device().region_at(start as u64, span)?,
+                false => Region::host(start, span),
+            };
+            let in_frame = (in_frame, rows.frame_stride);
+            let in_grain = (
+                grain.slice(rows.grain_offset, rows.grain_span()),
+                rows.grain_stride,
+            );
+            let (to, from) = match direction {
+                Direction::ToGrain => (in_grain, in_frame),
+                Direction::ToFrame => (in_frame, in_grain),
+            };
             // SAFETY: both ends outlive the wait below.
             unsafe {
-                self.stream.copy_rows(
-                    to,
-                    rows.frame_stride,
-                    from,
-                    rows.grain_stride,
-                    rows.bytes,
-                    rows.count,
-                )
+                self.stream
+                    .copy_rows(to.0, to.1, from.0, from.1, rows.bytes, rows.count)
             }
         });
         queued.and(self.stream.synchronize())
     }
+}
 
-    /// Where `rows` lie in the grain, and in the frame.
-    fn regions(
-        &self,
-        grain: Region,
-        frame: &Frame,
-        rows: &Rows,
-    ) -> Result<(Region, Region), DeviceError> {
-        let in_frame = match frame.is_on_gpu() {
-            // A neighbour's memory may be on another GPU, which takes another kind of copy.
-            true => {
-                (self.stream.device()).region_at(frame.start_of(rows) as u64, rows.frame_span())?
-            }
-            false => Region::host(frame.start_of(rows), rows.frame_span()),
+#[cfg(test)]
+mod tests {
+    use grainline::{Definition, Domain, GrainWriter, Payload, PixelFormat, Rate, WriterOptions};
+    use grainline_test_support::{TempDomain, pattern};
+
+    use super::*;
+    use crate::picture_layout::Picture;
+
+    /// Stands for GStreamer's CUDA memory, whose mapping is a device address.
+    struct OnDevice(Region);
+
+    // SAFETY: the test keeps the memory, and only a device touches it.
+    unsafe impl Backing for OnDevice {
+        fn len(&self) -> usize {
+            self.0.len()
+        }
+
+        fn map(&self, _: bool) -> *mut u8 {
+            self.0.address() as *mut u8
+        }
+    }
+
+    /// The test backend's devices keep CUDA's rule that a plain copy cannot reach such memory.
+    #[test]
+    fn frames_on_another_device_go_in_and_come_out() {
+        gst::init().unwrap();
+        let directory = TempDomain::new();
+        let domain = Domain::open(directory.path()).unwrap();
+        let definition = || {
+            Definition::video(96, 16, Rate::hz(25))
+                .pixel_format(PixelFormat::Nv12)
+                .build()
+                .unwrap()
         };
-        Ok((grain.slice(rows.grain_offset, rows.grain_span()), in_frame))
+        let ring_on = |device| -> GrainWriter {
+            let payload = "test-vmm".parse::<Payload>().unwrap().on_device(device);
+            domain
+                .grain_writer(&definition(), &WriterOptions::new().payload(payload))
+                .unwrap()
+        };
+        let (flow, neighbour) = (ring_on(0), ring_on(1));
+        let picture = Picture::new(&definition(), flow.layout()).unwrap();
+        let sent = pattern::bytes(picture.len(), 0, 0);
+        let [mut input, mut output] = [1, 2].map(|index| neighbour.open(index).unwrap());
+        input.write_at(0, &sent).unwrap();
+
+        let transfer = Transfer::new(flow.device_ring().unwrap().device().unwrap()).unwrap();
+        let mut grain = flow.open(1).unwrap();
+        for (memory, direction) in [
+            (&mut input, Direction::ToGrain),
+            (&mut output, Direction::ToFrame),
+        ] {
+            let mut buffer = gst::Buffer::new();
+            let memory = memory::wrap(Arc::new(OnDevice(memory.region().unwrap())));
+            buffer.make_mut().append_memory(memory);
+            let mut frame = Frame::write(buffer.make_mut(), &picture, false).unwrap();
+            frame.on_gpu = true;
+            // SAFETY: the loans hold whole grains.
+            unsafe { transfer.copy_rows(grain.region().unwrap(), &frame, 0, direction) }.unwrap();
+        }
+        output.commit().unwrap();
+        let received = domain
+            .grain_reader(neighbour.id())
+            .unwrap()
+            .try_get(2)
+            .unwrap();
+        assert!(received.to_vec().unwrap() == sent);
     }
 }

@@ -4,26 +4,29 @@
 //! `docs/gstreamer.md` is the manual.
 
 mod clock_map;
-mod cuda;
-mod element;
+mod device_provider;
 mod format;
 mod frame;
 mod gpu;
-mod key;
+mod gst_cuda;
 mod logging;
 mod memory;
+mod messages;
 mod non_temporal;
-mod picture;
+mod picture_layout;
+pub mod pipeline_parts;
 mod pool;
-mod provider;
+mod properties;
 mod sink;
 mod source;
 mod timeline;
+mod v210a;
 
 use gst::glib;
+use gst::prelude::*;
 
 pub use format::{caps_of, colorimetry_name, colorimetry_of};
-pub use sink::interlace_of;
+pub use sink::{describe, interlace_of};
 
 /// Makes the elements available to a program that has this crate built in.
 pub fn register_built_in() -> Result<(), glib::BoolError> {
@@ -43,9 +46,12 @@ fn register(plugin: &gst::Plugin) -> Result<(), glib::BoolError> {
     if plugin.filename().is_some() {
         logging::start();
     }
-    source::register(plugin)?;
-    sink::register(plugin)?;
-    provider::register(plugin)
+    let (plugin, none) = (Some(plugin), gst::Rank::NONE);
+    gst::Element::register(plugin, "mxlsrc", none, source::MxlSrc::static_type())?;
+    gst::Element::register(plugin, "mxlsink", none, sink::MxlSink::static_type())?;
+    // A monitor ignores providers of lower rank.
+    let provider = device_provider::Provider::static_type();
+    gst::DeviceProvider::register(plugin, "mxldeviceprovider", gst::Rank::MARGINAL, provider)
 }
 
 #[allow(missing_docs, reason = "the macro writes the entry points")]

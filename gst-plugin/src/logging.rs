@@ -8,15 +8,9 @@ use tracing::{Event, Level, Metadata, Subscriber, field, span};
 
 /// Call only from the shared object, whose copy of `tracing` is its own.
 pub(crate) fn start() {
-    let category = gst::DebugCategory::new(
-        "grainline",
-        gst::DebugColorFlags::empty(),
-        Some("Grainline's flow library"),
-    );
-    let asked = std::env::var("MXL_LOG_LEVEL")
-        .ok()
-        .and_then(|name| name.parse::<LevelFilter>().ok());
-    if let Some(filter) = asked {
+    let description = Some("Grainline's flow library");
+    let category = gst::DebugCategory::new("grainline", gst::DebugColorFlags::empty(), description);
+    if let Ok(Ok(filter)) = std::env::var("MXL_LOG_LEVEL").map(|name| name.parse::<LevelFilter>()) {
         category.set_threshold(filter.into_level().map_or(DebugLevel::None, debug_level));
     }
     // A second call finds the first one's subscriber.
@@ -53,12 +47,8 @@ impl Subscriber for Forwarder {
                 name => write!(line, "{name}={value:?} "),
             };
         });
-        gst::log_with_level!(
-            self.0,
-            debug_level(*event.metadata().level()),
-            "{}",
-            line.trim_end()
-        );
+        let level = debug_level(*event.metadata().level());
+        gst::log_with_level!(self.0, level, "{}", line.trim_end());
     }
 
     // Spans are never enabled.

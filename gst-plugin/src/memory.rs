@@ -6,6 +6,7 @@
 use std::any::Any;
 use std::sync::{Arc, LazyLock};
 
+use gst::ffi::{GST_MAP_WRITE, GstMapInfo, GstMemory};
 use gst::glib::translate::from_glib_full;
 use gst::glib::{self, ffi::gpointer};
 use gst::prelude::*;
@@ -20,12 +21,12 @@ pub(crate) unsafe trait Backing: Any + Send + Sync {
     /// The bytes, or null if they cannot be had.
     fn map(&self, write: bool) -> *mut u8;
     /// Follows each successful `map`.
-    fn unmap(&self, write: bool);
+    fn unmap(&self, _write: bool) {}
 }
 
 #[repr(C)]
 struct Memory {
-    header: gst::ffi::GstMemory,
+    header: GstMemory,
     backing: Arc<dyn Backing>,
 }
 
@@ -36,7 +37,7 @@ static ALLOCATOR: LazyLock<Allocator> = LazyLock::new(|| {
 });
 
 /// Page alignment, as the mask that GStreamer takes.
-pub(crate) const ALIGNMENT_MASK: usize = 4095;
+const ALIGNMENT_MASK: usize = 4095;
 
 pub(crate) fn wrap(backing: Arc<dyn Backing>) -> gst::Memory {
     let len = backing.len();
@@ -52,20 +53,19 @@ pub(crate) fn backing<T: Backing>(memory: &gst::MemoryRef) -> Option<Arc<T>> {
         return None;
     }
     // SAFETY: every memory of this allocator is a `Memory`.
-    let backing: Arc<dyn Backing> = unsafe { &*memory.as_ptr().cast::<Memory>() }
-        .backing
-        .clone();
-    (backing as Arc<dyn Any + Send + Sync>).downcast().ok()
+    let memory = unsafe { &*memory.as_ptr().cast::<Memory>() };
+    let backing: Arc<dyn Any + Send + Sync> = memory.backing.clone();
+    backing.downcast().ok()
 }
 
 /// # Safety
 /// `parent` is null or a live memory of the same backing, and the range lies within the backing.
 unsafe fn new_memory(
     backing: Arc<dyn Backing>,
-    parent: *mut gst::ffi::GstMemory,
+    parent: *mut GstMemory,
     offset: usize,
     size: usize,
-) -> *mut gst::ffi::GstMemory {
+) -> *mut GstMemory {
     let flags = if parent.is_null() {
         0
     } else {
@@ -96,34 +96,19 @@ unsafe fn new_memory(
 
 /// # Safety
 /// GStreamer passes a live memory of this allocator and its map request. Likewise for `unmap`.
-unsafe extern "C" fn map(
-    memory: *mut gst::ffi::GstMemory,
-    info: *mut gst::ffi::GstMapInfo,
-    _: usize,
-) -> gpointer {
+unsafe extern "C" fn map(memory: *mut GstMemory, info: *mut GstMapInfo, _: usize) -> gpointer {
     // SAFETY: as above.
-    unsafe {
-        (*memory.cast::<Memory>())
-            .backing
-            .map((*info).flags & gst::ffi::GST_MAP_WRITE != 0)
-            .cast()
-    }
+    let (memory, info) = unsafe { (&*memory.cast::<Memory>(), &*info) };
+    memory.backing.map(info.flags & GST_MAP_WRITE != 0).cast()
 }
 
-unsafe extern "C" fn unmap(memory: *mut gst::ffi::GstMemory, info: *mut gst::ffi::GstMapInfo) {
+unsafe extern "C" fn unmap(memory: *mut GstMemory, info: *mut GstMapInfo) {
     // SAFETY: as for `map`.
-    unsafe {
-        (*memory.cast::<Memory>())
-            .backing
-            .unmap((*info).flags & gst::ffi::GST_MAP_WRITE != 0)
-    }
+    let (memory, info) = unsafe { (&*memory.cast::<Memory>(), &*info) };
+    memory.backing.unmap(info.flags & GST_MAP_WRITE != 0);
 }
 
-unsafe extern "C" fn share(
-    memory: *mut gst::ffi::GstMemory,
-    offset: isize,
-    size: isize,
-) -> *mut gst::ffi::GstMemory {
+unsafe extern "C" fn share(memory: *mut GstMemory, offset: isize, size: isize) -> *mut GstMemory {
     // SAFETY: GStreamer passes a live memory of this allocator and a range within it, where a
     // size of -1 means the rest.
     unsafe {
@@ -134,12 +119,8 @@ unsafe extern "C" fn share(
             header.parent
         };
         let size = usize::try_from(size).unwrap_or(header.size.wrapping_sub(offset as usize));
-        new_memory(
-            backing.clone(),
-            parent,
-            header.offset.wrapping_add_signed(offset),
-            size,
-        )
+        let offset = header.offset.wrapping_add_signed(offset);
+        new_memory(backing.clone(), parent, offset, size)
     }
 }
 
@@ -176,7 +157,7 @@ mod imp {
 
     // SAFETY: it allocates nothing on request, and frees exactly what `new_memory` made.
     unsafe impl AllocatorImpl for Allocator {
-        unsafe fn free(&self, memory: *mut gst::ffi::GstMemory) {
+        unsafe fn free(&self, memory: *mut GstMemory) {
             // SAFETY: the last reference to a box from `new_memory` is gone.
             drop(unsafe { Box::from_raw(memory.cast::<Memory>()) });
         }

@@ -19,11 +19,11 @@ const FIRST_FRAME_TIMEOUT: Duration = Duration::from_millis(250);
 /// Containers round timestamps to a millisecond.
 const ROUNDING_NS: i128 = 1_000_000;
 
-pub(crate) const CONTEXT_TYPE: &str = "application/x-mxl-clock-offset";
+const CONTEXT_TYPE: &str = "application/x-mxl-clock-offset";
 const CONTEXT_FIELD: &str = "offset";
 
 /// The kernel's TAI clock as a pipeline clock. Against it the offset is zero and never drifts.
-pub(crate) fn tai() -> gst::Clock {
+fn tai() -> gst::Clock {
     static CLOCK: LazyLock<gst::SystemClock> = LazyLock::new(|| {
         let clock: gst::SystemClock = glib::Object::builder()
             .property("name", "MxlTaiClock")
@@ -86,14 +86,8 @@ impl State {
         let now = tai_now();
         (self.map).take_if(|(old, old_base, _)| *old != *clock || base_time > *old_base);
         let is_new = self.map.is_none();
-        let start = || {
-            (
-                clock.downgrade(),
-                base_time,
-                ClockMap::new(now, measure(clock)),
-            )
-        };
-        let (.., map) = self.map.get_or_insert_with(start);
+        let start = || ClockMap::new(now, measure(clock));
+        let (.., map) = (self.map).get_or_insert_with(|| (clock.downgrade(), base_time, start()));
         if map.update(now, || measure(clock)) || is_new {
             self.grid.shift = None;
         }
@@ -106,18 +100,10 @@ impl State {
 struct Shared(Arc<(Mutex<State>, Condvar)>);
 
 impl Shared {
-    fn of(context: &gst::ContextRef) -> Option<Self> {
-        (context.context_type() == CONTEXT_TYPE)
-            .then(|| context.structure().get(CONTEXT_FIELD).ok())
-            .flatten()
-    }
-
     fn to_context(&self) -> gst::Context {
         let mut context = gst::Context::new(CONTEXT_TYPE, true);
-        context
-            .make_mut()
-            .structure_mut()
-            .set(CONTEXT_FIELD, self.clone());
+        let fields = context.make_mut().structure_mut();
+        fields.set(CONTEXT_FIELD, self.clone());
         context
     }
 }
@@ -154,35 +140,33 @@ impl Timeline {
         }
         // A post fails only where there is no bus, and so nobody to share with.
         if !joined() {
-            let need = gst::message::NeedContext::builder(CONTEXT_TYPE)
-                .src(element)
-                .build();
-            let _ = element.post_message(need);
+            let need = gst::message::NeedContext::builder(CONTEXT_TYPE);
+            let _ = element.post_message(need.src(element).build());
         }
         if !joined() {
             let context = Shared::default().to_context();
             element.set_context(&context);
-            let _ = element.post_message(
-                gst::message::HaveContext::builder(context)
-                    .src(element)
-                    .build(),
-            );
+            let have = gst::message::HaveContext::builder(context);
+            let _ = element.post_message(have.src(element).build());
         }
     }
 
     pub(crate) fn set_context(&self, context: &gst::ContextRef) {
-        if let Some(shared) = Shared::of(context) {
+        if let Ok(shared) = context.structure().get(CONTEXT_FIELD) {
             *self.shared.lock() = Some(shared);
         }
     }
 
-    /// Answers a peer's query for the timeline.
-    pub(crate) fn answer(&self, query: &mut gst::query::Context) -> bool {
-        self.shared
-            .lock()
-            .as_ref()
-            .map(|shared| query.set_context(&shared.to_context()))
-            .is_some()
+    /// Answers `query` if it is a peer's for the timeline.
+    pub(crate) fn answer(&self, query: &mut gst::QueryRef) -> bool {
+        if let gst::QueryViewMut::Context(query) = query.view_mut()
+            && query.context_type() == CONTEXT_TYPE
+            && let Some(shared) = &*self.shared.lock()
+        {
+            query.set_context(&shared.to_context());
+            return true;
+        }
+        false
     }
 
     fn shared(&self) -> Arc<(Mutex<State>, Condvar)> {
@@ -245,10 +229,8 @@ impl Timeline {
     pub(crate) fn due(&self, sink: &gst::Element, running_time: i128) -> Option<Due> {
         let (tai, offset) = self.tai(sink, running_time);
         // Half the range leaves room for the index arithmetic that follows.
-        let tai = i64::try_from(tai + self.shift(sink))
-            .ok()?
-            .try_into()
-            .ok()?;
+        let tai = u64::try_from(tai + self.shift(sink)).ok();
+        let tai = tai.filter(|&tai| tai <= u64::MAX / 2)?;
         Some(Due { tai, offset })
     }
 

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use grainline::{Sample, SampleWriter};
 
 use super::indexing::{Placement, SampleIndexer};
-use super::stats::Report;
+use super::report::Report;
 use crate::timeline::Due;
 
 pub(super) struct AudioOutput {
@@ -31,10 +31,9 @@ impl AudioOutput {
         let bytes = buffer.map_readable().ok();
         let Some(bytes) = bytes.filter(|bytes| bytes.len().is_multiple_of(frame_size)) else {
             let size = buffer.size();
-            report.discard(
-                1,
-                format!("dropped an audio buffer of {size} bytes, which are not whole samples"),
-            );
+            let warning =
+                format!("dropped an audio buffer of {size} bytes, which are not whole samples");
+            report.discard(1, warning);
             return Ok(());
         };
         let discont = buffer.flags().contains(gst::BufferFlags::DISCONT);
@@ -52,13 +51,11 @@ impl AudioOutput {
         let first = first.saturating_add_signed(offset);
         let bytes = &bytes[left_out as usize * frame_size..];
         match layout.sample_size {
-            4 => self.commit(first, count, &floats(bytes, f32::from_le_bytes), |wide| {
-                wide as f32
-            })?,
-            _ => self.commit(first, count, &floats(bytes, f64::from_le_bytes), |wide| {
-                wide
-            })?,
-        }
+            4 => self.commit(first, count, &floats(bytes, f32::from_le_bytes), |x| {
+                x as f32
+            }),
+            _ => self.commit(first, count, &floats(bytes, f64::from_le_bytes), |x| x),
+        }?;
         report.copy(count, first.saturating_add(count));
         Ok(())
     }

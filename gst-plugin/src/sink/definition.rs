@@ -1,6 +1,6 @@
 //! The flow definition that a stream's caps call for.
 
-use grainline::{ChannelLayout, Definition, DefinitionBuilder, Interlace, Range, Rate};
+use grainline::{ChannelLayout, Definition, DefinitionBuilder, Interlace, Rate};
 
 use crate::format::{self, AUDIO, PIXEL_FORMATS, VIDEO};
 
@@ -26,13 +26,11 @@ pub fn interlace_of(caps: &gst::StructureRef, first: Option<&gst::BufferRef>) ->
     })
 }
 
-/// A definition for a stream short of its id and names, a label for it, and its role in a group.
-/// With `narrow`, Y'CbCr has narrow range whatever the caps say.
-pub(super) fn describe(
+/// A definition for a stream short of its id and names, and a label for it.
+pub fn describe(
     caps: &gst::StructureRef,
     interlace: Interlace,
-    narrow: bool,
-) -> Result<(DefinitionBuilder, String, &'static str), String> {
+) -> Result<(DefinitionBuilder, String), String> {
     match caps.name().as_str() {
         VIDEO => {
             let name = caps.get("format").unwrap_or("v210");
@@ -40,10 +38,6 @@ pub(super) fn describe(
             let &(pixel_format, _) = found.ok_or_else(|| format!("a flow cannot hold {name}"))?;
             let (width, height) = (number(caps, "width", 1920)?, number(caps, "height", 1080)?);
             let rate = frame_rate(caps)?;
-            let mut colorimetry = format::colorimetry_of(caps);
-            if narrow && name != "RGBA" {
-                colorimetry = colorimetry.with_range(Range::Narrow);
-            }
             let aspect = caps.get::<gst::Fraction>("pixel-aspect-ratio").ok();
             let aspect = aspect
                 .filter(|aspect| aspect.numer() > 0)
@@ -51,23 +45,19 @@ pub(super) fn describe(
             let builder = Definition::video(width, height, rate)
                 .pixel_format(pixel_format)
                 .interlace(interlace)
-                .colorimetry(colorimetry)
+                .colorimetry(format::colorimetry_of(caps))
                 .pixel_aspect(aspect.numer() as u32, aspect.denom() as u32);
-            let scan = if interlace == Interlace::Progressive {
-                'p'
-            } else {
-                'i'
+            let scan = match interlace {
+                Interlace::Progressive => 'p',
+                _ => 'i',
             };
             let label = format!("MXL Video Flow, {height}{scan}{}", short_rate(rate));
-            Ok((builder, label, "Video"))
+            Ok((builder, label))
         }
         AUDIO => {
             let (channels, rate) = (number(caps, "channels", 2)?, number(caps, "rate", 48_000)?);
-            let bit_depth = if caps.get("format") == Ok("F64LE") {
-                64
-            } else {
-                32
-            };
+            let is_wide = caps.get("format") == Ok("F64LE");
+            let bit_depth = if is_wide { 64 } else { 32 };
             let mut builder = Definition::audio(channels, Rate::hz(rate)).bit_depth(bit_depth);
             let mask = caps.get::<gst::Bitmask>("channel-mask").ok();
             let mask =
@@ -76,16 +66,13 @@ pub(super) fn describe(
                 builder = builder.channel_layout(layout);
             }
             let kilohertz = short_ratio(rate, 1000, 1);
-            Ok((
-                builder,
-                format!("MXL Audio Flow, {channels} ch, {kilohertz} kHz"),
-                "Audio",
-            ))
+            let label = format!("MXL Audio Flow, {channels} ch, {kilohertz} kHz");
+            Ok((builder, label))
         }
         _ => {
             let rate = frame_rate(caps)?;
             let label = format!("MXL Data Flow, {} Hz", short_rate(rate));
-            Ok((Definition::ancillary(rate), label, "Data"))
+            Ok((Definition::ancillary(rate), label))
         }
     }
 }
@@ -111,13 +98,7 @@ fn short_rate(rate: Rate) -> String {
 }
 
 fn short_ratio(numerator: u32, denominator: u32, decimals: usize) -> String {
-    let decimals = if numerator.is_multiple_of(denominator) {
-        0
-    } else {
-        decimals
-    };
-    format!(
-        "{:.decimals$}",
-        f64::from(numerator) / f64::from(denominator)
-    )
+    let ratio = f64::from(numerator) / f64::from(denominator);
+    let decimals = if ratio.fract() == 0.0 { 0 } else { decimals };
+    format!("{ratio:.decimals$}")
 }

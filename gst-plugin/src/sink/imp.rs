@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use grainline::{Error, Interlace, Media, Range};
+use grainline::{Error, Interlace, Media};
 use gst::glib;
 use gst::subclass::prelude::*;
 use gst_base::prelude::*;
@@ -12,11 +12,13 @@ use gst_base::subclass::prelude::*;
 use parking_lot::Mutex;
 
 use super::definition::interlace_of;
-use super::output::{Kind, Output};
+use super::negotiation;
+use super::output::Output;
+use super::report::{Report, Stats};
 use super::settings::{self, Settings};
-use super::stats::{Report, Stats};
-use crate::element::{Values, Warning, bad_format, failure};
 use crate::format;
+use crate::messages::{Warning, bad_format, failure};
+use crate::properties::Values;
 use crate::timeline::{self, Timeline};
 
 static CAT: LazyLock<gst::DebugCategory> = LazyLock::new(|| {
@@ -135,51 +137,39 @@ impl BaseSinkImpl for MxlSink {
     }
 
     fn caps(&self, filter: Option<&gst::Caps>) -> Option<gst::Caps> {
-        let groups = settings::accepted_caps(self.obj().upcast_ref());
+        let groups = negotiation::accepted_caps(self.obj().upcast_ref());
         let Some(filter) = filter.filter(|filter| !filter.is_any()) else {
             return Some(groups.into_iter().collect());
         };
-        let mut matches = groups
+        let common = |group| filter.intersect_with_mode(group, gst::CapsIntersectMode::First);
+        let best = groups
             .iter()
-            .map(|group| filter.intersect_with_mode(group, gst::CapsIntersectMode::First));
-        Some(
-            matches
-                .find(|caps| !caps.is_empty())
-                .unwrap_or_else(gst::Caps::new_empty),
-        )
+            .map(|group| common(group))
+            .find(|caps| !caps.is_empty());
+        Some(best.unwrap_or_else(gst::Caps::new_empty))
     }
 
     fn query(&self, query: &mut gst::QueryRef) -> bool {
-        match query.view_mut() {
-            gst::QueryViewMut::Context(context)
-                if context.context_type() == timeline::CONTEXT_TYPE =>
-            {
-                self.timeline.answer(context)
-            }
-            // The base class wants every field of the template, which hand-written caps leave out.
-            gst::QueryViewMut::AcceptCaps(accept) => {
-                let groups = settings::accepted_caps(self.obj().upcast_ref());
-                accept.set_result(
-                    groups
-                        .iter()
-                        .any(|group| group.can_intersect(accept.caps())),
-                );
-                true
-            }
-            _ => BaseSinkImplExt::parent_query(self, query),
-        }
+        let gst::QueryViewMut::AcceptCaps(accept) = query.view_mut() else {
+            return self.timeline.answer(query) || BaseSinkImplExt::parent_query(self, query);
+        };
+        // The base class wants every field of the template, which hand-written caps leave out.
+        let all = gst::Caps::from_iter(negotiation::accepted_caps(self.obj().upcast_ref()));
+        accept.set_result(all.can_intersect(accept.caps()));
+        true
     }
 
     fn set_caps(&self, caps: &gst::Caps) -> Result<(), gst::LoggableError> {
-        if caps
-            .structure(0)
-            .is_some_and(|caps| caps.has_name(format::VIDEO))
-        {
+        if caps.iter().any(|caps| caps.has_name(format::VIDEO)) {
             self.timeline.align_with(self.obj().upcast_ref(), None);
         }
-        let narrow = self.could_be_narrow(caps);
+        let narrow = negotiation::could_be_narrow(self.obj().sink_pad(), caps);
+        let relabelled = negotiation::refuse_relabelling(self.obj().sink_pad(), caps);
         // The next buffer stops the stream if this has failed.
         let _ = self.attempt(|running, report| {
+            if running.settings.given.is_some() {
+                relabelled?;
+            }
             (running.caps, running.narrow) = (Some(caps.clone()), narrow);
             self.configure(running, None, report)
         });
@@ -197,29 +187,17 @@ impl BaseSinkImpl for MxlSink {
         &self,
         query: &mut gst::query::Allocation,
     ) -> Result<(), gst::LoggableError> {
-        let (Some(caps), wants_pool) = query.get_owned() else {
-            return Err(gst::loggable_error!(
-                CAT,
-                "the allocation query has no caps"
-            ));
-        };
+        let (caps, wants_pool) = query.get_owned();
+        let caps = caps.ok_or_else(|| gst::loggable_error!(CAT, "the query has no caps"))?;
         let Ok(info) = gst_video::VideoInfo::from_caps(&caps) else {
             return Ok(());
         };
         query.add_allocation_meta::<gst_video::VideoMeta>(None);
-        let pool = match self
-            .running
-            .lock()
-            .as_ref()
-            .and_then(|running| running.output.as_ref())
+        let pool =
+            (self.running.lock().as_ref()).and_then(|running| running.output.as_ref()?.pool());
+        if let Some((pool, size)) =
+            pool.filter(|&(_, size)| size == info.size() && !format::is_cuda(&caps))
         {
-            Some(Output {
-                kind: Kind::Video(video),
-                ..
-            }) if !format::is_cuda(&caps) => video.pool(),
-            _ => None,
-        };
-        if let Some((pool, size)) = pool.filter(|&(_, size)| size == info.size()) {
             let mut config = pool.config();
             config.set_params(Some(&caps), size as u32, 0, 0);
             if pool.set_config(config).is_ok() {
@@ -237,11 +215,9 @@ impl BaseSinkImpl for MxlSink {
             if running.undecided {
                 self.configure(running, Some(buffer), report)?;
             }
-            let media = running
-                .output
-                .as_ref()
-                .map(|output| output.definition.media());
-            if let (Some(&Media::Video { frame_rate, .. }), Some(start)) = (media, start) {
+            if let Some((output, start)) = running.output.as_ref().zip(start)
+                && let Media::Video { frame_rate, .. } = *output.definition.media()
+            {
                 (self.timeline).align_with(self.obj().upcast_ref(), Some((frame_rate, start)));
             }
             Ok(())
@@ -252,11 +228,9 @@ impl BaseSinkImpl for MxlSink {
         let due = self.running_time(buffer);
         let due = due.map(|time| self.timeline.due(self.obj().upcast_ref(), time));
         self.attempt(|running, report| {
-            let due = due
-                .ok_or_else(|| {
-                    bad_format("a buffer has no timestamp, so it has no place in the flow")
-                })?
-                .ok_or_else(|| bad_format("a buffer's timestamp is out of range"))?;
+            let due = due.ok_or("a buffer has no timestamp, so it has no place in the flow");
+            let due = due.and_then(|due| due.ok_or("a buffer's timestamp is out of range"));
+            let due = due.map_err(bad_format)?;
             let (Some(output), Some(caps)) = (&mut running.output, &running.caps) else {
                 return Err(bad_format("a buffer came before any caps"));
             };
@@ -265,7 +239,7 @@ impl BaseSinkImpl for MxlSink {
                 report.seconds_ahead = Some(ahead as f64 / 1e9);
             }
             let settings = &running.settings;
-            match output.write(buffer, due, settings.index_offset, report) {
+            match output.write(buffer, due, report) {
                 Err(Error::Gone { .. } | Error::Damaged { .. }) => {}
                 Err(error @ Error::Conflict { .. }) => {
                     report.discard(1, format!("dropped a buffer: {error}"));
@@ -283,7 +257,7 @@ impl BaseSinkImpl for MxlSink {
                 "someone removed or damaged flow {}; it has been created again",
                 settings.id
             ));
-            (output.write(buffer, due, settings.index_offset, report)).map_err(failure)
+            output.write(buffer, due, report).map_err(failure)
         })
     }
 }
@@ -330,43 +304,23 @@ impl MxlSink {
                 .push_event(gst::event::Reconfigure::new());
         }
         if let Some(warning) = report.warning {
-            self.warning.post(self.obj().upcast_ref(), warning);
+            self.warning.post(&*self.obj(), warning);
         }
         if let Some(ahead) = report.seconds_ahead {
-            let (side, remedy) = match ahead > 0.0 {
-                true => ("ahead of", "set sync=true, or use a live source"),
-                false => (
-                    "behind",
-                    "upstream is too slow, or its timestamps are not running time",
-                ),
+            let (side, seconds) = (if ahead > 0.0 { "ahead of" } else { "behind" }, ahead.abs());
+            let remedy = match ahead > 0.0 {
+                true => "set sync=true, or use a live source",
+                false => "upstream is too slow, or its timestamps are not running time",
             };
             let text = format_args!(
-                "writing far from now, {:.1} s {side} the clock, where readers do not look; {remedy}",
-                ahead.abs()
+                "writing far from now, {seconds:.1} s {side} the clock, where readers do not look; {remedy}"
             );
-            self.far_from_now.post(self.obj().upcast_ref(), text);
+            self.far_from_now.post(&*self.obj(), text);
         }
         outcome.map(|()| gst::FlowSuccess::Ok).map_err(|error| {
             self.post_error_message(error);
             gst::FlowError::Error
         })
-    }
-
-    /// Whether `caps` are in full range only because a converter upstream passes that on.
-    ///
-    /// Asked for narrow range in the same matrix, `videoconvert` changes the label and leaves the
-    /// levels. So the sink takes what comes, and converts it.
-    fn could_be_narrow(&self, caps: &gst::Caps) -> bool {
-        let colorimetry = caps.structure(0).map(format::colorimetry_of);
-        let Some(full) = colorimetry.filter(|colorimetry| colorimetry.range() == Range::Full)
-        else {
-            return false;
-        };
-        let mut narrow = caps.copy();
-        let name = format::colorimetry_name(full.with_range(Range::Narrow));
-        narrow.make_mut().set("colorimetry", name);
-        let offered = self.obj().sink_pad().peer_query_caps(None);
-        !format::is_cuda(caps) && !offered.is_any() && offered.can_intersect(&narrow)
     }
 
     /// Opens the flow for the caps, or checks them against the flow that is open.
@@ -376,9 +330,7 @@ impl MxlSink {
         first: Option<&gst::BufferRef>,
         report: &mut Report,
     ) -> Result<(), gst::ErrorMessage> {
-        let Running {
-            settings, output, ..
-        } = running;
+        let (settings, output) = (&running.settings, &mut running.output);
         let empty = || bad_format("the caps are empty");
         let caps = running.caps.as_ref().ok_or_else(empty)?;
         let structure = caps.structure(0).ok_or_else(empty)?;
@@ -387,14 +339,8 @@ impl MxlSink {
         let Some(interlace) = interlace else {
             return Ok(());
         };
-        let define = |interlace| {
-            settings.definition(
-                self.obj().upcast_ref(),
-                structure,
-                interlace,
-                running.narrow,
-            )
-        };
+        let sink = self.obj();
+        let define = |scan| settings.definition(sink.upcast_ref(), structure, scan, running.narrow);
         let definition = match define(interlace) {
             Err(_) if interlace != Interlace::Progressive => {
                 let whole_frames = define(Interlace::Progressive)?;
@@ -440,12 +386,9 @@ impl MxlSink {
     fn running_time(&self, buffer: &gst::BufferRef) -> Option<i128> {
         let pts = buffer.pts()?;
         let segment = self.obj().segment();
-        let running_time = segment
-            .downcast_ref::<gst::ClockTime>()
-            .and_then(|segment| segment.to_running_time_full(pts));
-        Some(match running_time.unwrap_or(gst::Signed::Positive(pts)) {
-            gst::Signed::Positive(time) => i128::from(time.nseconds()),
-            gst::Signed::Negative(time) => -i128::from(time.nseconds()),
-        })
+        let segment = segment.downcast_ref::<gst::ClockTime>();
+        let time = segment.and_then(|segment| segment.to_running_time_full(pts));
+        let time = time.unwrap_or(gst::Signed::Positive(pts));
+        Some(i128::from(time.abs().nseconds()) * i128::from(time.signum()))
     }
 }

@@ -3,7 +3,7 @@
 use grainline::Range;
 use gst_video::VideoFormat;
 
-use crate::picture::Picture;
+use crate::picture_layout::Picture;
 
 pub(super) struct RangeConverter {
     format: VideoFormat,

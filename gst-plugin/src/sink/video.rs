@@ -2,24 +2,22 @@
 
 use std::sync::Arc;
 
-use grainline::payload::Device;
-use grainline::{GrainLoan, GrainWriter, Rate};
+use grainline::GrainWriter;
 use gst::prelude::*;
 
-use super::indexing::FrameIndexer;
 use super::range::RangeConverter;
-use super::slots::{Claim, Slots};
-use super::stats::Report;
+use super::report::Report;
+use super::slot_lending::Slots;
 use crate::frame::{self, Frame};
 use crate::gpu::{self, Transfer};
-use crate::picture::Picture;
+use crate::picture_layout::Picture;
 use crate::pool::{FramePool, Returned};
-use crate::{format, key};
+use crate::{format, v210a};
 
 pub(super) struct VideoOutput {
     writer: GrainWriter,
     picture: Picture,
-    indexer: FrameIndexer,
+
     /// Slices in each commit of a copy.
     band: u16,
     /// What follows the picture in a grain: the key of v210a, or nothing.
@@ -31,36 +29,27 @@ pub(super) struct VideoOutput {
     /// Where a grain is put together for either conversion.
     scratch: Vec<u8>,
     slots: Option<Arc<Slots>>,
-    gpu: Option<(Device, Transfer)>,
+    gpu: Option<Transfer>,
 }
 
 impl VideoOutput {
     pub(super) fn new(
         writer: GrainWriter,
         picture: Picture,
-        frame_rate: Rate,
+
         lend: bool,
     ) -> grainline::Result<Self> {
         let layout = *writer.layout();
-        let band = writer
-            .info()
-            .commit_batch
-            .clamp(1, layout.total_slices.into()) as u16;
-        let opaque_key = key::opaque(picture.range, layout.grain_size - picture.len());
+        let band = (writer.info().commit_batch).clamp(1, layout.total_slices.into()) as u16;
+        let opaque_key = v210a::opaque(picture.range, layout.grain_size - picture.len());
         let device = writer.device_ring().map(|ring| ring.device()).transpose()?;
-        let gpu = device
-            .map(|device| Transfer::new(device).map(|transfer| (device, transfer)))
-            .transpose()?;
+        let gpu = device.map(Transfer::new).transpose()?;
         let lend = lend
             && gpu.is_none()
             && opaque_key.is_empty()
             && band == layout.total_slices
             && picture.is_grain_by_default();
         Ok(Self {
-            indexer: FrameIndexer::new(
-                frame_rate,
-                u64::from(layout.slots) / picture.fields() as u64,
-            ),
             slots: lend.then(|| Arc::new(Slots::new(writer.clone(), layout))),
             writer,
             picture,
@@ -86,12 +75,11 @@ impl VideoOutput {
         self.has_alpha || self.range.is_some()
     }
 
-    /// A pool for upstream that saves a copy, and the size of its buffers.
     pub(super) fn pool(&self) -> Option<(gst::BufferPool, usize)> {
         let info = &self.picture.info;
         let pool = match (&self.gpu, self.slots.clone()) {
             _ if self.converts() => return None,
-            (Some((device, _)), _) => gpu::registered_pool(*device, info),
+            (Some(transfer), _) => gpu::registered_pool(transfer.device(), info),
             (None, slots) => {
                 let slots = slots?;
                 FramePool::new(info, Returned::Dropped, move || slots.lend().ok()).upcast()
@@ -100,30 +88,18 @@ impl VideoOutput {
         Some((pool, info.size()))
     }
 
+    /// Writes `buffer` as the flow's frame `number`.
     pub(super) fn write(
         &mut self,
         buffer: &gst::BufferRef,
-        time: u64,
-        offset: i64,
+        number: u64,
         report: &mut Report,
     ) -> grainline::Result<()> {
-        let Some(numbers) = self.indexer.place(time) else {
-            report.discard(
-                1,
-                "dropped a frame whose timestamp falls on an index already written",
-            );
-            return Ok(());
-        };
-        let fields = self.picture.fields() as u64;
-        for number in numbers {
-            let first = number.saturating_add_signed(offset).saturating_mul(fields);
-            match self.write_frame(buffer, first, report) {
-                Ok(()) => {}
-                Err(Failure::Frame(reason)) => {
-                    report.discard(1, format!("dropped a frame: {reason}"))
-                }
-                Err(Failure::Flow(error)) => return Err(error),
-            }
+        let first = number.saturating_mul(self.picture.fields() as u64);
+        match self.write_frame(buffer, first, report) {
+            Ok(()) => {}
+            Err(Failure::Frame(reason)) => report.discard(1, format!("dropped a frame: {reason}")),
+            Err(Failure::Flow(error)) => return Err(error),
         }
         Ok(())
     }
@@ -135,12 +111,10 @@ impl VideoOutput {
         report: &mut Report,
     ) -> Result<(), Failure> {
         if let Some(slots) = &self.slots {
-            let is_grain = !self.converts()
-                && frame::geometry(buffer, &self.picture, |offsets, strides| {
-                    self.picture.is_grain(offsets, strides)
-                });
+            let geometry = frame::geometry(buffer, &self.picture);
+            let is_grain = !self.converts() && self.picture.is_grain(geometry);
             let claim = slots.claim(buffer, is_grain, first);
-            if let Claim::InPlace(loan) = claim.map_err(|error| error.to_string())? {
+            if let Some(loan) = claim.map_err(|error| error.to_string())? {
                 loan.commit()?;
                 report.stats.in_place += 1;
                 report.stats.index = first;
@@ -165,14 +139,21 @@ impl VideoOutput {
         if !self.opaque_key.is_empty() {
             loan.write_at(self.picture.len(), &self.opaque_key)?;
         }
-        match &mut self.gpu {
-            Some((_, transfer)) => {
-                let directly = frame.is_on_gpu() || gpu::is_registered(buffer);
-                // SAFETY: the loan holds a whole grain, which the picture was checked against.
-                unsafe { transfer.upload(loan.region()?, &frame, field, &self.picture, directly) }
-                    .map_err(grainline::Error::from)?;
+        if let Some(transfer) = &mut self.gpu {
+            let directly = frame.on_gpu || gpu::is_registered(buffer);
+            // SAFETY: the loan holds a whole grain, which the picture was checked against.
+            unsafe { transfer.upload(loan.region()?, &frame, field, directly) }
+                .map_err(grainline::Error::from)?;
+            return Ok(loan.commit()?);
+        }
+        let (grain, slices) = (loan.as_mut_ptr()?, self.picture.slices);
+        for start in (0..slices).step_by(self.band.into()) {
+            let end = start.saturating_add(self.band).min(slices);
+            // SAFETY: likewise, and a frame for a host flow is mapped in host memory.
+            unsafe { frame.copy_to(grain, field, start..end) };
+            if end < slices {
+                loan.commit_slices(end)?;
             }
-            None => copy_in_bands(&frame, field, &mut loan, self.picture.slices, self.band)?,
         }
         Ok(loan.commit()?)
     }
@@ -186,7 +167,7 @@ impl VideoOutput {
         let (grain, picture) = (&mut self.scratch, &self.picture);
         grain.resize(self.writer.layout().grain_size, 0);
         if self.has_alpha {
-            key::pack(buffer, picture, field, grain)?;
+            v210a::pack(buffer, picture, field, grain)?;
         } else {
             let frame = Frame::read(buffer, picture, false)?;
             // SAFETY: the frame is in host memory, and a grain holds the picture.
@@ -228,25 +209,4 @@ impl Drop for VideoOutput {
             );
         }
     }
-}
-
-/// Commits every band but the last.
-fn copy_in_bands(
-    frame: &Frame,
-    field: usize,
-    loan: &mut GrainLoan,
-    slices: u16,
-    band: u16,
-) -> grainline::Result<()> {
-    let grain = loan.as_mut_ptr()?;
-    for start in (0..slices).step_by(band.into()) {
-        let end = start.saturating_add(band).min(slices);
-        // SAFETY: the loan holds a whole grain, which the picture was checked against, and a frame
-        // for a host flow is mapped in host memory.
-        unsafe { frame.copy_to(grain, field, start..end) };
-        if end < slices {
-            loan.commit_slices(end)?;
-        }
-    }
-    Ok(())
 }

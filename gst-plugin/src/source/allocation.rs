@@ -4,7 +4,7 @@ use grainline::payload::Device;
 use gst::prelude::*;
 
 use super::stream::{Content, Stream};
-use crate::{cuda, format, gpu, key};
+use crate::{format, gpu, gst_cuda, v210a};
 
 /// Whole cache lines, as the mask that GStreamer takes.
 const ALIGNMENT_MASK: usize = 63;
@@ -25,27 +25,20 @@ pub(super) fn decide(
     let (offered, _, min, max) = offer.unwrap_or((None, 0, 0, 0));
     let plain = || Some(gst_video::VideoBufferPool::new().upcast());
     let (pools, size) = match &stream.content {
-        Content::Video { picture, .. } if caps.iter().any(format::has_key) => {
-            (vec![offered, plain()], key::frame_info(picture).size())
+        Content::Video(picture, _) if caps.iter().any(format::has_key) => {
+            (vec![offered, plain()], v210a::frame_info(picture).size())
         }
-        Content::Video {
-            picture,
-            device: Some(device),
-        } if format::is_cuda(&caps) => (
-            vec![offered.filter(cuda::is_cuda_pool), cuda_pool(pad, *device)?],
-            picture.info.size(),
-        ),
-        Content::Video {
-            picture,
-            device: Some(device),
-        } => (
-            vec![Some(gpu::registered_pool(*device, &picture.info))],
-            picture.info.size(),
-        ),
-        Content::Video {
-            picture,
-            device: None,
-        } => (vec![offered, plain()], picture.info.size()),
+        Content::Video(picture, device) => {
+            let pools = match *device {
+                Some(device) if format::is_cuda(&caps) => vec![
+                    offered.filter(gst_cuda::is_cuda_pool),
+                    cuda_pool(pad, device)?,
+                ],
+                Some(device) => vec![Some(gpu::registered_pool(device, &picture.info))],
+                None => vec![offered, plain()],
+            };
+            (pools, picture.info.size())
+        }
         Content::Audio { frame_size, .. } => (
             vec![Some(gst::BufferPool::new())],
             frame_size * stream.step as usize,
@@ -54,18 +47,13 @@ pub(super) fn decide(
     };
     let size = u32::try_from(size).map_err(|_| "the buffers would be over 4 GiB")?;
     // CUDA memory has padded rows, which only the meta describes.
-    let with_meta = query
-        .find_allocation_meta::<gst_video::VideoMeta>()
-        .is_some()
-        || format::is_cuda(&caps);
+    let meta = query.find_allocation_meta::<gst_video::VideoMeta>();
+    let with_meta = meta.is_some() || format::is_cuda(&caps);
 
     let configure = |pool: &gst::BufferPool| {
         let mut config = pool.config();
         config.set_params(Some(&caps), size, min, max);
-        if config
-            .allocator()
-            .is_none_or(|(allocator, _)| allocator.is_none())
-        {
+        if !matches!(config.allocator(), Some((Some(_), _))) {
             let aligned =
                 gst::AllocationParams::new(gst::MemoryFlags::empty(), ALIGNMENT_MASK, 0, 0);
             config.set_allocator(gst::Allocator::NONE, Some(&aligned));
@@ -74,24 +62,17 @@ pub(super) fn decide(
             config.add_option(gst_video::BUFFER_POOL_OPTION_VIDEO_META);
         }
         // A pool that adjusts the configuration refuses it once, and then takes its own version.
-        pool.set_config(config).is_ok()
-            || (pool
-                .config()
-                .validate_params(Some(&caps), size, min, max)
-                .is_ok()
-                && pool.set_config(pool.config()).is_ok())
+        let fits = || (pool.config().validate_params(Some(&caps), size, min, max)).is_ok();
+        pool.set_config(config).is_ok() || (fits() && pool.set_config(pool.config()).is_ok())
     };
-    let pool = pools
-        .into_iter()
-        .flatten()
-        .find(configure)
-        .ok_or("no buffer pool takes these caps")?;
+    let pool = pools.into_iter().flatten().find(configure);
+    let pool = pool.ok_or("no buffer pool takes these caps")?;
     query.add_allocation_pool(Some(&pool), size, min, max);
     Ok(())
 }
 
 fn cuda_pool(pad: &gst::Pad, device: Device) -> Result<Option<gst::BufferPool>, String> {
-    cuda::library().map_or(Ok(None), |cuda| {
+    gst_cuda::library().map_or(Ok(None), |cuda| {
         cuda.pool(pad, device).map_err(|error| error.to_string())
     })
 }

@@ -4,17 +4,19 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use grainline::payload::Device;
-use grainline::{Grain, Sample, Window};
+use grainline::{Error, Grain, Interlace, Sample, Window};
 use grainline_media::ancillary::{Malformed, st2038};
-use gst::prelude::*;
+use gst_base::prelude::*;
+use gst_video::VideoBufferFlags;
+use gst_video::prelude::VideoBufferExt;
 
 use super::reading::Piece;
 use super::stream::{Content, Stream};
-use crate::element::{bad_format, failure};
 use crate::frame::Frame;
-use crate::gpu::Transfer;
-use crate::key;
-use crate::picture::Picture;
+use crate::gpu::{Direction, Transfer};
+use crate::messages::{bad_format, failure};
+use crate::picture_layout::Picture;
+use crate::{format, v210a};
 
 /// Why a piece gave no buffer.
 pub(super) enum BufferError {
@@ -25,12 +27,12 @@ pub(super) enum BufferError {
     Failed(gst::ErrorMessage),
 }
 
-impl From<grainline::Error> for BufferError {
-    fn from(error: grainline::Error) -> Self {
+impl From<Error> for BufferError {
+    fn from(error: Error) -> Self {
         match error {
-            grainline::Error::Overwritten { .. }
-            | grainline::Error::Gone { .. }
-            | grainline::Error::Damaged { .. } => Self::Overwritten,
+            Error::Overwritten { .. } | Error::Gone { .. } | Error::Damaged { .. } => {
+                Self::Overwritten
+            }
             error => Self::Failed(failure(error)),
         }
     }
@@ -43,103 +45,79 @@ impl From<grainline::payload::DeviceError> for BufferError {
 }
 
 /// Makes the buffers of one running source.
+#[derive(Default)]
 pub(super) struct Buffers {
-    zero_copy: bool,
-    /// The caps have a v210a flow's key as alpha.
-    pub(super) has_alpha: bool,
-    /// Counts lent buffers that were overwritten, on whichever thread releases them.
-    overwritten: Arc<AtomicU64>,
-    transfer: Option<(Device, Transfer)>,
+    /// With `zero-copy`, the count of lent buffers that were overwritten.
+    pub(super) lent: Option<Arc<AtomicU64>>,
+    pub(super) transfer: Option<Transfer>,
     /// The first fault in the last ancillary grain.
     pub(super) malformed: Option<Malformed>,
 }
 
 impl Buffers {
-    pub(super) fn new(zero_copy: bool, overwritten: Arc<AtomicU64>) -> Self {
-        Self {
-            zero_copy,
-            has_alpha: false,
-            overwritten,
-            transfer: None,
-            malformed: None,
-        }
-    }
-
     pub(super) fn make(
         &mut self,
         piece: Piece,
         stream: &Stream,
-        pool: Option<gst::BufferPool>,
+        source: &gst_base::BaseSrc,
     ) -> Result<gst::Buffer, BufferError> {
         let acquire = || {
-            pool.ok_or(gst::FlowError::NotNegotiated)?
-                .acquire_buffer(None)
+            let pool = source.buffer_pool().ok_or(gst::FlowError::NotNegotiated);
+            (pool.and_then(|pool| pool.acquire_buffer(None))).map_err(BufferError::Flow)
         };
-        let acquire = || acquire().map_err(BufferError::Flow);
-        match (piece, &stream.content) {
-            (
-                Piece::Grain(grain),
-                Content::Video {
-                    picture,
-                    device: None,
-                },
-            ) if self.zero_copy && !self.has_alpha && picture.is_grain_by_default() => {
-                // The grain may have waited out a pause.
-                grain.verify()?;
-                let lent = Lent {
-                    address: grain.as_ptr()?,
-                    len: picture.len(),
-                    grain,
-                    overwritten: self.overwritten.clone(),
-                };
-                Ok(gst::Buffer::from_slice(lent))
+        let (grains, picture, device) = match (&piece, &stream.content) {
+            (Piece::Grain(grain), Content::Video(picture, device)) => {
+                (std::slice::from_ref(grain), picture, *device)
             }
-            (Piece::Grain(grain), Content::Video { picture, device }) => {
-                self.frame(&[grain], picture, *device, acquire()?)
-            }
-            (Piece::Fields(fields), Content::Video { picture, device }) => {
-                self.frame(&fields, picture, *device, acquire()?)
+            (Piece::Fields(fields), Content::Video(picture, device)) => {
+                (&fields[..], picture, *device)
             }
             (Piece::Samples(window), Content::Audio { frame_size, .. }) => {
-                samples(&window, *frame_size, acquire()?)
+                return samples(window, *frame_size, acquire()?);
             }
             (Piece::Grain(grain), Content::Ancillary) => {
                 let mut packets = Vec::new();
                 self.malformed = st2038::from_grain(&grain.to_vec()?, &mut packets).err();
-                Ok(if packets.is_empty() {
-                    gst::Buffer::new()
-                } else {
-                    gst::Buffer::from_mut_slice(packets)
-                })
+                return Ok(match packets.is_empty() {
+                    true => gst::Buffer::new(),
+                    false => gst::Buffer::from_mut_slice(packets),
+                });
             }
-            _ => Err(BufferError::Failed(bad_format(
-                "the flow's ring does not match its definition",
-            ))),
-        }
-    }
-
-    fn frame(
-        &mut self,
-        grains: &[Grain],
-        picture: &Picture,
-        device: Option<Device>,
-        mut buffer: gst::Buffer,
-    ) -> Result<gst::Buffer, BufferError> {
-        for (field, grain) in grains.iter().enumerate() {
-            match self.has_alpha {
-                true => key::unpack(&grain.to_vec()?, picture, field, buffer.make_mut())
-                    .map_err(unusable)?,
-                false => self.copy(grain, field, picture, device, buffer.make_mut())?,
+            _ => {
+                return Err(BufferError::Failed(bad_format(
+                    "the flow's ring does not match its definition",
+                )));
             }
-        }
-        let flags = match picture.interlace {
-            grainline::Interlace::Progressive => return Ok(buffer),
-            grainline::Interlace::TopFieldFirst => {
-                gst_video::VideoBufferFlags::INTERLACED | gst_video::VideoBufferFlags::TFF
-            }
-            _ => gst_video::VideoBufferFlags::INTERLACED,
         };
-        gst_video::prelude::VideoBufferExt::set_video_flags(buffer.make_mut(), flags);
+        let caps = source.src_pad().current_caps();
+        let has_alpha = caps.is_some_and(|caps| caps.iter().any(format::has_key));
+        if let (Some(overwritten), [grain], None) = (&self.lent, grains, device)
+            && !has_alpha
+            && picture.is_grain_by_default()
+        {
+            // The grain may have waited out a pause.
+            grain.verify()?;
+            return Ok(gst::Buffer::from_slice(Lent {
+                address: grain.as_ptr()?,
+                len: picture.len(),
+                grain: grain.clone(),
+                overwritten: overwritten.clone(),
+            }));
+        }
+        let mut buffer = acquire()?;
+        let frame = buffer.make_mut();
+        for (field, grain) in grains.iter().enumerate() {
+            match has_alpha {
+                true => v210a::unpack(&grain.to_vec()?, picture, field, frame).map_err(unusable)?,
+                false => self.copy(grain, field, picture, device, frame)?,
+            }
+        }
+        if picture.interlace != Interlace::Progressive {
+            frame.set_video_flags(VideoBufferFlags::INTERLACED);
+        }
+        if picture.interlace == Interlace::TopFieldFirst {
+            frame.set_video_flags(VideoBufferFlags::TFF);
+        }
         Ok(buffer)
     }
 
@@ -151,18 +129,16 @@ impl Buffers {
         device: Option<Device>,
         buffer: &mut gst::BufferRef,
     ) -> Result<(), BufferError> {
-        self.transfer.take_if(|(used, _)| Some(*used) != device);
-        if let (Some(device), None) = (device, &self.transfer) {
-            self.transfer = Some((device, Transfer::new(device)?));
+        if self.transfer.as_ref().map(Transfer::device) != device {
+            self.transfer = None;
+            self.transfer = device.map(Transfer::new).transpose()?;
         }
         let mut frame = Frame::write(buffer, picture, device.is_some()).map_err(unusable)?;
         // SAFETY: the picture was checked against this ring's grains, and the copy is used only if
         // the check below passes.
         unsafe {
             match &self.transfer {
-                Some((_, transfer)) => {
-                    transfer.download(&mut frame, field, grain.region()?, picture)?
-                }
+                Some(gpu) => gpu.copy_rows(grain.region()?, &frame, field, Direction::ToFrame)?,
                 None => frame.copy_from(grain.as_ptr()?, field),
             }
         }

@@ -13,16 +13,15 @@ use parking_lot::Mutex;
 
 use super::allocation;
 use super::settings::{self, Settings};
-use super::shared::{CAT, Shared};
-use super::stats::Stats;
+use super::state::{CAT, State, Stats};
 use super::task::Task;
-use crate::element::{Values, text};
+use crate::properties::{Values, text};
 use crate::{format, timeline};
 
 #[derive(Default)]
 pub struct MxlSrc {
     values: Values,
-    shared: Arc<Shared>,
+    state: Arc<State>,
     /// Locked by the streaming thread for as long as it waits.
     task: Mutex<Option<Task>>,
 }
@@ -54,15 +53,7 @@ impl ObjectImpl for MxlSrc {
 
     fn property(&self, _: usize, spec: &glib::ParamSpec) -> glib::Value {
         match spec.name() {
-            "stats" => {
-                let overwritten = self.shared.overwritten.load(Ordering::Relaxed);
-                Stats {
-                    overwritten,
-                    ..*self.shared.stats.lock()
-                }
-                .to_structure()
-                .to_value()
-            }
+            "stats" => self.state.stats_property().to_value(),
             _ => self.values.get(spec),
         }
     }
@@ -95,7 +86,7 @@ impl ElementImpl for MxlSrc {
     }
 
     fn set_context(&self, context: &gst::Context) {
-        self.shared.timeline.set_context(context);
+        self.state.timeline.set_context(context);
         self.parent_set_context(context);
     }
 }
@@ -114,24 +105,16 @@ impl URIHandlerImpl for MxlSrc {
 
     fn set_uri(&self, uri: &str) -> Result<(), glib::Error> {
         if self.obj().current_state() > gst::State::Ready {
-            return Err(glib::Error::new(
-                gst::URIError::BadState,
-                "cannot change the address of a source that has started",
-            ));
+            let reason = "cannot change the address of a source that has started";
+            return Err(glib::Error::new(gst::URIError::BadState, reason));
         }
         let refuse = |reason: String| glib::Error::new(gst::URIError::BadUri, &reason);
-        let address: Address = uri
-            .parse()
-            .map_err(|error: grainline::Error| refuse(error.to_string()))?;
+        let address = (uri.parse::<Address>()).map_err(|error| refuse(error.to_string()))?;
         // A source has one pad, so of a group it reads the first flow.
-        let id = address
-            .flows
-            .first()
-            .ok_or_else(|| refuse(format!("{uri:?} names no flow: add ?id=UUID")))?;
-        let domain = address
-            .domain
-            .to_str()
-            .filter(|domain| !domain.contains('\0'));
+        let Some(id) = address.flows.first() else {
+            return Err(refuse(format!("{uri:?} names no flow: add ?id=UUID")));
+        };
+        let domain = address.domain.to_str().filter(|path| !path.contains('\0'));
         let domain = domain.ok_or_else(|| refuse(format!("the domain in {uri:?} is not text")))?;
         for (property, kind) in settings::ID_PROPERTIES {
             self.obj()
@@ -145,36 +128,40 @@ impl URIHandlerImpl for MxlSrc {
 impl BaseSrcImpl for MxlSrc {
     fn start(&self) -> Result<(), gst::ErrorMessage> {
         let settings = Settings::of(self.obj().upcast_ref())?;
-        self.shared.timeline.join(self.obj().upcast_ref());
-        self.shared.interrupt.clear();
-        self.shared.overwritten.store(0, Ordering::Relaxed);
-        self.shared.lateness.store(0, Ordering::Relaxed);
-        *self.shared.stats.lock() = Stats::default();
-        *self.task.lock() = Some(Task::new(settings, self.shared.clone()));
+        self.state.timeline.join(self.obj().upcast_ref());
+        self.state.interrupt.clear();
+        self.state.overwritten.store(0, Ordering::Relaxed);
+        self.state.lateness.store(0, Ordering::Relaxed);
+        *self.state.stats.lock() = Stats::default();
+        *self.task.lock() = Some(Task::new(
+            self.obj().upcast_ref(),
+            settings,
+            self.state.clone(),
+        ));
         Ok(())
     }
 
     fn stop(&self) -> Result<(), gst::ErrorMessage> {
         *self.task.lock() = None;
-        *self.shared.stream.lock() = None;
-        self.shared.stats.lock().attached = false;
-        self.shared.report_overwritten(self.obj().upcast_ref());
+        *self.state.stream.lock() = None;
+        self.state.stats.lock().attached = false;
+        self.state.report_overwritten(self.obj().upcast_ref());
         Ok(())
     }
 
     fn unlock(&self) -> Result<(), gst::ErrorMessage> {
-        self.shared.interrupt.raise();
+        self.state.interrupt.raise();
         Ok(())
     }
 
     fn unlock_stop(&self) -> Result<(), gst::ErrorMessage> {
-        self.shared.flushed.store(true, Ordering::Relaxed);
-        self.shared.interrupt.clear();
+        self.state.flushed.store(true, Ordering::Relaxed);
+        self.state.interrupt.clear();
         Ok(())
     }
 
     fn caps(&self, filter: Option<&gst::Caps>) -> Option<gst::Caps> {
-        let caps = self.shared.stream().map_or_else(
+        let caps = self.state.stream().map_or_else(
             || settings::possible_caps(self.obj().upcast_ref()),
             |stream| stream.caps.clone(),
         );
@@ -185,14 +172,12 @@ impl BaseSrcImpl for MxlSrc {
 
     /// Without a flow there is nothing to agree on; attaching negotiates again.
     fn negotiate(&self) -> Result<(), gst::LoggableError> {
-        let Some(stream) = self.shared.stream() else {
+        let Some(stream) = self.state.stream() else {
             return Ok(());
         };
         let caps = stream
             .agreeable_caps(self.obj().src_pad())
             .ok_or_else(|| gst::loggable_error!(CAT, "downstream refuses {}", stream.caps))?;
-        let has_alpha = caps.iter().any(format::has_key);
-        self.shared.has_alpha.store(has_alpha, Ordering::Relaxed);
         self.obj()
             .set_caps(&caps)
             .map_err(|_| gst::loggable_error!(CAT, "cannot set {caps}"))
@@ -202,29 +187,19 @@ impl BaseSrcImpl for MxlSrc {
         &self,
         query: &mut gst::query::Allocation,
     ) -> Result<(), gst::LoggableError> {
-        allocation::decide(query, self.shared.stream().as_deref(), self.obj().src_pad())
+        allocation::decide(query, self.state.stream().as_deref(), self.obj().src_pad())
             .map_err(|reason| gst::loggable_error!(CAT, "{reason}"))
     }
 
     fn query(&self, query: &mut gst::QueryRef) -> bool {
-        match query.view_mut() {
-            gst::QueryViewMut::Context(context)
-                if context.context_type() == timeline::CONTEXT_TYPE =>
-            {
-                self.shared.timeline.answer(context)
-            }
-            gst::QueryViewMut::Latency(latency) => {
-                let own = self
-                    .shared
-                    .stream()
-                    .map_or(gst::ClockTime::ZERO, |stream| stream.latency);
-                let measured = self.shared.lateness.load(Ordering::Relaxed);
-                let late = measured.max(self.obj().property("latency"));
-                latency.set(true, own + gst::ClockTime::from_nseconds(late), None);
-                true
-            }
-            _ => BaseSrcImplExt::parent_query(self, query),
-        }
+        let gst::QueryViewMut::Latency(latency) = query.view_mut() else {
+            return self.state.timeline.answer(query) || BaseSrcImplExt::parent_query(self, query);
+        };
+        let own = self.state.stream().map(|stream| stream.latency);
+        let measured = self.state.lateness.load(Ordering::Relaxed);
+        let late = gst::ClockTime::from_nseconds(measured.max(self.obj().property("latency")));
+        latency.set(true, own.unwrap_or_default() + late, None);
+        true
     }
 }
 
@@ -232,7 +207,6 @@ impl PushSrcImpl for MxlSrc {
     fn create(&self, _: Option<&mut gst::BufferRef>) -> Result<CreateSuccess, gst::FlowError> {
         let mut task = self.task.lock();
         let task = task.as_mut().ok_or(gst::FlowError::Flushing)?;
-        task.next_buffer(self.obj().upcast_ref())
-            .map(CreateSuccess::NewBuffer)
+        task.next_buffer().map(CreateSuccess::NewBuffer)
     }
 }

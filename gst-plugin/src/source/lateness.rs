@@ -13,16 +13,11 @@ const WORTH_LOWERING: i64 = 60 * MS;
 const MOST: i64 = 5000 * MS;
 const SECONDS_KEPT: usize = 10;
 
-struct Second {
-    number: u64,
-    least: i64,
-    most: i64,
-}
-
 /// All times are nanoseconds.
 #[derive(Default)]
 pub(super) struct Lateness {
-    seconds: VecDeque<Second>,
+    /// The newest first: each second, with the least and the most lateness in it.
+    seconds: VecDeque<(u64, i64, i64)>,
     allowance: i64,
 }
 
@@ -37,40 +32,25 @@ impl Lateness {
         history: Duration,
     ) -> Option<u64> {
         let number = now / 1_000_000_000;
-        match self
-            .seconds
-            .front_mut()
-            .filter(|second| second.number == number)
-        {
-            Some(second) => {
-                (second.least, second.most) = (second.least.min(late), second.most.max(late))
+        match self.seconds.front_mut() {
+            Some((second, least, most)) if *second == number => {
+                (*least, *most) = (late.min(*least), late.max(*most))
             }
-            None => self.seconds.push_front(Second {
-                number,
-                least: late,
-                most: late,
-            }),
+            _ => self.seconds.push_front((number, late, late)),
         }
         self.seconds.truncate(SECONDS_KEPT);
         // A source that waits in a sink for much longer than its writer usually takes is overrun, so
         // one stall must not set the latency.
-        let usual = self
-            .seconds
-            .iter()
-            .take(2)
-            .map(|second| second.least)
-            .min()?;
-        let limit = usual.saturating_add(history.as_nanos() as i64 / 2);
+        let usual = self.seconds.iter().take(2).map(|&(_, least, _)| least);
+        let limit = usual.min()?.saturating_add(history.as_nanos() as i64 / 2);
         let recent = self
             .seconds
             .iter()
-            .map(|second| second.most)
+            .map(|&(.., most)| most)
             .max()?
             .min(limit);
         let allowance = match late.min(limit) {
-            ..=MOST if waited && late.min(limit) > self.allowance + TOLERANCE => {
-                late.min(limit) + MARGIN
-            }
+            late @ ..=MOST if waited && late > self.allowance + TOLERANCE => late + MARGIN,
             _ if recent < self.allowance - WORTH_LOWERING => (recent + MARGIN).max(0),
             _ => return None,
         };

@@ -5,13 +5,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use grainline::{
-    Definition, Error, Event, Follower, Grain, Interrupt, Reader, ReaderOptions, Skip, SkipCause,
-    Window,
+    Definition, Error, Event, Follower, Grain, Interrupt, Reader, ReaderOptions, SkipCause, Window,
 };
 
 use super::settings::Settings;
 use super::stream::{Content, Stream};
-use crate::element::failure;
+use crate::messages::failure;
 
 /// The longest wait, after which the source may have silence to send or something to report.
 const WAIT: Duration = Duration::from_millis(100);
@@ -113,15 +112,10 @@ impl Reading {
                 (Event::Samples(window), Some(stream)) => {
                     Step::Media(stream, Piece::Samples(window))
                 }
-                (
-                    Event::Skipped(Skip {
-                        first,
-                        count,
-                        cause,
-                        ..
-                    }),
-                    Some(stream),
-                ) => Step::Skipped(stream, first..first.saturating_add(count), cause),
+                (Event::Skipped(skip), Some(stream)) => {
+                    let end = skip.first.saturating_add(skip.count);
+                    Step::Skipped(stream, skip.first..end, skip.cause)
+                }
                 (Event::Rewound { .. }, _) => Step::Rewound,
                 _ => continue,
             });
@@ -131,18 +125,13 @@ impl Reading {
     /// The end of what the writer has committed, as an index.
     pub(super) fn committed(&self) -> Option<u64> {
         let reader = self.follower.reader()?;
-        Some(
-            reader
-                .head()?
-                .saturating_add(matches!(reader, Reader::Grains(_)).into()),
-        )
+        let is_of_grains = matches!(reader, Reader::Grains(_));
+        Some(reader.head()?.saturating_add(is_of_grains.into()))
     }
 
     fn redefine(&mut self) -> Option<Arc<Stream>> {
-        let (known, read) = self
-            .definition
-            .as_mut()
-            .filter(|(_, read)| read.elapsed() > REREAD)?;
+        let (known, read) = self.definition.as_mut()?;
+        (read.elapsed() > REREAD).then_some(())?;
         *read = Instant::now();
         let reader = self.follower.reader()?;
         let edited = self.settings.domain.edited_definition(known)?;

@@ -7,9 +7,9 @@ use grainline::{Definition, Media, Rate, Reader};
 use gst::prelude::*;
 
 use super::settings::Settings;
-use crate::element::{bad_format, failure};
-use crate::picture::Picture;
-use crate::{cuda, format};
+use crate::messages::{bad_format, failure};
+use crate::picture_layout::Picture;
+use crate::{format, gst_cuda};
 
 /// The reference's buffer size, which pipelines that count buffers rely on.
 const USUAL_SAMPLES: u32 = 48;
@@ -31,12 +31,10 @@ pub(super) struct Stream {
 }
 
 pub(super) enum Content {
-    Video {
-        picture: Picture,
-        device: Option<Device>,
-    },
-    /// The bytes of one sample of every channel.
+    /// With the device that holds it, if one does.
+    Video(Picture, Option<Device>),
     Audio {
+        /// The bytes of one sample of every channel.
         frame_size: usize,
         /// The most samples in a buffer of silence.
         silence: u64,
@@ -64,18 +62,15 @@ impl Stream {
             (Reader::Grains(reader), Media::Video { .. }) => {
                 let picture =
                     Picture::new(definition, reader.layout()).map_err(|reason| refuse(&reason))?;
-                let device = reader
-                    .device_ring()
-                    .map(|ring| ring.device())
-                    .transpose()
-                    .map_err(failure)?;
+                let device = reader.device_ring().map(|ring| ring.device());
+                let device = device.transpose().map_err(failure)?;
                 if device.is_some_and(|device| device.backend().name().starts_with("cuda"))
-                    && cuda::library().is_some()
+                    && gst_cuda::library().is_some()
                 {
                     caps = [format::in_cuda_memory(&caps), caps].into_iter().collect();
                 }
                 let fields = picture.fields() as u32;
-                (Content::Video { picture, device }, fields, fields)
+                (Content::Video(picture, device), fields, fields)
             }
             (Reader::Grains(_), Media::Ancillary) => (Content::Ancillary, 1, 1),
             (
@@ -94,18 +89,15 @@ impl Stream {
                     0 => USUAL_SAMPLES.min(info.commit_batch),
                     asked => asked,
                 };
+                let step = step.clamp(1, most);
                 let content = Content::Audio {
                     frame_size: channels as usize * bit_depth as usize / 8,
                     silence: match settings.samples_per_buffer {
                         0 => info.rate.index_at(SILENCE_NS).max(1),
-                        _ => step.clamp(1, most).into(),
+                        _ => step.into(),
                     },
                 };
-                (
-                    content,
-                    step.clamp(1, most),
-                    step.max(info.commit_batch).clamp(1, most),
-                )
+                (content, step, info.commit_batch.clamp(step, most))
             }
             _ => return Err(refuse("its ring does not match its definition")),
         };
@@ -127,10 +119,8 @@ impl Stream {
         offers.retain(|offer| !format::is_cuda(offer) || format::names_cuda(&taken));
         offers.retain(|offer| !offer.iter().any(format::has_key) || !taken.is_any());
         let agreed = |offer: &gst::Caps| {
-            offer.intersect_with_mode(
-                &pad.peer_query_caps(Some(offer)),
-                gst::CapsIntersectMode::First,
-            )
+            let common = pad.peer_query_caps(Some(offer));
+            offer.intersect_with_mode(&common, gst::CapsIntersectMode::First)
         };
         let mut caps = offers.iter().map(agreed).find(|caps| !caps.is_empty())?;
         caps.truncate();

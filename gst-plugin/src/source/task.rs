@@ -14,9 +14,9 @@ use super::buffers::{BufferError, Buffers};
 use super::lateness::Lateness;
 use super::reading::{Piece, Reading, Step};
 use super::settings::Settings;
-use super::shared::{CAT, Shared};
+use super::state::{CAT, State};
 use super::stream::{Content, Stream};
-use crate::element::{Warning, bad_format};
+use crate::messages::{Warning, bad_format};
 
 /// Media this much older than the pipeline is not ordinary latency.
 const LONG_AGO_NS: i128 = 1_000_000_000;
@@ -30,7 +30,9 @@ const FURTHEST_AHEAD_NS: u64 = 10_000_000_000;
 const LATENCY_TIMEOUT: Duration = Duration::from_millis(20);
 
 pub(super) struct Task {
-    shared: Arc<Shared>,
+    /// It drops the task when it stops.
+    source: BaseSrc,
+    state: Arc<State>,
     reading: Reading,
     buffers: Buffers,
     lateness: Lateness,
@@ -56,11 +58,15 @@ pub(super) struct Task {
 }
 
 impl Task {
-    pub(super) fn new(settings: Settings, shared: Arc<Shared>) -> Self {
+    pub(super) fn new(source: &BaseSrc, settings: Settings, state: Arc<State>) -> Self {
         Self {
-            buffers: Buffers::new(settings.zero_copy, shared.overwritten.clone()),
-            reading: Reading::new(settings, shared.interrupt.clone()),
-            shared,
+            source: source.clone(),
+            buffers: Buffers {
+                lent: settings.zero_copy.then(|| state.overwritten.clone()),
+                ..Buffers::default()
+            },
+            reading: Reading::new(settings, state.interrupt.clone()),
+            state,
             lateness: Lateness::default(),
             discont: true,
             announced_wait: false,
@@ -77,49 +83,50 @@ impl Task {
         }
     }
 
-    pub(super) fn next_buffer(&mut self, source: &BaseSrc) -> Result<gst::Buffer, FlowError> {
-        if self.shared.flushed.swap(false, Ordering::Relaxed) {
+    pub(super) fn next_buffer(&mut self) -> Result<gst::Buffer, FlowError> {
+        if self.state.flushed.swap(false, Ordering::Relaxed) {
             // A flush takes the segment, which must come with a buffer before any gap can.
             (self.discont, self.position, self.pending) = (true, None, None);
         }
         loop {
-            self.shared.report_overwritten(source.upcast_ref());
-            if let Some(buffer) = self.step(source).inspect_err(|_| self.discont = true)? {
-                self.shared.stats.lock().count(&buffer);
+            self.state.report_overwritten(&self.source);
+            if let Some(buffer) = self.step().inspect_err(|_| self.discont = true)? {
+                let mut stats = self.state.stats.lock();
+                (stats.buffers, stats.index) = (stats.buffers + 1, buffer.offset());
                 return Ok(buffer);
             }
         }
     }
 
-    fn step(&mut self, source: &BaseSrc) -> Result<Option<gst::Buffer>, FlowError> {
-        if let Some(stream) = self.shared.stream() {
-            if let Some(silence) = self.fill(source, &stream) {
+    fn step(&mut self) -> Result<Option<gst::Buffer>, FlowError> {
+        if let Some(stream) = self.state.stream() {
+            if let Some(silence) = self.fill(&stream) {
                 return Ok(Some(silence));
             }
             if let Some((buffer, indices)) = self.pending.take() {
-                return Ok(self.stamp(source, &stream, buffer, indices));
+                return Ok(self.stamp(&stream, buffer, indices));
             }
         }
-        let step = self.reading.next().map_err(|error| fail(source, error))?;
+        let step = self.reading.next().map_err(|error| self.fail(error))?;
         self.discont |= !matches!(step, Step::Media(..) | Step::Idle);
-        self.follow_pipeline(source)?;
+        self.follow_pipeline()?;
         match step {
-            Step::Media(stream, piece) => self.take(source, &stream, piece)?,
+            Step::Media(stream, piece) => self.take(&stream, piece)?,
             Step::Attached(stream) => {
                 (self.announced_wait, self.met_old_media) = (false, false);
-                let mut stats = self.shared.stats.lock();
+                let mut stats = self.state.stats.lock();
                 (stats.attached, stats.attachments) = (true, stats.attachments + 1);
                 drop(stats);
-                self.negotiate(source, stream)?;
+                self.negotiate(stream)?;
             }
-            Step::Redefined(stream) => self.negotiate(source, stream)?,
+            Step::Redefined(stream) => self.negotiate(stream)?,
             Step::Absent => {
-                self.announce_wait(source);
-                self.idle(source);
+                self.announce_wait();
+                self.idle();
             }
-            Step::Idle => self.idle(source),
+            Step::Idle => self.idle(),
             Step::Skipped(stream, indices, cause) => {
-                self.lose(source, indices.end - indices.start, cause);
+                self.lose(indices.end - indices.start, cause);
                 let end = indices
                     .end
                     .checked_next_multiple_of(stream.indices_in_frame());
@@ -132,10 +139,10 @@ impl Task {
     }
 
     /// Waits out a pause, which moves the base time.
-    fn follow_pipeline(&mut self, source: &BaseSrc) -> Result<(), FlowError> {
-        source.wait_playing()?;
-        let now = source.current_running_time().unwrap_or(self.seen.1);
-        let (base_time, then) = std::mem::replace(&mut self.seen, (source.base_time(), now));
+    fn follow_pipeline(&mut self) -> Result<(), FlowError> {
+        self.source.wait_playing()?;
+        let now = self.source.current_running_time().unwrap_or(self.seen.1);
+        let (base_time, then) = std::mem::replace(&mut self.seen, (self.source.base_time(), now));
         if base_time != self.seen.0 {
             (self.discont, self.drops_overlap, self.missing_until) = (true, true, 0);
             self.position.take_if(|_| now.absdiff(then) > RESET);
@@ -143,20 +150,25 @@ impl Task {
         Ok(())
     }
 
-    fn announce_wait(&mut self, source: &BaseSrc) {
-        self.shared.stats.lock().attached = false;
+    fn announce_wait(&mut self) {
+        self.state.stats.lock().attached = false;
         if !std::mem::replace(&mut self.announced_wait, true) {
             let Settings { id, domain, .. } = &self.reading.settings;
             let text = format!("Waiting for flow {id} to be created in {:?}", domain.path());
             // gst-launch-1.0 prints only the second.
-            gst::element_info!(source, gst::ResourceError::NotFound, ("{text}"), ["{text}"]);
+            gst::element_info!(
+                self.source,
+                gst::ResourceError::NotFound,
+                ("{text}"),
+                ["{text}"]
+            );
         }
     }
 
     /// Keeps time going through an outage, so that a muxer or mixer goes on with its other streams.
-    fn idle(&mut self, source: &BaseSrc) {
+    fn idle(&mut self) {
         let (Some(stream), Some((end, came)), Some(_)) =
-            (self.shared.stream(), self.last_media, self.position)
+            (self.state.stream(), self.last_media, self.position)
         else {
             return;
         };
@@ -164,18 +176,16 @@ impl Task {
         let outage = Duration::from(self.seen.1.saturating_sub(came)).saturating_sub(patience);
         if !outage.is_zero() {
             let until = Duration::from(end) + outage;
-            self.missing_until = self.index_at(source, &stream, until.as_nanos() as i128);
+            self.missing_until = self.index_at(&stream, until.as_nanos() as i128);
             (self.discont, self.drops_overlap) = (true, true);
-            let text = format_args!(
-                "flow {} gives no media: its writer has stopped",
-                self.reading.settings.id
-            );
-            self.loss.post(source.upcast_ref(), text);
+            let id = self.reading.settings.id;
+            let text = format_args!("flow {id} gives no media: its writer has stopped");
+            self.loss.post(&self.source, text);
         }
     }
 
-    fn lose(&mut self, source: &BaseSrc, count: u64, cause: SkipCause) {
-        let mut stats = self.shared.stats.lock();
+    fn lose(&mut self, count: u64, cause: SkipCause) {
+        let mut stats = self.state.stats.lock();
         let total = match cause {
             SkipCause::Invalid | SkipCause::Incomplete => &mut stats.invalid,
             _ => &mut stats.lost,
@@ -185,62 +195,64 @@ impl Task {
         self.discont = true;
         // Nobody misses what went by before the start, or during a pause.
         if self.position.is_some() && !self.drops_overlap {
-            let text = format_args!(
-                "lost {count} of flow {}'s indices: {cause}",
-                self.reading.settings.id
-            );
-            self.loss.post(source.upcast_ref(), text);
+            let id = self.reading.settings.id;
+            let text = format_args!("lost {count} of flow {id}'s indices: {cause}");
+            self.loss.post(&self.source, text);
         }
     }
 
-    fn negotiate(&mut self, source: &BaseSrc, stream: Arc<Stream>) -> Result<(), FlowError> {
+    fn negotiate(&mut self, stream: Arc<Stream>) -> Result<(), FlowError> {
         let (id, caps) = (self.reading.settings.id, &stream.caps);
-        gst::info!(CAT, obj = source, "attached to flow {id}: {caps}");
-        *self.shared.stream.lock() = Some(stream.clone());
+        gst::info!(CAT, obj = self.source, "attached to flow {id}: {caps}");
+        *self.state.stream.lock() = Some(stream.clone());
         self.missing_until = 0;
-        announce_latency(source);
-        if source.negotiate() {
+        announce_latency(&self.source);
+        if self.source.negotiate() {
             return Ok(());
         }
         // The base class tries again after a flush.
-        let pad_flags = source.src_pad().pad_flags();
-        if self.shared.interrupt.is_raised() || pad_flags.contains(gst::PadFlags::FLUSHING) {
+        let pad_flags = self.source.src_pad().pad_flags();
+        if self.state.interrupt.is_raised() || pad_flags.contains(gst::PadFlags::FLUSHING) {
             return Err(FlowError::Flushing);
         }
         let reason = format!("downstream does not take what flow {id} holds: {caps}");
-        Err(fail(source, bad_format(reason)))
+        Err(self.fail(bad_format(reason)))
     }
 
-    fn running_time(&self, source: &BaseSrc, stream: &Stream, index: u64) -> i128 {
-        (self.shared.timeline).running_time(source.upcast_ref(), stream.rate.time_of(index).into())
+    fn fail(&self, error: gst::ErrorMessage) -> FlowError {
+        self.source.post_error_message(error);
+        FlowError::Error
+    }
+
+    fn running_time(&self, stream: &Stream, index: u64) -> i128 {
+        (self.state.timeline)
+            .running_time(self.source.upcast_ref(), stream.rate.time_of(index).into())
     }
 
     /// The running times of `indices`, unless they start before the pipeline did.
-    fn times(
-        &self,
-        source: &BaseSrc,
-        stream: &Stream,
-        indices: &Range<u64>,
-    ) -> Option<Range<ClockTime>> {
+    fn times(&self, stream: &Stream, indices: &Range<u64>) -> Option<Range<ClockTime>> {
         let time = |index| {
-            let nanos = i64::try_from(self.running_time(source, stream, index)).ok()?;
+            let nanos = i64::try_from(self.running_time(stream, index)).ok()?;
             nanos.try_into().ok().map(ClockTime::from_nseconds)
         };
         Some(time(indices.start)?..time(indices.end)?)
     }
 
     /// The first index of the frame, or the sample, that is nearest to `running_time`.
-    fn index_at(&self, source: &BaseSrc, stream: &Stream, running_time: i128) -> u64 {
-        let (tai, _) = self.shared.timeline.tai(source.upcast_ref(), running_time);
+    fn index_at(&self, stream: &Stream, running_time: i128) -> u64 {
+        let (tai, _) = self
+            .state
+            .timeline
+            .tai(self.source.upcast_ref(), running_time);
         let index = stream.rate.index_at(tai.clamp(0, i64::MAX.into()) as u64);
         index.next_multiple_of(stream.indices_in_frame())
     }
 
     /// Takes `piece` out of the ring, to be sent after whatever is missing before it.
-    fn take(&mut self, source: &BaseSrc, stream: &Stream, piece: Piece) -> Result<(), FlowError> {
+    fn take(&mut self, stream: &Stream, piece: Piece) -> Result<(), FlowError> {
         let indices = piece.indices();
-        self.measure_lateness(source, stream, indices.start);
-        let age = -self.running_time(source, stream, indices.start);
+        self.measure_lateness(stream, indices.start);
+        let age = -self.running_time(stream, indices.start);
         if age > LONG_AGO_NS
             && self.position.is_none()
             && std::mem::replace(&mut self.met_old_media, true)
@@ -249,60 +261,55 @@ impl Task {
                 "skipping media from {:.1} s before this pipeline started; check the writer's timestamps and TAI clock",
                 age as f64 / 1e9
             );
-            self.far_behind.post(source.upcast_ref(), text);
+            self.far_behind.post(&self.source, text);
         }
         if age > 0 {
             return Ok(());
         }
-        self.buffers.has_alpha = self.shared.has_alpha.load(Ordering::Relaxed);
-        match self.buffers.make(piece, stream, source.buffer_pool()) {
+        match self.buffers.make(piece, stream, &self.source) {
             Ok(buffer) => {
                 (self.missing_until, self.pending) = (indices.start, Some((buffer, indices)))
             }
             Err(BufferError::Overwritten) => {
-                self.lose(source, indices.end - indices.start, SkipCause::Overrun)
+                self.lose(indices.end - indices.start, SkipCause::Overrun)
             }
             Err(BufferError::Flow(error)) => return Err(error),
-            Err(BufferError::Failed(error)) => return Err(fail(source, error)),
+            Err(BufferError::Failed(error)) => return Err(self.fail(error)),
         }
         if let Some(fault) = self.buffers.malformed.take() {
             let text = format_args!("dropped ancillary packets: {fault}");
-            self.malformed.post(source.upcast_ref(), text);
+            self.malformed.post(&self.source, text);
         }
         Ok(())
     }
 
-    fn measure_lateness(&mut self, source: &BaseSrc, stream: &Stream, first: u64) {
+    fn measure_lateness(&mut self, stream: &Stream, first: u64) {
         let (now, waited) = (grainline::time::now(), self.reading.waited);
         let due = match self.reading.committed().filter(|_| !waited) {
             Some(end) => stream.rate.time_of(end),
-            None => stream
-                .rate
-                .time_of(first)
-                .saturating_add(stream.latency.nseconds()),
+            None => (stream.rate.time_of(first)).saturating_add(stream.latency.nseconds()),
         };
         let late = now.checked_signed_diff(due).unwrap_or(i64::MIN / 2);
         if let Some(allowance) = self.lateness.note(now, late, waited, stream.history) {
             gst::info!(
                 CAT,
-                obj = source,
+                obj = self.source,
                 "allowing for a writer that is {allowance} ns late"
             );
-            self.shared.lateness.store(allowance, Ordering::Relaxed);
-            announce_latency(source);
+            self.state.lateness.store(allowance, Ordering::Relaxed);
+            announce_latency(&self.source);
         }
     }
 
     fn stamp(
         &mut self,
-        source: &BaseSrc,
         stream: &Stream,
         mut buffer: gst::Buffer,
         indices: Range<u64>,
     ) -> Option<gst::Buffer> {
-        let times = self.times(source, stream, &indices)?;
+        let times = self.times(stream, &indices)?;
         if self.drops_overlap && Some(times.start) < self.position {
-            self.lose(source, indices.end - indices.start, SkipCause::Outage);
+            self.lose(indices.end - indices.start, SkipCause::Outage);
             return None;
         }
         (self.last_media, self.drops_overlap) = (Some((times.end, self.seen.1)), false);
@@ -333,8 +340,8 @@ impl Task {
 
     /// Covers the time from the last buffer to `missing_until`: with a gap event, or with the next
     /// buffer of silence, since muxers count samples and would close a gap in audio.
-    fn fill(&mut self, source: &BaseSrc, stream: &Stream) -> Option<gst::Buffer> {
-        let first = self.index_at(source, stream, self.position?.nseconds().into());
+    fn fill(&mut self, stream: &Stream) -> Option<gst::Buffer> {
+        let first = self.index_at(stream, self.position?.nseconds().into());
         let latest = stream
             .rate
             .index_at(grainline::time::now() + FURTHEST_AHEAD_NS);
@@ -346,15 +353,15 @@ impl Task {
             silence,
         } = stream.content
         else {
-            let times = self.times(source, stream, &(first..self.missing_until))?;
+            let times = self.times(stream, &(first..self.missing_until))?;
             self.position = Some(times.end);
             let gap = gst::event::Gap::builder(times.start)
                 .duration(times.end.saturating_sub(times.start));
-            source.src_pad().push_event(gap.build());
+            self.source.src_pad().push_event(gap.build());
             return None;
         };
         let indices = first..self.missing_until.min(first + silence);
-        let times = self.times(source, stream, &indices)?;
+        let times = self.times(stream, &indices)?;
         let mut buffer =
             gst::Buffer::with_size((indices.end - first) as usize * frame_size).ok()?;
         buffer.make_mut().map_writable().ok()?.fill(0);
@@ -376,9 +383,4 @@ fn announce_latency(source: &BaseSrc) {
         });
         let _ = finished.recv_timeout(LATENCY_TIMEOUT);
     }
-}
-
-fn fail(source: &BaseSrc, error: gst::ErrorMessage) -> FlowError {
-    source.post_error_message(error);
-    FlowError::Error
 }

@@ -77,7 +77,7 @@ fn state_changes_and_flushes_do_no_harm_while_media_flows() {
 
 #[test]
 fn a_flush_is_followed_by_discont() {
-    let flow = Flow::new();
+    let flow = Flow::with_history(20);
     let source = flow.source("");
     let (writer, index) = flow.video_writer(96);
     commit(&writer, index);
@@ -280,7 +280,7 @@ fn assert_gaps_fill(
 
 #[test]
 fn invalid_and_skipped_grains_become_gaps() {
-    let flow = Flow::with_history(1);
+    let flow = Flow::with_history(20);
     let source = flow.source("");
     let gaps = record_gaps(&source);
     let (writer, index) = flow.video_writer(96);
@@ -304,7 +304,7 @@ fn invalid_and_skipped_grains_become_gaps() {
 #[test]
 fn one_invalid_field_costs_its_frame() {
     for bad in [2, 3] {
-        let flow = Flow::with_history(1);
+        let flow = Flow::with_history(20);
         let source = flow.source("");
         let gaps = record_gaps(&source);
         let (writer, index) = flow

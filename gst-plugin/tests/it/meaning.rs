@@ -2,6 +2,7 @@
 
 use grainline::{Definition, PixelFormat, Range, Rate};
 use grainline_test_support::eventually;
+use gst::prelude::*;
 use gst_video::VideoInfo;
 
 use crate::rig::*;
@@ -44,6 +45,73 @@ fn full_range_is_stored_narrow_unless_the_caps_insist() {
         assert_eq!(flow.definition()["component_range"], range);
         assert_eq!(pipeline.warnings(), [""; 0]);
     }
+}
+
+/// A sink whose `flow-def` is in `colour`. Before its `converters` comes grey 16, as `input`'s format and colorimetry.
+fn convert_to_definition(
+    flow: &Flow,
+    (format, colorimetry): (&str, &str),
+    converters: &str,
+    colour: &str,
+) -> Pipeline {
+    let pipeline = Pipeline::new(&format!(
+        "videotestsrc num-buffers=3 pattern=black \
+         ! video/x-raw,format={format},width=96,height=16,framerate=25/1,colorimetry=bt709 \
+         ! capssetter caps=\"video/x-raw,colorimetry=(string){colorimetry}\" ! {converters} ! mxlsink name=mxl {}",
+        flow.properties()
+    ));
+    let definition = Definition::video(96, 16, Rate::hz(25)).colorspace(colour);
+    pipeline
+        .element("mxl")
+        .set_property("flow-def", definition.build().unwrap().json());
+    pipeline
+}
+
+#[test]
+fn a_given_definition_gets_its_range_converted_and_not_relabelled() {
+    let jpeg = ("I420", "1:4:0:0");
+    for (input, converters, colour, luma) in [
+        (
+            jpeg,
+            "jpegenc quality=100 ! jpegdec ! videoconvert",
+            "BT601",
+            119,
+        ),
+        (
+            jpeg,
+            "jpegenc quality=100 ! decodebin ! videoconvert ! video/x-raw,format=v210 ! queue",
+            "BT601",
+            119,
+        ),
+        (jpeg, "videoconvert dither=none ! videoscale", "BT709", 119),
+        (("I420", "1:3:5:1"), "videoconvert", "BT709", 119),
+        (("v210", "1:3:5:1"), "videoconvert", "BT709", 119),
+        (("v210", "1:3:5:1"), "identity", "BT709", 119),
+        (("v210", "bt709"), "videoconvert", "1:3:5:1", 0),
+    ] {
+        let flow = Flow::new();
+        let pipeline = convert_to_definition(&flow, input, converters, colour);
+        pipeline.set_state(gst::State::Playing);
+        pipeline.wait_for_end();
+        let found = word(&flow.grain(flow.head()), 0)[1];
+        // Another matrix is converted upstream, with its own rounding.
+        let rounding = if (input, colour) == (jpeg, "BT709") {
+            3
+        } else {
+            0
+        };
+        assert!(
+            found.abs_diff(luma) <= rounding,
+            "{input:?} ! {converters}: {found}"
+        );
+    }
+}
+
+#[test]
+fn a_given_definition_refuses_hdr_that_is_only_relabelled() {
+    let input = ("I420_10LE", "bt2100-hlg");
+    convert_to_definition(&Flow::new(), input, "videoconvert", "BT709")
+        .fails_with("only relabels HLG as SDR");
 }
 
 #[test]

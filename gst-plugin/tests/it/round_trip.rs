@@ -26,8 +26,14 @@ fn video_in_every_format() {
             .size();
         let (source, feeder) = (flow.source(""), flow.sink("", &caps));
         for number in 0..12 {
-            let frame = pattern::bytes(size, 0, number);
+            let mut frame = pattern::bytes(size, 0, number);
             let index = feeder.push_frame(number, &frame);
+            if format == "v210" {
+                // A row's padding is not passed on.
+                for row in frame.chunks_mut(size / 16) {
+                    row[usize::div_ceil(width, 6) * 16..].fill(0);
+                }
+            }
             let received = source.pull();
             assert!(
                 bytes(&received) == frame && flow.grain(index) == frame,

@@ -69,7 +69,7 @@ fn a_flash_and_a_beep_stay_together_for_a_reader_ten_seconds_late() {
 
 #[test]
 fn one_index_has_one_timestamp_on_every_flow() {
-    let (flow, data) = (Flow::new(), FlowId::random());
+    let (flow, data) = (Flow::with_history(20), FlowId::random());
     let reader = both(
         &flow,
         data,
@@ -329,16 +329,27 @@ fn a_movie_recorded_across_an_outage_plays_in_sync() {
     let movie = flow.directory.path().join("outage.mov");
     let recorder = Pipeline::play(&format!(
         "mxlsrc name=mxl {video} ! queue ! qtmux name=mux ! filesink location={} \
-         mxlsrc {audio} ! audioconvert ! queue max-size-buffers=0 max-size-time=0 ! mux.",
+         mxlsrc name=sound {audio} ! audioconvert ! queue max-size-buffers=0 max-size-time=0 ! mux.",
         movie.display()
     ));
     for outage in [1200, 0] {
         let writer = Pipeline::play(&format!(
-            "videotestsrc num-buffers=10 timestamp-offset=200000000 ! {VIDEO} ! mxlsink {video} \
-             audiotestsrc num-buffers=10 timestamp-offset=200000000 samplesperbuffer=1920 ! {} ! mxlsink {audio}",
+            "videotestsrc num-buffers=10 timestamp-offset=200000000 ! {VIDEO} ! mxlsink name=mxl {video} \
+             audiotestsrc num-buffers=10 timestamp-offset=200000000 samplesperbuffer=1920 ! {} ! mxlsink name=sound {audio}",
             audio_caps(2)
         ));
         writer.wait_for_end();
+        let index = |pipeline: &Pipeline, name| {
+            pipeline
+                .element(name)
+                .property::<gst::Structure>("stats")
+                .get::<u64>("index")
+                .unwrap()
+        };
+        eventually("the recorder to have it all", || {
+            index(&recorder, "mxl") >= index(&writer, "mxl")
+                && index(&recorder, "sound") + 96 > index(&writer, "sound")
+        });
         drop(writer);
         std::thread::sleep(std::time::Duration::from_millis(outage));
     }

@@ -10,24 +10,24 @@ use grainline_test_support::{DEADLINE, Process, Rig, binary, eventually, run};
 use super::ffmpeg::*;
 
 /// A flow from its first media to its end.
-struct Played {
-    definition: Definition,
+pub struct Played {
+    pub definition: Definition,
     /// The TAI time at which it starts.
     start: u64,
-    grains: Vec<Vec<u8>>,
+    pub grains: Vec<Vec<u8>>,
     /// Of the first channel.
     samples: Vec<f32>,
 }
 
 impl Played {
     /// The luma at the start of each grain.
-    fn levels(&self) -> Vec<u32> {
+    pub fn levels(&self) -> Vec<u32> {
         self.grains.iter().map(|grain| luma(grain, 0)).collect()
     }
 }
 
 /// In 8 bits, of the pixel whose v210 group starts at `offset`.
-fn luma(grain: &[u8], offset: usize) -> u32 {
+pub fn luma(grain: &[u8], offset: usize) -> u32 {
     ((u32::from_le_bytes(grain[offset..][..4].try_into().unwrap()) >> 10 & 1023) + 2) >> 2
 }
 
@@ -61,7 +61,7 @@ fn follow(domain: &Domain, id: FlowId) -> Played {
 }
 
 /// Plays to the end, and gives the flows of `roles` and what was said.
-fn play<const N: usize>(rig: &Rig, arguments: &str, roles: [&str; N]) -> ([Played; N], String) {
+pub fn play<const N: usize>(rig: &Rig, arguments: &str, roles: [&str; N]) -> ([Played; N], String) {
     let domain = &Domain::open(rig.domain.path()).unwrap();
     let ids = roles.map(|role| FlowId::from_name(&format!("G:{role}")));
     std::thread::scope(|scope| {
@@ -143,6 +143,23 @@ fn a_phone_clip_comes_out_upright_at_a_steady_rate() {
 }
 
 #[test]
+fn the_padding_of_rows_holds_nothing_of_the_players_memory() {
+    let rig = Rig::new();
+    for format in ["yuv420p", "yuv422p"] {
+        ffmpeg(
+            &rig,
+            &format!(
+                "-f lavfi -i testsrc2=s=320x180:r=25:d=0.2 -pix_fmt {format} -c:v libx264 in.mp4"
+            ),
+        );
+        let ([video], _) = play(&rig, "in.mp4 in.mp4", ["Video"]);
+        let mut rows = video.grains.iter().flat_map(|grain| grain.chunks(896));
+        assert!(rows.all(|row| row[864..] == [0; 32]), "{format}");
+        assert!(video.grains[..5] == video.grains[5..], "{format}");
+    }
+}
+
+#[test]
 fn video_and_audio_convert() {
     let rig = Rig::new();
     Clip {
@@ -193,6 +210,42 @@ fn stills_keep_their_levels_and_their_transparency() {
             "{name}"
         );
     }
+}
+
+/// It needs no FFmpeg, which a machine with a GPU may lack.
+fn plays_to_a_device(payload: &str) {
+    let rig = Rig::new();
+    let frame = |level: u8| [b"FRAME\n".as_slice(), &[level; 96 * 64], &[128; 96 * 32]].concat();
+    let header = b"YUV4MPEG2 W96 H64 F25:1 Ip A1:1 C420jpeg\n".to_vec();
+    let frames = [50, 100, 150].map(frame).concat().repeat(25);
+    rig.save("in.y4m", [header, frames].concat());
+    let mut player = rig.spawn(&format!("play --loop --group G --payload {payload} in.y4m"));
+    player.wait_for_stderr("G:Video");
+    let domain = Domain::open(rig.domain.path()).unwrap();
+    let reader = domain.grain_reader(FlowId::from_name("G:Video")).unwrap();
+    assert_eq!(reader.info().device_index, Some(0));
+    let first = grainline_test_support::eventually_some("a frame", || reader.head());
+    let level = |index| {
+        let grain = reader.get(index, DEADLINE).unwrap().to_vec().unwrap();
+        assert_eq!(luma(&grain, 0), luma(&grain, grain.len() - 16));
+        luma(&grain, 0)
+    };
+    let levels: Vec<_> = (first..first + 7).map(level).collect();
+    assert!(
+        levels.windows(2).all(|pair| pair[1] == pair[0] % 150 + 50),
+        "{levels:?}"
+    );
+}
+
+#[test]
+fn frames_play_to_a_device() {
+    plays_to_a_device("test-vmm");
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn needs_gpu_frames_play_to_cuda() {
+    plays_to_a_device("cuda");
 }
 
 #[test]

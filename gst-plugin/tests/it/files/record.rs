@@ -3,9 +3,11 @@
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use grainline_test_support::{Process, Rig, binary, eventually, run};
+use grainline::{Definition, Domain, Rate, WriterOptions};
+use grainline_test_support::{ID, Process, Rig, binary, eventually, run};
 
 use super::ffmpeg::*;
+use super::terminal::on_terminal;
 
 /// Loops a clip into the group `G`.
 fn player(rig: &Rig) -> Process {
@@ -65,7 +67,9 @@ fn the_timecode_is_the_time_of_day() {
     let rig = Rig::new();
     let _player = player(&rig);
     let now = || std::time::UNIX_EPOCH.elapsed().unwrap().as_secs();
-    for file in ["out.mov", "out.mp4", "out.mxf"] {
+    for file in [
+        "out.mov", "out.mp4", "out.mxf", "out.mkv", "out.ts", "out.wav",
+    ] {
         let before = now();
         run(rig
             .command(&format!("record --group G --duration 0.2s --output {file}"))
@@ -74,13 +78,23 @@ fn the_timecode_is_the_time_of_day() {
         let found = probe(
             &rig,
             file,
-            "-show_entries stream_tags=timecode:format_tags=timecode",
+            "-show_entries stream_tags=timecode:format_tags:frame_tags=timecode",
         );
-        let timecode = found["streams"][0]["tags"]["timecode"]
-            .as_str()
-            .or(found["format"]["tags"]["timecode"].as_str());
+        let places = [
+            "/streams/0/tags/timecode",
+            "/format/tags/timecode",
+            "/format/tags/comment",
+            "/format/tags/COMMENTS",
+        ];
+        let mut frames = found["frames"].as_array().unwrap().iter();
+        let timecode = places.iter().find_map(|place| found.pointer(place));
+        let timecode =
+            timecode.or_else(|| frames.find_map(|frame| frame.pointer("/tags/timecode")));
         let second = timecode
+            .expect(file)
+            .as_str()
             .unwrap()
+            .trim_start_matches("timecode:")
             .split(':')
             .take(3)
             .fold(0, |sum, part| sum * 60 + part.parse::<u64>().unwrap());
@@ -88,7 +102,64 @@ fn the_timecode_is_the_time_of_day() {
             (before..=now() + 1).any(|time| time % 86_400 == second),
             "{found}"
         );
+        // FFmpeg complains of a timecode that damages the stream.
+        ffmpeg(
+            &rig,
+            &format!("-xerror -err_detect explode -i {file} -f null -"),
+        );
     }
+}
+
+/// The recorder keeps the flow's time, not the clock's, so a writer that runs ahead is hours in a moment.
+#[test]
+fn a_movie_goes_on_in_a_new_file_after_four_hours() {
+    let rig = Rig::with_history(Duration::from_secs(5 * 3600));
+    let rate = Rate::new(1, 20).unwrap();
+    let definition = Definition::video(48, 16, rate)
+        .id(ID.parse().unwrap())
+        .build()
+        .unwrap();
+    let domain = Domain::open(rig.domain.path()).unwrap();
+    let writer = domain
+        .grain_writer(&definition, &WriterOptions::new())
+        .unwrap();
+    let (first, frames) = (rate.current_index() + 30, 4 * 3600 / 20);
+    let level = |number: u64| 64 + number as u32 % 7 * 140;
+    let write = |number| {
+        writer
+            .write(first + number, &grey(&definition, level(number)))
+            .unwrap()
+    };
+    write(0);
+    let mut recorder = rig.spawn("record ID --strict --output show.mp4");
+    recorder.wait_for_stderr("recording to");
+    (1..frames + 5).for_each(write);
+    recorder.wait_for_stdout("show.mp4");
+    recorder.interrupt();
+    assert_eq!(
+        recorder.wait().success().text(),
+        "show.mp4\nshow-0002.mp4\n"
+    );
+
+    let [one, two] = ["show.mp4", "show-0002.mp4"].map(|file| colours(&rig, file, MIDDLE));
+    assert!(
+        one.len() as u64 == frames && !two.is_empty(),
+        "{}",
+        one.len()
+    );
+    for (number, &found) in (0..).zip(one.iter().chain(&two)) {
+        let wanted = ((level(number) - 64) * 255 / 876) as u8;
+        assert!(is_near(found, [wanted; 3]), "frame {number} is {found:?}");
+    }
+}
+
+/// A v210 grain of one luma code.
+pub fn grey(flow: &Definition, luma: u32) -> Vec<u8> {
+    let words = [512 | luma << 10 | 512 << 20, luma | 512 << 10 | luma << 20];
+    words
+        .map(u32::to_le_bytes)
+        .concat()
+        .repeat(flow.grain_size().unwrap() / 8)
 }
 
 #[test]
@@ -123,10 +194,16 @@ fn killed_recorders_leave_files_that_play(files: &[&str]) {
     let rig = Rig::new();
     let _player = player(&rig);
     for file in files {
-        let mut recorder = rig.spawn(&format!("record --group G --output {file}"));
-        recorder.wait_for_stderr("recording to");
-        std::thread::sleep(Duration::from_secs(3));
-        recorder.kill();
+        let mut recorder = on_terminal(&rig, &format!("record --group G --output {file}"));
+        let id = recorder.wait_for_stdout("process ").replace("process ", "");
+        eventually("three seconds to be recorded", || {
+            let shown = recorder.stdout();
+            let mut times = shown.split("0:00:").skip(1);
+            times.any(|time| time.get(..2).is_some_and(|seconds| seconds >= "03"))
+        });
+        let id = rustix::process::Pid::from_raw(id.trim().parse().unwrap()).unwrap();
+        rustix::process::kill_process(id, rustix::process::Signal::KILL).unwrap();
+        recorder.wait();
         assert!(seconds(&rig, file) >= 1.0, "{file}");
     }
 }

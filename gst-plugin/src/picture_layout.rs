@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use grainline::{Definition, GrainLayout, Interlace, Media, PixelFormat};
-use gst_video::{VideoFormat, VideoInfo};
+use grainline::{Colorimetry, Definition, GrainLayout, Interlace, Media, PixelFormat};
+use gst_video::VideoInfo;
 
 use crate::format;
 
@@ -22,10 +22,10 @@ pub(crate) struct Picture {
 #[derive(Clone, Copy)]
 pub(crate) struct Plane {
     offset: usize,
-    row_bytes: usize,
+    pub(crate) row_bytes: usize,
     /// The start of a row that holds pixels; v210 pads the rest.
     pub(crate) used_bytes: usize,
-    rows_per_slice: usize,
+    pub(crate) rows_per_slice: usize,
 }
 
 /// Rows to copy between one plane of a frame and a grain.
@@ -52,7 +52,7 @@ impl Rows {
 
     /// The same bytes as (frame offset, grain offset, length), in as few pieces as can be.
     pub(crate) fn runs(self) -> impl Iterator<Item = (usize, usize, usize)> {
-        let joined = self.frame_stride == self.grain_stride;
+        let joined = [self.frame_stride, self.grain_stride] == [self.bytes; 2];
         let (pieces, bytes) = if joined {
             (1, self.grain_span())
         } else {
@@ -85,19 +85,20 @@ impl Picture {
         caps.truncate();
         let info = VideoInfo::from_caps(&caps).map_err(|_| format!("GStreamer refuses {caps}"))?;
         let width = width as usize;
-        let shapes: &[(usize, usize)] = match pixel_format {
-            PixelFormat::Nv12 => &[(width, 2), (width, 1)],
-            PixelFormat::P010 => &[(2 * width, 2), (2 * width, 1)],
-            PixelFormat::Rgba => &[(4 * width, 1)],
-            _ => &[(width.div_ceil(48) * 128, 1)],
+        let v210 = width.div_ceil(6) * 16;
+        // The bytes of a row, those that hold pixels, and the rows in a slice.
+        let shapes: &[(usize, usize, usize)] = match pixel_format {
+            PixelFormat::Nv12 => &[(width, width, 2), (width, width, 1)],
+            PixelFormat::P010 => &[(2 * width, 2 * width, 2), (2 * width, 2 * width, 1)],
+            PixelFormat::Rgba => &[(4 * width, 4 * width, 1)],
+            _ => &[(v210.next_multiple_of(128), v210, 1)],
         };
         let mut picture = Self {
             info,
             interlace,
             range: definition
                 .colorimetry()
-                .map(|colour| colour.range())
-                .unwrap_or_default(),
+                .map_or(grainline::Range::Narrow, Colorimetry::range),
             slices: layout.total_slices,
             planes: Vec::new(),
         };
@@ -105,18 +106,11 @@ impl Picture {
             * pixel_format.lines_per_slice()
             * picture.fields() as u32;
         let mut extents = layout.byte_ranges(0..layout.total_slices);
-        for &(row_bytes, rows_per_slice) in shapes {
+        for &(row_bytes, used_bytes, rows_per_slice) in shapes {
             let size = row_bytes * rows_per_slice * usize::from(layout.total_slices);
-            let extent = extents
-                .next()
-                .filter(|extent| lines == height && extent.len() == size);
-            let offset = extent
-                .ok_or("its ring does not match its definition")?
-                .start;
-            let used_bytes = if picture.info.format() == VideoFormat::V210 {
-                width.div_ceil(6) * 16
-            } else {
-                row_bytes
+            let offset = match extents.next() {
+                Some(extent) if lines == height && extent.len() == size => extent.start,
+                _ => return Err("its ring does not match its definition".into()),
             };
             picture.planes.push(Plane {
                 offset,
@@ -130,11 +124,7 @@ impl Picture {
 
     /// Grains in a frame. The field that comes first in time has the even index.
     pub(crate) fn fields(&self) -> usize {
-        if self.interlace == Interlace::Progressive {
-            1
-        } else {
-            2
-        }
+        1 + usize::from(self.interlace != Interlace::Progressive)
     }
 
     /// The line of a frame at which its first or second `field` starts.
@@ -142,32 +132,22 @@ impl Picture {
         field ^ usize::from(self.interlace == Interlace::BottomFieldFirst)
     }
 
-    /// The rows that a plane has in a whole frame.
-    pub(crate) fn frame_rows(&self, plane: usize) -> usize {
-        self.planes[plane].rows_per_slice * usize::from(self.slices) * self.fields()
-    }
-
     /// The bytes of a grain that hold the picture; a v210a key follows them.
     pub(crate) fn len(&self) -> usize {
-        let slice: usize = self
-            .planes
-            .iter()
-            .map(|plane| plane.row_bytes * plane.rows_per_slice)
-            .sum();
-        slice * usize::from(self.slices)
+        let slice = |plane: &Plane| plane.row_bytes * plane.rows_per_slice;
+        self.planes.iter().map(slice).sum::<usize>() * usize::from(self.slices)
     }
 
-    /// Whether a frame with these offsets and strides is, byte for byte, a grain.
-    pub(crate) fn is_grain(&self, offsets: &[usize], strides: &[i32]) -> bool {
-        let grain = self
-            .planes
-            .iter()
-            .map(|plane| (plane.offset, plane.row_bytes as i32));
-        self.fields() == 1 && grain.eq(offsets.iter().copied().zip(strides.iter().copied()))
+    /// Whether a frame whose planes have these offsets and strides is, byte for byte, a grain.
+    pub(crate) fn is_grain(&self, geometry: impl IntoIterator<Item = (usize, i32)>) -> bool {
+        let mut planes = self.planes.iter().zip(geometry);
+        self.fields() == 1
+            && planes.all(|(plane, given)| given == (plane.offset, plane.row_bytes as i32))
     }
 
     pub(crate) fn is_grain_by_default(&self) -> bool {
-        self.is_grain(self.info.offset(), self.info.stride()) && self.info.size() == self.len()
+        let (offsets, strides) = (self.info.offset().iter(), self.info.stride().iter());
+        self.is_grain(offsets.copied().zip(strides.copied())) && self.info.size() == self.len()
     }
 
     /// The rows of `slices` of a frame's first or second `field`, given its planes' strides.
@@ -195,10 +175,5 @@ impl Picture {
                     count: slices.len() * plane.rows_per_slice,
                 }
             })
-    }
-
-    /// Each plane's row length in a grain.
-    pub(crate) fn row_bytes(&self, plane: usize) -> usize {
-        self.planes[plane].row_bytes
     }
 }

@@ -1,4 +1,4 @@
-//! What the sink has done since it started.
+//! What came of a buffer, and the counts that those add up to.
 
 /// Frames, samples or ancillary grains, according to the flow.
 #[derive(Clone, Copy, Default)]

@@ -1,14 +1,15 @@
 //! A device provider that lists a domain's flows as sources.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
-use std::sync::{LazyLock, OnceLock};
+
+use std::sync::LazyLock;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use grainline::{Address, Definition, Domain, FlowId, Format, Interrupt};
 use gst::glib;
 use gst::prelude::*;
+use gst::subclass::DeviceProviderMetadata;
 use gst::subclass::prelude::*;
 use parking_lot::Mutex;
 
@@ -24,22 +25,6 @@ glib::wrapper! {
 
 glib::wrapper! {
     pub struct FlowDevice(ObjectSubclass<imp::FlowDevice>) @extends gst::Device, gst::Object;
-}
-
-pub(crate) fn register(plugin: &gst::Plugin) -> Result<(), glib::BoolError> {
-    // A monitor ignores providers of lower rank.
-    gst::DeviceProvider::register(
-        Some(plugin),
-        "mxldeviceprovider",
-        gst::Rank::MARGINAL,
-        Provider::static_type(),
-    )
-}
-
-fn domain_path() -> PathBuf {
-    std::env::var_os("MXL_DOMAIN")
-        .filter(|path| !path.is_empty())
-        .map_or(USUAL_DOMAIN.into(), PathBuf::from)
 }
 
 /// `None` for a flow that `mxlsrc` could not read.
@@ -58,7 +43,7 @@ fn device(domain: &Domain, id: FlowId, definition: &Definition) -> Option<gst::D
         .field("device.api", "mxl")
         .field("mxl.domain", domain.path().to_str()?)
         .field("mxl.flow-id", id.to_string())
-        .field("mxl.uri", &uri)
+        .field("mxl.uri", uri)
         .field("mxl.description", printable(definition.description()))
         .field_if_some(
             "mxl.group-hint",
@@ -71,7 +56,7 @@ fn device(domain: &Domain, id: FlowId, definition: &Definition) -> Option<gst::D
         .property("caps", caps)
         .property("properties", properties)
         .build();
-    device.imp().uri.get_or_init(|| uri);
+
     Some(device.upcast())
 }
 
@@ -80,7 +65,8 @@ type Devices = HashMap<FlowId, (Definition, gst::Device)>;
 
 /// The domain's devices. Those in `known` are kept unless their definitions have been edited.
 fn list(known: &Devices) -> Devices {
-    let Ok(domain) = Domain::open(domain_path()) else {
+    let path = std::env::var_os("MXL_DOMAIN").filter(|path| !path.is_empty());
+    let Ok(domain) = Domain::open(path.unwrap_or(USUAL_DOMAIN.into())) else {
         return Devices::new();
     };
     let entry = |id| {
@@ -94,28 +80,23 @@ fn list(known: &Devices) -> Devices {
         let device = device(&domain, id, &definition)?;
         Some((id, (definition, device)))
     };
-    domain
-        .flows()
-        .unwrap_or_default()
-        .into_iter()
-        .filter_map(entry)
-        .collect()
+    let flows = domain.flows().unwrap_or_default();
+    flows.into_iter().filter_map(entry).collect()
 }
 
 /// Brings `provider`'s devices, which are `known`, in step with the domain.
 fn update(provider: &Provider, known: &mut Devices) {
     let old = std::mem::replace(known, list(known));
-    let only_in = |these: &Devices, others: &Devices| -> Vec<gst::Device> {
-        let is_new = |id, device| others.get(id).is_none_or(|(_, other)| other != device);
-        let new = these.iter().filter(|&(id, (_, device))| is_new(id, device));
-        new.map(|(_, (_, device))| device.clone()).collect()
-    };
-    only_in(&old, known)
-        .iter()
-        .for_each(|device| provider.device_remove(device));
-    only_in(known, &old)
-        .iter()
-        .for_each(|device| provider.device_add(device));
+    for (id, (_, device)) in &old {
+        if known.get(id).is_none_or(|(_, kept)| kept != device) {
+            provider.device_remove(device);
+        }
+    }
+    for (id, (_, device)) in &*known {
+        if old.get(id).is_none_or(|(_, kept)| kept != device) {
+            provider.device_add(device);
+        }
+    }
 }
 
 mod imp {
@@ -137,25 +118,18 @@ mod imp {
     impl GstObjectImpl for Provider {}
 
     impl DeviceProviderImpl for Provider {
-        fn metadata() -> Option<&'static gst::subclass::DeviceProviderMetadata> {
-            static METADATA: LazyLock<gst::subclass::DeviceProviderMetadata> =
-                LazyLock::new(|| {
-                    let description = "Lists the flows in MXL_DOMAIN, or else in /dev/shm/mxl";
-                    gst::subclass::DeviceProviderMetadata::new(
-                        "MXL flows",
-                        "Source/Video/Audio/Metadata",
-                        description,
-                        "Grainline",
-                    )
-                });
+        fn metadata() -> Option<&'static DeviceProviderMetadata> {
+            static METADATA: LazyLock<DeviceProviderMetadata> = LazyLock::new(|| {
+                let class = "Source/Video/Audio/Metadata";
+                let description = "Lists the flows in MXL_DOMAIN, or else in /dev/shm/mxl";
+                DeviceProviderMetadata::new("MXL flows", class, description, "Grainline")
+            });
             Some(&METADATA)
         }
 
         fn probe(&self) -> Vec<gst::Device> {
-            list(&Devices::new())
-                .into_values()
-                .map(|(_, device)| device)
-                .collect()
+            let devices = list(&Devices::new()).into_values();
+            devices.map(|(_, device)| device).collect()
         }
 
         fn start(&self) -> Result<(), gst::LoggableError> {
@@ -188,9 +162,7 @@ mod imp {
     }
 
     #[derive(Default)]
-    pub struct FlowDevice {
-        pub(super) uri: OnceLock<String>,
-    }
+    pub struct FlowDevice;
 
     #[glib::object_subclass]
     impl ObjectSubclass for FlowDevice {
@@ -212,17 +184,15 @@ mod imp {
         }
 
         fn reconfigure_element(&self, element: &gst::Element) -> Result<(), gst::LoggableError> {
-            let (Some(source), Some(uri)) =
-                (element.downcast_ref::<source::MxlSrc>(), self.uri.get())
-            else {
-                return Err(gst::loggable_error!(
-                    gst::CAT_DEFAULT,
-                    "only an mxlsrc can read a flow"
-                ));
-            };
-            source
-                .set_uri(uri)
-                .map_err(|error| gst::loggable_error!(gst::CAT_DEFAULT, "{error}"))
+            let source = element.downcast_ref::<source::MxlSrc>();
+            let source =
+                source.ok_or_else(|| glib::bool_error!("only an mxlsrc can read a flow"))?;
+            let uri = self
+                .obj()
+                .properties()
+                .and_then(|flow| flow.get::<String>("mxl.uri").ok());
+            let set = source.set_uri(&uri.unwrap_or_default());
+            Ok(set.map_err(|error| glib::bool_error!("{error}"))?)
         }
     }
 }

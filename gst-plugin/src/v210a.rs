@@ -6,7 +6,7 @@ use grainline::Range;
 use gst_video::prelude::*;
 use gst_video::{VideoFormat, VideoFrameRef, VideoInfo};
 
-use crate::picture::Picture;
+use crate::picture_layout::Picture;
 
 const OPAQUE_ALPHA: u32 = 1023;
 /// The planes of a frame that a line of v210 takes its samples from, in turn: Cb, Y, Cr, Y.
@@ -21,13 +21,10 @@ pub(crate) fn opaque(range: Range, len: usize) -> Vec<u8> {
 }
 
 pub(crate) fn frame_info(picture: &Picture) -> VideoInfo {
-    VideoInfo::builder(
-        VideoFormat::A42210le,
-        picture.info.width(),
-        picture.info.height(),
-    )
-    .build()
-    .expect("a flow's picture has a size that GStreamer takes")
+    let (width, height) = (picture.info.width(), picture.info.height());
+    VideoInfo::builder(VideoFormat::A42210le, width, height)
+        .build()
+        .expect("a flow's picture has a size that GStreamer takes")
 }
 
 /// Each line of a field: its number in the frame, and where its fill and its key lie in a grain.
@@ -36,7 +33,7 @@ fn lines(
     field: usize,
 ) -> impl Iterator<Item = (usize, [std::ops::Range<usize>; 2])> {
     let (fill, key) = (
-        picture.row_bytes(0),
+        picture.planes[0].row_bytes,
         picture.info.width().div_ceil(3) as usize * 4,
     );
     (0..usize::from(picture.slices)).map(move |row| {
@@ -58,12 +55,8 @@ fn pack_line(line: &mut [u8], sample: impl Fn(usize) -> u32) {
 }
 
 fn unpack_line(line: &[u8]) -> impl Iterator<Item = u32> {
-    let words = line
-        .as_chunks()
-        .0
-        .iter()
-        .map(|&word| u32::from_le_bytes(word));
-    words.flat_map(|word| [0, 10, 20].map(|shift| word >> shift & 1023))
+    let samples = |&word| [0, 10, 20].map(|shift| u32::from_le_bytes(word) >> shift & 1023);
+    line.as_chunks().0.iter().flat_map(samples)
 }
 
 /// The key's code for clear, and how far above it opaque is.

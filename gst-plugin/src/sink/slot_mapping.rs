@@ -12,28 +12,20 @@ pub(super) struct Pages {
     base: NonNull<u8>,
     /// Where the frame starts; a payload is not page-aligned where pages exceed 8 KiB.
     offset: usize,
-    len: usize,
+    pub(super) len: usize,
 }
 
 // SAFETY: `Pages` owns its mapping and only hands out raw pointers into it.
 unsafe impl Send for Pages {}
 
 impl Pages {
-    /// Zeroed pages of this process alone.
-    pub(super) fn private(len: usize) -> io::Result<Self> {
-        Self::private_at(0, len)
-    }
-
-    fn private_at(offset: usize, len: usize) -> io::Result<Self> {
+    /// Zeroed pages of this process alone, with the frame at `offset`.
+    pub(super) fn private(offset: usize, len: usize) -> io::Result<Self> {
         let protection = libc::PROT_READ | libc::PROT_WRITE;
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_POPULATE;
         // SAFETY: a new mapping at an address of the kernel's choice disturbs nothing.
         let base = unsafe { libc::mmap(ptr::null_mut(), offset + len, protection, flags, -1, 0) };
-        Ok(Self {
-            base: mapped(base)?,
-            offset,
-            len,
-        })
+        mapped(base).map(|base| Self { base, offset, len })
     }
 
     /// Maps the pages at `payload` once more.
@@ -64,21 +56,14 @@ impl Pages {
     ///
     /// Readers in other threads notice nothing. A write during the call may be lost.
     pub(super) fn detach(&mut self) -> io::Result<()> {
-        let copy = Self::private_at(self.offset, self.len)?;
+        let copy = Self::private(self.offset, self.len)?;
         // SAFETY: two distinct mappings, each with `len` bytes at that pointer.
         unsafe { ptr::copy_nonoverlapping(self.as_ptr(), copy.as_ptr(), self.len) };
         let size = self.offset + self.len;
         let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
+        let (from, to) = (copy.base.as_ptr().cast(), self.base.as_ptr());
         // SAFETY: both mappings are ours and have this size; one atomically replaces the other.
-        mapped(unsafe {
-            libc::mremap(
-                copy.base.as_ptr().cast(),
-                size,
-                size,
-                flags,
-                self.base.as_ptr(),
-            )
-        })?;
+        mapped(unsafe { libc::mremap(from, size, size, flags, to) })?;
         // Its pages now live at `self.base`, and its old address may already be someone else's.
         std::mem::forget(copy);
         Ok(())

@@ -12,7 +12,7 @@ use std::time::Duration;
 use grainline::{GrainLayout, GrainLoan, GrainWriter};
 use parking_lot::{Condvar, Mutex};
 
-use super::pages::Pages;
+use super::slot_mapping::Pages;
 use crate::memory::{self, Backing};
 
 /// Frames to copy after upstream has kept one, since detaching costs several copies.
@@ -24,7 +24,6 @@ const DRAW_TIMEOUT: Duration = Duration::from_secs(1);
 struct FrameMemory {
     state: Mutex<MemoryState>,
     no_writers: Condvar,
-    len: usize,
 }
 
 struct MemoryState {
@@ -54,7 +53,7 @@ impl MemoryState {
 }
 
 impl FrameMemory {
-    fn new(pages: Pages, role: Role, len: usize) -> Arc<Self> {
+    fn new(pages: Pages, role: Role) -> Arc<Self> {
         Arc::new(Self {
             state: Mutex::new(MemoryState {
                 pages,
@@ -62,7 +61,6 @@ impl FrameMemory {
                 writers: 0,
             }),
             no_writers: Condvar::new(),
-            len,
         })
     }
 
@@ -75,25 +73,21 @@ impl FrameMemory {
     fn vacate(&self) -> io::Result<()> {
         let drawing = |state: &mut MemoryState| state.role == Role::Lent && state.writers > 0;
         let mut state = self.state.lock();
-        if (self
-            .no_writers
-            .wait_while_for(&mut state, drawing, DRAW_TIMEOUT))
-        .timed_out()
-        {
-            Err(io::Error::other("upstream keeps drawing in its slot"))
-        } else {
-            state.detach()
+        let waited = (self.no_writers).wait_while_for(&mut state, drawing, DRAW_TIMEOUT);
+        if waited.timed_out() {
+            return Err(io::Error::other("upstream keeps drawing in its slot"));
         }
+        state.detach()
     }
 }
 
 /// One use of a frame's memory, which lasts as long as any buffer has it.
 struct Lease(Arc<FrameMemory>);
 
-// SAFETY: the memory's pages keep their address and length until the frame_memory is dropped.
+// SAFETY: the memory's pages keep their address and length until the memory is dropped.
 unsafe impl Backing for Lease {
     fn len(&self) -> usize {
-        self.0.len
+        self.0.state.lock().pages.len
     }
 
     fn map(&self, write: bool) -> *mut u8 {
@@ -134,14 +128,6 @@ struct Lending {
     copies_left: u32,
 }
 
-/// The slot for a frame that has arrived.
-pub(super) enum Claim {
-    /// The frame is in it already.
-    InPlace(GrainLoan),
-    /// It is free to be opened and copied to.
-    Vacant,
-}
-
 pub(super) struct Slots {
     layout: GrainLayout,
     lending: Mutex<Lending>,
@@ -166,11 +152,11 @@ impl Slots {
         lending
             .acquired
             .retain(|frame| frame.lease.strong_count() > 0);
-        let (frame_memory, loan) = match self.next_slot(&mut lending) {
-            Some((frame_memory, loan)) => (frame_memory, Some(loan)),
+        let (memory, loan) = match self.next_slot(&mut lending) {
+            Some((memory, loan)) => (memory, Some(loan)),
             None => (self.private_memory(&mut lending)?, None),
         };
-        let lease = Arc::new(Lease(frame_memory));
+        let lease = Arc::new(Lease(memory));
         lending.acquired.push_back(Acquired {
             lease: Arc::downgrade(&lease),
             loan,
@@ -191,46 +177,43 @@ impl Slots {
             return None;
         }
         let alias = &mut lending.aliases[self.layout.slot_of(index) as usize];
-        alias.take_if(|frame_memory| frame_memory.state.lock().role == Role::Private);
+        alias.take_if(|memory| memory.state.lock().role == Role::Private);
         if alias.as_ref().is_some_and(FrameMemory::is_held) {
             return None;
         }
         let mut loan = writer.open(index).ok()?;
-        let frame_memory = match alias {
-            Some(frame_memory) => frame_memory,
+        let memory = match alias {
+            Some(memory) => memory,
             None => {
                 // SAFETY: a host loan's payload is `grain_size` bytes of a writable, shared mapping.
                 let pages =
                     unsafe { Pages::alias(loan.as_mut_ptr().ok()?, self.layout.grain_size) }
                         .ok()?;
-                alias.insert(FrameMemory::new(pages, Role::Lent, self.layout.grain_size))
+                alias.insert(FrameMemory::new(pages, Role::Lent))
             }
         };
-        frame_memory.state.lock().role = Role::Lent;
-        Some((frame_memory.clone(), loan))
+        memory.state.lock().role = Role::Lent;
+        Some((memory.clone(), loan))
     }
 
     fn private_memory(&self, lending: &mut Lending) -> io::Result<Arc<FrameMemory>> {
-        if let Some(free) = lending
-            .private
-            .iter()
-            .find(|frame_memory| !frame_memory.is_held())
-        {
+        if let Some(free) = lending.private.iter().find(|memory| !memory.is_held()) {
             return Ok(free.clone());
         }
-        let len = self.layout.grain_size;
-        let frame_memory = FrameMemory::new(Pages::private(len)?, Role::Private, len);
-        lending.private.push(frame_memory.clone());
-        Ok(frame_memory)
+        let pages = Pages::private(0, self.layout.grain_size)?;
+        let memory = FrameMemory::new(pages, Role::Private);
+        lending.private.push(memory.clone());
+        Ok(memory)
     }
 
-    /// Finds the slot for `index`. `is_grain` says that `buffer` is laid out as a grain is.
+    /// Gives the loan of `index` if the frame is in its slot already, and otherwise frees that slot to
+    /// be opened. `is_grain` says that `buffer` is laid out as a grain is.
     pub(super) fn claim(
         &self,
         buffer: &gst::BufferRef,
         is_grain: bool,
         index: u64,
-    ) -> io::Result<Claim> {
+    ) -> io::Result<Option<GrainLoan>> {
         let lease = (buffer.n_memory() == 1)
             .then(|| memory::backing::<Lease>(buffer.peek_memory(0)))
             .flatten();
@@ -240,11 +223,8 @@ impl Slots {
         lending.copies_left = lending.copies_left.saturating_sub(1);
 
         // Frames acquired before this one were dropped on the way, or will come out of order.
-        let is_this = |frame: &Acquired| {
-            lease
-                .as_ref()
-                .is_some_and(|lease| frame.lease.as_ptr() == Arc::as_ptr(lease))
-        };
+        let this = lease.as_ref().map(Arc::as_ptr);
+        let is_this = |frame: &Acquired| Some(frame.lease.as_ptr()) == this;
         let position = lending.acquired.iter().position(is_this);
         let own =
             position.and_then(|position| lending.acquired.drain(..=position).next_back()?.loan);
@@ -265,15 +245,15 @@ impl Slots {
                 } else {
                     state.role = Role::Published;
                 }
-                return Ok(Claim::InPlace(loan));
+                return Ok(Some(loan));
             }
         }
 
         let Some(occupant) = lending.aliases[slot as usize]
             .clone()
-            .filter(|frame_memory| Arc::strong_count(frame_memory) > 2)
+            .filter(|memory| Arc::strong_count(memory) > 2)
         else {
-            return Ok(Claim::Vacant);
+            return Ok(None);
         };
         if occupant.state.lock().role == Role::Published {
             lending.copies_left = COPIES_AFTER_DETACH;
@@ -283,7 +263,7 @@ impl Slots {
         occupant
             .vacate()
             .inspect_err(|_| self.lending.lock().copies_left = COPIES_AFTER_DETACH)?;
-        Ok(Claim::Vacant)
+        Ok(None)
     }
 
     /// Ends every tie to the flow. Buffers that are still held keep their contents.
@@ -293,10 +273,9 @@ impl Slots {
             .aliases
             .iter()
             .flatten()
-            .filter(|frame_memory| frame_memory.is_held());
-        let detached = held
-            .map(|frame_memory| frame_memory.state.lock().detach())
-            .fold(Ok(()), Result::and);
+            .filter(|memory| memory.is_held());
+        let detached = held.map(|memory| memory.state.lock().detach());
+        let detached = detached.fold(Ok(()), Result::and);
         *lending = Lending::default();
         detached
     }
