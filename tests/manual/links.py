@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Checks that the manual's links lead somewhere, and that the README lists every page."""
+"""Checks that the manual's links and the architecture's paths lead somewhere, and that the README lists every page."""
 
 import re
 import sys
@@ -8,6 +8,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 README = ROOT / "README.md"
+ARCHITECTURE = ROOT / "docs" / "internals" / "architecture.md"
 PAGES = [README, ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
@@ -29,6 +30,11 @@ def faults() -> Iterator[str]:
                 yield f"{page.name}: {link} leads nowhere"
         if page != README and f"({page.relative_to(ROOT)})" not in README.read_text():
             yield f"the README does not list {page.name}"
+    # The walk-through's paths are under lib/, and leave out src/.
+    walk = ARCHITECTURE.read_text().split("leave out `src/`")[1]
+    for crate, path in re.findall(r"`(\w+)/([\w/.]+)`", walk):
+        if not (ROOT / "lib" / crate / "src" / path).exists():
+            yield f"{ARCHITECTURE.name}: there is no lib/{crate}/src/{path}"
 
 
 if __name__ == "__main__":
