@@ -86,7 +86,7 @@ fn the_c_library_can_be_its_own_peer() {
         .env("GRAINLINE_BENCH_DIR", &scratch);
     let report: Value = serde_json::from_slice(&run(&mut command).success().stdout).unwrap();
     let targets = report["targets"].as_array().unwrap();
-    assert_eq!(targets.len(), 6, "{report:#}");
+    assert_eq!(targets.len(), 7, "{report:#}");
     assert!(
         targets
             .iter()

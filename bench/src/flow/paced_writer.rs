@@ -1,13 +1,13 @@
-//! A writer in another process that commits a 1080p grain every 20 ms.
+//! A writer in another process that fills and commits a 1080p frame every 20 ms.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::harness::usage::monotonic_ns;
 use crate::harness::{Parent, Worker};
 use anyhow::{Context, Result};
-use grainline::{Definition, Domain, FlowId, Grain, GrainReader, WriterOptions, time};
+use grainline::{Definition, Domain, FlowId, GrainReader, WriterOptions, time};
 
+use crate::flow::commit_latency::{Arrival, fill_frame};
 use crate::flow::fixture::{Fixture, RATE};
 
 pub(crate) const ROLE: &str = "paced-writer";
@@ -39,24 +39,21 @@ impl PacedWriter {
     }
 }
 
-/// Waits for the next commit, and gives the nanoseconds from just before it until now.
-pub(crate) fn next_commit(reader: &GrainReader) -> Result<u64> {
+/// Waits for the next commit, and reads its frame in place.
+pub(crate) fn next_commit(reader: &GrainReader) -> Result<Arrival> {
     loop {
         let next = reader.head().context("the paced writer has not started")? + 1;
-        let grain = reader.get(next, PATIENCE);
-        let arrival = monotonic_ns();
-        match grain.and_then(|grain| stamp(&grain)) {
+        let grain = match reader.get(next, PATIENCE) {
             // This process was kept off the CPU for a whole ring, so there is nothing to time.
-            Err(grainline::Error::TooLate { .. } | grainline::Error::Overwritten { .. }) => {}
-            committed => return Ok(arrival.saturating_sub(committed?)),
+            Err(grainline::Error::TooLate { .. }) => continue,
+            grain => grain?,
+        };
+        // SAFETY: the bytes are only compared, and the grain is checked afterwards.
+        let arrival = Arrival::read_frame(unsafe { grain.as_slice() }?, next);
+        if grain.is_intact() {
+            return arrival.context("a frame is not what its writer wrote");
         }
     }
-}
-
-fn stamp(grain: &Grain) -> grainline::Result<u64> {
-    let mut bytes = [0; 8];
-    grain.read_at(0, &mut bytes)?;
-    Ok(u64::from_ne_bytes(bytes))
 }
 
 /// The worker, which runs until it is killed.
@@ -66,11 +63,13 @@ pub(crate) fn work(parent: &mut Parent) -> Result<()> {
     let writer = domain.grain_writer(&definition, &WriterOptions::new())?;
     let first = RATE.current_index();
     for index in first.. {
-        let mut loan = writer.open(index)?;
         time::sleep_until(RATE.time_of(index));
-        // The first store brings the page into the caches, which is no part of the commit.
-        loan.write_at(0, &[0; 8])?;
-        loan.write_at(0, &monotonic_ns().to_ne_bytes())?;
+        let mut loan = writer.open(index)?;
+        // SAFETY: the loan keeps that many bytes mapped, and this is the flow's only writer.
+        let payload = unsafe {
+            std::slice::from_raw_parts_mut(loan.as_mut_ptr()?, writer.layout().grain_size)
+        };
+        fill_frame(payload, index);
         loan.commit()?;
         if index == first {
             parent.send(&definition.id())?;

@@ -1,7 +1,7 @@
-//! The wait policies: latency from a commit in one process to its reader in another, and the
-//! reader's CPU time, at 50 Hz.
+//! The wait policies: from the commit of a 1080p frame in one process until a reader in another has
+//! read it, and the CPU time of the wait, at 50 Hz.
 
-use crate::harness::{Better, Measurement, Options, Report, Target, alternate_with};
+use crate::harness::{Options, Report, Target, alternate_with};
 use anyhow::Result;
 use grainline::WaitPolicy;
 
@@ -9,9 +9,9 @@ use crate::flow::commit_latency::{CommitLatency, summarize};
 use crate::flow::paced_writer::{PacedWriter, next_commit};
 
 const POLICIES: [(&str, WaitPolicy); 3] = [
-    ("sleep", WaitPolicy::Sleep),
-    ("paced", WaitPolicy::Paced),
-    ("poll", WaitPolicy::Poll),
+    ("default", WaitPolicy::Sleep),
+    ("opt-in paced wait", WaitPolicy::Paced),
+    ("opt-in polling", WaitPolicy::Poll),
 ];
 
 pub(crate) fn run(options: &Options, report: &mut Report) -> Result<()> {
@@ -24,16 +24,10 @@ pub(crate) fn run(options: &Options, report: &mut Report) -> Result<()> {
     })?;
 
     for ((name, policy), rounds) in POLICIES.into_iter().zip(results) {
-        let cpu = summarize(report, name, &rounds).cpu;
-        report.add(Measurement::new(
-            format!("reader's CPU, {name}"),
-            "% core",
-            Better::Lower,
-            &cpu,
-        ));
+        let cpu = summarize(report, name, &rounds).waiting_cpu;
         if policy == WaitPolicy::Paced {
             report.target(Target::at_most(
-                "paced reader's CPU, % of a core",
+                "paced wait (opt-in), % of a core",
                 cpu.median(),
                 5.0,
             ));

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::hint::black_box;
 use std::path::Path;
 use std::ptr::{copy_nonoverlapping, null_mut};
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use anyhow::{Result, ensure};
@@ -31,10 +31,7 @@ const SLICES: usize = 24;
 const USER_DATA: usize = 28;
 const PAYLOAD: usize = 2 * PAGE;
 
-/// Several seconds' worth, in case the writer has died.
-const MOST_POLLS: u64 = 1 << 34;
-
-/// One end of a ring, which has one writer.
+/// A ring with one writer.
 pub(super) struct Ring {
     base: *mut u8,
     grain: Box<GrainInfo>,
@@ -71,7 +68,7 @@ impl Ring {
         PAGE + (index % SLOTS) as usize * SLOT_LEN
     }
 
-    /// Both an open and a read must give the caller the slot's whole header.
+    /// An open must give the caller the slot's whole header.
     #[inline(always)]
     fn copy_header(&mut self, slot: usize) {
         // SAFETY: both are a page long.
@@ -127,18 +124,6 @@ impl Ring {
     #[inline(always)]
     pub fn wake(&self) {
         futex::wake(self.at(COMMITS));
-    }
-
-    /// Polls for a grain and gives its first eight bytes, or `None` if it has left the ring.
-    #[inline(always)]
-    pub fn first_word(&mut self, index: u64) -> Result<Option<u64>> {
-        let (slot, head) = (Self::slot(index), self.at::<AtomicU64>(HEAD));
-        let has_come = (0..MOST_POLLS).any(|_| head.load(Acquire) >= index);
-        ensure!(has_come, "the bare ring's writer has stopped");
-        let word = self.at::<AtomicU64>(slot + PAYLOAD).load(Relaxed);
-        let is_held = self.at::<AtomicU64>(slot + INDEX).load(Relaxed) == index;
-        self.copy_header(slot);
-        Ok(is_held.then_some(word))
     }
 }
 

@@ -55,9 +55,12 @@ pub(super) fn cost(both: &[Library; 2], options: &Options, report: &mut Report) 
         let name = format!("{name}, peer / Grainline");
         report.target(Target::at_least(name, ratio, 10.0));
     }
-    // Both make the same wake-up call, which is most of a commit, so this has no target.
     let ratio = add_pair(report, "open and commit", "ns", &column(&rounds, 2));
-    add_ratio(report, "open and commit, peer / Grainline".into(), ratio);
+    report.target(Target::at_least(
+        "open and commit, peer / Grainline",
+        ratio,
+        1.0,
+    ));
     // The floors that were timed in the peer's own rounds.
     let [_, peer] = column(&rounds, 2);
     for (figure, name) in [(3, "bare floor"), (4, "wake-up call alone")] {

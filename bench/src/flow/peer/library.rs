@@ -8,6 +8,8 @@ use std::ptr::{null, null_mut};
 use anyhow::{Context, Result, ensure};
 use grainline::{Definition, FlowId};
 
+use crate::flow::commit_latency::Arrival;
+
 pub(super) type Status = u32;
 pub(super) const OK: Status = 0;
 pub(super) const TOO_LATE: Status = 3;
@@ -253,22 +255,23 @@ impl Reader<'_> {
         unsafe { (library.try_get)(self.handle, index, &mut **grain, payload) }
     }
 
-    /// Waits for a grain and gives its first eight bytes, or `None` if it has left the ring.
+    /// Waits for a frame and reads it in place. `None` if it has left the ring.
     #[inline]
-    pub fn first_word(&mut self, index: u64, timeout_ns: u64) -> Result<Option<u64>> {
+    pub fn read_frame(&mut self, index: u64, timeout_ns: u64) -> Result<Option<Arrival>> {
         let Instance {
             library,
             grain,
             payload,
             ..
         } = &mut self.instance;
-        // SAFETY: a live reader and our own outputs. A payload starts a page, and has eight bytes.
+        // SAFETY: a live reader and our own outputs. The payload's bytes are only compared.
         unsafe {
             match (library.get)(self.handle, index, timeout_ns, &mut **grain, payload) {
                 TOO_LATE => Ok(None),
-                status => library
-                    .check("mxlFlowReaderGetGrain", status)
-                    .map(|()| Some(payload.cast::<u64>().read_volatile())),
+                status => library.check("mxlFlowReaderGetGrain", status).map(|()| {
+                    let frame = std::slice::from_raw_parts(*payload, grain.grain_size as usize);
+                    Arrival::read_frame(frame, index)
+                }),
             }
         }
     }

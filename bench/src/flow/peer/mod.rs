@@ -13,12 +13,12 @@ use anyhow::{Context, Result, ensure};
 pub(crate) use latency::{ROLE, work};
 use library::Library;
 
-const CASES: [&str; 4] = ["cost", "first-lap", "wake", "poll"];
+const CASES: [&str; 3] = ["cost", "first-lap", "wake"];
 
 #[derive(Debug, clap::Args)]
 #[group(id = "peer-options")]
 pub(crate) struct Args {
-    /// Compare with another libmxl.so through the C ABI (cases: cost, first-lap, wake, poll)
+    /// Compare with another libmxl.so through the C ABI (cases: cost, first-lap, wake)
     #[arg(long, value_name = "PATH")]
     peer: Option<PathBuf>,
 
@@ -52,9 +52,6 @@ impl Args {
         }
         if options.wants("wake") {
             latency::wake(&both, options, &mut report)?;
-        }
-        if options.wants("poll") {
-            latency::poll(&both[0], options, &mut report)?;
         }
         report.finish(options)
     }

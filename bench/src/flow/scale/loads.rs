@@ -93,7 +93,7 @@ fn many_readers(
     })?;
     let listen = |reader| -> Result<Vec<f64>> {
         (0..commits)
-            .map(|_| Ok(next_commit(reader)? as f64 / 1e6))
+            .map(|_| Ok(next_commit(reader)?.read as f64 / 1e6))
             .collect()
     };
     let mut latencies = Samples::new();
@@ -109,7 +109,7 @@ fn many_readers(
         }
         anyhow::Ok(())
     })?;
-    round.note("commit to a sleeping reader", "ms", latencies.median());
+    round.note("commit to frame read", "ms", latencies.median());
     Ok(())
 }
 
