@@ -36,15 +36,11 @@ pub(crate) enum Memory {
 
 /// Whether a device's arrays are better copied to the host, exchanged there, and copied back.
 pub(crate) fn prefers_host(spec: &Spec, ranks: usize, memory: Memory) -> bool {
-    let blocks = match spec.operation.has_block_for_each_rank() {
-        true => ranks,
-        false => 1,
-    };
     let limit = match memory {
         Memory::TimeSlicedDevice => SHARED_DEVICE_ON_HOST_UP_TO,
         _ => DEVICE_ON_HOST_UP_TO,
     };
-    spec.allow_host && spec.max_count * spec.element.size() * blocks <= limit
+    spec.allow_host && spec.max_count * spec.element.size() * spec.operation.blocks(ranks) <= limit
 }
 
 pub(crate) fn select(spec: &Spec, topology: &Topology, memory: Memory) -> Algorithm {

@@ -27,11 +27,9 @@ type Call<'a, 'py> = (
     Bound<'py, PyAny>,
 );
 
-/// One step's exchange and arrays.
+/// What a call does, and its arrays.
 struct Work {
-    // Before the arrays, which must outlive the step.
-    exchange: Exchange,
-    count: usize,
+    spec: Spec,
     /// The input and the output.
     regions: [Region; 2],
     arrays: [Option<Operand>; 2],
@@ -47,13 +45,13 @@ struct Shared {
 
 /// Steps that nobody waits for any more, but that may still use their arrays.
 #[derive(Default)]
-struct Abandoned(Vec<(u64, Work)>);
+struct Abandoned(Vec<(u64, Exchange, Work)>);
 
 impl Drop for Abandoned {
     fn drop(&mut self) {
         // Steps may share an exchange, so no array goes before every exchange has.
         drop(Vec::from_iter(
-            self.0.drain(..).map(|(_, work)| work.arrays),
+            self.0.drain(..).map(|(.., work)| work.arrays),
         ));
     }
 }
@@ -62,11 +60,17 @@ impl Shared {
     fn sweep(&self, py: Python<'_>) {
         let mut abandoned = lock(py, &self.abandoned);
         if !abandoned.0.is_empty() {
-            let is_done = |(step, work): &mut (u64, Work)| work.exchange.has_finished(*step);
+            let is_done =
+                |(step, exchange, _): &mut (u64, Exchange, _)| exchange.has_finished(*step);
             let done: Vec<_> = abandoned.0.extract_if(.., is_done).collect();
             // Freeing an array can run Python code, which must not find the lock held.
             drop((abandoned, done));
         }
+    }
+
+    /// Makes an exchange on another thread, so that a signal can end the wait for the other ranks.
+    fn make(&self, spec: &Spec) -> Outcome<Exchange> {
+        Python::attach(|py| on_thread(py, &self.interrupt, || self.group.cached(spec)))
     }
 
     fn prepare(&self, py: Python<'_>, call: Call<'_, '_>) -> Outcome<Work> {
@@ -91,13 +95,8 @@ impl Shared {
         };
         let stream = device.map(borrow).transpose()?;
         let spec = (device.into_iter()).fold(spec, |spec, device| spec.device(device).allow_host());
-        let exchange = match self.group.find_cached(&spec)? {
-            Some(known) => known,
-            None => on_thread(py, &self.interrupt, || self.group.cached(&spec))?,
-        };
         Ok(Work {
-            exchange,
-            count: spec.max_count(),
+            spec,
             regions,
             arrays: [input, output],
             stream,
@@ -225,7 +224,7 @@ impl Group {
     /// Runs a step on this thread, reading the input where it is.
     fn run(&self, py: Python<'_>, call: Call<'_, '_>) -> Outcome<()> {
         let work = self.0.prepare(py, call)?;
-        let ([input, output], mut signal) = (work.regions, Ok(()));
+        let (make, mut signal) = (|spec: &Spec| self.0.make(spec), Ok(()));
         let stream = work.stream.as_ref().map(|stream| &stream.get().0);
         let mut is_interrupted = || {
             signal = Python::attach(|py| py.check_signals());
@@ -233,16 +232,10 @@ impl Group {
         };
         // SAFETY: `work` keeps both arrays for the whole call.
         let result = py.detach(|| unsafe {
-            (work.exchange).run_regions_unless(
-                work.count,
-                input,
-                output,
-                stream,
-                &mut is_interrupted,
-            )
+            (self.0.group).run_call(&work.spec, work.regions, stream, make, &mut is_interrupted)
         });
         signal?;
-        Ok(result?)
+        result
     }
 
     /// With `kernel`, a number of parts and what launches it, the input only gives its shape.
@@ -255,7 +248,9 @@ impl Group {
         let has_output = call.2.is_some();
         let work = self.0.prepare(py, call)?;
         let ([input, output], timeout) = (work.regions, self.0.group.timeout());
-        let take = |slice| work.exchange.loan(work.count, slice);
+        let make = |spec: &Spec| self.0.make(spec);
+        let exchange = py.detach(|| self.0.group.exchange_for_call(&work.spec, make))?;
+        let take = |slice| exchange.loan(work.spec.max_count(), slice);
         let is_pending = |result: &_| matches!(result, Err(Error::TimedOut { .. }));
         let mut loan = in_slices(py, timeout, take, is_pending)??;
         if has_output {
@@ -273,7 +268,7 @@ impl Group {
         }
         let pending = py.detach(|| loan.start())?;
         Ok(Step {
-            work: Mutex::new(Some((pending, work))),
+            work: Mutex::new(Some((pending, exchange, work))),
             shared: Arc::clone(&self.0),
         })
     }
@@ -304,7 +299,8 @@ impl Group {
 
 #[pyclass(frozen, module = "grainline._native")]
 pub(crate) struct Step {
-    work: Mutex<Option<(Pending, Work)>>,
+    // The arrays go last, since they must outlive the step.
+    work: Mutex<Option<(Pending, Exchange, Work)>>,
     shared: Arc<Shared>,
 }
 
@@ -313,7 +309,7 @@ impl Step {
     /// After a timeout or a signal the step is still in flight, and this can be called again.
     fn wait(&self, py: Python<'_>, timeout: Option<f64>) -> Outcome<()> {
         let mut work = lock(py, &self.work);
-        let Some((pending, _)) = &mut *work else {
+        let Some((pending, ..)) = &mut *work else {
             return Ok(());
         };
         let is_pending = |result: &_| matches!(result, Err(Error::TimedOut { .. }));
@@ -331,10 +327,14 @@ impl Step {
 
 impl Drop for Step {
     fn drop(&mut self) {
-        if let Some((pending, work)) = self.work.get_mut().ok().and_then(Option::take) {
+        if let Some((pending, exchange, work)) = self.work.get_mut().ok().and_then(Option::take) {
             let step = pending.step();
             drop(pending);
-            Python::attach(|py| lock(py, &self.shared.abandoned).0.push((step, work)));
+            Python::attach(|py| {
+                lock(py, &self.shared.abandoned)
+                    .0
+                    .push((step, exchange, work))
+            });
         }
     }
 }

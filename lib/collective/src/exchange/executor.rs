@@ -135,7 +135,13 @@ impl State {
         let stream = self.gpu.as_ref().filter(|_| on_device).map(|gpu| &gpu.work);
         match (place, stream) {
             (Place::Flow(source), None) => self.stores[source.phase].lock().write(to.len(), work),
-            (_, stream) => work(Worker::new(stream, step.schedule.plan.output_len)),
+            (_, stream) => {
+                let whole = step.output.map(|output| output.len());
+                work(Worker::new(
+                    stream,
+                    whole.unwrap_or(step.schedule.plan.output_len),
+                ))
+            }
         }
     }
 
@@ -168,7 +174,7 @@ impl State {
                         executor,
                         step,
                         Place::Output,
-                        output.slice(offset, len),
+                        step.slice(output, offset, len),
                         self.resolve(step, from, len),
                     )?;
                 }
@@ -189,7 +195,10 @@ impl State {
                 let (spec, output) = (&self.config.spec, self.resolve(step, to, len));
                 let also = self.own_share(step, to.place).zip(step.destination());
                 let also = also.map(|(offset, whole)| {
-                    (Worker::new(None, whole.len()), whole.slice(offset, len))
+                    (
+                        Worker::new(None, whole.len()),
+                        step.slice(whole, offset, len),
+                    )
                 });
                 // SAFETY: as in `copy`.
                 let fold = |worker: Worker<'_>| unsafe {

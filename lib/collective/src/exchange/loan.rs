@@ -60,6 +60,7 @@ impl Loan {
             bands: None,
             input: None,
             output: None,
+            window: None,
             registration: None,
             scratch: None,
             joined: None,
@@ -83,7 +84,7 @@ impl Loan {
         Ok(loan)
     }
 
-    fn step(&mut self) -> &mut Step {
+    pub(super) fn step(&mut self) -> &mut Step {
         self.step
             .as_mut()
             .expect("a loan has its step until it is consumed")
@@ -150,7 +151,7 @@ impl Loan {
     pub unsafe fn copy_from(&mut self, input: Region) -> Result<()> {
         self.check_buffer("input", input, self.region.len())?;
         // SAFETY: the caller's promise.
-        unsafe { self.copy_ranges(input, std::slice::from_ref(&(0..input.len()))) }
+        unsafe { self.copy_ranges(input, std::slice::from_ref(&(0..self.region.len()))) }
     }
 
     /// As [`Self::copy_from`], but copies only what other ranks read.
@@ -181,13 +182,20 @@ impl Loan {
         {
             gpu.input.wait_for(&gpu.filled[slot])?;
         }
+        let step = self.step.as_ref().expect("a loan has its step");
+        let block = step.window.map_or(usize::MAX, |window| window.len);
         let copy = |worker: memory::Worker<'_>| {
-            let mut ranges = ranges.iter().filter(|range| !range.is_empty());
-            ranges.try_for_each(|range| {
-                let part = |whole: Region| whole.slice(range.start, range.len());
-                // SAFETY: the slot is open, and the callers vouch for the input.
-                unsafe { memory::copy(worker, part(self.region), part(input)) }
-            })
+            for range in ranges {
+                let mut start = range.start;
+                while start < range.end {
+                    let len = (range.end - start).min(block - start % block);
+                    let (to, from) = (self.region.slice(start, len), step.slice(input, start, len));
+                    // SAFETY: the slot is open, and the callers vouch for the input.
+                    unsafe { memory::copy(worker, to, from) }?;
+                    start += len;
+                }
+            }
+            Ok(())
         };
         let Some(gpu) = gpu else {
             let len = ranges.iter().map(ExactSizeIterator::len).sum();
@@ -199,6 +207,8 @@ impl Loan {
 
     fn check_buffer(&self, what: &str, buffer: Region, len: usize) -> Result<()> {
         let spec = &self.handle.state.config.spec;
+        let window = self.step.as_ref().and_then(|step| step.window);
+        let len = window.map_or(len, |window| len / window.len * window.block);
         require!(
             buffer.len() == len,
             "this rank's {what} has {len} bytes in this step, not {}",

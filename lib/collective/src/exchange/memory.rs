@@ -14,7 +14,7 @@ pub(super) fn nothing() -> Region {
     Region::host(std::ptr::dangling::<u64>().cast(), 0)
 }
 
-pub(super) fn overlap(a: Region, b: Region) -> bool {
+pub(crate) fn overlap(a: Region, b: Region) -> bool {
     a.address() < b.address() + b.len() as u64 && b.address() < a.address() + a.len() as u64
 }
 

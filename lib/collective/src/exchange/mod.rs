@@ -23,6 +23,7 @@ use std::time::Duration;
 use grainline::payload::{Region, Stream};
 
 pub use loan::Loan;
+pub(crate) use memory::overlap;
 pub use outcome::{Outcome, Part, Pending};
 
 use crate::error::{Error, Result};
@@ -31,6 +32,7 @@ use crate::peers::Peers;
 use crate::registered_buffers::RegisteredBuffers;
 use crate::scalar::{self, Scalar};
 use crate::spec::{Algorithm, Operation, Spec};
+use step_table::Window;
 
 const INTERRUPT_INTERVAL: Duration = Duration::from_millis(50);
 
@@ -172,47 +174,56 @@ impl Exchange {
         stream: Option<&Stream>,
     ) -> Result<()> {
         // SAFETY: the caller's promises.
-        unsafe { self.run_regions_unless(count, input, output, stream, &mut || false) }
+        unsafe { self.run_in_pieces(count, count, [input, output], stream, &mut || false) }
     }
 
-    /// As [`Self::run_regions`], and asks `is_interrupted` after each 50 ms of waiting. That is for
-    /// an interpreter whose signal handlers run on the calling thread.
+    /// Runs a step for each `piece` of the `count` elements of every block, and asks
+    /// `is_interrupted` after each 50 ms of waiting.
     ///
     /// # Safety
     ///
-    /// As for [`Self::run_regions`].
-    pub unsafe fn run_regions_unless(
+    /// As for [`Self::run_regions`]. With several pieces, the regions are in host memory, and are
+    /// either the same or apart.
+    pub(crate) unsafe fn run_in_pieces(
         &self,
         count: usize,
-        input: Region,
-        output: Region,
+        piece: usize,
+        [input, output]: [Region; 2],
         stream: Option<&Stream>,
         is_interrupted: &mut dyn FnMut() -> bool,
     ) -> Result<()> {
         let config = &self.handle.state.config;
-        let mut loan = self.wait_or_end(is_interrupted, |limit| self.loan(count, limit))?;
-        stream.map_or(Ok(()), |stream| loan.after(stream))?;
-        let operation = config.spec.operation;
+        let (operation, size) = (config.spec.operation, config.spec.element.size());
         let only_sends = operation == Operation::Broadcast && config.me == config.spec.root;
         // These fold into a flow, and write each part of the output after its last read.
         let works_in_place = operation == Operation::AllReduce
             && config.algorithm != Algorithm::OneShot
             && input.address() == output.address();
-        // SAFETY: the caller's promises; the wait completes the step or ends the exchange.
-        unsafe {
-            if !(only_sends && output.is_empty()) {
-                loan.write_to(output)?;
+        let reads_in_place =
+            input.location() == config.spec.device && (works_in_place || !overlap(input, output));
+        for done in (0..count.max(1)).step_by(piece.max(1)) {
+            let now = piece.min(count - done);
+            let mut loan = self.wait_or_end(is_interrupted, |limit| self.loan(now, limit))?;
+            loan.step().window = (piece < count).then_some(Window {
+                start: done * size,
+                len: now * size,
+                block: count * size,
+            });
+            stream.map_or(Ok(()), |stream| loan.after(stream))?;
+            // SAFETY: the caller's promises; the wait completes the step or ends the exchange.
+            unsafe {
+                if !(only_sends && output.is_empty()) {
+                    loan.write_to(output)?;
+                }
+                match reads_in_place {
+                    true => loan.read_in_place(input)?,
+                    false => loan.copy_from(input)?,
+                }
             }
-            if input.location() == config.spec.device
-                && (works_in_place || !memory::overlap(input, output))
-            {
-                loan.read_in_place(input)?;
-            } else {
-                loan.copy_from(input)?;
-            }
+            let (mut pending, _) = loan.submit()?;
+            self.wait_or_end(is_interrupted, |limit| pending.wait(limit).map(drop))?;
         }
-        let (mut pending, _) = loan.submit()?;
-        self.wait_or_end(is_interrupted, |limit| pending.wait(limit).map(drop))
+        Ok(())
     }
 
     /// Ends the exchange on every rank, with an error that names this one.

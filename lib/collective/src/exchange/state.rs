@@ -144,7 +144,7 @@ impl State {
         };
         whole
             .filter(|_| len > 0)
-            .map_or_else(nothing, |whole| whole.slice(span.offset, len))
+            .map_or_else(nothing, |whole| step.slice(whole, span.offset, len))
     }
 
     /// Takes the slot of one of this rank's phases, once its readers on this node have released it.

@@ -15,6 +15,15 @@ use crate::plan::{Schedule, Source};
 /// How many different counts keep their plans, so that steps of those sizes allocate nothing.
 const SCHEDULES: usize = 16;
 
+/// The stretch of each block of the caller's buffers that a step works on, in bytes.
+#[derive(Clone, Copy)]
+pub(super) struct Window {
+    pub start: usize,
+    pub len: usize,
+    /// The length of a whole block.
+    pub block: usize,
+}
+
 /// It is kept in a box, because it changes hands a dozen times.
 pub(super) struct Step {
     pub number: u64,
@@ -31,6 +40,8 @@ pub(super) struct Step {
     pub input: Option<Region>,
     /// The caller's output.
     pub output: Option<Region>,
+    /// Present if the step is one piece of a call.
+    pub window: Option<Window>,
     /// Keeps the buffer around the output registered.
     pub registration: Option<Arc<Region>>,
     /// Takes a result that can be neither lent nor written straight to the caller's output.
@@ -44,6 +55,12 @@ impl Step {
     pub fn stamp(&self, source: Source) -> Stamp {
         let (len, call) = (self.schedule.lengths[source.index()], self.call);
         Stamp { len, call }
+    }
+
+    /// Bytes that lie within one block of the step's input or result, in the buffer that holds it.
+    pub fn slice(&self, whole: Region, offset: usize, len: usize) -> Region {
+        let place = |it: Window| offset / it.len * it.block + it.start + offset % it.len;
+        whole.slice(self.window.map_or(offset, place), len)
     }
 
     /// Where the parts of the result that lie in flows are copied to, unless they are lent.

@@ -1,10 +1,10 @@
 //! One blocking call for each operation, over slices. All are collective.
 
-use grainline::payload::{Element, Operator};
+use grainline::payload::Operator;
 
 use super::Group;
 use crate::error::Result;
-use crate::scalar::Scalar;
+use crate::scalar::{Scalar, region_of, region_of_mut};
 use crate::spec::{Operation, Spec};
 
 /// A blocking call has one step in flight, and a shallow ring stays in the cache.
@@ -15,46 +15,52 @@ fn spec<T: Scalar>(operation: Operation, block: &[T]) -> Spec {
 }
 
 impl Group {
+    fn call<T: Scalar>(&self, spec: Spec, input: &[T], output: &mut [T]) -> Result<()> {
+        let buffers = [region_of(input), region_of_mut(output)];
+        // SAFETY: both slices are borrowed for the whole call.
+        unsafe {
+            self.run_call(&spec, buffers, None, |spec| self.cached(spec), &mut || {
+                false
+            })
+        }
+    }
+
     /// Returns once every rank has called it.
     pub fn barrier(&self) -> Result<()> {
-        self.cached(&Spec::new(Operation::Barrier, Element::U8, 0).depth(DEPTH))?
-            .run::<u8>(&[], &mut [])
+        self.call::<u8>(spec::<u8>(Operation::Barrier, &[]), &[], &mut [])
     }
 
     /// Copies the root's `data` to every other rank's.
     pub fn broadcast<T: Scalar>(&self, data: &mut [T], root: usize) -> Result<()> {
-        let exchange = self.cached(&spec(Operation::Broadcast, data).root(root))?;
+        let spec = spec(Operation::Broadcast, data).root(root);
         match self.rank() == root {
-            true => exchange.run(data, &mut []),
-            false => exchange.run(&[], data),
+            true => self.call(spec, data, &mut []),
+            false => self.call(spec, &[], data),
         }
     }
 
     /// Puts every rank's `input` in the root's `output`. The others give an empty one.
     pub fn gather<T: Scalar>(&self, input: &[T], output: &mut [T], root: usize) -> Result<()> {
-        self.cached(&spec(Operation::Gather, input).root(root))?
-            .run(input, output)
+        self.call(spec(Operation::Gather, input).root(root), input, output)
     }
 
     /// Gives each rank its block of the root's `input`. The others give an empty one.
     pub fn scatter<T: Scalar>(&self, input: &[T], output: &mut [T], root: usize) -> Result<()> {
-        self.cached(&spec(Operation::Scatter, output).root(root))?
-            .run(input, output)
+        self.call(spec(Operation::Scatter, output).root(root), input, output)
     }
 
     /// Puts every rank's `input` in every rank's `output`.
     pub fn all_gather<T: Scalar>(&self, input: &[T], output: &mut [T]) -> Result<()> {
-        self.cached(&spec(Operation::AllGather, input))?
-            .run(input, output)
+        self.call(spec(Operation::AllGather, input), input, output)
     }
 
     /// Makes block r of each rank's `input` a block of rank r's `output`.
     pub fn all_to_all<T: Scalar>(&self, input: &[T], output: &mut [T]) -> Result<()> {
-        self.cached(&spec(
-            Operation::AllToAll,
-            &input[..input.len() / self.size()],
-        ))?
-        .run(input, output)
+        self.call(
+            spec(Operation::AllToAll, &input[..input.len() / self.size()]),
+            input,
+            output,
+        )
     }
 
     /// Folds every rank's `input` into the root's `output`. The others give an empty one.
@@ -65,8 +71,11 @@ impl Group {
         operator: Operator,
         root: usize,
     ) -> Result<()> {
-        self.cached(&spec(Operation::Reduce, input).operator(operator).root(root))?
-            .run(input, output)
+        self.call(
+            spec(Operation::Reduce, input).operator(operator).root(root),
+            input,
+            output,
+        )
     }
 
     /// Folds block r of every rank's `input` into rank r's `output`.
@@ -76,8 +85,11 @@ impl Group {
         output: &mut [T],
         operator: Operator,
     ) -> Result<()> {
-        self.cached(&spec(Operation::ReduceScatter, output).operator(operator))?
-            .run(input, output)
+        self.call(
+            spec(Operation::ReduceScatter, output).operator(operator),
+            input,
+            output,
+        )
     }
 
     /// Folds every rank's `input` into every rank's `output`.
@@ -87,14 +99,20 @@ impl Group {
         output: &mut [T],
         operator: Operator,
     ) -> Result<()> {
-        self.cached(&spec(Operation::AllReduce, input).operator(operator))?
-            .run(input, output)
+        self.call(
+            spec(Operation::AllReduce, input).operator(operator),
+            input,
+            output,
+        )
     }
 
     /// Folds the inputs of ranks 0 to r into rank r's `output`.
     pub fn scan<T: Scalar>(&self, input: &[T], output: &mut [T], operator: Operator) -> Result<()> {
-        self.cached(&spec(Operation::Scan, input).operator(operator))?
-            .run(input, output)
+        self.call(
+            spec(Operation::Scan, input).operator(operator),
+            input,
+            output,
+        )
     }
 
     /// Folds the inputs of the ranks before r into rank r's `output`. Rank 0 gets the identity.
@@ -104,7 +122,10 @@ impl Group {
         output: &mut [T],
         operator: Operator,
     ) -> Result<()> {
-        self.cached(&spec(Operation::ExclusiveScan, input).operator(operator))?
-            .run(input, output)
+        self.call(
+            spec(Operation::ExclusiveScan, input).operator(operator),
+            input,
+            output,
+        )
     }
 }

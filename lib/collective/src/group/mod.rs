@@ -3,6 +3,7 @@
 mod builder;
 mod calls;
 mod launcher;
+mod pieces;
 
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -171,9 +172,8 @@ impl Group {
         Ok(exchange)
     }
 
-    /// As [`Self::cached`], but never waits. `None` means that the exchange has yet to be made,
-    /// and does not count as a call.
-    pub fn find_cached(&self, spec: &Spec) -> Result<Option<Exchange>> {
+    /// `None` means that the exchange has yet to be made, and does not count as a call.
+    fn find_cached(&self, spec: &Spec) -> Result<Option<Exchange>> {
         let (spec, mut cache) = (self.roomy(spec), self.cache.lock());
         let Some(position) = cache.iter().rposition(|(known, _)| *known == spec) else {
             return Ok(None);

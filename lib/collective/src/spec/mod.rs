@@ -34,6 +34,8 @@ pub struct Spec {
     pub(crate) shape: Shape,
     pub(crate) device: Option<Device>,
     pub(crate) allow_host: bool,
+    /// Whether this is the vote with which a large call of the group begins.
+    pub(crate) is_vote: bool,
 }
 
 impl Spec {
@@ -51,6 +53,7 @@ impl Spec {
             shape: Shape::Even,
             device: None,
             allow_host: false,
+            is_vote: false,
         }
     }
 
@@ -165,6 +168,9 @@ impl Spec {
 
     /// The text that ranks compare. It leaves out what the operation ignores.
     pub(crate) fn fingerprint(&self) -> String {
+        if self.is_vote {
+            return "a call on large arrays".into();
+        }
         let mut text = format!(
             "{} of up to {} {}",
             self.operation, self.max_count, self.element

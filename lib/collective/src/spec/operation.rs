@@ -119,6 +119,15 @@ impl Operation {
         )
     }
 
+    /// The blocks in a rank's larger buffer.
+    pub(crate) fn blocks(self, ranks: usize) -> usize {
+        if self.has_block_for_each_rank() {
+            ranks
+        } else {
+            1
+        }
+    }
+
     /// Whether no rank completes a step before all have started it.
     pub(crate) fn waits_for_every_rank(self) -> bool {
         !self.has_root() && !matches!(self, Self::Scan | Self::ExclusiveScan)

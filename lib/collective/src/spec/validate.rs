@@ -13,8 +13,7 @@ impl Spec {
         let blocks = match self.shape {
             _ if self.operation == Operation::Barrier => return self.max_count == 0,
             Shape::Blocks(_) if self.operation != Operation::AllToAll => 1,
-            _ if self.operation.has_block_for_each_rank() => ranks,
-            _ => 1,
+            _ => self.operation.blocks(ranks),
         };
         self.max_count <= MAX_BYTES / self.element.size() / blocks
     }

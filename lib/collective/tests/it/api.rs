@@ -73,6 +73,39 @@ fn the_calls_over_slices() {
 }
 
 #[test]
+fn a_large_call_has_small_rings_unless_a_rank_starts_it() {
+    const COUNT: usize = 4 << 20;
+    Cluster::one_node(2).run(|group| {
+        let largest_slot = || {
+            let (domain, flows) = (group.domain(), group.domain().flows().unwrap());
+            let size = |id| domain.definition(id).unwrap().grain_size().unwrap();
+            let largest = flows.into_iter().map(size).max().unwrap();
+            // No rank makes or removes flows while the other looks.
+            group.barrier().unwrap();
+            largest
+        };
+        group.barrier().unwrap();
+        let (input, mut output) = (vec![1; COUNT], vec![0; COUNT]);
+        group
+            .all_reduce(&input, &mut output, Operator::Sum)
+            .unwrap();
+        assert!(output == vec![2; COUNT] && largest_slot() <= 512 << 10);
+
+        if group.rank() == 0 {
+            let make = |spec: &Spec| group.cached(spec);
+            let exchange = group.exchange_for_call(&sum(COUNT).depth(2), make).unwrap();
+            let outcome = start(&exchange, &vec![5; COUNT]).wait(DEADLINE).unwrap();
+            outcome.copy_to(&mut output).unwrap();
+        } else {
+            group
+                .all_reduce(&input, &mut output, Operator::Sum)
+                .unwrap();
+        }
+        assert!(output == vec![6; COUNT] && largest_slot() == 4 * COUNT);
+    });
+}
+
+#[test]
 fn the_cache_reuses_exchanges_and_stays_bounded() {
     Cluster::one_node(1).run(|group| {
         let flows = || group.domain().flows().unwrap().len();

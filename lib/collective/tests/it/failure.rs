@@ -327,6 +327,20 @@ fn ranks_that_disagree_get_an_error() {
 }
 
 #[test]
+fn large_calls_whose_counts_differ_get_an_error() {
+    // Whole pieces, so that the first ones would agree. The second call is not cut at all.
+    for counts in [[3 << 18, 4 << 18], [3 << 18, 8]] {
+        Cluster::one_node(2).run(|group| {
+            let (input, mut output) =
+                (vec![1; counts[group.rank()]], vec![0; counts[group.rank()]]);
+            let error = error_of(group.all_reduce(&input, &mut output, Operator::Sum));
+            assert!(matches!(error, Error::Mismatch { .. }), "{error}");
+            assert!(output.iter().all(|&sum| sum == 0));
+        });
+    }
+}
+
+#[test]
 fn two_roots_of_one_broadcast_get_an_error_and_never_a_late_result() {
     let cluster = Cluster::one_node(2);
     let groups = cluster.join();

@@ -354,6 +354,57 @@ fn the_selector_takes_two_shots_for_a_large_sum() {
     }
 }
 
+/// The group's calls at a size that one node cuts into pieces, of which the last is short.
+pub fn check_plain_calls(group: &Group) {
+    let (n, me) = (group.size() as i32, group.rank() as i32);
+    let count = 600_001 / n;
+    let values = |rank: i32, blocks: std::ops::Range<i32>| {
+        (blocks.start * count..blocks.end * count).map(move |index| 100 * index + rank)
+    };
+    let sums = |blocks| values(0, blocks).map(|value| value * n + n * (n - 1) / 2);
+    let input = Vec::from_iter(values(me, 0..n));
+    let (block, mut output) = (count as usize, vec![-1; input.len()]);
+
+    group.all_gather(&input[..block], &mut output).unwrap();
+    assert!(
+        output
+            .iter()
+            .copied()
+            .eq((0..n).flat_map(|rank| values(rank, 0..1)))
+    );
+    (group.reduce_scatter(&input, &mut output[..block], Operator::Sum)).unwrap();
+    assert!(output[..block].iter().copied().eq(sums(me..me + 1)));
+
+    let exchanged = Vec::from_iter((0..n).flat_map(|rank| values(rank, me..me + 1)));
+    for (operation, count, expected) in [
+        (Operation::AllToAll, block, exchanged),
+        (Operation::AllReduce, input.len(), sums(0..n).collect()),
+    ] {
+        // The output lies apart from the input, on it, and one element further on.
+        for shift in [input.len(), 0, 1] {
+            let mut data = input.repeat(2);
+            let whole = Region::host(data.as_mut_ptr().cast(), 4 * data.len());
+            let buffers = [0, shift].map(|start| whole.slice(4 * start, 4 * input.len()));
+            let (spec, make) = (Spec::new(operation, Element::I32, count), |spec: &Spec| {
+                group.cached(spec)
+            });
+            // SAFETY: the array is not used during the call.
+            unsafe { group.run_call(&spec, buffers, None, make, &mut || false) }.unwrap();
+            assert!(
+                data[shift..][..input.len()] == expected,
+                "{operation}, {shift}"
+            );
+        }
+    }
+}
+
+#[test]
+fn large_plain_calls_on_one_node() {
+    for ranks in 1..=3 {
+        Cluster::one_node(ranks).run(|group| check_plain_calls(&group));
+    }
+}
+
 /// Results whose shares are lent in place: at the largest count, which is mapped, and at smaller
 /// ones, which are copied. Each is checked again after the next step has run.
 pub fn check_lent_shares(group: &Group, operation: Operation, algorithm: Algorithm) {
