@@ -88,19 +88,42 @@ fn large_steps_on_four_lanes_and_on_shm() {
     cluster.run(|group| matrix::check_large(&group, None, 700_001));
 }
 
-#[test]
-fn every_algorithm_on_each_strict_libfabric() {
-    for profile in Profile::ALL {
-        profile.run("", || {
-            let mut cluster = Cluster::new(&[0, 0, 1]);
+/// Runs `work` in each placement, on a stand-in for an RDMA provider.
+fn on_strict_libfabric(profile: Profile, placements: &[&[usize]], work: impl Fn(Group) + Sync) {
+    profile.run("", || {
+        for placement in placements {
+            let mut cluster = Cluster::new(placement);
             cluster.tune = match profile.provider() {
                 "efa" => |builder| builder.provider(Provider::Efa).lanes(2),
                 _ => |builder| builder.provider(Provider::Verbs).lanes(2),
             };
-            cluster.run(|group| {
-                matrix::check(&group, None, Extent::Algorithms);
-                matrix::check_large(&group, None, 100_001);
-            });
+            cluster.run(&work);
+        }
+    });
+}
+
+fn check_every_form(group: Group) {
+    matrix::check(&group, None, Extent::Algorithms);
+    matrix::check_tables(&group, None);
+    matrix::check_large(&group, None, 100_001);
+    matrix::check_lent_shares(&group, Operation::AllReduce, Algorithm::TwoShot);
+}
+
+/// One rank a node, and interleaved ranks on uneven nodes.
+#[test]
+fn every_algorithm_and_form_on_each_strict_libfabric() {
+    for profile in Profile::ALL {
+        on_strict_libfabric(profile, &[&[0, 1], &[0, 1, 0]], check_every_form);
+    }
+}
+
+#[test]
+#[ignore = "needs a few minutes"]
+fn full_only_every_placement_on_each_strict_libfabric() {
+    for profile in Profile::ALL {
+        on_strict_libfabric(profile, &PLACEMENTS, |group| {
+            matrix::check_plain_calls(&group);
+            check_every_form(group);
         });
     }
 }
