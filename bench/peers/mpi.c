@@ -1,8 +1,9 @@
-/* Times MPI in the way that src/steps.rs times Grainline.
+/* Times MPI in the way that src/collective/steps.rs times Grainline.
  * Each argument is OPERATION:COUNT:STEPS; rank 0 prints a line of JSON for each. */
 #define _GNU_SOURCE
 #include <mpi.h>
 #include <sched.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -66,13 +67,28 @@ static void operate(struct job const* job)
         MPI_Alltoall(job->input, job->count, MPI_FLOAT, job->output, job->count, MPI_FLOAT, MPI_COMM_WORLD);
 }
 
+/* Reads every whole word of the result. */
+static void read_all(struct job const* job)
+{
+    static uint64_t volatile kept;
+    uint64_t sum = 0, word;
+    for (size_t i = 0; i + 2 <= job->outputs; i += 2) {
+        memcpy(&word, job->output + i, sizeof word);
+        sum += word;
+    }
+    kept += sum;
+}
+
 static double step(struct job const* job, int number, clockid_t clock)
 {
+    double begun = microseconds(clock);
     memset(job->input, 0x3c + (number + rank) % 4, job->inputs * sizeof(float));
+    double const writing = microseconds(clock) - begun;
     MPI_Barrier(MPI_COMM_WORLD);
-    double const begun = microseconds(clock);
+    begun = microseconds(clock);
     operate(job);
-    return microseconds(clock) - begun;
+    read_all(job);
+    return writing + microseconds(clock) - begun;
 }
 
 static void check(struct job const* job)

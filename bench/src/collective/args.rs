@@ -7,11 +7,11 @@ use grainline_collective::{Algorithm, Element, MAX_RANKS, Operation, Operator, S
 /// How a step's buffers are given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum Form {
-    /// The input is written in place, and the result is read where it lies
+    /// Opt-in: the input is written in place, and the result is read where it lies
     Loaned,
-    /// The input is written in place, and the result goes to a registered buffer
+    /// Opt-in: the input is written in place, and the result goes to a registered buffer
     Registered,
-    /// From the caller's buffer to the caller's buffer, as in MPI
+    /// The plain call: from the caller's buffer to the caller's buffer, as in MPI
     Copying,
 }
 
@@ -60,7 +60,7 @@ pub struct Args {
     #[arg(long, default_value = "sum")]
     pub(crate) operator: Operator,
     /// How buffers are given
-    #[arg(long, value_enum, value_delimiter = ',', default_value = "loaned")]
+    #[arg(long, value_enum, value_delimiter = ',', default_value = "copying")]
     pub(crate) form: Vec<Form>,
     /// Time these algorithms instead of the selector's choice
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
@@ -203,6 +203,24 @@ impl Args {
             1
         };
         Ok(Some(backend.device((local_rank % spread) as u32)?))
+    }
+
+    /// How a case differs from the group's plain call, which is what the peers make.
+    pub(crate) fn options(&self, case: Case) -> Vec<String> {
+        let form = (case.form != Form::Copying).then(|| case.form.name().to_owned());
+        let algorithm = case.algorithm.map(|forced| forced.to_string());
+        let depth = self.depth.map(|depth| format!("depth {depth}"));
+        [form, algorithm, depth].into_iter().flatten().collect()
+    }
+
+    /// The same, with what differs from the default network.
+    pub(crate) fn opt_ins(&self, case: Case) -> Option<String> {
+        let mut all = self.options(case);
+        if self.nodes > 1 || self.join {
+            all.extend(self.provider.map(|provider| format!("provider {provider}")));
+            all.extend(self.lanes.map(|lanes| format!("{lanes} lanes")));
+        }
+        (!all.is_empty()).then(|| all.join(", "))
     }
 
     /// The calls over slices use a depth of 2.

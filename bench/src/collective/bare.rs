@@ -14,7 +14,7 @@ use grainline_collective::{Algorithm, Element, Operator, Provider};
 
 use crate::collective::args::{Args, Form, Size};
 use crate::collective::ranks::cores;
-use crate::collective::steps::{Timing, WARM_UP, fresh_byte};
+use crate::collective::steps::{Timing, WARM_UP, fresh_byte, read_all};
 
 /// A rank that waits this long has lost the other.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -205,13 +205,15 @@ impl<'a> Rank<'a> {
         let (mut steps_us, mut cpu) = (Vec::new(), Duration::ZERO);
         for step in 0..WARM_UP + self.job.size.steps {
             let slot = step * PHASES % self.node.rings[0].len();
+            let (used, begun) = (usage::thread_cpu_time(), Instant::now());
             self.fill(slot, fresh_byte(step, self.me));
+            let (fill_cpu, fill_time) = (usage::thread_cpu_time() - used, begun.elapsed());
             self.meet()?;
             let (used, begun) = (usage::thread_cpu_time(), Instant::now());
             let result = self.step(slot)?;
             if step >= WARM_UP {
-                steps_us.push(begun.elapsed().as_secs_f64() * 1e6);
-                cpu += usage::thread_cpu_time() - used;
+                steps_us.push((fill_time + begun.elapsed()).as_secs_f64() * 1e6);
+                cpu += fill_cpu + (usage::thread_cpu_time() - used);
             }
             self.check(step, result)?;
         }
@@ -259,6 +261,8 @@ impl<'a> Rank<'a> {
         }
         let sums = size.operation.folds() && one_shot;
         if form == Form::Loaned && !sums {
+            ours.map_or_else(|| read_all(self.kept.bytes()), |ours| read(ours, read_all));
+            read(theirs, read_all);
             return Ok(Some(theirs));
         }
         let output = self.output.bytes_mut();
@@ -275,6 +279,7 @@ impl<'a> Rank<'a> {
             Some(ours) => read(ours, finish),
             None => finish(self.kept.bytes()),
         }
+        read_all(self.output.bytes());
         Ok(None)
     }
 

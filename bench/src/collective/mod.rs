@@ -94,7 +94,7 @@ fn own_rows(args: &Args, ranks: usize, rounds: Vec<Vec<Timing>>) -> Vec<Row> {
     let cases = args.cases(ranks).into_iter().zip(by_case(rounds));
     cases
         .map(|(case, rounds)| Row {
-            subject: Subject::Grainline(case.form),
+            subject: Subject::Grainline(case),
             size: case.size,
             rounds,
         })

@@ -129,7 +129,7 @@ fn mpi(
     std::fs::write(&source, MPI_SOURCE)?;
     output_of(
         Command::new(format!("mpicc{suffix}"))
-            .args(["-O2", "-o"])
+            .args(["-O3", "-o"])
             .args([&program, &source]),
     )?;
     let mut command = Command::new(format!("mpirun{suffix}"));

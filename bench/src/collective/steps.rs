@@ -1,14 +1,18 @@
 //! One rank's part in timing a case. The programs under `peers/` take the same steps.
 //!
-//! Each step writes a fresh input, meets the others at a barrier, and times the operation. A
-//! step's time is that of its slowest rank.
+//! Each step writes a fresh input, meets the others at a barrier, runs the operation and reads the
+//! whole result. All but the barrier is timed, since a form that lends its buffers moves costs
+//! into the writing and the reading. A step's time is that of its slowest rank.
+//!
+//! On a device the writing is not timed, and only a lent result is read, by copying it: the other
+//! forms and the peers end with theirs in the caller's buffer too.
 
 use std::time::Duration;
 
 use crate::harness::{allocations, usage};
 use anyhow::Result;
 use grainline::payload::{Buffer, Device, Region, Stream};
-use grainline_collective::{Element, Exchange, Group, Operation, Operator, Outcome, Spec};
+use grainline_collective::{Element, Exchange, Group, Loan, Operation, Operator, Outcome, Spec};
 use serde::{Deserialize, Serialize};
 
 use crate::collective::args::{Args, Case, Form};
@@ -20,6 +24,12 @@ pub(crate) const WARM_UP: usize = 10;
 /// What a rank fills its input with. These bytes make ordinary numbers of every type.
 pub(crate) fn fresh_byte(step: usize, rank: usize) -> u8 {
     0x3c + ((step + rank) % 4) as u8
+}
+
+/// Reads every whole word.
+pub(crate) fn read_all(bytes: &[u8]) {
+    let words = bytes.as_chunks().0.iter().copied().map(u64::from_ne_bytes);
+    std::hint::black_box(words.fold(0, u64::wrapping_add));
 }
 
 /// What a library measured for one case in one round.
@@ -62,6 +72,8 @@ struct Runner<'a> {
     group: &'a Group,
     case: Case,
     exchange: Exchange,
+    /// Present if the case is the group's plain call, which makes exchanges of its own.
+    plain: Option<Spec>,
     barrier: &'a Exchange,
     stream: Option<Stream>,
     input: Region,
@@ -89,7 +101,22 @@ impl Runner<'_> {
         Ok(self.stream.as_ref().map_or(Ok(()), Stream::synchronize)?)
     }
 
-    /// Returns how far `clock` moved in the library's calls: the loan, the step and the release.
+    /// Reads the stretch of the result that belongs at `offset`.
+    fn read(&self, offset: usize, part: Region) -> Result<()> {
+        let to = self.output.slice(offset, part.len());
+        // SAFETY: the part is held or is this rank's own buffer, and the stream is waited for.
+        unsafe {
+            match &self.stream {
+                _ if part.is_empty() => {}
+                Some(_) if self.case.form != Form::Loaned => {}
+                Some(stream) => stream.copy(to, part).and_then(|()| stream.synchronize())?,
+                None => read_all(std::slice::from_raw_parts(part.address() as _, part.len())),
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns how far `clock` moved from the loan to the release, apart from the barrier.
     fn step(
         &self,
         clock: fn() -> Duration,
@@ -97,29 +124,37 @@ impl Runner<'_> {
         bytes: Option<&[u8]>,
         look: impl FnOnce(&Outcome) -> Result<()>,
     ) -> Result<Duration> {
-        let count = self.case.size.count;
-        if self.case.form == Form::Copying {
-            self.write(self.input, byte, bytes)?;
-            self.barrier.run::<u8>(&[], &mut [])?;
-            let begun = clock();
-            // SAFETY: both buffers outlive the runner.
-            unsafe {
-                self.exchange
-                    .run_regions(count, self.input, self.output, None)
-            }?;
-            return Ok(clock() - begun);
-        }
-        let begun = clock();
-        let mut loan = self.exchange.loan(count, self.group.timeout())?;
-        let loaning = clock() - begun;
-        self.write(loan.region(), byte, bytes)?;
+        let (count, form, begun) = (self.case.size.count, self.case.form, clock());
+        let loan = (form != Form::Copying).then(|| self.exchange.loan(count, self.group.timeout()));
+        let (loan, loaned) = (loan.transpose()?, clock());
+        self.write(loan.as_ref().map_or(self.input, Loan::region), byte, bytes)?;
+        let preparing = if self.stream.is_none() {
+            clock()
+        } else {
+            loaned
+        } - begun;
         self.barrier.run::<u8>(&[], &mut [])?;
         let begun = clock();
-        if self.case.form == Form::Registered {
-            loan.output(self.output)?;
+        if let Some(mut loan) = loan {
+            if form == Form::Registered {
+                loan.output(self.output)?;
+            }
+            let outcome = loan.run()?;
+            (outcome.parts()).try_for_each(|part| self.read(part.offset, part.region))?;
+            look(&outcome)?;
+        } else {
+            let (group, buffers) = (self.group, [self.input, self.output]);
+            let make = |spec: &Spec| group.cached(spec);
+            // SAFETY: both buffers outlive the runner.
+            unsafe {
+                match &self.plain {
+                    Some(spec) => group.run_call(spec, buffers, None, make, &mut || false),
+                    None => (self.exchange).run_regions(count, self.input, self.output, None),
+                }
+            }?;
+            self.read(0, self.output)?;
         }
-        look(&loan.run()?)?;
-        Ok(loaning + (clock() - begun))
+        Ok(preparing + (clock() - begun))
     }
 
     fn steps(&self, clock: fn() -> Duration, times_us: &mut [f64]) -> Result<()> {
@@ -173,7 +208,9 @@ fn time(
     case: Case,
 ) -> Result<Timing> {
     let (count, steps) = (case.size.count, case.size.steps);
-    let exchange = group.exchange(&args.spec(case, device))?;
+    let spec = args.spec(case, device);
+    let exchange = group.exchange(&spec)?;
+    let is_plain = device.is_none() && args.options(case).is_empty();
     let (_input, input) = Memory::new(device, exchange.input_len(count)?)?;
     let (memory, output) = Memory::new(device, exchange.output_len(count)?)?;
     let stream = device.map(|device| device.stream()).transpose()?;
@@ -181,6 +218,7 @@ fn time(
         group,
         case,
         exchange,
+        plain: is_plain.then_some(spec),
         barrier,
         stream,
         input,

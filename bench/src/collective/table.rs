@@ -5,7 +5,7 @@ use std::fmt::Write;
 use crate::harness::{Better, Measurement, Report, Samples, Target};
 use grainline_collective::Operation;
 
-use crate::collective::args::{Args, Form, Size};
+use crate::collective::args::{Args, Case, Form, Size};
 use crate::collective::peers::{GLOO, TORCH_IPC};
 use crate::collective::steps::Timing;
 
@@ -14,7 +14,7 @@ const MIB: usize = 1 << 20;
 /// Whose time a row gives.
 #[derive(Clone, Copy)]
 pub(crate) enum Subject {
-    Grainline(Form),
+    Grainline(Case),
     Peer(&'static str),
     Bare(Form),
 }
@@ -43,6 +43,10 @@ impl Row {
             _ => 1.0,
         }
     }
+}
+
+fn remark(opt_ins: Option<&String>) -> String {
+    opt_ins.map_or(String::new(), |list| format!(" (opt-in: {list})"))
 }
 
 /// Adds the rows to the report, which prints them as a table.
@@ -83,14 +87,19 @@ pub(crate) fn record(args: &Args, ranks: usize, rows: &[Row], report: &mut Repor
         let (algbw, algorithm) = (bytes as f64 / p50 / 1e3, row.rounds[0].algorithm.as_str());
         let busbw = algbw * row.bus_factor(ranks);
         let (library, form, who) = match row.subject {
-            Subject::Grainline(form) => ("Grainline", form, form.name().to_owned()),
+            Subject::Grainline(case) => ("Grainline", case.form, case.form.name().to_owned()),
             Subject::Peer(name) => (name, Form::Copying, name.to_owned()),
             Subject::Bare(form) => ("bare", form, format!("bare {}", form.name())),
         };
+        let opt_ins = match row.subject {
+            Subject::Grainline(case) => args.opt_ins(case),
+            _ => None,
+        };
         let _ = writeln!(
             table,
-            "  {operation:13} {bytes:>10} {count:>9} {:5} {who:15} {algorithm:13} {p50:>10.2} {p99:>10.2} {cpu:>10.2} {algbw:>11.2} {busbw:>11.2}",
-            args.element.to_string()
+            "  {operation:13} {bytes:>10} {count:>9} {:5} {who:15} {algorithm:13} {p50:>10.2} {p99:>10.2} {cpu:>10.2} {algbw:>11.2} {busbw:>11.2}{}",
+            args.element.to_string(),
+            remark(opt_ins.as_ref()),
         );
         let result = Measurement::new(
             format!("{operation} {bytes} {who} {algorithm}"),
@@ -102,6 +111,7 @@ pub(crate) fn record(args: &Args, ranks: usize, rows: &[Row], report: &mut Repor
         .with("op", operation.as_str())
         .with("algorithm", algorithm)
         .with("form", form.name())
+        .with("opt_in", opt_ins)
         .with("type", args.element.to_string())
         .with("ranks", ranks)
         .with("bytes", bytes)
@@ -119,9 +129,10 @@ pub(crate) fn record(args: &Args, ranks: usize, rows: &[Row], report: &mut Repor
 /// Adds a target for each of Grainline's rows that has one, if a peer ran the same case.
 pub(crate) fn judge(args: &Args, rows: &[Row], report: &mut Report) {
     for ours in rows {
-        let Subject::Grainline(form) = ours.subject else {
+        let Subject::Grainline(case) = ours.subject else {
             continue;
         };
+        let (form, remark) = (case.form, remark(args.opt_ins(case).as_ref()));
         let Size {
             operation, bytes, ..
         } = ours.size;
@@ -149,7 +160,10 @@ pub(crate) fn judge(args: &Args, rows: &[Row], report: &mut Report) {
             };
             if let Some(limit) = limit {
                 report.target(Target::at_least(
-                    format!("{operation} {bytes} {}: speed / {library}", form.name()),
+                    format!(
+                        "{operation} {bytes} {}{remark}: speed / {library}",
+                        form.name()
+                    ),
                     speedup,
                     limit,
                 ));
