@@ -3,7 +3,7 @@
 use grainline::text::Printable;
 use grainline_property::{Target, assert_printable};
 
-use crate::compare::{Results, Rules, Verdict, compare};
+use crate::compare::{Conclusion, Results, Rules, compare};
 use crate::trace::rehashed;
 use crate::{Trace, Workload};
 
@@ -63,7 +63,7 @@ fn report(input: &[u8]) -> bool {
         let all = [sound.clone(), subject.clone(), sound, subject.clone()];
         for subjects in [&all[..2], &all[1..3], &all[1..]] {
             if let Ok(outcome) = compare(subjects, &Rules::default()).inspect_err(assert_brief) {
-                assert!(!is_wrong || outcome.verdict != Verdict::Pass);
+                assert!(!is_wrong || outcome.verdict != Conclusion::Pass);
                 serde_json::to_vec(&outcome).unwrap();
             }
         }

@@ -10,7 +10,7 @@ pub mod compare;
 mod file;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
-mod mappings;
+mod mapping_limit;
 mod record;
 mod replay;
 pub mod report;

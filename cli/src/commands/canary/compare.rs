@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use grainline_canary::compare::{MAX_RESULTS, Results, Rules, Verdict, compare};
+use grainline_canary::compare::{Conclusion, MAX_RESULTS, Results, Rules, compare};
 use grainline_media::units::parse_duration;
 
 use super::tables;
@@ -69,9 +69,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
         // A closed pipe must not turn a fail into a success.
         Err(error) if !output::is_broken_pipe(&error) => Err(error),
         _ => Ok(ExitCode::from(match outcome.verdict {
-            Verdict::Pass => 0,
-            Verdict::Fail => 3,
-            Verdict::Inconclusive => 4,
+            Conclusion::Pass => 0,
+            Conclusion::Fail => 3,
+            Conclusion::Inconclusive => 4,
         })),
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::statistics::{self, Margin, Spread};
 use super::validity::too_many_late;
-use super::verdict::{Rules, Verdict};
+use super::{Conclusion, Rules};
 
 /// The watchers that find a new flow look at intervals, so this much of its joining is chance.
 const JOIN_SLACK: Duration = Duration::from_millis(100);
@@ -12,7 +12,7 @@ const JOIN_SLACK: Duration = Duration::from_millis(100);
 const COUNT_UNITS: [&str; 2] = ["", "calls"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Role {
+pub(super) enum FigureKind {
     Latency,
     Join,
     Lateness,
@@ -26,7 +26,7 @@ pub(super) enum Role {
 pub(super) struct Figure {
     pub name: String,
     pub unit: String,
-    pub role: Role,
+    pub kind: FigureKind,
     /// One a run; not a number where a run did not measure it.
     pub samples: Vec<f64>,
     /// How far every sample may be off.
@@ -40,7 +40,11 @@ impl Figure {
 
     /// 1 if more is worse, and -1 if less is.
     pub fn worse(&self) -> f64 {
-        if self.role == Role::Higher { -1.0 } else { 1.0 }
+        if self.kind == FigureKind::Higher {
+            -1.0
+        } else {
+            1.0
+        }
     }
 
     pub fn is_zero(&self) -> bool {
@@ -48,20 +52,24 @@ impl Figure {
     }
 
     pub fn is_like(&self, other: &Self) -> bool {
-        (&self.name, &self.unit, self.role) == (&other.name, &other.unit, other.role)
+        (&self.name, &self.unit, self.kind) == (&other.name, &other.unit, other.kind)
     }
 
     /// Judges `candidate` with this as the baseline, as one of so many `tests`.
-    pub fn judge(&self, candidate: &Self, rules: &Rules, tests: usize) -> Verdict {
+    pub fn judge(&self, candidate: &Self, rules: &Rules, tests: usize) -> Conclusion {
         let margin = self.margin(candidate, rules);
         let tested = statistics::judge(&self.samples, &candidate.samples, margin, tests);
-        match (self.role, &self.samples[..], &candidate.samples[..]) {
+        match (self.kind, &self.samples[..], &candidate.samples[..]) {
             // A loss is no estimate: it happened, and would have gone to air.
-            (Role::Loss, ..) if candidate.is_zero() => Verdict::Pass,
-            (Role::Loss, ..) if self.is_zero() => Verdict::Fail,
-            (Role::Lateness, _, runs) if too_many_late(runs, rules).is_none() => Verdict::Pass,
-            (Role::Loss | Role::Lateness, ..) => tested.max(Verdict::Inconclusive),
-            (Role::Lower, &[ours], &[theirs]) if COUNT_UNITS.contains(&self.unit.as_str()) => {
+            (FigureKind::Loss, ..) if candidate.is_zero() => Conclusion::Pass,
+            (FigureKind::Loss, ..) if self.is_zero() => Conclusion::Fail,
+            (FigureKind::Lateness, _, runs) if too_many_late(runs, rules).is_none() => {
+                Conclusion::Pass
+            }
+            (FigureKind::Loss | FigureKind::Lateness, ..) => tested.max(Conclusion::Inconclusive),
+            (FigureKind::Lower, &[ours], &[theirs])
+                if COUNT_UNITS.contains(&self.unit.as_str()) =>
+            {
                 statistics::judge_counts(ours, theirs, margin.share, tests)
             }
             _ => tested,
@@ -74,14 +82,14 @@ impl Figure {
             bias: 0.0,
             ..self.margin(candidate, rules)
         };
-        statistics::judge(&self.samples, &candidate.samples, margin, 1) == Verdict::Pass
+        statistics::judge(&self.samples, &candidate.samples, margin, 1) == Conclusion::Pass
     }
 
     fn margin(&self, candidate: &Self, rules: &Rules) -> Margin {
-        let slack = match self.role {
-            Role::Latency => rules.slack,
-            Role::Join => rules.slack + JOIN_SLACK,
-            Role::Lateness => rules.lateness,
+        let slack = match self.kind {
+            FigureKind::Latency => rules.slack,
+            FigureKind::Join => rules.slack + JOIN_SLACK,
+            FigureKind::Lateness => rules.lateness,
             _ => Duration::ZERO,
         };
         Margin {

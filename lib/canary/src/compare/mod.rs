@@ -1,12 +1,13 @@
 //! Judges replays' reports, or benchmarks' results, against one another.
 
+mod comparison;
+mod conclusion;
 mod figure;
-mod pair;
 mod ranking;
 mod results;
+mod rules;
 mod statistics;
 mod validity;
-mod verdict;
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -14,12 +15,13 @@ use std::collections::BTreeMap;
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
-pub use pair::{Comparison, FigureComparison};
+pub use comparison::{Comparison, FigureComparison};
+pub use conclusion::Conclusion;
 pub use ranking::{Agreement, RankedEntry, Ranking};
 pub use results::Results;
 use results::Work;
+pub use rules::Rules;
 pub use statistics::Spread;
-pub use verdict::{Rules, Verdict};
 
 /// The most subjects of one comparison.
 pub const MAX_RESULTS: usize = 64;
@@ -28,7 +30,7 @@ pub const MAX_RESULTS: usize = 64;
 #[derive(Debug, Serialize)]
 pub struct Outcome {
     /// The worst verdict of the candidates; with several lengths of a trace, of the agreements.
-    pub verdict: Verdict,
+    pub verdict: Conclusion,
     /// Each candidate against the first subject, unless there are several lengths of a trace.
     pub comparisons: Vec<Comparison>,
     /// With more than two subjects, one for each length, the longest first.
@@ -64,7 +66,7 @@ pub fn compare(subjects: &[Results], rules: &Rules) -> Result<Outcome> {
         _ => &[],
     };
     let comparisons = (comparisons.iter())
-        .map(|candidate| pair::compare(baseline, candidate, rules))
+        .map(|candidate| comparison::compare(baseline, candidate, rules))
         .collect::<Result<Vec<_>>>()?;
     let agreements = rankings
         .iter()
@@ -72,7 +74,7 @@ pub fn compare(subjects: &[Results], rules: &Rules) -> Result<Outcome> {
     let verdicts = (comparisons.iter().map(|comparison| comparison.verdict))
         .chain(agreements.map(|agreement| agreement.verdict));
     Ok(Outcome {
-        verdict: verdicts.max().unwrap_or(Verdict::Inconclusive),
+        verdict: verdicts.max().unwrap_or(Conclusion::Inconclusive),
         comparisons,
         rankings,
     })
@@ -102,7 +104,7 @@ fn rank(subjects: &[Results], rules: &Rules) -> Result<Vec<Ranking>> {
         ranking.agreement = Some(match is_whole_played {
             true => ranking.against(&longest),
             false => Agreement {
-                verdict: Verdict::Inconclusive,
+                verdict: Conclusion::Inconclusive,
                 reason: "no report is of the whole trace".into(),
             },
         });

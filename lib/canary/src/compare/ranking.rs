@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result, bail};
 use serde::Serialize;
 
-use super::figure::{Figure, Role};
+use super::figure::{Figure, FigureKind};
 use super::results::{Results, Work};
 use super::statistics::Spread;
 use super::validity::{doubts, faults};
-use super::verdict::{Rules, Verdict};
+use super::{Conclusion, Rules};
 
 /// Configurations that did the same work, best first.
 #[derive(Debug, Serialize)]
@@ -50,7 +50,7 @@ pub struct RankedEntry {
 #[derive(Debug, Serialize)]
 pub struct Agreement {
     /// Pass for the same order, fail if two configurations change places.
-    pub verdict: Verdict,
+    pub verdict: Conclusion,
     /// The same in words.
     pub reason: String,
 }
@@ -59,7 +59,9 @@ pub struct Agreement {
 pub(super) fn key<'a>(subject: &'a Results, rules: &Rules) -> Result<&'a Figure> {
     let figures = &subject.figures;
     let Some(text) = &rules.by else {
-        let mut latencies = figures.iter().filter(|figure| figure.role == Role::Latency);
+        let mut latencies = figures
+            .iter()
+            .filter(|figure| figure.kind == FigureKind::Latency);
         let tail = latencies.find(|figure| figure.name.ends_with("p99"));
         return tail.or(figures.first()).context("there is no figure");
     };
@@ -97,7 +99,7 @@ impl Ranking {
                 let ((ours, our_figure), (theirs, their_figure)) = (&entries[a], &entries[b]);
                 let is_ahead = match our_figure.zip(*their_figure) {
                     _ if ours.clean != theirs.clean => ours.clean,
-                    Some((ours, theirs)) => ours.judge(theirs, rules, tests) == Verdict::Fail,
+                    Some((ours, theirs)) => ours.judge(theirs, rules, tests) == Conclusion::Fail,
                     None => false,
                 };
                 if is_ahead {
@@ -139,7 +141,7 @@ impl Ranking {
 
     /// Sets this ranking, of a shortened trace, against that of the `whole`.
     pub(super) fn against(&self, whole: &Self) -> Agreement {
-        let open = |reason: String| (Verdict::Inconclusive, reason);
+        let open = |reason: String| (Conclusion::Inconclusive, reason);
         let mut leads = whole.leads.iter();
         let reversed = leads.find(|(a, b)| self.leads.contains(&(b.clone(), a.clone())));
         let is_ambiguous = |ranking: &Self| ranking.names().len() < ranking.places.len();
@@ -150,7 +152,7 @@ impl Ranking {
         } else if let Some((a, b)) = reversed {
             let reason =
                 format!("it puts {b:?} before {a:?}, and the whole trace does the reverse");
-            (Verdict::Fail, reason)
+            (Conclusion::Fail, reason)
         } else if let Some((a, b)) = self.leads.symmetric_difference(&whole.leads).next() {
             open(format!("only one of the lengths tells {a:?} from {b:?}"))
         } else if whole.leads.is_empty() {
@@ -159,7 +161,7 @@ impl Ranking {
             open("the order is the same, but it rests on doubtful runs".into())
         } else {
             (
-                Verdict::Pass,
+                Conclusion::Pass,
                 "it ranks them as the whole trace does".into(),
             )
         };

@@ -8,7 +8,7 @@ use aws_lc_rs::digest::{SHA256, digest};
 use serde::Deserialize;
 use statrs::statistics::{Data, Median};
 
-use super::figure::{Figure, Role};
+use super::figure::{Figure, FigureKind};
 use crate::file::{self, Document, Format, clip};
 use crate::report::{Medium, Played, Report, Run};
 
@@ -97,9 +97,9 @@ impl Results {
         let figures = benchmark.results.into_iter().map(|result| Figure {
             name: result.name,
             unit: result.unit,
-            role: match result.better {
-                Better::Lower => Role::Lower,
-                Better::Higher => Role::Higher,
+            kind: match result.better {
+                Better::Lower => FigureKind::Lower,
+                Better::Higher => FigureKind::Higher,
             },
             samples: (result
                 .samples
@@ -228,16 +228,16 @@ impl Results {
 fn figures_of(runs: &[Run]) -> Vec<Figure> {
     let bias = runs.iter().map(|run| run.clock_uncertainty_us).sum::<f64>() / runs.len() as f64;
     let mut figures = Vec::new();
-    let mut add = |name: String, role, sample: &dyn Fn(&Run) -> Option<f64>| {
+    let mut add = |name: String, kind, sample: &dyn Fn(&Run) -> Option<f64>| {
         if runs.iter().any(|run| sample(run).is_some()) {
-            let is_loss = role == Role::Loss;
+            let is_loss = kind == FigureKind::Loss;
             figures.push(Figure {
                 name,
                 unit: if is_loss { "commits" } else { "us" }.into(),
-                role,
+                kind,
                 samples: (runs.iter().map(|run| sample(run).unwrap_or(f64::NAN))).collect(),
-                bias: match role {
-                    Role::Latency | Role::Join => bias,
+                bias: match kind {
+                    FigureKind::Latency | FigureKind::Join => bias,
                     _ => 0.0,
                 },
             });
@@ -251,19 +251,19 @@ fn figures_of(runs: &[Run]) -> Vec<Figure> {
     media.sort_by_key(|name| *name != "video");
     for name in media {
         let latency = |run: &Run| run.media.get(name)?.latency_us;
-        add(format!("{name} latency p50"), Role::Latency, &|run| {
+        add(format!("{name} latency p50"), FigureKind::Latency, &|run| {
             Some(latency(run)?.p50)
         });
-        add(format!("{name} latency p99"), Role::Latency, &|run| {
+        add(format!("{name} latency p99"), FigureKind::Latency, &|run| {
             Some(latency(run)?.p99)
         });
-        add(format!("{name} lost"), Role::Loss, &|run| {
+        add(format!("{name} lost"), FigureKind::Loss, &|run| {
             Some(run.media.get(name)?.lost as f64)
         });
     }
-    add("lateness".into(), Role::Lateness, &|run| {
+    add("lateness".into(), FigureKind::Lateness, &|run| {
         Some(run.lateness_us())
     });
-    add("join".into(), Role::Join, &|run| run.join_us);
+    add("join".into(), FigureKind::Join, &|run| run.join_us);
     figures
 }

@@ -4,7 +4,7 @@ use serde::Serialize;
 use statrs::distribution::{ContinuousCDF, Normal, StudentsT};
 use statrs::statistics::Statistics;
 
-use super::verdict::Verdict;
+use super::Conclusion;
 
 /// Fewer runs say little about the spread.
 pub(super) const LEAST_RUNS: usize = 3;
@@ -53,7 +53,12 @@ pub(super) struct Margin {
 ///
 /// A pass needs every figure to pass, so their number adds nothing to its risk. One figure is
 /// enough for a fail, so that risk is shared among the `tests` that are made.
-pub(super) fn judge(baseline: &[f64], candidate: &[f64], margin: Margin, tests: usize) -> Verdict {
+pub(super) fn judge(
+    baseline: &[f64],
+    candidate: &[f64],
+    margin: Margin,
+    tests: usize,
+) -> Conclusion {
     let worsened = |samples: &[f64], share: f64, more: f64| -> Vec<f64> {
         let each = samples.iter();
         each.map(|sample| sample + margin.worse * (share * sample.abs() + more))
@@ -67,24 +72,26 @@ pub(super) fn judge(baseline: &[f64], candidate: &[f64], margin: Margin, tests: 
         lead(candidate, &lenient_limit, margin.worse),
     );
     match (within, beyond) {
-        (Some((0.0.., chance)), _) if chance <= RISK => Verdict::Pass,
-        (_, Some((lead, chance))) if lead > 0.0 && chance <= RISK / tests as f64 => Verdict::Fail,
-        _ => Verdict::Inconclusive,
+        (Some((0.0.., chance)), _) if chance <= RISK => Conclusion::Pass,
+        (_, Some((lead, chance))) if lead > 0.0 && chance <= RISK / tests as f64 => {
+            Conclusion::Fail
+        }
+        _ => Conclusion::Inconclusive,
     }
 }
 
 /// The same for events that each side counted once. A count within the margin passes as it is.
 ///
 /// One beyond it fails if chance does not explain it: the root of a Poisson count varies by a half.
-pub(super) fn judge_counts(baseline: f64, candidate: f64, share: f64, tests: usize) -> Verdict {
+pub(super) fn judge_counts(baseline: f64, candidate: f64, share: f64, tests: usize) -> Conclusion {
     let limit = baseline * (1.0 + share);
     let lead = (candidate.sqrt() - limit.sqrt()) * std::f64::consts::SQRT_2;
     if lead <= 0.0 {
-        Verdict::Pass
+        Conclusion::Pass
     } else if lead.is_finite() && Normal::standard().sf(lead) <= RISK / tests as f64 {
-        Verdict::Fail
+        Conclusion::Fail
     } else {
-        Verdict::Inconclusive
+        Conclusion::Inconclusive
     }
 }
 
@@ -142,23 +149,23 @@ mod tests {
             ..TENTH
         };
         let verdict = |t, tests| judge(&runs(0.0), &runs(t), margin, tests);
-        assert_eq!(verdict(-1.87, 5), Verdict::Pass);
-        assert_eq!(verdict(-1.85, 5), Verdict::Inconclusive);
-        assert_eq!(verdict(1.87, 1), Verdict::Fail);
-        assert_eq!(verdict(2.89, 5), Verdict::Inconclusive);
-        assert_eq!(verdict(2.90, 5), Verdict::Fail);
+        assert_eq!(verdict(-1.87, 5), Conclusion::Pass);
+        assert_eq!(verdict(-1.85, 5), Conclusion::Inconclusive);
+        assert_eq!(verdict(1.87, 1), Conclusion::Fail);
+        assert_eq!(verdict(2.89, 5), Conclusion::Inconclusive);
+        assert_eq!(verdict(2.90, 5), Conclusion::Fail);
     }
 
     #[test]
     fn runs_without_spread_are_judged_by_the_margin_alone() {
         let verdict = |a, b, worse| judge(&[a; 3], &[b; 3], Margin { worse, ..TENTH }, 1);
-        assert_eq!(verdict(0.0, 0.0, 1.0), Verdict::Pass);
-        assert_eq!(verdict(0.0, 1.0, 1.0), Verdict::Fail);
-        assert_eq!(verdict(100.0, 91.0, -1.0), Verdict::Pass);
-        assert_eq!(verdict(100.0, 89.0, -1.0), Verdict::Fail);
-        assert_eq!(verdict(-100.0, -91.0, 1.0), Verdict::Pass);
-        assert_eq!(verdict(-100.0, -89.0, 1.0), Verdict::Fail);
-        assert_eq!(verdict(1.0, f64::NAN, 1.0), Verdict::Inconclusive);
+        assert_eq!(verdict(0.0, 0.0, 1.0), Conclusion::Pass);
+        assert_eq!(verdict(0.0, 1.0, 1.0), Conclusion::Fail);
+        assert_eq!(verdict(100.0, 91.0, -1.0), Conclusion::Pass);
+        assert_eq!(verdict(100.0, 89.0, -1.0), Conclusion::Fail);
+        assert_eq!(verdict(-100.0, -91.0, 1.0), Conclusion::Pass);
+        assert_eq!(verdict(-100.0, -89.0, 1.0), Conclusion::Fail);
+        assert_eq!(verdict(1.0, f64::NAN, 1.0), Conclusion::Inconclusive);
     }
 
     #[test]
@@ -176,7 +183,7 @@ mod tests {
             let verdicts: Vec<_> = (0..4000)
                 .map(|_| judge(&runs(count, 1.0), &runs(count, 1.1), TENTH, 1))
                 .collect();
-            for wrong in [Verdict::Pass, Verdict::Fail] {
+            for wrong in [Conclusion::Pass, Conclusion::Fail] {
                 let share =
                     verdicts.iter().filter(|&&found| found == wrong).count() as f64 / 4000.0;
                 assert!(

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
+use super::Rules;
 use super::results::Results;
 use super::statistics::LEAST_RUNS;
-use super::verdict::Rules;
 use crate::file::clip;
 use crate::report::Percentiles;
 

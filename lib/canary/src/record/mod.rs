@@ -10,7 +10,7 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use anyhow::{Context, Result, bail, ensure};
 use grainline::{Domain, FlowChange, FlowId, Interrupt};
 
-use crate::mappings;
+use crate::mapping_limit;
 use crate::trace::{MAX_DURATION, Trace};
 use observer::Observer;
 use recording::Recording;
@@ -38,7 +38,7 @@ pub fn record(
     while let Some(change) = watch.next(Duration::ZERO)? {
         if let Some(observer) = open(change) {
             mapped += observer.mappings();
-            mappings::require(mapped)?;
+            mapping_limit::require(mapped)?;
             present.push(observer);
         }
     }
@@ -54,7 +54,7 @@ pub fn record(
                 observer.mappings(),
             );
             // A thread that has ended keeps its stack until it is joined.
-            mappings::require(held + more + threads.len() as u64 * 2)?;
+            mapping_limit::require(held + more + threads.len() as u64 * 2)?;
             let thread = Builder::new().name("canary-record".into());
             let thread = thread.spawn_scoped(scope, || observer.run(&recording));
             threads.push((thread.context("cannot start a thread for a flow")?, more));

@@ -7,7 +7,7 @@ use grainline::{Domain, Error, FlowId, Layout, Reader, ReaderOptions, Runtime};
 
 use super::reconstruct::{self, Change, Position};
 use super::recording::Recording;
-use crate::mappings;
+use crate::mapping_limit;
 use crate::trace::{Commit, MAX_INDEX, TracedFlow};
 
 /// How long a sleep lasts if no commit ends it.
@@ -84,7 +84,8 @@ impl Observer {
 
     /// The mappings that it holds while it runs.
     pub fn mappings(&self) -> u64 {
-        mappings::of_a_handle(&self.traced, self.traced.depth.into()) + mappings::OF_A_THREAD
+        mapping_limit::of_a_handle(&self.traced, self.traced.depth.into())
+            + mapping_limit::OF_A_THREAD
     }
 
     /// Leaves out what the flow holds already.

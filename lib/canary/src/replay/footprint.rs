@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use grainline::Domain;
 
 use super::scratch_domain;
-use crate::mappings;
+use crate::mapping_limit;
 use crate::trace::{Trace, TracedFlow};
 
 /// A slot's header, and its share of a page.
@@ -49,9 +49,9 @@ impl Footprint {
     fn of(trace: &Trace, lingers: u64, depth: impl Fn(&TracedFlow) -> u64) -> Self {
         let bytes = peak(trace, lingers, |traced| ring_bytes(traced, depth(traced)));
         let handles = peak(trace, lingers, |traced| {
-            mappings::of_a_handle(traced, depth(traced))
+            mapping_limit::of_a_handle(traced, depth(traced))
         });
-        let threads = 2 * mappings::OF_A_THREAD * trace.flows.len() as u64;
+        let threads = 2 * mapping_limit::OF_A_THREAD * trace.flows.len() as u64;
         Self {
             bytes: bytes.saturating_add(MESSAGE_BYTES * trace.commits() as u64),
             mappings: handles.saturating_mul(2).saturating_add(threads),
@@ -79,7 +79,7 @@ impl Footprint {
             "the replay's rings need {needed_mb} MB of the {free_mb} MB free in {path:?}; \
              it has flows of its own, so a replay takes at most half"
         );
-        mappings::require(self.mappings)
+        mapping_limit::require(self.mappings)
     }
 }
 

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use grainline::Format;
 use hdrhistogram::Histogram;
 
-use super::checker::Arrivals;
 use super::clock_offsets::ClockOffsets;
+use super::flow_checker::Arrivals;
 use super::player::CommitTimes;
 use super::run_plan::RunPlan;
 use crate::report::{Medium, Percentiles, Run};

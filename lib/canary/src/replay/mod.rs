@@ -1,8 +1,7 @@
 //! Plays a trace with self-checking payloads, and measures what becomes of it.
 
-mod checker;
-mod checkers;
 mod clock_offsets;
+mod flow_checker;
 mod footprint;
 mod measure;
 mod messages;
@@ -10,6 +9,7 @@ mod one_host;
 mod pattern;
 mod player;
 mod receiver;
+mod run_checker;
 mod run_plan;
 mod scratch_domain;
 mod sender;

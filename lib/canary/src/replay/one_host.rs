@@ -7,11 +7,11 @@ use anyhow::Result;
 use grainline::{FlowId, Interrupt};
 use grainline_mirror::{ApiOptions, PullerBuilder, Server};
 
-use super::checkers::Checkers;
 use super::clock_offsets::ClockOffsets;
 use super::footprint::Footprint;
 use super::measure::measure;
 use super::player::Player;
+use super::run_checker::RunChecker;
 use super::scratch_domain::ScratchDomain;
 use super::settings::{Progress, Replay, is_interruption};
 use super::workload::Workload;
@@ -25,10 +25,10 @@ impl Replay<'_> {
         self.repeat(self.report(workload, "local"), |run, _| {
             let run_plan = workload.run_plan(session, run);
             let mut player = Player::new(&scratch.domain, run_plan)?;
-            let checkers = Checkers::new(&scratch.domain, run_plan, self.wait);
-            let (commit_times, arrivals) = checkers.during(|| {
+            let checker = RunChecker::new(&scratch.domain, run_plan, self.wait);
+            let (commit_times, arrivals) = checker.during(|| {
                 let present = player.present().len();
-                let are_attached = || Ok((checkers.attached() >= present).then_some(()));
+                let are_attached = || Ok((checker.attached() >= present).then_some(()));
                 self.wait_for(self.patience, are_attached, || "the readers".into())?;
                 (self.progress)(Progress::Playing(run, workload.runs));
                 player.play(&self.interrupt)

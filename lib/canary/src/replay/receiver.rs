@@ -8,11 +8,11 @@ use grainline_mirror::{
     LinkState, LinkStatus, Puller, PullerBuilder, Selection, Source, TransferState,
 };
 
-use super::checkers::Checkers;
 use super::clock_offsets::ClockOffsets;
 use super::footprint::Footprint;
 use super::measure::measure;
 use super::messages::{self, Plan};
+use super::run_checker::RunChecker;
 use super::run_plan::RunPlan;
 use super::scratch_domain::ScratchDomain;
 use super::settings::Replay;
@@ -103,7 +103,7 @@ impl Replay<'_> {
         };
         let limit = 2 * self.patience + 2 * Duration::from_micros(run_plan.trace.duration);
         let awaited = format!("the end of run {}", run_plan.run);
-        let ((commit_times, _puller), arrivals) = Checkers::new(domain, run_plan, self.wait)
+        let ((commit_times, _puller), arrivals) = RunChecker::new(domain, run_plan, self.wait)
             .during(|| {
                 let puller = connect(Selection::none().group(run_plan.group()))?;
                 self.wait_for_message(

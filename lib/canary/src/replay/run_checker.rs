@@ -9,13 +9,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use grainline::{Domain, FlowChange, Interrupt, ReaderOptions, WaitPolicy};
 
-use super::checker::{Arrivals, Checker};
+use super::flow_checker::{Arrivals, FlowChecker};
 use super::run_plan::RunPlan;
 
 /// What has not arrived this long after the run is lost.
 const DRAIN: Duration = Duration::from_secs(2);
 
-pub(super) struct Checkers<'a> {
+pub(super) struct RunChecker<'a> {
     domain: &'a Domain,
     run_plan: RunPlan<'a>,
     options: ReaderOptions,
@@ -24,7 +24,7 @@ pub(super) struct Checkers<'a> {
     finished: AtomicUsize,
 }
 
-impl<'a> Checkers<'a> {
+impl<'a> RunChecker<'a> {
     pub fn new(domain: &'a Domain, run_plan: RunPlan<'a>, wait: WaitPolicy) -> Self {
         Self {
             domain,
@@ -75,7 +75,7 @@ impl<'a> Checkers<'a> {
                 };
                 let check = move || {
                     let attached = || _ = self.attached.fetch_add(1, Relaxed);
-                    let checker = Checker::new(flow);
+                    let checker = FlowChecker::new(flow);
                     let outcome = checker.run(self.domain, &self.options, &self.stop, attached);
                     self.finished.fetch_add(1, Relaxed);
                     outcome

@@ -1,31 +1,6 @@
-//! The three answers, and the rules that they are given by.
+//! The margins and choices of a comparison.
 
-use std::fmt;
 use std::time::Duration;
-
-use serde::Serialize;
-
-/// An answer. The greater of two is the one that stands for both.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Verdict {
-    /// Shown to be no worse.
-    Pass,
-    /// Shown neither way.
-    Inconclusive,
-    /// Shown to be worse.
-    Fail,
-}
-
-impl fmt::Display for Verdict {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Pass => "pass",
-            Self::Inconclusive => "inconclusive",
-            Self::Fail => "fail",
-        })
-    }
-}
 
 /// What counts as worse.
 #[derive(Clone, Debug)]

@@ -20,7 +20,7 @@ pub(super) struct Arrivals {
     pub wrong_bytes: u64,
 }
 
-pub(super) struct Checker<'a> {
+pub(super) struct FlowChecker<'a> {
     flow: PlannedFlow<'a>,
     arrivals: Arrivals,
     /// The furthest index and slice that were seen, and when. Commits that were there by then have
@@ -30,7 +30,7 @@ pub(super) struct Checker<'a> {
     wanted: Vec<u8>,
 }
 
-impl<'a> Checker<'a> {
+impl<'a> FlowChecker<'a> {
     pub fn new(flow: PlannedFlow<'a>) -> Self {
         Self {
             flow,

@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
-use super::figure::{Figure, Role};
+use super::figure::{Figure, FigureKind};
 use super::results::{Results, Work};
 use super::statistics::{LEAST_RUNS, Spread};
 use super::validity::{doubts, faults, open_stall};
-use super::verdict::{Rules, Verdict};
+use super::{Conclusion, Rules};
 use crate::file::clip;
 
 /// A candidate's verdict, and what it rests on.
@@ -20,7 +20,7 @@ pub struct Comparison {
     /// The candidate's.
     pub candidate: String,
     /// The answer.
-    pub verdict: Verdict,
+    pub verdict: Conclusion,
     /// What stands against a pass, apart from the figures that fail.
     pub reasons: Vec<String>,
     /// The figures that were judged.
@@ -39,14 +39,14 @@ pub struct FigureComparison {
     /// The candidate's, if it has the figure.
     pub candidate: Option<Spread>,
     /// The answer for this figure.
-    pub verdict: Verdict,
+    pub verdict: Conclusion,
     #[serde(skip)]
-    obstacle: Option<Obstacle>,
+    why: Option<WhyInconclusive>,
 }
 
 /// Why a figure is inconclusive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Obstacle {
+enum WhyInconclusive {
     Missing,
     MeasuredOnce,
     FewRounds,
@@ -55,7 +55,7 @@ enum Obstacle {
     Noise,
 }
 
-impl Obstacle {
+impl WhyInconclusive {
     /// None where the doubts about a replay's runs say it already.
     fn of(baseline: &Figure, candidate: Option<&Figure>, rules: &Rules) -> Option<Self> {
         let is_measured = |figure: &&Figure| !figure.spread().mean.is_nan();
@@ -66,11 +66,11 @@ impl Obstacle {
             return Some(Self::Missing);
         };
         let samples = baseline.samples.len().min(candidate.samples.len());
-        match (baseline.role, samples) {
-            (Role::Lower | Role::Higher, 1) => Some(Self::MeasuredOnce),
-            (Role::Lower | Role::Higher, ..LEAST_RUNS) => Some(Self::FewRounds),
-            (Role::Loss, _) => Some(Self::Losses),
-            (Role::Lateness, _) | (_, ..LEAST_RUNS) => None,
+        match (baseline.kind, samples) {
+            (FigureKind::Lower | FigureKind::Higher, 1) => Some(Self::MeasuredOnce),
+            (FigureKind::Lower | FigureKind::Higher, ..LEAST_RUNS) => Some(Self::FewRounds),
+            (FigureKind::Loss, _) => Some(Self::Losses),
+            (FigureKind::Lateness, _) | (_, ..LEAST_RUNS) => None,
             _ if baseline.passes_but_for_bias(candidate, rules) => Some(Self::Clocks),
             _ => Some(Self::Noise),
         }
@@ -96,17 +96,17 @@ impl Obstacle {
     }
 }
 
-/// One line for each obstacle.
-fn obstacles(figures: &[FigureComparison]) -> impl Iterator<Item = String> {
-    let mut hindered = BTreeMap::<_, Vec<_>>::new();
+/// One line for each reason why figures are inconclusive.
+fn explanations(figures: &[FigureComparison]) -> impl Iterator<Item = String> {
+    let mut by_reason = BTreeMap::<_, Vec<_>>::new();
     for figure in figures {
-        if let Some(obstacle) = figure.obstacle {
-            hindered.entry(obstacle).or_default().push(&figure.name);
+        if let Some(why) = figure.why {
+            by_reason.entry(why).or_default().push(&figure.name);
         }
     }
-    hindered.into_iter().map(|(obstacle, names)| {
+    by_reason.into_iter().map(|(why, names)| {
         let first = clip(names[0]);
-        obstacle.explain(&match names.len() - 1 {
+        why.explain(&match names.len() - 1 {
             0 => format!("{first:?}"),
             more => format!("{first:?} and {more} more"),
         })
@@ -120,8 +120,8 @@ pub(super) fn compare(
 ) -> Result<Comparison> {
     let mut reasons = faults(candidate, rules);
     let mut verdict = match reasons.is_empty() {
-        true => Verdict::Pass,
-        false => Verdict::Fail,
+        true => Conclusion::Pass,
+        false => Conclusion::Fail,
     };
     let mut figures = Vec::new();
     if let Some(mismatch) = mismatch(baseline, candidate) {
@@ -139,13 +139,13 @@ pub(super) fn compare(
         }
     }
     if !reasons.is_empty() {
-        verdict = verdict.max(Verdict::Inconclusive);
+        verdict = verdict.max(Conclusion::Inconclusive);
     }
-    reasons.extend(obstacles(&figures));
+    reasons.extend(explanations(&figures));
     Ok(Comparison {
         baseline: baseline.label.clone(),
         candidate: candidate.label.clone(),
-        verdict: (figures.iter().map(|figure| figure.verdict)).fold(verdict, Verdict::max),
+        verdict: (figures.iter().map(|figure| figure.verdict)).fold(verdict, Conclusion::max),
         reasons,
         figures,
     })
@@ -166,12 +166,12 @@ fn judge_figures(
     }
     let chosen = baseline.figures.iter().filter(|figure| {
         let is_named = rules.only.iter().any(|text| figure.name.contains(text));
-        is_named || rules.only.is_empty() || figure.role == Role::Loss
+        is_named || rules.only.is_empty() || figure.kind == FigureKind::Loss
     });
     let tests = chosen.clone().count();
     let judged = chosen.map(|figure| {
         let theirs = candidate.figure_like(figure);
-        let verdict = theirs.map_or(Verdict::Inconclusive, |theirs| {
+        let verdict = theirs.map_or(Conclusion::Inconclusive, |theirs| {
             figure.judge(theirs, rules, tests)
         });
         FigureComparison {
@@ -180,8 +180,8 @@ fn judge_figures(
             baseline: figure.spread(),
             candidate: theirs.map(|theirs| theirs.spread()),
             verdict,
-            obstacle: Obstacle::of(figure, theirs, rules)
-                .filter(|_| verdict == Verdict::Inconclusive),
+            why: WhyInconclusive::of(figure, theirs, rules)
+                .filter(|_| verdict == Conclusion::Inconclusive),
         }
     });
     Ok(judged.collect())
