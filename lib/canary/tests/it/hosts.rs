@@ -3,7 +3,8 @@
 use std::process::Command;
 use std::time::Duration;
 
-use grainline_test_support::{Process, run};
+use grainline::{Domain, Format};
+use grainline_test_support::{Process, eventually, run};
 use serde_json::Value;
 
 use crate::support::{FRAME, Rig, audio, canary_rig, each_run, expect, trace, video};
@@ -107,13 +108,25 @@ fn a_receiver_that_falls_a_ring_behind_loses_media_and_fails() {
     expect(&rig, "fail", "old.json new.json --slack 1min");
 }
 
+/// Whether either end's hidden domain has a commit of video.
+fn has_played(rig: &Rig) -> bool {
+    let entries = rig.domain.entries().into_iter();
+    let mut domains = entries.filter_map(|name| Domain::open(rig.domain.path().join(name)).ok());
+    domains.any(|domain| {
+        let flows = domain.flows().unwrap_or_default().into_iter();
+        let mut readers = flows.filter_map(|id| domain.grain_reader(id).ok());
+        readers.any(|reader| reader.info().format == Format::Video && reader.head().is_some())
+    })
+}
+
 #[test]
 fn a_sender_that_cannot_keep_time_gives_no_pass() {
     let rig = canary_rig();
-    rig.save_json("show.trace", &trace(1_000_000, vec![video(100, 200)]));
+    rig.save_json("show.trace", &trace(3_000_000, vec![video(300, 400)]));
     let mut ends = Ends::start(&rig, 3, "late.json", |_| {});
     ends.sender.wait_for_stderr("playing run 1");
-    std::thread::sleep(Duration::from_millis(200));
+    // A freeze before the run's clock has started would make no commit late.
+    eventually("the first commit", || has_played(&rig));
     ends.sender.stop();
     std::thread::sleep(Duration::from_secs(2));
     ends.sender.resume();
