@@ -125,6 +125,22 @@ def test_ranks_may_mix_blocking_and_started_calls(domain, backend):
     on_ranks(domain, 2, work)
 
 
+def test_ranks_may_mix_them_on_host_arrays_that_a_blocking_call_cuts_into_pieces(domain):
+    everyone = inputs(3, "f4", 200_003)
+
+    def work(group):
+        mine = everyone[group.rank]
+        check_every_operation(group, everyone, np.copy, np.asarray)
+        if group.rank == 0:
+            steps = [group.start.all_reduce(mine), group.start.all_to_all(mine)]
+            total, exchanged = (step.wait() for step in steps)
+        else:
+            total, exchanged = group.all_reduce(mine), group.all_to_all(mine)
+        assert np.array_equal(total, everyone.sum(0)) and np.array_equal(exchanged, everyone[:, group.rank])
+
+    on_ranks(domain, 3, work)
+
+
 def test_a_blocking_call_that_times_out_is_never_paired_with_a_later_one(domain):
     def join(rank, timeout):
         group = Group("test", domain, rank=rank, size=2, timeout=timeout)
