@@ -11,13 +11,6 @@ const MAPPED_SHARE_FROM: usize = 32 << 10;
 const PAGE: usize = 4096;
 const CACHE_LINE: usize = 64;
 
-/// A stretch of one rank's block, and where it lies in the buffer that holds all the blocks.
-pub(crate) struct Piece {
-    pub in_block: usize,
-    pub in_whole: usize,
-    pub len: usize,
-}
-
 /// A valid specification at one count. Everything is in bytes.
 #[derive(Clone, Copy)]
 pub(crate) struct Layout<'a> {
@@ -44,29 +37,23 @@ impl<'a> Layout<'a> {
         })
     }
 
-    /// The count of a step for which `rank` has buffers of these lengths.
-    pub fn count_for(
-        spec: &Spec,
-        ranks: usize,
-        rank: usize,
-        input: usize,
-        output: usize,
-    ) -> Result<usize> {
-        if spec.shape != Shape::Even || spec.operation == Operation::Barrier {
-            return Ok(spec.max_count);
-        }
-        let unit = Layout {
-            spec,
-            ranks,
-            bytes: spec.element.size(),
-        };
-        let count = input
-            .checked_div(unit.input_len(rank))
-            .or(output.checked_div(unit.output_len(rank)));
-        count.ok_or_else(|| Error::Invalid("this rank has neither input nor output".into()))
+    /// At a count of one.
+    pub fn unit(spec: &'a Spec, ranks: usize) -> Self {
+        let bytes = spec.element.size();
+        Self { spec, ranks, bytes }
     }
 
-    /// A rank's block within the whole. Segments are not looked at: see [`Self::pieces`].
+    /// How many times this layout goes into `rank`'s buffers, unless the count is fixed.
+    pub fn count_for(&self, rank: usize, input: usize, output: usize) -> Result<usize> {
+        if self.spec.shape != Shape::Even || self.spec.operation == Operation::Barrier {
+            return Ok(self.spec.max_count);
+        }
+        (input.checked_div(self.input_len(rank)))
+            .or(output.checked_div(self.output_len(rank)))
+            .ok_or_else(|| Error::Invalid("this rank has neither input nor output".into()))
+    }
+
+    /// A rank's block within the whole. Segments are not looked at: see [`Self::segments`].
     pub fn block(&self, rank: usize) -> Range<usize> {
         let size = self.spec.element.size();
         match &self.spec.shape {
@@ -75,27 +62,22 @@ impl<'a> Layout<'a> {
         }
     }
 
-    pub fn pieces(self, rank: usize) -> impl Iterator<Item = Piece> {
-        let size = self.spec.element.size();
-        let block = self.block(rank);
-        let (whole_block, segments) = match &self.spec.shape {
-            Shape::Segments(table) => (None, &table[..]),
-            _ => (
-                Some(Piece {
-                    in_block: 0,
-                    in_whole: block.start,
-                    len: block.len(),
-                }),
-                &[][..],
-            ),
+    /// For each segment of a rank's block: its offset there, its offset in the whole, and its length.
+    pub fn segments(self, rank: usize) -> impl Iterator<Item = (usize, usize, usize)> {
+        let (size, block) = (self.spec.element.size(), self.block(rank));
+        let segments = match &self.spec.shape {
+            Shape::Segments(table) => &table[..],
+            _ => &[],
         };
-        whole_block
-            .into_iter()
-            .chain(segments.iter().map(move |&(offset, len)| Piece {
-                in_block: offset * size,
-                in_whole: (offset * self.ranks + rank * len) * size,
-                len: len * size,
-            }))
+        let whole_block = segments.is_empty().then_some((0, block.start, block.len()));
+        let segments = segments.iter().map(move |&(offset, len)| {
+            (
+                offset * size,
+                (offset * self.ranks + rank * len) * size,
+                len * size,
+            )
+        });
+        whole_block.into_iter().chain(segments)
     }
 
     fn whole_len(&self) -> usize {
@@ -133,11 +115,8 @@ impl<'a> Layout<'a> {
 
     /// The room for one of `ways` shares of a block.
     pub fn share_capacity(&self, ways: usize) -> usize {
-        let unit = if self.lends_shares(ways) {
-            PAGE
-        } else {
-            CACHE_LINE
-        };
+        let is_lent = self.lends_shares(ways);
+        let unit = if is_lent { PAGE } else { CACHE_LINE };
         self.bytes.div_ceil(ways).next_multiple_of(unit)
     }
 

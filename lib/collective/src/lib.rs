@@ -25,10 +25,7 @@
 //! # Ok::<(), std::io::Error>(())
 //! ```
 
-mod cause;
-mod cursor;
 mod deadline;
-mod digest;
 mod error;
 mod exchange;
 mod fold;
@@ -43,7 +40,8 @@ mod scalar;
 mod selector;
 mod shared_file;
 mod spec;
-mod sync;
+mod stable_hash;
+mod stop_cause;
 mod topology;
 
 pub use grainline::payload::{Element, Operator};

@@ -59,12 +59,7 @@ impl Topology {
 
     /// The placement of some of the ranks, numbered by their position in `members`.
     pub(crate) fn subset(&self, members: &[usize]) -> Self {
-        Self::from_hosts(
-            &members
-                .iter()
-                .map(|&rank| self.node_of[rank])
-                .collect::<Vec<_>>(),
-        )
+        Self::from_hosts(&Vec::from_iter(members.iter().map(|&r| self.node_of[r])))
     }
 }
 

@@ -1,4 +1,4 @@
-//! The real primitives under the cursor protocol. The model test supplies loom's instead.
+//! The real primitives under the step counters. The model test supplies loom's instead.
 
 pub(crate) use std::sync::atomic::{AtomicU32, AtomicU64, Ordering, fence};
 use std::time::Duration;

@@ -5,16 +5,16 @@ use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use super::config::Config;
-use crate::cause::Ending;
-use crate::cursor::{Notifier, Published, Released, Sleepers};
+use super::step_counters::{Notifier, Published, Released, Sleepers};
 use crate::error::{Error, Result};
 use crate::plan::Source;
 use crate::shared_file::{Shareable, SharedFile};
+use crate::stop_cause::ExchangeEnd;
 
 /// The head of a rank's control file. Only that rank writes the file.
 #[repr(C)]
 pub(super) struct Control {
-    pub ending: Ending,
+    pub end: ExchangeEnd,
     /// Others read this, and the count of completed steps, only to judge a failure.
     pub started: AtomicU64,
     notifier: Notifier,

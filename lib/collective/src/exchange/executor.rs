@@ -2,53 +2,58 @@
 
 use std::sync::atomic::Ordering;
 
+use grainline::GrainLoan;
 use grainline::payload::Region;
 
-use super::memory::{self, Worker};
-use super::state::{Attempt, Blocker, Executor, State};
+use super::processor::Processor;
+use super::state::State;
 use super::step_table::{SlotState, Step};
 use super::transfers::Stage;
-use crate::cause::Kind;
+use super::waiting::{Attempt, Blocker};
 use crate::error::{Error, Result};
-use crate::plan::{Action, INPUT, Place, Source};
+use crate::fold::Output;
+use crate::plan::{Action, INPUT, Place, Source, Span};
+use crate::stop_cause::StopKind;
 
 /// Before a fold of this many bytes, a rank finishes sending its input: it may be the only thread
 /// that drives the links, and the others would wait for the whole fold.
 const LONG_FOLD: usize = 256 << 10;
 
-/// Returns the blocker from the calling function, if there is one.
-macro_rules! pass {
-    ($attempt:expr) => {
-        match $attempt {
-            Attempt::Ready(value) => value,
-            Attempt::Blocked(blocker) => return Ok(Attempt::Blocked(blocker)),
-        }
-    };
+/// Where the one step that is being run has got to. Steps run in order.
+#[derive(Default)]
+pub(super) struct Executor {
+    step: Option<Box<Step>>,
+    action: usize,
+    /// The slot of the phase that is being written.
+    grain: Option<GrainLoan>,
+    operands: Vec<Region>,
+    /// Whether the device has work that the fence has not been recorded after.
+    unfenced: bool,
+    /// Whether the fence has been recorded and not yet seen to complete.
+    fencing: bool,
+    /// Whether the slot that is about to be published is being copied to host memory.
+    downloading: bool,
 }
 
 impl State {
     /// Runs the steps up to `last`, which has been started.
-    pub fn advance(&self, last: u64) -> Result<Attempt<()>> {
+    pub fn advance(&self, last: u64) -> Attempt<()> {
         if self.completed() > last {
-            return Ok(Attempt::Ready(()));
+            return Ok(());
         }
-        let Some(mut executor) = self.executor.try_lock() else {
-            return Ok(Attempt::Blocked(Blocker::Incomplete { step: last }));
-        };
+        let taken = Blocker::Incomplete(last);
+        let mut executor = self.executor.try_lock().ok_or(taken)?;
         while self.completed() <= last {
             self.check()?;
-            let Some(mut step) = executor.step.take().or_else(|| self.take_next()) else {
-                return Ok(Attempt::Blocked(Blocker::Incomplete { step: last }));
-            };
-            match self.run(&mut executor, &mut step) {
-                Ok(Attempt::Ready(())) => self.complete(&mut executor, step),
-                unfinished => {
-                    executor.step = Some(step);
-                    return unfinished;
-                }
+            let mut step = (executor.step.take().or_else(|| self.take_next())).ok_or(taken)?;
+            if let Err(unfinished) = executor.run(self, &mut step) {
+                executor.step = Some(step);
+                return Err(unfinished);
             }
+            executor.action = 0;
+            self.complete(step);
         }
-        Ok(Attempt::Ready(()))
+        Ok(())
     }
 
     fn take_next(&self) -> Option<Box<Step>> {
@@ -62,259 +67,195 @@ impl State {
         }
     }
 
-    fn run(&self, executor: &mut Executor, step: &mut Step) -> Result<Attempt<()>> {
-        let number = step.number;
-        if let Some(gpu) = &self.gpu {
-            if step.awaits_fill && !gpu.filled[self.control.slot(number)].is_complete()? {
-                return Ok(Attempt::Blocked(Blocker::Device));
-            }
-            if step.bands.as_mut().is_some_and(|it| !it.is_finished()) {
-                return Ok(Attempt::Blocked(Blocker::Device));
-            }
-            (step.awaits_fill, step.bands) = (false, None);
-            if step.grain.is_some() {
-                pass!(self.finish_writing(executor, step, INPUT)?);
-                let grain = step.grain.take();
-                self.publish(step, INPUT, grain)?;
-            }
-        }
-        // Credits go out first: a neighbour may need a replica long before this rank does.
-        if executor.action == 0
-            && let Some((source, consumer)) =
-                self.transfers.grant(&self.config, &self.control, number)
-        {
-            return Ok(Attempt::Blocked(Blocker::Unreleased {
-                source,
-                consumer,
-                step: number,
-            }));
-        }
-        let plan = &step.schedule.plan;
-        while let Some(action) = plan.actions.get(executor.action) {
-            pass!(self.act(executor, step, action)?);
-            executor.action += 1;
-        }
-        if executor.action == plan.actions.len() {
-            if let (Some(output), Some(scratch)) = (step.output, &step.scratch) {
-                self.copy(
-                    executor,
-                    step,
-                    Place::Output,
-                    output,
-                    scratch.region().slice(0, output.len()),
-                )?;
-            }
-            executor.action += 1;
-        }
-        pass!(self.fence(executor)?);
-        Ok(self.delivered(number, Stage::AllDelivered))
-    }
-
     /// Passes once what a step sends to other nodes has come as far as `stage`.
     fn delivered(&self, step: u64, stage: Stage) -> Attempt<()> {
-        match self.transfers.undelivered(step, stage) {
-            Some(receiver) => Attempt::Blocked(Blocker::Undelivered {
-                receiver,
-                step,
-                stage,
-            }),
-            None => Attempt::Ready(()),
-        }
-    }
-
-    /// Has `work` write `to`, which is in `place`: on the device, or with the stores that suit it.
-    fn write(
-        &self,
-        unfenced: &mut bool,
-        step: &Step,
-        (place, to): (Place, Region),
-        work: impl FnOnce(Worker) -> Result<()>,
-    ) -> Result<()> {
-        let on_device = self.config.spec.device.or(to.location()).is_some();
-        *unfenced |= on_device;
-        let stream = self.gpu.as_ref().filter(|_| on_device).map(|gpu| &gpu.work);
-        match (place, stream) {
-            (Place::Flow(source), None) => self.stores[source.phase].lock().write(to.len(), work),
-            (_, stream) => {
-                let whole = step.output.map(|output| output.len());
-                work(Worker::new(
-                    stream,
-                    whole.unwrap_or(step.schedule.plan.output_len),
-                ))
-            }
-        }
+        let receiver = self.transfers.undelivered(step, stage);
+        receiver.map_or(Ok(()), |to| {
+            Err(Blocker::Undelivered(step, to, stage).into())
+        })
     }
 
     /// Where `place` belongs in the result, if it is a share that this rank can fold straight to it.
     fn own_share(&self, step: &Step, place: Place) -> Option<usize> {
         let on_host = step.destination()?.location().is_none();
         let shares = step.schedule.plan.shares.as_ref().filter(|_| on_host)?;
-        let is_own =
-            |&source: &Source| source.rank == self.config.me && place == Place::Flow(source);
+        let is_own = |&it: &Source| it.rank == self.config.me && place == Place::Flow(it);
         Some(shares.sources.iter().position(is_own)? * shares.stride)
     }
 
-    fn act(&self, executor: &mut Executor, step: &Step, action: &Action) -> Result<Attempt<()>> {
-        match *action {
-            Action::Open(phase) => executor.grain = pass!(self.open(phase, step.number)?),
-            Action::Wait(source) => pass!(self.await_flow(executor, step, source)?),
-            Action::Copy { to, from, len } => {
-                self.copy(
-                    executor,
-                    step,
-                    to.place,
-                    self.resolve(step, to, len),
-                    self.resolve(step, from, len),
-                )?;
-            }
-            Action::Lend { offset, from, len } => {
-                let came_with_fold = self.own_share(step, from.place).is_some();
-                if let Some(output) = step.destination().filter(|_| !came_with_fold) {
-                    self.copy(
-                        executor,
-                        step,
-                        Place::Output,
-                        step.slice(output, offset, len),
-                        self.resolve(step, from, len),
-                    )?;
-                }
-            }
-            Action::Fold {
-                to,
-                ref operands,
-                len,
-            } => {
-                if len >= LONG_FOLD && self.gpu.is_none() {
-                    pass!(self.delivered(step.number, Stage::InputSent));
-                }
-                let spans = &step.schedule.plan.operands[operands.clone()];
-                executor.operands.clear();
-                executor
-                    .operands
-                    .extend(spans.iter().map(|&span| self.resolve(step, span, len)));
-                let (spec, output) = (&self.config.spec, self.resolve(step, to, len));
-                let also = self.own_share(step, to.place).zip(step.destination());
-                let also = also.map(|(offset, whole)| {
-                    (
-                        Worker::new(None, whole.len()),
-                        step.slice(whole, offset, len),
-                    )
-                });
-                // SAFETY: as in `copy`.
-                let fold = |worker: Worker<'_>| unsafe {
-                    memory::fold(worker, spec, output, also, &executor.operands)
-                };
-                self.write(&mut executor.unfenced, step, (to.place, output), fold)?;
-            }
-            Action::Publish(phase) => {
-                pass!(self.finish_writing(executor, step, phase)?);
-                self.publish(step, phase, executor.grain.take())?;
-            }
-        }
-        Ok(Attempt::Ready(()))
-    }
-
-    fn copy(
-        &self,
-        executor: &mut Executor,
-        step: &Step,
-        place: Place,
-        to: Region,
-        from: Region,
-    ) -> Result<()> {
-        // SAFETY: plans read only slots that are published and not yet released, and write only
-        // open slots and the output. The caller's buffers stay valid until the step completes or
-        // the exchange ends, and both wait for the stream.
-        self.write(&mut executor.unfenced, step, (place, to), |worker| unsafe {
-            memory::copy(worker, to, from)
-        })
-    }
-
-    /// Passes once one of this rank's phases is where its readers will look.
-    fn finish_writing(
-        &self,
-        executor: &mut Executor,
-        step: &Step,
-        phase: usize,
-    ) -> Result<Attempt<()>> {
-        let (source, slot) = (self.config.own(phase), self.control.slot(step.number));
-        if let Some([host, device]) = self.flows.copied(source, slot, 0..step.stamp(source).len)
-            && !std::mem::replace(&mut executor.downloading, true)
-        {
-            self.copy(executor, step, Place::Output, host, device)?;
-        }
-        pass!(self.fence(executor)?);
-        executor.downloading = false;
-        Ok(Attempt::Ready(()))
-    }
-
-    /// Passes once a flow has this step, and it is where the plan will look.
-    fn await_flow(
-        &self,
-        executor: &mut Executor,
-        step: &Step,
-        source: Source,
-    ) -> Result<Attempt<()>> {
-        let (expected, number) = (step.stamp(source), step.number);
-        let Some(stamp) = self.stamp(source, number) else {
-            return Ok(Attempt::Blocked(Blocker::Unpublished {
-                source,
-                step: number,
-            }));
-        };
-        let rank = self.config.members[source.rank];
-        if stamp.call != expected.call {
-            self.peers.give_up(Kind::Mismatch.of(rank));
-            return Err(Kind::Mismatch.of(rank).into());
-        }
-        if stamp != expected {
-            let (given, due) = (stamp.len, expected.len);
-            let detail = format!("it gave {given} bytes in step {number}, where {due} were due");
-            return Err(Error::Mismatch { rank, detail });
-        }
-        if self.config.through_host {
-            let (slot, reads) = (self.control.slot(number), step.schedule.plan.reads());
-            let ranges = reads.filter_map(|(read, range)| (read == source).then_some(range));
-            for [host, device] in ranges.filter_map(|range| self.flows.copied(source, slot, range))
-            {
-                self.copy(executor, step, Place::Output, device, host)?;
-            }
-        }
-        Ok(Attempt::Ready(()))
-    }
-
-    /// Passes once the device has done all that it was given.
-    fn fence(&self, executor: &mut Executor) -> Result<Attempt<()>> {
-        let Some(gpu) = &self.gpu else {
-            return Ok(Attempt::Ready(()));
-        };
-        if std::mem::take(&mut executor.unfenced) {
-            gpu.work.record(&gpu.fence)?;
-            executor.fencing = true;
-        }
-        executor.fencing = executor.fencing && !gpu.fence.is_complete()?;
-        Ok(if executor.fencing {
-            Attempt::Blocked(Blocker::Device)
-        } else {
-            Attempt::Ready(())
-        })
-    }
-
-    fn complete(&self, executor: &mut Executor, mut step: Box<Step>) {
-        executor.action = 0;
+    fn complete(&self, mut step: Box<Step>) {
         step.registration = None;
-        let (slot, completed) = (self.control.slot(step.number), step.number + 1);
-        self.control
-            .release(&step.schedule.plan.consumed, completed);
-        let mut steps = self.steps.lock();
+        let (control, completed) = (&self.control, step.number + 1);
+        control.release(&step.schedule.plan.consumed, completed);
+        let (mut steps, slot) = (self.steps.lock(), step.slot);
         if std::mem::take(&mut steps.abandoned[slot]) {
             self.retire(&mut steps, step);
         } else {
             steps.slots[slot] = SlotState::Done(step);
         }
         // Pairs with the acquire in `completed`.
-        (self.control.own().ending.completed).store(completed, Ordering::Release);
+        (control.own().end.completed).store(completed, Ordering::Release);
         drop(steps);
-        self.control.notify();
+        control.notify();
+    }
+}
+
+impl Executor {
+    fn run(&mut self, state: &State, step: &mut Step) -> Attempt<()> {
+        if let Some(gpu) = &state.gpu {
+            if step.awaits_fill && !gpu.filled[step.slot].is_complete()?
+                || step.bands.as_mut().is_some_and(|it| !it.is_finished())
+            {
+                return Err(Blocker::Device.into());
+            }
+            (step.awaits_fill, step.bands) = (false, None);
+            if step.grain.is_some() {
+                self.finish_writing(state, step, INPUT)?;
+                let grain = step.grain.take();
+                state.publish(step, INPUT, grain)?;
+            }
+        }
+        // Credits go out first: a neighbour may need a replica long before this rank does.
+        if self.action == 0 {
+            state.transfers.grant(state, step.number)?;
+        }
+        let plan = &step.schedule.plan;
+        while let Some(action) = plan.actions.get(self.action) {
+            self.act(state, step, action)?;
+            self.action += 1;
+        }
+        if self.action == plan.actions.len() {
+            if let (Some(output), Some(scratch)) = (step.output, &step.scratch) {
+                let result = scratch.region().slice(0, output.len());
+                self.copy(state, step, (Place::Output, output), result)?;
+            }
+            self.action += 1;
+        }
+        self.fence(state)?;
+        state.delivered(step.number, Stage::AllDelivered)
+    }
+
+    fn act(&mut self, state: &State, step: &Step, action: &Action) -> Attempt<()> {
+        let resolve = |span: Span| state.resolve(step, span);
+        match *action {
+            Action::Open(phase) => self.grain = state.open(phase, step.number)?,
+            Action::Wait(source) => self.await_flow(state, step, source)?,
+            Action::Copy(to, from) => {
+                self.copy(state, step, (to.place, resolve(to)), resolve(from))?
+            }
+            Action::Lend(offset, from) => {
+                let came_with_fold = state.own_share(step, from.place).is_some();
+                if let Some(output) = step.destination().filter(|_| !came_with_fold) {
+                    let to = step.slice(output, offset, from.len);
+                    self.copy(state, step, (Place::Output, to), resolve(from))?;
+                }
+            }
+            Action::Fold(to, ref operands) => {
+                if to.len >= LONG_FOLD && state.gpu.is_none() {
+                    state.delivered(step.number, Stage::InputSent)?;
+                }
+                self.operands.clear();
+                self.operands.extend(operands.iter().copied().map(resolve));
+                let (spec, output) = (&state.config.spec, resolve(to));
+                let also = state.own_share(step, to.place).zip(step.destination());
+                let also = also.map(|(at, all)| Output::within(step.slice(all, at, to.len), all));
+                // SAFETY: as in `copy`.
+                let fold = |on: Processor| unsafe { on.fold(spec, output, also, &self.operands) };
+                write(&mut self.unfenced, state, step, (to.place, output), fold)?;
+            }
+            Action::Publish(phase) => {
+                self.finish_writing(state, step, phase)?;
+                state.publish(step, phase, self.grain.take())?;
+            }
+        }
+        Ok(())
+    }
+
+    fn copy(
+        &mut self,
+        state: &State,
+        step: &Step,
+        to: (Place, Region),
+        from: Region,
+    ) -> Result<()> {
+        // SAFETY: plans read only slots that are published and not yet released, and write only
+        // open slots and the output. The caller's buffers stay valid until the step completes or
+        // the exchange ends, and both wait for the stream.
+        let copy = |on: Processor| unsafe { on.copy(to.1, from) };
+        write(&mut self.unfenced, state, step, to, copy)
+    }
+
+    /// Passes once one of this rank's phases is where its readers will look.
+    fn finish_writing(&mut self, state: &State, step: &Step, phase: usize) -> Attempt<()> {
+        let source = state.config.own(phase);
+        if let Some([host, device]) =
+            state
+                .flows
+                .copied(source, step.slot, 0..step.stamp(source).len)
+            && !std::mem::replace(&mut self.downloading, true)
+        {
+            self.copy(state, step, (Place::Output, host), device)?;
+        }
+        self.fence(state)?;
+        self.downloading = false;
+        Ok(())
+    }
+
+    /// Passes once a flow has this step, and it is where the plan will look.
+    fn await_flow(&mut self, state: &State, step: &Step, source: Source) -> Attempt<()> {
+        let (expected, number) = (step.stamp(source), step.number);
+        let stamp = (state.stamp(source, number)).ok_or(Blocker::Unpublished(number, source))?;
+        let rank = state.config.members[source.rank];
+        if stamp.call != expected.call {
+            state.peers.give_up(StopKind::Mismatch.of(rank));
+            return Err(StopKind::Mismatch.of(rank).into());
+        }
+        if stamp != expected {
+            let (given, due) = (stamp.len, expected.len);
+            let detail = format!("it gave {given} bytes in step {number}, where {due} were due");
+            return Err(Error::Mismatch { rank, detail }.into());
+        }
+        if state.config.through_host {
+            for (_, range) in step.schedule.plan.reads().filter(|(it, _)| *it == source) {
+                if let Some([host, device]) = state.flows.copied(source, step.slot, range) {
+                    self.copy(state, step, (Place::Output, device), host)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Passes once the device has done all that it was given.
+    fn fence(&mut self, state: &State) -> Attempt<()> {
+        let Some(gpu) = &state.gpu else {
+            return Ok(());
+        };
+        if std::mem::take(&mut self.unfenced) {
+            gpu.work.record(&gpu.fence)?;
+            self.fencing = true;
+        }
+        if self.fencing && !gpu.fence.is_complete()? {
+            return Err(Blocker::Device.into());
+        }
+        self.fencing = false;
+        Ok(())
+    }
+}
+
+/// Has `work` write `to`, which is in `place`: on the device, or with the stores that suit it.
+fn write(
+    unfenced: &mut bool,
+    state: &State,
+    step: &Step,
+    (place, to): (Place, Region),
+    work: impl FnOnce(Processor) -> Result<()>,
+) -> Result<()> {
+    let on_device = state.config.spec.device.or(to.location()).is_some();
+    *unfenced |= on_device;
+    let stream = (state.gpu.as_ref().filter(|_| on_device)).map(|gpu| &gpu.work);
+    let whole = (step.output).map_or(step.schedule.plan.output_len, |output| output.len());
+    match (place, stream) {
+        (Place::Flow(source), None) => state.stores[source.phase].write(to.len(), work),
+        (_, stream) => work(Processor::new(stream, whole)),
     }
 }

@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 
 use grainline_fabric::FlowState;
 
-use super::state::{Blocker, State};
-use crate::cause::{Cause, Kind};
+use super::state::State;
+use super::waiting::Blocker;
 use crate::error::{Error, Result, printable};
 use crate::plan::{INPUT, Source};
+use crate::stop_cause::{StopCause, StopKind};
 
 /// Looking for deaths costs system calls, so it is done no more often than this.
 const PROBE_INTERVAL: Duration = Duration::from_millis(5);
@@ -24,7 +25,7 @@ pub(super) struct FailureTimers {
 
 impl State {
     /// Why `step` can never complete, if that is so.
-    pub fn fatal_cause(&self, step: u64, blocker: Blocker) -> Option<Cause> {
+    pub fn fatal_cause(&self, step: u64, blocker: Blocker) -> Option<StopCause> {
         let now = Instant::now();
         let probe = self.timers.lock().next_probe < Some(now);
         if probe {
@@ -36,30 +37,31 @@ impl State {
             // The group's cause is read first, so that the count is the rank's last.
             let of_group = self.peers.cause(rank, probe);
             let (ending, completed) = self.ending(member);
-            let cause = Cause::first(ending.into_iter().chain(of_group))?;
+            let cause = StopCause::first(ending.into_iter().chain(of_group))?;
             let needed = completed <= step || member == self.cleared_by(blocker);
             (needed || !cause.is_departure_of(rank)).then_some(cause)
         });
-        Cause::first(causes).or_else(|| {
+        StopCause::first(causes).or_else(|| {
             let is_needed = |member| self.ending(member).1 <= step;
             let error = probe.then(|| self.check_links(is_needed))?.err()?;
             tracing::warn!("{error}");
-            error.rank().map(|rank| Kind::Lost.of(rank))
+            error.rank().map(|rank| StopKind::Lost.of(rank))
         })
     }
 
     /// Fails once the link with a member that `matters` has been broken for a while.
     fn check_links(&self, matters: impl Fn(usize) -> bool) -> Result<()> {
+        let broken_since = || {
+            *self
+                .timers
+                .lock()
+                .link_broken
+                .get_or_insert_with(Instant::now)
+        };
         for (member, state) in self.transfers.states() {
             if let FlowState::Ended(end) = state
                 && matters(member)
-                && (self
-                    .timers
-                    .lock()
-                    .link_broken
-                    .get_or_insert_with(Instant::now))
-                .elapsed()
-                    >= LINK_GRACE
+                && broken_since().elapsed() >= LINK_GRACE
             {
                 let (rank, reason) = (self.config.members[member], printable(end));
                 return Err(Error::Link { rank, reason });
@@ -74,11 +76,7 @@ impl State {
         let (deadline, members) = (self.peers.settings.deadline(), &self.config.members);
         // What a rank that has gone means is for the first step to say.
         let is_present = |member| {
-            (self
-                .ending(member)
-                .0
-                .or(self.peers.cause(members[member], false)))
-            .is_none()
+            self.ending(member).0.is_none() && self.peers.cause(members[member], false).is_none()
         };
         loop {
             self.check_links(is_present)?;
@@ -94,8 +92,8 @@ impl State {
     }
 
     /// Why another member stopped, if it has, and the steps that it is known to have completed.
-    fn ending(&self, member: usize) -> (Option<Cause>, u64) {
-        let local = self.control.neighbour(member).map(|file| &file.ending);
+    fn ending(&self, member: usize) -> (Option<StopCause>, u64) {
+        let local = self.control.neighbour(member).map(|file| &file.end);
         let ending = local.or(self.transfers.endings[member].as_deref());
         ending.map_or((None, 0), |ending| {
             (ending.cause.get(), ending.completed.load(Ordering::Acquire))
@@ -125,13 +123,16 @@ impl State {
                 .or_else(|| those(&is_awaited))
         };
         let (late, direct) = match blocker {
-            Blocker::Unpublished { source, step } => (absent(step), source.rank),
-            Blocker::Incomplete { step } => (absent(step), config.me),
-            Blocker::Unretired { .. } => (absent(self.completed()), config.me),
-            Blocker::Undelivered { receiver, .. } => (those(&is_silent), receiver),
-            Blocker::Unreleased { source, step, .. } => {
-                let lags = |member| self.lagging(source, step).any(|other| other == member);
-                (those(&lags), self.cleared_by(blocker))
+            Blocker::Unpublished(step, source) => (absent(step), source.rank),
+            Blocker::Incomplete(step) => (absent(step), config.me),
+            Blocker::Unretired(_) => (absent(self.completed()), config.me),
+            Blocker::Undelivered(_, receiver, _) => (those(&is_silent), receiver),
+            Blocker::Unreleased(step, source, consumer) => {
+                let lags = |member| {
+                    let mut releases = self.releases(source);
+                    releases.any(|(count, it)| it == member && count + control.depth <= step)
+                };
+                (those(&lags), consumer)
             }
             Blocker::Device => (None, config.me),
         };

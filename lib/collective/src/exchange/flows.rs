@@ -32,11 +32,8 @@ pub(super) struct Flows {
 
 /// A flow has the same id on every node, and one that no other exchange ever has.
 pub(super) fn flow_id(peers: &Peers, exchange: u64, source: Source) -> FlowId {
-    FlowId::from_name(&format!(
-        "grainline-collective/{}/{exchange}/{}",
-        peers.id,
-        source.index()
-    ))
+    let (group, flow) = (&peers.id, source.index());
+    FlowId::from_name(&format!("grainline-collective/{group}/{exchange}/{flow}"))
 }
 
 /// Takes on clearing up the flows that neighbours will make, whether or not this rank takes part.
@@ -60,22 +57,14 @@ impl Flows {
             slots: vec![Vec::new(); ranks * PHASES],
             ..Self::default()
         };
-        let payload = config
-            .flow_device()
-            .map_or_else(Payload::host, Payload::from);
-        for source in Source::all(ranks)
-            .filter(|&source| config.routes.publisher(source, config.me) == Some(config.me))
-        {
-            let id = flow_id(peers, config.number, source);
-            let (operation, rank) = (config.spec.operation, config.members[source.rank]);
-            let role = format!(
-                "{operation} {} rank {rank} phase {}",
-                config.number, source.phase
-            );
-            let ring = (config.spec.depth, config.routes.get(source).capacity);
-            let writer = peers
-                .settings
-                .create_flow(id, &role, ring, payload.clone())?;
+        let payload = (config.flow_device()).map_or_else(Payload::host, Payload::from);
+        let (routes, operation, number) = (&config.routes, config.spec.operation, config.number);
+        let is_own = |&source: &Source| routes.publisher(source, config.me) == Some(config.me);
+        for source in Source::all(ranks).filter(is_own) {
+            let (id, rank) = (flow_id(peers, number, source), config.members[source.rank]);
+            let role = format!("{operation} {number} rank {rank} phase {}", source.phase);
+            let ring = (config.spec.depth, routes.get(source).capacity);
+            let writer = (peers.settings).create_flow(id, &role, ring, payload.clone())?;
             if source.rank == config.me {
                 let writer = writer.into_grains()?;
                 flows.slots[source.index()] = (0..writer.layout().slots)
@@ -102,21 +91,17 @@ impl Flows {
         let options = ordinal.into_iter().fold(options, ReaderOptions::device);
         let is_read = |source: &Source| config.routes.get(*source).consumers.contains(&config.me);
         for source in Source::all(config.members.len()).filter(is_read) {
-            let reader = peers
-                .settings
-                .domain
-                .reader_with(flow_id(peers, config.number, source), &options)?
-                .into_grains()?;
-            let slots = (0..reader.layout().slots)
-                .map(|slot| reader.payload_region(slot))
-                .collect::<Result<Vec<_>, _>>()?;
+            let (id, rank) = (
+                flow_id(peers, config.number, source),
+                config.members[source.rank],
+            );
+            let reader = (peers.settings.domain.reader_with(id, &options)?).into_grains()?;
+            let slots = (0..reader.layout().slots).map(|slot| reader.payload_region(slot));
+            let slots = slots.collect::<Result<Vec<_>, _>>()?;
             let fits = |slot: &Region| slot.len() >= config.routes.get(source).capacity;
             if slots.len() != config.spec.depth || !slots.iter().all(fits) {
-                let detail = format!("its flow {} has another size than was agreed", reader.id());
-                return Err(Error::Mismatch {
-                    rank: config.members[source.rank],
-                    detail,
-                });
+                let detail = format!("its flow {id} has another size than was agreed");
+                return Err(Error::Mismatch { rank, detail });
             }
             self.slots[source.index()] = slots;
             self.readers.push(reader);

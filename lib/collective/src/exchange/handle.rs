@@ -1,17 +1,17 @@
 //! What keeps an exchange open, and the thread that runs steps while the caller is away.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use grainline::os::spawn_without_signals;
 use parking_lot::Mutex;
 
-use super::state::{Attempt, Blocker, State};
-use super::waiting::Waiter;
-use crate::cause::Kind;
+use super::state::State;
+use super::waiting::{Blocker, Unfinished, Waiter};
 use crate::error::{Error, Result};
 use crate::registered_buffers::RegisteredBuffers;
+use crate::stop_cause::StopKind;
 
 /// Shared by an exchange's clones, loans and results. The rank leaves with the last of them.
 pub(super) struct Handle {
@@ -33,15 +33,12 @@ impl Handle {
     /// Has the progress thread finish whatever is in flight.
     pub fn delegate(&self) -> Result<()> {
         let mut thread = self.thread.lock();
-        match &*thread {
-            Some(thread) => thread.thread().unpark(),
-            None => {
-                let state = Arc::clone(&self.state);
-                let spawned = grainline::os::spawn_without_signals("grainline-steps", move || {
-                    progress(&state)
-                });
-                *thread = Some(spawned.map_err(|error| self.state.fail(Error::Thread(error)))?);
-            }
+        if let Some(thread) = &*thread {
+            thread.thread().unpark();
+        } else {
+            let state = Arc::clone(&self.state);
+            let spawned = spawn_without_signals("grainline-steps", move || progress(&state));
+            *thread = Some(spawned.map_err(|error| self.state.fail(Error::Thread(error)))?);
         }
         Ok(())
     }
@@ -50,7 +47,7 @@ impl Handle {
 impl Drop for Handle {
     fn drop(&mut self) {
         self.state
-            .end(Kind::Left.of(self.state.config.rank()), None);
+            .end(StopKind::Left.of(self.state.config.rank()), None);
         if let Some(thread) = self.thread.lock().take() {
             thread.thread().unpark();
             let _ = thread.join();
@@ -66,24 +63,23 @@ impl Drop for Handle {
 fn progress(state: &State) {
     while state.check().is_ok() {
         let step = state.completed();
-        let in_flight = state.control.own().started.load(Ordering::Relaxed) > step;
+        let in_flight = state.started() > step;
         // While results only drain, a rank that has run the same steps is free to leave.
         let latest = step.saturating_sub(u64::from(!in_flight));
         let outcome = state.wait(latest, Duration::MAX, Waiter::ProgressThread, || {
             let draining = state.retire_drained(&mut state.steps.lock())?;
             let attempt = if in_flight {
-                state.advance(step)?
+                state.advance(step)
             } else {
-                Attempt::Ready(())
+                Ok(())
             };
-            let idle = state.control.own().started.load(Ordering::Relaxed) <= step;
-            Ok(match attempt {
-                Attempt::Blocked(_) if draining => Attempt::Blocked(Blocker::Device),
-                Attempt::Ready(()) if draining && idle => Attempt::Blocked(Blocker::Device),
+            match attempt {
+                Err(Unfinished::Blocked(_)) if draining => Err(Blocker::Device.into()),
+                Ok(()) if draining && state.started() <= step => Err(Blocker::Device.into()),
                 attempt => attempt,
-            })
+            }
         });
-        if outcome.is_ok() && state.control.own().started.load(Ordering::Relaxed) <= step {
+        if outcome.is_ok() && state.started() <= step {
             std::thread::park();
         }
     }

@@ -1,5 +1,6 @@
 //! The first part of a step: its input is on loan to the caller.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -8,14 +9,17 @@ use grainline::payload::{Bands, KernelWriter, Region, Stream};
 
 use super::Exchange;
 use super::handle::Handle;
-use super::memory::{self, PrivateBuffer};
+use super::memory::PrivateBuffer;
 use super::outcome::{Outcome, Pending};
-use super::state::{Attempt, Blocker, State};
+use super::processor::Processor;
+use super::state::State;
 use super::step_table::{SlotState, Step};
-use super::waiting::Waiter;
+use super::waiting::{Attempt, Blocker, Waiter};
 use crate::error::{Error, Result, require};
 use crate::plan::INPUT;
 use crate::scalar::{self, Scalar};
+
+const HAS_STEP: &str = "a loan has its step until it is consumed";
 
 /// The slot that this rank's next input goes into. Dropping it cancels the step.
 ///
@@ -39,20 +43,16 @@ impl Loan {
             let mut steps = state.steps.lock();
             let schedule = steps.schedule(&state.config, count)?;
             if std::mem::replace(&mut steps.loaned, true) {
-                return Err(Error::Busy(
-                    "the exchange has a loan out already; start it or drop it first",
-                ));
+                let why = "the exchange has a loan out already; start it or drop it first";
+                return Err(Error::Busy(why));
             }
             (steps.started, schedule, steps.boxes.pop())
         };
-        let region = state.flows.region(
-            state.config.own(INPUT),
-            state.control.slot(number),
-            0,
-            schedule.plan.lengths[INPUT],
-        );
+        let (slot, len) = (state.control.slot(number), schedule.plan.lengths[INPUT]);
+        let region = state.flows.region(state.config.own(INPUT), slot, 0, len);
         let step = Step {
             number,
+            slot,
             call: exchange.call,
             schedule,
             grain: None,
@@ -78,16 +78,13 @@ impl Loan {
             run_timeout: exchange.timeout,
             handle: Arc::clone(handle),
         };
-        loan.step().grain = state.wait(number, timeout, Waiter::Caller, || {
-            open_input(state, number)
-        })?;
+        let open = || open_input(state, number);
+        loan.step().grain = state.wait(number, timeout, Waiter::Caller, open)?;
         Ok(loan)
     }
 
     pub(super) fn step(&mut self) -> &mut Step {
-        self.step
-            .as_mut()
-            .expect("a loan has its step until it is consumed")
+        self.step.as_mut().expect(HAS_STEP)
     }
 
     /// The memory to fill. It is empty on a rank that gives no input.
@@ -106,20 +103,18 @@ impl Loan {
     ///
     /// This does not block. Call it before [`Self::copy_from`] if the stream writes that input.
     pub fn after(&mut self, stream: &Stream) -> Result<()> {
-        let slot = self.slot();
         let (Some(gpu), Some(step)) = (&self.handle.state.gpu, &mut self.step) else {
-            return Err(Error::Invalid(
-                "the exchange is in host memory, and has no use for a stream".into(),
-            ));
+            let why = "the exchange is in host memory, and has no use for a stream";
+            return Err(Error::Invalid(why.into()));
         };
         // An event would take a turn on a device that processes share.
         if stream.is_idle()? {
             return Ok(());
         }
         if std::mem::replace(&mut step.awaits_fill, true) {
-            stream.wait_for(&gpu.filled[slot])?;
+            stream.wait_for(&gpu.filled[step.slot])?;
         }
-        Ok(stream.record(&gpu.filled[slot])?)
+        Ok(stream.record(&gpu.filled[step.slot])?)
     }
 
     /// Lets a running kernel start the step, by marking `parts` parts of band 0 as it fills the loan.
@@ -137,11 +132,6 @@ impl Loan {
         Ok(self.step().bands.insert(bands).handle())
     }
 
-    fn slot(&mut self) -> usize {
-        let number = self.step().number;
-        self.handle.state.control.slot(number)
-    }
-
     /// Fills the loan from memory of the same length.
     ///
     /// # Safety
@@ -149,84 +139,72 @@ impl Loan {
     /// `input` is valid and nobody writes it during the call or, if the exchange is on a device,
     /// until the step has completed or failed or the loan is dropped.
     pub unsafe fn copy_from(&mut self, input: Region) -> Result<()> {
-        self.check_buffer("input", input, self.region.len())?;
         // SAFETY: the caller's promise.
-        unsafe { self.copy_ranges(input, std::slice::from_ref(&(0..self.region.len()))) }
+        unsafe { self.fill(input, false) }
     }
 
-    /// As [`Self::copy_from`], but copies only what other ranks read.
+    /// As [`Self::copy_from`]. If this rank reads its input `in_place`, only what others read is copied.
     ///
     /// # Safety
     ///
-    /// `input` is valid and nobody writes it until the step has completed or failed.
-    pub(super) unsafe fn read_in_place(&mut self, input: Region) -> Result<()> {
+    /// The same. In place, nobody writes `input` until the step has completed or failed.
+    pub(super) unsafe fn fill(&mut self, input: Region, in_place: bool) -> Result<()> {
         self.check_buffer("input", input, self.region.len())?;
-        let schedule = Arc::clone(&self.step().schedule);
-        self.step().input = Some(input);
-        // SAFETY: the caller's promise.
-        unsafe { self.copy_ranges(input, &schedule.shared_input) }
-    }
-
-    unsafe fn copy_ranges(
-        &mut self,
-        input: Region,
-        ranges: &[std::ops::Range<usize>],
-    ) -> Result<()> {
-        if ranges.iter().all(|range| range.is_empty()) {
+        let (state, step) = (&self.handle.state, self.step.as_mut().expect(HAS_STEP));
+        step.input = in_place.then_some(input);
+        let whole = 0..self.region.len();
+        let ranges = match in_place {
+            true => &step.schedule.shared_input,
+            false => std::slice::from_ref(&whole),
+        };
+        let len = ranges.iter().map(ExactSizeIterator::len).sum();
+        if len == 0 {
             return Ok(());
         }
-        let slot = self.slot();
-        let gpu = self.handle.state.gpu.as_ref();
-        if let (Some(gpu), Some(step)) = (gpu, &mut self.step)
+        if let Some(gpu) = &state.gpu
             && std::mem::replace(&mut step.awaits_fill, true)
         {
-            gpu.input.wait_for(&gpu.filled[slot])?;
+            gpu.input.wait_for(&gpu.filled[step.slot])?;
         }
-        let step = self.step.as_ref().expect("a loan has its step");
         let block = step.window.map_or(usize::MAX, |window| window.len);
-        let copy = |worker: memory::Worker<'_>| {
-            for range in ranges {
-                let mut start = range.start;
-                while start < range.end {
-                    let len = (range.end - start).min(block - start % block);
+        let copy = |on: Processor| {
+            for Range { mut start, end } in ranges.iter().cloned() {
+                while start < end {
+                    let len = (end - start).min(block - start % block);
                     let (to, from) = (self.region.slice(start, len), step.slice(input, start, len));
-                    // SAFETY: the slot is open, and the callers vouch for the input.
-                    unsafe { memory::copy(worker, to, from) }?;
+                    // SAFETY: the slot is open, and the caller vouches for the input.
+                    unsafe { on.copy(to, from) }?;
                     start += len;
                 }
             }
             Ok(())
         };
-        let Some(gpu) = gpu else {
-            let len = ranges.iter().map(ExactSizeIterator::len).sum();
-            return self.handle.state.stores[INPUT].lock().write(len, copy);
+        let Some(gpu) = &state.gpu else {
+            return state.stores[INPUT].write(len, copy);
         };
-        copy(memory::Worker::Device(&gpu.input))?;
-        Ok(gpu.input.record(&gpu.filled[slot])?)
+        copy(Processor::Device(&gpu.input))?;
+        Ok(gpu.input.record(&gpu.filled[step.slot])?)
     }
 
     fn check_buffer(&self, what: &str, buffer: Region, len: usize) -> Result<()> {
-        let spec = &self.handle.state.config.spec;
-        let window = self.step.as_ref().and_then(|step| step.window);
-        let len = window.map_or(len, |window| len / window.len * window.block);
-        require!(
-            buffer.len() == len,
-            "this rank's {what} has {len} bytes in this step, not {}",
-            buffer.len()
+        let (state, window) = (
+            &self.handle.state,
+            self.step.as_ref().and_then(|it| it.window),
         );
-        if len > 0 {
-            require!(
-                buffer.address() != 0
-                    && buffer.address().is_multiple_of(spec.element.size() as u64),
-                "the {what} at {:#x} is not aligned for {}",
-                buffer.address(),
-                spec.element
-            );
-            require!(
-                buffer.location().is_none() || self.handle.state.gpu.is_some(),
-                "the {what} is on a device, and the exchange in host memory"
-            );
-        }
+        let due = window.map_or(len, |window| len / window.len * window.block);
+        let (element, address, len) = (state.config.spec.element, buffer.address(), buffer.len());
+        require!(
+            len == due,
+            "this rank's {what} has {due} bytes in this step, not {len}"
+        );
+        require!(
+            len == 0 || address != 0 && address.is_multiple_of(element.size() as u64),
+            "the {what} at {address:#x} is not aligned for {element}"
+        );
+        require!(
+            len == 0 || buffer.location().is_none() || state.gpu.is_some(),
+            "the {what} is on a device, and the exchange in host memory"
+        );
         Ok(())
     }
 
@@ -259,7 +237,7 @@ impl Loan {
     pub fn start(self) -> Result<Pending> {
         let (pending, has_work) = self.submit()?;
         if has_work {
-            pending.handle().delegate()?;
+            pending.handle.delegate()?;
         }
         Ok(pending)
     }
@@ -270,7 +248,7 @@ impl Loan {
         let (mut pending, _) = self.submit()?;
         pending
             .wait(timeout)
-            .map_err(|error| pending.handle().state.fail(error))
+            .map_err(|error| pending.handle.state.fail(error))
     }
 
     /// Runs the step on this thread, and writes the result straight to `output`.
@@ -283,16 +261,11 @@ impl Loan {
 
     /// Publishes the input and queues the step. Also says whether it involves more than waiting.
     pub(super) fn submit(mut self) -> Result<(Pending, bool)> {
-        let handle = Arc::clone(&self.handle);
-        let state = &*handle.state;
-        let (spec, step) = (&state.config.spec, self.step());
-        let plan = &step.schedule.plan;
-        let direct = step
-            .output
-            .is_some_and(|output| output.location() == spec.device);
+        let (state, step) = (&*self.handle.state, self.step.as_mut().expect(HAS_STEP));
+        let (plan, number, slot) = (&step.schedule.plan, step.number, step.slot);
+        let direct = (step.output).is_some_and(|it| it.location() == state.config.spec.device);
         let mut needs_scratch = plan.computes && !direct;
         if let Some(shares) = plan.shares.as_ref().filter(|_| step.output.is_none()) {
-            let slot = state.control.slot(step.number);
             step.joined = state.flows.joined(&state.config.routes, shares, slot);
             needs_scratch = step.joined.is_none();
         }
@@ -307,41 +280,31 @@ impl Loan {
         state.check()?;
         if state.gpu.is_none() {
             let grain = step.grain.take();
-            state
-                .publish(step, INPUT, grain)
-                .map_err(|error| state.fail(error))?;
+            (state.publish(step, INPUT, grain)).map_err(|error| state.fail(error))?;
         }
         let mut steps = state.steps.lock();
         // Checked under the lock, so that a step is never queued after the end has cleared up.
         state.check()?;
-        let number = steps.started;
-        steps.slots[state.control.slot(number)] =
-            self.step.take().map_or(SlotState::Free, SlotState::Started);
+        steps.slots[slot] = SlotState::Started(self.step.take().expect(HAS_STEP));
         (steps.started, steps.loaned) = (number + 1, false);
-        state
-            .control
-            .own()
-            .started
-            .store(number + 1, Ordering::Relaxed);
+        (state.control.own().started).store(number + 1, Ordering::Relaxed);
         drop(steps);
-        Ok((Pending::new(handle, number), !only_waits))
+        Ok((Pending::new(Arc::clone(&self.handle), number), !only_waits))
     }
 }
 
 /// Takes the input slot for `step`, once this rank and its readers are done with it.
-fn open_input(state: &State, step: u64) -> Result<Attempt<Option<grainline::GrainLoan>>> {
+fn open_input(state: &State, step: u64) -> Attempt<Option<grainline::GrainLoan>> {
+    const FULL: &str =
+        "as many steps as the depth are in flight or held; wait for the oldest and drop it";
     let mut steps = state.steps.lock();
     let draining = state.retire_drained(&mut steps)?;
     let slot = state.control.slot(step);
     match steps.slots[slot] {
         SlotState::Free => {}
-        SlotState::Draining(_) if draining => return Ok(Attempt::Blocked(Blocker::Device)),
-        _ if steps.abandoned[slot] => return Ok(Attempt::Blocked(Blocker::Unretired { step })),
-        _ => {
-            return Err(Error::Busy(
-                "as many steps as the depth are in flight or held; wait for the oldest and drop it",
-            ));
-        }
+        SlotState::Draining(_) if draining => return Err(Blocker::Device.into()),
+        _ if steps.abandoned[slot] => return Err(Blocker::Unretired(step).into()),
+        _ => return Err(Error::Busy(FULL).into()),
     }
     drop(steps);
     state.open(INPUT, step)
@@ -354,7 +317,7 @@ impl Drop for Loan {
         };
         let state = &self.handle.state;
         if let Some(gpu) = state.gpu.as_ref().filter(|_| step.awaits_fill) {
-            let _ = gpu.filled[state.control.slot(step.number)].wait(state.peers.settings.timeout);
+            let _ = gpu.filled[step.slot].wait(state.peers.settings.timeout);
         }
         (step.grain, step.bands, step.registration) = (None, None, None);
         let mut steps = state.steps.lock();

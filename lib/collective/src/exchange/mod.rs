@@ -1,5 +1,6 @@
 //! An exchange: one operation, run step after step.
 
+mod atomics;
 mod config;
 mod control_files;
 mod executor;
@@ -10,8 +11,10 @@ mod joined_mapping;
 mod loan;
 mod memory;
 mod outcome;
+mod processor;
 mod setup;
 mod state;
+mod step_counters;
 mod step_table;
 mod store_tuner;
 mod transfers;
@@ -27,9 +30,8 @@ pub(crate) use memory::overlap;
 pub use outcome::{Outcome, Part, Pending};
 
 use crate::error::{Error, Result};
+use crate::group::Group;
 use crate::layout::Layout;
-use crate::peers::Peers;
-use crate::registered_buffers::RegisteredBuffers;
 use crate::scalar::{self, Scalar};
 use crate::spec::{Algorithm, Operation, Spec};
 use step_table::Window;
@@ -50,16 +52,11 @@ pub struct Exchange {
 
 impl Exchange {
     /// Every rank of the group calls this; those that are no `members` get `None`.
-    pub(crate) fn among(
-        peers: &Arc<Peers>,
-        registered: &Arc<RegisteredBuffers>,
-        spec: &Spec,
-        members: &[usize],
-    ) -> Result<Option<Self>> {
-        let state = setup::create(peers, spec, members)?;
+    pub(crate) fn among(group: &Group, spec: &Spec, members: &[usize]) -> Result<Option<Self>> {
+        let state = setup::create(&group.peers, spec, members)?;
         Ok(state.map(|state| Self {
-            handle: Arc::new(handle::Handle::new(state, Arc::clone(registered))),
-            timeout: peers.settings.timeout,
+            handle: Arc::new(handle::Handle::new(state, Arc::clone(&group.registered))),
+            timeout: group.timeout(),
             call: 0,
         }))
     }
@@ -148,13 +145,8 @@ impl Exchange {
         let config = &self.handle.state.config;
         scalar::check::<T>(config.spec.element)?;
         let (input, output) = (scalar::region_of(input), scalar::region_of_mut(output));
-        let count = Layout::count_for(
-            &config.spec,
-            config.members.len(),
-            config.me,
-            input.len(),
-            output.len(),
-        )?;
+        let unit = Layout::unit(&config.spec, config.members.len());
+        let count = unit.count_for(config.me, input.len(), output.len())?;
         // SAFETY: both slices are borrowed for the whole call.
         unsafe { self.run_regions(count, input, output, None) }
     }
@@ -215,10 +207,7 @@ impl Exchange {
                 if !(only_sends && output.is_empty()) {
                     loan.write_to(output)?;
                 }
-                match reads_in_place {
-                    true => loan.read_in_place(input)?,
-                    false => loan.copy_from(input)?,
-                }
+                loan.fill(input, reads_in_place)?;
             }
             let (mut pending, _) = loan.submit()?;
             self.wait_or_end(is_interrupted, |limit| pending.wait(limit).map(drop))?;

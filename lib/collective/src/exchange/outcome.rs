@@ -7,10 +7,10 @@ use std::time::Duration;
 use grainline::payload::{Region, Stream};
 
 use super::handle::Handle;
-use super::memory;
+use super::processor::Processor;
 use super::step_table::{SlotState, Step};
 use super::waiting::Waiter;
-use crate::error::{Error, Result, require};
+use crate::error::{Result, require};
 use crate::scalar::{self, Scalar};
 
 /// A step in flight. If this is dropped the step still completes, for the other ranks' sake.
@@ -18,7 +18,7 @@ use crate::scalar::{self, Scalar};
 pub struct Pending {
     number: u64,
     claimed: bool,
-    handle: Arc<Handle>,
+    pub(super) handle: Arc<Handle>,
 }
 
 impl Pending {
@@ -30,10 +30,6 @@ impl Pending {
         }
     }
 
-    pub(super) fn handle(&self) -> &Handle {
-        &self.handle
-    }
-
     /// The number of the step. An exchange counts from 0.
     pub fn step(&self) -> u64 {
         self.number
@@ -42,8 +38,8 @@ impl Pending {
     /// Waits for the result, which is then complete on a device too. Steps may be waited for in
     /// any order.
     ///
-    /// After [`Error::TimedOut`] or [`Error::Interrupted`] the step is still in flight, and this
-    /// can be called again.
+    /// After [`TimedOut`](crate::Error::TimedOut) or [`Interrupted`](crate::Error::Interrupted) the
+    /// step is still in flight, and this can be called again.
     pub fn wait(&mut self, timeout: Duration) -> Result<Outcome> {
         let (state, number) = (&self.handle.state, self.number);
         require!(
@@ -52,17 +48,15 @@ impl Pending {
         );
         state.wait(number, timeout, Waiter::Caller, || state.advance(number))?;
         self.claimed = true;
-        match std::mem::replace(
-            &mut state.steps.lock().slots[state.control.slot(number)],
-            SlotState::Held,
-        ) {
-            SlotState::Done(step) => Ok(Outcome {
-                step: ManuallyDrop::new(step),
-                draining: false,
-                handle: Arc::clone(&self.handle),
-            }),
-            _ => unreachable!("a completed step waits in its slot"),
-        }
+        let cell = &mut state.steps.lock().slots[state.control.slot(number)];
+        let SlotState::Done(step) = std::mem::replace(cell, SlotState::Held) else {
+            unreachable!("a completed step waits in its slot");
+        };
+        Ok(Outcome {
+            step: ManuallyDrop::new(step),
+            draining: false,
+            handle: Arc::clone(&self.handle),
+        })
     }
 }
 
@@ -126,11 +120,12 @@ impl Outcome {
     /// The parts of the result: one for each rank of a gather, all-gather or all-to-all (for
     /// each segment in turn, if it has segments), and otherwise one.
     pub fn parts(&self) -> impl ExactSizeIterator<Item = Part> {
-        self.step.schedule.plan.parts.iter().map(|part| Part {
-            offset: part.offset,
+        let parts = self.step.schedule.plan.parts.iter();
+        parts.map(|&(offset, span)| Part {
+            offset,
             region: match self.step.output {
-                Some(output) if part.len > 0 => output.slice(part.offset, part.len),
-                _ => self.handle.state.resolve(&self.step, part.from, part.len),
+                Some(output) if span.len > 0 => output.slice(offset, span.len),
+                _ => self.handle.state.resolve(&self.step, span),
             },
         })
     }
@@ -139,16 +134,13 @@ impl Outcome {
     pub fn part<T: Scalar>(&self, index: usize) -> Result<&[T]> {
         let (state, parts) = (&self.handle.state, &self.step.schedule.plan.parts);
         self.check_lent()?;
-        let Some(part) = parts.get(index) else {
-            return Err(Error::Invalid(format!(
-                "there is no part {index} among this result's {}",
-                parts.len()
-            )));
-        };
-        let elements = scalar::elements(
-            state.config.spec.element,
-            state.resolve(&self.step, part.from, part.len),
-        )?;
+        let count = parts.len();
+        require!(
+            index < count,
+            "there is no part {index} among this result's {count}"
+        );
+        let region = state.resolve(&self.step, parts[index].1);
+        let elements = scalar::elements(state.config.spec.element, region)?;
         // SAFETY: no rank opens these slots again before this one releases them, on drop.
         Ok(unsafe { &*elements })
     }
@@ -158,23 +150,13 @@ impl Outcome {
         let state = &self.handle.state;
         scalar::check::<T>(state.config.spec.element)?;
         self.check_lent()?;
-        let output = scalar::region_of_mut(output);
-        require!(
-            output.len() == self.len(),
-            "the result has {} bytes, not {}",
-            self.len(),
-            output.len()
-        );
+        let (due, len) = (self.len(), size_of_val(output));
+        require!(len == due, "the result has {due} bytes, not {len}");
         let stream = state.gpu.as_ref().map(|gpu| &gpu.input);
+        let (output, processor) = (scalar::region_of_mut(output), Processor::new(stream, len));
         let copied = self.parts().try_for_each(|Part { offset, region }| {
             // SAFETY: the parts are held, and the stream is waited for while `output` is borrowed.
-            unsafe {
-                memory::copy(
-                    memory::Worker::new(stream, output.len()),
-                    output.slice(offset, region.len()),
-                    region,
-                )
-            }
+            unsafe { processor.copy(output.slice(offset, region.len()), region) }
         });
         stream.map_or(Ok(()), Stream::synchronize)?;
         copied
@@ -194,7 +176,7 @@ impl Outcome {
         let Some(gpu) = &state.gpu else {
             return Ok(stream.synchronize()?);
         };
-        stream.record(&gpu.read[state.control.slot(self.step.number)])?;
+        stream.record(&gpu.read[self.step.slot])?;
         self.draining = true;
         Ok(())
     }
@@ -207,7 +189,7 @@ impl Drop for Outcome {
         // SAFETY: the field is not used again.
         let step = unsafe { ManuallyDrop::take(&mut self.step) };
         if self.draining {
-            let slot = state.control.slot(step.number);
+            let slot = step.slot;
             steps.slots[slot] = SlotState::Draining(step);
             drop(steps);
             let _ = self.handle.delegate();

@@ -10,11 +10,11 @@ use serde::{Deserialize, Serialize};
 use super::config::Config;
 use super::control_files::{Control, ControlFiles};
 use super::flows::{Flows, watch_neighbours};
-use super::memory::{PrivateBuffer, Streams};
+use super::memory::PrivateBuffer;
+use super::processor::Streams;
 use super::state::State;
 use super::step_table::StepTable;
 use super::transfers::Transfers;
-use crate::cause::Kind;
 use crate::error::{Error, Result};
 use crate::layout::Layout;
 use crate::peers::{Peers, Setup};
@@ -22,6 +22,7 @@ use crate::plan::{PHASES, Routes, Source, plans};
 use crate::selector::{Memory, prefers_host, select};
 use crate::shared_file::SharedFile;
 use crate::spec::{Operation, Spec};
+use crate::stop_cause::StopKind;
 
 /// Tells this process from others; a process id does not, across containers.
 static PROCESS: LazyLock<u64> = LazyLock::new(|| uuid::Uuid::new_v4().as_u64_pair().1);
@@ -44,7 +45,7 @@ pub(super) fn create(peers: &Arc<Peers>, spec: &Spec, members: &[usize]) -> Resu
     // A flow that cannot be opened may belong to a rank that has just died.
     let state = state.map_err(|error| {
         let mut causes = members.iter().filter_map(|&rank| peers.cause(rank, true));
-        (causes.find(|cause| cause.kind == Kind::Lost)).map_or(error, Error::from)
+        (causes.find(|cause| cause.kind == StopKind::Lost)).map_or(error, Error::from)
     })?;
     if let Some(state) = &state {
         state.await_links().map_err(|error| state.fail(error))?;

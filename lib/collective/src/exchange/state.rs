@@ -9,67 +9,19 @@ use parking_lot::Mutex;
 
 use super::config::Config;
 use super::control_files::{ControlFiles, Stamp};
+use super::executor::Executor;
 use super::failure::FailureTimers;
 use super::flows::Flows;
-use super::memory::{PrivateBuffer, Streams, nothing};
+use super::memory::{PrivateBuffer, nothing};
+use super::processor::Streams;
 use super::step_table::{SlotState, Step, StepTable};
 use super::store_tuner::StoreTuner;
-use super::transfers::{Stage, Transfers};
-use crate::cause::Cause;
+use super::transfers::Transfers;
+use super::waiting::{Attempt, Blocker};
 use crate::error::{Error, Result};
 use crate::peers::Peers;
 use crate::plan::{INPUT, PHASES, Place, Source, Span};
-
-/// What a rank is waiting for.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Blocker {
-    Unpublished {
-        source: Source,
-        step: u64,
-    },
-    /// `consumer` has not released the slot that `step` goes into.
-    Unreleased {
-        source: Source,
-        consumer: usize,
-        step: u64,
-    },
-    Undelivered {
-        receiver: usize,
-        step: u64,
-        stage: Stage,
-    },
-    /// This rank's own work on its device.
-    Device,
-    /// Another thread of this rank is running the step.
-    Incomplete {
-        step: u64,
-    },
-    /// Another thread of this rank has yet to free the slot that `step` goes into.
-    Unretired {
-        step: u64,
-    },
-}
-
-pub(super) enum Attempt<T> {
-    Ready(T),
-    Blocked(Blocker),
-}
-
-/// Where the one step that is being run has got to. Steps run in order.
-#[derive(Default)]
-pub(super) struct Executor {
-    pub step: Option<Box<Step>>,
-    pub action: usize,
-    /// The slot of the phase that is being written.
-    pub grain: Option<GrainLoan>,
-    pub operands: Vec<Region>,
-    /// Whether the device has work that the fence has not been recorded after.
-    pub unfenced: bool,
-    /// Whether the fence has been recorded and not yet seen to complete.
-    pub fencing: bool,
-    /// Whether the slot that is about to be published is being copied to host memory.
-    pub downloading: bool,
-}
+use crate::stop_cause::StopCause;
 
 // Fields drop in this order: slots, then links, then flows, and the group last.
 pub(super) struct State {
@@ -82,9 +34,9 @@ pub(super) struct State {
     pub free_below: [AtomicU64; PHASES],
     pub timers: Mutex<FailureTimers>,
     /// By phase.
-    pub stores: [Mutex<StoreTuner>; PHASES],
+    pub stores: [StoreTuner; PHASES],
     /// Why the exchange ended, and a better text than the cause's own.
-    pub failure: OnceLock<(Cause, Option<String>)>,
+    pub failure: OnceLock<(StopCause, Option<String>)>,
     pub transfers: Transfers,
     pub gpu: Option<Streams>,
     pub identity: Option<PrivateBuffer>,
@@ -99,7 +51,11 @@ pub(super) struct State {
 impl State {
     pub fn completed(&self) -> u64 {
         // Pairs with the release in the executor.
-        self.control.own().ending.completed.load(Ordering::Acquire)
+        self.control.own().end.completed.load(Ordering::Acquire)
+    }
+
+    pub fn started(&self) -> u64 {
+        self.control.own().started.load(Ordering::Relaxed)
     }
 
     /// `None` until the step is published on this node.
@@ -107,72 +63,53 @@ impl State {
         (self.control).stamp(source, self.publishers[source.index()], step)
     }
 
-    /// The consumers on this node that still hold the slot that `step` goes into.
-    pub fn lagging(&self, source: Source, step: u64) -> impl Iterator<Item = usize> {
+    /// How many steps each of a flow's consumers on this node has released, with that consumer.
+    pub fn releases(&self, source: Source) -> impl Iterator<Item = (u64, usize)> {
         let consumers = self.config.routes.local_consumers(source, self.config.me);
-        let depth = self.control.depth;
-        consumers.filter(move |&rank| !self.control.released(source, rank).admits(step, depth))
+        consumers.map(move |rank| (self.control.released(source, rank).steps(), rank))
     }
 
     /// The rank of this node that clears the blocker.
     pub fn cleared_by(&self, blocker: Blocker) -> usize {
         match blocker {
-            Blocker::Unpublished { source, .. } => self.publishers[source.index()],
-            Blocker::Unreleased { consumer, .. } => consumer,
+            Blocker::Unpublished(_, source) => self.publishers[source.index()],
+            Blocker::Unreleased(.., consumer) => consumer,
             _ => self.config.me,
         }
     }
 
     /// The memory that a span of a step's plan stands for.
-    pub fn resolve(&self, step: &Step, span: Span, len: usize) -> Region {
-        let whole = match span.place {
-            Place::Flow(source) if source == self.config.own(INPUT) && step.input.is_some() => {
-                step.input
+    pub fn resolve(&self, step: &Step, Span { place, offset, len }: Span) -> Region {
+        let whole = match place {
+            Place::Flow(it) if it == self.config.own(INPUT) && step.input.is_some() => step.input,
+            Place::Flow(source) => return self.flows.region(source, step.slot, offset, len),
+            Place::Output => {
+                let scratch = step.scratch.as_ref().map(PrivateBuffer::region);
+                scratch.or(step.output).or(step.joined)
             }
-            Place::Flow(source) => {
-                return self
-                    .flows
-                    .region(source, self.control.slot(step.number), span.offset, len);
-            }
-            Place::Output => step
-                .scratch
-                .as_ref()
-                .map(PrivateBuffer::region)
-                .or(step.output)
-                .or(step.joined),
             Place::Identity => self.identity.as_ref().map(PrivateBuffer::region),
         };
-        whole
-            .filter(|_| len > 0)
-            .map_or_else(nothing, |whole| step.slice(whole, span.offset, len))
+        (whole.filter(|_| len > 0)).map_or_else(nothing, |whole| step.slice(whole, offset, len))
     }
 
     /// Takes the slot of one of this rank's phases, once its readers on this node have released it.
     ///
     /// Those on other nodes read a replica: this rank's earlier step completed only when that had
     /// been filled.
-    pub fn open(&self, phase: usize, step: u64) -> Result<Attempt<Option<GrainLoan>>> {
+    pub fn open(&self, phase: usize, step: u64) -> Attempt<Option<GrainLoan>> {
         let source = self.config.own(phase);
         // Each cursor that is read costs a cache miss here, and another when it next moves.
         if step >= self.free_below[phase].load(Ordering::Acquire) {
-            let consumers = self.config.routes.local_consumers(source, self.config.me);
-            let counts = consumers.map(|rank| (self.control.released(source, rank).steps(), rank));
-            let (released, consumer) = counts.min().unwrap_or((u64::MAX, self.config.me));
+            let (released, consumer) = self.releases(source).min().unwrap_or((u64::MAX, 0));
             let free_below = released.saturating_add(self.control.depth);
             if step >= free_below {
-                return Ok(Attempt::Blocked(Blocker::Unreleased {
-                    source,
-                    consumer,
-                    step,
-                }));
+                return Err(Blocker::Unreleased(step, source, consumer).into());
             }
             // Pairs with the acquire above, and passes on the acquire of the cursors.
             self.free_below[phase].store(free_below, Ordering::Release);
         }
-        let grain = self.flows.writers[phase]
-            .as_ref()
-            .map(|writer| writer.open(step));
-        Ok(Attempt::Ready(grain.transpose()?))
+        let writer = self.flows.writers[phase].as_ref();
+        Ok(writer.map(|writer| writer.open(step)).transpose()?)
     }
 
     /// Hands a slot that has been filled to its readers on every node.
@@ -192,9 +129,8 @@ impl State {
 
     /// Lets go of a completed step's result.
     pub fn retire(&self, steps: &mut StepTable, step: Box<Step>) {
-        steps.free(step.number);
-        self.control
-            .release(&step.schedule.plan.borrowed, steps.retired);
+        steps.free(step.slot);
+        (self.control).release(&step.schedule.plan.borrowed, steps.retired);
         steps.recycle(step);
         // Pairs with the acquire in `is_clear`.
         self.retired.store(steps.retired, Ordering::Release);
@@ -240,21 +176,19 @@ impl State {
             }
             other => other.to_string(),
         };
-        self.end(Cause::of_error(&error, self.config.rank()), Some(text));
+        self.end(StopCause::of_error(&error, self.config.rank()), Some(text));
         error
     }
 
     /// Tells the others, and returns once nothing will touch the caller's buffers any more.
-    pub fn end(&self, cause: Cause, text: Option<String>) {
+    pub fn end(&self, cause: StopCause, text: Option<String>) {
         let first = self.failure.set((cause, text)).is_ok();
         let mut executor = self.executor.lock();
         if first {
-            self.control.own().ending.cause.set(cause);
+            self.control.own().end.cause.set(cause);
             self.control.notify();
-            let Config {
-                members, number, ..
-            } = &self.config;
-            (self.peers).report_end(members, *number, cause, self.completed());
+            let (members, number) = (&self.config.members, self.config.number);
+            (self.peers).report_end(members, number, cause, self.completed());
         }
         self.gpu.iter().for_each(Streams::drain);
         *executor = Executor::default();

@@ -1,11 +1,11 @@
-//! The cursor protocol: how ranks on a node hand slots to each other and sleep.
+//! The counts of steps by which ranks on a node hand slots to each other, and how they sleep on them.
 //!
-//! Cursors are step counts that only grow, and each has one writer. `tests/it/model.rs` compiles
-//! this file against loom, which is why all that it needs comes from `super::sync`.
+//! Each only grows and has one writer, and is called a cursor. `tests/it/model.rs` compiles
+//! this file against loom, which is why all that it needs comes from `super::atomics`.
 
 use std::time::Duration;
 
-use super::sync::{AtomicU32, AtomicU64, Futex, Ordering, SLOTS, fence};
+use super::atomics::{AtomicU32, AtomicU64, Futex, Ordering, SLOTS, fence};
 
 /// How many steps of a flow are readable, and a stamp for each that is in the ring.
 #[derive(Default)]

@@ -27,6 +27,7 @@ pub(super) struct Window {
 /// It is kept in a box, because it changes hands a dozen times.
 pub(super) struct Step {
     pub number: u64,
+    pub slot: usize,
     /// The call of the group that it belongs to, or 0.
     pub call: u32,
     pub schedule: Arc<Schedule>,
@@ -114,11 +115,7 @@ impl StepTable {
     }
 
     pub fn schedule(&mut self, config: &Config, count: usize) -> Result<Arc<Schedule>> {
-        if let Some(known) = self
-            .schedules
-            .iter()
-            .find(|schedule| schedule.count == count)
-        {
+        if let Some(known) = self.schedules.iter().find(|known| known.count == count) {
             return Ok(Arc::clone(known));
         }
         let schedule = Arc::new(config.schedule(count)?);
@@ -134,9 +131,9 @@ impl StepTable {
     }
 
     /// Frees a step's slot. Results may be let go in any order, but slots retire in order.
-    pub fn free(&mut self, number: u64) {
+    pub fn free(&mut self, slot: usize) {
         let depth = self.slots.len() as u64;
-        self.slots[(number % depth) as usize] = SlotState::Free;
+        self.slots[slot] = SlotState::Free;
         while self.retired < self.started
             && matches!(self.slots[(self.retired % depth) as usize], SlotState::Free)
         {

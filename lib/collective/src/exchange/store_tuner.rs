@@ -7,21 +7,41 @@
 
 use std::time::Instant;
 
-use super::memory::Worker;
+use parking_lot::Mutex;
+
+use super::processor::Processor;
 use crate::fold::streaming::BYPASS_FROM;
 
 /// Shorter writes are too quick to time, and go through the cache.
 const TIMED_FROM: usize = 64 << 10;
-/// Bypassing must be this much faster, since readers then fetch from memory.
-const BYPASS_HANDICAP: f64 = 1.2;
+/// Bypassing must be this much faster, since readers then fetch from memory, which is not timed.
+const BYPASS_HANDICAP: f64 = 2.0;
 /// The other kind is tried after this many writes; less often each time that it loses.
 const SHORTEST_INTERVAL: u32 = 2;
 const LONGEST_INTERVAL: u32 = 256;
 /// It is also tried once writes have become this much slower.
 const SLOWDOWN: f64 = 1.4;
 
-/// What is known about writing one flow. Costs are times for a byte.
-pub(super) struct StoreTuner {
+/// Writes the slots of one flow in host memory.
+#[derive(Default)]
+pub(super) struct StoreTuner(Mutex<Timings>);
+
+impl StoreTuner {
+    /// Has `work` write `len` bytes of a slot.
+    pub fn write<T>(&self, len: usize, work: impl FnOnce(Processor) -> T) -> T {
+        if !(TIMED_FROM..BYPASS_FROM).contains(&len) {
+            return work(Processor::new(None, len));
+        }
+        let (mut timings, begun) = (self.0.lock(), Instant::now());
+        let bypass_cache = timings.next_bypasses();
+        let done = work(Processor::Host { bypass_cache });
+        timings.record(begun.elapsed().as_secs_f64() / len as f64);
+        done
+    }
+}
+
+/// Costs are times for a byte.
+struct Timings {
     bypass: bool,
     /// The costs of the last two usual writes. The lower counts, as either may have been interrupted.
     recent: [f64; 2],
@@ -30,7 +50,7 @@ pub(super) struct StoreTuner {
     until_trial: u32,
 }
 
-impl Default for StoreTuner {
+impl Default for Timings {
     fn default() -> Self {
         Self {
             bypass: false,
@@ -42,31 +62,15 @@ impl Default for StoreTuner {
     }
 }
 
-impl StoreTuner {
-    /// Has `work` write `len` bytes of a slot in host memory.
-    pub fn write<T>(&mut self, len: usize, work: impl FnOnce(Worker) -> T) -> T {
-        if !(TIMED_FROM..BYPASS_FROM).contains(&len) {
-            return work(Worker::new(None, len));
-        }
-        let begun = Instant::now();
-        let done = work(Worker::Host {
-            bypass_cache: self.next_bypasses(),
-        });
-        self.record(begun.elapsed().as_secs_f64() / len as f64);
-        done
-    }
-
+impl Timings {
     fn next_bypasses(&self) -> bool {
         self.bypass != (self.until_trial == 0)
     }
 
-    fn record(&mut self, cost: f64) {
-        let cost = cost
-            * if self.next_bypasses() {
-                BYPASS_HANDICAP
-            } else {
-                1.0
-            };
+    fn record(&mut self, mut cost: f64) {
+        if self.next_bypasses() {
+            cost *= BYPASS_HANDICAP;
+        }
         if self.until_trial > 0 {
             self.recent = [self.recent[1], cost];
             self.until_trial -= 1;
@@ -98,7 +102,7 @@ mod tests {
     const FAR: [f64; 2] = [68.0, 23.0];
 
     /// Returns how many of the writes bypassed the cache.
-    fn run(stores: &mut StoreTuner, costs: [f64; 2], writes: usize) -> usize {
+    fn run(stores: &mut Timings, costs: [f64; 2], writes: usize) -> usize {
         let write = |_: &usize| {
             let bypasses = stores.next_bypasses();
             stores.record(costs[usize::from(bypasses)]);
@@ -109,7 +113,7 @@ mod tests {
 
     #[test]
     fn the_faster_kind_is_found_and_followed_with_few_trials() {
-        let mut stores = StoreTuner::default();
+        let mut stores = Timings::default();
         for (costs, bypass) in [(FAR, true), (NEAR, false), (FAR, true)] {
             run(&mut stores, costs, 3);
             assert_eq!(stores.bypass, bypass);
@@ -122,7 +126,7 @@ mod tests {
     #[test]
     fn one_interrupted_write_changes_nothing() {
         for before in 1..40 {
-            let mut stores = StoreTuner::default();
+            let mut stores = Timings::default();
             run(&mut stores, NEAR, before);
             run(&mut stores, [1e4; 2], 1);
             for _ in 0..4 {

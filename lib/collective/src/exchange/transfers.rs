@@ -12,10 +12,12 @@ use grainline_fabric::{
 use super::config::Config;
 use super::control_files::{ControlFiles, Stamp};
 use super::flows::{Flows, flow_id};
-use crate::cause::Ending;
+use super::state::State;
+use super::waiting::Blocker;
 use crate::error::Result;
 use crate::peers::{Links, Peers};
 use crate::plan::{INPUT, PHASES, Source};
+use crate::stop_cause::ExchangeEnd;
 
 /// From an input of this size, and with this many processors a rank, sending and receiving at the
 /// same time is worth waking the senders' threads.
@@ -48,7 +50,7 @@ pub(super) struct Transfers {
     /// Whether the senders are left to their own threads, to work while the caller receives.
     sends_apart: bool,
     /// By member. Those on this node have none.
-    pub endings: Vec<Option<Arc<Ending>>>,
+    pub endings: Vec<Option<Arc<ExchangeEnd>>>,
 }
 
 fn add_once<T>(links: &mut Vec<Arc<T>>, link: Arc<T>) {
@@ -129,40 +131,32 @@ impl Transfers {
             Stage::AllDelivered => (PHASES, Outgoing::delivered),
         };
         // A receiver that completed the step has it all, even if it left before saying so.
-        let has_completed = |ending: &Arc<Ending>| ending.completed.load(Ordering::Relaxed) > step;
+        let has_completed =
+            |ending: &Arc<ExchangeEnd>| ending.completed.load(Ordering::Relaxed) > step;
         (self.outbound[..phases].iter().flatten())
             .filter(|(_, flow)| steps(flow) <= step)
             .map(|&(member, _)| member)
             .find(|&member| !self.endings[member].iter().any(has_completed))
     }
 
-    /// Passes on this node's releases. Returns a flow and a consumer that keep `step` out, if any.
-    pub fn grant(
-        &self,
-        config: &Config,
-        control: &ControlFiles,
-        step: u64,
-    ) -> Option<(Source, usize)> {
-        let mut lagging = None;
+    /// Passes on this node's releases. Is blocked if a consumer keeps `step` out of a replica.
+    pub fn grant(&self, state: &State, step: u64) -> Result<(), Blocker> {
+        let (mut admitted, depth) = (Ok(()), state.control.depth);
         for inbound in &self.inbound {
-            let consumers = config.routes.local_consumers(inbound.source, config.me);
-            let counts =
-                consumers.map(|rank| (control.released(inbound.source, rank).steps(), rank));
-            let Some((released, slowest)) = counts.min() else {
+            let Some((released, slowest)) = state.releases(inbound.source).min() else {
                 continue;
             };
             // Each credit is a message, so they go out only when the next step would lack one.
             let known = inbound.granted.load(Ordering::Relaxed);
-            let in_flight = control.own().started.load(Ordering::Relaxed);
-            if known < released && known + control.depth <= in_flight {
+            if known < released && known + depth <= state.started() {
                 inbound.granted.store(released, Ordering::Relaxed);
                 inbound.flow.release(released);
             }
-            if released.saturating_add(control.depth) <= step {
-                lagging = Some((inbound.source, slowest));
+            if released.saturating_add(depth) <= step {
+                admitted = Err(Blocker::Unreleased(step, inbound.source, slowest));
             }
         }
-        lagging
+        admitted
     }
 
     /// Runs the links on this thread for a moment. Returns whether anything moved.

@@ -3,9 +3,11 @@
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use super::state::{Attempt, Blocker, State};
-use crate::cause::Cause;
+use super::state::State;
+use super::transfers::Stage;
 use crate::error::{Error, Result};
+use crate::plan::Source;
+use crate::stop_cause::StopCause;
 
 /// How long a caller spins before it offers its processor to others, and before it sleeps.
 const SPIN: Duration = Duration::from_micros(30);
@@ -17,6 +19,42 @@ const LONGEST_SLEEP: Duration = Duration::from_millis(10);
 /// Devices notify nobody, and neither does a thread that gives up a step.
 const DEVICE_SLEEP: Duration = Duration::from_micros(20);
 const THREAD_SLEEP: Duration = Duration::from_millis(1);
+
+/// What a rank is waiting for, with the step that needs it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Blocker {
+    Unpublished(u64, Source),
+    /// This consumer of this flow has not released the slot that the step goes into.
+    Unreleased(u64, Source, usize),
+    /// What the step sends to this receiver has not come this far.
+    Undelivered(u64, usize, Stage),
+    /// This rank's own work on its device.
+    Device,
+    /// Another thread of this rank is running the step.
+    Incomplete(u64),
+    /// Another thread of this rank has yet to free the slot that the step goes into.
+    Unretired(u64),
+}
+
+/// Why an attempt has given no value.
+pub(super) enum Unfinished {
+    Blocked(Blocker),
+    Failed(Error),
+}
+
+pub(super) type Attempt<T> = Result<T, Unfinished>;
+
+impl From<Blocker> for Unfinished {
+    fn from(blocker: Blocker) -> Self {
+        Self::Blocked(blocker)
+    }
+}
+
+impl<E: Into<Error>> From<E> for Unfinished {
+    fn from(error: E) -> Self {
+        Self::Failed(error.into())
+    }
+}
 
 /// Who is waiting.
 #[derive(Clone, Copy, PartialEq)]
@@ -34,16 +72,16 @@ impl State {
         step: u64,
         timeout: Duration,
         waiter: Waiter,
-        mut attempt: impl FnMut() -> Result<Attempt<T>>,
+        mut attempt: impl FnMut() -> Attempt<T>,
     ) -> Result<T> {
         let (mut begun, mut active) = (None, None);
-        let mut failure: Option<(Blocker, Cause)> = None;
+        let mut failure: Option<(Blocker, StopCause)> = None;
         loop {
             let blocker = match attempt() {
-                Ok(Attempt::Ready(value)) => return Ok(value),
-                Ok(Attempt::Blocked(blocker)) => blocker,
-                Err(error @ Error::Busy(_)) => return Err(error),
-                Err(error) => return Err(self.fail(error)),
+                Ok(value) => return Ok(value),
+                Err(Unfinished::Blocked(blocker)) => blocker,
+                Err(Unfinished::Failed(error @ Error::Busy(_))) => return Err(error),
+                Err(Unfinished::Failed(error)) => return Err(self.fail(error)),
             };
             self.check()?;
             // A failure counts only if the blocker is still there after it: the rank may have
@@ -67,13 +105,12 @@ impl State {
             }
             let left = timeout.saturating_sub(begun.elapsed());
             if left.is_zero() {
-                return Err(Error::TimedOut {
-                    ranks: self.late_ranks(blocker),
-                });
+                let ranks = self.late_ranks(blocker);
+                return Err(Error::TimedOut { ranks });
             }
             let sleep = match blocker {
                 Blocker::Device => DEVICE_SLEEP.max(begun.elapsed() / 16).min(LONGEST_SLEEP),
-                Blocker::Incomplete { .. } => THREAD_SLEEP,
+                Blocker::Incomplete(_) => THREAD_SLEEP,
                 _ => LONGEST_SLEEP,
             };
             let ready = || {
@@ -84,17 +121,11 @@ impl State {
         }
     }
 
-    /// Spins until the blocker clears, or nothing has moved for a while since `active`.
-    fn spin(
-        &self,
-        blocker: Blocker,
-        active: &mut Instant,
-        begun: Instant,
-        timeout: Duration,
-    ) -> bool {
+    /// Spins until the blocker clears, nothing has moved for a while since `active`, or the `wait` is over.
+    fn spin(&self, blocker: Blocker, active: &mut Instant, begun: Instant, wait: Duration) -> bool {
         let (spin, limit) = match blocker {
             // That thread may need this processor.
-            Blocker::Incomplete { .. } => (Duration::ZERO, CROWDED_YIELD),
+            Blocker::Incomplete(_) => (Duration::ZERO, CROWDED_YIELD),
             _ if self.peers.processors_for_each > 0 => (SPIN, YIELD),
             _ => (Duration::ZERO, CROWDED_YIELD),
         };
@@ -104,7 +135,7 @@ impl State {
             if moved {
                 *active = now;
             }
-            if now - *active >= limit || now - begun >= timeout {
+            if now - *active >= limit || now - begun >= wait {
                 return false;
             }
             if now - *active >= spin {
@@ -124,27 +155,19 @@ impl State {
 
     /// Whether another attempt is worth making.
     fn is_clear(&self, blocker: Blocker) -> bool {
+        let depth = self.control.depth;
         match blocker {
-            Blocker::Unpublished { source, step } => self.stamp(source, step).is_some(),
-            Blocker::Unreleased {
-                source,
-                consumer,
-                step,
-            } => self
-                .control
-                .released(source, consumer)
-                .admits(step, self.control.depth),
-            Blocker::Undelivered {
-                receiver,
-                step,
-                stage,
-            } => self.transfers.undelivered(step, stage) != Some(receiver),
-            Blocker::Device => true,
-            Blocker::Incomplete { step } => self.completed() > step,
-            // Pairs with the release in `retire`.
-            Blocker::Unretired { step } => {
-                self.retired.load(Ordering::Acquire) + self.control.depth > step
+            Blocker::Unpublished(step, source) => self.stamp(source, step).is_some(),
+            Blocker::Unreleased(step, source, consumer) => {
+                self.control.released(source, consumer).admits(step, depth)
             }
+            Blocker::Undelivered(step, receiver, stage) => {
+                self.transfers.undelivered(step, stage) != Some(receiver)
+            }
+            Blocker::Device => true,
+            Blocker::Incomplete(step) => self.completed() > step,
+            // Pairs with the release in `retire`.
+            Blocker::Unretired(step) => self.retired.load(Ordering::Acquire) + depth > step,
         }
     }
 }

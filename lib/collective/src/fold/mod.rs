@@ -7,9 +7,10 @@ pub(crate) mod streaming;
 #[cfg(test)]
 mod tests;
 
-use grainline::payload::{Element, Operator};
+use grainline::payload::{Element, Operator, Region};
 use half::{bf16, f16};
 
+use crate::scalar::{region_of, region_of_mut};
 use crate::spec::MAX_RANKS;
 use arithmetic::{Arithmetic, Foldable};
 
@@ -37,60 +38,76 @@ impl Vectors {
     }
 }
 
-/// Folds `len` bytes of each input, from left to right, into `output`.
-pub(crate) struct Fold<'a> {
-    pub element: Element,
-    pub operator: Operator,
-    pub output: *mut u8,
-    pub inputs: &'a [*const u8],
-    pub len: usize,
-    /// Whether the output is too large to be worth keeping in the cache.
+/// Where a fold's result goes.
+#[derive(Clone, Copy)]
+pub(crate) struct Output {
+    pub to: Region,
+    /// Whether it is not worth keeping in the cache.
     pub bypass_cache: bool,
-    pub second: Option<Second>,
 }
 
-/// Another place for a fold's result. Writing it in the same pass saves reading the first again.
-#[derive(Clone, Copy)]
-pub(crate) struct Second {
-    pub output: *mut u8,
-    pub bypass_cache: bool,
+impl Output {
+    /// A part of a buffer, whose `whole` size decides how it is written.
+    pub fn within(to: Region, whole: Region) -> Self {
+        let bypass_cache = whole.len() >= streaming::BYPASS_FROM;
+        Self { to, bypass_cache }
+    }
+
+    /// Its address, and whether tiles of `N` elements can bypass the cache there.
+    fn for_tiles<const N: usize>(self) -> (*mut u8, bool) {
+        let address = self.to.address();
+        (
+            address as _,
+            self.bypass_cache && N > 1 && address.is_multiple_of(16),
+        )
+    }
+}
+
+/// Folds the inputs from left to right.
+pub(crate) struct Fold<'a> {
+    pub inputs: &'a [Region],
+    pub output: Output,
+    /// Another place for the result. Writing it in the same pass saves reading the first again.
+    pub also: Option<Output>,
 }
 
 impl Fold<'_> {
     /// # Safety
     ///
-    /// There is at least one input. Every pointer is valid for `len` bytes, and nobody else
-    /// writes them meanwhile. An output is either one of the inputs or overlaps none, and the
+    /// There is at least one input. The regions are valid host memory of one length, and nobody
+    /// else writes them meanwhile. An output is either one of the inputs or overlaps none, and the
     /// two outputs do not overlap.
-    pub unsafe fn run(&self) {
+    pub unsafe fn run(&self, element: Element, operator: Operator) {
         // SAFETY: the caller's promises, and the processor has its own best instructions.
-        unsafe { self.run_with(Vectors::best()) }
+        unsafe { self.run_with(Vectors::best(), element, operator) }
     }
 
     /// # Safety
     ///
     /// As for [`Self::run`], and the processor has these instructions.
-    unsafe fn run_with(&self, vectors: Vectors) {
+    unsafe fn run_with(&self, vectors: Vectors, element: Element, operator: Operator) {
+        let fold = match element {
+            Element::F32 => Self::of::<f32>,
+            Element::F64 => Self::of::<f64>,
+            Element::F16 => Self::of::<f16>,
+            Element::Bf16 => Self::of::<bf16>,
+            Element::I32 => Self::of::<i32>,
+            Element::U32 => Self::of::<u32>,
+            Element::I64 => Self::of::<i64>,
+            Element::U8 => Self::of::<u8>,
+        };
         let _mode = arithmetic::StandardFloats::enter();
         // SAFETY: the caller's promises.
-        unsafe {
-            match self.element {
-                Element::F32 => self.of::<f32>(vectors),
-                Element::F64 => self.of::<f64>(vectors),
-                Element::F16 => self.of::<f16>(vectors),
-                Element::Bf16 => self.of::<bf16>(vectors),
-                Element::I32 => self.of::<i32>(vectors),
-                Element::U32 => self.of::<u32>(vectors),
-                Element::I64 => self.of::<i64>(vectors),
-                Element::U8 => self.of::<u8>(vectors),
-            }
+        unsafe { fold(self, vectors, operator) };
+        if self.output.bypass_cache || self.also.is_some_and(|also| also.bypass_cache) {
+            streaming::finish();
         }
     }
 
-    unsafe fn of<T: Foldable>(&self, vectors: Vectors) {
+    unsafe fn of<T: Foldable>(&self, vectors: Vectors, operator: Operator) {
         // SAFETY: the promises of `run_with`.
         unsafe {
-            match self.operator {
+            match operator {
                 Operator::Sum => self.by::<T>(vectors, T::Wide::sum),
                 Operator::Product => self.by::<T>(vectors, T::Wide::product),
                 Operator::Min => self.by::<T>(vectors, T::Wide::least),
@@ -139,52 +156,36 @@ impl Fold<'_> {
         &self,
         combine: impl Fn(T::Wide, T::Wide) -> T::Wide + Copy,
     ) {
-        let mut done = 0;
         // SAFETY: the promises of `run_with`.
         unsafe {
-            if self.bypass_cache && self.output.addr().is_multiple_of(16) {
-                done = self.cover::<T, 64, F16C, true>(done, combine);
-            }
-            done = self.cover::<T, 64, F16C, false>(done, combine);
-            self.cover::<T, 1, false, false>(done, combine);
-        }
-        if self.bypass_cache || self.second.is_some_and(|second| second.bypass_cache) {
-            streaming::finish();
+            let done = self.cover::<T, 64, F16C>(0, combine);
+            self.cover::<T, 1, false>(done, combine);
         }
     }
 
     /// Folds tiles of `N` elements from byte `start` on, and returns where no more fit.
     #[inline(always)]
-    unsafe fn cover<T: Foldable, const N: usize, const F16C: bool, const BYPASS: bool>(
+    unsafe fn cover<T: Foldable, const N: usize, const F16C: bool>(
         &self,
         mut start: usize,
         combine: impl Fn(T::Wide, T::Wide) -> T::Wide,
     ) -> usize {
-        let (output, first, others, len) =
-            (self.output, self.inputs[0], &self.inputs[1..], self.len);
-        let second = self.second.map(
-            |Second {
-                 output,
-                 bypass_cache,
-             }| {
-                (
-                    output,
-                    bypass_cache && N > 1 && output.addr().is_multiple_of(16),
-                )
-            },
-        );
+        let (output, bypass) = self.output.for_tiles::<N>();
+        let also = self.also.map(Output::for_tiles::<N>);
+        let (first, others) = (self.inputs[0].address() as *const u8, &self.inputs[1..]);
+        let len = self.output.to.len();
         while len - start >= N * size_of::<T>() {
             // SAFETY: the tile lies within `len`, and is read from every input before it is written.
             unsafe {
                 let mut tile = T::load::<N, F16C>(first.add(start));
                 for input in others {
-                    let next = T::load::<N, F16C>(input.add(start));
+                    let next = T::load::<N, F16C>((input.address() as *const u8).add(start));
                     for (total, next) in tile.iter_mut().zip(&next) {
                         *total = combine(*total, *next);
                     }
                 }
-                store::<T, N, F16C>(output.add(start), tile, BYPASS);
-                if let Some((output, bypass)) = second {
+                store::<T, N, F16C>(output.add(start), tile, bypass);
+                if let Some((output, bypass)) = also {
                     store::<T, N, F16C>(output.add(start), tile, bypass);
                 }
             }
@@ -222,24 +223,24 @@ pub(crate) fn fold_slices<'a>(
     output: &mut [u8],
     inputs: impl Iterator<Item = &'a [u8]>,
 ) {
-    let (mut pointers, mut count) = ([std::ptr::null(); MAX_RANKS], 0);
+    let to = region_of_mut(output);
+    let (mut regions, mut count) = ([to; MAX_RANKS], 0);
     for input in inputs {
-        assert_eq!(input.len(), output.len());
-        pointers[count] = input.as_ptr();
+        assert_eq!(input.len(), to.len());
+        regions[count] = region_of(input);
         count += 1;
     }
-    let fold = Fold {
-        element,
-        operator,
-        output: output.as_mut_ptr(),
-        inputs: &pointers[..count],
-        len: output.len(),
-        bypass_cache: false,
-        second: None,
-    };
+    let (inputs, output, also) = (&regions[..count], Output::within(to, to), None);
     if count > 0 {
         // SAFETY: there is an input, and each is a borrowed slice as long as the output.
-        unsafe { fold.run() };
+        unsafe {
+            Fold {
+                inputs,
+                output,
+                also,
+            }
+            .run(element, operator)
+        };
     }
 }
 

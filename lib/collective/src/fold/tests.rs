@@ -8,26 +8,24 @@ fn available() -> Vec<Vectors> {
     all
 }
 
+fn output_at(bytes: &mut [u8], bypass_cache: bool) -> Output {
+    let to = region_of_mut(bytes);
+    Output { to, bypass_cache }
+}
+
 fn fold(vectors: Vectors, element: Element, operator: Operator, inputs: &[&[u8]]) -> Vec<u8> {
     let len = inputs[0].len();
     // Starts off alignment, with a guard byte at each end.
     let mut output = vec![0xa5; len + 2];
     let mut second = output.clone();
-    let inputs: Vec<_> = inputs.iter().map(|input| input.as_ptr()).collect();
+    let inputs: Vec<_> = inputs.iter().map(|input| region_of(input)).collect();
     let fold = Fold {
-        element,
-        operator,
-        output: output[1..].as_mut_ptr(),
         inputs: &inputs,
-        len,
-        bypass_cache: false,
-        second: Some(Second {
-            output: second[1..].as_mut_ptr(),
-            bypass_cache: false,
-        }),
+        output: output_at(&mut output[1..][..len], false),
+        also: Some(output_at(&mut second[1..][..len], false)),
     };
     // SAFETY: all buffers have `len` bytes, and `available` lists what the processor has.
-    unsafe { fold.run_with(vectors) };
+    unsafe { fold.run_with(vectors, element, operator) };
     assert_eq!((output[0], output[len + 1]), (0xa5, 0xa5));
     assert!(second == output);
     output[1..=len].to_vec()
@@ -129,29 +127,19 @@ fn bypassing_the_cache_changes_no_byte() {
         .flat_map(|element| [0, 16, 21].map(|start| (element, start)))
     {
         let [a, b] = [1, 2].map(|seed| oracle::sample(element, 700, seed));
-        let (len, inputs) = (a.len(), [a.as_ptr(), b.as_ptr()]);
+        let (len, inputs) = (a.len(), [region_of(&a), region_of(&b)]);
         let mut buffer = vec![0; len + 128];
         let mut other = buffer.clone();
         let second = other.as_ptr().align_offset(64) + start;
         let second = &mut other[second..][..len];
         let start = buffer.as_ptr().align_offset(64) + start;
-        let output = buffer[start..].as_mut_ptr();
-        // SAFETY: all four buffers have `len` bytes.
-        unsafe {
-            Fold {
-                element,
-                operator: Operator::Sum,
-                output,
-                inputs: &inputs,
-                len,
-                bypass_cache: true,
-                second: Some(Second {
-                    output: second.as_mut_ptr(),
-                    bypass_cache: true,
-                }),
-            }
-            .run()
+        let fold = Fold {
+            inputs: &inputs,
+            output: output_at(&mut buffer[start..][..len], true),
+            also: Some(output_at(second, true)),
         };
+        // SAFETY: all four buffers have `len` bytes.
+        unsafe { fold.run(element, Operator::Sum) };
         assert!(buffer[start..][..len] == oracle::fold(element, Operator::Sum, &[&a, &b]));
         assert!(buffer[start..][..len] == *second);
         for len in [3, len] {

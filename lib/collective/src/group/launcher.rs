@@ -1,7 +1,7 @@
 //! Reads a rank's place from the variables that its launcher sets.
 
-use crate::digest::digest;
 use crate::error::{Error, Result};
+use crate::stable_hash::stable_hash;
 
 /// Each launcher's variables for the rank, the size and the number of ranks on this machine.
 ///
@@ -71,7 +71,7 @@ pub(super) fn detect(variable: impl Fn(&str) -> Option<String>) -> Result<Launch
                 // Open MPI gives each mpirun of a job its own namespace.
                 let namespace = variable("PMIX_NAMESPACE").unwrap_or_default();
                 let run =
-                    of_step("SLURM_STEP_ID")?.unwrap_or(digest(namespace.as_bytes()) as usize);
+                    of_step("SLURM_STEP_ID")?.unwrap_or(stable_hash(namespace.as_bytes()) as usize);
                 let job = number("SLURM_JOB_ID")?.unwrap_or(0);
                 let offset = job.wrapping_mul(16).wrapping_add(run) % SLURM_PORTS.len();
                 Some(format!(

@@ -17,12 +17,12 @@ use serde::de::DeserializeOwned;
 
 pub use builder::GroupBuilder;
 
-use crate::cause::{Cause, Kind};
 use crate::error::{Error, Result};
 use crate::exchange::Exchange;
 use crate::peers::{Peers, Settings};
 use crate::registered_buffers::RegisteredBuffers;
 use crate::spec::{Shape, Spec};
+use crate::stop_cause::{StopCause, StopKind};
 use crate::topology::Topology;
 
 /// How many exchanges [`Group::cached`] keeps, and the room of the smallest, in bytes a block.
@@ -38,8 +38,8 @@ const WATCH_INTERVAL: Duration = Duration::from_millis(20);
 pub struct Group {
     /// Each with what was asked for. The most recently used is last.
     cache: Arc<Mutex<Vec<(Spec, Exchange)>>>,
-    registered: Arc<RegisteredBuffers>,
-    peers: Arc<Peers>,
+    pub(crate) registered: Arc<RegisteredBuffers>,
+    pub(crate) peers: Arc<Peers>,
 }
 
 impl GroupBuilder {
@@ -139,16 +139,8 @@ impl Group {
     /// If the ranks' specifications differ, or one rank cannot make its flows, the call fails on
     /// all of them and the group can still be used.
     pub fn exchange(&self, spec: &Spec) -> Result<Exchange> {
-        let exchange = self.exchange_among(spec, &(0..self.size()).collect::<Vec<_>>())?;
+        let exchange = Exchange::among(self, spec, &Vec::from_iter(0..self.size()))?;
         Ok(exchange.expect("every rank is a member"))
-    }
-
-    pub(crate) fn exchange_among(
-        &self,
-        spec: &Spec,
-        members: &[usize],
-    ) -> Result<Option<Exchange>> {
-        Exchange::among(&self.peers, &self.registered, spec, members)
     }
 
     /// An exchange with room for this specification, made only if the group has none of about
@@ -165,7 +157,7 @@ impl Group {
         let spec = self.roomy(spec);
         let mut exchange = self.exchange(&spec)?;
         if cache.len() == CACHED {
-            cache.remove(0);
+            drop(cache.remove(0));
         }
         cache.push((spec, exchange.clone()));
         exchange.call = call;
@@ -216,7 +208,7 @@ impl Group {
 
     /// Ends the group's waits on every rank, now and later, with an error that names this one.
     pub fn abort(&self) {
-        self.peers.give_up(Kind::Aborted.of(self.rank()));
+        self.peers.give_up(StopKind::Aborted.of(self.rank()));
     }
 
     /// Forms the next epoch from some of this one's ranks, such as the survivors of a failure.
@@ -238,7 +230,7 @@ impl Group {
             ..self.peers.next_epoch(members)?
         };
         // A member that is gone before it joins shows only in this group.
-        let gone = || Cause::first(members.iter().filter_map(|&r| self.peers.cause(r, true)));
+        let gone = || StopCause::first(members.iter().filter_map(|&r| self.peers.cause(r, true)));
         std::thread::scope(|scope| {
             let (joining, joined) = mpsc::channel::<()>();
             let watcher = scope.spawn(move || {

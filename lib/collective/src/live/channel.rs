@@ -87,7 +87,7 @@ impl Channel {
                 true => &mut channel.outgoing,
                 false => &mut channel.incoming,
             };
-            *end = group.exchange_among(&spec, &[from, to])?;
+            *end = Exchange::among(group, &spec, &[from, to])?;
             Ok(())
         };
         if !matches!(operation, Broadcast | Scatter) {

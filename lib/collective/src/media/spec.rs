@@ -58,19 +58,15 @@ impl MediaSpec {
     }
 
     /// The flow to write this rank's result to, at the indices of the inputs.
-    pub fn output(self, id: FlowId) -> Self {
-        Self {
-            output: Some(id),
-            ..self
-        }
+    pub fn output(mut self, id: FlowId) -> Self {
+        self.output = Some(id);
+        self
     }
 
     /// The output's label.
-    pub fn label(self, label: &str) -> Self {
-        Self {
-            label: Some(label.into()),
-            ..self
-        }
+    pub fn label(mut self, label: &str) -> Self {
+        self.label = Some(label.into());
+        self
     }
 
     /// The rank that decides who was late. The default is rank 0.
@@ -89,11 +85,9 @@ impl MediaSpec {
     }
 
     /// The samples in each step of audio. The default is 10 ms of them.
-    pub fn window(self, samples: usize) -> Self {
-        Self {
-            window: Some(samples),
-            ..self
-        }
+    pub fn window(mut self, samples: usize) -> Self {
+        self.window = Some(samples);
+        self
     }
 
     /// Lays gathered pictures out in a grid, instead of one under the other.
@@ -102,35 +96,23 @@ impl MediaSpec {
     }
 
     /// Repeats the last picture or window in place of a missing one, instead of black or silence.
-    pub fn repeat_last(self) -> Self {
-        Self {
-            repeat: true,
-            ..self
-        }
+    pub fn repeat_last(mut self) -> Self {
+        self.repeat = true;
+        self
     }
 
     /// What must be the same on every rank.
     pub(super) fn shared_part(&self) -> String {
-        let Self {
-            operation,
-            root,
-            operator,
-            latency,
-            window,
-            columns,
-            repeat,
-            ..
-        } = self;
+        let (latency, window) = (self.latency, self.window);
         format!(
-            "{operation}, root {root}, {operator}, latency {latency:?}, window {window:?}, columns {columns}, repeat {repeat}"
+            "{}, root {}, {}, latency {latency:?}, window {window:?}, columns {}, repeat {}",
+            self.operation, self.root, self.operator, self.columns, self.repeat
         )
     }
 
     pub(super) fn validate(&self, rank: usize, ranks: usize) -> Result<()> {
         use Operation::*;
-        let Self {
-            operation, root, ..
-        } = *self;
+        let (operation, root) = (self.operation, self.root);
         require!(root < ranks, "root {root} is not one of the {ranks} ranks");
         require!(
             self.inputs.len() <= MAX_INPUTS,

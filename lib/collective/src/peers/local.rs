@@ -17,11 +17,11 @@ use uuid::Uuid;
 
 use super::rank_file::RankFile;
 use super::settings::Settings;
-use crate::cause::{Cause, Kind};
 use crate::deadline::Deadline;
-use crate::digest::digest;
 use crate::error::{Error, Result};
 use crate::shared_file::SharedFile;
+use crate::stable_hash::stable_hash;
+use crate::stop_cause::{StopCause, StopKind};
 
 const RANK_FILE: &str = "collective.rank";
 
@@ -31,7 +31,7 @@ pub(super) fn node_of(domain: &Domain) -> Result<u64> {
     let boot = std::fs::read_to_string(BOOT_ID).map_err(Error::io(BOOT_ID))?;
     let directory = std::fs::metadata(domain.path()).map_err(Error::io(domain.path()))?;
     let identity = format!("{boot} {} {}", directory.dev(), directory.ino());
-    Ok(digest(identity.as_bytes()))
+    Ok(stable_hash(identity.as_bytes()))
 }
 
 impl Settings {
@@ -166,7 +166,7 @@ impl LocalRanks {
             (others.clone()).try_for_each(|rank| self.look_for(settings, rank, found))?;
             let nonce = |&rank| Some(self.file(rank)?.nonce.load(Relaxed).to_le_bytes());
             let nonces: Option<Vec<_>> = ranks.iter().map(nonce).collect();
-            found = nonces.map_or(0, |nonces| digest(nonces.as_flattened()));
+            found = nonces.map_or(0, |nonces| stable_hash(nonces.as_flattened()));
             // Pairs with the acquires below and in `look_for`.
             self.own.digest.store(found, Release);
             let is_late = |rank: &usize| match self.file(*rank) {
@@ -213,9 +213,9 @@ impl LocalRanks {
     }
 
     /// Why a rank of this node is out of the group. Only with `probe`, a system call, is a death seen.
-    pub(super) fn cause(&self, rank: usize, probe: bool) -> Option<Cause> {
+    pub(super) fn cause(&self, rank: usize, probe: bool) -> Option<StopCause> {
         let dead = probe && (self.neighbours[rank].iter()).any(|known| !known.is_alive());
-        (self.file(rank)?.cause.get()).or(dead.then_some(Kind::Lost.of(rank)))
+        (self.file(rank)?.cause.get()).or(dead.then_some(StopKind::Lost.of(rank)))
     }
 
     /// How many processors this node's ranks have between them.

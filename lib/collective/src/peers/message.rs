@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use grainline_fabric::{Invitation, Offer};
 use serde::{Deserialize, Serialize};
 
-use crate::cause::Cause;
+use crate::stop_cause::StopCause;
 
 /// Ranks must agree on this. It also covers the plans and the values of the rounds.
 pub(super) const VERSION: u32 = 2;
@@ -45,9 +45,9 @@ pub(super) enum Message {
     /// The latest entry of the sender's call log.
     Call(u64),
     /// The sender has stopped running this exchange, after this many steps.
-    Ended(u64, Cause, u64),
+    Ended(u64, StopCause, u64),
     /// The sender is out of the group.
-    Stopped(Cause),
+    Stopped(StopCause),
 }
 
 impl Message {

@@ -16,8 +16,8 @@ pub(crate) use links::Links;
 pub(crate) use rounds::Setup;
 pub(crate) use settings::Settings;
 
-use crate::cause::{Cause, Kind};
 use crate::error::{Error, Result, require};
+use crate::stop_cause::{StopCause, StopKind};
 use crate::topology::Topology;
 use message::Message;
 use network::{Network, Peer};
@@ -106,13 +106,13 @@ impl Peers {
 
     /// Why a rank, which may be this one, is out of the group. A neighbour's death is seen only
     /// with `probe`, which costs a system call.
-    pub fn cause(&self, rank: usize, probe: bool) -> Option<Cause> {
+    pub fn cause(&self, rank: usize, probe: bool) -> Option<StopCause> {
         let (cause, calls) = match self.remote(rank) {
             Some(peer) => (peer.inbox.cause.get(), &peer.inbox.calls),
             None => (self.local.cause(rank, probe), &self.local.file(rank)?.calls),
         };
-        let (own, mismatch) = (&self.local.own.calls, Kind::Mismatch.of(rank));
-        let blames_us = cause == Some(Kind::Mismatch.of(self.settings.rank));
+        let (own, mismatch) = (&self.local.own.calls, StopKind::Mismatch.of(rank));
+        let blames_us = cause == Some(StopKind::Mismatch.of(self.settings.rank));
         if blames_us || own.contradicts(calls) || calls.contradicts(own) {
             self.give_up(mismatch);
             return Some(mismatch);
@@ -136,7 +136,7 @@ impl Peers {
     /// Fails if any two ranks are known to have made different calls.
     pub fn check_calls(&self) -> Result<()> {
         let mut causes = (0..self.settings.size).filter_map(|rank| self.cause(rank, false));
-        let mismatch = causes.find(|cause| cause.kind == Kind::Mismatch);
+        let mismatch = causes.find(|cause| cause.kind == StopKind::Mismatch);
         mismatch.map_or(Ok(()), |cause| Err(cause.into()))
     }
 
@@ -147,7 +147,7 @@ impl Peers {
     }
 
     /// Takes this rank out of the group, and tells the others why.
-    pub fn give_up(&self, cause: Cause) {
+    pub fn give_up(&self, cause: StopCause) {
         if self.local.own.cause.set(cause)
             && let Some(network) = &self.network
         {
@@ -166,12 +166,12 @@ impl Peers {
                 *ranks = silent;
             }
         }
-        self.give_up(Cause::of_error(&error, self.settings.rank));
+        self.give_up(StopCause::of_error(&error, self.settings.rank));
         error
     }
 
     /// Tells those of `ranks` that are on other nodes that this one has stopped running an exchange.
-    pub fn report_end(&self, ranks: &[usize], exchange: u64, cause: Cause, completed: u64) {
+    pub fn report_end(&self, ranks: &[usize], exchange: u64, cause: StopCause, completed: u64) {
         for peer in ranks.iter().filter_map(|&rank| self.remote(rank)) {
             peer.send(Message::Call(self.local.own.calls.latest()));
             peer.send(Message::Ended(exchange, cause, completed));
@@ -181,7 +181,7 @@ impl Peers {
 
 impl Drop for Peers {
     fn drop(&mut self) {
-        self.give_up(Kind::Left.of(self.settings.rank));
+        self.give_up(StopKind::Left.of(self.settings.rank));
         self.local.remove_dead_flows();
     }
 }

@@ -12,8 +12,8 @@ use parking_lot::Mutex;
 
 use super::call_log::CallLog;
 use super::message::{Member, Message};
-use crate::cause::{Cause, CauseCell, Ending, Kind};
 use crate::error::Result;
+use crate::stop_cause::{ExchangeEnd, FirstCause, StopCause, StopKind};
 
 /// A peer is lost when its kernel acknowledges nothing for this long. The kernel of a frozen
 /// process still does, which is how frozen and cut off are told apart.
@@ -25,17 +25,17 @@ const SILENT: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub(crate) struct Inbox {
     pub calls: CallLog,
-    pub(super) cause: CauseCell,
+    pub(super) cause: FirstCause,
     pub(super) rounds: Mutex<VecDeque<String>>,
     pub(super) offer: OnceLock<Offer>,
     pub(super) invitation: OnceLock<Invitation>,
     /// By exchange.
-    endings: Mutex<HashMap<u64, Arc<Ending>>>,
+    endings: Mutex<HashMap<u64, Arc<ExchangeEnd>>>,
 }
 
 impl Inbox {
     /// Follows how the rank ends the newest exchange, for as long as the result is kept.
-    pub fn ending(&self, exchange: u64) -> Arc<Ending> {
+    pub fn ending(&self, exchange: u64) -> Arc<ExchangeEnd> {
         let mut endings = self.endings.lock();
         endings.retain(|&number, ending| number >= exchange || Arc::strong_count(ending) > 1);
         Arc::clone(endings.entry(exchange).or_default())
@@ -122,7 +122,7 @@ impl Network {
         let (inbox, size) = (Arc::clone(&peer.inbox), self.members.len());
         peer.session.forward(move |message| {
             if !message.is_ok_and(|message| message.fits(size) && inbox.accept(message)) {
-                inbox.cause.set(Kind::Lost.of(rank));
+                inbox.cause.set(StopKind::Lost.of(rank));
             }
         });
         self.peers[rank] = Some(peer);
@@ -145,7 +145,7 @@ impl Network {
     /// Fails if any peer has died or given up.
     pub fn check(&self) -> Result<()> {
         let causes = self.peers.iter().flatten();
-        let first = Cause::first(causes.filter_map(|peer| peer.inbox.cause.get()));
+        let first = StopCause::first(causes.filter_map(|peer| peer.inbox.cause.get()));
         first.map_or(Ok(()), |cause| Err(cause.into()))
     }
 }

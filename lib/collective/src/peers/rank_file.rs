@@ -3,8 +3,8 @@
 use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
 
 use super::call_log::CallLog;
-use crate::cause::CauseCell;
 use crate::shared_file::Shareable;
+use crate::stop_cause::FirstCause;
 
 /// The longest value that a rank can give in a round: the sizes of all inputs of a media exchange.
 pub(super) const VALUE_BYTES: usize = 56 << 10;
@@ -19,7 +19,7 @@ pub(super) struct RankFile {
     pub digest: AtomicU64,
     /// Not 0 once the rank has finished joining.
     pub joined: AtomicU64,
-    pub cause: CauseCell,
+    pub cause: FirstCause,
     /// The processors that the rank may run on, as a bit set.
     pub processors: [AtomicU64; 16],
     pub calls: CallLog,

@@ -7,8 +7,8 @@ use super::Peers;
 use super::links::Links;
 use super::message::Message;
 use super::rank_file::VALUE_BYTES;
-use crate::cause::Cause;
 use crate::error::{Error, Result, printable};
+use crate::stop_cause::StopCause;
 
 /// What all ranks count in step. It stays locked through all the rounds of one piece of setting up.
 #[derive(Default)]
@@ -82,7 +82,7 @@ impl Peers {
             if late.is_empty() {
                 return Ok(texts.into_iter().flatten().collect());
             }
-            if let Some(cause) = Cause::first(late.iter().filter_map(|&rank| causes[rank])) {
+            if let Some(cause) = StopCause::first(late.iter().filter_map(|&rank| causes[rank])) {
                 return Err(cause.into());
             }
             self.report_long_call();

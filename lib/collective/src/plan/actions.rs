@@ -1,9 +1,10 @@
 //! The actions that plans are made of, and the builder that algorithms write them into.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use crate::layout::Layout;
-use crate::spec::{MAX_RANKS, Operation};
+use crate::spec::Operation;
 
 /// The most flows that one rank writes for an exchange.
 pub(crate) const PHASES: usize = 3;
@@ -11,7 +12,7 @@ pub(crate) const PHASES: usize = 3;
 pub(crate) const INPUT: usize = 0;
 
 /// One of an exchange's flows: the one that `rank` writes in `phase`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Source {
     pub rank: usize,
     pub phase: usize,
@@ -22,11 +23,8 @@ impl Source {
         self.rank * PHASES + self.phase
     }
 
-    pub fn at(self, offset: usize) -> Span {
-        Span {
-            place: Place::Flow(self),
-            offset,
-        }
+    pub fn at(self, offset: usize, len: usize) -> Span {
+        Place::Flow(self).at(offset, len)
     }
 
     pub fn all(ranks: usize) -> impl Iterator<Item = Self> {
@@ -44,21 +42,22 @@ pub(crate) enum Place {
     Identity,
 }
 
+impl Place {
+    pub fn at(self, offset: usize, len: usize) -> Span {
+        let place = self;
+        Span { place, offset, len }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Span {
     pub place: Place,
     pub offset: usize,
+    pub len: usize,
 }
 
-pub(super) fn input(rank: usize, offset: usize) -> Span {
-    Source { rank, phase: INPUT }.at(offset)
-}
-
-pub(super) fn output(offset: usize) -> Span {
-    Span {
-        place: Place::Output,
-        offset,
-    }
+pub(super) fn input(rank: usize, bytes: Range<usize>) -> Span {
+    Source { rank, phase: INPUT }.at(bytes.start, bytes.len())
 }
 
 /// Every rank from `rank` on, wrapping round: its own data needs no wait, and no two ranks
@@ -73,33 +72,14 @@ pub(crate) enum Action {
     Open(usize),
     /// Waits until the source has published this step.
     Wait(Source),
-    Copy {
-        to: Span,
-        from: Span,
-        len: usize,
-    },
-    /// Folds a range of [`Plan::operands`] from left to right.
-    Fold {
-        to: Span,
-        operands: Range<usize>,
-        len: usize,
-    },
-    /// Part of the result lies in a flow: copies it if the result is wanted elsewhere.
-    Lend {
-        offset: usize,
-        from: Span,
-        len: usize,
-    },
+    /// To the first from the second.
+    Copy(Span, Span),
+    /// To the span, from left to right.
+    Fold(Span, Vec<Span>),
+    /// The part of the result at this offset lies in a flow: copies it if it is wanted elsewhere.
+    Lend(usize, Span),
     /// Publishes this rank's phase, once everything before has completed.
     Publish(usize),
-}
-
-/// A stretch of the result.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Part {
-    pub offset: usize,
-    pub from: Span,
-    pub len: usize,
 }
 
 /// A result that is one part to the caller, but lies in the slots of several flows.
@@ -114,9 +94,8 @@ pub(crate) struct Shares {
 #[derive(Debug, Default)]
 pub(crate) struct Plan {
     pub actions: Vec<Action>,
-    pub operands: Vec<Span>,
-    /// The result, by segment and then by rank.
-    pub parts: Vec<Part>,
+    /// The stretches of the result, each with its offset there, by segment and then by rank.
+    pub parts: Vec<(usize, Span)>,
     pub shares: Option<Shares>,
     /// Other ranks' flows that are released as soon as the actions have completed.
     pub consumed: Vec<Source>,
@@ -136,28 +115,16 @@ pub(crate) struct Plan {
 impl Plan {
     /// Every range that the actions read.
     pub fn reads(&self) -> impl Iterator<Item = (Source, Range<usize>)> {
-        let spans = self.actions.iter().flat_map(|action| {
-            let (spans, len) = match action {
-                Action::Copy { from, len, .. } | Action::Lend { from, len, .. } => {
-                    (std::slice::from_ref(from), *len)
-                }
-                Action::Fold { operands, len, .. } => (&self.operands[operands.clone()], *len),
-                _ => (&[][..], 0),
-            };
-            spans.iter().map(move |span| (*span, len))
+        let spans = self.actions.iter().flat_map(|action| match action {
+            Action::Copy(_, from) | Action::Lend(_, from) => std::slice::from_ref(from),
+            Action::Fold(_, operands) => operands,
+            _ => &[],
         });
-        spans.filter_map(|(span, len)| match span.place {
-            Place::Flow(source) => Some((source, span.offset..span.offset + len)),
+        spans.filter_map(|span| match span.place {
+            Place::Flow(source) => Some((source, span.offset..span.offset + span.len)),
             _ => None,
         })
     }
-}
-
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
-enum Use {
-    None,
-    Consumed,
-    Borrowed,
 }
 
 /// A plan being written. It adds the waits, and drops work on no bytes.
@@ -165,24 +132,23 @@ pub(super) struct PlanBuilder<'a> {
     pub layout: Layout<'a>,
     pub rank: usize,
     plan: Plan,
-    uses: [Use; MAX_RANKS * PHASES],
-    parts: Vec<((usize, usize), Part)>,
+    /// The other ranks' flows that are read, and whether the result borrows each.
+    read: BTreeMap<Source, bool>,
+    /// By segment and rank.
+    parts: BTreeMap<(usize, usize), (usize, Span)>,
 }
 
 impl<'a> PlanBuilder<'a> {
     pub fn new(layout: Layout<'a>, rank: usize) -> Self {
-        let mut plan = Plan {
-            output_len: layout.output_len(rank),
-            ..Plan::default()
-        };
+        let mut plan = Plan::default();
         plan.lengths[INPUT] = layout.input_len(rank);
-        plan.capacities[INPUT] = layout.input_len(rank);
+        (plan.capacities, plan.output_len) = (plan.lengths, layout.output_len(rank));
         Self {
             layout,
             rank,
             plan,
-            uses: [Use::None; _],
-            parts: Vec::new(),
+            read: BTreeMap::new(),
+            parts: BTreeMap::new(),
         }
     }
 
@@ -192,90 +158,71 @@ impl<'a> PlanBuilder<'a> {
         !matches!(spec.operation, Operation::Gather | Operation::Reduce) || self.rank == spec.root
     }
 
-    fn read(&mut self, span: Span, how: Use) {
+    /// A rank's whole input.
+    pub fn input(&self, rank: usize) -> Span {
+        input(rank, 0..self.layout.input_len(rank))
+    }
+
+    pub fn output(&self) -> Span {
+        Place::Output.at(0, self.plan.output_len)
+    }
+
+    fn read(&mut self, span: Span, borrows: bool) {
         if let Place::Flow(source) = span.place
             && source.rank != self.rank
         {
-            let used = &mut self.uses[source.index()];
-            if *used == Use::None {
+            *self.read.entry(source).or_insert_with(|| {
                 self.plan.actions.push(Action::Wait(source));
-            }
-            if *used < how {
-                *used = how;
-            }
+                false
+            }) |= borrows;
         }
     }
 
-    /// Opens one of this rank's phases, lets `fill` write `len` bytes of it, and publishes it.
-    pub fn phase(
-        &mut self,
-        phase: usize,
-        len: usize,
-        capacity: usize,
-        fill: impl FnOnce(&mut Self, Source),
-    ) {
-        self.plan.lengths[phase] = len;
-        self.plan.capacities[phase] = capacity;
+    fn push(&mut self, len: usize, action: Action) {
+        self.plan.actions.extend((len > 0).then_some(action));
+    }
+
+    /// Takes the slot of one of this rank's phases, of which it will publish the `len` bytes returned.
+    pub fn open(&mut self, phase: usize, len: usize, capacity: usize) -> Span {
+        (self.plan.lengths[phase], self.plan.capacities[phase]) = (len, capacity);
         self.plan.actions.push(Action::Open(phase));
-        fill(
-            self,
-            Source {
-                rank: self.rank,
-                phase,
-            },
-        );
+        let rank = self.rank;
+        Source { rank, phase }.at(0, len)
+    }
+
+    pub fn publish(&mut self, phase: usize) {
         self.plan.actions.push(Action::Publish(phase));
     }
 
-    pub fn copy(&mut self, to: Span, from: Span, len: usize) {
-        self.read(from, Use::Consumed);
+    pub fn copy(&mut self, to: Span, from: Span) {
+        self.read(from, false);
         self.plan.computes |= to.place == Place::Output;
-        if len > 0 {
-            self.plan.actions.push(Action::Copy { to, from, len });
-        }
+        self.push(to.len, Action::Copy(to, from));
     }
 
     /// Folds `operands` in order. With none, the result is the identity.
-    pub fn fold(&mut self, to: Span, operands: impl IntoIterator<Item = Span>, len: usize) {
-        let first = self.plan.operands.len();
-        for operand in operands {
-            self.read(operand, Use::Consumed);
-            self.plan.operands.push(operand);
-        }
-        let operands = first..self.plan.operands.len();
+    pub fn fold(&mut self, to: Span, operands: impl IntoIterator<Item = Span>) {
+        let operands = Vec::from_iter(operands);
         if operands.is_empty() {
-            return self.copy(
-                to,
-                Span {
-                    place: Place::Identity,
-                    offset: 0,
-                },
-                len,
-            );
+            return self.copy(to, Place::Identity.at(0, to.len));
         }
+        operands.iter().for_each(|&span| self.read(span, false));
         self.plan.computes |= to.place == Place::Output;
-        if len > 0 {
-            self.plan.actions.push(Action::Fold { to, operands, len });
-        }
+        self.push(to.len, Action::Fold(to, operands));
     }
 
     /// Makes `from` the part of the result at `offset`; `order` is its segment and rank.
-    pub fn lend(&mut self, order: (usize, usize), offset: usize, from: Span, len: usize) {
-        self.read(from, Use::Borrowed);
-        self.parts.push((order, Part { offset, from, len }));
-        if len > 0 {
-            self.plan.actions.push(Action::Lend { offset, from, len });
-        }
+    pub fn lend(&mut self, order: (usize, usize), offset: usize, from: Span) {
+        self.read(from, true);
+        self.parts.insert(order, (offset, from));
+        self.push(from.len, Action::Lend(offset, from));
     }
 
     /// Lends a rank's block of a gathered result, segment by segment.
     pub fn lend_block(&mut self, rank: usize, from: Span) {
-        for (segment, piece) in self.layout.pieces(rank).enumerate() {
-            let from = Span {
-                offset: from.offset + piece.in_block,
-                ..from
-            };
-            self.lend((segment, rank), piece.in_whole, from, piece.len);
+        for (segment, (in_block, in_whole, len)) in self.layout.segments(rank).enumerate() {
+            let from = from.place.at(from.offset + in_block, len);
+            self.lend((segment, rank), in_whole, from);
         }
     }
 
@@ -284,40 +231,27 @@ impl<'a> PlanBuilder<'a> {
         let ways = sources.len();
         let lends = self.layout.lends_shares(ways);
         for index in from_own(first, ways) {
-            let (share, from) = (self.layout.share(index, ways), sources[index].at(0));
-            if lends {
-                self.lend((0, index), share.start, from, share.len());
-            } else {
-                self.copy(output(share.start), from, share.len());
+            let share = self.layout.share(index, ways);
+            let from = sources[index].at(0, share.len());
+            match lends {
+                true => self.lend((0, index), share.start, from),
+                false => self.copy(Place::Output.at(share.start, share.len()), from),
             }
         }
         let stride = self.layout.share_capacity(ways);
         self.plan.shares = lends.then_some(Shares { sources, stride });
     }
 
-    pub fn finish(mut self) -> Plan {
-        for source in Source::all(self.layout.ranks) {
-            match self.uses[source.index()] {
-                Use::None => {}
-                Use::Consumed => self.plan.consumed.push(source),
-                Use::Borrowed => self.plan.borrowed.push(source),
-            }
-        }
-        self.plan.only_lends = self
-            .plan
-            .actions
-            .iter()
-            .all(|action| matches!(action, Action::Wait(_) | Action::Lend { .. }));
-        self.parts.sort_unstable_by_key(|(order, _)| *order);
-        if self.plan.computes || self.plan.shares.is_some() {
-            self.plan.parts = vec![Part {
-                offset: 0,
-                from: output(0),
-                len: self.plan.output_len,
-            }];
+    pub fn finish(self) -> Plan {
+        let (output, mut plan) = (self.output(), self.plan);
+        (plan.borrowed, plan.consumed) = self.read.keys().partition(|it| self.read[it]);
+        let is_passive = |action: &Action| matches!(action, Action::Wait(_) | Action::Lend(..));
+        plan.only_lends = plan.actions.iter().all(is_passive);
+        if plan.computes || plan.shares.is_some() {
+            plan.parts = vec![(0, output)];
         } else if self.layout.spec.operation != Operation::Barrier {
-            self.plan.parts = self.parts.into_iter().map(|(_, part)| part).collect();
+            plan.parts = self.parts.into_values().collect();
         }
-        self.plan
+        plan
     }
 }

@@ -1,6 +1,6 @@
 //! Algorithms in which only node leaders send between nodes.
 
-use super::actions::{PlanBuilder, Source, Span, from_own, input, output};
+use super::actions::{PlanBuilder, Source, Span, from_own, input};
 use super::flat::scan_end;
 use crate::layout::Layout;
 use crate::topology::Topology;
@@ -10,60 +10,40 @@ const COMBINED: usize = 1;
 /// What a leader makes of the other leaders' grains.
 const EXCHANGED: usize = 2;
 
-fn combined(leader: usize) -> Source {
-    Source {
-        rank: leader,
-        phase: COMBINED,
-    }
-}
-
-fn exchanged(leader: usize) -> Source {
-    Source {
-        rank: leader,
-        phase: EXCHANGED,
-    }
+fn flow(rank: usize, phase: usize) -> Source {
+    Source { rank, phase }
 }
 
 /// Each leader folds its node, then one share of all nodes; every rank collects the shares.
 /// On one node, the leader's fold is already the result.
 pub(super) fn all_reduce(plan: &mut PlanBuilder, topology: &Topology) {
     let (layout, nodes, home) = (plan.layout, topology.nodes(), topology.node_of(plan.rank));
-    let len = layout.input_len(plan.rank);
-    let take_result = |plan: &mut PlanBuilder| plan.lend((0, 0), 0, combined(0).at(0), len);
-    if plan.rank == nodes[home][0] {
-        plan.phase(COMBINED, len, len, |plan, to| {
-            plan.fold(
-                to.at(0),
-                nodes[home].iter().map(|&rank| input(rank, 0)),
-                len,
-            );
-            // Before the others are told, so that on a shared device it is in the fold's turn.
-            if nodes.len() == 1 {
-                take_result(plan);
-            }
-        });
-    } else if nodes.len() == 1 {
-        take_result(plan);
+    let (len, leads) = (layout.input_len(plan.rank), plan.rank == nodes[home][0]);
+    if leads {
+        let to = plan.open(COMBINED, len, len);
+        plan.fold(to, nodes[home].iter().map(|&rank| input(rank, 0..len)));
+    }
+    // Before the others are told, so that on a shared device it is in the fold's turn.
+    if nodes.len() == 1 {
+        plan.lend((0, 0), 0, flow(0, COMBINED).at(0, len));
+    }
+    if leads {
+        plan.publish(COMBINED);
     }
     if nodes.len() == 1 {
         return;
     }
-    if plan.rank == nodes[home][0] {
+    let of_leaders = |phase| nodes.iter().map(move |node| flow(node[0], phase));
+    if leads {
         let own = layout.share(home, nodes.len());
-        plan.phase(
-            EXCHANGED,
-            own.len(),
-            layout.share_capacity(nodes.len()),
-            |plan, to| {
-                plan.fold(
-                    to.at(0),
-                    nodes.iter().map(|node| combined(node[0]).at(own.start)),
-                    own.len(),
-                );
-            },
+        let to = plan.open(EXCHANGED, own.len(), layout.share_capacity(nodes.len()));
+        plan.fold(
+            to,
+            of_leaders(COMBINED).map(|it| it.at(own.start, own.len())),
         );
+        plan.publish(EXCHANGED);
     }
-    plan.collect_shares(nodes.iter().map(|node| exchanged(node[0])).collect(), home);
+    plan.collect_shares(of_leaders(EXCHANGED).collect(), home);
 }
 
 /// Each leader flattens its node's inputs into one grain for the other nodes.
@@ -71,26 +51,20 @@ pub(super) fn all_gather(plan: &mut PlanBuilder, topology: &Topology) {
     let (layout, nodes, home) = (plan.layout, topology.nodes(), topology.node_of(plan.rank));
     let flattened = |node: usize| {
         nodes[node].iter().scan(0, move |end, &rank| {
-            *end += layout.input_len(rank);
-            Some((rank, *end - layout.input_len(rank)))
+            let len = layout.input_len(rank);
+            *end += len;
+            Some((rank, flow(nodes[node][0], COMBINED).at(*end - len, len)))
         })
     };
     if plan.rank == nodes[home][0] && nodes.len() > 1 {
-        let len = nodes[home].iter().map(|&rank| layout.input_len(rank)).sum();
-        plan.phase(COMBINED, len, len, |plan, to| {
-            for (rank, offset) in flattened(home) {
-                plan.copy(to.at(offset), input(rank, 0), layout.input_len(rank));
-            }
-        });
+        let len = flattened(home).map(|(_, place)| place.len).sum();
+        plan.open(COMBINED, len, len);
+        flattened(home).for_each(|(rank, to)| plan.copy(to, plan.input(rank)));
+        plan.publish(COMBINED);
     }
     for node in from_own(home, nodes.len()) {
-        for (rank, offset) in flattened(node) {
-            let from = if node == home {
-                input(rank, 0)
-            } else {
-                combined(nodes[node][0]).at(offset)
-            };
-            plan.lend_block(rank, from);
+        for (rank, flat) in flattened(node) {
+            plan.lend_block(rank, if node == home { plan.input(rank) } else { flat });
         }
     }
 }
@@ -122,16 +96,13 @@ impl<'a> Packing<'a> {
 
     /// Where the block from `origin` for `destination` is found on the destination's node.
     fn find(&self, origin: usize, destination: usize) -> Span {
-        let (block, node) = (
-            self.layout.block(destination),
-            self.topology.neighbours(origin),
-        );
-        if self.topology.node_of(origin) == self.topology.node_of(destination) {
-            return input(origin, block.start);
+        let (topology, block) = (self.topology, self.layout.block(destination));
+        if topology.node_of(origin) == topology.node_of(destination) {
+            return input(origin, block);
         }
-        let offset =
-            node.len() * self.before[destination] + self.topology.local_rank(origin) * block.len();
-        combined(node[0]).at(offset)
+        let (node, len) = (topology.neighbours(origin), block.len());
+        let offset = node.len() * self.before[destination] + topology.local_rank(origin) * len;
+        flow(node[0], COMBINED).at(offset, len)
     }
 
     fn pack(&self, plan: &mut PlanBuilder) {
@@ -140,18 +111,14 @@ impl<'a> Packing<'a> {
             return;
         }
         let len = home.len() * self.per_origin;
-        plan.phase(COMBINED, len, len, |plan, _| {
-            for &origin in home {
-                for destination in (0..self.layout.ranks).filter(|rank| !home.contains(rank)) {
-                    let block = self.layout.block(destination);
-                    plan.copy(
-                        self.find(origin, destination),
-                        input(origin, block.start),
-                        block.len(),
-                    );
-                }
+        plan.open(COMBINED, len, len);
+        for &origin in home {
+            for destination in (0..self.layout.ranks).filter(|rank| !home.contains(rank)) {
+                let from = input(origin, self.layout.block(destination));
+                plan.copy(self.find(origin, destination), from);
             }
-        });
+        }
+        plan.publish(COMBINED);
     }
 }
 
@@ -159,14 +126,9 @@ impl<'a> Packing<'a> {
 pub(super) fn all_to_all(plan: &mut PlanBuilder, topology: &Topology) {
     let packing = Packing::new(plan.layout, topology);
     packing.pack(plan);
-    let len = plan.layout.block(plan.rank).len();
     for origin in from_own(plan.rank, plan.layout.ranks) {
-        plan.lend(
-            (0, origin),
-            origin * len,
-            packing.find(origin, plan.rank),
-            len,
-        );
+        let from = packing.find(origin, plan.rank);
+        plan.lend((0, origin), origin * from.len, from);
     }
 }
 
@@ -177,26 +139,22 @@ pub(super) fn aggregated_all_to_all(plan: &mut PlanBuilder, topology: &Topology)
     packing.pack(plan);
     let slot = |origin: usize, destination: usize| {
         let start = layout.ranks * (packing.before[destination] - packing.before[home[0]]);
-        exchanged(home[0]).at(start + origin * layout.block(destination).len())
+        let len = layout.block(destination).len();
+        flow(home[0], EXCHANGED).at(start + origin * len, len)
     };
     if plan.rank == home[0] {
         let len = home.iter().map(|&rank| layout.output_len(rank)).sum();
-        plan.phase(EXCHANGED, len, len, |plan, _| {
-            for origin in from_own(plan.rank, layout.ranks) {
-                for &destination in home {
-                    let len = layout.block(destination).len();
-                    plan.copy(
-                        slot(origin, destination),
-                        packing.find(origin, destination),
-                        len,
-                    );
-                }
+        plan.open(EXCHANGED, len, len);
+        for origin in from_own(plan.rank, layout.ranks) {
+            for &destination in home {
+                plan.copy(slot(origin, destination), packing.find(origin, destination));
             }
-        });
+        }
+        plan.publish(EXCHANGED);
     }
-    let len = layout.block(plan.rank).len();
     for origin in 0..layout.ranks {
-        plan.lend((0, origin), origin * len, slot(origin, plan.rank), len);
+        let from = slot(origin, plan.rank);
+        plan.lend((0, origin), origin * from.len, from);
     }
 }
 
@@ -204,26 +162,19 @@ pub(super) fn aggregated_all_to_all(plan: &mut PlanBuilder, topology: &Topology)
 /// then adds its own run's inputs to that prefix.
 pub(super) fn scan(plan: &mut PlanBuilder, topology: &Topology) {
     let (rank, len) = (plan.rank, plan.layout.input_len(plan.rank));
-    let run = topology
-        .runs()
-        .find(|run| run.contains(&rank))
-        .unwrap_or(0..0);
+    let run = (topology.runs().find(|run| run.contains(&rank))).unwrap_or(0..0);
     if rank == run.start && run.end < topology.size() {
-        plan.phase(COMBINED, len, len, |plan, to| {
-            plan.fold(to.at(0), run.clone().map(|rank| input(rank, 0)), len);
-        });
+        let to = plan.open(COMBINED, len, len);
+        plan.fold(to, run.clone().map(|rank| input(rank, 0..len)));
+        plan.publish(COMBINED);
     }
     if rank == run.start && rank > 0 {
         let earlier = topology.runs().take_while(|earlier| earlier.start < rank);
-        plan.phase(EXCHANGED, len, len, |plan, to| {
-            plan.fold(
-                to.at(0),
-                earlier.map(|earlier| combined(earlier.start).at(0)),
-                len,
-            );
-        });
+        let to = plan.open(EXCHANGED, len, len);
+        plan.fold(to, earlier.map(|run| flow(run.start, COMBINED).at(0, len)));
+        plan.publish(EXCHANGED);
     }
-    let prefix = (run.start > 0).then(|| exchanged(run.start).at(0));
-    let inputs = (run.start..scan_end(plan)).map(|rank| input(rank, 0));
-    plan.fold(output(0), prefix.into_iter().chain(inputs), len);
+    let prefix = (run.start > 0).then(|| flow(run.start, EXCHANGED).at(0, len));
+    let inputs = (run.start..scan_end(plan)).map(|rank| input(rank, 0..len));
+    plan.fold(plan.output(), prefix.into_iter().chain(inputs));
 }

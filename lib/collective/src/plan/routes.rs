@@ -59,14 +59,9 @@ impl Routes {
     /// The rank that publishes `source` on the node of `rank`, if it is there at all.
     pub fn publisher(&self, source: Source, rank: usize) -> Option<usize> {
         let route = self.get(source);
-        let candidates = route
-            .exists()
-            .then_some(&source.rank)
-            .into_iter()
-            .chain(&route.receivers);
-        candidates
-            .copied()
-            .find(|&other| self.topology.node_of(other) == self.topology.node_of(rank))
+        let writer = route.exists().then_some(&source.rank);
+        let mut candidates = writer.into_iter().chain(&route.receivers).copied();
+        candidates.find(|&other| self.topology.node_of(other) == self.topology.node_of(rank))
     }
 
     /// The consumers of `source` on the node of `rank`.
@@ -115,16 +110,10 @@ pub(super) fn demand(
     let mut shared_input = Vec::new();
     let mut sends: [Vec<Ranges>; PHASES] =
         std::array::from_fn(|phase| vec![Vec::new(); receivers(phase).len()]);
-    let reads_this_rank = |plan: &Plan| {
-        plan.consumed
-            .iter()
-            .chain(&plan.borrowed)
-            .any(|source| source.rank == rank)
-    };
     for (reader, plan) in plans
         .iter()
         .enumerate()
-        .filter(|(_, plan)| reads_this_rank(plan))
+        .filter(|&(reader, _)| reader != rank)
     {
         let node = routes.topology.node_of(reader);
         for (source, range) in plan.reads().filter(|(source, _)| source.rank == rank) {

@@ -8,7 +8,6 @@ use std::ops::Range;
 
 use grainline::payload::Element;
 
-use super::actions::output;
 use super::routes::demand;
 use super::{Action, INPUT, PHASES, Place, Plan, Routes, Source, Span, plans};
 use crate::layout::Layout;
@@ -50,7 +49,7 @@ struct Rank {
     output: Buffer,
 }
 
-struct World<'a> {
+struct Simulation<'a> {
     spec: &'a Spec,
     routes: &'a Routes,
     steps: &'a [Step],
@@ -62,8 +61,8 @@ struct World<'a> {
     transfers: VecDeque<(Source, usize, usize)>,
 }
 
-impl World<'_> {
-    fn notify(&mut self, source: Source, rank: usize) -> &mut Ring {
+impl Simulation<'_> {
+    fn ring(&mut self, source: Source, rank: usize) -> &mut Ring {
         assert!(
             self.routes.publisher(source, rank).is_some(),
             "{source:?} is not on the node of {rank}"
@@ -78,13 +77,13 @@ impl World<'_> {
             .or_insert_with(empty)
     }
 
-    fn memory(&mut self, rank: usize, span: Span, len: usize) -> &mut [Option<Symbol>] {
+    fn memory(&mut self, rank: usize, span: Span) -> &mut [Option<Symbol>] {
         let slot = self.ranks[rank].step % DEPTH;
         let buffer = match span.place {
-            Place::Flow(source) => &mut self.notify(source, rank).slots[slot],
+            Place::Flow(source) => &mut self.ring(source, rank).slots[slot],
             _ => &mut self.ranks[rank].output,
         };
-        &mut buffer[span.offset / SIZE..][..len / SIZE]
+        &mut buffer[span.offset / SIZE..][..span.len / SIZE]
     }
 
     fn is_free(&self, source: Source, rank: usize, step: usize) -> bool {
@@ -96,7 +95,7 @@ impl World<'_> {
     fn publish(&mut self, source: Source) {
         let step = self.ranks[source.rank].step;
         if self.routes.get(source).exists() {
-            self.notify(source, source.rank).published = step + 1;
+            self.ring(source, source.rank).published = step + 1;
         }
         let receivers = 0..self.routes.get(source).receivers.len();
         self.transfers
@@ -110,10 +109,10 @@ impl World<'_> {
         }
         for range in &self.steps[step].sends[source.rank][source.phase][position] {
             let range = range.start / SIZE..range.end / SIZE;
-            let data = self.notify(source, source.rank).slots[step % DEPTH][range.clone()].to_vec();
-            self.notify(source, receiver).slots[step % DEPTH][range].copy_from_slice(&data);
+            let data = self.ring(source, source.rank).slots[step % DEPTH][range.clone()].to_vec();
+            self.ring(source, receiver).slots[step % DEPTH][range].copy_from_slice(&data);
         }
-        self.notify(source, receiver).published = step + 1;
+        self.ring(source, receiver).published = step + 1;
         true
     }
 
@@ -150,7 +149,7 @@ impl World<'_> {
                 return false;
             }
             for index in 0..plan.lengths[INPUT] / SIZE {
-                self.memory(rank, own(INPUT).at(index * SIZE), SIZE)[0] = Some(Symbol {
+                self.memory(rank, own(INPUT).at(index * SIZE, SIZE))[0] = Some(Symbol {
                     step,
                     index,
                     ranks: 1 << rank,
@@ -166,22 +165,22 @@ impl World<'_> {
         };
         match plan.actions.get(position) {
             Some(&Action::Open(phase)) if !self.is_free(own(phase), rank, step) => return false,
-            Some(&Action::Wait(source)) if self.notify(source, rank).published <= step => {
+            Some(&Action::Wait(source)) if self.ring(source, rank).published <= step => {
                 return false;
             }
-            Some(&Action::Lend { offset, from, len }) if let Some(shares) = &plan.shares => {
+            Some(&Action::Lend(offset, from)) if let Some(shares) = &plan.shares => {
                 assert_eq!(
-                    shares.sources[offset / shares.stride].at(offset % shares.stride),
+                    shares.sources[offset / shares.stride].at(offset % shares.stride, from.len),
                     from
                 );
-                let data = self.memory(rank, from, len).to_vec();
-                self.memory(rank, output(offset), len)
+                let data = self.memory(rank, from).to_vec();
+                self.memory(rank, Place::Output.at(offset, from.len))
                     .copy_from_slice(&data);
             }
-            Some(Action::Open(_) | Action::Wait(_) | Action::Lend { .. }) => {}
-            Some(&Action::Copy { to, from, len }) => {
+            Some(Action::Open(_) | Action::Wait(_) | Action::Lend(..)) => {}
+            Some(&Action::Copy(to, from)) => {
                 let data = match from.place {
-                    Place::Identity => (0..len / SIZE)
+                    Place::Identity => (0..from.len / SIZE)
                         .map(|index| {
                             Some(Symbol {
                                 step,
@@ -190,23 +189,21 @@ impl World<'_> {
                             })
                         })
                         .collect(),
-                    _ => self.memory(rank, from, len).to_vec(),
+                    _ => self.memory(rank, from).to_vec(),
                 };
-                self.memory(rank, to, len).copy_from_slice(&data);
+                self.memory(rank, to).copy_from_slice(&data);
             }
-            Some(Action::Fold { to, operands, len }) => {
-                let mut data = self
-                    .memory(rank, plan.operands[operands.start], *len)
-                    .to_vec();
-                for &operand in &plan.operands[operands.start + 1..operands.end] {
-                    let next = self.memory(rank, operand, *len).to_vec();
+            Some(Action::Fold(to, operands)) => {
+                let mut data = self.memory(rank, operands[0]).to_vec();
+                for &operand in &operands[1..] {
+                    let next = self.memory(rank, operand).to_vec();
                     data = data
                         .iter()
                         .zip(next)
                         .map(|(&left, right)| self.fold(left, right))
                         .collect();
                 }
-                self.memory(rank, *to, *len).copy_from_slice(&data);
+                self.memory(rank, *to).copy_from_slice(&data);
             }
             Some(&Action::Publish(phase)) => self.publish(own(phase)),
             None if self
@@ -218,9 +215,9 @@ impl World<'_> {
             }
             None => {
                 let mut result = vec![None; plan.output_len / SIZE];
-                for part in plan.parts.iter().filter(|part| part.len > 0) {
-                    let data = self.memory(rank, part.from, part.len);
-                    result[part.offset / SIZE..][..data.len()].copy_from_slice(data);
+                for &(offset, from) in plan.parts.iter().filter(|(_, from)| from.len > 0) {
+                    let data = self.memory(rank, from);
+                    result[offset / SIZE..][..data.len()].copy_from_slice(data);
                 }
                 assert_eq!(
                     result,
@@ -309,7 +306,7 @@ fn simulate(spec: &Spec, topology: &Topology, algorithm: Algorithm, counts: &[us
         }
     };
     let steps: Vec<_> = counts.iter().map(step).collect();
-    let mut world = World {
+    let mut simulation = Simulation {
         spec,
         routes: &routes,
         steps: &steps,
@@ -324,22 +321,22 @@ fn simulate(spec: &Spec, topology: &Topology, algorithm: Algorithm, counts: &[us
         (seed >> 33) as usize % below
     };
     let mut idle_rounds = 0;
-    while world.ranks.iter().any(|rank| rank.step < counts.len()) {
+    while simulation.ranks.iter().any(|rank| rank.step < counts.len()) {
         // After an idle round nobody is held back, so a second one is a deadlock.
         let mut acts = |one_in| idle_rounds > 0 || random(one_in) == 0;
         let mut moved = false;
         for rank in 0..n {
             if acts(3) {
-                while world.advance(rank) {
+                while simulation.advance(rank) {
                     moved = true;
                 }
             }
         }
-        for transfer in std::mem::take(&mut world.transfers) {
-            if acts(2) && world.deliver(transfer) {
+        for transfer in std::mem::take(&mut simulation.transfers) {
+            if acts(2) && simulation.deliver(transfer) {
                 moved = true;
             } else {
-                world.transfers.push_back(transfer);
+                simulation.transfers.push_back(transfer);
             }
         }
         idle_rounds = if moved { 0 } else { idle_rounds + 1 };

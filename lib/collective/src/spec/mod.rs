@@ -22,6 +22,7 @@ pub(crate) enum Shape {
 
 /// The fixed properties of an exchange. Every rank gives the same, apart from the device.
 #[derive(Clone, Debug, PartialEq)]
+#[must_use]
 pub struct Spec {
     pub(crate) operation: Operation,
     pub(crate) element: Element,
@@ -58,41 +59,32 @@ impl Spec {
     }
 
     /// How elements are combined. The default is their sum.
-    #[must_use]
     pub fn operator(self, operator: Operator) -> Self {
         Self { operator, ..self }
     }
 
     /// The root of a broadcast, gather, scatter or reduce. The default is rank 0.
-    #[must_use]
     pub fn root(self, root: usize) -> Self {
         Self { root, ..self }
     }
 
     /// How many steps may be in flight or held, from 2 to 32. The default is 4.
-    #[must_use]
     pub fn depth(self, depth: usize) -> Self {
         Self { depth, ..self }
     }
 
     /// Uses this algorithm, whatever the selector would choose.
-    #[must_use]
-    pub fn algorithm(self, algorithm: Algorithm) -> Self {
-        Self {
-            algorithm: Some(algorithm),
-            ..self
-        }
+    pub fn algorithm(mut self, algorithm: Algorithm) -> Self {
+        self.algorithm = Some(algorithm);
+        self
     }
 
     /// Lets a floating-point sum or product be folded node by node.
     ///
     /// All ranks still get the same bits, but those depend on how ranks are placed on nodes.
-    #[must_use]
-    pub fn regroup_floats(self) -> Self {
-        Self {
-            regroup_floats: true,
-            ..self
-        }
+    pub fn regroup_floats(mut self) -> Self {
+        self.regroup_floats = true;
+        self
     }
 
     /// Gives each rank's block its own `(offset, length)`, in elements.
@@ -100,7 +92,6 @@ impl Spec {
     /// The table describes the output of a gather or all-gather, and the input of a scatter,
     /// reduce-scatter or all-to-all. `max_count` is then the length of that whole buffer, and is
     /// the count of every step. Blocks of an input may overlap.
-    #[must_use]
     pub fn blocks(self, table: Vec<(usize, usize)>) -> Self {
         Self {
             shape: Shape::Blocks(table),
@@ -113,7 +104,6 @@ impl Spec {
     ///
     /// The whole buffer is ordered by segment and then by rank: among n ranks, rank r's segment
     /// lies at `n * offset + r * length`. `max_count` is the count of every step.
-    #[must_use]
     pub fn segments(self, table: Vec<(usize, usize)>) -> Self {
         Self {
             shape: Shape::Segments(table),
@@ -122,23 +112,17 @@ impl Spec {
     }
 
     /// Keeps the payloads in this device's memory. Ranks may name different devices.
-    #[must_use]
-    pub fn device(self, device: Device) -> Self {
-        Self {
-            device: Some(device),
-            ..self
-        }
+    pub fn device(mut self, device: Device) -> Self {
+        self.device = Some(device);
+        self
     }
 
     /// Lets an exchange on a device keep small payloads in host memory, where that is quicker.
     ///
     /// Inputs and outputs may still be on the device, but loans and lent results are then not.
-    #[must_use]
-    pub fn allow_host(self) -> Self {
-        Self {
-            allow_host: true,
-            ..self
-        }
+    pub fn allow_host(mut self) -> Self {
+        self.allow_host = true;
+        self
     }
 
     /// The operation.
@@ -158,10 +142,8 @@ impl Spec {
 
     /// Whether folding node by node is exact, or has been allowed.
     pub(crate) fn may_regroup(&self) -> bool {
-        let float = matches!(
-            self.element,
-            Element::F32 | Element::F64 | Element::F16 | Element::Bf16
-        );
+        use Element::*;
+        let float = matches!(self.element, F32 | F64 | F16 | Bf16);
         let rounds = float && matches!(self.operator, Operator::Sum | Operator::Product);
         self.regroup_floats || !(self.operation.folds() && rounds)
     }
@@ -171,10 +153,8 @@ impl Spec {
         if self.is_vote {
             return "a call on large arrays".into();
         }
-        let mut text = format!(
-            "{} of up to {} {}",
-            self.operation, self.max_count, self.element
-        );
+        let (count, element) = (self.max_count, self.element);
+        let mut text = format!("{} of up to {count} {element}", self.operation);
         if self.operation.folds() {
             text += &format!(" by {}", self.operator);
         }
@@ -191,16 +171,12 @@ impl Spec {
         if self.allow_host {
             text += ", host allowed";
         }
-        let digest = |table| crate::digest::digest(format!("{table:?}").as_bytes());
+        let hash = |table| crate::stable_hash::stable_hash(format!("{table:?}").as_bytes());
         match &self.shape {
             Shape::Even => {}
-            Shape::Blocks(table) => text += &format!(", blocks {}", digest(table)),
-            Shape::Segments(table) => text += &format!(", segments {}", digest(table)),
+            Shape::Blocks(table) => text += &format!(", blocks {}", hash(table)),
+            Shape::Segments(table) => text += &format!(", segments {}", hash(table)),
         }
-        text + if self.device.is_some() {
-            ", on a device"
-        } else {
-            ", on the host"
-        }
+        text + self.device.map_or(", on the host", |_| ", on a device")
     }
 }

@@ -20,13 +20,8 @@ impl Spec {
 
     pub(crate) fn validate(&self, ranks: usize) -> Result<()> {
         use Operation::*;
-        let Self {
-            operation,
-            root,
-            depth,
-            max_count,
-            ..
-        } = *self;
+        let (operation, root, depth) = (self.operation, self.root, self.depth);
+        let max_count = self.max_count;
         require!(root < ranks, "root {root} is not one of the {ranks} ranks");
         require!(
             (2..=MAX_DEPTH).contains(&depth),
@@ -86,17 +81,12 @@ fn check_table(table: &[(usize, usize)], count: usize, disjoint: bool) -> Result
             "the table entry ({offset}, {len}) ends beyond the buffer's {count} elements"
         );
     }
-    let mut sorted: Vec<_> = table
-        .iter()
-        .filter(|(_, len)| disjoint && *len > 0)
-        .collect();
+    let mut sorted = Vec::from_iter(table.iter().filter(|(_, len)| disjoint && *len > 0));
     sorted.sort_unstable();
-    for pair in sorted.windows(2) {
+    for (a, b) in sorted.iter().zip(sorted.iter().skip(1)) {
         require!(
-            pair[0].0 + pair[0].1 <= pair[1].0,
-            "the table entries {:?} and {:?} overlap",
-            pair[0],
-            pair[1]
+            a.0 + a.1 <= b.0,
+            "the table entries {a:?} and {b:?} overlap"
         );
     }
     Ok(())

@@ -5,12 +5,12 @@ use std::time::Duration;
 use loom::cell::UnsafeCell;
 use loom::sync::Arc;
 
-#[path = "../../src/cursor.rs"]
-mod cursor;
+#[path = "../../src/exchange/step_counters.rs"]
+mod step_counters;
 
-use cursor::{Notifier, Published, Released, Sleepers};
+use step_counters::{Notifier, Published, Released, Sleepers};
 
-mod sync {
+mod atomics {
     use std::time::Duration;
 
     pub use loom::sync::atomic::{AtomicU32, AtomicU64, Ordering, fence};
