@@ -175,6 +175,13 @@ impl Fold<'_> {
         let (first, others) = (self.inputs[0].address() as *const u8, &self.inputs[1..]);
         let len = self.output.to.len();
         while len - start >= N * size_of::<T>() {
+            for input in self
+                .inputs
+                .iter()
+                .filter(|_| len - start > streaming::AHEAD)
+            {
+                streaming::prefetch((input.address() as usize + start) as _, N * size_of::<T>());
+            }
             // SAFETY: the tile lies within `len`, and is read from every input before it is written.
             unsafe {
                 let mut tile = T::load::<N, F16C>(first.add(start));

@@ -1,8 +1,25 @@
-//! Stores that bypass the cache, and so need not read the lines that they overwrite.
+//! Moves bytes that are not in this core's caches.
+//!
+//! Fetching ahead in software carries on across the page boundaries at which the processor's
+//! prefetcher stops, and stores that bypass the cache need not read the lines that they overwrite.
 
 const LINE: usize = 64;
 /// The size of a buffer from which writing it through the cache does more harm than good.
 pub(crate) const BYPASS_FROM: usize = 8 << 20;
+/// How far ahead of its reads a loop fetches.
+pub(super) const AHEAD: usize = 2048;
+
+/// Starts to fetch the `len` bytes that lie [`AHEAD`] of `from`, which need not exist.
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+pub(super) fn prefetch(from: *const u8, len: usize) {
+    #[cfg(target_arch = "x86_64")]
+    for line in 0..len / LINE {
+        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+        // SAFETY: a prefetch never faults.
+        unsafe { _mm_prefetch::<_MM_HINT_T1>(from.wrapping_add(AHEAD + line * LINE).cast()) };
+    }
+}
 
 /// Copies past the cache. Call [`finish`] before the bytes are used or published.
 ///
@@ -46,7 +63,10 @@ pub(crate) unsafe fn copy(to: *mut u8, from: *const u8, len: usize) {
     // SAFETY: the three stretches make up `len`, and the middle one is whole aligned lines.
     unsafe {
         to.copy_from_nonoverlapping(from, head);
-        store(to.add(head), from.add(head), tail - head);
+        for start in (head..tail).step_by(LINE) {
+            prefetch(from.add(start), LINE);
+            store(to.add(start), from.add(start), LINE);
+        }
         to.add(tail)
             .copy_from_nonoverlapping(from.add(tail), len - tail);
     }
