@@ -6,11 +6,10 @@ mod arguments;
 mod commands;
 mod daemon;
 mod demo;
+mod external_programs;
 mod flow_table;
 mod network_view;
-mod nmos_arguments;
 mod screen;
-mod sibling;
 mod table;
 
 use std::process::ExitCode;

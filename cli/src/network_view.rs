@@ -4,19 +4,18 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 use grainline::FlowId;
-use grainline::text::clip;
 use grainline_media::shorthand;
 use grainline_media::units::{counted, span};
 use grainline_mirror::LinkStatus;
 use grainline_node::{Client, Host, State};
 use serde::Serialize;
 
-use crate::flow_table::NOTHING;
+use crate::flow_table::{self, Cells, NOTHING, cell, figure, short};
 use crate::table;
 
 /// One look. The field names are those of the JSON output.
 #[derive(Serialize)]
-pub struct View {
+pub struct NetworkView {
     hosts: Vec<Host>,
     pub flows: Vec<Flow>,
     links: Vec<Link>,
@@ -26,7 +25,7 @@ pub struct View {
 pub struct Flow {
     pub id: FlowId,
     host: String,
-    pub state: State,
+    state: State,
     label: String,
     group_hints: Vec<String>,
     media: String,
@@ -49,7 +48,7 @@ struct Link {
     status: LinkStatus,
 }
 
-impl View {
+impl NetworkView {
     pub fn look(client: &Client, before: Option<&Self>) -> Result<Self> {
         let (reports, network) = (client.reports()?, client.network()?);
         let counters: HashMap<_, _> = (reports.iter())
@@ -94,10 +93,7 @@ impl View {
             let incoming = (report.incoming.iter())
                 .map(move |one| link(one, one.peer.trim_start_matches("node "), &report.host));
             // Those to nodes are listed at their other ends.
-            let to_pullers = report
-                .outgoing
-                .iter()
-                .filter(|one| !one.peer.starts_with("node "));
+            let to_pullers = (report.outgoing.iter()).filter(|one| !one.peer.starts_with("node "));
             incoming.chain(to_pullers.map(move |one| link(one, &report.host, &one.peer)))
         });
         Ok(Self {
@@ -115,102 +111,64 @@ impl View {
         format!("{hosts}, {gone} gone; {flows}, {} live", live.count())
     }
 
-    /// A heading, and a line for each flow.
-    pub fn flow_lines(&self, whole_ids: bool, with_rates: bool) -> Vec<String> {
-        let heading = [
-            "ID", "HOST", "STATE", "MEDIA", "RATE", "LATENCY", "LOST", "LABEL",
-        ];
-        let mut rows = vec![heading.map(String::from).to_vec()];
-        rows.extend(self.flows.iter().map(|flow| {
-            let marks = [
-                (flow.is_replica, " (replica)"),
-                (flow.is_withheld, " (withheld)"),
-            ];
-            let marks: String = marks
-                .iter()
-                .filter(|mark| mark.0)
-                .map(|mark| mark.1)
-                .collect();
-            vec![
-                clip(&flow.id.to_string(), if whole_ids { 36 } else { 8 }).into(),
-                flow.host.clone(),
-                word(flow.state),
-                flow.media.clone(),
-                cell(flow.measured_rate, |rate| format!("{rate:.1}")),
-                cell(flow.latency_ms, |milliseconds| span(milliseconds / 1e3)),
-                cell(flow.lost, |lost| lost.to_string()),
-                format!("{}{marks}", clip(&flow.label, 120)),
-            ]
-        }));
-        if !with_rates {
-            rows.iter_mut().for_each(|row| drop(row.remove(4)));
-        }
-        table::aligned(&rows)
+    pub fn cells(&self) -> Vec<Cells> {
+        let cells = self.flows.iter().map(|flow| {
+            let replica = if flow.is_replica { " (replica)" } else { "" };
+            let withheld = if flow.is_withheld { " (withheld)" } else { "" };
+            Cells {
+                id: flow.id.to_string(),
+                host: flow.host.clone(),
+                state: word(flow.state),
+                media: flow.media.clone(),
+                rate: figure(flow.measured_rate),
+                latency: cell(flow.latency_ms, |milliseconds| span(milliseconds / 1e3)),
+                lost: cell(flow.lost, |lost| lost.to_string()),
+                label: short(&flow.label) + replica + withheld,
+                ..Cells::default()
+            }
+        });
+        cells.collect()
     }
 
     /// A heading, and a line for each link. There are none while no media crosses the network.
     pub fn link_lines(&self) -> Vec<String> {
-        let heading = [
-            "FROM",
-            "TO",
-            "STATE",
-            "CARRIER",
-            "FLOWS",
-            "MBIT/S",
-            "ROUND TRIP",
-            "OFFSET",
-            "",
-        ];
-        let mut rows = Vec::from_iter(
-            self.links
-                .first()
-                .map(|_| heading.map(String::from).to_vec()),
-        );
-        rows.extend(self.links.iter().map(|Link { from, to, status }| {
+        let rows = self.links.iter().map(|Link { from, to, status }| {
             vec![
                 from.clone(),
                 to.clone(),
                 word(status.state),
                 cell(status.provider.clone(), |name| name),
                 status.flows.len().to_string(),
-                cell(status.needed_bps, |bits| {
-                    format!("{:.1}", bits as f64 / 1e6)
-                }),
+                figure(status.needed_bps.map(|bits| bits as f64 / 1e6)),
                 cell(status.round_trip_ns, |time| span(time as f64 / 1e9)),
                 cell(status.clock_offset_ns, |time| span(time as f64 / 1e9)),
                 status.reason.clone().unwrap_or_default(),
             ]
-        }));
-        table::aligned(&rows)
+        });
+        match self.links.is_empty() {
+            true => Vec::new(),
+            false => table::headed(
+                "FROM,TO,STATE,CARRIER,FLOWS,MBIT/S,ROUND TRIP,OFFSET,",
+                rows,
+            ),
+        }
     }
 
-    fn host_lines(&self) -> Vec<String> {
-        let mut rows = vec![["HOST", "STATE", "ADDRESS"].map(String::from).to_vec()];
-        rows.extend(self.hosts.iter().map(|host| {
+    /// The tables of flows, with these columns, and of hosts and links.
+    pub fn lines(&self, heading: &str) -> Vec<String> {
+        let hosts = self.hosts.iter().map(|host| {
             let state = if host.is_gone { "gone" } else { "up" };
             let address = cell(host.address, |address| address.to_string());
             vec![host.name.clone(), state.into(), address]
-        }));
-        table::aligned(&rows)
+        });
+        let flows = flow_table::lines(heading, &self.cells(), true);
+        let mut tables = vec![flows, table::headed("HOST,STATE,ADDRESS", hosts)];
+        tables.extend(Some(self.link_lines()).filter(|lines| !lines.is_empty()));
+        tables.join(&String::new())
     }
-
-    /// The tables of flows, hosts and links.
-    pub fn lines(&self, with_rates: bool) -> Vec<String> {
-        let tables = [
-            self.flow_lines(true, with_rates),
-            self.host_lines(),
-            self.link_lines(),
-        ];
-        Vec::from_iter(tables.into_iter().filter(|table| !table.is_empty())).join(&String::new())
-    }
-}
-
-fn cell<T>(value: Option<T>, show: impl FnOnce(T) -> String) -> String {
-    value.map_or(NOTHING.into(), show)
 }
 
 /// A state as the JSON spells it.
-fn word(state: impl Serialize) -> String {
-    let value = serde_json::to_value(state).unwrap_or_default();
-    value.as_str().unwrap_or_default().into()
+fn word(state: impl std::fmt::Debug) -> String {
+    format!("{state:?}").to_lowercase()
 }

@@ -3,6 +3,27 @@
 use grainline::text::Printable;
 use unicode_width::UnicodeWidthStr;
 
+use crate::output;
+
+pub fn print(lines: Vec<String>) -> anyhow::Result<()> {
+    Ok(lines.iter().try_for_each(output::line)?)
+}
+
+/// [`aligned`], below the columns' names, which have commas between them.
+pub fn headed(heading: &str, rows: impl IntoIterator<Item = Vec<String>>) -> Vec<String> {
+    let heading = heading.split(',').map(String::from).collect();
+    aligned(&Vec::from_iter([heading].into_iter().chain(rows)))
+}
+
+/// A row that has only a remedy, in this column.
+pub fn remedy(column: usize, remedy: &str) -> Vec<String> {
+    [
+        vec![String::new(); column],
+        vec![format!("remedy: {remedy}")],
+    ]
+    .concat()
+}
+
 /// Lines in which each column is as wide as its widest cell. The last column is not padded.
 pub fn aligned(rows: &[Vec<String>]) -> Vec<String> {
     let rows: Vec<Vec<String>> = rows

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use crate::sibling;
+use crate::external_programs;
 
 /// Measure this machine against Grainline's targets
 #[derive(clap::Args)]
@@ -20,5 +20,5 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    sibling::exec("grainline-bench", args.area)
+    external_programs::exec("grainline-bench", args.area)
 }

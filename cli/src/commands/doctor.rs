@@ -46,28 +46,17 @@ pub fn run(args: Args) -> Result<()> {
     } else {
         let mut rows = Vec::new();
         for finding in &findings {
-            rows.push(vec![
-                finding.level.to_string(),
-                finding.check.into(),
-                finding.message.clone(),
-            ]);
-            let remedy = finding.remedy.iter();
-            rows.extend(
-                remedy
-                    .map(|remedy| vec![String::new(), String::new(), format!("remedy: {remedy}")]),
-            );
+            let (level, check) = (finding.level.to_string(), finding.check.into());
+            rows.push(vec![level, check, finding.message.clone()]);
+            rows.extend(finding.remedy.iter().map(|text| table::remedy(2, text)));
         }
-        table::aligned(&rows).iter().try_for_each(output::line)?;
+        table::print(table::aligned(&rows))?;
     }
-    let bar = if args.strict {
-        Level::Warning
-    } else {
-        Level::Failure
+    let bar = match args.strict {
+        true => Level::Warning,
+        false => Level::Failure,
     };
-    let failed = findings
-        .iter()
-        .filter(|finding| finding.level >= bar)
-        .count();
+    let failed = findings.iter().filter(|one| one.level >= bar).count();
     ensure!(failed == 0, "{} failed", counted(failed as u64, "check"));
     Ok(())
 }

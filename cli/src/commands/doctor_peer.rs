@@ -4,9 +4,10 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use grainline_media::units::counted;
-use grainline_mirror::{Source, TlsTrust, Token, Trial, probe};
+use grainline_mirror::{Source, Trial, probe};
 use serde_json::json;
 
+use crate::arguments::{read_token, read_trust};
 use crate::{output, table};
 
 #[derive(clap::Args)]
@@ -25,15 +26,12 @@ pub struct PeerArgs {
 
 impl PeerArgs {
     pub fn run(&self, peer: &Source, backend: &str, json: bool, strict: bool) -> Result<()> {
-        let token = self.token_file.as_ref().map(Token::from_file);
-        let trust = self.tls_ca.as_ref().map(TlsTrust::from_pem_file);
-        let trials = probe(peer, token.transpose()?, trust.transpose()?, backend)?;
+        let (token, trust) = (read_token(&self.token_file)?, read_trust(&self.tls_ca)?);
+        let trials = probe(peer, token, trust, backend)?;
         if json {
             output::json(&json!({ "trials": trials }))?;
         } else {
-            table::aligned(&rows(&trials))
-                .iter()
-                .try_for_each(output::line)?;
+            table::print(lines(&trials))?;
         }
         let failed = trials.iter().filter(|trial| trial.cause.is_some()).count();
         ensure!(
@@ -45,9 +43,8 @@ impl PeerArgs {
     }
 }
 
-fn rows(trials: &[Trial]) -> Vec<Vec<String>> {
-    let head = ["PROVIDER", "ADAPTER", "SERVER", "HERE", "RESULT"];
-    let mut rows = vec![head.map(String::from).to_vec()];
+fn lines(trials: &[Trial]) -> Vec<String> {
+    let mut rows = Vec::new();
     for trial in trials {
         let end = |payload: &str, path: &Option<String>| match path {
             Some(path) => format!("{payload} ({path})"),
@@ -65,10 +62,8 @@ fn rows(trials: &[Trial]) -> Vec<Vec<String>> {
             },
         ]);
         if let Some(remedy) = trial.remedy {
-            let mut row = vec![String::new(); head.len() - 1];
-            row.push(format!("remedy: {remedy}"));
-            rows.push(row);
+            rows.push(table::remedy(4, remedy));
         }
     }
-    rows
+    table::headed("PROVIDER,ADAPTER,SERVER,HERE,RESULT", rows)
 }

@@ -43,9 +43,7 @@ pub fn run(args: Args) -> Result<()> {
     if args.json {
         output::json(&flow)?;
     } else if let Some(details) = &flow.details {
-        table::aligned(&rows(&flow, details))
-            .iter()
-            .try_for_each(output::line)?;
+        table::print(table::aligned(&rows(&flow, details)))?;
     }
     match flow.error {
         Some(damage) => bail!(damage),

@@ -4,8 +4,8 @@ use anyhow::Result;
 use grainline_health::status;
 
 use crate::arguments::{DomainOperand, NodeArgs};
-use crate::flow_table::Cells;
-use crate::network_view::View;
+use crate::flow_table::{self, Cells};
+use crate::network_view::NetworkView;
 use crate::{output, table};
 
 /// List the flows of a domain, or of every host
@@ -35,13 +35,13 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     if args.network || args.node.is_given() {
-        let view = View::look(&args.node.client(|| Ok(args.domain.open()?.0))?, None)?;
+        let view = NetworkView::look(&args.node.client(|| Ok(args.domain.open()?.0))?, None)?;
         let lines = match (args.json, args.quiet) {
             (true, _) => return output::json(&view),
             (_, true) => view.flows.iter().map(|flow| flow.id.to_string()).collect(),
-            _ => view.lines(false),
+            _ => view.lines("ID,HOST,STATE,MEDIA,LATENCY,LOST,LABEL"),
         };
-        return Ok(lines.iter().try_for_each(output::line)?);
+        return table::print(lines);
     }
     let (domain, selected) = args.domain.open()?;
     let flows = status::list(&domain, &selected, |_| true)?;
@@ -55,21 +55,9 @@ pub fn run(args: Args) -> Result<()> {
         output::note(format_args!("no flows in {}", domain.path().display()));
         return Ok(());
     }
-    let heading = [
-        "ID", "STATE", "MEDIA", "PAYLOAD", "LATENCY", "LOST", "LABEL",
-    ];
-    let mut rows = vec![heading.map(String::from).to_vec()];
-    rows.extend(flows.iter().map(|flow| {
-        let (id, cells) = (flow.id.to_string(), Cells::of(flow));
-        vec![
-            id,
-            cells.state,
-            cells.media,
-            cells.payload,
-            cells.latency,
-            cells.lost,
-            cells.label,
-        ]
-    }));
-    Ok(table::aligned(&rows).iter().try_for_each(output::line)?)
+    let (heading, rows) = (
+        "ID,STATE,MEDIA,PAYLOAD,LATENCY,LOST,LABEL",
+        flows.iter().map(Cells::of),
+    );
+    table::print(flow_table::lines(heading, &Vec::from_iter(rows), true))
 }

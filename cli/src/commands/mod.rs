@@ -90,7 +90,7 @@ impl CommandLine {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let outcome = match self.command {
             Command::Canary(args) => return canary::run(args),
-            Command::Play(_) | Command::Record(_) => crate::sibling::exec_gstreamer(),
+            Command::Play(_) | Command::Record(_) => crate::external_programs::exec_gstreamer(),
             Command::Write(args) => write::run(args),
             Command::Read(args) => read::run(args),
             Command::Ls(args) => ls::run(args),

@@ -1,19 +1,17 @@
 //! `grainline node`
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use grainline_console::preview;
-use grainline_media::units::{parse_duration, parse_size};
+use grainline_media::units::parse_size;
 use grainline_mirror::DEFAULT_PORT;
 use grainline_nmos::Nmos;
-use grainline_node::{Node, NodeBuilder};
+use grainline_node::{Node, NodeBuilder, ReplicaOptions};
 use grainline_session::Address;
 
-use crate::arguments::{DomainArg, PayloadArgs, given};
-use crate::daemon::{self, AccessArgs, PullLinkArgs, TransportArgs};
-use crate::nmos_arguments::NmosArgs;
+use crate::arguments::{DomainArg, NmosArgs, PullArgs, given};
+use crate::daemon;
 
 /// Join this host to the others: offer its flows, fetch theirs for its readers, and keep its routes
 ///
@@ -46,12 +44,8 @@ pub struct Args {
     routes: Option<PathBuf>,
 
     /// Keep replicas of this id, label or group, read or not, as stock MXL's readers need; may be repeated
-    #[arg(
-        long = "pull",
-        visible_alias = "group",
-        value_name = "FLOW",
-        help_heading = "Replicas"
-    )]
+    #[arg(long = "pull", visible_alias = "group")]
+    #[arg(value_name = "FLOW", help_heading = "Replicas")]
     pulled: Vec<String>,
     /// Keep replicas of every flow, read or not
     #[arg(long, conflicts_with = "pulled", help_heading = "Replicas")]
@@ -59,64 +53,40 @@ pub struct Args {
     /// Fetch only flows in this group, or GROUP:ROLE; may be repeated [default: any]
     #[arg(long = "fetch-group", value_name = "GROUP", help_heading = "Replicas")]
     fetch_groups: Vec<String>,
-    /// The most replicas that readers get [default: 256]
-    #[arg(long, value_name = "N", help_heading = "Replicas")]
-    max_replicas: Option<usize>,
+    /// The most replicas that readers get
+    #[arg(long, value_name = "N", default_value_t = ReplicaOptions::default().max_replicas, help_heading = "Replicas")]
+    max_replicas: usize,
     /// The most space that those take, such as 4GB [default: as much as they leave free]
     #[arg(long, value_name = "SIZE", value_parser = parse_size, help_heading = "Replicas")]
     max_space: Option<u64>,
-    /// How long a replica outlives its last reader, or its source [default: 30s]
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration, help_heading = "Replicas")]
-    grace: Option<Duration>,
-    /// Remove replicas and destinations at the end; the routes stay saved
-    #[arg(long, help_heading = "Replicas")]
-    remove_on_exit: bool,
-
     #[command(flatten)]
-    payload: PayloadArgs,
-    #[command(flatten)]
-    transport: TransportArgs,
-    #[command(flatten)]
-    link: PullLinkArgs,
-    #[command(flatten)]
-    access: AccessArgs,
+    pull: PullArgs,
     #[command(flatten)]
     nmos: NmosArgs,
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let node = args.node()?;
+    let (pull, access) = (args.pull.options()?, &args.pull.access);
+    let mut node = Node::builder(args.domain.open()?)
+        .api(access.api(&args.listen, pull.token.clone())?)
+        .service(preview::SERVICE, preview::service())
+        .mdns(!args.no_mdns)
+        .replicas(ReplicaOptions {
+            pull,
+            max_replicas: args.max_replicas,
+            max_space: args.max_space,
+            fetch_groups: args.fetch_groups,
+            pulled: args.pulled,
+            pulls_all: args.all,
+        });
+    node = args.peers.into_iter().fold(node, NodeBuilder::peer);
+    node = given(node, args.name, NodeBuilder::name);
+    node = given(node, args.routes, NodeBuilder::routes_file);
     let interrupt = daemon::prepare()?;
     let node = node.start()?;
-    let nmos = args.nmos.start(&node, args.access.no_auth)?;
+    let nmos = args.nmos.start(&node, access.no_auth)?;
     let has_failed = || node.is_finished() || nmos.as_ref().is_some_and(Nmos::is_finished);
     daemon::wait(Some(node.url()), &interrupt, has_failed);
     ensure!(!has_failed(), "a thread of the node has failed");
     Ok(())
-}
-
-impl Args {
-    fn node(&self) -> Result<NodeBuilder> {
-        let mut node = Node::builder(self.domain.open()?)
-            .api(self.access.api(&self.listen, self.access.token()?)?)
-            .service(preview::SERVICE, preview::service())
-            .mdns(!self.no_mdns)
-            .media(self.transport.options())
-            .pullers(self.link.lanes_and_timeouts())
-            .payload(self.payload.choice()?)
-            .pull_all(self.all)
-            .remove_on_stop(self.remove_on_exit);
-        node = self.peers.iter().cloned().fold(node, NodeBuilder::peer);
-        node = self.pulled.iter().fold(node, NodeBuilder::pull);
-        node = self
-            .fetch_groups
-            .iter()
-            .fold(node, NodeBuilder::fetch_group);
-        node = given(node, self.link.trust()?, NodeBuilder::tls);
-        node = given(node, self.name.as_ref(), NodeBuilder::name);
-        node = given(node, self.routes.as_ref(), NodeBuilder::routes_file);
-        node = given(node, self.max_replicas, NodeBuilder::max_replicas);
-        node = given(node, self.max_space, NodeBuilder::max_space);
-        Ok(given(node, self.grace, NodeBuilder::grace))
-    }
 }

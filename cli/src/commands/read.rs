@@ -76,7 +76,7 @@ enum Fill {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let (domain, flow) = args.flow.open()?;
+    let (domain, flow) = args.flow.wait(args.timeout)?;
     let destination = Output::open(&args.output)?;
     // A reader has nothing to release, so a blocked pipe need not hold it for long.
     let interrupt = shutdown::interrupt_within(Duration::from_secs(3))?;

@@ -1,15 +1,13 @@
 //! `grainline route`
 
-use std::path::PathBuf;
 use std::time::{Duration, UNIX_EPOCH};
 
-use anyhow::{Result, bail};
-use grainline::{Definition, FlowId, Rate, time};
-use grainline_media::shorthand;
+use anyhow::Result;
+use grainline::{Definition, FlowId, time};
 use grainline_media::units::{parse_duration, span};
 use grainline_node::{Network, OnAir, Route, Source, Take};
 
-use crate::arguments::{DomainArg, NodeArgs};
+use crate::arguments::{DomainArg, FormatArgs, NodeArgs};
 use crate::flow_table::NOTHING;
 use crate::{output, table};
 
@@ -19,6 +17,7 @@ use crate::{output, table};
 /// label, GROUP:ROLE or group; a group's video, audio and data switch at one instant. A new
 /// destination is made in the source's format. It needs a `grainline node`.
 #[derive(clap::Args)]
+#[command(mut_group("format", |group| group.requires("create").conflicts_with("destination")))]
 #[command(after_help = "Examples:
   grainline route Monitor 'Camera 1'
   grainline route Monitor 'Camera 2' --at +5s
@@ -54,7 +53,7 @@ pub struct Args {
     #[command(flatten)]
     action: Action,
     #[command(flatten)]
-    format: Format,
+    format: FormatArgs,
     #[command(flatten)]
     node: NodeArgs,
 }
@@ -80,29 +79,6 @@ struct Action {
     create: Option<String>,
 }
 
-#[derive(clap::Args)]
-#[group(
-    id = "format",
-    multiple = false,
-    requires = "create",
-    conflicts_with = "destination"
-)]
-#[command(next_help_heading = "Format for --create")]
-struct Format {
-    /// Video such as 1920x1080p50
-    #[arg(long, value_name = "FORMAT")]
-    video: Option<String>,
-    /// Audio as CHANNELSxRATE, such as 2x48000
-    #[arg(long, value_name = "FORMAT")]
-    audio: Option<String>,
-    /// SMPTE ST 291 ancillary data at this rate
-    #[arg(long, value_name = "RATE")]
-    data: Option<Rate>,
-    /// An NMOS flow definition, whose id and label are taken too
-    #[arg(long, value_name = "FLOW.json")]
-    def: Option<PathBuf>,
-}
-
 pub fn run(args: Args) -> Result<()> {
     let client = args.node.client(|| args.domain.open())?;
     let action = &args.action;
@@ -117,7 +93,7 @@ pub fn run(args: Args) -> Result<()> {
     } else if let Some(name) = &action.clear {
         client.take(Take::nothing(name))?
     } else if let Some(name) = &action.create {
-        client.create(&args.format.definition(name)?)?
+        client.create(&definition(&args.format, name)?)?
     } else if let Some((destination, source)) = args.destination.as_ref().zip(args.source) {
         let mut take = Take::new(destination, source);
         (take.backup, take.at) = (args.backup, args.at);
@@ -133,53 +109,35 @@ pub fn run(args: Args) -> Result<()> {
         output::note("no routes; make one with `grainline route DESTINATION SOURCE`");
         return Ok(());
     }
-    Ok(lines(&routes, &client.network()?)
-        .iter()
-        .try_for_each(output::line)?)
+    table::print(lines(&routes, &client.network()?))
 }
 
-impl Format {
-    fn definition(&self, name: &str) -> Result<Definition> {
-        let builder = match (&self.video, &self.audio, self.data, &self.def) {
-            (Some(video), ..) => shorthand::video(video)?,
-            (_, Some(audio), ..) => shorthand::audio(audio)?,
-            (.., Some(rate), _) => Definition::ancillary(rate),
-            (.., Some(path)) => return Ok(Definition::read(path)?),
-            _ => bail!("--create needs a format"),
-        };
-        let builder = builder.id(name.parse().unwrap_or_else(|_| FlowId::random()));
-        let builder = match name.split_once(':') {
-            Some((group, role)) => builder.group(group, role),
-            None => {
-                let kind = builder.clone().build()?.media().format();
-                builder.group(name, &kind.to_string())
-            }
-        };
-        Ok(builder.label(name).build()?)
+fn definition(format: &FormatArgs, name: &str) -> Result<Definition> {
+    if let Some(path) = &format.def {
+        return Ok(Definition::read(path)?);
     }
+    let builder = format.builder(None)?.label(name);
+    let kind = builder.clone().build()?.media().format().to_string();
+    let (group, role) = name.split_once(':').unwrap_or((name, &kind));
+    let id = name.parse().unwrap_or_else(|_| FlowId::random());
+    Ok(builder.id(id).group(group, role).build()?)
 }
 
 fn lines(routes: &[Route], network: &Network) -> Vec<String> {
     let name = |source: &Option<Source>, fault: &Option<String>| {
-        let Some(Source { flow, via, .. }) = source else {
+        let Some(Source {
+            flow, via, name, ..
+        }) = source
+        else {
             return NOTHING.to_owned();
         };
         let found = network.flows.iter().find(|one| one.id == *flow);
-        let name = found.map_or(flow.to_string(), |one| one.label.clone());
+        let name = found.map(|one| &one.label).or(name.as_ref());
+        let name = name.map_or(flow.to_string(), String::clone);
         let name = via.iter().fold(name, |name, via| format!("{name}@{via}"));
         (fault.iter()).fold(name, |name, fault| format!("{name} ({fault})"))
     };
-    let heading = [
-        "ID",
-        "DESTINATION",
-        "HOST",
-        "ON AIR",
-        "SOURCE",
-        "BACKUP",
-        "NEXT",
-    ];
-    let mut rows = vec![heading.map(String::from).to_vec()];
-    rows.extend(routes.iter().map(|route| {
+    let rows = routes.iter().map(|route| {
         let (feed, status) = (&route.feed, &route.status);
         let is_gone = (network.hosts.iter()).any(|host| host.name == route.host && host.is_gone);
         let on_air = match (&status.destination_fault, status.on_air) {
@@ -202,8 +160,8 @@ fn lines(routes: &[Route], network: &Network) -> Vec<String> {
             name(&feed.backup, &status.backup_fault),
             next.unwrap_or(NOTHING.into()),
         ]
-    }));
-    table::aligned(&rows)
+    });
+    table::headed("ID,DESTINATION,HOST,ON AIR,SOURCE,BACKUP,NEXT", rows)
 }
 
 /// Gives a TAI time. One that has long passed is a slip, which would otherwise switch at once.

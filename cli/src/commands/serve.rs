@@ -3,8 +3,8 @@
 use anyhow::Result;
 use grainline_mirror::{DEFAULT_PORT, Server};
 
-use crate::arguments::DomainArg;
-use crate::daemon::{self, AccessArgs, TransportArgs};
+use crate::arguments::{AccessArgs, DomainArg, TransportArgs};
+use crate::daemon;
 
 /// Offer a domain's flows to `grainline pull` on other hosts
 ///
@@ -29,11 +29,9 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     let api = args.access.api(&args.listen, args.access.token()?)?;
-    let server = args
-        .transport
-        .apply(Server::builder(args.domain.open()?).api(api));
+    let server = Server::builder(args.domain.open()?).api(api);
     let interrupt = daemon::prepare()?;
-    let server = server.start()?;
+    let server = server.media(args.transport.options()).start()?;
     daemon::wait(Some(server.url()), &interrupt, || server.is_finished());
     Ok(server.stop()?)
 }

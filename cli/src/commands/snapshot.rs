@@ -31,11 +31,11 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let (domain, id) = args.flow.open()?;
     ensure!(
         !(args.json && args.output.as_os_str() == "-"),
         "--json and --output - both need standard output"
     );
+    let (domain, id) = args.flow.wait(Some(args.timeout))?;
     let destination = Output::open(&args.output)?;
     let interrupt = shutdown::interrupt()?;
     let taken = snapshot::take(&domain, id, destination, args.timeout, &interrupt)?;

@@ -3,17 +3,17 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use grainline::{
     Address, Colorimetry, Definition, DefinitionBuilder as Builder, Error, FlowId, Interlace,
-    PixelFormat, Range, Rate, WriterOptions,
+    PixelFormat, Range, WriterOptions,
 };
 use grainline_media::raw::{Input, Playout, unit_of};
 use grainline_media::shorthand;
 use grainline_media::units::{counted, parse_duration};
 use serde_json::json;
 
-use crate::arguments::{DomainArg, PayloadArgs, given};
+use crate::arguments::{DomainArg, FormatArgs, PayloadArgs, given};
 use crate::{output, shutdown};
 
 /// Play raw media, colour bars or a tone into a flow
@@ -22,6 +22,7 @@ use crate::{output, shutdown};
 /// For MP4, WAV and other files, see `grainline play`.
 /// The flow's id is printed once the flow exists. The flow goes when its last writer ends.
 #[derive(clap::Args)]
+#[command(mut_group("format", |group| group.required(true)))]
 #[command(after_help = "Examples:
   grainline write --domain /dev/shm/mxl --video 1920x1080p50 --label 'Bars'
   grainline write --domain /dev/shm/mxl --video 1080p50 --input clip.v210 --loop --payload cuda
@@ -44,32 +45,11 @@ pub struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    media: MediaArgs,
+    media: FormatArgs,
     #[command(flatten)]
     description: DescriptionArgs,
     #[command(flatten)]
     flow: FlowArgs,
-}
-
-#[derive(clap::Args)]
-#[group(required = true, multiple = false)]
-#[command(next_help_heading = "Media (choose one)")]
-struct MediaArgs {
-    /// Video such as 1920x1080p50, 720p59.94 or 1080i25
-    #[arg(long, value_name = "FORMAT")]
-    video: Option<String>,
-    /// Audio as CHANNELSxRATE, such as 2x48000
-    #[arg(long, value_name = "FORMAT")]
-    audio: Option<String>,
-    /// SMPTE ST 291 ancillary data at this rate
-    #[arg(long, value_name = "RATE")]
-    data: Option<Rate>,
-    /// Opaque grains as BYTESxRATE, such as 65536x50
-    #[arg(long, value_name = "FORMAT")]
-    opaque: Option<String>,
-    /// An NMOS flow definition
-    #[arg(long, value_name = "FLOW.json")]
-    def: Option<PathBuf>,
 }
 
 #[derive(clap::Args)]
@@ -135,10 +115,7 @@ pub fn run(args: Args) -> Result<()> {
     let options = args.flow.options()?;
     let (id, unit) = (definition.id(), unit_of(definition.media()));
     // Opening a named pipe blocks. Until a flow exists, a signal may as well just end the process.
-    let input = args
-        .input
-        .as_deref()
-        .map(|path| Input::open(path, args.repeat));
+    let input = (args.input.as_deref()).map(|path| Input::open(path, args.repeat));
     let input = input.transpose()?;
     let interrupt = shutdown::interrupt()?;
 
@@ -196,14 +173,7 @@ impl Args {
         if let Some(path) = &media.def {
             return Ok(given(Definition::read(path)?, id, Definition::with_id));
         }
-        let mut builder = match (&media.video, &media.audio, &media.opaque) {
-            (Some(video), ..) => {
-                shorthand::video_with_aspect(video, description.aspect.as_deref())?
-            }
-            (_, Some(audio), _) => shorthand::audio(audio)?,
-            (.., Some(opaque)) => shorthand::opaque(opaque)?,
-            _ => Definition::ancillary(media.data.context("no media was chosen")?),
-        };
+        let mut builder = media.builder(description.aspect.as_deref())?;
         builder = given(builder, id, Builder::id);
         builder = given(builder, description.label.clone(), Builder::label);
         builder = given(builder, description.group_hint.clone(), Builder::group_hint);

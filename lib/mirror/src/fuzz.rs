@@ -13,7 +13,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::catalog::Scanner;
-use crate::http::{Client, Daemon, Routes, serve};
+use crate::http::{Client, Handler, StatusSource, serve};
 use crate::messages::{Carrier, FromPuller, FromServer, Subscription};
 use crate::pull::Listing;
 use crate::serve::State;
@@ -69,7 +69,7 @@ fn check_answers(input: &[u8]) -> bool {
     let options = ApiOptions::new("")
         .token(Token::new(TOKEN).unwrap())
         .monitor_token(Token::new(MONITOR_TOKEN).unwrap());
-    let routes = Routes::new(options, STATE.clone());
+    let handler = Handler::new(options, STATE.clone());
     let client = Client {
         address: ([192, 0, 2, 1], 1).into(),
         encrypted: false,
@@ -77,7 +77,7 @@ fn check_answers(input: &[u8]) -> bool {
     let mut output = Vec::new();
     let stream = tokio::io::join(Cursor::new(input), &mut output);
     let mut runtime = tokio::runtime::Builder::new_current_thread();
-    (runtime.enable_time().build().unwrap()).block_on(serve(stream, client, &routes));
+    (runtime.enable_time().build().unwrap()).block_on(serve(stream, client, &handler));
 
     let output = String::from_utf8(output).unwrap();
     let tells = |words: &[&str]| words.iter().any(|word| output.contains(word));
@@ -111,13 +111,9 @@ fn messages() -> Vec<Vec<u8>> {
     let mut seeds = Vec::from(server.each_ref().map(line));
     seeds.push(seeds.concat());
     seeds.push(line(&FromPuller::Subscribe(Subscription {
-        selection: Selection::none().flow(ID).group("a:b"),
-        tag: 1,
-        name: None,
+        selection: Selection::none().flow(ID).group("a:b").name("c"),
         timeout: Duration::from_secs(1),
-        media: MediaOptions::default(),
-        failed: Vec::new(),
-        probe: None,
+        ..Subscription::default()
     })));
     seeds
 }

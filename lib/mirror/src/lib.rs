@@ -24,33 +24,33 @@
 #![forbid(unsafe_code)]
 
 mod catalog;
-mod counters;
+mod control_thread;
 mod error;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod http;
 mod link_report;
-mod marker;
 mod media_options;
 mod messages;
-mod outgoing;
 mod probe;
 mod pull;
+mod replica_marker;
 mod selection;
+mod sent_flows;
 mod serve;
 mod status;
-mod thread;
+mod transfer_counters;
 
-pub use catalog::{Catalog, SourceFlow, identity};
+pub use catalog::{Catalog, CatalogChange, CatalogSender, SourceFlow, identity};
 pub use error::{Error, Result};
 pub use grainline_fabric::{Hmem, Provider, Transport};
 pub use grainline_session::{TlsIdentity, TlsTrust, Token};
-pub use http::{ApiExtension, ApiOptions, ApiRequest, metric_label};
-pub use marker::replica_source;
+pub use http::{ApiExtension, ApiOptions, ApiRequest, Labelled, MetricsPage};
 pub use media_options::MediaOptions;
 pub use messages::DEFAULT_PORT;
 pub use probe::{Trial, probe};
-pub use pull::{Puller, PullerBuilder, Source};
+pub use pull::{PullOptions, Puller, PullerBuilder, Source};
+pub use replica_marker::replica_source;
 pub use selection::Selection;
 pub use serve::{Server, ServerBuilder};
 pub use status::{

@@ -41,7 +41,7 @@ pub(crate) enum FromPuller {
     Unknown,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Subscription {
     pub selection: Selection,
     /// Tells apart pullers behind one address, and is the same after a restart.
@@ -59,12 +59,8 @@ pub(crate) struct Subscription {
 }
 
 impl Subscription {
-    /// Why it cannot be served, if it cannot.
-    pub fn fault(&self) -> Option<&'static str> {
-        if !TIMEOUTS.contains(&self.timeout) {
-            return Some("the timeout must be from 0.5 to 600 seconds");
-        }
-        self.selection.fault().or(self.media.fault())
+    pub fn can_be_served(&self) -> bool {
+        TIMEOUTS.contains(&self.timeout) && self.selection.fault().or(self.media.fault()).is_none()
     }
 
     /// A stream takes eight round trips to connect. A provider takes fewer, and its failure is to

@@ -14,7 +14,7 @@ use tempfile::TempDir;
 
 use crate::messages::Subscription;
 use crate::pull::Client;
-use crate::{MediaOptions, Result, Selection, Source};
+use crate::{Result, Selection, Source};
 
 const GRAINS: u64 = 96;
 const GRAIN_BYTES: usize = 256 << 10;
@@ -29,7 +29,7 @@ const HOST: &str = "host";
 const NO_DEVICE: &str = "no such payload here";
 
 /// What one combination of provider, adapter and payloads did.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Default, Serialize)]
 #[non_exhaustive]
 pub struct Trial {
     /// What carried the media.
@@ -89,11 +89,7 @@ pub fn probe(
                 adapter: adapter.clone(),
                 from: from.into(),
                 to: to.into(),
-                peer_path: None,
-                path: None,
-                bits_per_second: None,
-                cause: None,
-                remedy: None,
+                ..Trial::default()
             };
             trial.cause = trial.run(&mut client).err().map(|cause| cause.to_string());
             if (trial.cause.as_ref()).is_some_and(|cause| cause.contains(NO_DEVICE)) {
@@ -117,12 +113,8 @@ fn client(dialer: Dialer) -> Client {
         dialer,
         subscription: Subscription {
             selection: Selection::all(),
-            tag: 0,
-            name: None,
             timeout: TIMEOUT,
-            media: MediaOptions::default(),
-            failed: Vec::new(),
-            probe: None,
+            ..Subscription::default()
         },
         link: grainline_fabric::LinkOptions::new(),
         advertised: None,

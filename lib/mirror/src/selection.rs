@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use grainline::FlowId;
 use serde::{Deserialize, Serialize};
 
-use crate::FlowSummary;
+use crate::{Catalog, FlowSummary};
 
 /// A choice of flows. Flows that match later are picked up when they appear.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -14,6 +14,7 @@ pub struct Selection {
     all: bool,
     ids: BTreeSet<FlowId>,
     groups: Vec<String>,
+    names: Vec<String>,
 }
 
 impl Selection {
@@ -44,20 +45,24 @@ impl Selection {
         self
     }
 
+    /// Adds the flows with this label, group or `group:role`.
+    #[must_use]
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.names.push(name.into());
+        self
+    }
+
     /// Why this selection cannot be used, if it cannot.
-    pub(crate) fn fault(&self) -> Option<&'static str> {
+    pub fn fault(&self) -> Option<&'static str> {
+        let mut texts = self.groups.iter().chain(&self.names);
         if *self == Self::none() {
-            Some("no flow is selected: give flow ids, --group or --all")
+            Some("no flow is selected: give ids, labels, --group or --all")
         } else if self.ids.len() > crate::status::MAX_FLOWS {
             Some("more than 4096 flows are selected")
-        } else if self.groups.len() > 256 {
-            Some("more than 256 groups are selected")
-        } else if self
-            .groups
-            .iter()
-            .any(|group| group.is_empty() || group.len() > 512)
-        {
-            Some("a group hint must have 1 to 512 bytes")
+        } else if texts.clone().count() > 256 {
+            Some("more than 256 labels and groups are selected")
+        } else if texts.any(|text| text.is_empty() || text.len() > 512) {
+            Some("a label or group hint must have 1 to 512 bytes")
         } else {
             None
         }
@@ -68,16 +73,28 @@ impl Selection {
         &self.ids
     }
 
+    /// One of its names that no flow of `catalog` has.
+    pub(crate) fn unmatched_name(&self, catalog: &Catalog) -> Option<&String> {
+        let is_matched = |name| catalog.values().any(|flow| has_name(&flow.summary, name));
+        self.names.iter().find(|&name| !is_matched(name))
+    }
+
     /// Whether `flow` is one of those chosen.
     pub fn includes(&self, flow: &FlowSummary) -> bool {
-        let in_group = |hint: &String| {
-            self.groups.iter().any(|group| {
-                hint.strip_prefix(group)
-                    .is_some_and(|rest| rest.is_empty() || rest.starts_with(':'))
-            })
-        };
-        self.all || self.ids.contains(&flow.id) || flow.group_hints.iter().any(in_group)
+        self.all
+            || self.ids.contains(&flow.id)
+            || self.groups.iter().any(|group| is_in(flow, group))
+            || self.names.iter().any(|name| has_name(flow, name))
     }
+}
+
+fn has_name(flow: &FlowSummary, name: &str) -> bool {
+    flow.label == name || is_in(flow, name)
+}
+
+fn is_in(flow: &FlowSummary, group: &str) -> bool {
+    let mut rests = (flow.group_hints.iter()).filter_map(|hint| hint.strip_prefix(group));
+    rests.any(|rest| rest.is_empty() || rest.starts_with(':'))
 }
 
 #[cfg(test)]

@@ -178,10 +178,9 @@ pub struct FlowSummary {
     pub state: SourceState,
 }
 
-/// Whether a source flow is being written.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+/// A source flow's health, from best to worst.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-#[non_exhaustive]
 pub enum SourceState {
     /// It has a writer, which commits.
     Live,
@@ -191,4 +190,6 @@ pub enum SourceState {
     Writerless,
     /// One of its files has been cut short or spoilt, so it cannot be read.
     Damaged,
+    /// Its host has stopped answering. Only a node's listing has this.
+    Gone,
 }

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::error::Refusal;
-use crate::model::Model;
+use crate::node_model::NodeModel;
 use crate::resources::{CONNECTION_VERSION, Kind, NODE_VERSION, TRANSPORT, of_kind};
 
 const MAX_BULK_ENTRIES: usize = 1000;
@@ -14,7 +14,7 @@ const MAX_BULK_ENTRIES: usize = 1000;
 type Answer = Result<(u16, Value), Refusal>;
 
 /// It may block.
-pub(crate) fn answer(model: &Mutex<Model>, method: &Method, path: &str, body: &[u8]) -> Answer {
+pub(crate) fn answer(model: &Mutex<NodeModel>, method: &Method, path: &str, body: &[u8]) -> Answer {
     let path: Vec<_> = path.split('/').filter(|part| !part.is_empty()).collect();
     let mut model = model.lock();
     model.refresh()?;
@@ -46,7 +46,7 @@ pub(crate) fn answer(model: &Mutex<Model>, method: &Method, path: &str, body: &[
     }
 }
 
-fn get(model: &Model, path: &[&str]) -> Result<Value, Refusal> {
+fn get(model: &NodeModel, path: &[&str]) -> Result<Value, Refusal> {
     Ok(match path {
         [] => children(["x-nmos"]),
         ["x-nmos"] => children(["node", "connection"]),
@@ -60,7 +60,7 @@ fn get(model: &Model, path: &[&str]) -> Result<Value, Refusal> {
     })
 }
 
-fn get_resource(model: &Model, path: &[&str]) -> Option<Value> {
+fn get_resource(model: &NodeModel, path: &[&str]) -> Option<Value> {
     let all = |kind| of_kind(model.resources(), kind).map(|(_, resource)| resource.clone());
     let kind = |name| Kind::of_collection(name).filter(|&kind| kind != Kind::Node);
     Some(match *path {
@@ -79,7 +79,7 @@ fn get_resource(model: &Model, path: &[&str]) -> Option<Value> {
     })
 }
 
-fn get_connection(model: &Model, path: &[&str]) -> Result<Value, Refusal> {
+fn get_connection(model: &NodeModel, path: &[&str]) -> Result<Value, Refusal> {
     Ok(match *path {
         [] => children(["bulk", "single"]),
         ["bulk" | "single"] => children(["senders", "receivers"]),
@@ -105,7 +105,7 @@ fn get_connection(model: &Model, path: &[&str]) -> Result<Value, Refusal> {
     })
 }
 
-fn bulk(model: &mut Model, kind: Kind, body: &[u8]) -> Answer {
+fn bulk(model: &mut NodeModel, kind: Kind, body: &[u8]) -> Answer {
     #[derive(Deserialize)]
     struct Entry {
         id: String,

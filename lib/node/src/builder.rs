@@ -4,31 +4,27 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use grainline::{Domain, Interrupt, Payload};
-use grainline_mirror::{
-    ApiOptions, DEFAULT_PORT, MediaOptions, PullerBuilder, Selection, Server, TlsTrust, identity,
-};
+use grainline::{Domain, Interrupt};
+use grainline_mirror::{ApiOptions, DEFAULT_PORT, Server};
 use grainline_session::Address;
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use crate::commands::Parts;
-use crate::directory::Directory;
-use crate::events::Events;
+use crate::context::Context;
+use crate::domain_sockets::DomainSockets;
 use crate::fetch::Replicas;
 use crate::http::Api;
-use crate::local::Folder;
 use crate::peers::Discovery;
 use crate::route::Routes;
-use crate::settings::Settings;
-use crate::{Error, Node, Result, default_routes_file};
+use crate::state::NodeState;
+use crate::{Error, Node, ReplicaOptions, Result, default_routes_file};
 
 const MAX_GRACE: Duration = Duration::from_secs(365 * 86_400);
 
 /// The settings of a [`Node`].
 #[must_use]
 pub struct NodeBuilder {
-    settings: Settings,
+    context: Context,
     api: ApiOptions,
     peers: Vec<Address>,
     mdns: bool,
@@ -37,7 +33,7 @@ pub struct NodeBuilder {
 
 impl std::fmt::Debug for NodeBuilder {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "NodeBuilder({:?})", self.settings.name)
+        write!(f, "NodeBuilder({:?})", self.context.name)
     }
 }
 
@@ -49,23 +45,7 @@ impl Node {
             peers: Vec::new(),
             mdns: true,
             routes_file: default_routes_file(&domain),
-            settings: Settings {
-                name: rustix::system::uname().nodename().to_string_lossy().into(),
-                domain,
-                token: None,
-                trust: None,
-                media: MediaOptions::default(),
-                puller: Box::new(|puller| puller),
-                payload: Payload::host(),
-                grace: Duration::from_secs(30),
-                remove_on_stop: false,
-                max_replicas: 256,
-                max_space: None,
-                allowed: Selection::all(),
-                pulled: Vec::new(),
-                pulls_all: false,
-                services: Vec::new(),
-            },
+            context: Context::new(domain),
         }
     }
 }
@@ -73,7 +53,7 @@ impl Node {
 impl NodeBuilder {
     /// What listings call it. The default is the host's name.
     pub fn name(mut self, name: impl Into<String>) -> Self {
-        self.settings.name = name.into();
+        self.context.name = name.into();
         self
     }
 
@@ -99,73 +79,9 @@ impl NodeBuilder {
         self
     }
 
-    /// Also requires other nodes to have a certificate from one of these authorities.
-    pub fn tls(mut self, trust: TlsTrust) -> Self {
-        self.settings.trust = Some(trust);
-        self
-    }
-
-    /// How media travels, in both directions.
-    pub fn media(mut self, media: MediaOptions) -> Self {
-        self.settings.media = media;
-        self
-    }
-
-    /// Further settings of the links on which it fetches, such as their lanes and timeout.
-    pub fn pullers(
-        mut self,
-        set: impl Fn(PullerBuilder) -> PullerBuilder + Send + Sync + 'static,
-    ) -> Self {
-        self.settings.puller = Box::new(set);
-        self
-    }
-
-    /// Where the grains of replicas and destinations live.
-    pub fn payload(mut self, payload: Payload) -> Self {
-        self.settings.payload = payload;
-        self
-    }
-
-    /// How long a replica outlives its last reader, or its source. The default is 30 s.
-    pub fn grace(mut self, grace: Duration) -> Self {
-        self.settings.grace = grace.min(MAX_GRACE);
-        self
-    }
-
-    /// Removes replicas and destinations on stopping, instead of leaving them for the next run.
-    pub fn remove_on_stop(mut self, remove: bool) -> Self {
-        self.settings.remove_on_stop = remove;
-        self
-    }
-
-    /// The most replicas that readers get. The default is 256.
-    pub fn max_replicas(mut self, count: usize) -> Self {
-        self.settings.max_replicas = count;
-        self
-    }
-
-    /// The most bytes that those take. They never take more than they leave free.
-    pub fn max_space(mut self, bytes: u64) -> Self {
-        self.settings.max_space = Some(bytes);
-        self
-    }
-
-    /// Fetches only flows in this group or `group:role`, and in those of further calls.
-    pub fn fetch_group(mut self, group: impl Into<String>) -> Self {
-        let allowed = Some(self.settings.allowed).filter(|so_far| *so_far != Selection::all());
-        self.settings.allowed = allowed.unwrap_or_default().group(group);
-        self
-    }
-
-    /// Keeps replicas of the flows with this [name](crate::names), read or not.
-    pub fn pull(mut self, name: impl Into<String>) -> Self {
-        self.settings.pulled.push(name.into());
-        self
-    }
-
-    /// Keeps replicas of all flows, read or not.
-    pub fn pull_all(mut self, all: bool) -> Self {
-        self.settings.pulls_all = all;
+    /// Which flows of other hosts it fetches, and how.
+    pub fn replicas(mut self, options: ReplicaOptions) -> Self {
+        self.context.options = options;
         self
     }
 
@@ -176,56 +92,48 @@ impl NodeBuilder {
         name: impl Into<String>,
         answer: impl Fn(&Domain, Value) -> Result<Value, String> + Send + Sync + 'static,
     ) -> Self {
-        self.settings.services.push((name.into(), Box::new(answer)));
+        self.context.services.push((name.into(), Box::new(answer)));
         self
     }
 
     /// Starts it, with the routes that were saved. It fails if the domain has a node already.
     pub fn start(mut self) -> Result<Node> {
-        if self.settings.name.is_empty() || self.settings.name.chars().count() > 64 {
-            return Err(Error::Invalid(
-                "a node's name has 1 to 64 characters".into(),
-            ));
+        if !(1..=64).contains(&self.context.name.chars().count()) {
+            let why = "a node's name has 1 to 64 characters";
+            return Err(Error::Invalid(why.into()));
         }
-        self.settings.token = self.api.main_token().cloned();
-        let settings = Arc::new(self.settings);
-        let (folder, id) = (Folder::claim(&settings.domain)?, identity(&settings.domain));
-        let (directory, events) = (Arc::<Directory>::default(), Arc::new(Events::new()));
-        directory.edit(&id, |listing| listing.name.clone_from(&settings.name));
-        let replicas = Replicas::new(settings.clone(), directory.clone(), events.clone())?;
-        let replicas = Arc::new(Mutex::new(replicas));
-        let routes = Routes::open(
-            self.routes_file,
-            settings.clone(),
-            directory.clone(),
-            events.clone(),
-            replicas.clone(),
-        )?;
+        let pull = &mut self.context.options.pull;
+        (pull.token, pull.grace) = (self.api.main_token().cloned(), pull.grace.min(MAX_GRACE));
+        pull.check()?;
+        let context = Arc::new(self.context);
+        if let Some(fault) = context.allowed().fault() {
+            return Err(Error::Invalid(fault.into()));
+        }
+        let sockets = DomainSockets::claim(&context.domain)?;
+        (context.hosts).edit(&context.id, |own| own.name.clone_from(&context.name));
+        let replicas = Arc::new(Mutex::new(Replicas::new(context.clone())?));
+        let routes = Routes::open(self.routes_file, context.clone(), replicas.clone())?;
 
         let (api, trusts_sessions) = (Arc::<Api>::default(), self.api.trusts_sessions());
-        let server = Server::builder(settings.domain.clone())
+        let server = Server::builder(context.domain.clone())
             .api(self.api.extension(api.clone()))
-            .media(settings.media.clone())
+            .media(context.options.pull.media.clone())
             .withhold(routes.withheld.clone())
             .start()?;
-        let address = server.address();
         let announced =
-            Some(address).filter(|at| self.mdns && !at.ip().to_canonical().is_loopback());
-        let discovery = Discovery::start(&id, self.peers, announced)?;
-        let parts = Arc::new(Parts {
-            id,
-            settings,
+            Some(server.address()).filter(|at| self.mdns && !at.ip().to_canonical().is_loopback());
+        let discovery = Discovery::start(&context.id, self.peers, announced)?;
+        let state = Arc::new(NodeState {
+            context,
             server,
             stop: Interrupt::new(),
             routes: Mutex::new(routes),
             replicas,
             published: Mutex::default(),
-            directory,
-            events,
             clients: Mutex::default(),
         });
-        parts.publish(&parts.routes.lock());
-        api.0.get_or_init(|| Arc::downgrade(&parts));
-        Node::run(parts, folder, discovery, trusts_sessions)
+        state.publish(&state.routes.lock());
+        api.0.get_or_init(|| Arc::downgrade(&state));
+        Node::run(state, sockets, discovery, trusts_sessions)
     }
 }

@@ -1,28 +1,26 @@
 //! What a node adds to its server's control API and metrics.
 
+use std::fmt;
 use std::sync::{Arc, OnceLock, Weak};
 
-use grainline_mirror::{ApiExtension, ApiRequest, LinkStatus, metric_label};
+use grainline_mirror::{ApiExtension, ApiRequest, LinkStatus, MetricsPage};
 use percent_encoding::percent_decode_str;
-use prometheus_client::metrics::{counter::Counter, family::Family, gauge::Gauge};
-use prometheus_client::registry::Registry;
 use serde_json::{Value, json};
 
-use crate::commands::{Parts, Rights};
 use crate::messages::Change;
-use crate::{Error, OnAir, Result, Take};
+use crate::requests::Rights;
+use crate::state::NodeState;
+use crate::{Error, OnAir, Result, Route, Take};
 
 const READ_ONLY: &str =
     "changing routes takes the token of --token-file, and beyond loopback HTTPS";
 
-type Labels = Vec<(&'static str, String)>;
-
 /// It answers once the node has started.
 #[derive(Debug, Default)]
-pub(crate) struct Api(pub OnceLock<Weak<Parts>>);
+pub(crate) struct Api(pub OnceLock<Weak<NodeState>>);
 
 impl Api {
-    fn node(&self) -> Option<Arc<Parts>> {
+    fn node(&self) -> Option<Arc<NodeState>> {
         self.0.get()?.upgrade()
     }
 }
@@ -34,12 +32,14 @@ impl ApiExtension for Api {
 
     fn answer(&self, request: &ApiRequest) -> Result<Value, (u16, String)> {
         let node = self.node().ok_or((503, "the node is starting".into()))?;
-        let parts = Vec::from_iter(request.path.split('/').skip(2));
+        let segments = Vec::from_iter(request.path.split('/').skip(2));
         let decode = |name| percent_decode_str(name).decode_utf8_lossy().into_owned();
-        let change = match (request.method.as_str(), &parts[..]) {
-            ("GET", ["network"]) => return Ok(json!(node.directory.network())),
+        let change = match (request.method.as_str(), &segments[..]) {
+            ("GET", ["network"]) => return Ok(json!(node.context.hosts.network())),
             ("GET", ["reports"]) => return Ok(json!({ "reports": node.reports() })),
-            ("GET", ["routes"]) => return Ok(json!({ "routes": node.directory.network().routes })),
+            ("GET", ["routes"]) => {
+                return Ok(json!({ "routes": node.context.hosts.network().routes }));
+            }
             ("POST", ["routes"]) => text(request).map(|definition| Change::Create { definition }),
             ("PUT", ["routes", name]) => take(decode(name), request).map(Change::Take),
             ("DELETE", ["routes", name]) => Ok(Change::Remove {
@@ -73,73 +73,53 @@ impl ApiExtension for Api {
         (self.node()).map_or(Vec::new(), |node| node.replicas.lock().links())
     }
 
-    fn register_metrics(&self, registry: &mut Registry) {
-        let Some(node) = self.node() else { return };
-        let [host_up, on_air, healthy] = <[Family<Labels, Gauge>; 3]>::default();
-        let failovers = Family::<Labels, Counter>::default();
-        for host in &node.directory.network().hosts {
-            let labels = vec![("host", metric_label(&host.name))];
-            host_up.get_or_create(&labels).set((!host.is_gone).into());
-        }
-        let routes = node.published.lock().offer.routes.clone();
-        for route in routes.iter() {
-            let (id, label) = (route.destination.to_string(), metric_label(&route.label));
-            let (labels, status) = (vec![("destination", id), ("label", label)], &route.status);
-            failovers.get_or_create(&labels).inc_by(status.failovers);
+    fn add_metrics(&self, page: &mut MetricsPage) -> fmt::Result {
+        let Some(node) = self.node() else {
+            return Ok(());
+        };
+        let network = node.context.hosts.network();
+        let hosts = (network.hosts.iter()).map(|one| (vec![("host", one.name.clone())], one));
+        let name = ("host_up", "Whether a node answers");
+        page.gauge(name, &Vec::from_iter(hosts), |host| Some(!host.is_gone))?;
+
+        let (mut routes, mut inputs) = (Vec::new(), Vec::new());
+        let own = node.published.lock().offer.routes.clone();
+        for route @ Route { feed, status, .. } in own.iter() {
+            let id = route.destination.to_string();
+            let labels = vec![("destination", id), ("label", route.label.clone())];
             for (name, role, source, fault) in [
-                (
-                    "main",
-                    OnAir::Main,
-                    &route.feed.source,
-                    &status.source_fault,
-                ),
-                (
-                    "backup",
-                    OnAir::Backup,
-                    &route.feed.backup,
-                    &status.backup_fault,
-                ),
+                ("main", OnAir::Main, &feed.source, &status.source_fault),
+                ("backup", OnAir::Backup, &feed.backup, &status.backup_fault),
             ] {
                 let labels = [&labels[..], &[("input", name.into())]].concat();
-                (on_air.get_or_create(&labels)).set((status.on_air == role).into());
-                if source.is_some() {
-                    healthy.get_or_create(&labels).set(fault.is_none().into());
-                }
+                let is_up = source.as_ref().map(|_| fault.is_none());
+                inputs.push((labels, (status.on_air == role, is_up)));
             }
+            routes.push((labels, status.failovers));
         }
-        let (replicas, bytes) = (Gauge::<i64>::default(), Gauge::<i64>::default());
-        let demand = node.replicas.lock().demand();
-        replicas.set(demand.0 as i64);
-        bytes.set(demand.1 as i64);
-        registry.register("host_up", "Whether a node answers", host_up);
-        registry.register(
-            "route_on_air",
-            "Whether an input fills a destination",
-            on_air,
-        );
-        registry.register("route_input_up", "Whether an input delivers", healthy);
-        registry.register("route_failovers", "Times the backup came on air", failovers);
-        registry.register(
-            "demand_replicas",
-            "Replicas that only readers want",
-            replicas,
-        );
-        registry.register("demand_bytes", "The space that those take", bytes);
+        let name = ("route_on_air", "Whether an input fills a destination");
+        page.gauge(name, &inputs, |&(is_on_air, _)| Some(is_on_air))?;
+        let name = ("route_input_up", "Whether an input delivers");
+        page.gauge(name, &inputs, |&(_, is_up)| is_up)?;
+        let name = ("route_failovers", "Times the backup came on air");
+        page.counter(name, &routes, |&failovers| failovers)?;
+
+        let demand = [(Vec::new(), node.replicas.lock().demand())];
+        let name = ("demand_replicas", "Replicas that only readers want");
+        page.gauge(name, &demand, |&(count, _)| Some(count as f64))?;
+        let name = ("demand_bytes", "The space that those take");
+        page.gauge(name, &demand, |&(_, bytes)| Some(bytes as f64))
     }
 }
 
 fn text(request: &ApiRequest) -> Result<String> {
-    let text = grainline::text::decode(&request.body);
-    Ok(text
-        .map_err(|cause| Error::Invalid(cause.to_string()))?
-        .into())
+    let text = grainline::text::decode(&request.body).map(String::from);
+    text.map_err(|cause| Error::Invalid(cause.to_string()))
 }
 
 fn take(destination: String, request: &ApiRequest) -> Result<Take> {
-    let take: Take = serde_json::from_str(&text(request)?)
+    let mut take: Take = serde_json::from_str(&text(request)?)
         .map_err(|cause| Error::Invalid(format!("the body is no take: {cause}")))?;
-    Ok(Take {
-        destination,
-        ..take
-    })
+    take.destination = destination;
+    Ok(take)
 }

@@ -28,28 +28,34 @@
 
 mod builder;
 mod client;
-mod commands;
-mod directory;
+mod client_sessions;
+mod context;
+mod domain_sockets;
 mod error;
 mod events;
 mod fetch;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
+mod host_table;
 mod http;
-mod local;
 mod messages;
 pub mod names;
-mod network;
 mod node;
 mod peers;
+mod requests;
 mod route;
-mod settings;
+mod state;
+mod status;
 
 pub use builder::NodeBuilder;
 pub use client::Client;
+pub use context::ReplicaOptions;
 pub use error::{Error, Result};
+pub use grainline_mirror::SourceState as State;
 pub use messages::Take;
-pub use network::{
-    Counters, Event, Feed, Flow, Host, Network, OnAir, Report, Route, RouteStatus, Scheduled,
-    Source, State,
-};
 pub use node::Node;
 pub use route::default_routes_file;
+pub use status::{
+    Counters, Event, Feed, Flow, Host, Network, OnAir, Report, Route, RouteStatus, Scheduled,
+    Source,
+};

@@ -26,7 +26,7 @@ pub(crate) const CLIENT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// All that a watching node says.
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Watcher {
+pub(crate) struct Subscribe {
     pub id: String,
     /// Where it can be watched in turn.
     pub port: u16,

@@ -8,12 +8,11 @@ use clap::ArgGroup;
 use grainline_canary::report::Report;
 use grainline_canary::{Destination, MAX_RUNS, Progress, Replay, Trace, Workload};
 use grainline_media::units::{counted, parse_duration};
-use grainline_mirror::Source;
+use grainline_mirror::{PullerBuilder, Source};
 
 use super::tables;
-use crate::arguments::{DomainArg, Wait};
-use crate::daemon::{self, AccessArgs, PullLinkArgs, TransportArgs};
-use crate::output;
+use crate::arguments::{AccessArgs, DomainArg, PullLinkArgs, TransportArgs, Wait};
+use crate::{daemon, output};
 
 /// Play a trace with self-checking payloads, and report latency, losses and timing
 ///
@@ -129,7 +128,8 @@ impl Args {
     /// The end that only plays has no report.
     fn play(&self, replay: &Replay, workload: Option<&Workload>) -> Result<Option<Report>> {
         let token = self.access.token()?;
-        let pull = self.link.settings(&self.transport, token.clone())?;
+        let options = self.link.options(&self.transport, token.clone())?;
+        let pull = |puller: PullerBuilder| puller.options(options.clone());
         match (workload, &self.listen) {
             (None, _) => {
                 let source: Source = self.from.as_deref().unwrap_or_default().parse()?;
@@ -138,7 +138,7 @@ impl Args {
             }
             (Some(workload), Some(address)) => {
                 let api = self.access.api(address, token)?;
-                replay.send(workload, |server| self.transport.apply(server.api(api)))?;
+                replay.send(workload, |server| server.api(api).media(options.media))?;
                 Ok(None)
             }
             (Some(workload), None) if self.loopback => replay.loopback(workload, pull).map(Some),

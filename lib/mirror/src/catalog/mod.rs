@@ -1,5 +1,6 @@
 //! The flows of a source domain, as a puller is told of them.
 
+mod changes;
 mod scanner;
 
 use std::collections::BTreeMap;
@@ -15,6 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::status::{MAX_CHARS, MAX_FLOWS};
 use crate::{FlowSummary, SourceState};
+pub use changes::{CatalogChange, CatalogSender};
 pub(crate) use scanner::{SCAN_INTERVAL, Scanner};
 
 const MAX_TEXT_BYTES_IN_ALL: usize = 64 << 20;
@@ -137,11 +139,12 @@ impl Catalog {
         removed.is_some()
     }
 
-    /// Drops the flows that `keep` refuses.
-    pub fn retain(&mut self, keep: impl Fn(&SourceFlow) -> bool) {
-        for (_, flow) in self.flows.extract_if(.., |_, flow| !keep(flow)) {
-            self.text_bytes -= flow.text_bytes();
-        }
+    /// The flows that `keep` takes.
+    pub fn filtered(&self, keep: impl Fn(&SourceFlow) -> bool) -> Self {
+        let mut flows = self.flows.clone();
+        flows.retain(|_, flow| keep(flow));
+        let text_bytes = flows.values().map(|flow| flow.text_bytes()).sum();
+        Self { flows, text_bytes }
     }
 }
 
@@ -222,8 +225,7 @@ mod tests {
             assert!((0..63).all(|name| add(&mut catalog, name)));
             assert!(!add(&mut catalog, 63) && add(&mut catalog, 0));
             assert!(catalog.remove(FlowId::from_name("0")) && add(&mut catalog, 63));
-            catalog.retain(|_| false);
-            assert_eq!(catalog.text_bytes, 0);
+            assert_eq!(catalog.filtered(|_| false).text_bytes, 0);
         }
     }
 }

@@ -12,7 +12,7 @@ use grainline_session::ThrottledLog;
 
 use super::{Catalog, SourceFlow, identity, quiet_after, summarize};
 use crate::SourceState;
-use crate::marker::Marker;
+use crate::replica_marker::Marker;
 use crate::status::printable;
 
 /// How often [`Scanner::poll`] is to be called. A new flow, or a writer's return, is seen so soon.
@@ -30,26 +30,28 @@ pub(crate) struct Scanner {
     identity: String,
     watch: FlowWatch,
     catalog: Catalog,
-    flows: BTreeMap<FlowId, Watched>,
+    flows: BTreeMap<FlowId, ScannedFlow>,
     /// Flows that could not be read, and when that was last tried.
     unreadable: BTreeMap<FlowId, Instant>,
+    heads_due_at: Instant,
     changed: bool,
     log: ThrottledLog,
 }
 
 /// A listed flow, and what tells whether it has changed.
-struct Watched {
+struct ScannedFlow {
     listed: Arc<SourceFlow>,
+    /// As `listed` says, whose memory a poll should not have to touch.
+    is_writerless: bool,
     reader: Arc<Reader>,
     definition: Definition,
     /// The head as well as the time, because stock MXL's audio writer moves only the head.
     last_commit: (Option<u64>, u64),
     moved_at: Instant,
-    read_at: Instant,
     files_checked_at: Instant,
 }
 
-impl Watched {
+impl ScannedFlow {
     fn open(domain: &Domain, id: FlowId, identity: &str) -> grainline::Result<Self> {
         let reader = Arc::new(domain.reader_with(id, &ReaderOptions::new().fetch(false))?);
         let (definition, status) = (reader.definition()?, domain.status(id)?);
@@ -71,14 +73,14 @@ impl Watched {
                 sync_batch: status.info.sync_batch,
                 head: status.runtime.head,
                 intermittent: status.intermittent,
-                via: route(domain, id, state, identity),
+                via: hops(domain, id, state, identity),
                 mapped: Arc::downgrade(&reader),
             }),
             last_commit: (status.runtime.head, status.runtime.last_write),
+            is_writerless: state == SourceState::Writerless,
             reader,
             definition,
             moved_at: now,
-            read_at: now,
             files_checked_at: now,
         })
     }
@@ -86,22 +88,18 @@ impl Watched {
     /// Brings `listed` up to date, and says whether it changed. `None` if the flow is gone or cut.
     fn update(&mut self, domain: &Domain, identity: &str, now: Instant) -> Option<bool> {
         let (id, was) = (self.reader.id(), self.listed.summary.state);
-        if was != SourceState::Writerless && now - self.read_at < HEAD_INTERVAL {
-            return Some(false);
-        }
-        self.read_at = now;
         let files_are_due = now - self.files_checked_at >= FILES_INTERVAL;
         let state = self.state(domain, files_are_due, now);
         if state == was && !files_are_due {
             return Some(false);
         }
-        self.files_checked_at = now;
+        (self.files_checked_at, self.is_writerless) = (now, state == SourceState::Writerless);
         if self.reader.is_gone() {
             return None;
         }
         let edited = domain.edited_definition(&self.definition);
         let edited = edited.filter(|definition| definition.id() == id);
-        let via = route(domain, id, state, identity);
+        let via = hops(domain, id, state, identity);
         let has_changed = state != was || edited.is_some() || via != self.listed.via;
         if let Some(definition) = edited {
             self.definition = definition;
@@ -153,6 +151,7 @@ impl Scanner {
             catalog: Catalog::default(),
             flows: BTreeMap::new(),
             unreadable: BTreeMap::new(),
+            heads_due_at: Instant::now(),
             changed: false,
             log: ThrottledLog::with_burst(10),
         };
@@ -169,7 +168,14 @@ impl Scanner {
         let (listed, now) = (self.read_directory(), Instant::now());
         let retries = (self.unreadable.iter()).filter(|(_, tried)| now - **tried >= RETRY);
         let mut to_open: Vec<_> = retries.map(|(id, _)| *id).collect();
+        let all_are_due = now >= self.heads_due_at;
+        if all_are_due {
+            self.heads_due_at = now + HEAD_INTERVAL;
+        }
         for (id, flow) in &mut self.flows {
+            if !all_are_due && !flow.is_writerless {
+                continue;
+            }
             match flow.update(&self.domain, &self.identity, now) {
                 Some(false) => {}
                 Some(true) if self.catalog.insert(flow.listed.clone()).is_ok() => {
@@ -201,7 +207,7 @@ impl Scanner {
     fn open(&mut self, id: FlowId) {
         let is_news = !self.unreadable.contains_key(&id);
         self.forget(id);
-        let (cause, fate) = match Watched::open(&self.domain, id, &self.identity) {
+        let (cause, fate) = match ScannedFlow::open(&self.domain, id, &self.identity) {
             Ok(flow) if flow.definition.id() != id => {
                 let cause = format!("its definition has the id {}", flow.definition.id());
                 (cause, "left out")
@@ -231,7 +237,7 @@ impl Scanner {
             return false;
         };
         let flow = SourceFlow {
-            via: route(&self.domain, id, SourceState::Damaged, &self.identity),
+            via: hops(&self.domain, id, SourceState::Damaged, &self.identity),
             ..SourceFlow::damaged(&definition)
         };
         self.changed = true;
@@ -241,7 +247,7 @@ impl Scanner {
 
 /// The domains that a flow's media has been through. A marker that no puller holds says nothing of
 /// a flow that has a writer.
-fn route(domain: &Domain, id: FlowId, state: SourceState, identity: &str) -> Vec<String> {
+fn hops(domain: &Domain, id: FlowId, state: SourceState, identity: &str) -> Vec<String> {
     let has_writer = || state != SourceState::Writerless && domain.is_active(id).unwrap_or(false);
     let marker = Marker::read(domain, id).filter(|marker| marker.is_locked || !has_writer());
     let mut via = marker.map(|marker| marker.via).unwrap_or_default();

@@ -2,9 +2,7 @@
 
 use std::fmt;
 
-use prometheus_client::registry::Registry;
-
-use crate::LinkStatus;
+use crate::{LinkStatus, MetricsPage};
 
 /// Further paths, links and metrics. Only clients that the API admits reach it, and it may block.
 pub trait ApiExtension: Send + Sync + fmt::Debug {
@@ -17,8 +15,8 @@ pub trait ApiExtension: Send + Sync + fmt::Debug {
     /// Links to list beside the server's own.
     fn links(&self) -> Vec<LinkStatus>;
 
-    /// Adds its metrics. Label values go through [`metric_label`](crate::metric_label).
-    fn register_metrics(&self, registry: &mut Registry);
+    /// Adds its metrics.
+    fn add_metrics(&self, page: &mut MetricsPage) -> fmt::Result;
 }
 
 /// A request for one of an [`ApiExtension`]'s paths.

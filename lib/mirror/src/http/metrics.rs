@@ -1,214 +1,169 @@
 //! The status in Prometheus's text format.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet, text};
-use prometheus_client::metrics::MetricType::{self, Counter, Gauge, Histogram};
-use prometheus_client::metrics::counter::ConstCounter;
+use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
-use serde::Serialize;
 
+use crate::status::printable;
 use crate::{ApiExtension, LinkState, LinkStatus, Status, TransferState, TransferStatus};
 
 pub(super) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-pub(super) fn render(
-    status: Status,
-    dropped_log_lines: u64,
-    extension: Option<&dyn ApiExtension>,
-) -> String {
-    let mut registry = Registry::with_prefix("grainline");
-    extension.inspect(|extension| extension.register_metrics(&mut registry));
-    let help = "Log lines dropped because standard error was not read";
-    registry.register(
-        "log_lines_dropped",
-        help,
-        ConstCounter::new(dropped_log_lines),
-    );
-    registry.register_collector(Box::new(Snapshot(status)));
-    let mut page = String::new();
-    text::encode(&mut page, &registry).expect("writing to a string cannot fail");
-    page
-}
+/// Something that is measured, with the names and values of its labels.
+pub type Labelled<T> = (Vec<(&'static str, String)>, T);
 
+/// The answer to `/metrics`, while it is being written. Each name gets the prefix `grainline_`.
 #[derive(Debug)]
-struct Snapshot(Status);
+pub struct MetricsPage<'a>(DescriptorEncoder<'a>);
 
-enum Value {
-    Counter(u64),
-    Gauge(f64),
-}
-
-type Labels = Vec<(&'static str, String)>;
-/// A metric's name, help text and kind, and how to read it from a `T`.
-type Metric<T> = (
-    &'static str,
-    &'static str,
-    MetricType,
-    fn(&T) -> Option<Value>,
-);
-
-const LINK_METRICS: [Metric<LinkStatus>; 6] = [
-    ("link_up", "Whether the peer answers", Gauge, |link| {
-        flag(link.state == LinkState::Up)
-    }),
-    (
-        "reconnects",
-        "Times the link came up again",
-        Counter,
-        |link| Some(Value::Counter(link.reconnects)),
-    ),
-    (
-        "clock_offset_seconds",
-        "The peer's TAI clock minus ours",
-        Gauge,
-        |link| link.clock_offset_ns.map(|ns| Value::Gauge(ns as f64 / 1e9)),
-    ),
-    (
-        "round_trip_seconds",
-        "Time of a heartbeat there and back",
-        Gauge,
-        |link| link.round_trip_ns.map(|ns| Value::Gauge(ns as f64 / 1e9)),
-    ),
-    (
-        "needed_bits_per_second",
-        "The rate of the flows at the source",
-        Gauge,
-        |link| link.needed_bps.map(|rate| Value::Gauge(rate as f64)),
-    ),
-    (
-        "available_bits_per_second",
-        "The rate of a link that is too slow",
-        Gauge,
-        |link| link.available_bps.map(|rate| Value::Gauge(rate as f64)),
-    ),
-];
-
-const FLOW_METRICS: [Metric<TransferStatus>; 4] = [
-    (
-        "flowing",
-        "Whether media has travelled lately, with no loss",
-        Gauge,
-        |flow| flag(flow.state == TransferState::Flowing),
-    ),
-    ("bytes", "Payload bytes moved", Counter, |flow| {
-        Some(Value::Counter(flow.totals.bytes))
-    }),
-    ("grains", "Grains or samples moved", Counter, |flow| {
-        Some(Value::Counter(flow.totals.grains))
-    }),
-    ("losses", "Grains or samples lost", Counter, |flow| {
-        Some(Value::Counter(flow.totals.lost))
-    }),
-];
-
-fn flag(set: bool) -> Option<Value> {
-    Some(Value::Gauge(f64::from(u8::from(set))))
-}
-
-impl Snapshot {
-    fn flows(&self) -> impl Iterator<Item = (Labels, &LinkStatus, &TransferStatus)> {
-        self.0.links.iter().flat_map(|link| {
-            link.flows.iter().map(move |flow| {
-                (
-                    vec![
-                        ("peer", metric_label(&link.peer)),
-                        ("flow", flow.id.to_string()),
-                    ],
-                    link,
-                    flow,
-                )
-            })
+impl MetricsPage<'_> {
+    /// Adds a gauge, with a sample for each of `all` that `read` gives a value for.
+    pub fn gauge<T, V: Into<f64>>(
+        &mut self,
+        (name, help): (&str, &str),
+        all: &[Labelled<T>],
+        read: impl Fn(&T) -> Option<V>,
+    ) -> fmt::Result {
+        self.add((name, help), MetricType::Gauge, all, |one, sample| {
+            read(one).map_or(Ok(()), |value| sample.encode_gauge(&value.into()))
         })
     }
-}
 
-impl Collector for Snapshot {
-    fn encode(&self, mut page: DescriptorEncoder) -> fmt::Result {
-        for (name, help, kind, read) in LINK_METRICS {
-            let mut metric = page.encode_descriptor(name, help, None, kind)?;
-            for link in &self.0.links {
-                sample(
-                    &mut metric,
-                    &vec![("peer", metric_label(&link.peer))],
-                    read(link),
-                )?;
-            }
-        }
-        for (name, help, kind, read) in FLOW_METRICS {
-            let mut metric = page.encode_descriptor(name, help, None, kind)?;
-            for (labels, _, flow) in self.flows() {
-                sample(&mut metric, &labels, read(flow))?;
-            }
-        }
+    /// Adds a counter, with a sample for each of `all`.
+    pub fn counter<T>(
+        &mut self,
+        (name, help): (&str, &str),
+        all: &[Labelled<T>],
+        read: impl Fn(&T) -> u64,
+    ) -> fmt::Result {
+        self.add((name, help), MetricType::Counter, all, |one, sample| {
+            sample.encode_counter::<NoLabelSet, _, u64>(&read(one), None)
+        })
+    }
 
-        let help = "The label, state, provider and path of each flow";
-        let mut metric = page.encode_descriptor("flow_info", help, None, Gauge)?;
-        for (mut labels, link, flow) in self.flows() {
-            let optional =
-                |text: &Option<String>| metric_label(text.as_deref().unwrap_or_default());
-            labels.extend([
-                ("label", metric_label(&flow.label)),
-                ("state", name_of(flow.state)),
-                ("provider", optional(&link.provider)),
-                ("path", optional(&flow.path)),
-            ]);
-            sample(&mut metric, &labels, flag(true))?;
-        }
-
-        let help = "From the commit at the source to the commit at the replica";
-        let mut metric = page.encode_descriptor("latency_seconds", help, None, Histogram)?;
-        for (labels, _, flow) in self.flows() {
-            let latency = &flow.totals.latency;
-            if latency.count() > 0 {
-                // The encoder spells `f64::MAX` as `+Inf`.
-                let seconds = |bound| {
-                    if bound == Duration::MAX {
-                        f64::MAX
-                    } else {
-                        Duration::as_secs_f64(&bound)
-                    }
-                };
-                let buckets: Vec<_> = latency
-                    .buckets()
-                    .map(|(bound, count)| (seconds(bound), count))
-                    .collect();
-                metric
-                    .encode_family(&labels)?
-                    .encode_histogram::<NoLabelSet>(
-                        latency.sum().as_secs_f64(),
-                        latency.count(),
-                        &buckets,
-                        None,
-                    )?;
+    fn add<T>(
+        &mut self,
+        (name, help): (&str, &str),
+        kind: MetricType,
+        all: &[Labelled<T>],
+        encode: impl Fn(&T, &mut MetricEncoder) -> fmt::Result,
+    ) -> fmt::Result {
+        let mut metric = self.0.encode_descriptor(name, help, None, kind)?;
+        // The encoder writes a value as it is, so a quote would forge a sample.
+        let escape = |value| printable(value).replace('\\', r"\\").replace('"', "\\\"");
+        for (labels, one) in all {
+            let labels = Vec::from_iter(labels.iter().map(|(name, value)| (*name, escape(value))));
+            match labels.is_empty() {
+                true => encode(one, &mut metric)?,
+                false => encode(one, &mut metric.encode_family(&labels)?)?,
             }
         }
         Ok(())
     }
 }
 
-fn sample(metric: &mut MetricEncoder, labels: &Labels, value: Option<Value>) -> fmt::Result {
-    match value {
-        Some(Value::Counter(count)) => metric
-            .encode_family(labels)?
-            .encode_counter::<NoLabelSet, _, u64>(&count, None),
-        Some(Value::Gauge(level)) => metric.encode_family(labels)?.encode_gauge(&level),
-        None => Ok(()),
+pub(super) fn render(
+    status: Status,
+    dropped_log_lines: u64,
+    extension: Option<Arc<dyn ApiExtension>>,
+) -> String {
+    let (mut registry, mut page) = (Registry::with_prefix("grainline"), String::new());
+    registry.register_collector(Box::new(Snapshot(status, dropped_log_lines, extension)));
+    text::encode(&mut page, &registry).expect("writing to a string cannot fail");
+    page
+}
+
+#[derive(Debug)]
+struct Snapshot(Status, u64, Option<Arc<dyn ApiExtension>>);
+
+impl Collector for Snapshot {
+    fn encode(&self, page: DescriptorEncoder) -> fmt::Result {
+        let (Self(status, dropped_log_lines, extension), page) = (self, &mut MetricsPage(page));
+        let help = "Log lines dropped because standard error was not read";
+        page.counter(("log_lines_dropped", help), &[(vec![], ())], |()| {
+            *dropped_log_lines
+        })?;
+        add_links(page, &status.links)?;
+        add_flows(page, &status.links)?;
+        extension.iter().try_for_each(|more| more.add_metrics(page))
     }
 }
 
-/// Escapes a label's value. The encoder writes it as it is, so a quote would forge a sample.
-pub fn metric_label(value: &str) -> String {
-    crate::status::printable(value)
-        .replace('\\', r"\\")
-        .replace('"', "\\\"")
+fn add_links(page: &mut MetricsPage, links: &[LinkStatus]) -> fmt::Result {
+    let labelled = links
+        .iter()
+        .map(|one| (vec![("peer", one.peer.clone())], one));
+    let links = &Vec::from_iter(labelled);
+    let name = ("link_up", "Whether the peer answers");
+    page.gauge(name, links, |link| Some(link.state == LinkState::Up))?;
+    let name = ("reconnects", "Times the link came up again");
+    page.counter(name, links, |link| link.reconnects)?;
+    let name = ("clock_offset_seconds", "The peer's TAI clock minus ours");
+    page.gauge(name, links, |link| Some(link.clock_offset_ns? as f64 / 1e9))?;
+    let name = ("round_trip_seconds", "Time of a heartbeat there and back");
+    page.gauge(name, links, |link| Some(link.round_trip_ns? as f64 / 1e9))?;
+    let name = ("needed_bits_per_second", "The flows' rate at the source");
+    page.gauge(name, links, |link| Some(link.needed_bps? as f64))?;
+    let name = ("available_bits_per_second", "The rate of a too slow link");
+    page.gauge(name, links, |link| Some(link.available_bps? as f64))
 }
 
-fn name_of(state: impl Serialize) -> String {
-    let name = serde_json::to_value(state).unwrap_or_default();
-    name.as_str().unwrap_or_default().to_owned()
+fn add_flows(page: &mut MetricsPage, links: &[LinkStatus]) -> fmt::Result {
+    let (mut flows, mut described) = (Vec::new(), Vec::new());
+    for link in links {
+        for flow in &link.flows {
+            let mut labels = vec![("peer", link.peer.clone()), ("flow", flow.id.to_string())];
+            flows.push((labels.clone(), flow));
+            labels.extend([
+                ("label", flow.label.clone()),
+                ("state", format!("{:?}", flow.state).to_lowercase()),
+                ("provider", link.provider.clone().unwrap_or_default()),
+                ("path", flow.path.clone().unwrap_or_default()),
+            ]);
+            described.push((labels, ()));
+        }
+    }
+    let name = (
+        "flowing",
+        "Whether media has travelled lately, with no loss",
+    );
+    page.gauge(name, &flows, |one| {
+        Some(one.state == TransferState::Flowing)
+    })?;
+    let name = ("bytes", "Payload bytes moved");
+    page.counter(name, &flows, |flow| flow.totals.bytes)?;
+    let name = ("grains", "Grains or samples moved");
+    page.counter(name, &flows, |flow| flow.totals.grains)?;
+    let name = ("losses", "Grains or samples lost");
+    page.counter(name, &flows, |flow| flow.totals.lost)?;
+    let help = "The label, state, provider and path of each flow";
+    page.gauge(("flow_info", help), &described, |()| Some(1))?;
+
+    flows.retain(|(_, flow)| flow.totals.latency.count() > 0);
+    let help = "From the commit at the source to the commit at the replica";
+    page.add(
+        ("latency_seconds", help),
+        MetricType::Histogram,
+        &flows,
+        encode_latency,
+    )
+}
+
+fn encode_latency(flow: &&TransferStatus, sample: &mut MetricEncoder) -> fmt::Result {
+    let latency = &flow.totals.latency;
+    let in_seconds = |(bound, count)| match bound {
+        // The encoder spells this as `+Inf`.
+        Duration::MAX => (f64::MAX, count),
+        bound => (bound.as_secs_f64(), count),
+    };
+    let buckets = Vec::from_iter(latency.buckets().map(in_seconds));
+    let sum = latency.sum().as_secs_f64();
+    sample.encode_histogram::<NoLabelSet>(sum, latency.count(), &buckets, None)
 }
 
 #[cfg(test)]

@@ -11,9 +11,9 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
-use super::routes::Client;
-use super::{ApiOptions, Daemon, Routes};
-use crate::thread::ControlThread;
+use super::handler::Client;
+use super::{ApiOptions, Handler, StatusSource};
+use crate::control_thread::ControlThread;
 use crate::{Error, Result};
 
 /// The request line and headers together.
@@ -32,7 +32,7 @@ pub(crate) struct HttpServer {
 }
 
 impl HttpServer {
-    pub fn start(options: ApiOptions, daemon: Arc<dyn Daemon>) -> Result<Self> {
+    pub fn start(options: ApiOptions, source: Arc<dyn StatusSource>) -> Result<Self> {
         if let Some((main, monitor)) = options.token.as_ref().zip(options.monitor_token.as_ref())
             && main.matches(monitor.expose().as_bytes())
         {
@@ -53,11 +53,11 @@ impl HttpServer {
             .enable_time()
             .build()
             .map_err(Error::io("cannot start the HTTP server"))?;
-        let routes = Arc::new(Routes::new(options, daemon));
+        let handler = Arc::new(Handler::new(options, source));
         let _thread = ControlThread::spawn("http", move |_| {
             runtime.block_on(async {
                 while let Some(Some(connection)) = arrived.recv().await {
-                    let serving = answer(connection, routes.clone());
+                    let serving = answer(connection, handler.clone());
                     tokio::spawn(timeout(CONNECTION_LIFETIME, serving));
                 }
                 Ok(())
@@ -77,22 +77,22 @@ impl Drop for HttpServer {
     }
 }
 
-async fn answer(mut connection: HttpConnection, routes: Arc<Routes>) {
+async fn answer(mut connection: HttpConnection, handler: Arc<Handler>) {
     let client = Client {
         address: connection.peer,
         encrypted: connection.encrypted,
     };
     tokio::select! {
         () = connection.evicted() => {}
-        () = serve(&mut connection.stream, client, &routes) => {}
+        () = serve(&mut connection.stream, client, &handler) => {}
     }
 }
 
 /// Answers the requests of one connection.
-pub(crate) async fn serve(stream: impl Stream, client: Client, routes: &Routes) {
+pub(crate) async fn serve(stream: impl Stream, client: Client, handler: &Handler) {
     let answer =
         service_fn(
-            |request| async move { Ok::<_, Infallible>(routes.answer(request, client).await) },
+            |request| async move { Ok::<_, Infallible>(handler.answer(request, client).await) },
         );
     let served = http1::Builder::new()
         .timer(TokioTimer::new())
@@ -104,6 +104,6 @@ pub(crate) async fn serve(stream: impl Stream, client: Client, routes: &Routes) 
     if let Err(cause) = served
         && cause.is_parse()
     {
-        routes.log_refusal(client, cause);
+        handler.log_refusal(client, cause);
     }
 }

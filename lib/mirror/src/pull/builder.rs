@@ -5,7 +5,6 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-use grainline::payload::{Backend, Device};
 use grainline::{Domain, FlowId, Payload};
 use grainline_fabric::{Hmem, Transport};
 use grainline_session::{Dialer, ThrottledLog};
@@ -19,13 +18,12 @@ use super::source::{Location, Source};
 use super::store::Store;
 use super::{Puller, State, local};
 use crate::catalog::identity;
+use crate::control_thread::ControlThread;
 use crate::http::HttpServer;
 use crate::link_report::LinkReport;
 use crate::messages::Subscription;
-use crate::thread::ControlThread;
-use crate::{ApiOptions, Error, MediaOptions, Result, Selection, TlsTrust, Token};
+use crate::{ApiOptions, Error, PullOptions, Result, Selection, TlsTrust, Token};
 
-const DEFAULT_GRACE: Duration = Duration::from_secs(30);
 /// A handshake takes three round trips, and may queue behind those of other pullers.
 const HANDSHAKE_MARGIN: Duration = Duration::from_secs(2);
 
@@ -40,16 +38,7 @@ pub struct PullerBuilder {
     name: Option<String>,
     own_name: Option<String>,
     pinned: Option<SocketAddr>,
-    payload: Payload,
-    media: MediaOptions,
-    lanes: Option<usize>,
-    ports: Option<RangeInclusive<u16>>,
-    advertised: Option<IpAddr>,
-    timeout: Duration,
-    grace: Duration,
-    remove_on_stop: bool,
-    token: Option<Token>,
-    trust: Option<TlsTrust>,
+    options: PullOptions,
     api: Option<ApiOptions>,
 }
 
@@ -64,16 +53,7 @@ impl Puller {
             name: None,
             own_name: None,
             pinned: None,
-            payload: Payload::host(),
-            media: MediaOptions::default(),
-            lanes: None,
-            ports: None,
-            advertised: None,
-            timeout: Duration::from_secs(1),
-            grace: DEFAULT_GRACE,
-            remove_on_stop: false,
-            token: None,
-            trust: None,
+            options: PullOptions::default(),
             api: None,
         }
     }
@@ -83,82 +63,75 @@ impl Puller {
 type Feed = Box<dyn FnOnce(&mut Replicas) -> Result<()> + Send>;
 
 impl PullerBuilder {
-    /// Where the replicas' grains live. Audio always stays in host memory.
-    pub fn payload(self, payload: Payload) -> Self {
-        Self { payload, ..self }
+    /// Sets all of these, in place of earlier calls.
+    pub fn options(self, options: PullOptions) -> Self {
+        Self { options, ..self }
     }
 
-    /// How media travels, in place of all earlier settings for that.
-    pub fn media(self, media: MediaOptions) -> Self {
-        Self { media, ..self }
+    /// Sets [`PullOptions::payload`].
+    pub fn payload(mut self, payload: Payload) -> Self {
+        self.options.payload = payload;
+        self
     }
 
-    /// Sets [`MediaOptions::transport`].
+    /// Sets [`crate::MediaOptions::transport`].
     pub fn provider(mut self, provider: impl Into<Transport>) -> Self {
-        self.media.transport = Some(provider.into());
+        self.options.media.transport = Some(provider.into());
         self
     }
 
-    /// Sets [`MediaOptions::hmem`].
+    /// Sets [`crate::MediaOptions::hmem`].
     pub fn hmem(mut self, hmem: Hmem) -> Self {
-        self.media.hmem = hmem;
+        self.options.media.hmem = hmem;
         self
     }
 
-    /// Fixes the number of lanes, as `GRAINLINE_LANES` does. By default it follows the load.
+    /// Sets [`PullOptions::lanes`].
     pub fn lanes(mut self, lanes: usize) -> Self {
-        self.lanes = Some(lanes);
+        self.options.lanes = Some(lanes);
         self
     }
 
-    /// For a libfabric provider, the address that the server sends media to: one of this host's,
-    /// or one that is translated to it. The default is this host's address in the session.
+    /// Sets [`PullOptions::advertised`].
     pub fn advertise(mut self, address: IpAddr) -> Self {
-        self.advertised = Some(address);
+        self.options.advertised = Some(address);
         self
     }
 
-    /// For a libfabric provider, the ports on which media may arrive. By default any.
+    /// Sets [`PullOptions::ports`].
     pub fn ports(mut self, ports: RangeInclusive<u16>) -> Self {
-        self.ports = Some(ports);
+        self.options.ports = Some(ports);
         self
     }
 
-    /// How long either end may be silent before the link is made anew: 0.5 s to 10 minutes.
-    /// The default is 1 s.
-    pub fn timeout(self, timeout: Duration) -> Self {
-        Self { timeout, ..self }
+    /// Sets [`PullOptions::timeout`].
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.options.timeout = timeout;
+        self
     }
 
-    /// How long a replica stays once its source flow is gone, writerless or out of reach. The
-    /// default is 30 s.
-    pub fn grace(self, grace: Duration) -> Self {
-        Self { grace, ..self }
+    /// Sets [`PullOptions::grace`].
+    pub fn grace(mut self, grace: Duration) -> Self {
+        self.options.grace = grace;
+        self
     }
 
-    /// Removes the replicas on stopping, instead of leaving them for the next puller.
-    pub fn remove_on_stop(self, remove_on_stop: bool) -> Self {
-        Self {
-            remove_on_stop,
-            ..self
-        }
+    /// Sets [`PullOptions::remove_on_stop`].
+    pub fn remove_on_stop(mut self, remove: bool) -> Self {
+        self.options.remove_on_stop = remove;
+        self
     }
 
-    /// The token that the server has too.
-    pub fn token(self, token: Token) -> Self {
-        Self {
-            token: Some(token),
-            ..self
-        }
+    /// Sets [`PullOptions::token`].
+    pub fn token(mut self, token: Token) -> Self {
+        self.options.token = Some(token);
+        self
     }
 
-    /// Also requires the server to have a certificate from one of these authorities. An
-    /// `https://` source alone requires one from the system's.
-    pub fn tls(self, trust: TlsTrust) -> Self {
-        Self {
-            trust: Some(trust),
-            ..self
-        }
+    /// Sets [`PullOptions::trust`].
+    pub fn tls(mut self, trust: TlsTrust) -> Self {
+        self.options.trust = Some(trust);
+        self
     }
 
     /// Starts as if [`Puller::select`] had been called with this.
@@ -167,15 +140,10 @@ impl PullerBuilder {
         self
     }
 
-    /// What the status, the log and the replicas' markers call the source, in place of its address.
-    pub fn name(mut self, name: impl Into<String>) -> Self {
-        self.name = Some(name.into());
-        self
-    }
-
-    /// What the server's status and log call this puller, in place of its address.
-    pub fn own_name(mut self, name: impl Into<String>) -> Self {
-        self.own_name = Some(name.into());
+    /// What the status, the log and the replicas' markers call the source, and what the server calls
+    /// this puller, in place of their addresses.
+    pub fn names(mut self, source: String, own: String) -> Self {
+        (self.name, self.own_name) = (Some(source), Some(own));
         self
     }
 
@@ -186,22 +154,15 @@ impl PullerBuilder {
     }
 
     /// Offers the status API. By default a puller has none.
-    pub fn api(self, api: ApiOptions) -> Self {
-        Self {
-            api: Some(api),
-            ..self
-        }
-    }
-
-    /// Refuses the settings that [`start`](Self::start) would refuse, and starts nothing.
-    pub fn check(&self) -> Result<()> {
-        self.feed(&identity(&self.domain)).map(drop)
+    pub fn api(mut self, api: ApiOptions) -> Self {
+        self.api = Some(api);
+        self
     }
 
     /// Starts pulling. It waits for the source and for the flows by itself.
     pub fn start(self) -> Result<Puller> {
         let peer = self.name.clone().unwrap_or(self.source.to_string());
-        let store = Store::new(self.domain.clone(), peer.clone(), self.payload.clone())?;
+        let store = Store::new(self.domain.clone(), peer.clone(), self.options.clone())?;
         let feed = self.feed(store.identity())?;
         let selection = self.first_selection.unwrap_or(self.selection);
         let left = store.left_behind(&selection)?;
@@ -221,7 +182,7 @@ impl PullerBuilder {
         let url = http.as_ref().map(|http| http.listener.url());
         let context = Context {
             store,
-            grace: self.grace,
+            grace: self.options.grace,
             news: ThrottledLog::with_burst(50),
             faults: ThrottledLog::with_burst(20),
         };
@@ -229,7 +190,7 @@ impl PullerBuilder {
         let thread = ControlThread::spawn("pull", move |stop| {
             let mut replicas = Replicas::new(context, shared, left, stop);
             let outcome = feed(&mut replicas);
-            if self.remove_on_stop {
+            if self.options.remove_on_stop {
                 replicas.remove_all();
             }
             drop(http);
@@ -239,30 +200,22 @@ impl PullerBuilder {
     }
 
     fn feed(&self, destination: &str) -> Result<Feed> {
+        let options = &self.options;
         let tag = FlowId::from_name(&format!("{destination}{:?}", self.selection)).to_bytes();
         let subscription = Subscription {
             selection: self.selection.clone(),
             tag: u128::from_le_bytes(tag) as u32,
             name: self.own_name.clone(),
-            timeout: self.timeout,
-            media: self.media.clone(),
-            failed: Vec::new(),
-            probe: None,
+            timeout: options.timeout,
+            media: options.media.clone(),
+            ..Subscription::default()
         };
-        if let Some(fault) = subscription.fault() {
+        if let Some(fault) = self.selection.fault().or(options.media.fault()) {
             return Err(Error::Config(fault.into()));
         }
-        let mut link = self.media.link_options();
-        link = self.lanes.into_iter().fold(link, |link, n| link.lanes(n));
-        link = (self.ports.clone().into_iter()).fold(link, |link, ports| link.ports(ports));
-        link = (self.advertised.into_iter()).fold(link, |link, address| link.advertise(address));
-        if let Some(device) = self.device()? {
-            link = link.near(device);
-        }
-        link.lane_count()?;
-
+        let link = options.link_options()?;
         match self.source.0.clone() {
-            Location::Domain(_) if self.media.transport.is_some() => Err(Error::Config(
+            Location::Domain(_) if options.media.transport.is_some() => Err(Error::Config(
                 "a local domain is copied from directly, with no provider".into(),
             )),
             Location::Domain(path)
@@ -277,25 +230,18 @@ impl PullerBuilder {
                 Ok(())
             })),
             Location::Server { .. } => {
-                self.media.check()?;
-                let dialer = (self.source).dialer(self.token.clone(), self.trust.clone())?;
+                options.media.check()?;
+                let dialer = (self.source).dialer(options.token.clone(), options.trust.clone())?;
                 let dialer = self.pinned.into_iter().fold(dialer, Dialer::pinned);
                 let remote = Remote::new(Client {
-                    dialer: dialer.timeout(self.timeout + HANDSHAKE_MARGIN),
+                    dialer: dialer.timeout(options.timeout + HANDSHAKE_MARGIN),
                     subscription,
                     link,
-                    advertised: self.advertised,
+                    advertised: options.advertised,
                     identity: destination.into(),
                 });
                 Ok(Box::new(move |replicas| remote.run(replicas)))
             }
         }
-    }
-
-    /// The replicas' device. Looking for it now refuses one that no replica could be made on.
-    fn device(&self) -> Result<Option<Device>> {
-        let ordinal = self.payload.device_index();
-        let found = ordinal.map(|at| Backend::load(&self.payload.to_string())?.device(at));
-        Ok(found.transpose().map_err(grainline::Error::from)?)
     }
 }

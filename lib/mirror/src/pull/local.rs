@@ -13,7 +13,7 @@ use grainline_session::RETRY;
 use super::replicas::Replicas;
 use crate::catalog::{SCAN_INTERVAL, Scanner};
 use crate::link_report::REPORT_INTERVAL;
-use crate::outgoing::OutgoingFlows;
+use crate::sent_flows::SentFlows;
 
 /// The domain at `source` need not exist yet.
 pub(super) fn run(source: &Path, options: &LinkOptions, replicas: &mut Replicas) {
@@ -32,7 +32,7 @@ fn follow(
     let mut scanner = Scanner::new(source.clone())?;
     let (report, events) = mpsc::channel();
     let (sender, receiver) = local_link(&options.on_event(move |event| drop(report.send(event))))?;
-    let mut flows = OutgoingFlows::new(sender, source, Vec::new());
+    let mut flows = SentFlows::new(sender, source, Vec::new());
     replicas.link_is_up(&receiver, scanner.catalog());
     let mut observed_at = Instant::now();
     loop {

@@ -6,6 +6,7 @@
 mod builder;
 mod client;
 mod local;
+mod options;
 mod remote;
 mod replica;
 mod replicas;
@@ -17,14 +18,15 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use crate::catalog::Catalog;
-use crate::http::Daemon;
+use crate::control_thread::ControlThread;
+use crate::http::StatusSource;
 use crate::link_report::LinkReport;
-use crate::thread::ControlThread;
 use crate::{LinkState, LinkStatus, Result, Selection, Status, TransferState};
 pub use builder::PullerBuilder;
 pub(crate) use client::Client;
 #[cfg(any(test, fuzzing))]
 pub(crate) use client::Listing;
+pub use options::PullOptions;
 pub use source::Source;
 
 /// A running puller. It stops when dropped, and leaves its host replicas for the next one.
@@ -82,7 +84,7 @@ struct State {
     catalog: Mutex<Arc<Catalog>>,
 }
 
-impl Daemon for State {
+impl StatusSource for State {
     fn is_stuck(&self) -> bool {
         self.report.lock().is_stuck()
     }
@@ -99,6 +101,8 @@ impl Daemon for State {
             .all(|flow| matches!(flow.state, TransferState::Flowing | TransferState::Idle))
         {
             Some("a flow that was asked for by id is not being replicated")
+        } else if selection.unmatched_name(&self.catalog()).is_some() {
+            Some("no flow has a label or group that was asked for")
         } else {
             None
         }

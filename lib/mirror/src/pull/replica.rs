@@ -10,10 +10,10 @@ use grainline::FlowId;
 use grainline_fabric::{End, FlowState, Incoming, LinkState, ReceiveOptions, Receiver};
 use grainline_session::ThrottledLog;
 
-use super::store::{Held, Store};
+use super::store::{HeldReplica, Store};
 use crate::catalog::SourceFlow;
-use crate::counters::Counters;
 use crate::status::{DAMAGED, MAX_CHARS, printable};
+use crate::transfer_counters::TransferCounters;
 use crate::{SourceState, TransferState, TransferStatus};
 
 /// How long a transfer, and then the writer, outlast the source, so that a quick restart goes
@@ -37,12 +37,12 @@ pub(super) struct Context {
 
 pub(super) struct Replica {
     id: FlowId,
-    counters: Counters,
+    counters: TransferCounters,
     /// Declared before the writer, so that it is dropped first.
     transfer: Option<Transfer>,
-    held: Option<Held>,
+    held: Option<HeldReplica>,
     /// Whether the flow of this id in the domain is ours to remove.
-    owned: bool,
+    pub owned: bool,
     /// The source flow as last heard of.
     source: Option<Arc<SourceFlow>>,
     /// Whether what a writerless source holds has been fetched.
@@ -70,16 +70,16 @@ struct Logged {
 }
 
 impl Replica {
-    pub fn new(id: FlowId) -> Self {
+    pub fn new(id: FlowId, from_oldest: bool) -> Self {
         Self {
             id,
-            counters: Counters::continuing(TransferStatus::new(id)),
+            counters: TransferCounters::continuing(TransferStatus::new(id)),
             transfer: None,
             held: None,
             owned: false,
             source: None,
             drained: false,
-            from_oldest: false,
+            from_oldest,
             unfed_since: None,
             retry: None,
             files_checked_at: Instant::now(),
@@ -92,21 +92,12 @@ impl Replica {
         Self {
             held: store.hold(id),
             owned: true,
-            ..Self::new(id)
+            ..Self::new(id, false)
         }
-    }
-
-    pub fn starting_at_oldest(mut self, from_oldest: bool) -> Self {
-        self.from_oldest = from_oldest;
-        self
     }
 
     pub fn status(&self) -> &TransferStatus {
         &self.counters.status
-    }
-
-    pub fn is_on_disk(&self) -> bool {
-        self.owned
     }
 
     /// Ends the transfer. The next link is asked for the flow at once, whatever this one said.
@@ -220,7 +211,7 @@ impl Replica {
         has_started
     }
 
-    /// Acts on a source flow that is new, or whose definition or route has changed.
+    /// Acts on a source flow that is new, or whose definition or hops have changed.
     fn follow_source(&mut self, context: &Context, source: &Arc<SourceFlow>) {
         let known = self.source.replace(source.clone());
         if known.as_ref().is_some_and(|old| Arc::ptr_eq(old, source)) {

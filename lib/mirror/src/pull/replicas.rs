@@ -12,7 +12,7 @@ use super::client::{Failure, SLICE};
 use super::replica::{Context, Replica};
 use crate::Selection;
 use crate::catalog::Catalog;
-use crate::http::Daemon;
+use crate::http::StatusSource;
 use crate::link_report::REPORT_INTERVAL;
 
 pub(super) struct Replicas {
@@ -30,7 +30,10 @@ impl Replicas {
     /// `left`: the replicas that an earlier run has left in the domain.
     pub fn new(context: Context, state: Arc<State>, left: Vec<FlowId>, stop: Interrupt) -> Self {
         let selection = state.selection.lock().clone();
-        let named = selection.ids().iter().map(|&id| (id, Replica::new(id)));
+        let named = selection
+            .ids()
+            .iter()
+            .map(|&id| (id, Replica::new(id, false)));
         let left = (left.into_iter()).map(|id| (id, Replica::left_behind(id, &context.store)));
         Self {
             replicas: named.chain(left).collect(),
@@ -54,6 +57,11 @@ impl Replicas {
     pub fn link_is_up(&mut self, receiver: &Receiver, catalog: &Catalog) {
         self.take_in(catalog, false);
         self.state.report.lock().up(&receiver.status());
+        // It may be a slip, and no flow's status can say so.
+        if let Some(name) = self.selection.unmatched_name(&self.state.catalog()) {
+            let line = format!("waiting: the source has no flow with the label or group {name:?}");
+            self.context.faults.warn(line);
+        }
     }
 
     /// Takes in a change at the source while the link is up.
@@ -85,14 +93,14 @@ impl Replicas {
             replica.release(&self.context);
         }
         for &id in named {
-            (self.replicas.entry(id)).or_insert_with(|| Replica::new(id));
+            (self.replicas.entry(id)).or_insert_with(|| Replica::new(id, false));
         }
     }
 
     fn take_in(&mut self, catalog: &Catalog, from_oldest: bool) {
         self.listed = catalog.clone();
-        let (mut catalog, here) = (catalog.clone(), self.context.store.identity());
-        catalog.retain(|flow| {
+        let here = self.context.store.identity();
+        let catalog = catalog.filtered(|flow| {
             self.selection.includes(&flow.summary) && !flow.via.iter().any(|hop| hop == here)
         });
         // The sender would go on for good with a flow that is there but no longer wanted.
@@ -102,7 +110,7 @@ impl Replicas {
             }
         }
         for &id in catalog.keys() {
-            let replica = || Replica::new(id).starting_at_oldest(from_oldest);
+            let replica = || Replica::new(id, from_oldest);
             self.replicas.entry(id).or_insert_with(replica);
         }
         *self.state.catalog.lock() = Arc::new(catalog);
@@ -150,9 +158,8 @@ impl Replicas {
             }
         }
         let named = self.selection.ids();
-        self.replicas.retain(|id, replica| {
-            replica.is_on_disk() || catalog.contains_key(id) || named.contains(id)
-        });
+        self.replicas
+            .retain(|id, replica| replica.owned || catalog.contains_key(id) || named.contains(id));
         let flows = self.replicas.values().map(|one| one.status().clone());
         let (link, flows) = (receiver.map(Receiver::status), flows.collect());
         self.state.report.lock().update(link, flows);

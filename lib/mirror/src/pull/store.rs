@@ -5,13 +5,13 @@ use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use grainline::{Definition, Domain, FlowId, Payload, Writer, WriterOptions};
+use grainline::{Definition, Domain, FlowId, Writer};
 use rustix::fs::Access;
 use rustix::process::{Resource, getrlimit};
 
 use crate::catalog::{SourceFlow, identity, summarize};
-use crate::marker::{Marker, MarkerLock};
-use crate::{Selection, SourceState};
+use crate::replica_marker::{Marker, MarkerLock};
+use crate::{PullOptions, Selection, SourceState};
 
 const RELEASE_TIME: Duration = Duration::from_secs(2);
 const MAX_HOPS: usize = 64;
@@ -19,7 +19,7 @@ const MAX_HOPS: usize = 64;
 const SPARE_DESCRIPTORS: u64 = 128;
 
 /// A replica of which this puller is the writer.
-pub(super) struct Held {
+pub(super) struct HeldReplica {
     pub writer: Arc<Writer>,
     marker: MarkerLock,
 }
@@ -28,23 +28,20 @@ pub(super) struct Store {
     domain: Domain,
     identity: String,
     source: String,
-    payload: Payload,
+    options: PullOptions,
 }
 
 impl Store {
     /// Refuses a domain that no replica could be made in.
-    pub fn new(domain: Domain, source: String, payload: Payload) -> crate::Result<Self> {
-        rustix::fs::access(domain.path(), Access::WRITE_OK).map_err(|errno| {
-            crate::Error::io(format!(
-                "cannot write replicas to {}",
-                domain.path().display()
-            ))(errno.into())
-        })?;
+    pub fn new(domain: Domain, source: String, options: PullOptions) -> crate::Result<Self> {
+        let action = format!("cannot write replicas to {}", domain.path().display());
+        rustix::fs::access(domain.path(), Access::WRITE_OK)
+            .map_err(|errno| crate::Error::io(action)(errno.into()))?;
         Ok(Self {
             identity: identity(&domain),
             domain,
             source,
-            payload,
+            options,
         })
     }
 
@@ -67,23 +64,19 @@ impl Store {
     }
 
     /// Becomes the only writer of the replica of `flow`, rejoining it if it fits.
-    pub fn open(&self, flow: &SourceFlow) -> Result<Held, Box<dyn Error>> {
-        let (definition, batches) = (
-            checked_definition(flow)?,
-            [flow.commit_batch, flow.sync_batch],
-        );
+    pub fn open(&self, flow: &SourceFlow) -> Result<HeldReplica, Box<dyn Error>> {
+        let definition = checked_definition(flow)?;
+        let batches = [flow.commit_batch, flow.sync_batch];
         self.write(&definition, flow.intermittent, batches, &flow.via)
     }
 
     /// Becomes the only writer of a replica as it is stored. One on a device went with its puller.
-    pub fn hold(&self, id: FlowId) -> Option<Held> {
-        let (status, marker) = (
-            self.domain.status(id).ok()?,
-            Marker::read(&self.domain, id)?,
-        );
+    pub fn hold(&self, id: FlowId) -> Option<HeldReplica> {
+        let status = self.domain.status(id).ok()?;
+        let marker = Marker::read(&self.domain, id)?;
         let (definition, info) = (self.domain.definition(id).ok()?, &status.info);
-        let is_audio = matches!(definition.media(), grainline::Media::Audio { .. });
-        if info.device_index.is_some() || (self.payload.device_index().is_some() && !is_audio) {
+        let wanted = self.options.writer_options(&definition);
+        if (info.device_index.or(wanted.chosen_payload().device_index())).is_some() {
             return None;
         }
         let batches = [info.commit_batch, info.sync_batch];
@@ -96,19 +89,10 @@ impl Store {
         intermittent: bool,
         [commit_batch, sync_batch]: [u32; 2],
         via: &[String],
-    ) -> Result<Held, Box<dyn Error>> {
+    ) -> Result<HeldReplica, Box<dyn Error>> {
         self.check_descriptors()?;
-        // Only grains can live on a device, so that one --payload serves a mixed domain.
-        let payload = match definition.media() {
-            grainline::Media::Audio { .. } => Payload::host(),
-            _ => self.payload.clone(),
-        };
-        let mut options = WriterOptions::new()
-            .replica()
-            .exclusive(true)
-            .intermittent(intermittent)
-            .keep_on_release(payload.device_index().is_none())
-            .payload(payload);
+        let options = self.options.writer_options(definition).replica();
+        let mut options = options.intermittent(intermittent);
         // The reference lets a source keep hints that no new flow could be given.
         if commit_batch > 0 && sync_batch > 0 && sync_batch.is_multiple_of(commit_batch) {
             options = options.commit_batch(commit_batch).sync_batch(sync_batch);
@@ -117,7 +101,7 @@ impl Store {
         let marked = MarkerLock::take(&self.domain, writer.id())
             .and_then(|marker| marker.write(&self.source, via).map(|()| marker));
         match marked {
-            Ok(marker) => Ok(Held {
+            Ok(marker) => Ok(HeldReplica {
                 writer: writer.into(),
                 marker,
             }),
@@ -128,8 +112,8 @@ impl Store {
         }
     }
 
-    /// Gives a replica its source's new label, tags and route. Fails if the media's meaning differs.
-    pub fn update(&self, held: &Held, flow: &SourceFlow) -> Result<(), Box<dyn Error>> {
+    /// Gives a replica its source's new label, tags and hops. Fails if the media's meaning differs.
+    pub fn update(&self, held: &HeldReplica, flow: &SourceFlow) -> Result<(), Box<dyn Error>> {
         let definition = checked_definition(flow)?;
         let stored = self.domain.definition(definition.id())?;
         if let Some(difference) = stored.difference(&definition) {
@@ -154,7 +138,7 @@ impl Store {
 
     /// Drops a writer and waits for its lock to go: a link lets go of its share, and of its loans,
     /// on its own thread, a moment after the transfer is dropped.
-    pub fn release(&self, Held { writer, marker }: Held) {
+    pub fn release(&self, HeldReplica { writer, marker }: HeldReplica) {
         let (id, replaced, start) = (writer.id(), writer.is_gone(), Instant::now());
         drop(writer);
         while !replaced

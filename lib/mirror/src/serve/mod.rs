@@ -15,11 +15,11 @@ use grainline_fabric::{Hmem, Transport};
 use grainline_session::{Listener, ThrottledLog};
 
 use crate::catalog::{Catalog, SCAN_INTERVAL, Scanner};
-use crate::http::{Daemon, HttpServer};
+use crate::control_thread::ControlThread;
+use crate::http::{HttpServer, StatusSource};
 use crate::messages::SERVICE;
-use crate::thread::ControlThread;
 use crate::{ApiOptions, DEFAULT_PORT, MediaOptions, Result, Status};
-use session::{Arrival, MAX_WAKES, PullerSession};
+use session::{Arrival, MAX_WAKES, PullerSession, Wake};
 pub(crate) use state::State;
 
 /// Each has a link, with its threads and descriptors.
@@ -102,9 +102,7 @@ fn run(state: &State, mut scanner: Scanner, listener: &Listener, stop: &Interrup
             let scanned = scanner.poll().inspect_err(|cause| scan_log.warn(cause));
             if scanned.unwrap_or(true) {
                 *state.catalog.lock() = Arc::new(scanner.catalog().clone());
-                sessions
-                    .iter()
-                    .for_each(|(wake, _)| drop(wake.try_send(None)));
+                wake_all(&sessions);
             }
             *state.scanned_at.lock() = Instant::now();
 
@@ -133,10 +131,12 @@ fn run(state: &State, mut scanner: Scanner, listener: &Listener, stop: &Interrup
             }
         }
         drop(service);
-        sessions
-            .iter()
-            .for_each(|(wake, _)| drop(wake.try_send(None)));
+        wake_all(&sessions);
     });
+}
+
+fn wake_all<T>(sessions: &[(flume::Sender<Wake>, T)]) {
+    (sessions.iter()).for_each(|(wake, _)| drop(wake.try_send(None)));
 }
 
 /// A running server. It only reads its domain, and stops when dropped.

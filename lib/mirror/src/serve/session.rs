@@ -13,14 +13,13 @@ use grainline_session::{Connection, Listener, Session};
 use parking_lot::Mutex;
 
 use super::state::State;
-use crate::Selection;
-use crate::catalog::{Catalog, Scanner, identity};
-use crate::http::Daemon;
+use crate::catalog::{Catalog, CatalogChange, CatalogSender, Scanner, SourceFlow, identity};
+use crate::http::StatusSource;
 use crate::link_report::{LinkReport, REPORT_INTERVAL};
 use crate::media_options::has_rdma;
 use crate::messages::{Carrier, FromPuller, FromServer, SESSION_MARGIN, Subscription};
-use crate::outgoing::OutgoingFlows;
 use crate::probe::TestFlow;
+use crate::sent_flows::SentFlows;
 use crate::status::{MAX_FLOWS, printable};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
@@ -69,7 +68,7 @@ impl PullerSession<'_> {
     pub fn run(mut self, state: &State) {
         let peer = self.puller.peer;
         let subscription = match self.next_message(SESSION_MARGIN) {
-            Ok(FromPuller::Subscribe(wish)) if wish.fault().is_none() => wish,
+            Ok(FromPuller::Subscribe(wish)) if wish.can_be_served() => wish,
             Ok(_) => return (state.log).warn(format!("refused {peer}: no valid subscription")),
             Err(_) => return,
         };
@@ -117,23 +116,28 @@ impl PullerSession<'_> {
     ) -> Result<Infallible> {
         let sender = self.make_link(state, subscription)?;
         let earlier = report.lock().status.flows.clone();
-        let mut flows = OutgoingFlows::new(sender, state.domain.clone(), earlier);
-        let mut listing = Listing::default();
+        let mut flows = SentFlows::new(sender, state.domain.clone(), earlier);
+        let mut listing = CatalogSender::default();
         let (mut catalog, mut known) = <(Arc<Catalog>, (Arc<_>, Arc<_>))>::default();
         let mut report_at = Instant::now();
         loop {
             let latest = (state.catalog(), state.withheld.lock().clone());
             if !Arc::ptr_eq(&latest.0, &known.0) || !Arc::ptr_eq(&latest.1, &known.1) {
-                let mut offered = Catalog::clone(&latest.0);
-                offered.retain(|flow| !latest.1.contains(&flow.summary.id));
-                let selection = &subscription.selection;
-                let unselected =
-                    (offered.values()).filter(|flow| !selection.includes(&flow.summary));
-                (unselected.map(|flow| &flow.summary.id).chain(&*latest.1))
-                    .for_each(|&id| flows.stop(id));
-                (catalog, known) = (Arc::new(offered), latest);
+                let selected = latest.0.filtered(|SourceFlow { summary, .. }| {
+                    subscription.selection.includes(summary) && !latest.1.contains(&summary.id)
+                });
+                let others = latest.0.keys().filter(|id| !selected.contains_key(id));
+                others.chain(&*latest.1).for_each(|&id| flows.stop(id));
+                (catalog, known) = (Arc::new(selected), latest);
             }
-            let wait = match listing.announce(&catalog, &subscription.selection, &self.puller) {
+            let sent = listing.send(&catalog, |change| {
+                self.puller.session.send(match change {
+                    CatalogChange::Flow(flow) => FromServer::Flow { flow },
+                    CatalogChange::Gone(id) => FromServer::Gone { id },
+                    CatalogChange::Listed => FromServer::Listed,
+                })
+            });
+            let wait = match sent {
                 Ok(()) => report_at.saturating_duration_since(Instant::now()),
                 Err(_) => Duration::from_millis(10),
             };
@@ -214,46 +218,5 @@ impl PullerSession<'_> {
             return Err("the server is stopping".into());
         }
         Ok(self.puller.session.recv_timeout(timeout)?)
-    }
-}
-
-/// What a puller has been told of the catalog.
-#[derive(Default)]
-struct Listing {
-    told: Catalog,
-    /// The last catalog that it was told in full.
-    complete: Option<Arc<Catalog>>,
-}
-
-impl Listing {
-    /// Reports each difference, and fails while the session's queue is full. A puller that reads
-    /// slowly so gets the latest state, not a backlog.
-    fn announce(
-        &mut self,
-        catalog: &Arc<Catalog>,
-        selection: &Selection,
-        Arrival { session, .. }: &Arrival,
-    ) -> Result<()> {
-        if (self.complete.as_ref()).is_some_and(|told| Arc::ptr_eq(told, catalog)) {
-            return Ok(());
-        }
-        let mut selected = Catalog::clone(catalog);
-        selected.retain(|flow| selection.includes(&flow.summary));
-        let gone = self.told.keys().filter(|id| !selected.contains_key(id));
-        for id in gone.copied().collect::<Vec<_>>() {
-            session.send(FromServer::Gone { id })?;
-            self.told.remove(id);
-        }
-        for (id, flow) in selected.iter() {
-            if self.told.get(id).is_none_or(|old| !Arc::ptr_eq(old, flow)) {
-                session.send(FromServer::Flow { flow: flow.clone() })?;
-                self.told.insert(flow.clone())?;
-            }
-        }
-        if self.complete.is_none() {
-            session.send(FromServer::Listed)?;
-        }
-        self.complete = Some(catalog.clone());
-        Ok(())
     }
 }

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::links::Links;
 use crate::catalog::Catalog;
-use crate::http::Daemon;
+use crate::http::StatusSource;
 use crate::link_report::STUCK_AFTER;
 use crate::{MediaOptions, Status};
 
@@ -40,7 +40,7 @@ impl State {
     }
 }
 
-impl Daemon for State {
+impl StatusSource for State {
     fn is_stuck(&self) -> bool {
         self.scanned_at.lock().elapsed() > STUCK_AFTER || self.links.any_is_stuck()
     }

@@ -226,7 +226,7 @@ fn bad_settings_get_a_clear_error_and_leave_nothing() {
     let empty = file(files.path(), "empty", "\n");
     for (arguments, complaint) in [
         (&[][..], "--all"),
-        (&["not-an-id"], "not-an-id"),
+        (&["5fbec3b1-1b0f-417d-9059-8b94a47197e"], "is no UUID"),
         (&["--all", "--lanes", "0"], "lanes"),
         (&["--all", "--provider", "smoke"], "verbs"),
         (&["--all", "--dscp", "64"], "--dscp"),

@@ -337,3 +337,30 @@ fn device_replicas_show_their_path_and_hmem_can_be_required() {
         .unwrap();
     assert!(reason.to_lowercase().contains("hmem"), "{reason}");
 }
+
+#[test]
+fn flows_are_chosen_by_label_or_group_and_a_name_that_none_has_is_reported() {
+    let (source, target) = (rig(), rig());
+    let of = |label: &str, group| {
+        let builder = Definition::video(96, 8, Rate::hz(50)).label(label);
+        builder.group(group, "Video").build().unwrap()
+    };
+    let [named, grouped, other, later] = [
+        ("Wide", "A"),
+        ("Close", "B"),
+        ("Wider", "C"),
+        ("Crane", "D"),
+    ]
+    .map(|(a, b)| of(a, b));
+    let _producer = Producer::start(&source, [&named, &grouped, &other]);
+    let server = source.serve();
+    let mut puller = target.pull(&server.address, &["Wide", "B:Video", "Crane"]);
+    (puller.process).wait_for_stderr(r#"no flow with the label or group "Crane""#);
+    assert_eq!(puller.get("/readyz").status, 503);
+    let _later = Producer::start(&source, [&later]);
+    for flow in [&named, &grouped, &later] {
+        Watcher::open(&target, flow.id()).sees_fresh_media();
+    }
+    eventually("it to be ready", || puller.get("/readyz").status == 200);
+    assert!(!target.has(other.id()));
+}

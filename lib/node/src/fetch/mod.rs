@@ -9,12 +9,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use grainline::node::{Answer, FETCH_TIMEOUT, NodeFolder};
-use grainline::{Definition, Domain, FlowId, Format, Payload, WriterOptions};
+use grainline::{Definition, Domain, FlowId};
 use grainline_mirror::{LinkStatus, replica_source};
 
-use crate::directory::{Directory, Location};
-use crate::events::Events;
-use crate::settings::Settings;
+use crate::context::Context;
+use crate::host_table::Location;
+use crate::names::{self, Named};
 use crate::{Source, State};
 use pullers::{NAME_PREFIX, Origin, Pullers};
 
@@ -37,14 +37,6 @@ pub(crate) fn place(domain: &Domain, via: Option<&str>) -> PathBuf {
         Some(via) => (NodeFolder::of(domain.path()).path().join("paths"))
             .join(FlowId::from_name(via).to_string()),
         None => domain.path().into(),
-    }
-}
-
-/// The options of a writer whose grains live where the node's settings say.
-pub(crate) fn writer_options(definition: &Definition, payload: &Payload) -> WriterOptions {
-    match definition.media().format() {
-        Format::Audio => WriterOptions::new(),
-        _ => WriterOptions::new().payload(payload.clone()),
     }
 }
 
@@ -81,38 +73,29 @@ impl Replica {
 }
 
 pub(crate) struct Replicas {
-    settings: Arc<Settings>,
-    directory: Arc<Directory>,
-    events: Arc<Events>,
+    context: Arc<Context>,
     replicas: BTreeMap<Key, Replica>,
     pullers: Pullers,
     checked_at: Instant,
     /// The flows whose refusal has been logged since the last replica was added.
     refused: BTreeSet<FlowId>,
+    /// A version of the table of hosts, and the flows in it that the settings name.
+    pulled: (u64, Vec<Key>),
 }
 
 impl Replicas {
     /// Takes over the replicas that an earlier run has left, since they may still have readers.
-    pub fn new(
-        settings: Arc<Settings>,
-        directory: Arc<Directory>,
-        events: Arc<Events>,
-    ) -> crate::Result<Self> {
+    pub fn new(context: Arc<Context>) -> crate::Result<Self> {
+        let (domain, grace) = (&context.domain, context.options.pull.grace);
         let mut replicas = Self {
-            pullers: Pullers::new(settings.clone(), events.clone())?,
-            settings,
-            directory,
-            events,
+            context: context.clone(),
             replicas: BTreeMap::new(),
+            pullers: Pullers::new(context.clone()),
             checked_at: Instant::now(),
             refused: BTreeSet::new(),
+            pulled: Default::default(),
         };
-        let (domain, grace) = (replicas.settings.domain.clone(), replicas.settings.grace);
-        for id in domain
-            .flows()?
-            .into_iter()
-            .filter(|&id| is_ours(&domain, id))
-        {
+        for id in (domain.flows()?.into_iter()).filter(|&id| is_ours(domain, id)) {
             let bytes = (domain.definition(id)).map_or(0, |found| replicas.space_for(&found));
             let replica = Replica::new(bytes, grace.max(FETCH_TIMEOUT));
             replicas.replicas.insert((id, None), replica);
@@ -132,14 +115,14 @@ impl Replicas {
 
     /// Answers a reader.
     pub fn ask(&mut self, id: FlowId) -> Answer {
-        let found = self.directory.locate(id);
+        let found = self.context.hosts.locate(id);
         let Some(found) = found.filter(|found| found.endpoint.is_some()) else {
             return Answer::Unknown;
         };
         if let Err(reason) = self.admit(id, &found) {
             if self.refused.insert(id) {
                 let label = &found.flow.summary.label;
-                (self.events).warn(format!("flow {id} ({label}) is not fetched: {reason}"));
+                (self.context.events).warn(format!("flow {id} ({label}) is not fetched: {reason}"));
             }
             return Answer::Refused(reason);
         }
@@ -151,13 +134,13 @@ impl Replicas {
     }
 
     fn admit(&mut self, id: FlowId, found: &Location) -> Result<(), String> {
-        refusal(&self.settings, found).map_or(Ok(()), Err)?;
+        refusal(&self.context, found).map_or(Ok(()), Err)?;
         match found.state {
             State::Gone => return Err(format!("its host {} has gone", found.host)),
             State::Damaged => return Err(format!("it is damaged on {}", found.host)),
             _ => {}
         }
-        let keep_for = self.settings.grace.max(FETCH_TIMEOUT);
+        let keep_for = self.context.options.pull.grace.max(FETCH_TIMEOUT);
         if let Some(replica) = self.replicas.get_mut(&(id, None))
             && replica.dropped_at.is_none()
         {
@@ -180,8 +163,8 @@ impl Replicas {
     }
 
     fn space_for(&self, definition: &Definition) -> u64 {
-        let options = writer_options(definition, &self.settings.payload);
-        (self.settings.domain.space_needed(definition, &options)).unwrap_or(0)
+        let options = self.context.options.pull.writer_options(definition);
+        (self.context.domain.space_needed(definition, &options)).unwrap_or(0)
     }
 
     /// The count and the bytes of the replicas that only readers want.
@@ -192,7 +175,7 @@ impl Replicas {
 
     /// The free bytes, once the replicas that are coming and going have done so.
     fn free(&self) -> i128 {
-        let domain = &self.settings.domain;
+        let domain = &self.context.domain;
         let pending = self.replicas.iter().map(|((id, via), replica)| {
             let exists = (place(domain, via.as_deref()).join(format!("{id}.mxl-flow"))).exists();
             i128::from(replica.bytes)
@@ -203,7 +186,7 @@ impl Replicas {
 
     /// The limit that one more replica of demand would break. Demand leaves as much free as it takes.
     fn limit_against(&self, bytes: u64) -> Option<String> {
-        let ((count, used), settings) = (self.demand(), &self.settings);
+        let ((count, used), settings) = (self.demand(), &self.context.options);
         let megabytes = bytes.div_ceil(1_000_000);
         if count >= settings.max_replicas {
             Some(format!(
@@ -225,7 +208,7 @@ impl Replicas {
 
     /// Drops a replica that only waits out its grace time, if there is one.
     fn evict_unread(&mut self) -> bool {
-        let domain = &self.settings.domain;
+        let domain = &self.context.domain;
         let folder = NodeFolder::of(domain.path());
         let unread = self.replicas.iter_mut().find(|((id, _), one)| {
             one.is_demand()
@@ -250,7 +233,7 @@ impl Replicas {
         replica.dropped_at = Some(Instant::now());
         if replica.has_readers {
             let why = "to leave space for routes and local writers";
-            (self.events).warn(format!("the replica of {id} is removed {why}"));
+            (self.context.events).warn(format!("the replica of {id} is removed {why}"));
         }
         true
     }
@@ -259,7 +242,7 @@ impl Replicas {
     pub fn make_room(&mut self, bytes: u64) {
         while self.free() < bytes.into() && self.evict() {}
         // The space comes back only when the replicas' readers have let go of them too.
-        let (began, domain) = (Instant::now(), self.settings.domain.clone());
+        let (began, domain) = (Instant::now(), self.context.domain.clone());
         while domain.space_free().is_some_and(|free| free < bytes)
             && self.replicas.values().any(|one| one.dropped_at.is_some())
             && began.elapsed() < SETTLING
@@ -269,15 +252,16 @@ impl Replicas {
         }
     }
 
-    /// Does what is due. `needed`: what routes and settings need now.
-    pub fn step(&mut self, needed: &BTreeSet<Key>) {
+    /// Does what is due. `needed`: what routes need now.
+    pub fn step(&mut self, mut needed: BTreeSet<Key>) {
+        needed.extend(self.pulled().iter().cloned());
         let now = Instant::now();
         let mut has_grown = false;
-        for key in needed {
+        for key in &needed {
             if (self.replicas.get(key)).is_some_and(|one| one.dropped_at.is_none()) {
                 continue;
             }
-            let found = self.directory.locate(key.0);
+            let found = self.context.hosts.locate(key.0);
             if key.1.is_some() || found.as_ref().is_some_and(|found| self.may_fetch(found)) {
                 let bytes = found.map_or(0, |found| self.bytes_of(&found));
                 (self.replicas).insert(key.clone(), Replica::new(bytes, Duration::ZERO));
@@ -287,7 +271,7 @@ impl Replicas {
         for (key, replica) in &mut self.replicas {
             replica.is_needed = needed.contains(key);
             if replica.is_needed {
-                replica.keep_until = now + self.settings.grace;
+                replica.keep_until = now + self.context.options.pull.grace;
             } else if key.1.is_some() {
                 replica.dropped_at.get_or_insert(now);
             }
@@ -301,12 +285,26 @@ impl Replicas {
         self.select();
     }
 
+    /// The flows that are fetched whether or not anybody reads them.
+    fn pulled(&mut self) -> &[Key] {
+        let Context { options, hosts, .. } = &*self.context;
+        if (options.pulls_all || !options.pulled.is_empty()) && self.pulled.0 != hosts.version() {
+            let network = hosts.network();
+            let flows = Vec::from_iter(network.flows.iter().map(Named::from));
+            let named = (options.pulled.iter()).flat_map(|name| names::all(name, &flows));
+            let all = flows.iter().copied().filter(|_| options.pulls_all);
+            let keys = named.chain(all).map(|flow| (flow.id, None));
+            self.pulled = (network.version, keys.collect());
+        }
+        &self.pulled.1
+    }
+
     fn may_fetch(&self, found: &Location) -> bool {
-        found.endpoint.is_some() && refusal(&self.settings, found).is_none()
+        found.endpoint.is_some() && refusal(&self.context, found).is_none()
     }
 
     fn check_readers(&mut self, now: Instant) {
-        let Settings { domain, grace, .. } = &*self.settings;
+        let (domain, grace) = (&self.context.domain, &self.context.options.pull.grace);
         let folder = NodeFolder::of(domain.path());
         for ((id, via), replica) in &mut self.replicas {
             if via.is_some() || replica.dropped_at.is_some() {
@@ -331,11 +329,8 @@ impl Replicas {
 
     /// Demand gives way once others have taken half of the space that it left free.
     fn keep_within_limits(&mut self) {
-        let Settings {
-            max_replicas,
-            max_space,
-            ..
-        } = *self.settings;
+        let options = &self.context.options;
+        let (max_replicas, max_space) = (options.max_replicas, options.max_space);
         while let (count @ 1.., used) = self.demand()
             && (count > max_replicas
                 || max_space.is_some_and(|most| used > most)
@@ -350,15 +345,15 @@ impl Replicas {
         let mut wanted = Vec::new();
         for ((id, via), _) in (self.replicas.iter()).filter(|(_, one)| one.dropped_at.is_none()) {
             let origin = match via {
-                Some(via) => Some(Origin::Address(via.clone())),
-                None => (self.directory.locate(*id))
+                Some(via) => Some(Origin::address(via)),
+                None => (self.context.hosts.locate(*id))
                     .filter(|found| self.may_fetch(found))
-                    .and_then(Origin::host),
+                    .map(Origin::host),
             };
             wanted.extend(origin.map(|origin| (origin, *id)));
         }
         self.pullers.select(wanted);
-        let domain = &self.settings.domain;
+        let domain = &self.context.domain;
         self.replicas.retain(|key, replica| {
             let Some(dropped_at) = &mut replica.dropped_at else {
                 return true;
@@ -374,18 +369,18 @@ impl Replicas {
     pub fn stop(&mut self) {
         self.pullers.stop();
         for key in std::mem::take(&mut self.replicas).keys() {
-            if self.settings.remove_on_stop || key.1.is_some() {
-                remove(&self.settings.domain, key);
+            if self.context.options.pull.remove_on_stop || key.1.is_some() {
+                remove(&self.context.domain, key);
             }
         }
     }
 }
 
 /// Why this node will not fetch a flow from its host, if it will not.
-pub(crate) fn refusal(settings: &Settings, found: &Location) -> Option<String> {
+pub(crate) fn refusal(context: &Context, found: &Location) -> Option<String> {
     if found.is_withheld {
         Some(format!("{} withholds it from other hosts", found.host))
-    } else if !settings.allowed.includes(&found.flow.summary) {
+    } else if !context.allowed().includes(&found.flow.summary) {
         Some("it is in none of the groups of the node's --fetch-group".into())
     } else {
         None
@@ -406,9 +401,7 @@ fn is_ours(domain: &Domain, id: FlowId) -> bool {
 
 /// Removes a replica if its puller has let go of it, and says whether there was one.
 fn remove(domain: &Domain, (id, via): &Key) -> bool {
-    let own = via
-        .as_ref()
-        .map(|via| Domain::open(place(domain, Some(via))));
+    let own = (via.as_ref()).map(|via| Domain::open(place(domain, Some(via))));
     let domain = own.as_ref().map_or(Ok(domain), Result::as_ref);
     domain.is_ok_and(|domain| is_ours(domain, *id) && domain.collect_flow(*id).is_ok())
 }

@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 
 use grainline::node::NodeFolder;
 use grainline::{Domain, FlowId};
-use grainline_mirror::{LinkState, LinkStatus, Puller, PullerBuilder, Selection, Source};
+use grainline_mirror::{LinkState, LinkStatus, Puller, Selection};
 
 use super::place;
-use crate::directory::Location;
+use crate::context::Context;
+use crate::domain_sockets::check_owner;
 use crate::events::Events;
-use crate::local::check_owner;
-use crate::settings::{Endpoint, Settings};
+use crate::host_table::{Endpoint, Location};
 use crate::{Error, Result};
 
 /// Starts the names of a node's pullers, which tells its replicas from those of `grainline pull`.
@@ -22,37 +22,26 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 const RETRY: Duration = Duration::from_secs(2);
 
 /// Where a flow is fetched from.
-#[derive(Debug, Clone)]
-pub(super) enum Origin {
-    Host {
-        id: String,
-        name: String,
-        endpoint: Endpoint,
-    },
-    /// An address that a route names.
-    Address(String),
+pub(super) struct Origin {
+    /// A host's name, or the address that a route gives.
+    name: String,
+    /// That host's id, and where it is.
+    host: Option<(String, Endpoint)>,
 }
 
 impl Origin {
-    pub fn host(found: Location) -> Option<Self> {
-        Some(Self::Host {
-            id: found.host_id,
-            name: found.host,
-            endpoint: found.endpoint?,
-        })
+    pub fn host(found: Location) -> Self {
+        let (name, host) = (found.host, found.endpoint.map(|at| (found.host_id, at)));
+        Self { name, host }
+    }
+
+    pub fn address(address: &str) -> Self {
+        let (name, host) = (address.into(), None);
+        Self { name, host }
     }
 
     fn key(&self) -> String {
-        match self {
-            Self::Host { id, endpoint, .. } => format!("{id} {}", endpoint.address),
-            Self::Address(address) => address.clone(),
-        }
-    }
-
-    fn name(&self) -> &str {
-        match self {
-            Self::Host { name, .. } | Self::Address(name) => name,
-        }
+        (self.host.as_ref()).map_or(self.name.clone(), |(id, at)| format!("{id} {}", at.address))
     }
 }
 
@@ -66,21 +55,14 @@ struct Link {
 }
 
 pub(super) struct Pullers {
-    settings: Arc<Settings>,
-    events: Arc<Events>,
+    context: Arc<Context>,
     links: BTreeMap<String, Link>,
 }
 
 impl Pullers {
-    /// Refuses settings that no puller would start with.
-    pub fn new(settings: Arc<Settings>, events: Arc<Events>) -> Result<Self> {
-        // Any address will do, since nothing is dialled.
-        builder(&settings, "127.0.0.1:1".parse()?, settings.domain.clone()).check()?;
-        Ok(Self {
-            settings,
-            events,
-            links: BTreeMap::new(),
-        })
+    pub fn new(context: Arc<Context>) -> Self {
+        let links = BTreeMap::new();
+        Self { context, links }
     }
 
     pub fn links(&self) -> Vec<LinkStatus> {
@@ -95,7 +77,7 @@ impl Pullers {
             let key = origin.key();
             if !self.links.contains_key(&key) {
                 // The same host through another address would give its metrics the same labels.
-                (self.links).retain(|_, link| link.origin.name() != origin.name());
+                (self.links).retain(|_, link| link.origin.name != origin.name);
             }
             flows.entry(key.clone()).or_default().insert(id);
             self.links.entry(key).or_insert_with(|| Link {
@@ -110,7 +92,7 @@ impl Pullers {
             let flows = flows.remove(key).unwrap_or_default();
             if flows != link.flows {
                 (link.flows, link.changed_at) = (flows, Instant::now());
-                link.update(&self.settings, &self.events);
+                link.update(&self.context);
             }
         }
     }
@@ -119,12 +101,12 @@ impl Pullers {
     pub fn check(&mut self) {
         self.links.retain(|_, link| {
             if let Some(Err(cause)) = (link.puller.take_if(|p| p.is_finished())).map(Puller::stop) {
-                link.fail(&cause.into(), &self.events);
+                link.fail(&cause.into(), &self.context.events);
             }
             match &link.puller {
-                Some(puller) => link.note(puller.status(), &self.events),
+                Some(puller) => link.note(puller.status(), &self.context.events),
                 None if link.changed_at.elapsed() < RETRY || link.flows.is_empty() => {}
-                None => link.update(&self.settings, &self.events),
+                None => link.update(&self.context),
             }
             !link.flows.is_empty() || link.changed_at.elapsed() < IDLE_TIMEOUT
         });
@@ -136,13 +118,13 @@ impl Pullers {
 }
 
 impl Link {
-    fn update(&mut self, settings: &Settings, events: &Events) {
+    fn update(&mut self, context: &Context) {
         let selection = (self.flows.iter().copied()).fold(Selection::none(), Selection::flow);
         match &self.puller {
             Some(puller) => puller.select(selection),
-            None => match start(settings, &self.origin, selection) {
+            None => match start(context, &self.origin, selection) {
                 Ok(puller) => self.puller = Some(puller),
-                Err(cause) => self.fail(&cause, events),
+                Err(cause) => self.fail(&cause, &context.events),
             },
         }
     }
@@ -150,12 +132,12 @@ impl Link {
     fn fail(&mut self, cause: &Error, events: &Events) {
         self.changed_at = Instant::now();
         if self.fault.replace(cause.to_string()) != self.fault {
-            events.warn(format!("cannot fetch from {}: {cause}", self.origin.name()));
+            events.warn(format!("cannot fetch from {}: {cause}", self.origin.name));
         }
     }
 
     fn note(&mut self, status: LinkStatus, events: &Events) {
-        let name = self.origin.name();
+        let name = &self.origin.name;
         match (status.state, status.reason) {
             (LinkState::Up, _) if self.fault.take().is_some() => {
                 events.keep(false, &format!("the link to {name} is up again"));
@@ -169,38 +151,27 @@ impl Link {
     }
 }
 
-fn builder(settings: &Settings, source: Source, domain: Domain) -> PullerBuilder {
-    let puller = Puller::builder(source, settings.allowed.clone(), domain)
-        .media(settings.media.clone())
-        .payload(settings.payload.clone())
-        // A shorter time would remove a replica before its transfer has begun.
-        .grace(settings.grace.max(grainline::node::FETCH_TIMEOUT));
-    let puller = (settings.token.clone().into_iter()).fold(puller, PullerBuilder::token);
-    let puller = (settings.trust.clone().into_iter()).fold(puller, PullerBuilder::tls);
-    (settings.puller)(puller)
-}
-
-fn start(settings: &Settings, origin: &Origin, selection: Selection) -> Result<Puller> {
-    let puller = match origin {
-        Origin::Host { endpoint, .. } => {
-            let source = endpoint.name.to_string().parse()?;
-            builder(settings, source, settings.domain.clone()).pinned(endpoint.address)
-        }
-        Origin::Address(address) => {
-            let (path, options) = (place(&settings.domain, Some(address)), "options.json");
-            check_owner(&NodeFolder::of(settings.domain.path()))
+fn start(context: &Context, origin: &Origin, selection: Selection) -> Result<Puller> {
+    let (name, domain, allowed) = (&origin.name, &context.domain, context.allowed());
+    let puller = match &origin.host {
+        Some((_, at)) => Puller::builder(at.name.to_string().parse()?, allowed, domain.clone())
+            .pinned(at.address),
+        None => {
+            let (path, options) = (place(domain, Some(name)), "options.json");
+            check_owner(&NodeFolder::of(domain.path()))
                 .and_then(|()| std::fs::create_dir_all(&path))
                 .map_err(|cause| Error::Unavailable(format!("cannot make {path:?}: {cause}")))?;
             // Its rings are to be as deep as the domain's.
-            let shared = settings.domain.path().join(options);
-            let _ = std::os::unix::fs::symlink(shared, path.join(options));
-            builder(settings, address.parse()?, Domain::open(path)?)
+            let _ = std::os::unix::fs::symlink(domain.path().join(options), path.join(options));
+            Puller::builder(name.parse()?, allowed, Domain::open(path)?)
         }
     };
-    let name = format!("{NAME_PREFIX}{}", origin.name());
-    Ok(puller
-        .name(name)
-        .own_name(format!("{NAME_PREFIX}{}", settings.name))
-        .select(selection)
-        .start()?)
+    let mut options = context.options.pull.clone();
+    // A shorter time would remove a replica before its transfer has begun.
+    options.grace = options.grace.max(grainline::node::FETCH_TIMEOUT);
+    // A link ends whenever its host moves, and its replicas must outlast that.
+    options.remove_on_stop = false;
+    let [source, own] = [name, &context.name].map(|name| format!("{NAME_PREFIX}{name}"));
+    let puller = puller.options(options).names(source, own);
+    Ok(puller.select(selection).start()?)
 }

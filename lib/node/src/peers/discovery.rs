@@ -5,13 +5,13 @@ use std::net::{SocketAddr, SocketAddrV6};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use grainline::os::spawn_without_signals;
 use grainline_session::Address;
 use mdns_sd::{IfKind, ScopedIp, ServiceDaemon, ServiceEvent, ServiceInfo};
 use parking_lot::Mutex;
 
-use crate::settings::Endpoint;
-use crate::{Error, Result};
+use crate::Result;
+use crate::context::spawn;
+use crate::host_table::Endpoint;
 
 const SERVICE_TYPE: &str = "_grainline._tcp.local.";
 const LOOK_UP_INTERVAL: Duration = Duration::from_secs(2);
@@ -126,7 +126,6 @@ fn look_up(name: Address) -> Result<Arc<Mutex<Vec<Endpoint>>>> {
             std::thread::sleep(LOOK_UP_INTERVAL);
         }
     };
-    spawn_without_signals("node-resolve", keep_current)
-        .map_err(|cause| Error::Unavailable(format!("cannot start a thread: {cause}")))?;
+    spawn("node-resolve", keep_current)?;
     Ok(found)
 }

@@ -1,9 +1,11 @@
-//! Other nodes: finding their addresses, watching each, and being watched by each.
+//! Other nodes: finding their addresses, subscribing to each one's listing, and publishing ours.
 
 mod discovery;
-mod watched;
-mod watchers;
+mod publisher;
+mod subscriber;
 
 pub(crate) use discovery::Discovery;
-pub(crate) use watched::Watched;
-pub(crate) use watchers::{Offer, Watchers};
+pub(crate) use publisher::{Offer, Publisher};
+pub(crate) use subscriber::Subscriber;
+#[cfg(any(test, fuzzing))]
+pub(crate) use subscriber::change;

@@ -2,15 +2,18 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
+use std::io::ErrorKind::{NotADirectory, NotFound};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use grainline::os::FileLock;
-use grainline::{Domain, FlowId};
-use serde::{Deserialize, Serialize};
+use grainline::{Definition, Domain, FlowId};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
+use super::limits::{MAX_ROUTES, MAX_SCHEDULED};
+use super::plan::to_value;
 use crate::{Error, Feed, Result, Scheduled};
 
 const VERSION: u64 = 1;
@@ -28,18 +31,73 @@ pub fn default_routes_file(domain: &Domain) -> Option<PathBuf> {
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Contents {
+pub(crate) struct Contents {
     pub routes: Vec<SavedRoute>,
     pub withheld: BTreeSet<FlowId>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
-pub(super) struct SavedRoute {
-    pub definition: Value,
+impl Contents {
+    pub fn parse(bytes: &[u8]) -> Result<Self, Box<dyn std::error::Error>> {
+        let text = grainline::text::decode(bytes)?;
+        if text.trim().is_empty() {
+            return Ok(Self::default());
+        }
+        let mut contents: Self = match serde_json::from_str::<Value>(&text)?.get("version") {
+            Some(version) if *version == VERSION => serde_json::from_str(&text)?,
+            Some(other) => Err(format!(
+                "it has version {other}, and only {VERSION} is known"
+            ))?,
+            None => Err("it has no `version`, so it is not a file of routes")?,
+        };
+        let (mut ids, mut takes) = (BTreeSet::new(), 0);
+        for route in &mut contents.routes {
+            if !ids.insert(route.definition.id()) {
+                Err(format!("two routes have the id {}", route.definition.id()))?;
+            }
+            route.scheduled.sort_by_key(|take| take.at);
+            takes += route.scheduled.len();
+        }
+        if ids.len() > MAX_ROUTES || takes > MAX_SCHEDULED {
+            Err(format!(
+                "a node has at most {MAX_ROUTES} routes and {MAX_SCHEDULED} takes"
+            ))?;
+        }
+        Ok(contents)
+    }
+
+    pub fn text(&self) -> String {
+        let Self { routes, withheld } = self;
+        let whole = serde_json::json!({"version": VERSION, "routes": routes, "withheld": withheld});
+        format!("{whole:#}\n")
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct SavedRoute {
+    #[serde(serialize_with = "write_object", deserialize_with = "read_object")]
+    pub definition: Definition,
     #[serde(flatten)]
     pub feed: Feed,
     #[serde(default)]
     pub scheduled: Vec<Scheduled>,
+}
+
+impl SavedRoute {
+    pub fn new(definition: Definition) -> Self {
+        Self {
+            definition,
+            feed: Feed::default(),
+            scheduled: Vec::new(),
+        }
+    }
+}
+
+fn write_object<S: Serializer>(definition: &Definition, to: S) -> Result<S::Ok, S::Error> {
+    to_value(definition).serialize(to)
+}
+
+fn read_object<'de, D: Deserializer<'de>>(from: D) -> Result<Definition, D::Error> {
+    Definition::parse(Value::deserialize(from)?.to_string()).map_err(serde::de::Error::custom)
 }
 
 pub(crate) struct RoutesFile {
@@ -52,18 +110,10 @@ impl RoutesFile {
     /// A file that cannot be understood is an error, so that the next save does not destroy it.
     pub(super) fn open(path: Option<PathBuf>) -> Result<(Self, Contents)> {
         // Through any link, which a save would otherwise replace.
-        let path = path.map(|path| {
-            path.canonicalize()
-                .or(std::path::absolute(&path))
-                .unwrap_or(path)
-        });
+        let resolve = |path: &Path| path.canonicalize().or(std::path::absolute(path));
+        let path = path.map(|path| resolve(&path).unwrap_or(path));
         let mut file = Self { path, lock: None };
-        let is_absent = |cause: io::Error| {
-            matches!(
-                cause.kind(),
-                io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
-            )
-        };
+        let is_absent = |cause: io::Error| matches!(cause.kind(), NotFound | NotADirectory);
         let Some(path) = (file.path.clone()).filter(|path| !path.metadata().is_err_and(is_absent))
         else {
             return Ok((file, Contents::default()));
@@ -120,10 +170,8 @@ pub(super) struct Save {
 impl Save {
     pub(super) fn finish(self, contents: &Contents) -> Result<()> {
         let Self { mut file, path } = self;
-        let Contents { routes, withheld } = contents;
-        let whole = serde_json::json!({"version": VERSION, "routes": routes, "withheld": withheld});
         let save = || {
-            file.write_all(format!("{whole:#}\n").as_bytes())?;
+            file.write_all(contents.text().as_bytes())?;
             file.as_file().sync_all()?;
             file.persist(&path)?;
             File::open(path.parent().unwrap_or(&path))?.sync_all()
@@ -141,14 +189,5 @@ fn cannot_save(path: &Path, cause: &io::Error) -> Error {
 fn read(path: &Path) -> Result<Contents, Box<dyn std::error::Error>> {
     let mut bytes = Vec::new();
     File::open(path)?.take(MAX_BYTES).read_to_end(&mut bytes)?;
-    let text = grainline::text::decode(&bytes)?;
-    if text.trim().is_empty() {
-        return Ok(Contents::default());
-    }
-    let whole: Value = serde_json::from_str(&text)?;
-    match whole["version"].as_u64() {
-        Some(VERSION) => Ok(serde_json::from_str(&text)?),
-        Some(other) => Err(format!("it has version {other}, and only {VERSION} is known").into()),
-        None => Err("it has no `version`, so it is not a file of routes".into()),
-    }
+    Contents::parse(&bytes)
 }

@@ -16,7 +16,7 @@ const MAX_NAME_CHARS: usize = 200;
 const MAX_RETURN_AFTER_MS: u64 = 86_400_000;
 
 /// What one destination is to be after a take.
-pub(super) struct Planned {
+pub(crate) struct Planned {
     pub definition: Definition,
     pub feed: Feed,
 }
@@ -57,7 +57,7 @@ fn one_or_group<'a>(name: &str, flows: &[Named<'a>]) -> Result<Vec<Named<'a>>> {
     }
 }
 
-pub(super) fn plan(take: &Take, ours: &[&Definition], network: &Network) -> Result<Vec<Planned>> {
+pub(crate) fn plan(take: &Take, ours: &[&Definition], network: &Network) -> Result<Vec<Planned>> {
     if take.backup.is_some() && take.source.is_none() {
         return Err(Error::Invalid("a backup needs a source".into()));
     } else if take.return_after_ms > Some(MAX_RETURN_AFTER_MS) {

@@ -6,13 +6,13 @@ use std::sync::atomic::{AtomicU32, Ordering::Release};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use grainline::os::{futex, spawn_without_signals};
-use grainline::{Definition, Domain, Error, Rate, Reader, Writer};
+use grainline::os::futex;
+use grainline::{Definition, Error, Rate, Reader, Writer};
 use parking_lot::{Condvar, Mutex};
 
-use super::cue::{Cue, PATIENCE};
 use super::input::{Availability, Input};
-use crate::events::Events;
+use super::timed_take::{PATIENCE, TimedTake};
+use crate::context::{Context, spawn};
 use crate::{OnAir, RouteStatus};
 
 const MAIN: usize = 0;
@@ -30,68 +30,72 @@ const USER_DATA_LEN: usize = 4068;
 
 /// A running thread. Dropping it releases the destination.
 pub(super) struct Switch {
-    pub shared: Arc<Shared>,
+    pub control: Arc<SwitchControl>,
     thread: Option<JoinHandle<()>>,
 }
 
 #[derive(Default)]
-pub(crate) struct Shared {
-    pub(super) state: Mutex<State>,
+pub(crate) struct SwitchControl {
+    pub(super) state: Mutex<SwitchState>,
     switched: Condvar,
     wake: AtomicU32,
 }
 
 #[derive(Default)]
-pub(super) struct State {
-    pub current: Option<Arc<Cue>>,
-    pub pending: Vec<Arc<Cue>>,
+pub(super) struct SwitchState {
+    pub current: Option<Arc<TimedTake>>,
+    pub pending: Vec<Arc<TimedTake>>,
     pub status: RouteStatus,
     is_stopping: bool,
 }
 
-impl Shared {
-    /// Waits until no take for now is pending.
+impl SwitchControl {
+    /// Waits until no take for now is pending, and the last one's source has delivered or has had
+    /// its time to.
     pub fn wait(&self, until: Instant) {
-        let is_switching = |state: &mut State| state.is_switching();
-        (self.switched).wait_while_until(&mut self.state.lock(), is_switching, until);
+        let state = &mut self.state.lock();
+        (self.switched).wait_while_until(state, |state| state.is_switching(), until);
+        let current = state.current.clone();
+        if let Some(take) = current.filter(|take| take.feed.lock().source.is_some()) {
+            let is_dark = |state: &mut SwitchState| state.status.on_air == OnAir::Nothing;
+            (self.switched).wait_while_until(state, is_dark, until.min(take.made_at + PATIENCE));
+        }
     }
 
-    /// Adds a cue, and withdraws those that `is_void` names.
-    pub(super) fn cue(&self, cue: Option<Arc<Cue>>, is_void: impl Fn(&Cue) -> bool) {
+    /// Adds a take, and withdraws those that `is_void` names.
+    pub(super) fn queue(&self, take: Option<Arc<TimedTake>>, is_void: impl Fn(&TimedTake) -> bool) {
         let mut state = self.state.lock();
         (state.pending.extract_if(.., |old| is_void(old))).for_each(|old| old.withdraw());
-        state.pending.extend(cue);
+        state.pending.extend(take);
         self.switched.notify_all();
         self.wake.fetch_add(1, Release);
         futex::wake(&self.wake);
     }
 }
 
-impl State {
+impl SwitchState {
     pub fn is_switching(&self) -> bool {
-        self.pending.iter().any(|cue| cue.at.is_none())
+        self.pending.iter().any(|take| take.at.is_none())
     }
 }
 
 impl Switch {
     pub fn start(
-        domain: Domain,
+        context: Arc<Context>,
         definition: Definition,
         writer: Writer,
-        events: Arc<Events>,
-    ) -> std::io::Result<Self> {
-        let shared = Arc::<Shared>::default();
+    ) -> crate::Result<Self> {
+        let control = Arc::<SwitchControl>::default();
         let next = match (&writer, writer.head()) {
             (Writer::Grains(grains), Some(head)) if grains.is_finished(head) => head + 1,
             (_, head) => head.unwrap_or(0),
         };
-        let filler = Filler {
-            shared: shared.clone(),
+        let thread = SwitchThread {
+            control: control.clone(),
             rate: definition.rate(),
-            domain,
+            context,
             definition,
             writer,
-            events,
             next,
             current: None,
             pending: Vec::new(),
@@ -100,8 +104,8 @@ impl Switch {
             doublings: 0,
             status: RouteStatus::default(),
         };
-        let thread = Some(spawn_without_signals("route", || filler.run())?);
-        Ok(Self { shared, thread })
+        let thread = Some(spawn("route", || thread.run())?);
+        Ok(Self { control, thread })
     }
 
     /// Whether it has given up, because the destination was deleted or damaged.
@@ -112,15 +116,15 @@ impl Switch {
 
 impl Drop for Switch {
     fn drop(&mut self) {
-        self.shared.state.lock().is_stopping = true;
-        self.shared.cue(None, |_| true);
+        self.control.state.lock().is_stopping = true;
+        self.control.queue(None, |_| true);
         let _ = self.thread.take().map(JoinHandle::join);
     }
 }
 
-/// A cue, with its sources open.
+/// A take, with its sources open.
 struct Inputs {
-    cue: Arc<Cue>,
+    take: Arc<TimedTake>,
     both: [Input; 2],
 }
 
@@ -134,13 +138,12 @@ impl Inputs {
     }
 }
 
-struct Filler {
-    shared: Arc<Shared>,
-    domain: Domain,
+struct SwitchThread {
+    control: Arc<SwitchControl>,
+    context: Arc<Context>,
     definition: Definition,
     rate: Rate,
     writer: Writer,
-    events: Arc<Events>,
     /// The first index that the destination lacks.
     next: u64,
     current: Option<Inputs>,
@@ -151,10 +154,10 @@ struct Filler {
     status: RouteStatus,
 }
 
-impl Filler {
+impl SwitchThread {
     fn run(mut self) {
-        let shared = self.shared.clone();
-        let (wake, mut checked_at) = (futex::Word::from(&shared.wake), Instant::now());
+        let control = self.control.clone();
+        let (wake, mut checked_at) = (futex::Word::from(&control.wake), Instant::now());
         loop {
             let (woken, now) = (wake.load(), Instant::now());
             if now - checked_at >= IDLE {
@@ -166,7 +169,7 @@ impl Filler {
             if !self.observe(now) {
                 return;
             }
-            let has_more = self.take_cue(now) || self.fill(now);
+            let has_more = self.put_on_air(now) || self.fill(now);
             self.report(now);
             if has_more {
                 continue;
@@ -174,7 +177,7 @@ impl Filler {
             let all = || (self.current.iter().chain(&self.pending)).flat_map(|one| &one.both);
             let due = all().filter_map(|input| input.due_at(now)).min();
             let wait = due.map_or(IDLE, |due| due.saturating_duration_since(Instant::now()));
-            // Other members of a group may settle a cue meanwhile.
+            // Other members of a group may settle a take meanwhile.
             let longest = match self.pending.is_empty() {
                 true => IDLE,
                 false => Duration::from_millis(10),
@@ -186,38 +189,43 @@ impl Filler {
         }
     }
 
-    /// Takes in new cues and commits. Says whether to go on.
+    /// Takes in new takes and commits. Says whether to go on.
     fn observe(&mut self, now: Instant) -> bool {
-        let state = self.shared.state.lock();
-        (self.pending).retain(|one| state.pending.iter().any(|cue| Arc::ptr_eq(cue, &one.cue)));
-        for cue in &state.pending {
-            if !self.pending.iter().any(|one| Arc::ptr_eq(&one.cue, cue)) {
-                let (cue, both) = (cue.clone(), [Input::new(), Input::new()]);
-                self.pending.push(Inputs { cue, both });
+        let state = self.control.state.lock();
+        (self.pending).retain(|one| {
+            state
+                .pending
+                .iter()
+                .any(|take| Arc::ptr_eq(take, &one.take))
+        });
+        for take in &state.pending {
+            if !self.pending.iter().any(|one| Arc::ptr_eq(&one.take, take)) {
+                let (take, both) = (take.clone(), [Input::new(), Input::new()]);
+                self.pending.push(Inputs { take, both });
             }
         }
         let goes_on = !state.is_stopping;
         drop(state);
-        for Inputs { cue, both } in self.current.iter_mut().chain(&mut self.pending) {
-            let (feed, to) = (cue.feed.lock(), (&self.domain, &self.definition));
+        for Inputs { take, both } in self.current.iter_mut().chain(&mut self.pending) {
+            let (feed, to) = (take.feed.lock(), (&self.context.domain, &self.definition));
             both[MAIN].observe(feed.source.as_ref(), to, now);
             both[BACKUP].observe(feed.backup.as_ref(), to, now);
         }
         goes_on
     }
 
-    /// Puts a cue on air if its instant has come, and says whether it did.
-    fn take_cue(&mut self, now: Instant) -> bool {
+    /// Puts a take on air if its instant has come, and says whether it did.
+    fn put_on_air(&mut self, now: Instant) -> bool {
         let (next, rate) = (self.next, self.rate);
         let old_goes_on = (self.current.as_ref())
             .is_some_and(|old| old.is_delivering(now) || old.has_any(next, now));
         let due = self.pending.iter().enumerate().find_map(|(at, new)| {
-            let Inputs { cue, both } = new;
+            let Inputs { take, both } = new;
             let can_follow = |input: &Input| {
                 input.is_delivering(now) && (!old_goes_on || input.reaches_back_to(next))
             };
-            let waited = now.saturating_duration_since(cue.made_at);
-            let feed = cue.feed.lock();
+            let waited = now.saturating_duration_since(take.made_at);
+            let feed = take.feed.lock();
             let has_nothing_to_wait_for = feed.source.is_none()
                 || (!old_goes_on && feed.backup.is_none() && both[MAIN].reader.is_some());
             drop(feed);
@@ -225,21 +233,26 @@ impl Filler {
                 || (can_follow(&both[BACKUP]) && waited >= PATIENCE_WITH_BACKUP)
                 || waited >= PATIENCE
                 || has_nothing_to_wait_for;
-            let instant = cue.report(rate.time_of(next), is_ready)?;
+            let instant = take.report(rate.time_of(next), is_ready)?;
             let index = rate.index_at(instant);
-            let has_come =
-                || cue.at.is_none() || new.has_any(index, now) || grainline::time::now() >= instant;
+            let has_come = || {
+                take.at.is_none() || new.has_any(index, now) || grainline::time::now() >= instant
+            };
             (next >= index || (!old_goes_on && has_come())).then_some((at, index))
         });
         let Some((at, index)) = due else {
             return false;
         };
-        let (new, mut state) = (self.pending.swap_remove(at), self.shared.state.lock());
-        if state.pending.iter().any(|cue| Arc::ptr_eq(cue, &new.cue)) {
+        let (new, mut state) = (self.pending.swap_remove(at), self.control.state.lock());
+        if state
+            .pending
+            .iter()
+            .any(|take| Arc::ptr_eq(take, &new.take))
+        {
             let ended = state
                 .pending
-                .extract_if(.., |cue| cue.order <= new.cue.order);
-            ended.for_each(|cue| cue.withdraw());
+                .extract_if(.., |take| take.order <= new.take.order);
+            ended.for_each(|take| take.withdraw());
             self.next = next.max(index);
             (self.on_air, self.returned_at, self.doublings) = (MAIN, None, 0);
             self.status.switched_at_index = Some(self.next).filter(|&index| index > 0);
@@ -248,8 +261,8 @@ impl Filler {
                 false => OnAir::Nothing,
             };
             (self.status.source_fault, self.status.backup_fault) = (None, None);
-            (state.current, state.status) = (Some(new.cue.clone()), self.status.clone());
-            self.shared.switched.notify_all();
+            (state.current, state.status) = (Some(new.take.clone()), self.status.clone());
+            self.control.switched.notify_all();
             drop(state);
             self.current = Some(new);
         }
@@ -258,13 +271,13 @@ impl Filler {
 
     /// Fills or passes the next index if it can, and says whether it did.
     fn fill(&mut self, now: Instant) -> bool {
-        let Some(Inputs { cue, both }) = &self.current else {
+        let Some(Inputs { take, both }) = &self.current else {
             return false;
         };
         let (next, other) = (self.next, 1 - self.on_air);
         let has = both.each_ref().map(|input| input.has(next, now));
         let return_after =
-            (cue.feed.lock().return_after_ms).map_or(RETURN_AFTER, Duration::from_millis);
+            (take.feed.lock().return_after_ms).map_or(RETURN_AFTER, Duration::from_millis);
         let main_is_back = self.on_air == BACKUP
             && matches!(has[MAIN], Availability::Media(_) | Availability::Coming)
             && both[MAIN].sound_for(now) >= Some(return_after.saturating_mul(1 << self.doublings));
@@ -326,23 +339,20 @@ impl Filler {
             self.returned_at = Some(now);
             let label = self.definition.label();
             let news = format!("route {label}: the main source is on air, since the backup {why}");
-            self.events.info(news);
+            self.context.events.info(news);
         }
     }
 
-    /// `end`, or less, so that the current sources fill nothing that belongs to a pending cue.
+    /// `end`, or less, so that the current sources fill nothing that belongs to a pending take.
     fn claim(&self, end: u64) -> u64 {
         let until = self.rate.time_of(end);
-        let instants = self
-            .pending
-            .iter()
-            .filter_map(|one| one.cue.report(until, false));
+        let instants = (self.pending.iter()).filter_map(|one| one.take.report(until, false));
         instants.fold(end, |end, instant| end.min(self.rate.index_at(instant)))
     }
 
     /// Leaves out the indices before `end`, which no source has.
     fn pass(&mut self, end: u64) {
-        let settled = self.pending.iter().filter_map(|one| one.cue.instant());
+        let settled = self.pending.iter().filter_map(|one| one.take.instant());
         let end = settled.fold(end, |end, instant| end.min(self.rate.index_at(instant)));
         // The next commit marks them too, but readers would wait for that.
         if let (Writer::Grains(writer), 1) = (&self.writer, end.saturating_sub(self.next)) {
@@ -357,14 +367,8 @@ impl Filler {
             Writer::Grains(_) => end,
         };
         let end = self.claim(end);
-        let input = self
-            .current
-            .as_ref()
-            .map(|inputs| &inputs.both[self.on_air]);
-        let Some(reader) = input
-            .and_then(|input| input.reader.as_ref())
-            .filter(|_| end > self.next)
-        else {
+        let inputs = self.current.as_ref().filter(|_| end > self.next);
+        let Some(reader) = inputs.and_then(|one| one.both[self.on_air].reader.as_ref()) else {
             return true;
         };
         match copy(reader, &self.writer, self.next, end) {
@@ -392,14 +396,10 @@ impl Filler {
                 let fault = input.fault(now);
                 if known.as_deref() != fault {
                     *known = fault.map(Into::into);
-                    let label = self.definition.label();
+                    let (label, events) = (self.definition.label(), &self.context.events);
                     match fault {
-                        Some(fault) => self
-                            .events
-                            .warn(format!("route {label}: its {name} {fault}")),
-                        None => self
-                            .events
-                            .info(format!("route {label}: its {name} is back")),
+                        Some(fault) => events.warn(format!("route {label}: its {name} {fault}")),
+                        None => events.info(format!("route {label}: its {name} is back")),
                     }
                 }
             }
@@ -410,14 +410,15 @@ impl Filler {
                 status.on_air = OnAir::Nothing;
             }
         }
-        let published = &mut self.shared.state.lock().status;
+        let published = &mut self.control.state.lock().status;
         if *published != self.status {
             published.clone_from(&self.status);
+            self.control.switched.notify_all();
         }
     }
 
     fn warn(&self, text: &str) {
-        (self.events).warn(format!("route {}: {text}", self.definition.label()));
+        (self.context.events).warn(format!("route {}: {text}", self.definition.label()));
     }
 }
 

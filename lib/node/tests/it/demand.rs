@@ -70,6 +70,36 @@ fn demand_is_bounded_and_leaves_routes_alone() {
 }
 
 #[test]
+fn the_groups_to_fetch_hold_for_a_flow_that_is_named_through_an_address() {
+    // They are no peers, so only the link can tell the gallery a flow's group.
+    let studio = Site::with_node("studio", "");
+    let mut gallery = Site::with_node("gallery", "--fetch-group A");
+    let [a, b] =
+        [(1, "A"), (2, "B")].map(|(seed, name)| Camera::start(&studio, seed, &[video(name)]));
+    for camera in [&a, &b] {
+        studio.sees(camera.id, State::Live);
+    }
+    let out = gallery.client.create(&video("Out")).unwrap()[0].destination;
+    let at = &studio.address;
+    gallery.route(&format!("Out {}@{at} --backup {}@{at}", b.id, a.id));
+    let viewer = Viewer::start(&gallery, out);
+    viewer.shows(1);
+    eventually("the link to find no B", || {
+        let links = gallery.client.reports().unwrap().remove(0).incoming;
+        let mut flows = links.iter().flat_map(|link| &link.flows);
+        flows.any(|one| {
+            one.id == b.id && one.reason.as_deref() == Some("the source has no such flow")
+        })
+    });
+    assert_eq!(viewer.seeds(), [1]);
+
+    drop(viewer);
+    gallery.start(&format!("--fetch-group A --peer {at}"));
+    gallery.sees(b.id, State::Live);
+    gallery.refuses(&format!("Out B@{at}"), "--fetch-group");
+}
+
+#[test]
 fn a_withheld_flow_reaches_no_other_host() {
     let [mut studio, gallery] = Site::pair("--pull Camera");
     let camera = Camera::start(&studio, 1, &[video("Camera")]);
@@ -104,4 +134,15 @@ fn names_work_without_a_node_and_an_ambiguous_one_lists_its_matches() {
         .failure_with(&cameras[1].id.to_string());
     refused.failure_with(&cameras[2].id.to_string());
     site.rig.run("info C").failure_with("no flow has");
+    (site.rig.run("snapshot C --timeout 200ms --output c")).failure_with("no flow has");
+
+    let waiting = [
+        "read C --count 1 --output raw",
+        "snapshot C --timeout 1min --output png",
+    ];
+    let mut waiting = waiting.map(|command| site.rig.spawn(command));
+    (waiting.iter_mut()).for_each(|command| drop(command.wait_for_stderr("waiting")));
+    let _late = Camera::start(&site, 1, &[video("C")]);
+    (waiting.iter_mut()).for_each(|command| drop(command.wait().success()));
+    assert_eq!(site.rig.size("raw"), 2048);
 }

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use grainline_node::{OnAir, State};
+use grainline_test_support::eventually;
 
 use crate::support::{Camera, Health, Site, Viewer, group, video};
 
@@ -47,23 +48,33 @@ fn the_backup_covers_a_main_that_freezes_flags_grains_or_dies() {
 #[test]
 fn a_main_that_keeps_failing_stays_off_air_for_ever_longer() {
     let site = Site::with_node("gallery", "");
-    let [main, _spare] = [1, 2].map(|seed| Camera::start(&site, seed, &[video(&seed.to_string())]));
+    let main = Camera::with_spare(&site, 1, video("1"), video("2"));
     let out = site.route("Out 1 --backup 2 --return-after 1s")[0].destination;
     let viewer = Viewer::start(&site, out);
     viewer.shows(1);
     main.set(Health::Invalid);
     viewer.shows(2);
-    let cuts = viewer.seeds().len();
-    for health in [Health::Sound, Health::Invalid].repeat(6) {
-        main.set(health);
-        std::thread::sleep(Duration::from_millis(150));
-    }
-    assert_eq!(viewer.seeds().len(), cuts);
+    // A pause of this thread would make one spell long enough, so such a round does not count.
+    eventually("six short spells of health", || {
+        viewer.shows(2);
+        let (cuts, mut longest) = (viewer.seeds().len(), Duration::ZERO);
+        for _ in 0..6 {
+            let began = Instant::now();
+            main.set(Health::Sound);
+            std::thread::sleep(Duration::from_millis(200));
+            main.set(Health::Invalid);
+            longest = longest.max(began.elapsed());
+        }
+        viewer.shows(2);
+        let were_short = longest < Duration::from_millis(600);
+        assert!(!were_short || viewer.seeds().len() == cuts);
+        were_short
+    });
     for least in [1, 2] {
         main.set(Health::Invalid);
         viewer.shows(2);
-        main.set(Health::Sound);
         let mended = Instant::now();
+        main.set(Health::Sound);
         viewer.shows(1);
         assert!(mended.elapsed() > Duration::from_millis(900 * least));
     }

@@ -9,3 +9,4 @@ mod readers;
 mod routes;
 mod saved;
 mod support;
+mod systemd;

@@ -1,8 +1,10 @@
 //! Switches are clean, and what does not fit is refused.
 
+use std::time::Instant;
+
 use grainline::{FlowId, time};
 use grainline_node::{Error, OnAir, State, Take};
-use grainline_test_support::{eventually, pattern};
+use grainline_test_support::{eventually, eventually_some, pattern};
 
 use crate::support::{Camera, RATE, Site, Viewer, group, video};
 
@@ -32,6 +34,22 @@ fn switches_among_early_late_and_remote_sources_lose_nothing() {
 }
 
 #[test]
+fn a_first_take_from_another_host_returns_on_air_and_an_ended_source_keeps_its_name() {
+    let [studio, gallery] = Site::pair("");
+    let camera = Camera::start(&studio, 1, &[video("Camera")]);
+    gallery.sees(camera.id, State::Live);
+    let began = Instant::now();
+    let route = gallery.client.take(Take::new("Out", "Camera")).unwrap();
+    // It waits no longer than that for a source.
+    assert!(route[0].status.on_air == OnAir::Main || began.elapsed().as_secs() >= 3);
+    drop(camera);
+    eventually("the flow to be unlisted", || {
+        gallery.client.network().unwrap().flows.len() == 1
+    });
+    assert!((gallery.rig.run("route --list").success().text()).contains("Camera"));
+}
+
+#[test]
 fn a_group_switches_at_one_instant_now_or_at_a_time() {
     let [studio, gallery] = Site::pair("");
     let (near, far) = (group("Near"), group("Far"));
@@ -51,6 +69,11 @@ fn a_group_switches_at_one_instant_now_or_at_a_time() {
     let cuts = |seed| Vec::from_iter(viewers.iter().map(|viewer| viewer.shows(seed)));
     cuts(1);
 
+    // The old source waits only 3 s for the new one, which a busy machine may need to fetch it.
+    let fetching = far
+        .each_ref()
+        .map(|one| Viewer::through_outages(&gallery, one.id()));
+    fetching.iter().for_each(|viewer| _ = viewer.shows(2));
     gallery.route("Out Far");
     let instants = cuts(2);
     assert_eq!(instants, [instants[0]; 3]);
@@ -95,11 +118,18 @@ fn a_route_copies_between_host_and_device_memory() {
 fn a_scheduled_take_can_be_cancelled() {
     let site = Site::with_node("gallery", "");
     let _cameras = [1, 2].map(|seed| Camera::start(&site, seed, &[video(&seed.to_string())]));
-    let viewer = Viewer::start(&site, site.route("Out 1")[0].destination);
-    let mut take = Take::new("Out", 2);
-    let at = *take.at.insert(time::now() + 3_000_000_000);
-    site.client.take(take).unwrap();
-    assert_eq!(site.client.cancel("Out").unwrap()[0].scheduled, []);
+    // Only a cancellation that came in time counts, so a slow attempt is made again.
+    let mut names = (0..).map(|number| format!("Out{number}"));
+    let (viewer, at) = eventually_some("a cancellation in time", || {
+        let name = names.next()?;
+        let viewer = Viewer::start(&site, site.route(&format!("{name} 1"))[0].destination);
+        viewer.shows(1);
+        let mut take = Take::new(&name, 2);
+        let at = *take.at.insert(time::now() + 3_000_000_000);
+        site.client.take(take).unwrap();
+        assert_eq!(site.client.cancel(&name).unwrap()[0].scheduled, []);
+        (time::now() + 100_000_000 < at).then_some((viewer, at))
+    });
     time::sleep_until(at + 200_000_000);
     viewer.shows(1);
     assert_eq!(viewer.seeds(), [1]);

@@ -34,9 +34,13 @@ fn routes_survive_a_crash_with_no_index_lost_and_a_reboot() {
 #[test]
 fn a_file_that_is_not_understood_is_left_as_it_is() {
     let site = Site::new("gallery");
+    let route = format!(r#"{{"definition": {}}}"#, video("Out").json());
+    let twice = format!(r#"{{"version": 1, "routes": [{route}, {route}]}}"#);
     for (text, reason) in [
         (r#"{"version": 1, "routes": ["#, "line 1"),
         (r#"{"version": 2}"#, "version 2"),
+        (r#"{"version": "1"}"#, r#"version "1""#),
+        (&twice, "two routes have the id"),
         (r#"{"name": "mine"}"#, "not a file of routes"),
         (
             r#"{"version": 1, "routes": [{"definition": {}}]}"#,

@@ -168,7 +168,8 @@ impl Drop for Worker {
 /// Writes the pattern of a seed in real time. It leaves no index out, however late it runs.
 pub struct Camera {
     pub id: FlowId,
-    health: Arc<Mutex<Health>>,
+    /// And whether a frame has had it.
+    health: Arc<Mutex<(Health, bool)>>,
     _worker: Worker,
 }
 
@@ -179,15 +180,33 @@ impl Camera {
 
     /// One that commits each index so many frames after its time.
     pub fn delayed(site: &Site, seed: u64, flows: &[Definition], frames: u64) -> Self {
+        Self::new(site, seed, flows, &[], frames)
+    }
+
+    /// One that also writes `spare`, soundly and with the next seed. It commits that first, so that
+    /// no load on the machine makes the spare the later of the two.
+    pub fn with_spare(site: &Site, seed: u64, flow: Definition, spare: Definition) -> Self {
+        Self::new(site, seed, &[flow], &[spare], 0)
+    }
+
+    fn new(
+        site: &Site,
+        seed: u64,
+        flows: &[Definition],
+        spares: &[Definition],
+        frames: u64,
+    ) -> Self {
         let open = |flow| site.domain.writer(flow, &WriterOptions::new()).unwrap();
-        let writers = Vec::from_iter(flows.iter().map(open));
-        let health = Arc::new(Mutex::new(Health::Sound));
+        let [writers, spares] = [flows, spares].map(|all| Vec::from_iter(all.iter().map(open)));
+        let health = Arc::new(Mutex::new((Health::Sound, false)));
         let (shared, mut index) = (health.clone(), RATE.current_index() - frames);
         let _worker = Worker::repeat(move || {
             index += 1;
             grainline::time::sleep_until(RATE.time_of(index + frames));
-            let health = *shared.lock();
-            (writers.iter()).for_each(|writer| write(writer, seed, index, health));
+            (spares.iter()).for_each(|spare| write(spare, seed + 1, index, Health::Sound));
+            let (health, has_acted) = &mut *shared.lock();
+            (writers.iter()).for_each(|writer| write(writer, seed, index, *health));
+            *has_acted = true;
         });
         Self {
             id: flows[0].id(),
@@ -196,8 +215,10 @@ impl Camera {
         }
     }
 
+    /// Returns once that has held for a frame.
     pub fn set(&self, health: Health) {
-        *self.health.lock() = health;
+        *self.health.lock() = (health, false);
+        eventually("the camera's next frame", || self.health.lock().1);
     }
 }
 

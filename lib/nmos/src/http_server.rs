@@ -22,7 +22,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
 use crate::error::Refusal;
-use crate::model::Model;
+use crate::node_model::NodeModel;
 use crate::{Options, api};
 
 const MAX_HEAD_BYTES: usize = 16 << 10;
@@ -38,12 +38,16 @@ const METHODS: &str = "GET, HEAD, OPTIONS, PATCH, POST, PUT";
 
 struct Server {
     options: Arc<Options>,
-    model: Arc<Mutex<Model>>,
+    model: Arc<Mutex<NodeModel>>,
     requests: RateLimit<IpAddr>,
     log: ThrottledLog,
 }
 
-pub(crate) async fn serve(listener: TcpListener, options: Arc<Options>, model: Arc<Mutex<Model>>) {
+pub(crate) async fn serve(
+    listener: TcpListener,
+    options: Arc<Options>,
+    model: Arc<Mutex<NodeModel>>,
+) {
     let server = Arc::new(Server {
         options,
         model,

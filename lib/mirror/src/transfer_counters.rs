@@ -12,7 +12,7 @@ const LOSING_FOR: Duration = Duration::from_secs(2);
 
 /// The status of one flow over a series of transfers.
 #[derive(Debug)]
-pub(crate) struct Counters {
+pub(crate) struct TransferCounters {
     pub status: TransferStatus,
     /// The sum of the transfers that have ended.
     earlier: Totals,
@@ -25,7 +25,7 @@ pub(crate) struct Counters {
     counted_before: u64,
 }
 
-impl Counters {
+impl TransferCounters {
     pub fn continuing(status: TransferStatus) -> Self {
         Self {
             earlier: status.totals.clone(),
@@ -92,7 +92,8 @@ impl Counters {
 
 #[test]
 fn abandoned_media_is_counted_once_and_hides_no_later_loss() {
-    let mut counters = Counters::continuing(TransferStatus::new(grainline::FlowId::random()));
+    let mut counters =
+        TransferCounters::continuing(TransferStatus::new(grainline::FlowId::random()));
     counters.abandon(5);
     counters.begin(grainline::Rate::hz(50));
     let mut flow = FlowStatus::default();

@@ -8,7 +8,7 @@ use grainline_node::{Feed, Network, Route};
 use crate::resources::is_registered;
 
 #[derive(Debug, Default)]
-pub(crate) struct Listing {
+pub(crate) struct OwnFlows {
     pub flows: BTreeMap<FlowId, OwnFlow>,
     pub routes: BTreeMap<FlowId, OwnRoute>,
 }
@@ -26,7 +26,7 @@ pub(crate) struct OwnRoute {
     pub scheduled: BTreeMap<u64, Option<FlowId>>,
 }
 
-impl Listing {
+impl OwnFlows {
     pub fn of(network: Network) -> Self {
         let own = network.hosts.iter().find(|host| host.is_local);
         let is_own = |host: &str| own.is_some_and(|own| own.name == host);

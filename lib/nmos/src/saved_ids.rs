@@ -31,13 +31,13 @@ pub(crate) struct Saved {
 }
 
 #[derive(Debug)]
-pub(crate) struct Store {
+pub(crate) struct SavedIds {
     path: PathBuf,
     pub saved: Saved,
     written: Option<Saved>,
 }
 
-impl Store {
+impl SavedIds {
     pub fn open(path: PathBuf) -> Result<Self, Error> {
         let written: Option<Saved> = read(&path)?;
         let saved = written.clone().unwrap_or_else(|| Saved {

@@ -13,13 +13,13 @@ use tokio::sync::watch;
 
 use crate::connection::{Activation, Connection, Mode, Settings, Stage};
 use crate::error::Refusal;
-use crate::listing::Listing;
+use crate::own_flows::OwnFlows;
 use crate::resources::{Identity, Key, Kind, Resources, group_hint};
-use crate::store::Store;
+use crate::saved_ids::SavedIds;
 use crate::time::Time;
 
 /// A Sender or a Receiver.
-struct Port {
+struct SenderOrReceiver {
     connection: Connection,
     definition: Definition,
     defined: Time,
@@ -28,14 +28,14 @@ struct Port {
     take_at: Option<u64>,
 }
 
-pub(crate) struct Model {
+pub(crate) struct NodeModel {
     node: Client,
     identity: Identity,
-    store: Store,
+    store: SavedIds,
     endpoints: Vec<SocketAddr>,
-    listing: Listing,
+    listing: OwnFlows,
     listed_version: Option<u64>,
-    ports: BTreeMap<Key, Port>,
+    ports: BTreeMap<Key, SenderOrReceiver>,
     /// Each activation gives a new version, also one that changes nothing.
     activated: BTreeSet<Key>,
     is_published: bool,
@@ -45,14 +45,19 @@ pub(crate) struct Model {
     log: ThrottledLog,
 }
 
-impl Model {
-    pub fn new(node: Client, identity: Identity, store: Store, endpoints: Vec<SocketAddr>) -> Self {
+impl NodeModel {
+    pub fn new(
+        node: Client,
+        identity: Identity,
+        store: SavedIds,
+        endpoints: Vec<SocketAddr>,
+    ) -> Self {
         let mut model = Self {
             node,
             identity,
             store,
             endpoints,
-            listing: Listing::default(),
+            listing: OwnFlows::default(),
             listed_version: None,
             ports: BTreeMap::new(),
             activated: BTreeSet::new(),
@@ -87,7 +92,8 @@ impl Model {
     /// Takes in what has changed at the node, and does the activations that are due.
     pub fn refresh(&mut self) -> Result<(), Refusal> {
         let now = Time::now();
-        let is_due = |port: &Port| port.connection.pending().is_some_and(|due| due <= now);
+        let is_due =
+            |port: &SenderOrReceiver| port.connection.pending().is_some_and(|due| due <= now);
         let due = self.ports.iter().filter(|(_, port)| is_due(port));
         for key in Vec::from_iter(due.map(|(key, _)| key.clone())) {
             let port = self.port(&key);
@@ -186,7 +192,7 @@ impl Model {
         self.is_published = false;
     }
 
-    fn port(&mut self, key: &Key) -> &mut Port {
+    fn port(&mut self, key: &Key) -> &mut SenderOrReceiver {
         self.ports.get_mut(key).expect("a port that was found")
     }
 
@@ -200,7 +206,7 @@ impl Model {
             return Ok(());
         };
         self.listed_version = Some(network.version);
-        let before = std::mem::replace(&mut self.listing, Listing::of(network));
+        let before = std::mem::replace(&mut self.listing, OwnFlows::of(network));
         if before.flows == self.listing.flows && before.routes.keys().eq(self.listing.routes.keys())
         {
             return Ok(());
@@ -230,7 +236,7 @@ impl Model {
         Ok(())
     }
 
-    fn new_port(&self, kind: Kind, definition: Definition) -> Port {
+    fn new_port(&self, kind: Kind, definition: Definition) -> SenderOrReceiver {
         let is_taken = |hint: &str| self.ports.values().any(|port| port.group_hint == hint);
         let (flow, domain_id) = (definition.id(), self.identity.domain_id.clone());
         let saved = self.store.saved.receivers.get(&flow);
@@ -244,7 +250,7 @@ impl Model {
             }),
             activation: Activation::default(),
         };
-        Port {
+        SenderOrReceiver {
             connection: Connection {
                 kind,
                 flow,

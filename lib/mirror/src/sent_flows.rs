@@ -7,11 +7,11 @@ use grainline_fabric::{FlowState, Outgoing, SendOptions, Sender};
 use grainline_session::ThrottledLog;
 
 use crate::catalog::Catalog;
-use crate::counters::Counters;
 use crate::status::{DAMAGED, printable};
+use crate::transfer_counters::TransferCounters;
 use crate::{SourceState, TransferState, TransferStatus};
 
-pub(crate) struct OutgoingFlows {
+pub(crate) struct SentFlows {
     flows: BTreeMap<FlowId, Flow>,
     pub sender: Sender,
     domain: Domain,
@@ -19,14 +19,14 @@ pub(crate) struct OutgoingFlows {
 }
 
 struct Flow {
-    counters: Counters,
+    counters: TransferCounters,
     transfer: Option<Outgoing>,
 }
 
 impl Flow {
     fn new(status: TransferStatus) -> Self {
         Self {
-            counters: Counters::continuing(status),
+            counters: TransferCounters::continuing(status),
             transfer: None,
         }
     }
@@ -40,7 +40,7 @@ impl Flow {
     }
 }
 
-impl OutgoingFlows {
+impl SentFlows {
     /// The counts go on from those of `earlier`.
     pub fn new(sender: Sender, domain: Domain, earlier: Vec<TransferStatus>) -> Self {
         let flows = earlier.into_iter().map(|flow| (flow.id, Flow::new(flow)));

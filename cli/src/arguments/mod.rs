@@ -1,15 +1,24 @@
 //! Arguments that several subcommands take.
 
+mod access;
+mod format;
+mod link;
+mod nmos;
+
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use clap::ValueHint;
 use grainline::{Domain, FlowId, WaitPolicy};
-use grainline_node::{Client, names};
+use grainline_node::{Error, names};
 use grainline_program::arguments::address;
+
+pub use access::{AccessArgs, NodeArgs, read_token, read_trust};
+pub use format::FormatArgs;
 pub use grainline_program::arguments::{DomainArg, PayloadArgs};
-use grainline_session::{Dialer, TlsTrust, Token};
+pub use link::{PullArgs, PullLinkArgs, TransportArgs};
+pub use nmos::NmosArgs;
 
 /// A domain that may also be given without `--domain`.
 #[derive(clap::Args)]
@@ -27,42 +36,6 @@ impl DomainOperand {
     }
 }
 
-/// `--node`, and what it takes to be let in there.
-#[derive(clap::Args)]
-#[command(next_help_heading = "Another node")]
-pub struct NodeArgs {
-    /// Ask this node, in place of the domain's own
-    #[arg(long, value_name = "HOST:PORT")]
-    node: Option<grainline_session::Address>,
-    /// A file with the token of --node
-    #[arg(long, value_name = "FILE", requires = "node")]
-    token_file: Option<PathBuf>,
-    /// Require the certificate of --node to come from an authority in this PEM file
-    #[arg(long, value_name = "FILE", requires = "node")]
-    tls_ca: Option<PathBuf>,
-}
-
-impl NodeArgs {
-    pub fn is_given(&self) -> bool {
-        self.node.is_some()
-    }
-
-    pub fn client(&self, domain: impl FnOnce() -> Result<Domain>) -> Result<Client> {
-        let Some(address) = self.node.clone() else {
-            return Ok(Client::local(&domain()?));
-        };
-        let token = self.token_file.as_ref().map(Token::from_file).transpose()?;
-        let trust = self
-            .tls_ca
-            .as_ref()
-            .map(TlsTrust::from_pem_file)
-            .transpose()?;
-        Ok(Client::remote(
-            Dialer::new(address).token(token).trust(trust),
-        ))
-    }
-}
-
 /// One flow: a name in `--domain`, or an address.
 #[derive(clap::Args)]
 pub struct FlowOperand {
@@ -74,6 +47,26 @@ pub struct FlowOperand {
 }
 
 impl FlowOperand {
+    /// Waits for a flow to take the name, for ever if there is no `timeout`.
+    pub fn wait(&self, timeout: Option<Duration>) -> Result<(Domain, FlowId)> {
+        let (began, mut has_said) = (Instant::now(), false);
+        loop {
+            match self.open() {
+                Err(cause)
+                    if matches!(cause.downcast_ref(), Some(Error::NotFound(_)))
+                        && !is_like_an_id(&self.flow.to_string_lossy())
+                        && timeout.is_none_or(|timeout| began.elapsed() < timeout) =>
+                {
+                    if !std::mem::replace(&mut has_said, true) {
+                        crate::output::note(format_args!("waiting: {cause}"));
+                    }
+                    std::thread::sleep(Duration::from_millis(100));
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
     pub fn open(&self) -> Result<(Domain, FlowId)> {
         let Some(address) = address(&self.flow)? else {
             let domain = self.domain.open()?;
@@ -88,6 +81,12 @@ impl FlowOperand {
             ),
         }
     }
+}
+
+/// Whether a name is more likely a mistyped id than a label that is worth waiting for.
+pub fn is_like_an_id(name: &str) -> bool {
+    let parts = Vec::from_iter(name.split('-'));
+    parts.len() > 3 && parts[0].len() == 8 && u32::from_str_radix(parts[0], 16).is_ok()
 }
 
 /// `--wait`

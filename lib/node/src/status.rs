@@ -5,8 +5,10 @@
 use std::net::SocketAddr;
 
 use grainline::{Definition, FlowId};
-use grainline_mirror::{LinkStatus, SourceState};
+use grainline_mirror::LinkStatus;
 use serde::{Deserialize, Serialize};
+
+use crate::State;
 
 /// Every host, flow and route that one node knows of.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -62,33 +64,6 @@ impl Flow {
     /// Its definition.
     pub fn parse(&self) -> grainline::Result<Definition> {
         Definition::parse(&self.definition)
-    }
-}
-
-/// A flow's health, from best to worst.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum State {
-    /// A writer is committing.
-    Live,
-    /// A writer holds it, but has stopped committing.
-    Stalled,
-    /// No writer holds it.
-    Writerless,
-    /// It cannot be read.
-    Damaged,
-    /// Its host has stopped answering.
-    Gone,
-}
-
-impl From<SourceState> for State {
-    fn from(state: SourceState) -> Self {
-        match state {
-            SourceState::Live => Self::Live,
-            SourceState::Stalled => Self::Stalled,
-            SourceState::Writerless => Self::Writerless,
-            _ => Self::Damaged,
-        }
     }
 }
 

@@ -13,10 +13,10 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use crate::discovery::{Announcement, Registries, is_routable, start_mdns};
-use crate::model::Model;
+use crate::node_model::NodeModel;
 use crate::registration::Registration;
-use crate::store::Store;
-use crate::{Error, Options, server};
+use crate::saved_ids::SavedIds;
+use crate::{Error, Options, http_server};
 
 /// How often the node is looked at between requests.
 const STEP: Duration = Duration::from_millis(50);
@@ -58,10 +58,10 @@ impl Nmos {
         let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) });
         let listener = listener.map_err(failed)?;
 
-        let store = Store::open(state_file)?;
+        let store = SavedIds::open(state_file)?;
         let identity = store.identity(node.domain())?;
         let node_id = identity.node.to_string();
-        let model = Model::new(node.client(), identity, store, endpoints(address, &options));
+        let model = NodeModel::new(node.client(), identity, store, endpoints(address, &options));
         let model = Arc::new(Mutex::new(model));
         let (stop_network, stopped) = oneshot::channel();
         let mut nmos = Self {
@@ -85,7 +85,11 @@ impl Nmos {
         (nmos.threads).push(spawn_without_signals("nmos-follow", follow).map_err(failed)?);
         let settings = options.clone();
         let serve = move || {
-            runtime.spawn(server::serve(listener, settings.clone(), model.clone()));
+            runtime.spawn(http_server::serve(
+                listener,
+                settings.clone(),
+                model.clone(),
+            ));
             runtime.block_on(register(&model, node_id, address, settings, stopped));
             // A registry's name may be in the middle of a look-up.
             runtime.shutdown_timeout(STEP);
@@ -116,7 +120,7 @@ impl Drop for Nmos {
 }
 
 async fn register(
-    model: &Mutex<Model>,
+    model: &Mutex<NodeModel>,
     node_id: String,
     address: SocketAddr,
     options: Arc<Options>,

@@ -1,18 +1,34 @@
 //! What each host has said that it has, this one included.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use grainline::FlowId;
 use grainline_mirror::{Catalog, SourceFlow};
+use grainline_session::Address;
 use parking_lot::{Condvar, Mutex};
 
-use crate::settings::Endpoint;
 use crate::{Flow, Host, Network, Route, State};
 
 /// How long a host that has gone stays listed.
 const REMEMBERED_FOR: Duration = Duration::from_secs(3600);
+
+/// One address of another node.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Endpoint {
+    /// What its certificate must name, if that is checked.
+    pub name: Address,
+    pub address: SocketAddr,
+}
+
+impl From<SocketAddr> for Endpoint {
+    fn from(address: SocketAddr) -> Self {
+        let name = address.into();
+        Self { name, address }
+    }
+}
 
 /// One host's flows and routes.
 #[derive(Debug, Clone, Default)]
@@ -28,7 +44,7 @@ pub(crate) struct Listing {
 
 impl Listing {
     fn state_of(&self, flow: &SourceFlow) -> State {
-        (self.gone_at).map_or(flow.summary.state.into(), |_| State::Gone)
+        (self.gone_at).map_or(flow.summary.state, |_| State::Gone)
     }
 }
 
@@ -44,7 +60,7 @@ pub(crate) struct Location {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Directory {
+pub(crate) struct HostTable {
     inner: Mutex<Inner>,
     changed: Condvar,
 }
@@ -57,7 +73,7 @@ struct Inner {
     network: Option<Arc<Network>>,
 }
 
-impl Directory {
+impl HostTable {
     /// Changes one host's listing, or adds it.
     pub fn edit<T>(&self, id: &str, edit: impl FnOnce(&mut Listing) -> T) -> T {
         let mut inner = self.inner.lock();

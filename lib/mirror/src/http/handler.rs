@@ -34,7 +34,7 @@ const OLD_PULLER: &str = "this server runs a newer Grainline, whose sessions are
     upgrade the puller";
 
 /// What a server or puller shows through the API.
-pub(crate) trait Daemon: Send + Sync {
+pub(crate) trait StatusSource: Send + Sync {
     /// Whether a thread that media depends on has stopped making progress.
     fn is_stuck(&self) -> bool;
 
@@ -63,18 +63,18 @@ enum Class {
     WithoutToken,
 }
 
-pub(crate) struct Routes {
+pub(crate) struct Handler {
     options: ApiOptions,
-    daemon: Arc<dyn Daemon>,
+    source: Arc<dyn StatusSource>,
     requests: RateLimit<(IpAddr, Class)>,
     log: ThrottledLog,
 }
 
-impl Routes {
-    pub fn new(options: ApiOptions, daemon: Arc<dyn Daemon>) -> Self {
+impl Handler {
+    pub fn new(options: ApiOptions, source: Arc<dyn StatusSource>) -> Self {
         Self {
             options,
-            daemon,
+            source,
             requests: RateLimit::new(200, Duration::from_millis(10)),
             log: ThrottledLog::with_burst(10),
         }
@@ -119,7 +119,7 @@ impl Routes {
             let status = StatusCode::METHOD_NOT_ALLOWED;
             (status, why, header::ALLOW, "GET, HEAD")
         } else {
-            return self.route(path);
+            return self.get(path);
         };
         self.log_refusal(client, why);
         let mut response = refusal(status, why);
@@ -152,18 +152,18 @@ impl Routes {
     }
 
     fn status(&self) -> Status {
-        let mut status = self.daemon.status();
+        let mut status = self.source.status();
         (status.links).extend(self.options.extension.iter().flat_map(|more| more.links()));
         status
     }
 
-    fn route(&self, path: &str) -> Response {
-        let (daemon, extension) = (&self.daemon, self.options.extension.as_deref());
+    fn get(&self, path: &str) -> Response {
+        let (source, extension) = (&self.source, self.options.extension.as_deref());
         let probe = |fault: Option<&str>, status: &str| match fault {
             None => json(&json!({ "status": status })),
             Some(why) => refusal(StatusCode::SERVICE_UNAVAILABLE, why),
         };
-        let stuck = || (daemon.is_stuck()).then_some("a thread that media depends on is stuck");
+        let stuck = || (source.is_stuck()).then_some("a thread that media depends on is stuck");
         match path {
             "/" | "/v1" => json(&json!({
                 "version": env!("CARGO_PKG_VERSION"),
@@ -171,21 +171,22 @@ impl Routes {
                 "paths": ([&PATHS[..], extension.map_or(&[][..], ApiExtension::paths)].concat()),
             })),
             "/healthz" => probe(stuck(), "ok"),
-            "/readyz" => probe(stuck().or_else(|| daemon.unready()), "ready"),
+            "/readyz" => probe(stuck().or_else(|| source.unready()), "ready"),
             "/v1/flows" => {
-                let catalog = daemon.catalog();
+                let catalog = source.catalog();
                 let flows: Vec<_> = catalog.values().map(|flow| &flow.summary).collect();
                 json(&json!({ "flows": flows }))
             }
             "/v1/links" => json(&self.status()),
-            "/metrics" => respond(
-                metrics::CONTENT_TYPE,
-                metrics::render(self.status(), (self.options.dropped_log_lines)(), extension),
-            ),
+            "/metrics" => {
+                let dropped = (self.options.dropped_log_lines)();
+                let page = metrics::render(self.status(), dropped, self.options.extension.clone());
+                respond(metrics::CONTENT_TYPE, page)
+            }
             _ => match path.strip_prefix("/v1/flows/").map(str::parse::<FlowId>) {
                 None => refusal(StatusCode::NOT_FOUND, "no such path; GET / lists them"),
                 Some(Err(_)) => refusal(StatusCode::BAD_REQUEST, "a flow id is a UUID"),
-                Some(Ok(id)) => match daemon.catalog().get(&id) {
+                Some(Ok(id)) => match source.catalog().get(&id) {
                     Some(flow) => json_text(&flow.definition),
                     None => refusal(StatusCode::NOT_FOUND, "no such flow"),
                 },
@@ -241,12 +242,8 @@ fn refusal(status: StatusCode, why: &str) -> Response {
 }
 
 fn respond(content_type: &'static str, body: String) -> Response {
-    let mut response = Response::new(body.into());
-    let headers = response.headers_mut();
-    headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
-    headers.insert(
-        header::X_CONTENT_TYPE_OPTIONS,
-        HeaderValue::from_static("nosniff"),
-    );
-    response
+    let response = hyper::Response::builder()
+        .header(header::CONTENT_TYPE, content_type)
+        .header(header::X_CONTENT_TYPE_OPTIONS, "nosniff");
+    response.body(body.into()).expect("the headers are valid")
 }

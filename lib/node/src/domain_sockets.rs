@@ -21,15 +21,15 @@ const POLL_TIMEOUT: Timespec = Timespec {
     tv_nsec: 0,
 };
 
-/// The folder of a running node. Its sockets go when it is dropped.
-pub(crate) struct Folder {
+/// They go when it is dropped.
+pub(crate) struct DomainSockets {
     folder: NodeFolder,
     fetch: UnixListener,
     control: UnixListener,
     _lock: FileLock,
 }
 
-impl Folder {
+impl DomainSockets {
     /// Fails if the domain has a node already.
     pub fn claim(domain: &Domain) -> Result<Self> {
         let folder = NodeFolder::of(domain.path());
@@ -140,7 +140,7 @@ fn accept(listener: &UnixListener) -> Option<UnixStream> {
     }
 }
 
-impl Drop for Folder {
+impl Drop for DomainSockets {
     fn drop(&mut self) {
         for socket in [Socket::Fetch, Socket::Control] {
             let path = self.folder.socket_path(socket);

@@ -13,12 +13,12 @@ pub(super) const PATIENCE: Duration = Duration::from_secs(3);
 
 /// One destination's part in a take.
 #[derive(Debug)]
-pub(super) struct Cue {
+pub(super) struct TimedTake {
     /// It changes if a source's name passes to another flow.
     pub feed: Mutex<Feed>,
     /// The TAI time that was asked for, if any.
     pub at: Option<u64>,
-    /// When it is meant to be on air. A cue that comes on air ends all that were meant to be earlier.
+    /// When it is meant to be on air. A take that comes on air ends all that were meant to be earlier.
     pub order: u64,
     pub made_at: Instant,
     agreement: Arc<Mutex<Agreement>>,
@@ -40,8 +40,8 @@ struct Member {
     filled_to: u64,
 }
 
-impl Cue {
-    /// The cues of one take, for destinations that must switch at the start of one of `frames`.
+impl TimedTake {
+    /// The parts of one take, for destinations that must switch at the start of one of `frames`.
     pub fn group(feeds: Vec<Feed>, frames: Rate, at: Option<u64>) -> Vec<Arc<Self>> {
         let agreement = Arc::new(Mutex::new(Agreement {
             frames,
@@ -49,7 +49,7 @@ impl Cue {
             instant: None,
         }));
         let (order, made_at) = (at.unwrap_or_else(grainline::time::now), Instant::now());
-        let cue = |(member, feed)| Self {
+        let take = |(member, feed)| Self {
             feed: Mutex::new(feed),
             at,
             order,
@@ -57,12 +57,7 @@ impl Cue {
             agreement: agreement.clone(),
             member,
         };
-        feeds
-            .into_iter()
-            .enumerate()
-            .map(cue)
-            .map(Arc::new)
-            .collect()
+        Vec::from_iter(feeds.into_iter().enumerate().map(take).map(Arc::new))
     }
 
     /// Says that the old source fills this destination up to a time, unless the instant is settled
@@ -98,13 +93,13 @@ mod tests {
 
     #[test]
     fn the_instant_is_the_first_frame_that_no_member_has_begun() {
-        let cues = Cue::group(vec![Feed::default(); 3], Rate::hz(50), None);
-        assert_eq!(cues[0].report(20_000_000, true), None);
-        assert_eq!(cues[1].report(40_000_001, true), None);
-        cues[2].withdraw();
-        assert_eq!(cues[0].report(80_000_000, false), Some(60_000_000));
+        let takes = TimedTake::group(vec![Feed::default(); 3], Rate::hz(50), None);
+        assert_eq!(takes[0].report(20_000_000, true), None);
+        assert_eq!(takes[1].report(40_000_001, true), None);
+        takes[2].withdraw();
+        assert_eq!(takes[0].report(80_000_000, false), Some(60_000_000));
 
-        let later = Cue::group(vec![Feed::default()], Rate::hz(50), Some(100_000_000));
+        let later = TimedTake::group(vec![Feed::default()], Rate::hz(50), Some(100_000_000));
         assert_eq!(later[0].report(0, true), Some(100_000_000));
     }
 }

@@ -1,4 +1,4 @@
-//! Watches every other node through one of its addresses, and keeps its listing in the directory.
+//! Subscribes to every other node through one of its addresses, and keeps its entry in the table of hosts.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -8,10 +8,9 @@ use std::time::{Duration, Instant};
 use grainline::text::clip;
 use grainline_session::{Dial, Error, Session};
 
-use crate::directory::{Directory, Listing};
-use crate::events::Events;
-use crate::messages::{CLIENT_TIMEOUT, GONE_AFTER, Update, WATCH, Watcher};
-use crate::settings::{Endpoint, Settings};
+use crate::context::Context;
+use crate::host_table::{Endpoint, Listing};
+use crate::messages::{CLIENT_TIMEOUT, GONE_AFTER, Subscribe, Update, WATCH};
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LAST_RETRY: Duration = Duration::from_secs(2);
@@ -22,15 +21,12 @@ const FORGOTTEN_AFTER: Duration = Duration::from_secs(10);
 const MAX_ADDRESSES: usize = 2048;
 
 /// A message of the session with this address and number, or the cause of its end.
-pub(crate) type Heard = (SocketAddr, u64, Result<Update, Error>);
+pub(crate) type Received = (SocketAddr, u64, Result<Update, Error>);
 
-pub(crate) struct Watched {
-    id: String,
+pub(crate) struct Subscriber {
+    context: Arc<Context>,
     port: u16,
-    settings: Arc<Settings>,
-    directory: Arc<Directory>,
-    events: Arc<Events>,
-    heard: flume::Sender<Heard>,
+    heard: flume::Sender<Received>,
     peers: BTreeMap<SocketAddr, Peer>,
     /// The address through which each node is watched.
     chosen: BTreeMap<String, SocketAddr>,
@@ -53,27 +49,18 @@ enum Stage {
     Waiting(Instant),
     Dialling(Dial),
     Watching {
-        _session: Session<Update, Watcher>,
+        _session: Session<Update, Subscribe>,
         number: u64,
         /// Until it is whole, and takes the place of the last one.
         listing: Option<Box<Listing>>,
     },
 }
 
-impl Watched {
-    pub fn new(
-        Watcher { id, port }: Watcher,
-        settings: Arc<Settings>,
-        directory: Arc<Directory>,
-        events: Arc<Events>,
-        heard: flume::Sender<Heard>,
-    ) -> Self {
+impl Subscriber {
+    pub fn new(context: Arc<Context>, port: u16, heard: flume::Sender<Received>) -> Self {
         Self {
-            id,
+            context,
             port,
-            settings,
-            directory,
-            events,
             heard,
             peers: BTreeMap::new(),
             chosen: BTreeMap::new(),
@@ -113,11 +100,15 @@ impl Watched {
     /// Dials what is due, and takes up the connections that have been made.
     pub fn step(&mut self) {
         let now = Instant::now();
+        let is_open = |peer: &Peer| matches!(peer.stage, Stage::Watching { .. });
         self.peers.retain(|_, peer| {
-            let is_known = |node: &String| self.directory.knows(node);
-            now - peer.mentioned_at < FORGOTTEN_AFTER || peer.node.as_ref().is_some_and(is_known)
+            let is_known = |node: &String| self.context.hosts.knows(node);
+            is_open(peer)
+                || now - peer.mentioned_at < FORGOTTEN_AFTER
+                || peer.node.as_ref().is_some_and(is_known)
         });
-        for address in Vec::from_iter(self.peers.keys().copied()) {
+        let unconnected = self.peers.iter().filter(|(_, peer)| !is_open(peer));
+        for address in Vec::from_iter(unconnected.map(|(address, _)| *address)) {
             if let Err(cause) = self.advance(address, now) {
                 self.close(address, &cause);
             }
@@ -128,14 +119,14 @@ impl Watched {
     fn is_needless(&self, peer: &Peer) -> bool {
         let is_as_good = |other: &SocketAddr| !peer.is_named || self.peers[other].is_named;
         let is_covered = |node| self.chosen.get(node).is_some_and(is_as_good);
-        (peer.node.as_ref()).is_some_and(|node| *node == self.id || is_covered(node))
+        (peer.node.as_ref()).is_some_and(|node| *node == self.context.id || is_covered(node))
     }
 
     fn advance(&mut self, address: SocketAddr, now: Instant) -> Result<(), Error> {
         let peer = &self.peers[&address];
         let stage = match &peer.stage {
             Stage::Waiting(until) if *until <= now && !self.is_needless(peer) => {
-                Stage::Dialling(self.settings.dialer(&peer.endpoint).dial(WATCH)?)
+                Stage::Dialling(self.context.dialer(&peer.endpoint).dial(WATCH)?)
             }
             Stage::Dialling(dial) => {
                 let Some(connection) = dial.wait(Duration::ZERO).transpose()? else {
@@ -144,8 +135,8 @@ impl Watched {
                 let session = connection.into_session(Some(GONE_AFTER));
                 // Nothing depends on how soon the other end notices that this one has gone.
                 session.set_heartbeat(CLIENT_TIMEOUT / 3);
-                let (id, port) = (self.id.clone(), self.port);
-                session.send(Watcher { id, port })?;
+                let (id, port) = (self.context.id.clone(), self.port);
+                session.send(Subscribe { id, port })?;
                 self.sessions += 1;
                 let (heard, number) = (self.heard.clone(), self.sessions);
                 session.forward(move |update| drop(heard.send((address, number, update))));
@@ -165,7 +156,7 @@ impl Watched {
         self.peers.get_mut(&address).expect("a listed address")
     }
 
-    pub fn hear(&mut self, (address, session, update): Heard) {
+    pub fn receive(&mut self, (address, session, update): Received) {
         if let Some(Stage::Watching { number, .. }) = self.peers.get(&address).map(|p| &p.stage)
             && *number == session
             && let Err(cause) = update.and_then(|update| self.apply(address, update))
@@ -182,7 +173,7 @@ impl Watched {
                     // These mean another place from here.
                     let is_relative = matches!(at, SocketAddr::V6(at) if at.scope_id() != 0)
                         || (at.ip().is_loopback() && !address.ip().is_loopback());
-                    if !is_relative && *node != self.id && !self.chosen.contains_key(node) {
+                    if !is_relative && *node != self.context.id && !self.chosen.contains_key(node) {
                         self.mention((*at).into(), false, Some(node));
                     }
                 }
@@ -199,7 +190,7 @@ impl Watched {
                     }
                     (update, Some(listing), _) => change(listing, update)?,
                     (update, None, Some(node)) => {
-                        (self.directory).edit(node, |listing| change(listing, update))?;
+                        (self.context.hosts).edit(node, |listing| change(listing, update))?;
                     }
                     _ => {}
                 }
@@ -226,8 +217,8 @@ impl Watched {
         }
         listing.endpoint = Some(peer.endpoint.clone());
         let news = format!("host {} is at {address}", listing.name);
-        self.directory.edit(&node, |old| *old = *listing);
-        self.events.info(news);
+        self.context.hosts.edit(&node, |old| *old = *listing);
+        self.context.events.info(news);
         if let Some(other) = self.chosen.insert(node, address) {
             self.peer(other).stage = Stage::Waiting(Instant::now());
         }
@@ -246,20 +237,22 @@ impl Watched {
         let is_wanted = peer.is_named && (peer.node.is_none() || is_rejected);
         let lost = (self.chosen.extract_if(.., |_, at| *at == address)).next();
         if let Some((node, _)) = lost {
-            let name = self.directory.edit(&node, |listing| {
+            let name = self.context.hosts.edit(&node, |listing| {
                 listing.gone_at = Some(Instant::now());
                 listing.name.clone()
             });
-            self.events.warn(format!("host {name} has gone: {cause}"));
+            self.context
+                .events
+                .warn(format!("host {name} has gone: {cause}"));
         } else if is_news && is_wanted {
-            (self.events).warn(format!("waiting for the node at {address}: {cause}"));
+            (self.context.events).warn(format!("waiting for the node at {address}: {cause}"));
         } else if is_news && is_rejected {
-            (self.events).info(format!("the node at {address} is left alone: {cause}"));
+            (self.context.events).info(format!("the node at {address} is left alone: {cause}"));
         }
     }
 }
 
-fn change(listing: &mut Listing, update: Update) -> Result<(), Error> {
+pub(crate) fn change(listing: &mut Listing, update: Update) -> Result<(), Error> {
     match update {
         Update::Flow { flow } => listing.catalog.insert(flow).map_err(Error::Unavailable)?,
         Update::FlowGone { id } => drop(listing.catalog.remove(id)),

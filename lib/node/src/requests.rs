@@ -1,111 +1,51 @@
-//! The parts of a running node, and how it answers a request, whichever way that came.
+//! How a node answers a request, whichever way that came.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::net::SocketAddr;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use grainline::{FlowId, Interrupt, time};
-use grainline_mirror::{Catalog, Server};
-use parking_lot::Mutex;
+use grainline::time;
 use serde::Serialize;
 use serde_json::Value;
 
 use crate::client::{Direct, MAX_WAIT};
-use crate::directory::Directory;
-use crate::events::Events;
-use crate::fetch::Replicas;
+use crate::host_table::Endpoint;
 use crate::messages::{Change, Request};
-use crate::peers::Offer;
-use crate::route::Routes;
-use crate::settings::{Endpoint, Settings};
-use crate::{Client, Counters, Error, Report, Result, Route};
+use crate::state::NodeState;
+use crate::{Counters, Error, Report, Result, Route, Take};
 
 /// How long another node has for its report.
 const REPORT_TIMEOUT: Duration = Duration::from_secs(1);
-/// How long connections to another node stay after their last request.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What a caller may change.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Rights {
     /// Nothing, for this reason.
-    Look(&'static str),
+    ReadOnly(&'static str),
     ThisNode,
     EveryNode,
 }
 
-/// Its locks are taken in the order of its fields.
-pub(crate) struct Parts {
-    pub id: String,
-    pub settings: Arc<Settings>,
-    pub server: Server,
-    pub stop: Interrupt,
-    pub routes: Mutex<Routes>,
-    pub replicas: Arc<Mutex<Replicas>>,
-    pub published: Mutex<Published>,
-    pub directory: Arc<Directory>,
-    pub events: Arc<Events>,
-    pub clients: Mutex<BTreeMap<SocketAddr, (Client, Instant)>>,
-}
-
-/// What this node has told the directory, and what its catalog was made from.
-#[derive(Default)]
-pub(crate) struct Published {
-    pub offer: Offer,
-    served: Arc<Catalog>,
-    replicas: BTreeSet<FlowId>,
-}
-
-impl Direct for Parts {
+impl Direct for NodeState {
     fn answer(&self, request: Request) -> Result<String> {
         Self::answer(self, request, Rights::EveryNode)
     }
 }
 
-impl Parts {
-    /// Brings this node's own listing up to date.
-    pub fn publish(&self, routes: &Routes) {
-        let (served, replicas) = (self.server.catalog(), self.replicas.lock().ids());
-        let (described, published) = (routes.describe(), &mut *self.published.lock());
-        let (offer, mut has_changed) = (&mut published.offer, false);
-        if !Arc::ptr_eq(&served, &published.served) || replicas != published.replicas {
-            let mut catalog = Catalog::clone(&served);
-            catalog.retain(|flow| !replicas.contains(&flow.summary.id));
-            let addresses = |catalog: &Catalog| Vec::from_iter(catalog.values().map(Arc::as_ptr));
-            if addresses(&catalog) != addresses(&offer.catalog) {
-                (offer.catalog, has_changed) = (catalog.into(), true);
-            }
-            (published.served, published.replicas) = (served, replicas);
-        }
-        if described != *offer.routes {
-            (offer.routes, has_changed) = (described.into(), true);
-        }
-        if routes.withheld != *offer.withheld {
-            self.server.withhold(routes.withheld.clone());
-            (offer.withheld, has_changed) = (routes.withheld.clone().into(), true);
-        }
-        if has_changed {
-            self.directory.edit(&self.id, |listing| {
-                listing.catalog = Catalog::clone(&offer.catalog);
-                (listing.routes, listing.withheld) = (offer.routes.clone(), offer.withheld.clone());
-            });
-        }
-    }
-
+impl NodeState {
     /// The JSON that answers a request. It may take seconds.
     pub fn answer(&self, request: Request, rights: Rights) -> Result<String> {
         match request {
             Request::Network { unless, wait } => {
                 let (began, wait) = (Instant::now(), wait.min(MAX_WAIT));
-                while let Some(version) = unless.filter(|&old| old == self.directory.version()) {
+                while let Some(version) = unless.filter(|&old| old == self.context.hosts.version())
+                {
                     let left = wait.saturating_sub(began.elapsed());
                     if left.is_zero() || self.stop.is_raised() {
                         return json(&Value::Null);
                     }
-                    (self.directory).wait_for_change(version, left.min(Duration::from_millis(100)));
+                    (self.context.hosts)
+                        .wait_for_change(version, left.min(Duration::from_millis(100)));
                 }
-                json(&self.directory.network())
+                json(&self.context.hosts.network())
             }
             Request::Report => json(&self.report()),
             Request::Reports => json(&self.reports()),
@@ -119,7 +59,7 @@ impl Parts {
     }
 
     pub fn change(&self, change: Change, rights: Rights) -> Result<Vec<Route>> {
-        if let Rights::Look(why) = rights {
+        if let Rights::ReadOnly(why) = rights {
             return Err(Error::Forbidden(why.into()));
         }
         if let Some((host, endpoint)) = self.other_owner(&change) {
@@ -140,7 +80,7 @@ impl Parts {
             }
             self.publish(&routes);
             let before = routes.describe();
-            match routes.change(&change, &self.directory.network()) {
+            match routes.change(&change, &self.context.hosts.network()) {
                 // A script may name a flow that it has only just started.
                 Err(Error::NotFound(_))
                     if matches!(change, Change::Take(_)) && began.elapsed() < REPORT_TIMEOUT => {}
@@ -152,7 +92,10 @@ impl Parts {
             drop(routes);
             let _ = self.stop.sleep(Duration::from_millis(20));
         };
-        if !matches!(&change, Change::Take(take) if take.no_wait) {
+        if !matches!(
+            change,
+            Change::Take(Take { no_wait: true, .. }) | Change::Cancel { .. }
+        ) {
             changed.wait_until_on_air();
         }
         let routes = self.routes.lock();
@@ -162,7 +105,10 @@ impl Parts {
             _ => routes.describe(),
         };
         concerned.retain(|route| changed.destinations.contains(&route.destination));
-        Ok(on_host(concerned, &self.directory.name_of(&self.id)))
+        Ok(on_host(
+            concerned,
+            &self.context.hosts.name_of(&self.context.id),
+        ))
     }
 
     /// The other node whose route a change names by its id.
@@ -176,33 +122,22 @@ impl Parts {
             .parse()
             .ok()
             .filter(|id| !self.routes.lock().has(*id))?;
-        let network = self.directory.network();
+        let network = self.context.hosts.network();
         let is_owner = |host: &str| {
             (network.routes.iter()).any(|route| route.destination == id && route.host == host)
         };
-        (self.directory.others().into_iter()).find(|(host, _)| is_owner(host))
-    }
-
-    fn client(&self, endpoint: &Endpoint) -> Client {
-        let (mut clients, now) = (self.clients.lock(), Instant::now());
-        let connect = || (Client::remote(self.settings.dialer(endpoint)), now);
-        let (client, used_at) = clients.entry(endpoint.address).or_insert_with(connect);
-        *used_at = now;
-        client.clone()
-    }
-
-    pub fn close_idle_clients(&self) {
-        (self.clients.lock()).retain(|_, (_, used_at)| used_at.elapsed() < IDLE_TIMEOUT);
+        (self.context.hosts.others().into_iter()).find(|(host, _)| is_owner(host))
     }
 
     fn call(&self, host: Option<String>, service: String, input: Value) -> Result<Value> {
-        let Some(host) = host.filter(|host| *host != self.directory.name_of(&self.id)) else {
-            let mut services = self.settings.services.iter();
+        let Some(host) = host.filter(|host| *host != self.context.hosts.name_of(&self.context.id))
+        else {
+            let mut services = self.context.services.iter();
             let (_, answer) = (services.find(|(name, _)| *name == service))
                 .ok_or_else(|| Error::NotFound(format!("the node has no service {service:?}")))?;
-            return answer(&self.settings.domain, input).map_err(Error::Conflict);
+            return answer(&self.context.domain, input).map_err(Error::Conflict);
         };
-        let mut others = self.directory.others().into_iter();
+        let mut others = self.context.hosts.others().into_iter();
         let (_, endpoint) = (others.find(|(name, _)| *name == host))
             .ok_or_else(|| Error::NotFound(format!("no host {host:?} answers")))?;
         self.client(&endpoint).request(Request::Call {
@@ -227,12 +162,12 @@ impl Parts {
         });
         let incoming = self.replicas.lock().links();
         Report {
-            host: self.directory.name_of(&self.id),
+            host: self.context.hosts.name_of(&self.context.id),
             time: time::now(),
             counters: counters.collect(),
             incoming,
             outgoing: self.server.status().links,
-            events: self.events.recent(),
+            events: self.context.events.recent(),
         }
     }
 
@@ -248,7 +183,7 @@ impl Parts {
                 };
                 std::thread::Builder::new().spawn_scoped(scope, ask).ok()
             };
-            let asked = Vec::from_iter(self.directory.others().into_iter().filter_map(ask));
+            let asked = Vec::from_iter(self.context.hosts.others().into_iter().filter_map(ask));
             let mut reports = vec![self.report()];
             reports.extend(asked.into_iter().filter_map(|one| one.join().ok()?));
             reports.sort_by(|a, b| a.host.cmp(&b.host));
