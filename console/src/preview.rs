@@ -211,11 +211,16 @@ fn jpeg(
     let newest = [head, head.saturating_sub(1)].map(|index| reader.try_get(index));
     let grain = newest.into_iter().flatten().find(|it| it.is_complete());
     let grain = grain.context("its newest frames are incomplete or flagged invalid")?;
+    let thumbnail = Thumbnail::of(&grain, definition, within);
+    ensure!(
+        thumbnail.is_ok() || grain.is_intact(),
+        "its host is too busy to read a frame in time"
+    );
     let Thumbnail {
         width,
         height,
         pixels,
-    } = Thumbnail::of(&grain, definition, within)?;
+    } = thumbnail?;
     let mut file = Vec::new();
     Encoder::new(&mut file, JPEG_QUALITY).encode(&pixels, width, height, ColorType::Rgba)?;
     Ok(BASE64_STANDARD.encode(file))

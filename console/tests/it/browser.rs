@@ -1,6 +1,5 @@
 //! Headless Chromium, through ChromeDriver.
 
-use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -55,8 +54,9 @@ pub struct Browser {
 impl Browser {
     pub fn start() -> Self {
         let files = tempfile::tempdir().unwrap();
-        let mut driver = Command::new(on_path("chromedriver"));
-        driver.arg("--port=0").process_group(0);
+        // Linux shares out processor time by session, so the browser does not starve the nodes.
+        let mut driver = Command::new("setsid");
+        driver.arg(on_path("chromedriver")).arg("--port=0");
         let mut driver =
             Process::spawn(driver.envs(["HOME", "TMPDIR"].map(|it| (it, files.path()))));
         let greeting = driver.wait_for_stdout("started successfully on port");
@@ -76,10 +76,16 @@ impl Browser {
         });
         let session = browser.command("", json!({"capabilities": {"alwaysMatch": wanted}}));
         browser.session = format!("/{}", session["sessionId"].as_str().unwrap());
-        let screen =
-            json!({"width": 1920, "height": 1080, "deviceScaleFactor": 1, "mobile": false});
-        browser.devtools("Emulation.setDeviceMetricsOverride", screen);
+        // Drawing without a GPU would otherwise take the time that the nodes need.
+        browser.set_screen(1280, 720, 0.25);
         browser
+    }
+
+    /// In the page's pixels, each of which is `scale` real ones wide.
+    pub fn set_screen(&self, width: u32, height: u32, scale: f32) {
+        let screen =
+            json!({"width": width, "height": height, "deviceScaleFactor": scale, "mobile": false});
+        self.devtools("Emulation.setDeviceMetricsOverride", screen);
     }
 
     fn try_command(&self, path: &str, body: Value) -> Result<Value, Value> {
@@ -132,7 +138,7 @@ impl Browser {
             if !holds {
                 act();
                 // Leaves the page time for its own work.
-                std::thread::sleep(std::time::Duration::from_millis(100));
+                std::thread::sleep(std::time::Duration::from_millis(200));
             }
             holds
         });
@@ -177,7 +183,10 @@ struct ReportOnFailure<'a>(&'a Browser);
 impl Drop for ReportOnFailure<'_> {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            let read = json!({"script": "return document.body.innerText", "args": []});
+            let script = "const calls = performance.getEntriesByType('resource').slice(-12);
+                const times = calls.map((it) => `${it.name} at ${it.startTime | 0}: ${it.duration | 0} ms`);
+                return [document.body.innerText, times]";
+            let read = json!({"script": script, "args": []});
             let page = self.0.try_command("/execute/sync", read);
             let log = self.0.try_command("/se/log", json!({"type": "browser"}));
             eprintln!("The page: {page:?}\nIts log: {log:?}");

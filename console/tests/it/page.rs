@@ -229,6 +229,7 @@ fn full_only_with_500_flows_the_page_works_only_on_what_is_in_view() {
     });
 
     let mut console = site.console("");
+    browser.set_screen(1920, 1080, 1.0);
     browser.open(&console.link());
     browser.until("all('.tile').length == 500 && one('[data-look=live]')");
     browser.devtools("Performance.enable", json!({"timeDomain": "threadTicks"}));
