@@ -27,7 +27,7 @@ fn main() -> Result<()> {
 
 /// Writes frames whose bytes all hold the frame's number, for as long as it plays.
 fn writer(domain: &str) -> Result<gst::Pipeline> {
-    let info = gst_video::VideoInfo::builder(gst_video::VideoFormat::V210, 1280, 720)
+    let info = gst_video::VideoInfo::builder(gst_video::VideoFormat::V210, 960, 540)
         .fps((25, 1))
         .build()?;
     let appsrc = gst_app::AppSrc::builder()

@@ -28,7 +28,7 @@ fn round_trip(payload: &str, device: u32) {
         let caps = format!("video/x-raw,{caps},framerate=25/1");
         let source = flow.source("zero-copy=true");
         let feeder = flow.sink(&format!("payload={payload} device-index={device}"), &caps);
-        let pool = feeder.offered_pool().unwrap();
+        let (pool, mut pts) = (feeder.offered_pool().unwrap(), START);
         for number in 0..6 {
             let frame = pattern::bytes(frame_size(&caps), 0, number);
             let mut sent = if number % 2 == 0 {
@@ -37,7 +37,10 @@ fn round_trip(payload: &str, device: u32) {
                 pool.acquire_buffer(None).unwrap()
             };
             sent.make_mut().copy_from_slice(0, &frame).unwrap();
-            sent.make_mut().set_pts(START + FRAME_TIME * number);
+            // After a stall, the source has sent a gap for the time that went by.
+            let now = feeder.sink.element("mxl").current_running_time().unwrap();
+            pts = pts.max(now + gst::ClockTime::from_seconds(5)) + FRAME_TIME * 2;
+            sent.make_mut().set_pts(pts);
             feeder.push(sent);
             let received = source.pull();
             assert!(

@@ -94,6 +94,28 @@ fn other_primaries_are_converted() {
 }
 
 #[test]
+fn each_file_of_a_list_keeps_its_own_range() {
+    let rig = Rig::new();
+    for (name, format) in [
+        ("narrow.mp4", "yuv420p"),
+        ("full.mp4", "yuvj420p"),
+        ("deep.mp4", "yuv422p10le"),
+    ] {
+        let grey = "color=0x101010:s=96x64:r=25:d=0.12,format=rgba";
+        ffmpeg(
+            &rig,
+            &format!("-f lavfi -i {grey} -pix_fmt {format} -c:v libx264 -qp 0 {name}"),
+        );
+    }
+    let ([video], _) = play(
+        &rig,
+        "narrow.mp4 full.mp4 narrow.mp4 deep.mp4 full.mp4",
+        ["Video"],
+    );
+    assert_eq!(video.levels(), [30; 15]);
+}
+
+#[test]
 fn the_bars_beside_a_full_range_picture_are_black() {
     let rig = Rig::new();
     ffmpeg(
