@@ -117,6 +117,16 @@ impl Replica {
         if self.status().state != TransferState::Refused {
             self.counters.set(TransferState::Waiting, None);
         }
+        // The next transfer resumes at the head, and would count again what this one skipped beyond it.
+        if let Some((held, skipped_to)) = self.held.as_ref().zip(last.skipped_to)
+            && let grainline::Writer::Grains(writer) = &*held.writer
+            && last.lost > 0
+            && writer.head().is_some_and(|head| {
+                head < skipped_to || (head == skipped_to && !writer.is_finished(head))
+            })
+        {
+            let _ = writer.write_invalid(skipped_to);
+        }
         last.skipped_to
     }
 

@@ -174,6 +174,28 @@ fn the_last_frames_of_a_source_that_has_ended_are_delivered_or_counted_on_a_slow
 }
 
 #[test]
+fn a_gap_is_counted_once_though_no_frame_follows_it_on_the_link_that_found_it() {
+    let (source, target) = (Rig::with_history(Duration::from_millis(200)), rig());
+    let flow = Definition::video(640, 360, Rate::hz(50)).build().unwrap();
+    let writer = source.open().writer(&flow, &WriterOptions::new()).unwrap();
+    let server = source.serve();
+    Producer::write(&writer, 1000);
+    let first = pull(&source, Some(&server), &target);
+    first.flow_where(flow.id(), "a frame", |flow| flow.head == Some(1000));
+    drop(first);
+    (1001..=1050).for_each(|index| Producer::write(&writer, index));
+    // A frame takes nearly a minute.
+    let arguments = ["--all", "--max-rate", "100k", PATIENT[0], PATIENT[1]];
+    let mut slow = target.pull(&server.address, &arguments);
+    let gap = slow.flow_where(flow.id(), "the gap", |flow| flow.totals.lost > 0);
+    slow.process.terminate();
+    slow.process.wait().success();
+    let next = pull(&source, Some(&server), &target);
+    let rest = next.flow_where(flow.id(), "the last frame", |flow| flow.head == Some(1050));
+    assert_eq!(gap.totals.lost + rest.totals.lost + rest.totals.grains, 50);
+}
+
+#[test]
 fn last_frames_that_take_too_long_are_counted() {
     let (source, target) = (rig(), rig());
     let flow = Definition::video(320, 180, Rate::hz(50)).build().unwrap();
