@@ -1,6 +1,7 @@
 //! The campaign's flows. Every byte is a function of flow, index and position.
 
 use std::ops::Range;
+use std::path::{Path, PathBuf};
 
 use grainline::{Definition, FlowId, Rate};
 use grainline_test_support::pattern;
@@ -13,7 +14,7 @@ pub const LINE_BYTES: usize = 512;
 pub const BANDS: u16 = 3;
 pub const CHANNELS: usize = 2;
 /// Samples in a commit. It divides no ring, so that commits wrap.
-pub const BATCH: u64 = 330;
+pub const BATCH: u64 = 410;
 const MAX_DATA_BYTES: usize = 6000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -24,6 +25,20 @@ pub enum Flow {
     Audio,
     CVideo,
     GstVideo,
+    /// Two writers share it, and either may win an index.
+    Shared,
+    /// What each of those two writes there.
+    SharerA,
+    SharerB,
+    CameraA,
+    CameraB,
+    CameraC,
+    MicrophoneA,
+    MicrophoneB,
+    /// The destinations of routes.
+    Programme,
+    Monitor,
+    Speaker,
 }
 
 impl Flow {
@@ -34,29 +49,79 @@ impl Flow {
             Self::Audio => "audio",
             Self::CVideo => "c-video",
             Self::GstVideo => "gst-video",
+            Self::Shared => "shared",
+            Self::SharerA => "sharer-a",
+            Self::SharerB => "sharer-b",
+            Self::CameraA => "camera-a",
+            Self::CameraB => "camera-b",
+            Self::CameraC => "camera-c",
+            Self::MicrophoneA => "microphone-a",
+            Self::MicrophoneB => "microphone-b",
+            Self::Programme => "programme",
+            Self::Monitor => "monitor",
+            Self::Speaker => "speaker",
         }
     }
 
-    pub fn id(self) -> FlowId {
-        FlowId::from_name(self.name())
+    /// The flows whose media it may hold. Each index must be wholly of one.
+    pub fn sources(&self) -> &[Self] {
+        match self {
+            Self::Shared => &[Self::SharerA, Self::SharerB],
+            Self::Programme | Self::Monitor => &[Self::CameraA, Self::CameraB, Self::CameraC],
+            Self::Speaker => &[Self::MicrophoneA, Self::MicrophoneB],
+            own => std::slice::from_ref(own),
+        }
     }
 
+    pub fn is_audio(self) -> bool {
+        matches!(
+            self,
+            Self::Audio | Self::MicrophoneA | Self::MicrophoneB | Self::Speaker
+        )
+    }
+
+    pub fn is_sharer(self) -> bool {
+        Self::Shared.sources().contains(&self)
+    }
+
+    /// Whether its files get cut short. No C reader or pipeline opens these: they have no guard.
+    pub fn may_be_truncated(self) -> bool {
+        use Flow::*;
+        matches!(
+            self,
+            Data | CameraA | MicrophoneA | MicrophoneB | Monitor | Speaker
+        )
+    }
+
+    fn label(self) -> &'static str {
+        if self.is_sharer() { Self::Shared } else { self }.name()
+    }
+
+    pub fn id(self) -> FlowId {
+        FlowId::from_name(self.label())
+    }
+
+    pub fn directory(self, domain: &Path) -> PathBuf {
+        domain.join(format!("{}.mxl-flow", self.id()))
+    }
+
+    /// Low, since each commit wakes dozens of threads and a debug build must keep up.
     pub fn rate(self) -> Rate {
-        Rate::hz(if self == Self::Audio { 8000 } else { 25 })
+        Rate::hz(if self.is_audio() { 4000 } else { 10 })
     }
 
     /// The indices that one whole commit covers.
     pub fn step(self) -> u64 {
-        if self == Self::Audio { BATCH } else { 1 }
+        if self.is_audio() { BATCH } else { 1 }
     }
 
     pub fn definition(self) -> Definition {
         let builder = match self {
-            Self::Audio => Definition::audio(CHANNELS as u32, self.rate()),
+            _ if self.is_audio() => Definition::audio(CHANNELS as u32, self.rate()),
             Self::Data => Definition::opaque(MAX_DATA_BYTES, self.rate()),
             _ => Definition::video(WIDTH, HEIGHT.into(), self.rate()),
         };
-        let definition = builder.id(self.id()).label(self.name()).build();
+        let definition = builder.id(self.id()).label(self.label()).build();
         definition.expect("the campaign's definitions are valid")
     }
 
@@ -71,13 +136,19 @@ impl Flow {
         pattern::bytes(self.grain_len(index), self as u64, index)
     }
 
-    /// Checks the first bytes of a grain.
-    pub fn check_start(self, index: u64, bytes: &[u8]) -> Result<(), String> {
-        pattern::check(bytes, self as u64, index)
-            .map_err(|wrong| format!("{}, {wrong}", self.name()))
+    /// Checks the first bytes of a grain, and gives the source that they are of.
+    pub fn check_start(self, index: u64, bytes: &[u8]) -> Verdict {
+        let mut mismatches = Vec::new();
+        for &source in self.sources() {
+            match pattern::check(bytes, source as u64, index) {
+                Ok(()) => return Ok(source),
+                Err(wrong) => mismatches.push(format!("{}, {wrong}", source.name())),
+            }
+        }
+        Err(mismatches.join("; "))
     }
 
-    pub fn check_grain(self, index: u64, bytes: &[u8]) -> Result<(), String> {
+    pub fn check_grain(self, index: u64, bytes: &[u8]) -> Verdict {
         let (found, expected) = (bytes.len(), self.grain_len(index));
         if found != expected {
             let name = self.name();
@@ -87,34 +158,46 @@ impl Flow {
         }
         self.check_start(index, bytes)
     }
-}
 
-fn frame(index: u64) -> [f32; CHANNELS] {
-    std::array::from_fn(|channel| pattern::sample(Flow::Audio as u64, channel, index))
-}
-
-/// Interleaved samples, none of them silent.
-pub fn samples(indices: Range<u64>) -> Vec<f32> {
-    indices.flat_map(frame).collect()
-}
-
-/// Checks interleaved samples, and gives the runs that are silent, as a gap in audio is.
-pub fn check_samples(first: u64, samples: &[f32]) -> Result<Vec<Range<u64>>, String> {
-    let mut silences: Vec<Range<u64>> = Vec::new();
-    for (found, index) in samples.chunks(CHANNELS).zip(first..) {
-        if found == [0.0; CHANNELS] {
-            match silences.last_mut() {
-                Some(run) if run.end == index => run.end += 1,
-                _ => silences.push(index..index + 1),
-            }
-        } else if found != frame(index) {
-            let expected = frame(index);
-            return Err(format!(
-                "audio, index {index}: expected {expected:?}, found {found:?}"
-            ));
-        }
+    fn frame(self, index: u64) -> [f32; CHANNELS] {
+        std::array::from_fn(|channel| pattern::sample(self as u64, channel, index))
     }
-    Ok(silences)
+
+    /// Interleaved samples, none of them silent.
+    pub fn samples(self, indices: Range<u64>) -> Vec<f32> {
+        indices.flat_map(|index| self.frame(index)).collect()
+    }
+
+    /// Checks interleaved samples.
+    pub fn check_samples(self, first: u64, samples: &[f32]) -> Result<Sound, String> {
+        let mut sound = Sound::default();
+        for (found, index) in samples.as_chunks().0.iter().zip(first..) {
+            if *found == [0.0; CHANNELS] {
+                match sound.silences.last_mut() {
+                    Some(run) if run.end == index => run.end += 1,
+                    _ => sound.silences.push(index..index + 1),
+                }
+                continue;
+            }
+            let mut sources = sound.source.iter().chain(self.sources()).copied();
+            sound.source = sources.find(|source| source.frame(index) == *found);
+            if sound.source.is_none() {
+                return Err(format!("{}, index {index}: found {found:?}", self.name()));
+            }
+        }
+        Ok(sound)
+    }
+}
+
+/// The source of a grain, or what is wrong with it.
+pub type Verdict = Result<Flow, String>;
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Sound {
+    /// Of the last sample that is not silent.
+    pub source: Option<Flow>,
+    /// A gap in audio is silent.
+    pub silences: Vec<Range<u64>>,
 }
 
 #[cfg(test)]
@@ -123,22 +206,33 @@ mod tests {
 
     #[test]
     fn silence_is_told_from_wrong_samples() {
-        let mut run = samples(100..110);
+        let mut run = Flow::Audio.samples(100..110);
         run[4..8].fill(0.0);
         run[18..].fill(0.0);
-        assert_eq!(check_samples(100, &run), Ok(vec![102..104, 109..110]));
-        assert!(check_samples(101, &run).is_err());
+        let sound = Flow::Audio.check_samples(100, &run).unwrap();
+        assert_eq!(sound.silences, [102..104, 109..110]);
+        assert!(Flow::Audio.check_samples(101, &run).is_err());
         run[0] = 0.0;
         assert!(
-            check_samples(100, &run).is_err(),
+            Flow::Audio.check_samples(100, &run).is_err(),
             "one channel alone is silent"
         );
     }
 
     #[test]
+    fn a_destination_may_hold_either_source_but_no_mixture() {
+        let [mut grain, other] = [Flow::CameraA, Flow::CameraB].map(|flow| flow.grain(7));
+        assert_eq!(Flow::Monitor.check_grain(7, &other), Ok(Flow::CameraB));
+        grain[LINE_BYTES..].copy_from_slice(&other[LINE_BYTES..]);
+        assert!(Flow::Monitor.check_grain(7, &grain).is_err());
+        let foreign = Flow::Audio.samples(0..10);
+        assert!(Flow::Speaker.check_samples(0, &foreign).is_err());
+    }
+
+    #[test]
     fn a_grain_that_is_cut_short_is_wrong() {
         let grain = Flow::Data.grain(7);
-        assert_eq!(Flow::Data.check_grain(7, &grain), Ok(()));
+        assert_eq!(Flow::Data.check_grain(7, &grain), Ok(Flow::Data));
         assert!(
             Flow::Data
                 .check_grain(7, &grain[..grain.len() - 1])

@@ -9,6 +9,9 @@ use crate::media::Flow;
 use crate::plant::Plant;
 use crate::report::Defect;
 
+pub const HOLD: &str = "hold";
+pub const GO: &str = "go";
+
 /// An actor's part, given on its command line.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Assignment {
@@ -19,6 +22,7 @@ pub struct Assignment {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Role {
+    /// Takes [`HOLD`] and [`GO`] as lines of its input.
     Writer(Flow),
     Reader(Style, Vec<Flow>),
     /// Takes the number of each new epoch as a line of its input.
@@ -46,16 +50,24 @@ pub struct RankSettings {
 pub enum Message {
     /// These indices have been committed whole.
     Wrote(Flow, Range<u64>),
+    /// The other writer of a shared flow had this index.
+    Yielded(Flow, u64),
+    /// The commit of this index was over soon after its time.
+    Punctual(u64),
+    /// A writer will commit nothing more until it is told to go on.
+    Holding,
     /// A writer found the file system full.
     Refused,
     /// What a reader has had since it last said. `newest` is the TAI time of its latest good media.
     Read {
         flow: Flow,
+        /// Of its latest good media.
+        source: Flow,
         newest: u64,
         received: u64,
         lost: u64,
     },
-    /// A reader was given these samples as silence.
+    /// A reader was given these samples of [`Flow::Audio`] as silence.
     Silence(Range<u64>),
     /// A rank has checked this many more steps, the last at this TAI time.
     Stepped {

@@ -29,6 +29,12 @@ pub struct Options {
     /// How long each round makes faults, before everything must recover
     #[arg(long, value_name = "SECONDS", default_value_t = 10, value_parser = clap::value_parser!(u64).range(1..=600))]
     pub round: u64,
+    /// How many faults a round makes in a second
+    #[arg(long, value_name = "COUNT", default_value_t = 4, value_parser = clap::value_parser!(u64).range(1..=100))]
+    pub rate: u64,
+    /// Goes on until every kind of fault has been made, and every count of the report is above zero
+    #[arg(long, conflicts_with_all = ["kinds", "parts"])]
+    pub thorough: bool,
     /// How long a process may take to recover or to exit
     #[arg(long, value_name = "SECONDS", default_value_t = 90, value_parser = clap::value_parser!(u64).range(1..=3600))]
     pub patience: u64,
@@ -67,6 +73,8 @@ pub enum Part {
     Links,
     /// grainline pull from a directory
     Copies,
+    /// Two nodes, with replicas on demand and routes
+    Nodes,
     /// A group on one node and a group on two
     Collectives,
 }
@@ -86,6 +94,18 @@ pub enum FaultKind {
     Cut,
     /// Keeps the tmpfs full
     Fill,
+    /// Delays the packets between the two hosts
+    Delay,
+    /// Drops some or all of those packets
+    Loss,
+    /// Switches a route to other sources
+    Switch,
+    /// Opens a writer on a flow that has one
+    SecondWriter,
+    /// Stops reading a daemon's standard error
+    BlockLog,
+    /// Cuts a file of a flow short
+    Truncate,
 }
 
 /// A value as the command line spells it.

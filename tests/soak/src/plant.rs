@@ -28,6 +28,20 @@ pub enum Plant {
     Hang,
     /// A reader aborts
     Crash,
+    /// A writer of the shared flow commits a band of the other's
+    MixedSources,
+    /// The second writer is let in
+    SecondWriter,
+    /// A writer waits for its standard error
+    BlockingLog,
+    /// A writer never replaces its damaged flow
+    KeptDamage,
+    /// Switches are acknowledged, but not made
+    LostSwitch,
+    /// The programme's route is given no backup
+    NoBackup,
+    /// A node keeps a replica that nobody reads
+    KeptReplica,
 }
 
 impl Plant {
@@ -35,7 +49,10 @@ impl Plant {
     pub fn process(self) -> &'static str {
         match self {
             Self::WrongByte | Self::StaleBand | Self::FileLeak => "writer-video",
-            Self::SilentSample => "writer-audio",
+            Self::SilentSample | Self::SecondWriter => "writer-audio",
+            Self::MixedSources => "writer-sharer-a",
+            Self::BlockingLog | Self::KeptDamage => "writer-data",
+            Self::LostSwitch | Self::NoBackup | Self::KeptReplica => "gallery",
             Self::WrongSum => "rank-one-node-0",
             Self::UncountedMirrorLoss => "copier",
             Self::UncountedLoss

@@ -16,6 +16,9 @@ pub enum Defect {
     WrongByte,
     UncountedLoss,
     OvercountedLoss,
+    MissedBackup,
+    WrongSource,
+    SecondWriter,
     Hang,
     Crash,
     Leak,
@@ -31,6 +34,7 @@ pub struct Finding {
 
 #[derive(Debug, Default, Serialize)]
 pub struct Report {
+    /// Keys may be added within a version.
     pub version: u32,
     pub passed: bool,
     pub seed: u64,
@@ -41,15 +45,20 @@ pub struct Report {
     pub faults: BTreeMap<FaultKind, u64>,
     /// The kinds that could not be made, and why.
     pub skipped: BTreeMap<FaultKind, String>,
+    /// The longest time from a round's last fault until every process had new media.
     pub slowest_recovery_seconds: f64,
     pub checked: Checked,
+    /// Of each puller that is audited.
     pub mirrors: BTreeMap<String, MirrorLosses>,
     /// Of the processes that ran from start to end.
     pub usage: BTreeMap<String, Growth>,
+    /// Grains that a route had to have, since one of its sources had them on time.
+    pub covered: u64,
     /// Times that a writer found the file system full.
     pub refusals: u64,
     /// Directories that killed processes had left for garbage collection.
     pub collected: usize,
+    /// At most 20.
     pub findings: Vec<Finding>,
 }
 
@@ -62,6 +71,18 @@ pub struct Checked {
     pub samples_lost: u64,
     pub steps: u64,
     pub failed_epochs: u64,
+    /// Times that a route's reader got another source than before.
+    pub source_changes: u64,
+    /// Indices of the shared flow that a writer had to leave to the other.
+    pub conflicts: u64,
+}
+
+impl Checked {
+    pub fn has_all(&self) -> bool {
+        let counts = serde_json::to_value(self).expect("plain data");
+        let mut counts = counts.as_object().into_iter().flatten();
+        counts.all(|(_, count)| count != 0)
+    }
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -118,6 +139,8 @@ impl fmt::Display for Report {
             samples_lost,
             steps,
             failed_epochs,
+            source_changes,
+            conflicts,
         } = self.checked;
         writeln!(
             f,
@@ -127,7 +150,16 @@ impl fmt::Display for Report {
             f,
             "ranks checked {steps} steps; {failed_epochs} epochs failed"
         )?;
-        writeln!(f, "writers met a full file system {} times", self.refusals)?;
+        writeln!(
+            f,
+            "routes changed source {source_changes} times; {} grains had to be covered",
+            self.covered
+        )?;
+        writeln!(
+            f,
+            "writers met a full file system {} times, and each other {conflicts} times",
+            self.refusals
+        )?;
         writeln!(
             f,
             "slowest recovery: {:.1} s",

@@ -37,10 +37,14 @@ fn report_of(arguments: &str, status: i32) -> Value {
 
 fn passes_with_every_fault(arguments: &str, least_faults: u64) {
     let _alone = CORES.write().unwrap_or_else(PoisonError::into_inner);
-    let report = report_of(arguments, 0);
+    let report = report_of(&format!("--thorough {arguments}"), 0);
     assert!(report["fault_count"].as_u64().unwrap() >= least_faults);
     assert_eq!(report["skipped"], json!({}));
-    assert_eq!(report["faults"].as_object().unwrap().len(), 6, "{report:#}");
+    assert_eq!(
+        report["faults"].as_object().unwrap().len(),
+        12,
+        "{report:#}"
+    );
     // A campaign that checked nothing, or lost nothing, would pass too.
     for (what, count) in report["checked"].as_object().unwrap() {
         assert!(count.as_u64().unwrap() > 0, "no {what} in {report:#}");
@@ -67,13 +71,13 @@ fn needs_root_full_only_a_long_campaign_passes() {
 }
 
 #[test]
-fn without_namespaces_cuts_and_fills_are_skipped() {
+fn without_namespaces_faults_of_the_network_and_the_disk_are_skipped() {
     let report = campaign(
         "--no-namespaces --parts links,collectives --round 3 --duration 0",
         0,
     );
     let skipped: Vec<_> = report["skipped"].as_object().unwrap().keys().collect();
-    assert_eq!(skipped, ["cut", "fill"]);
+    assert_eq!(skipped, ["cut", "delay", "fill", "loss"]);
     assert!(report["checked"]["grains"] != 0 && report["checked"]["steps"] != 0);
 }
 
@@ -85,7 +89,7 @@ fn a_campaign_that_could_show_nothing_is_refused() {
 }
 
 /// These campaigns end at the finding, long before their time is up.
-const UNTIL_FOUND: &str = "--parts flows --kinds freeze --round 1 --duration 120";
+const UNTIL_FOUND: &str = "--parts flows --kinds freeze --round 1 --duration 900";
 /// Leaks are judged at the end.
 const BRIEFLY: &str = "--parts flows --kinds freeze --round 1 --duration 4";
 
@@ -141,7 +145,7 @@ fn silence_in_place_of_sound_is_found() {
 fn a_wrong_sum_is_found() {
     finds(
         "wrong-sum",
-        "--parts collectives",
+        "--parts collectives --duration 900",
         "wrong-byte",
         "rank-one-node",
         "AllReduce",
@@ -161,7 +165,7 @@ fn a_readers_uncounted_loss_is_found() {
 
 #[test]
 fn a_mirrors_uncounted_loss_is_found() {
-    let arguments = "--parts copies --kinds kill --round 4 --duration 300";
+    let arguments = "--parts copies --kinds kill --round 4 --duration 900";
     finds(
         "uncounted-mirror-loss",
         arguments,
@@ -208,7 +212,7 @@ fn a_file_left_behind_is_found() {
 fn a_hang_is_found() {
     finds(
         "hang",
-        &format!("{UNTIL_FOUND} --patience 5"),
+        &format!("{UNTIL_FOUND} --patience 10"),
         "hang",
         "reader-source-copying",
         "on video",
@@ -223,5 +227,93 @@ fn a_crash_is_found() {
         "crash",
         "reader-source-copying",
         "SIGABRT",
+    );
+}
+
+#[test]
+fn a_grain_of_two_writers_is_found() {
+    finds(
+        "mixed-sources",
+        UNTIL_FOUND,
+        "wrong-byte",
+        "reader",
+        "sharer-a, index",
+    );
+}
+
+#[test]
+fn a_second_writer_that_is_let_in_is_found() {
+    let arguments = "--parts flows --kinds second-writer --round 1 --duration 900";
+    finds(
+        "second-writer",
+        arguments,
+        "second-writer",
+        "writer-audio",
+        "was let in",
+    );
+}
+
+#[test]
+#[ignore = "waits out its patience"]
+fn full_only_a_writer_that_waits_for_its_log_is_found() {
+    let arguments = "--parts flows --kinds block-log --round 1 --duration 900 --patience 20";
+    finds(
+        "blocking-log",
+        arguments,
+        "hang",
+        "writer-data",
+        "no progress",
+    );
+}
+
+#[test]
+#[ignore = "waits out its patience"]
+fn full_only_damage_that_stays_is_found() {
+    let arguments = "--parts flows --kinds truncate --round 1 --duration 900 --patience 20";
+    finds(
+        "kept-damage",
+        arguments,
+        "hang",
+        "flow data",
+        "never replaced",
+    );
+}
+
+#[test]
+#[ignore = "runs two nodes for some time"]
+fn full_only_a_switch_that_is_lost_is_found() {
+    let arguments = "--parts nodes --kinds switch --round 1 --duration 900";
+    finds(
+        "lost-switch",
+        arguments,
+        "wrong-source",
+        "route",
+        "was switched to",
+    );
+}
+
+#[test]
+#[ignore = "runs two nodes for some time"]
+fn full_only_a_loss_that_a_backup_had_to_cover_is_found() {
+    let arguments = "--parts nodes --kinds kill --round 3 --duration 900";
+    finds(
+        "no-backup",
+        arguments,
+        "missed-backup",
+        "route programme",
+        "camera-c had",
+    );
+}
+
+#[test]
+#[ignore = "runs two nodes for some time"]
+fn full_only_a_replica_that_nobody_reads_is_found() {
+    let arguments = "--parts nodes --kinds switch --round 1 --duration 0";
+    finds(
+        "kept-replica",
+        arguments,
+        "leak",
+        "gallery",
+        "outlives its reader",
     );
 }

@@ -125,6 +125,7 @@ pub struct Path {
 #[derive(Debug, Default)]
 struct Shared {
     is_closed: AtomicBool,
+    impairment: Mutex<Impairment>,
     captured: Mutex<Option<Vec<Vec<u8>>>>,
 }
 
@@ -132,13 +133,14 @@ impl Path {
     /// Makes the hosts, and starts to carry their packets.
     pub fn new(impairment: Impairment) -> Self {
         let (hosts, shared) = ([Host::new(), Host::new()], Arc::<Shared>::default());
+        *shared.impairment.lock() = impairment;
         let ends = [hosts[0].tunnel(1), hosts[1].tunnel(2)].map(Arc::new);
         let mut threads = Vec::new();
         for side in [0, 1] {
             let (from, to, shared) = (ends[side].clone(), ends[1 - side].clone(), shared.clone());
             let (queue, queued) = mpsc::channel();
             threads.push(thread::spawn(move || {
-                take(&from, impairment, side as u64, &shared, &queue);
+                take(&from, side as u64, &shared, &queue);
             }));
             threads.push(thread::spawn(move || {
                 for (due, packet) in queued {
@@ -155,6 +157,11 @@ impl Path {
         }
     }
 
+    /// Changes what it does to the packets from now on.
+    pub fn impair(&self, change: impl FnOnce(&mut Impairment)) {
+        change(&mut self.shared.impairment.lock());
+    }
+
     /// The IP packets of both directions while `work` runs.
     pub fn capture(&self, work: impl FnOnce()) -> Vec<Vec<u8>> {
         *self.shared.captured.lock() = Some(Vec::new());
@@ -163,13 +170,7 @@ impl Path {
     }
 }
 
-fn take(
-    mut from: &File,
-    impairment: Impairment,
-    seed: u64,
-    shared: &Shared,
-    queue: &mpsc::Sender<(Instant, Vec<u8>)>,
-) {
+fn take(mut from: &File, seed: u64, shared: &Shared, queue: &mpsc::Sender<(Instant, Vec<u8>)>) {
     let (mut buffer, mut count) = (vec![0; 1 << 16], 0);
     let patience = Timespec::try_from(Duration::from_millis(50)).expect("a short time");
     while !shared.is_closed.load(Relaxed) {
@@ -182,6 +183,7 @@ fn take(
             captured.push(packet.clone());
         }
         count += 1;
+        let impairment = *shared.impairment.lock();
         let draw = crate::pattern::mix(2 * count + seed);
         if draw as f64 >= impairment.loss * u64::MAX as f64 {
             let _ = queue.send((Instant::now() + impairment.round_trip / 2, packet));

@@ -1,4 +1,8 @@
 //! Sets a puller's counts of losses against what the writers wrote and its replicas hold.
+//!
+//! It uses no counter of Grainline's but the one under test: writers report each commit, and the
+//! supervisor reads the long replicas itself. It leaves out what a puller lost between the last audit
+//! and its own death, and what precedes a new replica's first audit.
 
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
@@ -13,8 +17,9 @@ use serde::Deserialize;
 
 use super::ranges::{Ranges, total};
 use super::replica_log::ReplicaLog;
+use super::sandbox::TOKEN;
 use crate::media::Flow;
-use crate::report::{Defect, MirrorLosses};
+use crate::report::{Defect, Losses, MirrorLosses};
 
 /// The indices that each flow's writers say they committed whole.
 pub type Written = BTreeMap<Flow, Ranges>;
@@ -42,20 +47,16 @@ struct Reading {
 }
 
 /// A puller's status at one moment.
+#[derive(Debug)]
 pub struct PullerStatus {
     reconnects: u64,
     readings: BTreeMap<Flow, Reading>,
 }
 
 impl PullerStatus {
-    /// Whether every flow has moved on since `earlier` with no loss, so that none is half counted.
-    pub fn is_steady_since(&self, earlier: &Self) -> bool {
-        let mut pairs = self.readings.values().zip(earlier.readings.values());
-        pairs.all(|(now, then)| now.head > then.head && now.lost == then.lost)
-    }
-
-    pub fn is_newer_than(&self, time: u64) -> bool {
-        (self.readings.iter()).all(|(flow, reading)| flow.rate().time_of(reading.head) > time)
+    /// Whether it has come as far as the source on every flow.
+    pub fn has_reached(&self, heads: &BTreeMap<Flow, u64>) -> bool {
+        (self.readings.iter()).all(|(flow, reading)| heads.get(flow) == Some(&reading.head))
     }
 
     pub fn forget_losses(&mut self) {
@@ -63,6 +64,12 @@ impl PullerStatus {
             .values_mut()
             .for_each(|reading| reading.lost = 0);
     }
+}
+
+#[derive(Default)]
+pub struct Comparison {
+    pub findings: Vec<(Defect, String)>,
+    losses: Vec<(Flow, Losses)>,
 }
 
 impl Audit {
@@ -137,11 +144,11 @@ impl Audit {
     }
 
     fn get(&self, path: &str) -> Result<serde_json::Value> {
-        let patience = Duration::from_secs(2);
+        let patience = Duration::from_secs(20);
         let mut stream = TcpStream::connect_timeout(&self.address.parse()?, patience)?;
         stream.set_read_timeout(Some(patience))?;
         let request = format!(
-            "GET {path} HTTP/1.1\r\nhost: {}\r\nconnection: close\r\n\r\n",
+            "GET {path} HTTP/1.1\r\nhost: {}\r\nauthorization: Bearer {TOKEN}\r\nconnection: close\r\n\r\n",
             self.address
         );
         stream.write_all(request.as_bytes())?;
@@ -153,18 +160,16 @@ impl Audit {
     }
 
     /// Compares the counts up to `status`. `undisturbed`: no fault struck a mirror since the last time.
-    pub fn settle(
-        &mut self,
+    pub fn compare(
+        &self,
         status: &PullerStatus,
         written: &Written,
         undisturbed: bool,
-    ) -> Vec<(Defect, String)> {
-        let same_link =
-            std::mem::replace(&mut self.reconnects, status.reconnects) == status.reconnects;
-        let mut findings = Vec::new();
-        for (flow, audit) in &mut self.flows {
-            let now = status.readings[flow];
-            let Some(then) = audit.settled.replace(now) else {
+    ) -> Comparison {
+        let same_link = self.reconnects == status.reconnects;
+        let mut comparison = Comparison::default();
+        for (flow, audit) in &self.flows {
+            let (Some(then), now) = (audit.settled, status.readings[flow]) else {
                 continue;
             };
             let (window, counted) = (then.head..now.head, now.lost.wrapping_sub(then.lost));
@@ -186,7 +191,7 @@ impl Audit {
                 _ if counted < total(&missing) => Some(Defect::UncountedLoss),
                 _ => (counted > most).then_some(Defect::OvercountedLoss),
             };
-            findings.extend(defect.map(|defect| {
+            comparison.findings.extend(defect.map(|defect| {
                 let name = flow.name();
                 let detail = format!(
                     "{name}: {counted} were counted as lost in {window:?}, not {} to {most}; the replica lacks {gaps:?}, of which the source had {missing:?}",
@@ -194,14 +199,33 @@ impl Audit {
                 );
                 (defect, detail)
             }));
+            let (missing, gaps) = (total(&missing), total(&gaps));
+            comparison.losses.push((
+                *flow,
+                Losses {
+                    missing,
+                    counted,
+                    gaps,
+                },
+            ));
+        }
+        comparison
+    }
+
+    /// Makes `status` the start of the next comparison.
+    pub fn settle(&mut self, status: &PullerStatus, comparison: &Comparison) {
+        self.reconnects = status.reconnects;
+        for (flow, audit) in &mut self.flows {
+            audit.settled = Some(status.readings[flow]);
+        }
+        for (flow, new) in &comparison.losses {
             let losses = match flow {
                 Flow::Audio => &mut self.losses.samples,
                 _ => &mut self.losses.grains,
             };
-            losses.missing += total(&missing);
-            losses.counted = losses.counted.saturating_add(counted);
-            losses.gaps += total(&gaps);
+            losses.missing += new.missing;
+            losses.counted = losses.counted.saturating_add(new.counted);
+            losses.gaps += new.gaps;
         }
-        findings
     }
 }

@@ -9,6 +9,8 @@ use std::process::{ChildStdin, Command};
 use grainline_test_support::Process;
 use rustix::process::Signal;
 
+use super::log::Log;
+use super::sandbox::Host;
 use crate::media::Flow;
 use crate::message::{Message, Role};
 use crate::report::Usage;
@@ -18,6 +20,7 @@ pub enum Job {
     Client(Role),
     Server,
     Puller,
+    Node,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -32,42 +35,60 @@ pub enum State {
 pub struct Member {
     pub name: String,
     pub job: Job,
+    pub host: Host,
     pub domain: PathBuf,
     /// It is frozen at most, so that it lives long enough to show a leak.
     pub spared: bool,
+    pub never_waits_for_log: bool,
     pub state: State,
     /// The TAI time of its newest good media on each flow, or of a rank's last step.
     pub newest: BTreeMap<Option<Flow>, u64>,
     /// Of the current process, once a second.
     pub usage: Vec<Usage>,
+    /// The source of its newest good media on each flow.
+    pub sources: BTreeMap<Flow, Flow>,
+    /// Whether the current process has committed something, and so holds its flow.
+    pub has_written: bool,
+    pub is_holding: bool,
+    pub log: Log,
     command: Command,
     process: Option<Process>,
     input: Option<ChildStdin>,
-    unread: Vec<String>,
 }
 
 impl Member {
-    pub fn new(name: &str, job: Job, domain: PathBuf, command: Command) -> Self {
+    pub fn new(
+        name: &str,
+        job: Job,
+        host: Host,
+        domain: PathBuf,
+        mut command: Command,
+    ) -> std::io::Result<Self> {
         let streams = match &job {
             Job::Client(Role::Writer(flow)) => vec![Some(*flow)],
             Job::Client(Role::Reader(_, flows)) => flows.iter().copied().map(Some).collect(),
             Job::Client(Role::Rank(_)) => vec![None],
             // The readers of their replicas show their progress.
-            Job::Server | Job::Puller => Vec::new(),
+            Job::Server | Job::Puller | Job::Node => Vec::new(),
         };
-        Self {
+        Ok(Self {
             name: name.to_owned(),
+            never_waits_for_log: !matches!(job, Job::Client(_)),
             job,
+            host,
             domain,
             spared: false,
             state: State::Gone,
             newest: streams.into_iter().map(|stream| (stream, 0)).collect(),
             usage: Vec::new(),
+            sources: BTreeMap::new(),
+            has_written: false,
+            is_holding: false,
+            log: Log::of(&mut command)?,
             command,
             process: None,
             input: None,
-            unread: Vec::new(),
-        }
+        })
     }
 
     pub fn group(&self) -> Option<&str> {
@@ -77,8 +98,16 @@ impl Member {
         }
     }
 
+    /// The flow that it writes.
+    pub fn flow(&self) -> Option<Flow> {
+        match self.job {
+            Job::Client(Role::Writer(flow)) => Some(flow),
+            _ => None,
+        }
+    }
+
     pub fn is_writer(&self) -> bool {
-        matches!(self.job, Job::Client(Role::Writer(_)))
+        self.flow().is_some()
     }
 
     pub fn process_id(&self) -> Option<u32> {
@@ -89,14 +118,12 @@ impl Member {
     }
 
     pub fn start(&mut self) {
-        if let Some(last) = &mut self.process {
-            self.unread.extend(last.take_stdout_lines());
-        }
         let process = self
             .process
             .insert(Process::spawn_with_stdin(&mut self.command));
         self.input = Some(process.take_stdin());
         self.usage.clear();
+        self.has_written = false;
         self.state = State::Running;
     }
 
@@ -126,9 +153,7 @@ impl Member {
     }
 
     pub fn messages(&mut self) -> Vec<Message> {
-        self.unread
-            .extend(self.process.iter_mut().flat_map(Process::take_stdout_lines));
-        let lines = self.unread.drain(..);
+        let lines = self.process.iter_mut().flat_map(Process::take_stdout_lines);
         lines
             .filter_map(|line| serde_json::from_str(&line).ok())
             .collect()
@@ -149,17 +174,5 @@ impl Member {
             State::Leaving if is_orderly => Ok(()),
             _ => Err(format!("it ended with {status}")),
         }
-    }
-
-    /// The end of its log.
-    pub fn last_words(&self) -> String {
-        let log = self
-            .process
-            .as_ref()
-            .map(Process::stderr)
-            .unwrap_or_default();
-        let lines: Vec<_> = log.lines().collect();
-        let last = &lines[lines.len().saturating_sub(8)..];
-        last.iter().flat_map(|line| ["\n    ", line]).collect()
     }
 }

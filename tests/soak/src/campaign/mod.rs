@@ -2,9 +2,12 @@
 
 mod audit;
 mod checks;
+mod faults;
+mod log;
 mod member;
 mod ranges;
 mod replica_log;
+mod route;
 mod sandbox;
 mod schedule;
 mod supervisor;
@@ -24,6 +27,7 @@ use supervisor::Supervisor;
 
 /// Runs until the options are satisfied, or to the first finding.
 pub fn run(options: &Options) -> Result<Report> {
+    grainline::os::guard_against_truncation();
     let sandbox = Sandbox::new(!options.no_namespaces)?;
     let topology = topology::assemble(&sandbox, options)?;
     let mut report = Report {
@@ -35,8 +39,10 @@ pub fn run(options: &Options) -> Result<Report> {
     let mut kinds = Vec::new();
     for &kind in FaultKind::value_variants() {
         let obstacle = match kind {
-            FaultKind::Cut | FaultKind::Fill => sandbox.limitation(),
-            _ => schedule::targets(kind, &topology.members, false)
+            FaultKind::Cut | FaultKind::Fill | FaultKind::Delay | FaultKind::Loss => {
+                sandbox.limitation()
+            }
+            _ => schedule::targets(kind, &topology, false)
                 .is_empty()
                 .then_some("--parts leaves it no target"),
         };
@@ -54,19 +60,16 @@ pub fn run(options: &Options) -> Result<Report> {
 
     let mut supervisor = Supervisor::new(options, report, topology, sandbox)?;
     (0..supervisor.topology.members.len()).for_each(|member| supervisor.start(member));
-    checks::recovery(
-        &mut supervisor,
-        Duration::from_secs(options.patience.max(60)),
-    )?;
-    checks::losses(&mut supervisor, false)?;
-    supervisor.is_measuring = true;
-    supervisor.measure();
-    rounds(
-        &mut supervisor,
-        Schedule::new(options.seed, &kinds, options.round),
-    )?;
+    let patience = Duration::from_secs(options.patience.max(60));
+    faults::make_routes(&mut supervisor, patience)?;
+    checks::recovery(&mut supervisor, patience)?;
+    checks::losses(&mut supervisor, false, patience)?;
+    checks::baseline(&mut supervisor)?;
+    let schedule = Schedule::new(options.seed, &kinds, options.round, options.rate);
+    rounds(&mut supervisor, schedule)?;
     if !supervisor.has_findings() {
         checks::growth(&mut supervisor)?;
+        checks::demand(&mut supervisor)?;
         checks::departure(&mut supervisor)?;
     }
 
@@ -86,17 +89,38 @@ pub fn run(options: &Options) -> Result<Report> {
     Ok(report)
 }
 
+/// Whether every kind of fault has been made, and every check has had something to judge.
+fn is_thorough(
+    Supervisor {
+        report, topology, ..
+    }: &Supervisor<'_>,
+) -> bool {
+    report.faults.len() + report.skipped.len() == FaultKind::value_variants().len()
+        && report.checked.has_all()
+        && (topology.audits.iter()).any(|audit| audit.losses.grains.missing > 0)
+}
+
 fn rounds(supervisor: &mut Supervisor<'_>, mut schedule: Schedule) -> Result<()> {
     let (options, start) = (supervisor.options, Instant::now());
     while !supervisor.has_findings() {
         supervisor.report.rounds += 1;
         let round = supervisor.report.rounds;
-        supervisor.perform(&schedule.round(round, &supervisor.topology.members))?;
+        let faults = schedule.round(round, &supervisor.topology);
+        let truncated = faults::perform(supervisor, faults)?;
         let calm = Instant::now();
+        checks::replacement(supervisor, &truncated)?;
         checks::recovery(supervisor, supervisor.patience())?;
         let recovery = calm.elapsed().as_secs_f64();
         checks::silences(supervisor);
-        checks::losses(supervisor, schedule::spares_mirrors(round))?;
+        checks::routes(supervisor)?;
+        checks::losses(
+            supervisor,
+            schedule::spares_mirrors(round),
+            supervisor.patience(),
+        )?;
+        // Only now, so that all of that has had to work with the logs blocked.
+        (supervisor.topology.members.iter_mut()).for_each(|member| member.log.unblock());
+        let is_thorough = is_thorough(supervisor);
 
         let report = &mut supervisor.report;
         report.seconds = start.elapsed().as_secs_f64();
@@ -105,7 +129,10 @@ fn rounds(supervisor: &mut Supervisor<'_>, mut schedule: Schedule) -> Result<()>
             "round {round}: {} faults in {:.0} s; the calm took {recovery:.1} s",
             report.fault_count, report.seconds
         );
-        if start.elapsed().as_secs() >= options.duration && report.fault_count >= options.faults {
+        if start.elapsed().as_secs() >= options.duration
+            && report.fault_count >= options.faults
+            && (is_thorough || !options.thorough)
+        {
             break;
         }
     }

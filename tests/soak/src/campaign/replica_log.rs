@@ -5,7 +5,7 @@ use std::ops::Range;
 use grainline::{Domain, GrainReader, Reader, ReaderOptions, SampleReader};
 
 use super::ranges::Ranges;
-use crate::media::{self, CHANNELS, Flow};
+use crate::media::{CHANNELS, Flow};
 
 pub struct ReplicaLog {
     flow: Flow,
@@ -28,7 +28,7 @@ impl ReplicaLog {
 
     /// The index after the replica's head.
     fn reach(&self) -> Option<u64> {
-        Some(self.reader.as_ref()?.head()? + u64::from(self.flow != Flow::Audio))
+        Some(self.reader.as_ref()?.head()? + u64::from(!self.flow.is_audio()))
     }
 
     /// Where a new puller takes the replica up: after its head, or at it if it is unfinished.
@@ -64,7 +64,8 @@ impl ReplicaLog {
             .head()
             .is_some_and(|head| head < end + u64::from(reader.layout().slots) / 8)
         {
-            self.seen.insert(ring);
+            // The grain at the head may be on its way still.
+            self.seen.insert(ring.start..end - 1);
         }
         Ok(())
     }
@@ -81,7 +82,7 @@ impl ReplicaLog {
                 continue;
             }
             let mut from = start;
-            for silence in media::check_samples(start, &samples)? {
+            for silence in self.flow.check_samples(start, &samples)?.silences {
                 self.held
                     .insert(std::mem::replace(&mut from, silence.end)..silence.start);
             }

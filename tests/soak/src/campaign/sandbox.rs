@@ -9,12 +9,16 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use grainline_test_support::{Process, TempDomain};
+use grainline_test_support::TempDomain;
+use grainline_test_support::network::{self, Impairment};
 use rustix::fs::FallocateFlags;
 use rustix::process::Signal;
 use rustix::thread::UnshareFlags;
 
-const TMPFS_OPTIONS: &str = "size=160m";
+const TMPFS_OPTIONS: &str = "size=256m";
+/// Large packets, since each one passes through the supervisor.
+const MTU: u32 = 20_000;
+pub const TOKEN: &str = "the-token-of-one-campaign";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Host {
@@ -24,8 +28,8 @@ pub enum Host {
 
 pub struct Sandbox {
     root: TempDomain,
-    /// Holds the far host's namespace, or says why there is none.
-    far: Result<Process, String>,
+    /// The two hosts, or why there are none.
+    network: Result<network::Path, String>,
     loopback: String,
     ballast: Option<File>,
 }
@@ -42,7 +46,7 @@ impl Sandbox {
             .map_err(|errno| format!("needs root and namespaces: {errno}")),
             false => Err("--no-namespaces".to_owned()),
         };
-        let far = match entered {
+        let network = match entered {
             Ok(()) => Ok(build(root.path())?),
             Err(why) => Err(why),
         };
@@ -53,42 +57,48 @@ impl Sandbox {
             fastrand::u8(..),
             fastrand::u8(1..255)
         );
-        Ok(Self {
+        let sandbox = Self {
             root,
-            far,
+            network,
             loopback,
             ballast: None,
-        })
+        };
+        std::fs::write(sandbox.file("token"), TOKEN)?;
+        Ok(sandbox)
     }
 
-    /// Why links cannot be cut, nor the file system filled.
+    /// Why the network cannot be harmed, nor the file system filled.
     pub fn limitation(&self) -> Option<&str> {
-        self.far.as_ref().err().map(String::as_str)
+        self.network.as_ref().err().map(String::as_str)
     }
 
+    /// Where the other host reaches this one.
     pub fn address(&self, host: Host, port: u16) -> String {
-        match (&self.far, host) {
-            (Ok(_), Host::Near) => format!("10.9.0.1:{port}"),
-            (Ok(_), Host::Far) => format!("10.9.0.2:{port}"),
-            (Err(_), _) => format!("{}:{port}", self.loopback),
+        match self.network {
+            Ok(_) => format!("10.9.0.{}:{port}", host as u8 + 1),
+            Err(_) => self.local_address(port),
         }
     }
 
-    pub fn command(&self, host: Host, program: impl AsRef<OsStr>) -> Command {
-        match (&self.far, host) {
-            (Ok(holder), Host::Far) => {
-                let mut command = dependent("nsenter");
-                command
-                    .args(["--net", "--target", &holder.id().to_string()])
-                    .arg(program);
-                command
-            }
-            _ => dependent(program),
+    pub fn local_address(&self, port: u16) -> String {
+        format!("{}:{port}", self.loopback)
+    }
+
+    /// Sockets and processes that `work` makes are on `host`.
+    pub fn on<T>(&self, host: Host, work: impl FnOnce() -> T) -> T {
+        match &self.network {
+            Ok(path) => path.hosts[host as usize].run(work),
+            Err(_) => work(),
         }
+    }
+
+    /// A path beside the domains, on their file system.
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.root.path().join(name)
     }
 
     pub fn make_domain(&self, name: &str, history: Duration) -> Result<PathBuf> {
-        let path = self.root.path().join(name);
+        let path = self.file(name);
         std::fs::create_dir(&path)?;
         let options = serde_json::json!({"urn:x-mxl:option:history_duration/v1.0": history.as_nanos() as u64});
         std::fs::write(path.join("options.json"), options.to_string())?;
@@ -96,24 +106,29 @@ impl Sandbox {
     }
 
     pub fn domains(&self) -> Result<Vec<PathBuf>> {
-        let entries = std::fs::read_dir(self.root.path())?;
-        entries.map(|entry| Ok(entry?.path())).collect()
+        let entries = std::fs::read_dir(self.root.path())?.flatten();
+        let paths = entries.map(|entry| entry.path());
+        Ok(paths.filter(|path| path.is_dir()).collect())
     }
 
-    /// The other end of the wire loses its carrier, and this one its route.
+    /// This end of the wire loses its route, and the other hears nothing.
     pub fn set_wire(&self, host: Host, up: bool) -> Result<()> {
-        ensure!(self.far.is_ok(), "there is no wire of our own");
-        finish(self.command(host, "ip").args([
-            "link",
-            "set",
-            "wire",
-            if up { "up" } else { "down" },
-        ]))
+        ensure!(self.network.is_ok(), "there is no wire of our own");
+        let state = if up { "up" } else { "down" };
+        self.on(host, || {
+            finish(Command::new("ip").args(["link", "set", "wire", state]))
+        })
+    }
+
+    pub fn impair(&self, change: impl FnOnce(&mut Impairment)) {
+        if let Ok(path) = &self.network {
+            path.impair(change);
+        }
     }
 
     /// Starts or stops keeping the tmpfs full.
     pub fn set_full(&mut self, full: bool) -> Result<()> {
-        ensure!(self.far.is_ok(), "there is no tmpfs of our own");
+        ensure!(self.network.is_ok(), "there is no tmpfs of our own");
         self.ballast = None;
         if full {
             let path = self.root.path().join("ballast");
@@ -141,37 +156,29 @@ impl Sandbox {
 
 impl Drop for Sandbox {
     fn drop(&mut self) {
-        if self.far.is_ok() {
+        if self.network.is_ok() {
             let _ = finish(Command::new("umount").arg("--lazy").arg(self.root.path()));
         }
     }
 }
 
-/// Mounts the tmpfs, and wires this namespace to a new one, whose holder it gives.
-fn build(root: &Path) -> Result<Process> {
+/// Mounts the tmpfs, and makes the two hosts.
+fn build(root: &Path) -> Result<network::Path> {
     finish(Command::new("mount").args(["--make-rprivate", "/"]))?;
     finish(
         Command::new("mount")
             .args(["-t", "tmpfs", "-o", TMPFS_OPTIONS, "soak"])
             .arg(root),
     )?;
-    let mut holder = Process::spawn(dependent("unshare").args([
-        "--net",
-        "sh",
-        "-c",
-        "echo ready && exec sleep infinity",
-    ]));
-    holder.wait_for_stdout("ready");
-    let assignment = r#"ip link add wire type veth peer name wire netns "$0"
-        up='ip link set lo up && ip address add "$0"/24 dev wire && ip link set wire up'
-        sh -c "$up" 10.9.0.1
-        nsenter --net --target "$0" sh -c "$up" 10.9.0.2"#;
-    finish(Command::new("sh").args(["-ec", assignment, &holder.id().to_string()]))?;
-    Ok(holder)
+    let path = network::Path::new(Impairment::default());
+    for host in &path.hosts {
+        host.shell(&format!("ip link set wire mtu {MTU}"));
+    }
+    Ok(path)
 }
 
 /// A command whose process dies with the supervisor, even if it is frozen.
-fn dependent(program: impl AsRef<OsStr>) -> Command {
+pub fn dependent(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
     // In a group of its own it does not hear the terminal's interrupt.
     command.process_group(0);

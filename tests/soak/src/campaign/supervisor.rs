@@ -1,4 +1,4 @@
-//! Keeps the processes running, makes the faults, and listens.
+//! Starts the processes, listens to them, and notes the findings.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -7,21 +7,21 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use grainline::Domain;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::audit::Written;
 use super::member::State;
+use super::ranges::Ranges;
+use super::route::BackupAudit;
 use super::sandbox::Sandbox;
-use super::schedule::{Fault, Target};
 use super::topology::Topology;
 use super::usage;
 use crate::media::Flow;
 use crate::message::Message;
-use crate::options::{FaultKind, Options, spelling};
+use crate::options::Options;
 use crate::report::{Defect, Finding, Report};
 
-const TICK: Duration = Duration::from_millis(20);
+pub const TICK: Duration = Duration::from_millis(40);
 const LOOK_INTERVAL: Duration = Duration::from_millis(400);
 const MEASURE_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_FINDINGS: usize = 20;
@@ -33,6 +33,8 @@ pub struct Supervisor<'a> {
     pub topology: Topology,
     pub sandbox: Sandbox,
     pub written: Written,
+    /// The grains that the programme's local source committed on time.
+    pub punctual: Ranges,
     /// The silence that each reader of the source was given.
     pub silences: Vec<(usize, Range<u64>)>,
     /// Whether all have come up, so that what they hold says something of leaks.
@@ -60,6 +62,7 @@ impl<'a> Supervisor<'a> {
             topology,
             sandbox,
             written: Written::new(),
+            punctual: Ranges::default(),
             silences: Vec::new(),
             is_measuring: false,
             epochs: BTreeMap::new(),
@@ -90,52 +93,44 @@ impl<'a> Supervisor<'a> {
     }
 
     pub fn blame(&mut self, member: usize, defect: Defect, detail: &str) {
-        let member = &self.topology.members[member];
-        self.note(
-            defect,
-            member.name.clone(),
-            format!("{detail}{}", member.last_words()),
-        );
+        let member = &mut self.topology.members[member];
+        let (name, detail) = (member.name.clone(), format!("{detail}{}", member.log.end()));
+        self.note(defect, name, detail);
     }
 
     /// Listens until `is_done`, and says whether that came within `limit` and before any finding.
+    /// Only the time in which the supervisor chose to sleep counts, so a slow machine gets longer.
     pub fn wait(
         &mut self,
-        limit: Duration,
-        mut is_done: impl FnMut(&Self) -> bool,
+        mut limit: Duration,
+        mut is_done: impl FnMut(&mut Self) -> bool,
     ) -> Result<bool> {
-        let start = Instant::now();
         loop {
-            let left = limit.saturating_sub(start.elapsed());
             self.listen()?;
             if self.has_findings() {
                 return Ok(false);
             }
             let done = is_done(self);
-            if done || left.is_zero() {
+            if done || limit.is_zero() {
                 return Ok(done);
             }
-            std::thread::sleep(left.min(TICK));
+            std::thread::sleep(limit.min(TICK));
+            limit = limit.saturating_sub(TICK);
         }
     }
 
-    pub fn pause(&mut self, length: Duration) -> Result<()> {
-        self.wait(length, |_| false).map(drop)
-    }
-
-    fn listen(&mut self) -> Result<()> {
+    pub fn listen(&mut self) -> Result<()> {
         ensure!(!self.interrupted.load(Ordering::Relaxed), "interrupted");
         self.sandbox.top_up()?;
         for at in 0..self.topology.members.len() {
             if let Err(how) = self.topology.members[at].check_exit() {
                 self.blame(at, Defect::Crash, &how);
             }
-            for message in self.topology.members[at].messages() {
-                self.hear(at, message);
-            }
+            self.hear_all(at);
         }
         if self.looked_at.elapsed() >= LOOK_INTERVAL {
             self.look_at_replicas();
+            (self.topology.members.iter_mut()).for_each(|member| member.log.drain());
         }
         if self.measured_at.elapsed() >= MEASURE_INTERVAL {
             self.measure();
@@ -149,6 +144,9 @@ impl<'a> Supervisor<'a> {
             if let Err(wrong) = self.topology.audits[at].look() {
                 self.blame(self.topology.audits[at].member, Defect::WrongByte, &wrong);
             }
+        }
+        if let Some(Err(wrong)) = self.topology.backup_audit.as_mut().map(BackupAudit::look) {
+            self.note(Defect::WrongByte, "route programme".into(), wrong);
         }
     }
 
@@ -166,6 +164,12 @@ impl<'a> Supervisor<'a> {
         }
     }
 
+    fn hear_all(&mut self, at: usize) {
+        for message in self.topology.members[at].messages() {
+            self.hear(at, message);
+        }
+    }
+
     fn hear(&mut self, at: usize, message: Message) {
         let (member, checked) = (&mut self.topology.members[at], &mut self.report.checked);
         match message {
@@ -173,18 +177,28 @@ impl<'a> Supervisor<'a> {
                 member
                     .newest
                     .insert(Some(flow), flow.rate().time_of(indices.start));
+                member.has_written = true;
                 self.written.entry(flow).or_default().insert(indices);
             }
+            Message::Yielded(flow, index) => {
+                member.newest.insert(Some(flow), flow.rate().time_of(index));
+                checked.conflicts += 1;
+            }
+            Message::Punctual(index) => self.punctual.insert(index..index + 1),
+            Message::Holding => member.is_holding = true,
             Message::Refused => self.report.refusals += 1,
             Message::Read {
                 flow,
+                source,
                 newest,
                 received,
                 lost,
             } => {
                 member.newest.insert(Some(flow), newest);
+                let before = member.sources.insert(flow, source).unwrap_or(source);
+                checked.source_changes += u64::from(before != source && flow != Flow::Shared);
                 let (all_received, all_lost) = match flow {
-                    Flow::Audio => (&mut checked.samples, &mut checked.samples_lost),
+                    _ if flow.is_audio() => (&mut checked.samples, &mut checked.samples_lost),
                     _ => (&mut checked.grains, &mut checked.grains_lost),
                 };
                 *all_received += received;
@@ -238,7 +252,9 @@ impl<'a> Supervisor<'a> {
         if let Some(Err(wrong)) = audit.map(|audit| audit.start_over()) {
             self.blame(member, Defect::WrongByte, &wrong);
         }
-        self.topology.members[member].start();
+        self.hear_all(member);
+        let new = &mut self.topology.members[member];
+        self.sandbox.on(new.host, || new.start());
         self.announce_epoch(member);
     }
 
@@ -253,77 +269,6 @@ impl<'a> Supervisor<'a> {
         self.wait(self.patience(), |this| lingerer(this).is_none())?;
         if let Some(member) = lingerer(self).filter(|_| !self.has_findings()) {
             self.blame(member, Defect::Hang, "it did not exit on SIGTERM");
-        }
-        Ok(())
-    }
-
-    /// Makes and ends a round's faults, each at its time.
-    pub fn perform(&mut self, faults: &[Fault]) -> Result<()> {
-        let mut moments: Vec<_> = (faults.iter())
-            .flat_map(|fault| [(fault.begins, true, fault), (fault.ends, false, fault)])
-            .collect();
-        moments.sort_by_key(|(time, ..)| *time);
-        let start = Instant::now();
-        for (time, begins, fault) in moments {
-            self.pause(time.saturating_sub(start.elapsed()))?;
-            if self.has_findings() {
-                break;
-            }
-            if begins {
-                self.begin(fault)?
-            } else {
-                self.end(fault)?
-            }
-        }
-        Ok(())
-    }
-
-    fn begin(&mut self, fault: &Fault) -> Result<()> {
-        self.report.fault_count += 1;
-        *self.report.faults.entry(fault.kind).or_default() += 1;
-        if self.options.verbose {
-            let target = match fault.target {
-                Target::Member(at) => self.topology.members[at].name.clone(),
-                other => format!("{other:?}"),
-            };
-            let (index, length) = (
-                Flow::Video.rate().current_index(),
-                fault.ends - fault.begins,
-            );
-            eprintln!(
-                "at grain {index}: {} {target} for {length:?}",
-                spelling(&fault.kind)
-            );
-        }
-        let member = match fault.target {
-            Target::Wire(host) => return self.sandbox.set_wire(host, false),
-            Target::Tmpfs => return self.sandbox.set_full(true),
-            Target::Member(at) => &mut self.topology.members[at],
-        };
-        member.put(match fault.kind {
-            FaultKind::Freeze => State::Frozen,
-            FaultKind::Restart => State::Leaving,
-            _ => State::Gone,
-        });
-        if fault.kind == FaultKind::Collect {
-            self.report.collected += Domain::open(&member.domain)?.collect_garbage()?.flows.len();
-        }
-        Ok(())
-    }
-
-    fn end(&mut self, fault: &Fault) -> Result<()> {
-        match fault.target {
-            Target::Wire(host) => self.sandbox.set_wire(host, true)?,
-            Target::Tmpfs => self.sandbox.set_full(false)?,
-            Target::Member(at) if fault.kind == FaultKind::Freeze => {
-                self.topology.members[at].put(State::Running)
-            }
-            Target::Member(at) => {
-                self.see_off(&[at])?;
-                if !self.has_findings() {
-                    self.start(at);
-                }
-            }
         }
         Ok(())
     }

@@ -1,6 +1,12 @@
 //! Which processes run, and where.
+//!
+//! The source's writers commit video in bands, data of varying length with some invalid grains, and
+//! audio. Three pullers fetch them from the far host, two on the encrypted stream and one on `tcp`,
+//! and two more copy them. Two nodes, the studio and the gallery, have sources and routes of their own.
+//! A member that is spared is only ever frozen, and so lives long enough to show a leak.
 
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -8,10 +14,12 @@ use grainline_test_support::binary;
 
 use super::audit::Audit;
 use super::member::{Job, Member};
-use super::sandbox::{Host, Sandbox};
+use super::route::{BackupAudit, Route};
+use super::sandbox::{Host, Sandbox, dependent};
 use crate::media::Flow;
 use crate::message::{Assignment, RankSettings, Role, Style};
 use crate::options::{Options, Part, spelling};
+use crate::plant::Plant;
 
 /// Shorter than many faults, so that readers and senders are overtaken.
 const SOURCE_HISTORY: Duration = Duration::from_secs(1);
@@ -20,9 +28,16 @@ const DEEP: Duration = Duration::from_secs(8);
 /// Shorter than the source's, so that a puller that catches up laps its own ring.
 const SHALLOW: Duration = Duration::from_millis(400);
 
+#[derive(Default)]
 pub struct Topology {
     pub members: Vec<Member>,
     pub audits: Vec<Audit>,
+    pub routes: Vec<Route>,
+    pub backup_audit: Option<BackupAudit>,
+    /// The rings that may be cut short, by their domains.
+    pub truncatable: Vec<(PathBuf, Flow)>,
+    /// A replica that only this member asks for.
+    pub on_demand: Option<(usize, Flow)>,
     pub source: PathBuf,
 }
 
@@ -45,9 +60,8 @@ pub fn assemble(sandbox: &Sandbox, options: &Options) -> Result<Topology> {
     flows.extend(options.runs(Part::C).then_some(Flow::CVideo));
     flows.extend(options.runs(Part::Pipelines).then_some(Flow::GstVideo));
     let topology = Topology {
-        members: Vec::new(),
-        audits: Vec::new(),
         source,
+        ..Topology::default()
     };
     let mut builder = Builder {
         sandbox,
@@ -61,6 +75,9 @@ pub fn assemble(sandbox: &Sandbox, options: &Options) -> Result<Topology> {
     }
     if options.runs(Part::Copies) {
         builder.copies()?;
+    }
+    if options.runs(Part::Nodes) {
+        builder.nodes()?;
     }
     if options.runs(Part::Collectives) {
         builder.group("one-node", [Host::Near; 3])?;
@@ -86,15 +103,14 @@ impl Builder<'_> {
     fn source(&mut self) -> Result<()> {
         let source = self.topology.source.clone();
         for flow in self.flows.clone() {
-            let writer = self.client(
-                &format!("writer-{}", flow.name()),
-                Host::Near,
-                &source,
-                Role::Writer(flow),
-            )?;
-            writer.spared = flow == Flow::Data;
+            self.writer(flow, &source)?.spared = flow == Flow::Data;
+        }
+        if self.flows.contains(&Flow::Data) {
+            self.topology.truncatable.push((source.clone(), Flow::Data));
         }
         if self.options.runs(Part::Flows) {
+            self.writer(Flow::SharerA, &source)?;
+            self.writer(Flow::SharerB, &source)?;
             self.reader("source-copying", &source, Style::Copying, true)?;
             self.reader("source-in-place", &source, Style::InPlace, false)?;
         }
@@ -109,26 +125,17 @@ impl Builder<'_> {
 
     /// Each end that is spared has a peer that is not.
     fn links(&mut self) -> Result<()> {
-        let [mortal, spared] =
-            [("server", 7440, false), ("server-spared", 7441, true)].map(|(name, port, spared)| {
-                let (address, source) = (
-                    self.sandbox.address(Host::Near, port),
-                    self.topology.source.clone(),
-                );
-                let mut command = self.sandbox.command(Host::Near, binary("grainline"));
-                command
-                    .args(["serve", "--no-auth", "--listen", &address, "--domain"])
-                    .arg(&source);
-                self.add(Member::new(name, Job::Server, source, command))
-                    .spared = spared;
-                address
-            });
-        let domain = self.puller("puller-spared", Host::Far, &[&mortal], DEEP, true)?;
+        let mortal = self.server("server", 7440, false)?;
+        let spared = self.server("server-spared", 7441, true)?;
+        // Left to themselves, the lanes of a slow machine would grow, and pass for a leak.
+        let on_stream = [&mortal, "--lanes", "2"];
+        let domain = self.puller("puller-spared", Host::Far, &on_stream, DEEP, true)?;
         self.reader("puller-spared-in-place", &domain, Style::InPlace, true)?;
         let on_libfabric = [&spared, "--provider", "tcp", "--lanes", "2"];
         let domain = self.puller("puller", Host::Far, &on_libfabric, DEEP, false)?;
         self.reader("puller-copying", &domain, Style::Copying, false)?;
-        let domain = self.puller("puller-shallow", Host::Far, &[&spared], SHALLOW, false)?;
+        let on_stream = [&spared, "--lanes", "1"];
+        let domain = self.puller("puller-shallow", Host::Far, &on_stream, SHALLOW, false)?;
         self.reader("puller-shallow-in-place", &domain, Style::InPlace, false)?;
         if self.options.runs(Part::C) {
             self.reader("puller-shallow-c", &domain, Style::C, false)?;
@@ -148,6 +155,97 @@ impl Builder<'_> {
         Ok(())
     }
 
+    /// Each host has sources, routes, and readers of what the other has.
+    fn nodes(&mut self) -> Result<()> {
+        use Flow::*;
+        let plant = self.options.plant;
+        let studio = self.node("studio", [Host::Near, Host::Far], SOURCE_HISTORY, false)?;
+        let gallery = self.node("gallery", [Host::Far, Host::Near], DEEP, true)?;
+        for flow in [CameraA, CameraB, MicrophoneA] {
+            self.writer(flow, &studio)?;
+        }
+        self.writer(MicrophoneB, &gallery)?;
+        self.writer(CameraC, &gallery)?.spared = true;
+        for (flow, domain) in [
+            (Programme, &gallery),
+            (Monitor, &studio),
+            (Speaker, &studio),
+        ] {
+            self.topology
+                .routes
+                .push(Route::new(flow, domain, self.sandbox, plant)?);
+        }
+        self.topology.backup_audit = Some(BackupAudit::new(&gallery)?);
+        // The gallery's rings are so long that damage could go unseen for a round.
+        for flow in [CameraA, MicrophoneA, MicrophoneB, Monitor, Speaker] {
+            self.topology.truncatable.push((studio.clone(), flow));
+        }
+
+        let flows = vec![Monitor, Speaker, MicrophoneB, Programme];
+        self.reader_of("studio", &studio, Style::InPlace, flows)?;
+        if self.options.runs(Part::C) {
+            self.reader_of("studio-c", &studio, Style::C, vec![CameraC])?;
+        }
+        // With both cameras read, the gallery holds the same replicas whatever its route takes.
+        let flows = vec![Programme, CameraA, CameraB];
+        self.reader_of("gallery", &gallery, Style::Copying, flows)?
+            .spared = true;
+        self.topology.on_demand = Some((self.topology.members.len(), Speaker));
+        self.reader_of("gallery-speaker", &gallery, Style::Copying, vec![Speaker])?;
+        Ok(())
+    }
+
+    fn daemon(&self, verb: &str, domain: &Path, address: &str) -> Command {
+        let mut command = dependent(binary("grainline"));
+        command
+            .args([verb, "--listen", address, "--domain"])
+            .arg(domain);
+        command.arg("--token-file").arg(self.sandbox.file("token"));
+        command
+    }
+
+    /// Gives its address.
+    fn server(&mut self, name: &str, port: u16, spared: bool) -> Result<String> {
+        let (address, source) = (
+            self.sandbox.address(Host::Near, port),
+            self.topology.source.clone(),
+        );
+        let command = self.daemon("serve", &source, &address);
+        self.add(Member::new(name, Job::Server, Host::Near, source, command)?)
+            .spared = spared;
+        Ok(address)
+    }
+
+    /// Gives its domain.
+    fn node(
+        &mut self,
+        name: &str,
+        hosts: [Host; 2],
+        history: Duration,
+        spared: bool,
+    ) -> Result<PathBuf> {
+        let domain = self.sandbox.make_domain(name, history)?;
+        let [own, peer] = hosts.map(|host| self.sandbox.address(host, 7450 + host as u16));
+        let mut command = self.daemon("node", &domain, &own);
+        let grace = match self.options.plant {
+            Some(Plant::KeptReplica) => "600s",
+            _ => "1s",
+        };
+        command.args(["--name", name, "--peer", &peer, "--grace", grace]);
+        command.args(["--no-mdns", "--lanes", "1", "--remove-on-exit", "--routes"]);
+        command.arg(self.sandbox.file(&format!("routes-{name}.json")));
+        self.add(Member::new(
+            name,
+            Job::Node,
+            hosts[0],
+            domain.clone(),
+            command,
+        )?)
+        .spared = spared;
+        Ok(domain)
+    }
+
+    /// Gives its domain.
     fn puller(
         &mut self,
         name: &str,
@@ -160,28 +258,24 @@ impl Builder<'_> {
             self.sandbox.make_domain(name, history)?,
             self.topology.members.len(),
         );
-        let address = self.sandbox.address(host, 7500 + member as u16);
-        let mut command = self.sandbox.command(host, binary("grainline"));
-        command
-            .arg("pull")
-            .args(arguments)
-            .arg("--domain")
-            .arg(&domain);
-        command.args([
-            "--all",
-            "--grace",
-            "600",
-            "--remove-on-exit",
-            "--no-auth",
-            "--listen",
-            &address,
-        ]);
-        self.add(Member::new(name, Job::Puller, domain.clone(), command))
-            .spared = spared;
+        let address = self.sandbox.local_address(7500 + member as u16);
+        let mut command = self.daemon("pull", &domain, &address);
+        command.args(arguments);
+        command.args(["--all", "--grace", "600", "--remove-on-exit"]);
+        self.add(Member::new(
+            name,
+            Job::Puller,
+            host,
+            domain.clone(),
+            command,
+        )?)
+        .spared = spared;
         if history == DEEP {
             self.topology
                 .audits
                 .push(Audit::new(member, address, &domain, &self.flows)?);
+        } else {
+            self.topology.truncatable.push((domain.clone(), Flow::Data));
         }
         Ok(domain)
     }
@@ -214,21 +308,38 @@ impl Builder<'_> {
         Ok(())
     }
 
+    fn writer(&mut self, flow: Flow, domain: &Path) -> Result<&mut Member> {
+        let name = format!("writer-{}", flow.name());
+        self.client(&name, Host::Near, domain, Role::Writer(flow))
+    }
+
+    /// A reader of all that its style can read of the source's flows.
     fn reader(&mut self, name: &str, domain: &Path, style: Style, spared: bool) -> Result<()> {
         let mut flows = self.flows.clone();
-        flows.retain(|flow| match style {
-            Style::C => !matches!(flow, Flow::Data | Flow::Audio),
-            Style::Pipeline => *flow != Flow::Data,
-            Style::Copying | Style::InPlace => true,
-        });
+        match style {
+            Style::C => flows.retain(|flow| !matches!(flow, Flow::Data | Flow::Audio)),
+            Style::Pipeline => flows.retain(|flow| *flow != Flow::Data),
+            Style::Copying | Style::InPlace => {
+                flows.extend(self.options.runs(Part::Flows).then_some(Flow::Shared));
+            }
+        }
+        self.reader_of(name, domain, style, flows)?.spared = spared;
+        Ok(())
+    }
+
+    fn reader_of(
+        &mut self,
+        name: &str,
+        domain: &Path,
+        style: Style,
+        flows: Vec<Flow>,
+    ) -> Result<&mut Member> {
         self.client(
             &format!("reader-{name}"),
             Host::Near,
             domain,
             Role::Reader(style, flows),
-        )?
-        .spared = spared;
-        Ok(())
+        )
     }
 
     fn client(&mut self, name: &str, host: Host, domain: &Path, role: Role) -> Result<&mut Member> {
@@ -238,7 +349,7 @@ impl Builder<'_> {
             role,
             plant,
         };
-        let mut command = self.sandbox.command(host, std::env::current_exe()?);
+        let mut command = dependent(std::env::current_exe()?);
         command
             .arg("--act")
             .arg(serde_json::to_string(&assignment)?);
@@ -246,12 +357,10 @@ impl Builder<'_> {
         command.env("GST_REGISTRY_DISABLE", "yes");
         // As the manual advises a program that may be told to stop while libfabric loads.
         command.env("IPATH_NO_BACKTRACE", "1");
-        Ok(self.add(Member::new(
-            name,
-            Job::Client(assignment.role),
-            assignment.domain,
-            command,
-        )))
+        let job = Job::Client(assignment.role);
+        let member = self.add(Member::new(name, job, host, assignment.domain, command)?);
+        member.never_waits_for_log = plant == Some(Plant::BlockingLog);
+        Ok(member)
     }
 
     fn add(&mut self, member: Member) -> &mut Member {

@@ -32,16 +32,20 @@ pub fn measure(process: u32) -> Option<Usage> {
     })
 }
 
-/// Sets the most in the first `early` entries of a history against its last.
-pub fn growth(history: &[Usage], early: usize) -> Option<Growth> {
-    let early = history.iter().take(early).copied().reduce(|a, b| Usage {
+/// The most of each thing.
+pub fn most(history: &[Usage]) -> Option<Usage> {
+    history.iter().copied().reduce(|a, b| Usage {
         descriptors: a.descriptors.max(b.descriptors),
         threads: a.threads.max(b.threads),
         shared_mappings: a.shared_mappings.max(b.shared_mappings),
         private_kib: a.private_kib.max(b.private_kib),
-    })?;
+    })
+}
+
+/// Sets the most in the first `early` entries of a history against its last.
+pub fn growth(history: &[Usage], early: usize) -> Option<Growth> {
     Some(Growth {
-        early,
+        early: most(&history[..early])?,
         late: *history.last()?,
     })
 }

@@ -11,7 +11,7 @@ use super::c_api::{
 };
 use super::coverage::Coverage;
 use super::{pacing, stop};
-use crate::media::{Flow, LINE_BYTES};
+use crate::media::{Flow, LINE_BYTES, Verdict};
 
 /// `mxlPayloadView`, of a payload in host memory.
 #[repr(C)]
@@ -23,7 +23,7 @@ struct PayloadView {
 enum Outcome {
     /// This many lines are there, and right.
     Partial(u16),
-    Judged(Result<(), String>),
+    Judged(Verdict),
     Lost,
     Missed(c_int),
 }
@@ -127,7 +127,7 @@ fn look(mxl: &Instance, reader: Handle, flow: Flow, index: u64, lines: u16) -> R
         _ if info.index != index => {
             Outcome::Judged(Err(format!("grain {} came for {index}", info.index)))
         }
-        Ok(()) if info.valid_slices < info.total_slices => Outcome::Partial(info.valid_slices),
+        Ok(_) if info.valid_slices < info.total_slices => Outcome::Partial(info.valid_slices),
         verdict => Outcome::Judged(verdict),
     })
 }

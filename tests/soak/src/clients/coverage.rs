@@ -3,11 +3,11 @@
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use crate::media::{self, CHANNELS, Flow};
+use crate::media::{CHANNELS, Flow, Sound, Verdict};
 use crate::message::Message;
 use crate::report::Defect;
 
-const REPORT_INTERVAL: Duration = Duration::from_millis(200);
+const REPORT_INTERVAL: Duration = Duration::from_millis(150);
 
 pub struct Coverage {
     flow: Flow,
@@ -29,10 +29,10 @@ impl Coverage {
     }
 
     /// Takes the verdict on a grain that Grainline has vouched for.
-    pub fn grain(&mut self, index: u64, verdict: Result<(), String>) {
+    pub fn grain(&mut self, index: u64, verdict: Verdict) {
         self.cover(index..index + 1);
         match verdict {
-            Ok(()) => self.receive(1, index),
+            Ok(source) => self.receive(1, index, source),
             Err(wrong) => Message::Found(Defect::WrongByte, wrong).send(),
         }
     }
@@ -41,15 +41,16 @@ impl Coverage {
     pub fn samples(&mut self, first: u64, samples: &[f32]) {
         let count = (samples.len() / CHANNELS) as u64;
         self.cover(first..first + count);
-        match media::check_samples(first, samples) {
-            Ok(silences) => {
+        match self.flow.check_samples(first, samples) {
+            Ok(Sound { source, silences }) => {
                 let silent: u64 = silences.iter().map(|run| run.end - run.start).sum();
                 silences
                     .into_iter()
+                    .filter(|_| self.flow == Flow::Audio)
                     .for_each(|run| Message::Silence(run).send());
                 self.lost += silent;
-                if silent < count {
-                    self.receive(count - silent, first);
+                if let Some(source) = source {
+                    self.receive(count - silent, first, source);
                 }
             }
             Err(wrong) => Message::Found(Defect::WrongByte, wrong).send(),
@@ -95,12 +96,13 @@ impl Coverage {
         }
     }
 
-    fn receive(&mut self, count: u64, index: u64) {
+    fn receive(&mut self, count: u64, index: u64, source: Flow) {
         self.received += count;
         if self.reported_at.elapsed() >= REPORT_INTERVAL {
             self.reported_at = Instant::now();
             Message::Read {
                 flow: self.flow,
+                source,
                 newest: self.flow.rate().time_of(index),
                 received: std::mem::take(&mut self.received),
                 lost: std::mem::take(&mut self.lost),

@@ -25,6 +25,10 @@ pub fn act(assignment: Assignment) -> Result<()> {
         std::process::abort();
     }));
     stop::on_sigterm()?;
+    grainline::os::guard_against_truncation();
+    if matches!(assignment.role, Role::Writer(_)) {
+        pacing::obey_input();
+    }
     let (domain, plant) = (assignment.domain.as_path(), assignment.plant);
     match &assignment.role {
         Role::Writer(Flow::CVideo) => c_writer::write(domain),

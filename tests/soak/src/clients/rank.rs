@@ -14,9 +14,10 @@ use crate::message::{Message, RankSettings};
 use crate::plant::Plant;
 use crate::report::Defect;
 
-/// Between the lengths of the short freezes and the long ones.
-const TIMEOUT: Duration = Duration::from_secs(3);
-const STEP_INTERVAL: Duration = Duration::from_millis(60);
+/// Between the lengths of the short freezes and the long ones. It grows with each epoch in a
+/// row that makes no step, so that a slow machine gets one in the end.
+const TIMEOUT: Duration = Duration::from_secs(2);
+const STEP_INTERVAL: Duration = Duration::from_millis(150);
 const MAX_COUNT: usize = 700;
 const OPERATIONS: [Operation; 3] = [
     Operation::AllReduce,
@@ -32,7 +33,7 @@ pub fn run(domain: &Path, settings: &RankSettings, plant: Option<Plant>) -> Resu
             ANNOUNCED.store(line.parse().expect("an epoch"), Ordering::Relaxed);
         }
     });
-    let mut epoch = 0;
+    let (mut epoch, mut timeout) = (0, TIMEOUT);
     while !stop::requested() {
         let announced = ANNOUNCED.load(Ordering::Relaxed);
         if std::mem::replace(&mut epoch, announced) == announced {
@@ -40,8 +41,10 @@ pub fn run(domain: &Path, settings: &RankSettings, plant: Option<Plant>) -> Resu
             continue;
         }
         let interrupt = Interrupt::new();
+        timeout += TIMEOUT / 2;
         let outcome = std::thread::scope(|scope| {
-            let work = scope.spawn(|| take_part(domain, settings, epoch, &interrupt, plant));
+            let work =
+                scope.spawn(|| take_part(domain, settings, epoch, &mut timeout, &interrupt, plant));
             while !work.is_finished() {
                 if stop::requested() || ANNOUNCED.load(Ordering::Relaxed) != epoch {
                     interrupt.raise();
@@ -64,6 +67,7 @@ fn take_part(
     domain: &Path,
     settings: &RankSettings,
     epoch: u64,
+    timeout: &mut Duration,
     interrupt: &Interrupt,
     plant: Option<Plant>,
 ) -> Result<(), Error> {
@@ -71,7 +75,7 @@ fn take_part(
         .domain(domain)
         .rank(settings.rank, settings.size)
         .epoch(epoch)
-        .timeout(TIMEOUT)
+        .timeout(*timeout)
         .interrupt(interrupt.clone());
     if let Some(address) = &settings.rendezvous {
         builder = builder
@@ -95,6 +99,7 @@ fn take_part(
         }
         let mut output = vec![0; expected.len()];
         exchange.run(&input, &mut output)?;
+        *timeout = TIMEOUT;
         match output
             .iter()
             .zip(&expected)

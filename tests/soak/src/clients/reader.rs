@@ -7,19 +7,26 @@ use grainline::{Domain, Error, Event, Grain, Window};
 
 use super::coverage::Coverage;
 use super::{pacing, stop};
-use crate::media::{CHANNELS, Flow};
+use crate::media::{CHANNELS, Flow, Verdict};
 use crate::message::Style;
 use crate::plant::Plant;
 
 /// Late enough for the reader to have shown progress.
-const PLANT_AFTER_GRAINS: u64 = 20;
+const PLANT_AFTER_GRAINS: u64 = 10;
 
 pub fn read(domain: &Path, flow: Flow, style: Style, plant: Option<Plant>) -> Result<()> {
     let mut follower = Domain::open(domain)?.follow(flow.id());
     let mut coverage = Coverage::new(flow);
     let mut grains = 0;
     while !stop::requested() {
-        match follower.next(stop::GLANCE)? {
+        let event = match follower.next(stop::GLANCE) {
+            Err(Error::Damaged { .. }) if flow.may_be_truncated() => {
+                std::thread::sleep(stop::GLANCE);
+                None
+            }
+            other => other?,
+        };
+        match event {
             Some(Event::Grain(grain)) => {
                 grains += 1;
                 if grains > PLANT_AFTER_GRAINS
@@ -29,14 +36,14 @@ pub fn read(domain: &Path, flow: Flow, style: Style, plant: Option<Plant>) -> Re
                 }
                 let index = grain.index();
                 pacing::dwell(flow, index);
-                match unless_overwritten(judge(flow, &grain, style))? {
+                match unless_lost(flow, judge(flow, &grain, style))? {
                     Some(verdict) => coverage.grain(index, verdict),
                     None => coverage.lose(index..index + 1),
                 }
             }
             Some(Event::Samples(window)) => {
                 pacing::dwell(flow, window.end());
-                match unless_overwritten(samples_of(&window, style))? {
+                match unless_lost(flow, samples_of(&window, style))? {
                     Some(samples) => coverage.samples(window.start(), &samples),
                     None => coverage.lose(window.start()..window.end()),
                 }
@@ -50,14 +57,15 @@ pub fn read(domain: &Path, flow: Flow, style: Style, plant: Option<Plant>) -> Re
     Ok(())
 }
 
-fn unless_overwritten<T>(result: grainline::Result<T>) -> grainline::Result<Option<T>> {
+fn unless_lost<T>(flow: Flow, result: grainline::Result<T>) -> grainline::Result<Option<T>> {
     match result {
         Err(Error::Overwritten { .. }) => Ok(None),
+        Err(Error::Damaged { .. }) if flow.may_be_truncated() => Ok(None),
         other => other.map(Some),
     }
 }
 
-fn judge(flow: Flow, grain: &Grain, style: Style) -> grainline::Result<Result<(), String>> {
+fn judge(flow: Flow, grain: &Grain, style: Style) -> grainline::Result<Verdict> {
     if style == Style::Copying {
         return Ok(flow.check_grain(grain.index(), &grain.to_vec()?));
     }
@@ -88,7 +96,7 @@ fn samples_of(window: &Window, style: Style) -> grainline::Result<Vec<f32>> {
 fn misbehave(plant: Plant, grains: u64) -> bool {
     match plant {
         Plant::DescriptorLeak => std::mem::forget(std::fs::File::open("/dev/null")),
-        Plant::MemoryLeak => std::mem::forget(std::hint::black_box(vec![1_u8; 1 << 20])),
+        Plant::MemoryLeak => std::mem::forget(std::hint::black_box(vec![1_u8; 2 << 20])),
         Plant::Crash => std::process::abort(),
         Plant::Hang => loop {
             std::thread::park();
