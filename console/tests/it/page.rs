@@ -184,16 +184,18 @@ fn takes_switch_real_frames_and_the_page_says_what_is_on_air() {
     browser.assert_no_errors();
 }
 
-/// Scrolls an element for 300 frames, and gives the median and the 95th percentile of their times.
+/// Scrolls an element for 5 s. Gives the count of frames, and the median and 95th percentile of their times.
 const SCROLL: &str = "(async (element) => {
     const times = [];
-    for (let last = await new Promise(requestAnimationFrame); times.length < 300; ) {
+    const start = await new Promise(requestAnimationFrame);
+    for (let last = start; last - start < 5000; ) {
         element.scrollTop += 20;
         const now = await new Promise(requestAnimationFrame);
         times.push(now - last);
         last = now;
     }
-    return [150, 285].map((rank) => +times.sort((a, b) => a - b)[rank].toFixed(1));
+    const percentile = (share) => times.sort((a, b) => a - b)[Math.floor(share * times.length)];
+    return [times.length, percentile(0.5), percentile(0.95)];
 })";
 
 #[test]
@@ -202,8 +204,9 @@ fn full_only_with_500_flows_the_page_works_only_on_what_is_in_view() {
     let (mut site, browser) = (Site::without_node(), Browser::start());
     site.start_node("--name studio");
     let (rate, stop) = (Rate::hz(2), grainline::Interrupt::new());
+    // Small, since an unoptimised node would fall behind with larger pictures.
     let video = |label| {
-        Definition::video(320, 180, rate)
+        Definition::video(96, 54, rate)
             .label(label)
             .build()
             .unwrap()
@@ -243,11 +246,11 @@ fn full_only_with_500_flows_the_page_works_only_on_what_is_in_view() {
         let before = busy_ms();
         std::thread::sleep(Duration::from_secs(5));
         let at_rest = busy_ms();
-        let frames = browser.eval(&format!("{SCROLL}(one('{view}'))"));
-        let (resting, scrolling) = ((at_rest - before) / 50.0, (busy_ms() - at_rest) / 300.0);
-        println!(
-            "{view}: main thread {resting:.1}% at rest, {scrolling:.1} ms a frame in a scroll; frame ms {frames}"
-        );
+        let scroll = browser.eval(&format!("{SCROLL}(one('{view}'))"));
+        let [frames, median, tail]: [f64; 3] = serde_json::from_value(scroll).unwrap();
+        let (resting, scrolling) = ((at_rest - before) / 50.0, (busy_ms() - at_rest) / frames);
+        println!("{view}: main thread {resting:.1}% at rest, {scrolling:.1} ms a scrolled frame");
+        println!("{view}: {frames} frames, median {median:.1} ms, 95th percentile {tail:.1} ms");
     };
     measure(".flows");
     eventually("pictures for the tiles in view alone", || {
