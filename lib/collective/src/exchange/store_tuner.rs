@@ -15,7 +15,7 @@ use crate::fold::streaming::BYPASS_FROM;
 /// Shorter writes are too quick to time, and go through the cache.
 const TIMED_FROM: usize = 64 << 10;
 /// Bypassing must be this much faster, since readers then fetch from memory, which is not timed.
-const BYPASS_HANDICAP: f64 = 2.0;
+const BYPASS_HANDICAP: f64 = 1.2;
 /// The other kind is tried after this many writes; less often each time that it loses.
 const SHORTEST_INTERVAL: u32 = 2;
 const LONGEST_INTERVAL: u32 = 256;
