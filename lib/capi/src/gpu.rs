@@ -111,8 +111,10 @@ pub unsafe extern "C" fn mxlFlowWriterGetKernelWriter(
     guard("mxlFlowWriterGetKernelWriter", || {
         // SAFETY: the crate's contract on pointer arguments.
         let (stream, handle) = unsafe { (borrow(stream)?, Out::new(handle, "handle")?) };
-        let (_, loans) = &mut *writer::lock(writer)?;
-        let loan = (loans.grain.as_mut()).ok_or(Failure::argument("no grain is open"))?;
+        let opened = writer::lookup(writer)?;
+        let mut open = opened.open_grain.lock();
+        let loan =
+            (open.as_mut()).ok_or(Failure::argument("no grain is open"))?;
         handle.write(loan.kernel_writer(stream.device(), bands, parts)?);
         Ok(())
     })

@@ -83,10 +83,7 @@ impl Instance {
         }
         let writer = self.domain.writer(&definition, &options)?;
         let created = writer.created();
-        let writer = OpenWriter {
-            writer,
-            request: request.map(Vec::from),
-        };
+        let writer = OpenWriter::new(writer, request);
         let config = writer.config();
         Ok((writers.insert(definition.id(), writer)?, config, created))
     }

@@ -21,8 +21,6 @@ const MXL_WAIT_POLICY_PACED: mxlWaitPolicy = 2;
 pub static READERS: Table<Reader> = Table::new(Kind::Reader);
 
 impl Opened for Reader {
-    type State = ();
-
     fn table() -> &'static Table<Self> {
         &READERS
     }

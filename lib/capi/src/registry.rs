@@ -9,9 +9,7 @@ use crate::handle::{Handle, Pinned, Table};
 
 /// What a handle to a flow stands for.
 pub trait Opened: Sized + 'static {
-    type State: Default;
-
-    fn table() -> &'static Table<Self, Self::State>;
+    fn table() -> &'static Table<Self>;
 
     /// Whether its flow has been deleted or replaced.
     fn is_gone(&self) -> bool;

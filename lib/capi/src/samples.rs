@@ -164,8 +164,8 @@ pub unsafe extern "C" fn mxlFlowWriterOpenSamples(
     guard("mxlFlowWriterOpenSamples", || {
         // SAFETY: the crate's contract on pointer arguments.
         let slices = unsafe { Out::new(slices, "payloadBuffersSlices") }?;
-        let (opened, loans) = &mut *writer::lock(writer)?;
-        let (samples, open) = (opened.samples()?, &mut loans.samples);
+        let opened = writer::lookup(writer)?;
+        let (samples, mut open) = (opened.samples()?, opened.open_samples.lock());
         // A run that is too long is refused below, and leaves the open one alone.
         open.take_if(|_| count <= samples.layout().max_window());
         slices.write(open.insert(samples.open(end, count)?).fragments().into());
@@ -176,9 +176,9 @@ pub unsafe extern "C" fn mxlFlowWriterOpenSamples(
 #[unsafe(no_mangle)]
 pub extern "C" fn mxlFlowWriterCancelSamples(writer: mxlFlowWriter) -> mxlStatus {
     guard("mxlFlowWriterCancelSamples", || {
-        let (opened, loans) = &mut *writer::lock(writer)?;
+        let opened = writer::lookup(writer)?;
         opened.samples()?;
-        loans.samples = None;
+        *opened.open_samples.lock() = None;
         Ok(())
     })
 }
@@ -186,10 +186,11 @@ pub extern "C" fn mxlFlowWriterCancelSamples(writer: mxlFlowWriter) -> mxlStatus
 #[unsafe(no_mangle)]
 pub extern "C" fn mxlFlowWriterCommitSamples(writer: mxlFlowWriter) -> mxlStatus {
     guard("mxlFlowWriterCommitSamples", || {
-        let (opened, loans) = &mut *writer::lock(writer)?;
+        let opened = writer::lookup(writer)?;
         opened.samples()?;
-        let open = loans.samples.take();
+        let mut open = opened.open_samples.lock();
         Ok(open
+            .take()
             .ok_or(Failure::argument("no samples are open"))?
             .commit()?)
     })

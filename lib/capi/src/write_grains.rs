@@ -19,8 +19,8 @@ unsafe fn open<P: PayloadOutput>(
 ) -> Outcome {
     // SAFETY: passed on to the caller.
     let (mut info, payload) = unsafe { (Out::new(info, "grain")?, Out::new(payload, "payload")?) };
-    let (opened, loans) = &mut *writer::lock(writer)?;
-    let (writer, open) = (opened.grains()?, &mut loans.grain);
+    let opened = writer::lookup(writer)?;
+    let writer = opened.grains()?;
     let layout = writer.layout();
     let device = (writer.device_ring()).map(|ring| DeviceFlow {
         info: writer.info(),
@@ -31,6 +31,7 @@ unsafe fn open<P: PayloadOutput>(
         writer.copy_slot_header(index, info.as_header());
         return P::write_device(&payload, flow, || writer.payload_region(0));
     }
+    let mut open = opened.open_grain.lock();
     // Opening the open grain again continues it, where a new loan would count as a rewrite.
     let loan = match open
         .take()
@@ -92,9 +93,9 @@ pub unsafe extern "C" fn mxlFlowWriterGetGrainInfo(
 #[unsafe(no_mangle)]
 pub extern "C" fn mxlFlowWriterCancelGrain(writer: mxlFlowWriter) -> mxlStatus {
     guard("mxlFlowWriterCancelGrain", || {
-        let (opened, loans) = &mut *writer::lock(writer)?;
+        let opened = writer::lookup(writer)?;
         opened.grains()?;
-        loans.grain = None;
+        *opened.open_grain.lock() = None;
         Ok(())
     })
 }
@@ -115,10 +116,10 @@ pub unsafe extern "C" fn mxlFlowWriterCommitGrain(
 /// slice ends the loan.
 #[inline]
 pub fn commit(writer: mxlFlowWriter, info: &mxlGrainInfo, stream: Option<&Stream>) -> Outcome {
-    let (opened, loans) = &mut *writer::lock(writer)?;
-    let (writer, open) = (opened.grains()?, &mut loans.grain);
+    let opened = writer::lookup(writer)?;
+    let (flow, mut open) = (opened.grains()?.id(), opened.open_grain.lock());
     let Some(loan) = open.as_mut().filter(|loan| loan.index() == info.index) else {
-        let reason = format_args!("flow {}: grain {} is not open", writer.id(), info.index);
+        let reason = format_args!("flow {flow}: grain {} is not open", info.index);
         return Err(Failure::new(MXL_ERR_INVALID_ARG, reason));
     };
     loan.set_flags(info.flags);

@@ -1,31 +1,25 @@
 //! Writer handles. Unlike a Rust writer, a C one remembers what it has open.
 
 use grainline::{GrainLoan, GrainWriter, SampleLoan, SampleWriter, Writer};
+use parking_lot::Mutex;
 
 use crate::error::{Failure, Outcome};
-use crate::handle::{Handle, Kind, Locked, Pinned, Table};
+use crate::handle::{Handle, Kind, Pinned, Table};
 use crate::layout::{mxlFlowConfigInfo, mxlFlowInfo};
 use crate::registry::Opened;
 use crate::status::MXL_ERR_INVALID_FLOW_WRITER;
 
 pub type mxlFlowWriter = Handle<OpenWriter>;
 
-pub static WRITERS: Table<OpenWriter, Loans> = Table::new(Kind::Writer);
+pub static WRITERS: Table<OpenWriter> = Table::new(Kind::Writer);
 
 pub struct OpenWriter {
     pub writer: Writer,
     /// The definition and options that made it.
     pub request: [Vec<u8>; 2],
+    pub open_grain: Mutex<Option<GrainLoan>>,
+    pub open_samples: Mutex<Option<SampleLoan>>,
 }
-
-/// What a writer has open.
-#[derive(Default)]
-pub struct Loans {
-    pub grain: Option<GrainLoan>,
-    pub samples: Option<SampleLoan>,
-}
-
-const NO_WRITER: &str = "`writer` is NULL, released, or not a writer";
 
 #[cold]
 fn invalid(reason: &'static str) -> Failure {
@@ -33,15 +27,19 @@ fn invalid(reason: &'static str) -> Failure {
 }
 
 pub fn lookup(writer: mxlFlowWriter) -> Outcome<Pinned<OpenWriter>> {
-    WRITERS.get(writer).ok_or_else(|| invalid(NO_WRITER))
-}
-
-#[inline]
-pub fn lock(writer: mxlFlowWriter) -> Outcome<Locked<OpenWriter, Loans>> {
-    WRITERS.lock(writer).ok_or_else(|| invalid(NO_WRITER))
+    (WRITERS.get(writer)).ok_or_else(|| invalid("`writer` is NULL, released, or not a writer"))
 }
 
 impl OpenWriter {
+    pub fn new(writer: Writer, request: [&[u8]; 2]) -> Self {
+        Self {
+            writer,
+            request: request.map(Vec::from),
+            open_grain: Mutex::default(),
+            open_samples: Mutex::default(),
+        }
+    }
+
     #[inline]
     pub fn grains(&self) -> Outcome<&GrainWriter> {
         match &self.writer {
@@ -66,9 +64,7 @@ impl OpenWriter {
 }
 
 impl Opened for OpenWriter {
-    type State = Loans;
-
-    fn table() -> &'static Table<Self, Loans> {
+    fn table() -> &'static Table<Self> {
         &WRITERS
     }
 
