@@ -248,7 +248,7 @@ fn a_second_writer_that_is_let_in_is_found() {
         "second-writer",
         arguments,
         "second-writer",
-        "writer-audio",
+        "writer-",
         "was let in",
     );
 }

@@ -235,18 +235,13 @@ fn settle(
     Ok(())
 }
 
-/// Takes the first measure of what the long-lived processes hold, while every group is whole.
+/// Takes the first measure of what the long-lived processes hold. It is the most of several, each
+/// just after all have made progress, since a rank between two epochs holds next to nothing.
 pub fn baseline(supervisor: &mut Supervisor<'_>) -> Result<()> {
     supervisor.is_measuring = true;
-    let mut failed_epochs = None;
-    while !supervisor.has_findings()
-        && failed_epochs != Some(supervisor.report.checked.failed_epochs)
-    {
-        failed_epochs = Some(supervisor.report.checked.failed_epochs);
-        for _ in 0..3 {
-            recovery(supervisor, supervisor.patience())?;
-            supervisor.measure();
-        }
+    for _ in 0..5 {
+        recovery(supervisor, supervisor.patience())?;
+        supervisor.measure();
     }
     for member in &mut supervisor.topology.members {
         member.usage = Vec::from_iter(usage::most(&member.usage));
