@@ -2,8 +2,8 @@
 
 use std::future::pending;
 use std::os::unix::net::UnixStream;
-use std::sync::{Arc, LazyLock};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use futures_util::{SinkExt, StreamExt};
 use parking_lot::Mutex;
@@ -163,17 +163,19 @@ where
     }
 }
 
-/// The time of the next beat, and the interval. Slow beats of all sessions fall together, so that
-/// they take one wake-up.
+/// The time of the next beat, and the interval. Slow beats follow the wall clock, so that those of
+/// all sessions, and of all hosts whose clocks agree, fall together and take few wake-ups.
 fn next_beat(slow_beat: Option<Duration>) -> (tokio::time::Instant, Duration) {
-    static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
-    match slow_beat {
-        Some(interval) => {
-            let beats = ORIGIN.elapsed().div_duration_f64(interval).floor() + 1.0;
-            ((*ORIGIN + interval.mul_f64(beats)).into(), interval)
-        }
-        None => ((Instant::now() + HEARTBEAT).into(), HEARTBEAT),
-    }
+    let wait = slow_beat.map_or(HEARTBEAT, |interval| {
+        // So that a timer that fires just before a beat does not give that beat twice.
+        let least = interval / 10;
+        let time = UNIX_EPOCH.elapsed().unwrap_or_default() + least;
+        least + interval - Duration::from_nanos((time.as_nanos() % interval.as_nanos()) as u64)
+    });
+    (
+        (Instant::now() + wait).into(),
+        slow_beat.unwrap_or(HEARTBEAT),
+    )
 }
 
 fn cause_of_end(state: &Mutex<State>) -> Error {
