@@ -1,10 +1,10 @@
 //! Threads that sleep on the commit words of many source flows, and tell the link which have moved.
 
+use std::fmt;
 use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
-use std::{fmt, mem};
 
 use grainline::os::{futex, spawn_without_signals};
 use grainline::{FlowId, Reader};
@@ -22,20 +22,23 @@ const BATCH_TIME: Duration = Duration::from_millis(1);
 /// How long a thread waits for another's batches before it looks whether its group has closed.
 const STANDBY: Duration = Duration::from_millis(500);
 
-#[derive(Clone)]
 struct Member {
     flow: FlowId,
-    /// Kept apart from its reader, so that a look at every flow follows no pointers.
-    commits: futex::Word<'static>,
+    reader: Reader,
     /// The commit word when the flow was last looked at.
-    seen: u32,
-    /// Keeps `commits` mapped.
-    reader: Arc<Reader>,
+    seen: AtomicU32,
+}
+
+impl Member {
+    fn has_moved(&self) -> bool {
+        let word = self.reader.commit_counter().load();
+        self.seen.load(Relaxed) != word && self.seen.swap(word, Relaxed) != word
+    }
 }
 
 struct Group {
     /// `None` once the last member has left, and with it the thread.
-    members: Mutex<Option<Vec<Member>>>,
+    members: Mutex<Option<Vec<Arc<Member>>>>,
     /// Counts changes to the members.
     revision: AtomicU32,
 }
@@ -47,25 +50,25 @@ impl Group {
     }
 
     fn collect_moved(&self, moved: &mut Vec<FlowId>) {
-        for member in self.members.lock().iter_mut().flatten() {
-            let commits = member.commits.load();
-            if mem::replace(&mut member.seen, commits) != commits {
-                moved.push(member.flow);
-            }
-        }
+        let members = self.members.lock();
+        let members = members.iter().flatten();
+        moved.extend(members.filter(|one| one.has_moved()).map(|one| one.flow));
     }
 
     fn run(&self, link: &Shared) {
-        let (mut members, mut moved) = (Vec::<Member>::new(), Vec::new());
+        let (mut members, mut moved) = (Vec::new(), Vec::new());
         loop {
             let revision = self.revision.load(Acquire);
             match &*self.members.lock() {
                 Some(current) => members.clone_from(current),
                 None => return,
             }
-            let words = members.iter().map(|member| (member.commits, member.seen));
-            let words = words.chain([((&self.revision).into(), revision)]);
-            futex::wait_any(words, Duration::from_secs(60));
+            let words = (members.iter())
+                .map(|member| (member.reader.commit_counter(), member.seen.load(Relaxed)));
+            futex::wait_any(
+                words.chain([((&self.revision).into(), revision)]),
+                Duration::from_secs(60),
+            );
             // Batches may go on for ever, and must not keep the rings of flows that leave.
             members.clear();
             self.collect_moved(&mut moved);
@@ -124,15 +127,8 @@ impl Watchers {
 
     /// Reports every commit from now until the result is dropped.
     pub fn watch(&self, flow: FlowId, reader: Reader) -> Result<Watch> {
-        let reader = Arc::new(reader);
-        // SAFETY: the word is only used through a member, which holds its reader.
-        let commits: futex::Word<'static> = unsafe { mem::transmute(reader.commit_counter()) };
-        let member = Member {
-            flow,
-            commits,
-            seen: commits.load(),
-            reader: reader.clone(),
-        };
+        let seen = reader.commit_counter().load().into();
+        let member = Arc::new(Member { flow, reader, seen });
         let join = |group: &Arc<Group>| {
             let mut members = group.members.lock();
             let open = members.as_mut().filter(|all| all.len() < GROUP_SIZE);
@@ -142,30 +138,30 @@ impl Watchers {
         groups.retain(|group| group.strong_count() > 0);
         if let Some(group) = groups.iter().filter_map(Weak::upgrade).find(join) {
             group.revise();
-            return Ok(Watch { group, reader });
+            return Ok(Watch { group, member });
         }
         let group = Arc::new(Group {
-            members: Mutex::new(Some(vec![member])),
+            members: Mutex::new(Some(vec![member.clone()])),
             revision: 0.into(),
         });
         groups.push(Arc::downgrade(&group));
         let (own, link) = (group.clone(), self.0.clone());
         spawn_without_signals("grainline-watch", move || own.run(&link))
             .map_err(Error::system("start a watching thread"))?;
-        Ok(Watch { group, reader })
+        Ok(Watch { group, member })
     }
 }
 
 /// One flow's place in a group.
 pub(crate) struct Watch {
     group: Arc<Group>,
-    reader: Arc<Reader>,
+    member: Arc<Member>,
 }
 
 impl Drop for Watch {
     fn drop(&mut self) {
         self.group.members.lock().take_if(|members| {
-            members.retain(|member| !Arc::ptr_eq(&member.reader, &self.reader));
+            members.retain(|member| !Arc::ptr_eq(member, &self.member));
             members.is_empty()
         });
         self.group.revise();
