@@ -77,7 +77,8 @@ fn without_namespaces_faults_of_the_network_and_the_disk_are_skipped() {
         0,
     );
     let skipped: Vec<_> = report["skipped"].as_object().unwrap().keys().collect();
-    assert_eq!(skipped, ["cut", "delay", "fill", "loss"]);
+    // Switches need the nodes, which this campaign leaves out.
+    assert_eq!(skipped, ["cut", "delay", "fill", "loss", "switch"]);
     assert!(report["checked"]["grains"] != 0 && report["checked"]["steps"] != 0);
 }
 
