@@ -331,6 +331,7 @@ fn entries(domain: &Path) -> Result<Vec<String>> {
     for entry in std::fs::read_dir(domain)? {
         names.push(entry?.file_name().to_string_lossy().into_owned());
     }
-    names.retain(|name| name != "options.json");
+    // The node's folder stays for the next node.
+    names.retain(|name| name != "options.json" && name != ".grainline-node");
     Ok(names)
 }
