@@ -113,8 +113,7 @@ pub unsafe extern "C" fn mxlFlowWriterGetKernelWriter(
         let (stream, handle) = unsafe { (borrow(stream)?, Out::new(handle, "handle")?) };
         let opened = writer::lookup(writer)?;
         let mut open = opened.open_grain.lock();
-        let loan =
-            (open.as_mut()).ok_or(Failure::argument("no grain is open"))?;
+        let loan = (open.as_mut()).ok_or(Failure::argument("no grain is open"))?;
         handle.write(loan.kernel_writer(stream.device(), bands, parts)?);
         Ok(())
     })
