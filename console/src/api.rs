@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use grainline::{Domain, FlowId};
 use grainline_node::Client;
 use parking_lot::Mutex;
@@ -82,15 +82,11 @@ impl Api {
     }
 
     fn previews(&self, PreviewCall { host, flows }: PreviewCall) -> Result<Value> {
-        let facility = self.facility.lock();
-        let is_withheld = |one: &preview::Request| facility.is_withheld(&host, one.id);
-        ensure!(!flows.iter().any(is_withheld), "{host} withholds a flow");
-        let has_node = facility.has_node;
-        drop(facility);
+        let has_node = self.facility.lock().has_node;
         if has_node {
             return Ok(self.client.call(&host, preview::SERVICE, json!(flows))?);
         }
         let domain = self.domain.as_ref().context("the node has not answered")?;
-        Ok(json!(self.previews.answer(domain, &flows)?))
+        Ok(json!(self.previews.answer(domain, &[], &flows)?))
     }
 }

@@ -192,7 +192,7 @@ impl Facility {
     }
 
     /// Whether another host keeps this flow from ours.
-    pub fn is_withheld(&self, host: &str, id: FlowId) -> bool {
+    fn is_withheld(&self, host: &str, id: FlowId) -> bool {
         let is_ours = (self.hosts.iter()).any(|one| one.is_local && one.name == host);
         let host = host.into();
         !is_ours && (self.flows.get(&FlowKey { host, id })).is_some_and(|it| it.listing.is_withheld)

@@ -61,11 +61,11 @@ pub enum Preview {
 }
 
 /// Answers a list of at most 64 [`Request`]s with a list of [`Preview`]s.
-pub fn service() -> impl Fn(&Domain, Value) -> Result<Value, String> + Send + Sync {
+pub fn service() -> impl Fn(&Domain, &[FlowId], Value) -> Result<Value, String> + Send + Sync {
     let previews = Previews::default();
-    move |domain, input| {
+    move |domain, withheld, input| {
         let requests: Vec<_> = serde_json::from_value(input).map_err(|it| it.to_string())?;
-        let answer = previews.answer(domain, &requests);
+        let answer = previews.answer(domain, withheld, &requests);
         Ok(json!(answer.map_err(|cause| cause.to_string())?))
     }
 }
@@ -95,7 +95,12 @@ struct Picture {
 }
 
 impl Previews {
-    pub fn answer(&self, domain: &Domain, requests: &[Request]) -> Result<Vec<Preview>> {
+    pub fn answer(
+        &self,
+        domain: &Domain,
+        withheld: &[FlowId],
+        requests: &[Request],
+    ) -> Result<Vec<Preview>> {
         ensure!(
             requests.len() <= MAX_REQUESTS,
             "a call takes at most {MAX_REQUESTS} flows"
@@ -104,12 +109,13 @@ impl Previews {
             let fault = |cause: anyhow::Error| Preview::Fault {
                 error: cause.to_string(),
             };
-            self.look(domain, request).unwrap_or_else(fault)
+            self.look(domain, withheld, request).unwrap_or_else(fault)
         };
         Ok(requests.iter().map(look).collect())
     }
 
-    fn look(&self, domain: &Domain, request: &Request) -> Result<Preview> {
+    fn look(&self, domain: &Domain, withheld: &[FlowId], request: &Request) -> Result<Preview> {
+        ensure!(!withheld.contains(&request.id), "its host withholds it");
         let mut list = self.0.lock();
         if list.is_empty() {
             let list = Arc::downgrade(&self.0);

@@ -127,11 +127,7 @@ fn looking_makes_no_replica_and_the_node_lets_go_afterwards() {
     console.facility_where("it to be withheld", |it| {
         it["flows"][0]["is_withheld"] == true
     });
-    let asked = json!({"host": "studio", "flows": [{"id": camera.id}]});
-    assert!(
-        console
-            .call("previews", asked)
-            .unwrap_err()
-            .contains("withholds")
-    );
+    let refusal = preview(&console, "studio", camera.id, "error");
+    assert_eq!(refusal, "its host withholds it");
+    preview(&studio.console("").signed_in(), "studio", camera.id, "jpeg");
 }

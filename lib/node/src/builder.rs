@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use grainline::{Domain, Interrupt};
+use grainline::{Domain, FlowId, Interrupt};
 use grainline_mirror::{ApiOptions, DEFAULT_PORT, Server};
 use grainline_session::Address;
 use parking_lot::Mutex;
@@ -87,10 +87,11 @@ impl NodeBuilder {
 
     /// Answers each [`Client::call`](crate::Client::call) for `name`, from any host, on a thread of
     /// the caller's own. Callers need no right to change anything, so it must change nothing.
+    /// It is told which flows are withheld from the caller, and must give no media of those.
     pub fn service(
         mut self,
         name: impl Into<String>,
-        answer: impl Fn(&Domain, Value) -> Result<Value, String> + Send + Sync + 'static,
+        answer: impl Fn(&Domain, &[FlowId], Value) -> Result<Value, String> + Send + Sync + 'static,
     ) -> Self {
         self.context.services.push((name.into(), Box::new(answer)));
         self

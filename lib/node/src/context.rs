@@ -2,7 +2,7 @@
 
 use std::thread::JoinHandle;
 
-use grainline::Domain;
+use grainline::{Domain, FlowId};
 use grainline_mirror::{PullOptions, Selection};
 use grainline_session::Dialer;
 use serde_json::Value;
@@ -42,7 +42,7 @@ impl Default for ReplicaOptions {
     }
 }
 
-pub(crate) type Service = dyn Fn(&Domain, Value) -> Result<Value, String> + Send + Sync;
+pub(crate) type Service = dyn Fn(&Domain, &[FlowId], Value) -> Result<Value, String> + Send + Sync;
 
 pub(crate) struct Context {
     /// The identity of its domain.

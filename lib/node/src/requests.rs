@@ -130,12 +130,18 @@ impl NodeState {
     }
 
     fn call(&self, host: Option<String>, service: String, input: Value) -> Result<Value> {
+        // A call that another host's node has passed on names no host.
+        let is_from_another_host = host.is_none();
         let Some(host) = host.filter(|host| *host != self.context.hosts.name_of(&self.context.id))
         else {
             let mut services = self.context.services.iter();
             let (_, answer) = (services.find(|(name, _)| *name == service))
                 .ok_or_else(|| Error::NotFound(format!("the node has no service {service:?}")))?;
-            return answer(&self.context.domain, input).map_err(Error::Conflict);
+            let withheld = match is_from_another_host {
+                true => Vec::from_iter(self.routes.lock().withheld.iter().copied()),
+                false => Vec::new(),
+            };
+            return answer(&self.context.domain, &withheld, input).map_err(Error::Conflict);
         };
         let mut others = self.context.hosts.others().into_iter();
         let (_, endpoint) = (others.find(|(name, _)| *name == host))

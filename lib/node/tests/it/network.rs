@@ -97,7 +97,7 @@ fn a_client_hears_of_changes_and_reaches_the_services_of_other_hosts() {
         .api(grainline_mirror::ApiOptions::new("127.0.0.1:0").token(token))
         .routes_file(gallery.rig.path("routes.json"))
         .peer(studio.address.parse().unwrap())
-        .service("twice", |_, input| Ok(json!([input, input])))
+        .service("twice", |_, _, input| Ok(json!([input, input])))
         .start()
         .unwrap();
     let mut network = studio.client.network().unwrap();
