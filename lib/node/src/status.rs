@@ -106,6 +106,16 @@ impl Feed {
     pub(crate) fn sources(&self) -> impl Iterator<Item = &Source> {
         self.source.iter().chain(&self.backup)
     }
+
+    /// An absent flow can be taken only by its id. If `old` has it, it keeps the name that it had there.
+    pub(crate) fn keep_names_of(&mut self, old: &Self) {
+        let sources = self.source.iter_mut().chain(&mut self.backup);
+        for absent in sources.filter(|source| source.host.is_none()) {
+            if let Some(known) = old.sources().find(|known| known.flow == absent.flow) {
+                (absent.name, absent.host) = (known.name.clone(), known.host.clone());
+            }
+        }
+    }
 }
 
 /// One source of a route.

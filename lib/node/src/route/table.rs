@@ -176,10 +176,15 @@ impl Routes {
             );
             self.context.events.warn(format!("route {label}: {what}"));
         }
-        for Planned { definition, feed } in planned {
+        for Planned {
+            definition,
+            mut feed,
+        } in planned
+        {
             let news = self.announcement(&definition, &feed, at);
             self.context.events.info(news);
             let entry = self.entry(&definition.id());
+            feed.keep_names_of(&entry.route.feed);
             match at {
                 Some(at) => entry.schedule(Scheduled { at, feed }),
                 None => entry.route.feed = feed,

@@ -119,6 +119,26 @@ fn a_late_main_is_left_once_while_the_backups_short_ring_still_has_the_index() {
 }
 
 #[test]
+fn a_backup_that_is_absent_at_a_take_is_still_followed_by_its_name() {
+    let [studio, gallery] = Site::pair("");
+    let cameras = ["One", "Two", "Spare"].map(|label| Camera::start(&studio, 1, &[video(label)]));
+    (cameras.iter()).for_each(|camera| gallery.sees(camera.id, State::Live));
+    gallery.route("Out One --backup Spare");
+    let [_one, _two, spare] = cameras;
+    let id = spare.id;
+    drop(spare);
+    eventually("the backup to go", || {
+        let flows = gallery.client.network().unwrap().flows;
+        flows.iter().all(|flow| flow.id != id)
+    });
+    gallery.route(&format!("Out Two --backup {id} --allow-absent"));
+    let again = Camera::start(&studio, 2, &[video("Spare")]);
+    gallery.route_where("Out", |route| {
+        (route.feed.backup.iter()).any(|backup| backup.flow == again.id)
+    });
+}
+
+#[test]
 fn a_name_passes_neither_to_another_host_nor_to_the_backup() {
     let [studio, gallery] = Site::pair("");
     let main = Camera::start(&studio, 1, &[video("Mixer")]);
