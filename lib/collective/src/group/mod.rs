@@ -147,6 +147,7 @@ impl Group {
     /// that size yet. Collective: call it for each step.
     ///
     /// The group keeps the 32 that were used last, each with room for a power of two of elements.
+    /// To meet ranks that make a blocking call of the group, use [`Self::exchange_for_call`].
     pub fn cached(&self, spec: &Spec) -> Result<Exchange> {
         if let Some(known) = self.find_cached(spec)? {
             return Ok(known);

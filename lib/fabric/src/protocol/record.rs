@@ -2,7 +2,8 @@
 //!
 //! A record is its length (16 bits, little-endian), and then its channel and itself in postcard's
 //! format. A reader skips variants that it does not know and bytes after the fields that it does,
-//! so that both can be added at the end within a version.
+//! so that both can be added at the end within a version. That does not hold for the enums inside a
+//! record: a new [`Path`] or [`End`] takes a new version.
 
 use grainline::{FlowId, FlowInfo, Layout};
 use postcard::ser_flavors::Flavor;
