@@ -32,7 +32,7 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
         sources.push(Repeating::start(move || {
             time::sleep_until(RATE.time_of(index));
             let mut loan = writer.open(index)?;
-            if index - first < writer.layout().slots.into() {
+            if index - first < u64::from(writer.layout().slots) {
                 loan.payload_mut()?.copy_from_slice(&noise);
             }
             index += 1;
