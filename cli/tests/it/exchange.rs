@@ -231,7 +231,7 @@ fn the_benchmark_reports_every_operation() {
         ("op", "all-reduce"),
         ("algorithm", "one-shot"),
         ("type", "f32"),
-        ("form", "loaned"),
+        ("form", "copying"),
     ] {
         assert_eq!(result[key], value);
     }
