@@ -33,7 +33,7 @@ pub fn run(options: &Options, report: &mut Report) -> Result<()> {
             time::sleep_until(RATE.time_of(index));
             let mut loan = writer.open(index)?;
             if index - first < u64::from(writer.layout().slots) {
-                loan.payload_mut()?.copy_from_slice(&noise);
+                loan.write_at(0, &noise)?;
             }
             index += 1;
             Ok(loan.commit()?)
