@@ -19,15 +19,7 @@ fn preview(console: &Console, host: &str, id: FlowId, key: &str) -> Value {
 #[test]
 fn thumbnails_have_the_colours_and_shape_of_every_format() {
     shared_object("libmxl_payload_test.so");
-    let site = Site::without_node();
-    let bars = [
-        [255; 3],
-        [191, 191, 0],
-        [0, 191, 191],
-        [0, 191, 0],
-        [191, 0, 191],
-    ];
-    for (options, size) in [
+    check_thumbnails(&[
         ("640x360p1", (64, 36)),
         ("48x16p1", (48, 16)),
         ("128x72i25", (64, 36)),
@@ -42,7 +34,32 @@ fn thumbnails_have_the_colours_and_shape_of_every_format() {
             "128x72p1 --payload test-linear --pixel-format nv12",
             (64, 36),
         ),
-    ] {
+    ]);
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn needs_gpu_thumbnails_are_made_from_cuda_flows() {
+    check_thumbnails(&[
+        ("128x72p1 --payload cuda", (64, 36)),
+        (
+            "128x72p1 --payload cuda-linear --pixel-format nv12",
+            (64, 36),
+        ),
+    ]);
+}
+
+/// Each case is the options of `write --video`, and the size of its thumbnail.
+fn check_thumbnails(cases: &[(&str, (u16, u16))]) {
+    let site = Site::without_node();
+    let bars = [
+        [255; 3],
+        [191, 191, 0],
+        [0, 191, 191],
+        [0, 191, 0],
+        [191, 0, 191],
+    ];
+    for &(options, size) in cases {
         let source = site.write("Bars", &format!("--video {options}"));
         let reader = site.domain.grain_reader(source.id).unwrap();
         let definition = reader.definition().unwrap();
