@@ -98,7 +98,7 @@ export class Monitor {
   }
 
   refresh() {
-    const [look, headline = "", detail = ""] = this.verdict();
+    const [look, headline = "", detail = ""] = this.appearance();
     setAttributes(this.element, { "data-look": look });
     setText(this.headline, headline);
     setText(this.detail, detail);
@@ -106,7 +106,7 @@ export class Monitor {
   }
 
   /** How it looks (`live`, `blank`, `old` or `stopped`), and what it says instead of media. */
-  verdict() {
+  appearance() {
     const { flow } = this;
     if (!flow) return ["blank", "", this.placeholder];
     if (!isConnected) return ["old", "Not live", "No connection"];

@@ -12,10 +12,10 @@ mod api;
 mod assets;
 mod facility;
 mod history;
+mod polling;
 pub mod preview;
 mod routing;
 mod server;
-mod survey;
 
 use std::net::{Ipv4Addr, TcpListener};
 use std::sync::Arc;
@@ -50,7 +50,7 @@ pub fn serve(
     let api = Arc::new(api::Api::new(options.client, options.domain));
     let surveyed = Arc::downgrade(&api);
     // Never joined, since it may be waiting for a node.
-    spawn_without_signals("console-survey", move || survey::run(&surveyed))?;
+    spawn_without_signals("console-polling", move || polling::run(&surveyed))?;
     let address = listener.local_addr()?;
     let access = access::Access::new(move |key| announce(&format!("http://{address}/#key={key}")));
     Ok(server::run(listener, access, api, interrupt)?)
