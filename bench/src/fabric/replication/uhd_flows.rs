@@ -1,6 +1,7 @@
 //! UHD50 flows through one server and one puller with their defaults: six for a minute, and the
 //! most that fit.
 
+use std::ops::Range;
 use std::thread;
 use std::time::Duration;
 
@@ -16,6 +17,8 @@ const WANTED: usize = 6;
 const MOST_TRIED: usize = 24;
 /// Each frame has its index this many bytes apart, so that no lane's share of it can be stale.
 const STAMP_STRIDE: usize = 64 << 10;
+/// A writer that falls this many frames behind skips a frame, which then counts as lost.
+const MOST_BEHIND: u64 = 5;
 
 pub fn run(options: &Options, report: &mut Report) -> Result<()> {
     let wanted = options.pick(WANTED, 1);
@@ -86,9 +89,12 @@ fn trial(mut rig: Rig, seconds: u64) -> Result<(u64, [f64; 2])> {
                 })
             });
             let readers: Vec<_> = readers.collect();
-            for (frame, index) in (0..).zip(indices.clone()) {
-                time::sleep_until(start + RATE.time_of(frame));
-                (rig.writers.iter()).try_for_each(|writer| stamp(writer, index))?;
+            let writers = rig.writers.iter().map(|writer| {
+                let (indices, picture) = (indices.clone(), &picture);
+                scope.spawn(move || play(writer, indices, start, picture))
+            });
+            for writer in Vec::from_iter(writers) {
+                writer.join().expect("a writer panicked")?;
             }
             for reader in readers {
                 lost += reader.join().expect("a reader panicked")?;
@@ -99,26 +105,34 @@ fn trial(mut rig: Rig, seconds: u64) -> Result<(u64, [f64; 2])> {
     Ok((lost, cost))
 }
 
-/// The rest of the picture stays from the first lap. The server reads and sends all of it.
-fn stamp(writer: &GrainWriter, index: u64) -> grainline::Result<()> {
-    let mut loan = writer.open(index)?;
-    for at in (0..writer.layout().grain_size - 8).step_by(STAMP_STRIDE) {
-        loan.write_at(at, &index.to_le_bytes())?;
+/// Writes every byte of each frame, in real time from `start`.
+fn play(writer: &GrainWriter, indices: Range<u64>, start: u64, picture: &[u8]) -> Result<()> {
+    for (frame, index) in (0..).zip(indices.clone()) {
+        time::sleep_until(start + RATE.time_of(frame));
+        // The reader waits for the last frame, so that one is always written.
+        if time::now() > start + RATE.time_of(frame + MOST_BEHIND) && index + 1 < indices.end {
+            continue;
+        }
+        let mut loan = writer.open(index)?;
+        loan.write_at(0, picture)?;
+        for at in (0..picture.len()).step_by(STAMP_STRIDE) {
+            loan.write_at(at, &index.to_le_bytes())?;
+        }
+        loan.commit()?;
     }
-    loan.commit()
+    Ok(())
 }
 
-/// Whether the frame arrived. Every stamp is checked, and every byte of each 50th stretch.
+/// Whether the frame arrived. Every byte is checked.
 fn check(replica: &GrainReader, index: u64, picture: &[u8]) -> Result<bool> {
     let mut bytes = vec![0; STAMP_STRIDE];
     let is_right = replica
         .get(index, Duration::from_secs(2))
         .and_then(|grain| {
-            for (number, stretch) in (index..).zip(picture.chunks(STAMP_STRIDE)) {
-                let length = if number % 50 == 0 { stretch.len() } else { 8 };
-                let at = (number - index) as usize * STAMP_STRIDE;
-                grain.read_at(at, &mut bytes[..length])?;
-                if bytes[..8] != index.to_le_bytes() || bytes[8..length] != stretch[8..length] {
+            for (number, stretch) in picture.chunks(STAMP_STRIDE).enumerate() {
+                let bytes = &mut bytes[..stretch.len()];
+                grain.read_at(number * STAMP_STRIDE, bytes)?;
+                if bytes[..8] != index.to_le_bytes() || bytes[8..] != stretch[8..] {
                     return Ok(false);
                 }
             }
