@@ -135,7 +135,7 @@ def conversions(domain: grainline.Domain, pixel_format: Any) -> list[bool]:
         return verdicts
 
 
-def filtering(domain: grainline.Domain) -> bool:
+def filtering(domain: grainline.Domain) -> list[bool]:
     camera, result = (grainline.Definition.video(WIDTH, HEIGHT, 50) for _ in range(2))
     rgb, graph = torch.zeros(3, HEIGHT, WIDTH, device="cuda"), torch.cuda.CUDAGraph()
     with (
@@ -155,6 +155,18 @@ def filtering(domain: grainline.Domain) -> bool:
             with writer.open(index) as loan:
                 grainline.pack(1 - grainline.unpack(reader.get(index), rgb), loan)
 
+        def launch_time(pause: float) -> float:
+            """The calling thread's microseconds for PyTorch's replay alone, which changes no grain."""
+            times = []
+            for _ in range(10 if pause else 200):
+                torch.cuda.synchronize()
+                if pause:
+                    time.sleep(pause)
+                start = time.perf_counter()
+                graph.replay()
+                times.append(time.perf_counter() - start)
+            return statistics.median(times) * 1e6
+
         def host_time(step: Step, pause: float) -> float:
             """The calling thread's microseconds for a frame, from reading it to queuing the commit."""
             times = []
@@ -172,11 +184,13 @@ def filtering(domain: grainline.Domain) -> bool:
                 assert abs(level - (1 - index % 2)) < 1e-3, "the result is the inverted frame"
             return statistics.median(times) * 1e6
 
-        cases = [partial(host_time, step, pause) for pause in (0, 0.02) for step in (replayed, call_by_call)]
-        graphed, plain, paced_graphed, paced_plain = medians(*cases)
-    print(f"host time a frame, one after another: graph {graphed:.1f} us, call by call {plain:.1f} us")
-    print(f"host time a frame, after 20 ms asleep: graph {paced_graphed:.1f} us, call by call {paced_plain:.1f} us")
-    return judge("graph: host time a frame in us", graphed, 30, graphed <= 30)
+        verdicts = []
+        for pause, name in ((0, "one after another"), (0.02, "after 20 ms asleep")):
+            cases = [partial(host_time, step, pause) for step in (replayed, call_by_call)]
+            graphed, plain, bare = medians(*cases, partial(launch_time, pause))
+            print(f"host time a frame, {name}: graph {graphed:.1f} us, call by call {plain:.1f}, replay {bare:.1f}")
+            verdicts.append(judge(f"graph: us of host time, {name}", graphed, 30, graphed <= 30))
+        return verdicts
 
 
 def main() -> None:
@@ -185,7 +199,7 @@ def main() -> None:
     check = parser.parse_args().check
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
     with tempfile.TemporaryDirectory(dir="/dev/shm") as path, grainline.Domain(path) as domain:
-        verdicts = [filtering(domain)]
+        verdicts = filtering(domain)
         for pixel_format in ("v210", "nv12", "p010", "rgba"):
             verdicts += conversions(domain, pixel_format)
     sys.exit(check and not all(verdicts))
