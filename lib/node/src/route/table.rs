@@ -41,6 +41,8 @@ pub(crate) struct Routes {
     entries: Destinations,
     pub withheld: BTreeSet<FlowId>,
     is_saved: bool,
+    /// Whether the log has been told that the last changes cannot be saved.
+    has_warned: bool,
     retried_at: Instant,
     /// The version of the table of hosts in which sources' names were last looked up.
     looked_up: u64,
@@ -63,6 +65,7 @@ impl Routes {
             entries,
             withheld,
             is_saved,
+            has_warned: false,
             retried_at: Instant::now(),
             looked_up: 0,
         };
@@ -287,9 +290,9 @@ impl Routes {
             self.restart();
             if !self.is_saved
                 && let Err(cause) = self.file.begin().and_then(|save| self.save(save))
+                && !std::mem::replace(&mut self.has_warned, true)
             {
                 self.context.events.warn(cause.to_string());
-                self.retried_at += 59 * RETRY;
             }
         }
         self.fetch();
@@ -308,6 +311,7 @@ impl Routes {
         let (routes, withheld) = (routes.collect(), self.withheld.clone());
         let saved = save.finish(&Contents { routes, withheld });
         self.is_saved = saved.is_ok();
+        self.has_warned &= !self.is_saved;
         saved.map_err(|cause| Error::Unavailable(format!("it is done but not saved: {cause}")))
     }
 

@@ -1,6 +1,6 @@
 //! Routes outlast the node and its domain.
 
-use grainline_test_support::run;
+use grainline_test_support::{DEADLINE, eventually, eventually_within, run};
 use serde_json::json;
 
 use crate::support::{Camera, Site, Viewer, video};
@@ -58,6 +58,33 @@ fn a_route_that_cannot_be_saved_is_not_made() {
     let site = Site::with_node("gallery", "--routes token/routes.json");
     site.refuses("--create Out --video VIDEO", "--routes FILE");
     assert!(site.domain.flows().unwrap().is_empty());
+}
+
+#[test]
+fn a_save_that_fails_holds_up_neither_a_lost_destination_nor_the_next_save() {
+    let mut site = Site::with_node("gallery", "");
+    let _cameras = [1, 2].map(|seed| Camera::start(&site, seed, &[video(&seed.to_string())]));
+    let (out, file) = (
+        site.route("Out 1")[0].destination,
+        site.rig.path("routes.json"),
+    );
+    let before = site.rig.load("routes.json");
+    // As on a full disk, a save can begin but not end.
+    std::fs::remove_file(&file).unwrap();
+    std::fs::create_dir(&file).unwrap();
+    site.refuses("Out 2", "done but not saved");
+    let warnings = |site: &mut Site| site.node().stderr().matches("not saved").count();
+    eventually("the warning", || warnings(&mut site) > 0);
+
+    std::fs::remove_dir_all(site.domain.flow_path(out)).unwrap();
+    eventually_within(DEADLINE / 2, "the destination", || {
+        site.has(out).then_some(())
+    });
+    Viewer::start(&site, out).shows(2);
+    std::fs::remove_dir(&file).unwrap();
+    eventually_within(DEADLINE / 2, "the save", || file.is_file().then_some(()));
+    assert_ne!(site.rig.load("routes.json"), before);
+    assert_eq!(warnings(&mut site), 1);
 }
 
 #[test]
