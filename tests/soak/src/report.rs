@@ -47,6 +47,8 @@ pub struct Report {
     pub skipped: BTreeMap<FaultKind, String>,
     /// The longest time from a round's last fault until every process had new media.
     pub slowest_recovery_seconds: f64,
+    /// The process or flow that was waited for longest in that round.
+    pub slowest_to_recover: String,
     pub checked: Checked,
     /// Of each puller that is audited.
     pub mirrors: BTreeMap<String, MirrorLosses>,
@@ -162,8 +164,8 @@ impl fmt::Display for Report {
         )?;
         writeln!(
             f,
-            "slowest recovery: {:.1} s",
-            self.slowest_recovery_seconds
+            "slowest recovery: {:.1} s ({})",
+            self.slowest_recovery_seconds, self.slowest_to_recover
         )?;
         for (name, mirror) in &self.mirrors {
             for (

@@ -39,6 +39,7 @@ fn passes_with_every_fault(arguments: &str, least_faults: u64) {
     let _alone = CORES.write().unwrap_or_else(PoisonError::into_inner);
     let report = report_of(&format!("--thorough {arguments}"), 0);
     assert!(report["fault_count"].as_u64().unwrap() >= least_faults);
+    assert_ne!(report["slowest_to_recover"].as_str().unwrap(), "");
     assert_eq!(report["skipped"], json!({}));
     assert_eq!(
         report["faults"].as_object().unwrap().len(),

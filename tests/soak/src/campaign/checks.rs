@@ -23,8 +23,29 @@ const MOST_DISAGREEMENTS: u32 = 40;
 const LASTING_TIME: Duration = Duration::from_secs(8);
 const LASTING_RECOVERIES: u32 = 25;
 
+/// How long something took to come right, and what was the last to.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct Wait {
+    pub length: Duration,
+    pub slowest: String,
+}
+
+/// Waits until `awaited` names nothing.
+fn wait_for_all(
+    supervisor: &mut Supervisor<'_>,
+    patience: Duration,
+    awaited: impl Fn(&Supervisor<'_>) -> Option<String>,
+) -> Result<Wait> {
+    let (start, mut slowest) = (Instant::now(), String::new());
+    supervisor.wait(patience, |this| {
+        awaited(this).map(|name| slowest = name).is_none()
+    })?;
+    let length = start.elapsed();
+    Ok(Wait { length, slowest })
+}
+
 /// Every actor must get media, or finish a step, from after this moment.
-pub fn recovery(supervisor: &mut Supervisor<'_>, patience: Duration) -> Result<()> {
+pub fn recovery(supervisor: &mut Supervisor<'_>, patience: Duration) -> Result<Wait> {
     let since = grainline::time::now();
     let behind = |member: &Member| -> Vec<_> {
         let streams = member.newest.iter().filter(|(_, newest)| **newest <= since);
@@ -33,14 +54,12 @@ pub fn recovery(supervisor: &mut Supervisor<'_>, patience: Duration) -> Result<(
             .map(|(flow, _)| flow.map_or("its group", Flow::name))
             .collect()
     };
-    supervisor.wait(patience, |this| {
-        this.topology
-            .members
-            .iter()
-            .all(|member| behind(member).is_empty())
+    let wait = wait_for_all(supervisor, patience, |this| {
+        let mut members = this.topology.members.iter();
+        members.find_map(|one| Some(format!("{} on {}", one.name, behind(one).first()?)))
     })?;
     if supervisor.has_findings() {
-        return Ok(());
+        return Ok(wait);
     }
     for at in 0..supervisor.topology.members.len() {
         let member = &supervisor.topology.members[at];
@@ -59,7 +78,7 @@ pub fn recovery(supervisor: &mut Supervisor<'_>, patience: Duration) -> Result<(
         }
         supervisor.blame(at, Defect::Hang, &detail);
     }
-    Ok(())
+    Ok(wait)
 }
 
 /// A reader of the source may be given silence only where no writer wrote.
@@ -80,10 +99,11 @@ pub fn silences(supervisor: &mut Supervisor<'_>) {
 }
 
 /// Each flow whose file was cut short must be made anew, by its writer, puller or node.
-pub fn replacement(supervisor: &mut Supervisor<'_>, truncated: &[Truncated]) -> Result<()> {
+pub fn replacement(supervisor: &mut Supervisor<'_>, truncated: &[Truncated]) -> Result<Wait> {
     let is_there = |cut: &&Truncated| cut.file.metadata().is_ok_and(|file| file.nlink() > 0);
-    supervisor.wait(supervisor.patience(), |_| {
-        !truncated.iter().any(|cut| is_there(&cut))
+    let wait = wait_for_all(supervisor, supervisor.patience(), |_| {
+        let cut = truncated.iter().find(is_there)?;
+        Some(format!("the replacement of {}", cut.name))
     })?;
     if let Some(cut) = truncated
         .iter()
@@ -93,7 +113,7 @@ pub fn replacement(supervisor: &mut Supervisor<'_>, truncated: &[Truncated]) -> 
         let detail = format!("{:?} was cut short, and never replaced", cut.path);
         supervisor.note(Defect::Hang, format!("flow {}", cut.flow.name()), detail);
     }
-    Ok(())
+    Ok(wait)
 }
 
 /// Whether something stays wrong for some seconds, and while every actor makes progress many times

@@ -20,6 +20,8 @@ const PAGE: u64 = 4096;
 /// A file that has been cut short.
 pub struct Truncated {
     pub flow: Flow,
+    /// The flow's, with its domain's.
+    pub name: String,
     pub path: PathBuf,
     pub file: File,
 }
@@ -225,5 +227,11 @@ fn truncate(flow: Flow, domain: &Path, random: &mut fastrand::Rng) -> Option<Tru
         random.u64(..=last_page)
     };
     file.set_len(length).ok()?;
-    Some(Truncated { flow, path, file })
+    let name = format!("{} in {}", flow.name(), domain.file_name()?.display());
+    Some(Truncated {
+        flow,
+        name,
+        path,
+        file,
+    })
 }

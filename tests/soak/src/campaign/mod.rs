@@ -107,10 +107,10 @@ fn rounds(supervisor: &mut Supervisor<'_>, mut schedule: Schedule) -> Result<()>
         let round = supervisor.report.rounds;
         let faults = schedule.round(round, &supervisor.topology);
         let truncated = faults::perform(supervisor, faults)?;
-        let calm = Instant::now();
-        checks::replacement(supervisor, &truncated)?;
-        checks::recovery(supervisor, supervisor.patience())?;
-        let recovery = calm.elapsed().as_secs_f64();
+        let files = checks::replacement(supervisor, &truncated)?;
+        let media = checks::recovery(supervisor, supervisor.patience())?;
+        let recovery = (files.length + media.length).as_secs_f64();
+        let slowest = files.max(media).slowest;
         checks::silences(supervisor);
         checks::routes(supervisor)?;
         checks::losses(
@@ -124,9 +124,12 @@ fn rounds(supervisor: &mut Supervisor<'_>, mut schedule: Schedule) -> Result<()>
 
         let report = &mut supervisor.report;
         report.seconds = start.elapsed().as_secs_f64();
-        report.slowest_recovery_seconds = report.slowest_recovery_seconds.max(recovery);
+        if recovery > report.slowest_recovery_seconds {
+            report.slowest_recovery_seconds = recovery;
+            report.slowest_to_recover.clone_from(&slowest);
+        }
         eprintln!(
-            "round {round}: {} faults in {:.0} s; the calm took {recovery:.1} s",
+            "round {round}: {} faults in {:.0} s; the calm took {recovery:.1} s (slowest: {slowest})",
             report.fault_count, report.seconds
         );
         if start.elapsed().as_secs() >= options.duration
