@@ -22,6 +22,7 @@ use crate::track::Track;
 /// How long a file may take to show its first frame.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(30);
 const JPEG: &[u8] = b"\xff\xd8";
+const Y4M: &[u8] = b"YUV4";
 const MATROSKA: &[u8] = b"\x1a\x45\xdf\xa3";
 /// Their demuxers would fetch whatever addresses the file names.
 const PLAYLISTS: [&str; 4] = [
@@ -79,11 +80,13 @@ impl Decoder {
         // The element takes only UTF-8. A real name is better, since its extension is a hint.
         let by_descriptor = format!("/proc/self/fd/{}", file.as_raw_fd());
         source.set_property("location", path.to_str().unwrap_or(&by_descriptor));
-        // The parser reads a photograph's orientation.
-        let parser = start
-            .starts_with(JPEG)
-            .then(|| element("jpegparse"))
-            .transpose()?;
+        let parser = match &start[..] {
+            // It reads a photograph's orientation.
+            start if start.starts_with(JPEG) => Some(element("jpegparse")?),
+            // In GStreamer 1.28, decodebin can start this one before it is linked, and then hangs.
+            Y4M => Some(element("y4mdec")?),
+            _ => None,
+        };
         // Streams can lie seconds apart in a file.
         let decodebin = element(
             "decodebin max-size-buffers=2000 max-size-bytes=64000000 max-size-time=10000000000",
@@ -264,7 +267,7 @@ fn package_for(kind: &str) -> Option<&'static str> {
         "video/quicktime" | "audio/x-m4a" | "video/x-matroska" | "audio/x-matroska"
         | "video/webm" | "video/x-msvideo" | "audio/x-wav" | "audio/x-rf64" | "image/png"
         | "image/jpeg" => "gstreamer1.0-plugins-good",
-        "video/mpegts" | "application/mxf" | "application/x-yuv4mpeg" => "gstreamer1.0-plugins-bad",
+        "video/mpegts" | "application/mxf" => "gstreamer1.0-plugins-bad",
         _ if matches!(kind.split('/').next(), Some("video" | "audio" | "image")) => {
             "gstreamer1.0-libav and gstreamer1.0-plugins-bad"
         }

@@ -9,7 +9,7 @@ pub fn element(description: &'static str) -> Result<gst::Element> {
     let factory = words.next().unwrap_or_default();
     let package = match factory {
         "x264enc" => "plugins-ugly",
-        "h264parse" | "jpegparse" | "mpegtsmux" | "mxfmux" => "plugins-bad",
+        "h264parse" | "jpegparse" | "mpegtsmux" | "mxfmux" | "y4mdec" => "plugins-bad",
         "aacparse" | "capssetter" | "deinterlace" | "matroskamux" | "mp4mux" | "qtmux"
         | "videoflip" | "wavenc" => "plugins-good",
         _ if factory.starts_with("av") => "libav",
