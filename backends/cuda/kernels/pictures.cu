@@ -140,7 +140,7 @@ template <class T> struct Run {
         for (int i = vectors * PER_VECTOR + threadIdx.x; i < count; i += WARP) global[i] = shared[i];
     }
 
-    // Loading has two halves, so that all three runs are requested before any is awaited.
+    // Loading has two halves, so that all of a slice's runs are requested before any is awaited.
     __device__ void fetch() {
 #pragma unroll
         for (int step = 0; step < STEPS; step++) {
@@ -187,8 +187,9 @@ template <class T> struct Runs {
         run[0].store(), run[1].store(), run[2].store();
     }
 
-    __device__ void load() {
-        run[0].fetch(), run[1].fetch(), run[2].fetch();
+    __device__ void fetch() { run[0].fetch(), run[1].fetch(), run[2].fetch(); }
+
+    __device__ void stage() const {
         __syncwarp();
         run[0].stage(), run[1].stage(), run[2].stage();
         __syncwarp();
@@ -269,12 +270,16 @@ template <u32 Pixels, class Element> __device__ void packTensor(const Arguments 
     u8 *picture = pictureOf(a);
     const u32 lines = Pixels == NV12 || Pixels == P010 ? 2 : 1, top = thisWarp() * lines;
     if (!picture || top >= a.height) return;
+    Runs<T> runs[lines];
+#pragma unroll
+    for (u32 n = 0; n < lines; n++) {
+        runs[n].placeInTensor(a, top + n, staging[threadIdx.y]);
+        runs[n].fetch();
+    }
     float above[3][3] = {};
-#pragma unroll 1
-    for (u32 line = top; line < top + lines; line++) {
-        Runs<T> runs;
-        runs.placeInTensor(a, line, staging[threadIdx.y]);
-        runs.load();
+#pragma unroll
+    for (u32 n = 0; n < lines; n++) {
+        runs[n].stage();
         float rgb[3][2][3];
         forEachElement(a, Pixels, staging[threadIdx.y],
                        [&](int k, int i, int c, T &element) { rgb[k][i][c] = Element::widen(element); });
@@ -292,13 +297,13 @@ template <u32 Pixels, class Element> __device__ void packTensor(const Arguments 
                 const float right = transform(a, c, rgb[k][1][0], rgb[k][1][1], rgb[k][1][2]);
                 if (c > 0 && Pixels != RGBA) {
                     if (isWhole) left = (left + right) * 0.5f;
-                    if (line > top) left = (above[k][c] + left) * 0.5f;
+                    if (n > 0) left = (above[k][c] + left) * 0.5f;
                     above[k][c] = left;
                 }
                 pairs[k].code[0][c] = quantize(left), pairs[k].code[1][c] = quantize(right);
             }
         }
-        writePairs(a, Pixels, picture, line, pairs);
+        writePairs(a, Pixels, picture, top + n, pairs);
     }
 }
 
@@ -412,7 +417,8 @@ KERNEL(pack_planar) {
     u16(*planes)[RUN] = staging[threadIdx.y];
     Runs<u16> runs;
     runs.placeInPlanes(a, thisWarp(), planes[0]);
-    runs.load();
+    runs.fetch();
+    runs.stage();
     Pair pairs[3];
 #pragma unroll
     for (int k = 0; k < 3; k++) {
