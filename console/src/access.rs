@@ -5,9 +5,9 @@
 //! that it buys is no cookie, which a browser would also send to other users' ports: the page keeps
 //! it in its own origin's storage, and puts it in a header.
 
+use grainline_http::Authority;
+use grainline_http::header::{self, HeaderMap, HeaderName};
 use grainline_session::Token;
-use hyper::header::{self, HeaderMap, HeaderName};
-use hyper::http::uri::Authority;
 use parking_lot::Mutex;
 
 pub(crate) struct Access {

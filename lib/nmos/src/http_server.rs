@@ -1,40 +1,33 @@
 //! Admits HTTP clients, and frames their requests and answers.
 
-use std::convert::Infallible;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use grainline::text::printable_json;
+use grainline_http::header::{self, HeaderValue};
+use grainline_http::{Authority, Limits, Method, Request, Response};
 use grainline_session::{RateLimit, ThrottledLog};
-use http_body_util::{BodyExt, Full, Limited};
-use hyper::body::{Bytes, Incoming};
-use hyper::header::{self, HeaderValue};
-use hyper::http::uri::Authority;
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
-use hyper::{Method, Request, Response};
-use hyper_util::rt::{TokioIo, TokioTimer};
 use parking_lot::Mutex;
 use serde_json::Value;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
-use tokio::time::{sleep, timeout};
 
 use crate::error::Refusal;
 use crate::node_model::NodeModel;
 use crate::{Options, api};
 
-const MAX_HEAD_BYTES: usize = 16 << 10;
-const MAX_BODY_BYTES: usize = 1 << 20;
+const LIMITS: Limits = Limits {
+    head_bytes: 16 << 10,
+    body_bytes: 1 << 20,
+    read_timeout: Duration::from_secs(10),
+    lifetime: Duration::from_secs(70),
+};
 const MAX_CONNECTIONS: usize = 256;
 /// Those who are only to be told no have places of their own, so they take none from a controller.
 const MAX_REFUSED_CONNECTIONS: usize = 16;
-/// For a request's head, for its body, and between requests.
-const READ_TIMEOUT: Duration = Duration::from_secs(10);
-/// After this a connection takes no further request.
-const CONNECTION_LIFETIME: Duration = Duration::from_secs(60);
 const METHODS: &str = "GET, HEAD, OPTIONS, PATCH, POST, PUT";
+const HEADERS: &str = "Content-Type, Accept";
 
 struct Server {
     options: Arc<Options>,
@@ -49,72 +42,44 @@ pub(crate) async fn serve(
     model: Arc<Mutex<NodeModel>>,
 ) {
     let server = Arc::new(Server {
-        options,
+        options: options.clone(),
         model,
         requests: RateLimit::new(5000, Duration::from_millis(1)),
         log: ThrottledLog::with_burst(10),
     });
     let places = [MAX_REFUSED_CONNECTIONS, MAX_CONNECTIONS].map(|n| Arc::new(Semaphore::new(n)));
-    loop {
-        let Ok((stream, client)) = listener.accept().await else {
-            sleep(Duration::from_millis(100)).await;
-            continue;
-        };
-        let places = &places[usize::from(server.options.admits(client.ip()))];
-        if let Ok(place) = places.clone().try_acquire_owned() {
-            let server = server.clone();
-            tokio::spawn(async move {
-                server.connection(stream, client.ip()).await;
-                drop(place);
-            });
-        }
-    }
+    let places = move |client| places[usize::from(options.admits(client))].clone();
+    let respond = move |request, client| server.clone().respond(request, client);
+    LIMITS.serve_port(listener, places, respond).await;
 }
 
 impl Server {
-    async fn connection(&self, stream: TcpStream, client: IpAddr) {
-        let _ = stream.set_nodelay(true);
-        let respond =
-            |request| async move { Ok::<_, Infallible>(self.respond(request, client).await) };
-        let connection = http1::Builder::new()
-            .timer(TokioTimer::new())
-            .header_read_timeout(READ_TIMEOUT)
-            .max_buf_size(MAX_HEAD_BYTES)
-            .half_close(true)
-            .serve_connection(TokioIo::new(stream), service_fn(respond));
-        let mut connection = std::pin::pin!(connection);
-        if timeout(CONNECTION_LIFETIME, &mut connection).await.is_err() {
-            connection.as_mut().graceful_shutdown();
-            let _ = timeout(READ_TIMEOUT, connection).await;
-        }
-    }
-
-    async fn respond(&self, request: Request<Incoming>, client: IpAddr) -> Response<Full<Bytes>> {
-        let mut response = Response::builder()
-            .header(header::CONTENT_TYPE, "application/json")
-            .header(header::X_CONTENT_TYPE_OPTIONS, "nosniff")
-            .header(header::CACHE_CONTROL, "no-store");
-        let answer = match self.admit(&request, client) {
+    async fn respond(self: Arc<Self>, request: Request, client: IpAddr) -> Response {
+        let text = HeaderValue::from_static;
+        let (answer, headers) = match self.admit(&request, client) {
             Ok(origin) => {
-                response = response
-                    .header(header::ACCESS_CONTROL_ALLOW_ORIGIN, origin)
-                    .header(header::ACCESS_CONTROL_ALLOW_METHODS, METHODS)
-                    .header(header::ACCESS_CONTROL_ALLOW_HEADERS, "Content-Type, Accept");
-                self.answer(request, client).await
+                let headers = vec![
+                    (header::ACCESS_CONTROL_ALLOW_ORIGIN, origin),
+                    (header::ACCESS_CONTROL_ALLOW_METHODS, text(METHODS)),
+                    (header::ACCESS_CONTROL_ALLOW_HEADERS, text(HEADERS)),
+                ];
+                (self.answer(request, client).await, headers)
             }
             Err(why) => {
                 (self.log).warn(format!("refused an NMOS request from {client}: {why}"));
-                response = response.header(header::CONNECTION, "close");
-                Err(Refusal::new(403, why))
+                let headers = vec![(header::CONNECTION, text("close"))];
+                (Err(Refusal::new(403, why)), headers)
             }
         };
         let (status, body) = answer.unwrap_or_else(|refusal| (refusal.0, refusal.json()));
         let body = printable_json(&body.to_string());
-        (response.status(status).body(body.into())).expect("the status and headers are valid")
+        let mut response = grainline_http::response(status, "application/json", body);
+        response.headers_mut().extend(headers);
+        response
     }
 
     /// Gives the origin that may read the answer.
-    fn admit(&self, request: &Request<Incoming>, client: IpAddr) -> Result<HeaderValue, &str> {
+    fn admit(&self, request: &Request, client: IpAddr) -> Result<HeaderValue, &str> {
         if !self.options.admits(client) {
             return Err("this address is in no network of --nmos-allow");
         }
@@ -152,21 +117,14 @@ impl Server {
             || self.options.origins.iter().any(|site| site.host == name)
     }
 
-    async fn answer(
-        &self,
-        request: Request<Incoming>,
-        client: IpAddr,
-    ) -> Result<(u16, Value), Refusal> {
+    async fn answer(&self, request: Request, client: IpAddr) -> Result<(u16, Value), Refusal> {
         if !self.requests.allows(&client) {
             return Err(Refusal::new(429, "more than 1,000 requests a second"));
         }
-        let (head, body) = request.into_parts();
-        let body = timeout(READ_TIMEOUT, Limited::new(body, MAX_BODY_BYTES).collect()).await;
-        let body = (body.map_err(|_| Refusal::new(408, "the body took more than 10 s"))?)
-            .map_err(|_| Refusal::new(413, "the body is cut short, or longer than 1 MiB"))?
-            .to_bytes();
         let model = self.model.clone();
-        let answer = move || api::answer(&model, &head.method, head.uri.path(), &body);
-        (tokio::task::spawn_blocking(answer).await).map_err(|cause| Refusal::new(500, cause))?
+        let answer = LIMITS.with_body(request, move |method, path, body| {
+            api::answer(&model, method, path, body)
+        });
+        answer.await.map_err(|(status, why)| Refusal(status, why))?
     }
 }

@@ -6,11 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use grainline::FlowId;
+use grainline_http::header::{self, HeaderValue};
+use grainline_http::{Body, Limits, Method, Request, Response, StatusCode, response};
 use grainline_session::{RateLimit, ThrottledLog, network_of};
-use http_body_util::{BodyExt, Full, Limited};
-use hyper::body::{Body, Bytes, Incoming};
-use hyper::header::{self, HeaderValue};
-use hyper::{Method, StatusCode};
 use serde::Serialize;
 use serde_json::json;
 
@@ -18,11 +16,13 @@ use super::{ApiExtension, ApiOptions, ApiRequest, metrics};
 use crate::catalog::Catalog;
 use crate::{Status, Token};
 
-type Request = hyper::Request<Incoming>;
-type Response = hyper::Response<Full<Bytes>>;
-
-/// Of a request that an extension answers: room for a definition.
-const MAX_BODY_BYTES: usize = 1 << 20;
+pub(super) const LIMITS: Limits = Limits {
+    head_bytes: 16 << 10,
+    // Only an extension takes a body. This is room for a definition.
+    body_bytes: 1 << 20,
+    read_timeout: Duration::from_secs(5),
+    lifetime: Duration::from_secs(60),
+};
 
 const PATHS: [&str; 5] = ["/v1/flows", "/v1/links", "/healthz", "/readyz", "/metrics"];
 
@@ -181,7 +181,7 @@ impl Handler {
             "/metrics" => {
                 let dropped = (self.options.dropped_log_lines)();
                 let page = metrics::render(self.status(), dropped, self.options.extension.clone());
-                respond(metrics::CONTENT_TYPE, page)
+                response(200, metrics::CONTENT_TYPE, page)
             }
             _ => match path.strip_prefix("/v1/flows/").map(str::parse::<FlowId>) {
                 None => refusal(StatusCode::NOT_FOUND, "no such path; GET / lists them"),
@@ -208,18 +208,15 @@ async fn extended(
     request: Request,
     may_change: bool,
 ) -> Response {
-    let (head, body) = request.into_parts();
-    let Ok(body) = Limited::new(body, MAX_BODY_BYTES).collect().await else {
-        return refusal(StatusCode::PAYLOAD_TOO_LARGE, "a body is at most 1 MiB");
-    };
-    let request = ApiRequest {
-        method: head.method.as_str().replace("HEAD", "GET"),
-        path: head.uri.path().into(),
-        body: body.to_bytes().into(),
-        may_change,
-    };
-    let answer = tokio::task::spawn_blocking(move || extension.answer(&request)).await;
-    match answer.unwrap_or_else(|cause| Err((500, cause.to_string()))) {
+    let answer = LIMITS.with_body(request, move |method, path, body| {
+        extension.answer(&ApiRequest {
+            method: method.as_str().replace("HEAD", "GET"),
+            path: path.into(),
+            body: body.into(),
+            may_change,
+        })
+    });
+    match answer.await.flatten() {
         Ok(value) => json(&value),
         Err((status, why)) => refusal(status.try_into().unwrap_or(StatusCode::BAD_REQUEST), &why),
     }
@@ -232,18 +229,15 @@ fn json(value: &impl Serialize) -> Response {
 
 fn json_text(body: &str) -> Response {
     let body = grainline::text::decode(body.as_bytes()).unwrap_or_default();
-    respond("application/json", grainline::text::printable_json(&body))
+    response(
+        200,
+        "application/json",
+        grainline::text::printable_json(&body),
+    )
 }
 
 fn refusal(status: StatusCode, why: &str) -> Response {
     let mut response = json(&json!({ "error": why }));
     *response.status_mut() = status;
     response
-}
-
-fn respond(content_type: &'static str, body: String) -> Response {
-    let response = hyper::Response::builder()
-        .header(header::CONTENT_TYPE, content_type)
-        .header(header::X_CONTENT_TYPE_OPTIONS, "nosniff");
-    response.body(body.into()).expect("the headers are valid")
 }

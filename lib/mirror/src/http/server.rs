@@ -1,27 +1,14 @@
 //! Answers HTTP clients on a thread of its own, so that no scrape delays a heartbeat.
 
-use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Duration;
 
 use grainline_session::{HttpConnection, ListenOptions, Listener, Stream};
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
-use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::sync::mpsc;
-use tokio::time::timeout;
 
-use super::handler::Client;
+use super::handler::{Client, LIMITS};
 use super::{ApiOptions, Handler, StatusSource};
 use crate::control_thread::ControlThread;
 use crate::{Error, Result};
-
-/// The request line and headers together.
-const MAX_HEAD_BYTES: usize = 16 * 1024;
-/// For each request head, and between requests.
-const HEAD_TIMEOUT: Duration = Duration::from_secs(5);
-/// Ends connections that never read their answers.
-const CONNECTION_LIFETIME: Duration = Duration::from_secs(60);
 
 /// A listening port whose HTTP clients are answered.
 pub(crate) struct HttpServer {
@@ -57,8 +44,7 @@ impl HttpServer {
         let _thread = ControlThread::spawn("http", move |_| {
             runtime.block_on(async {
                 while let Some(Some(connection)) = arrived.recv().await {
-                    let serving = answer(connection, handler.clone());
-                    tokio::spawn(timeout(CONNECTION_LIFETIME, serving));
+                    tokio::spawn(answer(connection, handler.clone()));
                 }
                 Ok(())
             })
@@ -90,18 +76,8 @@ async fn answer(mut connection: HttpConnection, handler: Arc<Handler>) {
 
 /// Answers the requests of one connection.
 pub(crate) async fn serve(stream: impl Stream, client: Client, handler: &Handler) {
-    let answer =
-        service_fn(
-            |request| async move { Ok::<_, Infallible>(handler.answer(request, client).await) },
-        );
-    let served = http1::Builder::new()
-        .timer(TokioTimer::new())
-        .header_read_timeout(HEAD_TIMEOUT)
-        .max_buf_size(MAX_HEAD_BYTES)
-        .half_close(true)
-        .serve_connection(TokioIo::new(stream), answer)
-        .await;
-    if let Err(cause) = served
+    let respond = |request| handler.answer(request, client);
+    if let Err(cause) = LIMITS.serve_connection(stream, respond).await
         && cause.is_parse()
     {
         handler.log_refusal(client, cause);
