@@ -47,7 +47,10 @@ impl Routing {
         take.return_after_ms = before.return_after_ms;
         // A backup that has failed is kept, as it would be without this take.
         take.allow_absent = network.flows.iter().any(|flow| flow.id == source);
-        let after = self.send(take)?;
+        // The page shows when the switch is on air.
+        take.no_wait = true;
+        let route = self.client.take(take)?.pop();
+        let after = route.context("the node changed no route")?.feed;
         *self.last.lock() = Some(LastTake {
             id: FlowId::random(),
             destination,
@@ -65,20 +68,9 @@ impl Routing {
             feed_of(last.destination, &network)? == last.after,
             "the route has been changed since that take, so it stays as it is"
         );
-        let mut take = Take::nothing(last.destination);
-        let name = |source: Source| name_again(&source, &network);
-        (take.source, take.backup) = (last.before.source.map(name), last.before.backup.map(name));
-        (take.return_after_ms, take.allow_absent) = (last.before.return_after_ms, true);
-        self.send(take)?;
+        self.client.restore(last.destination, last.before)?;
         self.last.lock().take_if(|last| last.id == id);
         Ok(())
-    }
-
-    /// The page shows when the switch is on air, so this does not wait for that.
-    fn send(&self, mut take: Take) -> Result<Feed> {
-        take.no_wait = true;
-        let route = self.client.take(take)?.pop();
-        Ok(route.context("the node changed no route")?.feed)
     }
 }
 

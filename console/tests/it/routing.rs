@@ -1,5 +1,6 @@
 //! What a take and its undoing do to a route.
 
+use grainline_test_support::eventually;
 use serde_json::json;
 
 use crate::site::{BLUE, Console, RED, Site, VIDEO};
@@ -51,6 +52,54 @@ fn undo_restores_the_whole_route_unless_somebody_has_changed_it() {
 }
 
 #[test]
+fn after_an_undo_a_source_that_has_gone_is_still_followed_by_its_name() {
+    let [studio, gallery] = Site::pair();
+    let blue = studio.camera("Blue", BLUE, "");
+    let mut red = studio.camera("Red", RED, "");
+    gallery.sees(&[&red, &blue]);
+    let destination = gallery.route("Out Red");
+    // Through the other node, which passes the undo on.
+    let console = studio.console(&format!("--node {} --token-file token", studio.address));
+    let console = console.signed_in();
+
+    for starts_before_the_undo in [false, true] {
+        let shows = |flow| {
+            eventually("the route", || {
+                let routes = studio.client.network().unwrap().routes.into_iter();
+                routes
+                    .flat_map(|it| it.feed.source)
+                    .any(|it| it.flow == flow)
+            })
+        };
+        shows(red.id);
+        let before = gallery.route_of(destination).feed;
+        let take = json!({"destination": destination, "source": blue.id});
+        console.call("take", take).unwrap();
+        shows(blue.id);
+        let facility = console.facility_where("the take", |it| it["last_take"].is_object());
+        let undo = || console.call("undo", facility["last_take"]["id"].clone());
+
+        red.writer.interrupt();
+        red.writer.wait().success();
+        eventually("the source to go", || {
+            let flows = gallery.client.network().unwrap().flows;
+            flows.iter().all(|flow| flow.id != red.id)
+        });
+        if !starts_before_the_undo {
+            undo().unwrap();
+            assert_eq!(gallery.route_of(destination).feed, before);
+        }
+        red = studio.camera("Red", RED, "");
+        if starts_before_the_undo {
+            gallery.sees(&[&red]);
+            undo().unwrap();
+        }
+        shows(red.id);
+        gallery.carries(destination, RED);
+    }
+}
+
+#[test]
 fn twins_are_taken_by_id_and_other_hosts_routes_need_the_token() {
     let [studio, gallery] = Site::pair();
     let [red, blue] = [RED, BLUE].map(|colour| studio.camera("Twin", colour, ""));
@@ -87,7 +136,7 @@ fn the_demo_has_routes_with_pictures_and_leaves_nothing() {
     });
     for flow in facility["flows"].as_array().unwrap() {
         let request = json!({"host": flow["host"], "flows": [{"id": flow["id"]}]});
-        grainline_test_support::eventually(&format!("a preview of {flow}"), || {
+        eventually(&format!("a preview of {flow}"), || {
             let answer = console.call("previews", request.clone());
             answer.is_ok_and(|answer| answer[0]["age_ms"].is_number())
         });

@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::messages::{CLIENT_TIMEOUT, COMMANDS, Change, HEARTBEAT, Reply, Request, proof_name};
-use crate::{Error, Network, Report, Result, Route, Take};
+use crate::{Error, Feed, Network, Report, Result, Route, Take};
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 /// The longest that a node holds back an answer for a change.
@@ -111,6 +111,13 @@ impl Client {
     /// returns once that is on air, which takes 3 s if the source does not deliver.
     pub fn take(&self, take: Take) -> Result<Vec<Route>> {
         self.request(Request::Change(Change::Take(take)))
+    }
+
+    /// Gives a route a feed that it had before, whose sources keep their names even if they have
+    /// gone. It does not wait for the switch to be on air.
+    pub fn restore(&self, destination: FlowId, feed: Feed) -> Result<Vec<Route>> {
+        let destination = destination.to_string();
+        self.request(Request::Change(Change::Restore { destination, feed }))
     }
 
     /// Makes a destination that has no source yet.

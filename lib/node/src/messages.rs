@@ -10,7 +10,7 @@ use grainline_mirror::SourceFlow;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::Route;
+use crate::{Feed, Route};
 
 /// The service on which a node tells another of its flows and routes.
 pub(crate) const WATCH: &str = "node-watch/1";
@@ -127,6 +127,10 @@ pub(crate) enum Request {
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Change {
     Take(Take),
+    Restore {
+        destination: String,
+        feed: Feed,
+    },
     Create {
         definition: String,
     },

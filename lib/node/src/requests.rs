@@ -94,7 +94,9 @@ impl NodeState {
         };
         if !matches!(
             change,
-            Change::Take(Take { no_wait: true, .. }) | Change::Cancel { .. }
+            Change::Take(Take { no_wait: true, .. })
+                | Change::Restore { .. }
+                | Change::Cancel { .. }
         ) {
             changed.wait_until_on_air();
         }
@@ -115,7 +117,9 @@ impl NodeState {
     fn other_owner(&self, change: &Change) -> Option<(String, Endpoint)> {
         let name = match change {
             Change::Take(take) => &take.destination,
-            Change::Cancel { destination, .. } | Change::Remove { destination } => destination,
+            Change::Restore { destination, .. }
+            | Change::Cancel { destination, .. }
+            | Change::Remove { destination } => destination,
             _ => return None,
         };
         let id = name

@@ -137,6 +137,31 @@ pub(crate) fn plan(take: &Take, ours: &[&Definition], network: &Network) -> Resu
     Ok(planned)
 }
 
+/// Checks a feed as a take of its flows by id, which would lose the names of those that have gone.
+pub(super) fn restore(
+    name: &str,
+    feed: &Feed,
+    ours: &[&Definition],
+    network: &Network,
+) -> Result<Vec<Planned>> {
+    let by_id = |source: &Source| match &source.via {
+        Some(address) => format!("{}@{address}", source.flow),
+        None => source.flow.to_string(),
+    };
+    let take = Take {
+        source: feed.source.as_ref().map(by_id),
+        backup: feed.backup.as_ref().map(by_id),
+        return_after_ms: feed.return_after_ms,
+        allow_absent: true,
+        ..Take::nothing(name)
+    };
+    // A take would make a route that is not there.
+    destinations(name, ours)?;
+    let mut planned = plan(&take, ours, network)?;
+    planned.iter_mut().for_each(|one| one.feed.clone_from(feed));
+    Ok(planned)
+}
+
 fn misfit(theirs: &Definition, ours: &Definition, why: &str) -> Error {
     let [theirs, ours] = [theirs, ours].map(|one| clip(one.label(), MAX_NAME_CHARS));
     Error::Conflict(format!("{theirs:?} does not fit {ours:?}: {why}"))

@@ -97,6 +97,10 @@ impl Routes {
                 let planned = plan::plan(&take, &ours, network)?;
                 (self.file.begin()?, self.take(planned, take.at)?)
             }
+            Change::Restore { destination, feed } => {
+                let planned = plan::restore(destination, feed, &ours, network)?;
+                (self.file.begin()?, self.take(planned, None)?)
+            }
             Change::Create { definition } => {
                 let definition = Definition::parse(definition)?;
                 if named(definition.label()).is_ok() || self.has(definition.id()) {
