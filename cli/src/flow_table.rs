@@ -1,7 +1,7 @@
 //! A flow as people read it in `ls`, `info` and `top`.
 
 use grainline::text::clip;
-use grainline_health::status::{Flow, State};
+use grainline_health::status::{FlowHealth, State};
 use grainline_media::units::span;
 
 use crate::table;
@@ -28,7 +28,7 @@ pub struct Cells {
 }
 
 impl Cells {
-    pub fn of(flow: &Flow) -> Self {
+    pub fn of(flow: &FlowHealth) -> Self {
         let details = flow.details.as_ref();
         let latency = details.and_then(|details| details.latency_ms);
         let label = details.map_or("", |details| &details.label);

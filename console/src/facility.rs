@@ -8,7 +8,7 @@ use grainline::text::clip;
 use grainline::{Definition, FlowId};
 use grainline_media::shorthand;
 use grainline_mirror::LinkStatus;
-use grainline_node::{Host, Network, Report, Route, State};
+use grainline_node::{Host, HostReport, Network, Route, State};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -145,7 +145,7 @@ impl Facility {
         });
     }
 
-    pub fn set_reports(&mut self, reports: Vec<Report>) {
+    pub fn set_reports(&mut self, reports: Vec<HostReport>) {
         let (mut readings, now) = (HashMap::new(), Instant::now());
         self.links.clear();
         for report in reports {

@@ -27,7 +27,7 @@ use grainline_node::Client;
 
 /// What a console shows, and where.
 #[derive(Debug)]
-pub struct Options {
+pub struct ConsoleOptions {
     /// The node that it asks.
     pub client: Client,
     /// What it shows until that node has answered. It is given if the client came through it, and
@@ -40,7 +40,7 @@ pub struct Options {
 /// Serves the page until `interrupt` is raised. Each URL that `announce` gets lets one browser in,
 /// and it gets the next when that has happened.
 pub fn serve(
-    options: Options,
+    options: ConsoleOptions,
     interrupt: &Interrupt,
     announce: impl Fn(&str) + Send + Sync + 'static,
 ) -> Result<()> {

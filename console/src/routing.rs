@@ -5,7 +5,7 @@ use std::iter::once;
 use anyhow::{Context, Result, ensure};
 use grainline::FlowId;
 use grainline_node::names::{self, Named};
-use grainline_node::{Client, Feed, Network, Source, Take};
+use grainline_node::{Client, Feed, Network, RouteSource, Take};
 use parking_lot::Mutex;
 use serde::Serialize;
 
@@ -38,7 +38,7 @@ impl Routing {
         let before = feed_of(destination, &network)?;
         let mut take = Take::nothing(destination);
         // A flow that stays in its place keeps its network path.
-        let name = |id, old: &Option<Source>| match old {
+        let name = |id, old: &Option<RouteSource>| match old {
             Some(old) if old.flow == id => name_again(old, &network),
             _ => name_of(id, &network),
         };
@@ -90,7 +90,7 @@ fn name_of(id: FlowId, network: &Network) -> String {
 }
 
 /// What gives a route this source as it had it.
-fn name_again(source: &Source, network: &Network) -> String {
+fn name_again(source: &RouteSource, network: &Network) -> String {
     let name = first_unambiguous(source.name.iter().cloned(), source.flow, network);
     match &source.via {
         Some(address) => format!("{name}@{address}"),

@@ -73,7 +73,7 @@ impl AccessArgs {
 pub struct NodeArgs {
     /// Ask this node, in place of the domain's own
     #[arg(long, value_name = "HOST:PORT")]
-    node: Option<grainline_session::Address>,
+    node: Option<grainline_session::HostPort>,
     /// A file with the token of --node
     #[arg(long, value_name = "FILE", requires = "node")]
     token_file: Option<PathBuf>,

@@ -1,7 +1,7 @@
 //! The options of `grainline node` for broadcast controllers.
 
 use anyhow::{Context, Result};
-use grainline_nmos::{Network, Nmos, Options, Origin, Registry};
+use grainline_nmos::{Nmos, NmosOptions, Origin, Registry, Subnet};
 use grainline_node::Node;
 
 use crate::output;
@@ -14,7 +14,7 @@ pub struct NmosArgs {
     nmos: Option<String>,
     /// Where controllers and registries may be, such as 10.1.0.0/16; may be repeated
     #[arg(long, value_name = "NETWORK", value_delimiter = ',', requires = "nmos")]
-    nmos_allow: Vec<Network>,
+    nmos_allow: Vec<Subnet>,
     /// A site whose pages may use NMOS from a browser, such as http://10.1.0.5:8010; may be repeated
     #[arg(long, value_name = "URL", requires = "nmos")]
     nmos_origin: Vec<Origin>,
@@ -31,7 +31,7 @@ impl NmosArgs {
         };
         let routes = (node.routes_file())
             .context("this user has no home to keep NMOS ids in; give --routes FILE")?;
-        let mut options = Options::new(listen);
+        let mut options = NmosOptions::new(listen);
         options.allow = self.nmos_allow;
         options.no_auth = no_auth;
         options.origins = self.nmos_origin;

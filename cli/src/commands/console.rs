@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use grainline::Interrupt;
-use grainline_console::Options;
+use grainline_console::ConsoleOptions;
 
 use crate::arguments::{DomainArg, NodeArgs};
 use crate::{daemon, output};
@@ -27,7 +27,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     let domain = (!args.node.is_given()).then(|| args.domain.open());
-    let options = Options {
+    let options = ConsoleOptions {
         domain: domain.transpose()?,
         client: args.node.client(|| args.domain.open())?,
         port: args.port.unwrap_or(0),
@@ -39,7 +39,7 @@ pub fn run(args: Args) -> Result<()> {
     serve(options, &daemon::prepare()?)
 }
 
-pub fn serve(options: Options, interrupt: &Interrupt) -> Result<()> {
+pub fn serve(options: ConsoleOptions, interrupt: &Interrupt) -> Result<()> {
     grainline_console::serve(options, interrupt, |url| {
         let _ = output::line(format_args!("This link lets one browser in: {url}"));
     })

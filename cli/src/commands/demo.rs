@@ -6,7 +6,7 @@ use std::path::Path;
 use crate::demo::{Demo, Outcome, Step, with_facility};
 use anyhow::Result;
 use grainline::payload::Backend;
-use grainline_console::Options;
+use grainline_console::ConsoleOptions;
 use grainline_media::units::{size, span};
 
 use crate::{output, shutdown};
@@ -41,7 +41,7 @@ pub fn run(args: Args) -> Result<()> {
     if args.console {
         return with_facility(args.payload.unwrap_or_default(), |client| {
             let (domain, port) = (None, 0);
-            let options = Options {
+            let options = ConsoleOptions {
                 client,
                 domain,
                 port,

@@ -3,7 +3,7 @@
 use std::io::{IsTerminal, Write};
 
 use anyhow::{Result, bail};
-use grainline_health::status::{self, Details, Flow, Ring};
+use grainline_health::status::{self, Details, FlowHealth, Ring};
 use grainline_media::units::{size, span};
 
 use crate::arguments::FlowOperand;
@@ -51,7 +51,7 @@ pub fn run(args: Args) -> Result<()> {
     }
 }
 
-fn rows(flow: &Flow, details: &Details) -> Vec<Vec<String>> {
+fn rows(flow: &FlowHealth, details: &Details) -> Vec<Vec<String>> {
     let ago = |time: u64| {
         let nanoseconds = i128::from(grainline::time::now()) - i128::from(time);
         format!("{} ago", span(nanoseconds as f64 / 1e9))

@@ -8,7 +8,7 @@ use grainline_media::units::parse_size;
 use grainline_mirror::DEFAULT_PORT;
 use grainline_nmos::Nmos;
 use grainline_node::{Node, NodeBuilder, ReplicaOptions};
-use grainline_session::Address;
+use grainline_session::HostPort;
 
 use crate::arguments::{DomainArg, NmosArgs, PullArgs, given};
 use crate::daemon;
@@ -32,7 +32,7 @@ pub struct Args {
     listen: String,
     /// Another node, or a name with the addresses of many; may be repeated
     #[arg(long = "peer", value_name = "HOST:PORT")]
-    peers: Vec<Address>,
+    peers: Vec<HostPort>,
     /// Neither announce this node nor look for others by mDNS
     #[arg(long)]
     no_mdns: bool,

@@ -5,7 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use anyhow::Result;
 use grainline::{Definition, FlowId, time};
 use grainline_media::units::{parse_duration, span};
-use grainline_node::{Network, OnAir, Route, Source, Take};
+use grainline_node::{Network, OnAir, Route, RouteSource, Take};
 
 use crate::arguments::{DomainArg, FormatArgs, NodeArgs};
 use crate::flow_table::NOTHING;
@@ -124,8 +124,8 @@ fn definition(format: &FormatArgs, name: &str) -> Result<Definition> {
 }
 
 fn lines(routes: &[Route], network: &Network) -> Vec<String> {
-    let name = |source: &Option<Source>, fault: &Option<String>| {
-        let Some(Source {
+    let name = |source: &Option<RouteSource>, fault: &Option<String>| {
+        let Some(RouteSource {
             flow, via, name, ..
         }) = source
         else {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use grainline::{Domain, FlowId};
 
-use crate::status::{self, Details, Flow, State};
+use crate::status::{self, Details, FlowHealth, State};
 
 /// How long a flow that went stays in view.
 const REMEMBERED: Duration = Duration::from_secs(10);
@@ -16,7 +16,7 @@ const REMEMBERED: Duration = Duration::from_secs(10);
 pub struct Activity {
     /// The flow as it is now, or as it was last seen.
     #[serde(flatten)]
-    pub flow: Flow,
+    pub flow: FlowHealth,
     /// Good grains or samples a second.
     pub measured_rate: Option<f64>,
     /// The same in bits. An opaque grain counts at its largest size.
@@ -24,7 +24,7 @@ pub struct Activity {
 }
 
 impl Activity {
-    fn new(flow: Flow, rates: Option<(f64, f64)>) -> Self {
+    fn new(flow: FlowHealth, rates: Option<(f64, f64)>) -> Self {
         let (measured_rate, bits_per_second) = rates.unzip();
         Self {
             flow,
@@ -39,7 +39,7 @@ impl Activity {
 pub struct Monitor {
     domain: Domain,
     selected: Vec<FlowId>,
-    seen: HashMap<FlowId, (Instant, Flow)>,
+    seen: HashMap<FlowId, (Instant, FlowHealth)>,
 }
 
 impl Monitor {

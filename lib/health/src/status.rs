@@ -42,7 +42,7 @@ impl From<State> for &str {
 
 /// One flow of a domain.
 #[derive(Debug, Clone, Serialize)]
-pub struct Flow {
+pub struct FlowHealth {
     /// Its id.
     pub id: FlowId,
     /// Its `mxl://` address.
@@ -57,7 +57,7 @@ pub struct Flow {
     pub details: Option<Details>,
 }
 
-impl Flow {
+impl FlowHealth {
     pub(crate) fn rank(&self) -> (Option<String>, FlowId) {
         let hints = self.details.as_ref().map(|details| &details.group_hints);
         (hints.and_then(|hints| hints.first().cloned()), self.id)
@@ -131,21 +131,21 @@ pub fn list(
     domain: &Domain,
     selected: &[FlowId],
     thorough: impl Fn(FlowId) -> bool,
-) -> Result<Vec<Flow>> {
+) -> Result<Vec<FlowHealth>> {
     let ids = domain.flows()?.into_iter();
     let ids = ids.filter(|id| selected.is_empty() || selected.contains(id));
     let mut flows: Vec<_> = ids.flat_map(|id| look(domain, id, thorough(id))).collect();
-    flows.sort_by_cached_key(Flow::rank);
+    flows.sort_by_cached_key(FlowHealth::rank);
     Ok(flows)
 }
 
 /// Describes one flow. The only error is that there is none.
-pub fn describe(domain: &Domain, id: FlowId) -> Result<Flow> {
+pub fn describe(domain: &Domain, id: FlowId) -> Result<FlowHealth> {
     Ok(look(domain, id, true)?)
 }
 
-fn look(domain: &Domain, id: FlowId, thorough: bool) -> grainline::Result<Flow> {
-    let mut flow = Flow {
+fn look(domain: &Domain, id: FlowId, thorough: bool) -> grainline::Result<FlowHealth> {
+    let mut flow = FlowHealth {
         id,
         address: Address::new(domain.path(), [id]).to_string(),
         state: State::Damaged,

@@ -15,7 +15,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use crate::resources::{Kind, NODE_VERSION, Resources, of_kind};
-use crate::{Options, Registry};
+use crate::{NmosOptions, Registry};
 
 const REGISTRY_SERVICE: &str = "_nmos-register._tcp";
 const NODE_SERVICE: &str = "_nmos-node._tcp.local.";
@@ -39,7 +39,7 @@ struct Found {
 
 /// The registries that are named, or else those that are announced.
 pub(crate) struct Registries {
-    options: Arc<Options>,
+    options: Arc<NmosOptions>,
     found: watch::Sender<Found>,
     /// Breaks ties in a way of this node's own, which spreads nodes over equal registries.
     order: RandomState,
@@ -47,7 +47,7 @@ pub(crate) struct Registries {
 }
 
 impl Registries {
-    pub fn new(options: Arc<Options>) -> Self {
+    pub fn new(options: Arc<NmosOptions>) -> Self {
         Self {
             options,
             found: watch::Sender::default(),

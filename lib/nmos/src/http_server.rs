@@ -15,7 +15,7 @@ use tokio::sync::Semaphore;
 
 use crate::error::Refusal;
 use crate::node_model::NodeModel;
-use crate::{Options, api};
+use crate::{NmosOptions, api};
 
 const LIMITS: Limits = Limits {
     head_bytes: 16 << 10,
@@ -30,7 +30,7 @@ const METHODS: &str = "GET, HEAD, OPTIONS, PATCH, POST, PUT";
 const HEADERS: &str = "Content-Type, Accept";
 
 struct Server {
-    options: Arc<Options>,
+    options: Arc<NmosOptions>,
     model: Arc<Mutex<NodeModel>>,
     requests: RateLimit<IpAddr>,
     log: ThrottledLog,
@@ -38,7 +38,7 @@ struct Server {
 
 pub(crate) async fn serve(
     listener: TcpListener,
-    options: Arc<Options>,
+    options: Arc<NmosOptions>,
     model: Arc<Mutex<NodeModel>>,
 ) {
     let server = Arc::new(Server {

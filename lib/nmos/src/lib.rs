@@ -5,14 +5,14 @@
 //! decides nothing about routes: it hands each activation to the node, and shows what the node has.
 //!
 //! ```
-//! use grainline_nmos::{Nmos, Options};
+//! use grainline_nmos::{Nmos, NmosOptions};
 //!
 //! # let (directory, state) = (tempfile::tempdir()?, tempfile::tempdir()?);
 //! # let node = grainline_node::Node::builder(grainline::Domain::open(&directory)?)
 //! #     .api(grainline_mirror::ApiOptions::new("127.0.0.1:0"))
 //! #     .routes_file(state.path().join("routes.json"))
 //! #     .start()?;
-//! let nmos = Nmos::start(&node, state.path().join("nmos.json"), Options::new("127.0.0.1:0"))?;
+//! let nmos = Nmos::start(&node, state.path().join("nmos.json"), NmosOptions::new("127.0.0.1:0"))?;
 //! println!("http://{}/x-nmos/node/v1.3/senders", nmos.address());
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
@@ -34,5 +34,5 @@ mod threads;
 mod time;
 
 pub use error::Error;
-pub use options::{Network, Options, Origin, Registry};
+pub use options::{NmosOptions, Origin, Registry, Subnet};
 pub use threads::Nmos;

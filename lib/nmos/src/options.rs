@@ -10,11 +10,11 @@ use ipnet::IpNet;
 /// The settings of an [`Nmos`](crate::Nmos) node.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
-pub struct Options {
+pub struct NmosOptions {
     /// `HOST:PORT`. Beyond loopback it needs `allow` or `no_auth`.
     pub listen: String,
     /// Where controllers and registries may be. Loopback is always admitted.
-    pub allow: Vec<Network>,
+    pub allow: Vec<Subnet>,
     /// Admits every address, if `allow` is empty.
     pub no_auth: bool,
     /// The sites whose pages may use the APIs from a browser.
@@ -23,7 +23,7 @@ pub struct Options {
     pub registries: Vec<Registry>,
 }
 
-impl Options {
+impl NmosOptions {
     /// Listens on `HOST:PORT`. Port 0 takes any free port.
     pub fn new(listen: impl Into<String>) -> Self {
         Self {
@@ -47,9 +47,9 @@ impl Options {
 
 /// An address, or a network such as `10.1.0.0/16`.
 #[derive(Clone, Copy, Debug)]
-pub struct Network(IpNet);
+pub struct Subnet(IpNet);
 
-impl FromStr for Network {
+impl FromStr for Subnet {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -126,8 +126,8 @@ mod tests {
 
     #[test]
     fn a_list_of_networks_holds_even_with_no_auth() {
-        let mut options = Options::new("");
-        let admitted = |options: &Options| {
+        let mut options = NmosOptions::new("");
+        let admitted = |options: &NmosOptions| {
             ["::1", "10.1.2.3", "::ffff:10.1.2.3", "10.2.0.1"]
                 .map(|address| options.admits(address.parse().unwrap()))
         };

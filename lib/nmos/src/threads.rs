@@ -16,7 +16,7 @@ use crate::discovery::{Announcement, Registries, is_routable, start_mdns};
 use crate::node_model::NodeModel;
 use crate::registration::Registration;
 use crate::saved_ids::SavedIds;
-use crate::{Error, Options, http_server};
+use crate::{Error, NmosOptions, http_server};
 
 /// How often the node is looked at between requests.
 const STEP: Duration = Duration::from_millis(50);
@@ -35,7 +35,7 @@ pub struct Nmos {
 impl Nmos {
     /// Serves `node`, and gives its domain a `domain_def.json` if it has none. `state_file` keeps
     /// the ids, so it belongs where it outlasts a reboot.
-    pub fn start(node: &Node, state_file: PathBuf, options: Options) -> Result<Self, Error> {
+    pub fn start(node: &Node, state_file: PathBuf, options: NmosOptions) -> Result<Self, Error> {
         let options = Arc::new(options);
         let failed = |cause| Error::Io {
             address: options.listen.clone(),
@@ -123,7 +123,7 @@ async fn register(
     model: &Mutex<NodeModel>,
     node_id: String,
     address: SocketAddr,
-    options: Arc<Options>,
+    options: Arc<NmosOptions>,
     stopped: oneshot::Receiver<()>,
 ) {
     // No other host could reach a node on loopback, so it neither asks nor announces.
@@ -146,7 +146,7 @@ async fn register(
 }
 
 /// Where controllers reach the node, with the addresses in their own networks first.
-fn endpoints(address: SocketAddr, options: &Options) -> Vec<SocketAddr> {
+fn endpoints(address: SocketAddr, options: &NmosOptions) -> Vec<SocketAddr> {
     if !address.ip().is_unspecified() {
         return vec![address];
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use grainline::{Domain, FlowId, Interrupt};
 use grainline_mirror::{ApiOptions, DEFAULT_PORT, Server};
-use grainline_session::Address;
+use grainline_session::HostPort;
 use parking_lot::Mutex;
 use serde_json::Value;
 
@@ -26,7 +26,7 @@ const MAX_GRACE: Duration = Duration::from_secs(365 * 86_400);
 pub struct NodeBuilder {
     context: Context,
     api: ApiOptions,
-    peers: Vec<Address>,
+    peers: Vec<HostPort>,
     mdns: bool,
     routes_file: Option<PathBuf>,
 }
@@ -63,7 +63,7 @@ impl NodeBuilder {
     }
 
     /// Adds a node to watch, or a name that gives the addresses of many.
-    pub fn peer(mut self, peer: Address) -> Self {
+    pub fn peer(mut self, peer: HostPort) -> Self {
         self.peers.push(peer);
         self
     }

@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::messages::{CLIENT_TIMEOUT, COMMANDS, Change, HEARTBEAT, Reply, Request, proof_name};
-use crate::{Error, Feed, Network, Report, Result, Route, Take};
+use crate::{Error, Feed, HostReport, Network, Result, Route, Take};
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 /// The longest that a node holds back an answer for a change.
@@ -94,7 +94,7 @@ impl Client {
     }
 
     /// The counters, links and events of each host that answers within a second.
-    pub fn reports(&self) -> Result<Vec<Report>> {
+    pub fn reports(&self) -> Result<Vec<HostReport>> {
         self.request(Request::Reports)
     }
 

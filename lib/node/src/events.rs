@@ -7,13 +7,13 @@ use grainline::text::{Printable, clip};
 use grainline_session::RateLimit;
 use parking_lot::Mutex;
 
-use crate::Event;
+use crate::HostEvent;
 
 const KEPT: usize = 200;
 
 #[derive(Debug)]
 pub(crate) struct Events {
-    recent: Mutex<VecDeque<Event>>,
+    recent: Mutex<VecDeque<HostEvent>>,
     /// By kind, so that a busy operator does not use up the allowance for faults.
     logged: RateLimit<bool>,
 }
@@ -46,14 +46,14 @@ impl Events {
         if recent.len() == KEPT {
             recent.pop_front();
         }
-        recent.push_back(Event {
+        recent.push_back(HostEvent {
             time: grainline::time::now(),
             is_warning,
             text: clip(text, 1024).into(),
         });
     }
 
-    pub fn recent(&self) -> Vec<Event> {
+    pub fn recent(&self) -> Vec<HostEvent> {
         self.recent.lock().iter().cloned().collect()
     }
 }

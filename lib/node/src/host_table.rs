@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 
 use grainline::FlowId;
 use grainline_mirror::{Catalog, SourceFlow};
-use grainline_session::Address;
+use grainline_session::HostPort;
 use parking_lot::{Condvar, Mutex};
 
-use crate::{Flow, Host, Network, Route, State};
+use crate::{Host, ListedFlow, Network, Route, State};
 
 /// How long a host that has gone stays listed.
 const REMEMBERED_FOR: Duration = Duration::from_secs(3600);
@@ -19,7 +19,7 @@ const REMEMBERED_FOR: Duration = Duration::from_secs(3600);
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Endpoint {
     /// What its certificate must name, if that is checked.
-    pub name: Address,
+    pub name: HostPort,
     pub address: SocketAddr,
 }
 
@@ -176,16 +176,18 @@ impl Inner {
         for (name, host) in named.collect::<BTreeMap<_, _>>() {
             let mut flows: Vec<_> = host.catalog.values().collect();
             flows.sort_by_key(|flow| (&flow.summary.label, &flow.summary.group_hints));
-            network.flows.extend(flows.into_iter().map(|flow| Flow {
-                id: flow.summary.id,
-                host: name.clone(),
-                state: host.state_of(flow),
-                label: flow.summary.label.clone(),
-                group_hints: flow.summary.group_hints.clone(),
-                is_replica: flow.via.len() > 1,
-                is_withheld: host.withheld.contains(&flow.summary.id),
-                definition: flow.definition.clone(),
-            }));
+            network
+                .flows
+                .extend(flows.into_iter().map(|flow| ListedFlow {
+                    id: flow.summary.id,
+                    host: name.clone(),
+                    state: host.state_of(flow),
+                    label: flow.summary.label.clone(),
+                    group_hints: flow.summary.group_hints.clone(),
+                    is_replica: flow.via.len() > 1,
+                    is_withheld: host.withheld.contains(&flow.summary.id),
+                    definition: flow.definition.clone(),
+                }));
             network.routes.extend(host.routes.iter().map(|route| Route {
                 host: name.clone(),
                 ..route.clone()

@@ -56,6 +56,6 @@ pub use messages::Take;
 pub use node::Node;
 pub use route::default_routes_file;
 pub use status::{
-    Counters, Event, Feed, Flow, Host, Network, OnAir, Report, Route, RouteStatus, Scheduled,
-    Source,
+    Feed, FlowCounters, Host, HostEvent, HostReport, ListedFlow, Network, OnAir, Route,
+    RouteSource, RouteStatus, Scheduled,
 };

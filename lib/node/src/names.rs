@@ -3,7 +3,7 @@
 use grainline::text::clip;
 use grainline::{Definition, Domain, FlowId};
 
-use crate::{Client, Error, Flow, Result, State};
+use crate::{Client, Error, ListedFlow, Result, State};
 
 const MAX_LISTED: usize = 12;
 
@@ -22,8 +22,8 @@ pub struct Named<'a> {
     pub has_writer: bool,
 }
 
-impl<'a> From<&'a Flow> for Named<'a> {
-    fn from(flow: &'a Flow) -> Self {
+impl<'a> From<&'a ListedFlow> for Named<'a> {
+    fn from(flow: &'a ListedFlow) -> Self {
         Self {
             id: flow.id,
             label: &flow.label,

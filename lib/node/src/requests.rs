@@ -10,7 +10,7 @@ use crate::client::{Direct, MAX_WAIT};
 use crate::host_table::Endpoint;
 use crate::messages::{Change, Request};
 use crate::state::NodeState;
-use crate::{Counters, Error, Report, Result, Route, Take};
+use crate::{Error, FlowCounters, HostReport, Result, Route, Take};
 
 /// How long another node has for its report.
 const REPORT_TIMEOUT: Duration = Duration::from_secs(1);
@@ -157,13 +157,13 @@ impl NodeState {
         })
     }
 
-    fn report(&self) -> Report {
+    fn report(&self) -> HostReport {
         let catalog = self.published.lock().offer.catalog.clone();
         let counters = catalog.values().filter_map(|flow| {
             let (runtime, rate) = flow.runtime()?;
             let age = |head| (i128::from(time::now()) - i128::from(rate.time_of(head))) / 1000;
             let timed_head = runtime.head.filter(|_| !flow.intermittent);
-            Some(Counters {
+            Some(FlowCounters {
                 id: flow.summary.id,
                 head: runtime.head,
                 latency_ms: timed_head.map(|head| age(head) as f64 / 1e3),
@@ -171,7 +171,7 @@ impl NodeState {
             })
         });
         let incoming = self.replicas.lock().links();
-        Report {
+        HostReport {
             host: self.context.hosts.name_of(&self.context.id),
             time: time::now(),
             counters: counters.collect(),
@@ -181,12 +181,12 @@ impl NodeState {
         }
     }
 
-    pub fn reports(&self) -> Vec<Report> {
+    pub fn reports(&self) -> Vec<HostReport> {
         std::thread::scope(|scope| {
             let ask = |(host, endpoint): (String, Endpoint)| {
                 let client = self.client(&endpoint).timeout(REPORT_TIMEOUT);
                 let ask = move || {
-                    Some(Report {
+                    Some(HostReport {
                         host,
                         ..client.request(Request::Report).ok()?
                     })

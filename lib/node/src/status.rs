@@ -19,7 +19,7 @@ pub struct Network {
     /// By name.
     pub hosts: Vec<Host>,
     /// By host. Route destinations are among them, and the replicas that nodes fetch are not.
-    pub flows: Vec<Flow>,
+    pub flows: Vec<ListedFlow>,
     /// By host.
     pub routes: Vec<Route>,
 }
@@ -41,7 +41,7 @@ pub struct Host {
 /// A flow on one host.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[non_exhaustive]
-pub struct Flow {
+pub struct ListedFlow {
     /// Its id, which several hosts may have.
     pub id: FlowId,
     /// The [name](Host::name) of its host.
@@ -60,7 +60,7 @@ pub struct Flow {
     pub definition: String,
 }
 
-impl Flow {
+impl ListedFlow {
     /// Its definition.
     pub fn parse(&self) -> grainline::Result<Definition> {
         Definition::parse(&self.definition)
@@ -95,15 +95,15 @@ pub struct Route {
 #[non_exhaustive]
 pub struct Feed {
     /// The main source.
-    pub source: Option<Source>,
+    pub source: Option<RouteSource>,
     /// What covers for it.
-    pub backup: Option<Source>,
+    pub backup: Option<RouteSource>,
     /// How long the main source must be sound before it is on air again, if that is not 10 s.
     pub return_after_ms: Option<u64>,
 }
 
 impl Feed {
-    pub(crate) fn sources(&self) -> impl Iterator<Item = &Source> {
+    pub(crate) fn sources(&self) -> impl Iterator<Item = &RouteSource> {
         self.source.iter().chain(&self.backup)
     }
 
@@ -121,7 +121,7 @@ impl Feed {
 /// One source of a route.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
-pub struct Source {
+pub struct RouteSource {
     /// The flow.
     pub flow: FlowId,
     /// The `HOST:PORT` through which it is fetched, if that was given.
@@ -180,25 +180,25 @@ pub enum OnAir {
 /// What changes too often to be announced. Each host makes one when it is asked.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[non_exhaustive]
-pub struct Report {
+pub struct HostReport {
     /// The [name](Host::name) of the host.
     pub host: String,
     /// Its TAI time, in nanoseconds.
     pub time: u64,
     /// Of each of its flows.
-    pub counters: Vec<Counters>,
+    pub counters: Vec<FlowCounters>,
     /// The links on which it fetches. Their `peer` is `node NAME`, or `node HOST:PORT`.
     pub incoming: Vec<LinkStatus>,
     /// The links on which it serves. The `peer` of those to nodes starts with `node NAME`.
     pub outgoing: Vec<LinkStatus>,
     /// The last 200, oldest first.
-    pub events: Vec<Event>,
+    pub events: Vec<HostEvent>,
 }
 
 /// A flow's counters.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[non_exhaustive]
-pub struct Counters {
+pub struct FlowCounters {
     /// The flow.
     pub id: FlowId,
     /// The last grain, or the end of the last samples.
@@ -212,7 +212,7 @@ pub struct Counters {
 /// Something that happened on a host.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[non_exhaustive]
-pub struct Event {
+pub struct HostEvent {
     /// The TAI time, in nanoseconds.
     pub time: u64,
     /// Whether it is a fault.

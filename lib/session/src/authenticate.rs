@@ -12,7 +12,7 @@ use subtle::ConstantTimeEq;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_rustls::rustls::ConnectionCommon;
 
-use crate::{Error, Result, Stream, Token};
+use crate::{ByteStream, Error, Result, Token};
 
 const MAX_MESSAGE_BYTES: usize = 1024;
 const CLIENT: &[u8] = b"grainline client";
@@ -49,7 +49,7 @@ pub(crate) fn binding<Side>(tls: &ConnectionCommon<Side>) -> Binding {
 
 /// The client's half. `certified` says that a trusted certificate has vouched for the server.
 pub(crate) async fn request(
-    stream: &mut impl Stream,
+    stream: &mut impl ByteStream,
     binding: &Binding,
     token: Option<&Token>,
     certified: bool,
@@ -90,7 +90,7 @@ pub(crate) async fn request(
 
 /// The server's half, up to its last message: the service asked for, and the answer that accepts.
 pub(crate) async fn challenge(
-    stream: &mut impl Stream,
+    stream: &mut impl ByteStream,
     binding: &Binding,
     token: Option<&Token>,
 ) -> Result<(String, Answer)> {
@@ -126,7 +126,7 @@ fn proof(key: &hmac::Key, role: &[u8], binding: &Binding) -> Vec<u8> {
     hmac::sign(key, &[role, binding].concat()).as_ref().into()
 }
 
-pub(crate) async fn write(stream: &mut impl Stream, message: &impl Serialize) -> Result<()> {
+pub(crate) async fn write(stream: &mut impl ByteStream, message: &impl Serialize) -> Result<()> {
     let body = serde_json::to_vec(message).expect("messages have only string keys");
     let length = (body.len() as u32).to_be_bytes();
     stream.write_all(&[&length, &body[..]].concat()).await?;
@@ -134,7 +134,7 @@ pub(crate) async fn write(stream: &mut impl Stream, message: &impl Serialize) ->
 }
 
 /// Reads no further than the message, since what follows belongs to the service.
-async fn read<T: DeserializeOwned>(stream: &mut impl Stream) -> Result<T> {
+async fn read<T: DeserializeOwned>(stream: &mut impl ByteStream) -> Result<T> {
     let length = stream.read_u32().await? as usize;
     let mut buffer = [0; MAX_MESSAGE_BYTES];
     let body = buffer.get_mut(..length).ok_or_else(malformed)?;

@@ -17,9 +17,9 @@ use crate::admission::Permit;
 use crate::runtime::Runtime;
 
 /// Bytes in both directions.
-pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+pub trait ByteStream: AsyncRead + AsyncWrite + Send + Unpin {}
 
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> ByteStream for T {}
 
 /// An encrypted connection whose peer holds the token. Its descriptor takes socket options.
 pub struct Connection {
@@ -74,7 +74,7 @@ impl fmt::Debug for Connection {
 /// limits until all of this is dropped.
 pub struct HttpConnection {
     /// Can be used on any Tokio runtime.
-    pub stream: Box<dyn Stream>,
+    pub stream: Box<dyn ByteStream>,
     /// Whether the client speaks HTTPS.
     pub encrypted: bool,
     /// The client's address.

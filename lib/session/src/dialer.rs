@@ -15,7 +15,7 @@ use tokio_rustls::rustls::{self, pki_types::ServerName};
 use crate::connection::canonical;
 use crate::resolver::Resolver;
 use crate::runtime::{Runtime, Task};
-use crate::{Address, Connection, Error, Result, TlsTrust, Token, authenticate, tls};
+use crate::{Connection, Error, HostPort, Result, TlsTrust, Token, authenticate, tls};
 
 /// The pace of attempts. The kernel repeats an unanswered SYN only after a second, and then ever
 /// more slowly, so a path that comes back is found by a new attempt, not by an old one.
@@ -29,7 +29,7 @@ const UPGRADE: &str = "if it runs another release of Grainline, upgrade both end
 /// Where a listener is, and how to prove ourselves to it. Clones share the looked-up addresses.
 #[derive(Debug, Clone)]
 pub struct Dialer {
-    server: Address,
+    server: HostPort,
     token: Option<Token>,
     trust: Option<TlsTrust>,
     timeout: Duration,
@@ -40,7 +40,7 @@ pub struct Dialer {
 
 impl Dialer {
     /// With neither a token nor a trust, connections are encrypted but anyone may be the server.
-    pub fn new(server: Address) -> Self {
+    pub fn new(server: HostPort) -> Self {
         Self {
             server,
             token: None,
@@ -88,7 +88,7 @@ impl Dialer {
     }
 
     /// The listener's address, as it was given.
-    pub fn server(&self) -> &Address {
+    pub fn server(&self) -> &HostPort {
         &self.server
     }
 

@@ -24,7 +24,6 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-mod address;
 mod admission;
 mod authenticate;
 mod connection;
@@ -32,6 +31,7 @@ mod dialer;
 mod error;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod host_port;
 mod listener;
 mod rate_limit;
 mod resolver;
@@ -40,11 +40,11 @@ mod session;
 mod tls;
 mod token;
 
-pub use address::Address;
 pub use admission::network_of;
-pub use connection::{Connection, HttpConnection, Stream};
+pub use connection::{ByteStream, Connection, HttpConnection};
 pub use dialer::{Dial, Dialer, RETRY};
 pub use error::{Error, Result};
+pub use host_port::HostPort;
 pub use listener::{ListenOptions, Listener, Service};
 pub use rate_limit::{RateLimit, ThrottledLog};
 pub use session::{HEARTBEAT, Session};

@@ -20,8 +20,8 @@ use crate::authenticate::{self, Answer};
 use crate::connection::canonical;
 use crate::runtime::{Runtime, Task};
 use crate::{
-    Address, Connection, Error, HttpConnection, Result, Stream, ThrottledLog, TlsIdentity, Token,
-    tls,
+    ByteStream, Connection, Error, HostPort, HttpConnection, Result, ThrottledLog, TlsIdentity,
+    Token, tls,
 };
 
 /// From accepting a connection to handing it over.
@@ -57,7 +57,7 @@ pub struct ListenOptions {
 }
 
 impl ListenOptions {
-    /// Listens on an [`Address`]. One other than loopback needs [`token`](Self::token) or
+    /// Listens on a [`HostPort`]. One other than loopback needs [`token`](Self::token) or
     /// [`no_auth`](Self::no_auth).
     pub fn new(address: impl Into<String>) -> Self {
         Self {
@@ -111,7 +111,7 @@ pub struct Listener {
 impl Listener {
     /// Starts to listen.
     pub fn bind(options: ListenOptions) -> Result<Self> {
-        let address: Address = options.address.parse()?;
+        let address: HostPort = options.address.parse()?;
         let failed = |cause| Error::Config(format!("cannot listen on {address}: {cause}"));
         let mut addresses = address.look_up().map_err(failed)?;
         // Whoever listens on a name expects its IPv4 address to answer.
@@ -264,7 +264,7 @@ impl Acceptor {
             return Ok(());
         };
         let encrypted = first == [TLS_HANDSHAKE];
-        let stream: Box<dyn Stream> = if encrypted {
+        let stream: Box<dyn ByteStream> = if encrypted {
             self.admission.pace(peer.ip()).await;
             let stream = self
                 .tls

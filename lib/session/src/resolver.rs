@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 
-use crate::Address;
+use crate::HostPort;
 use crate::runtime::spawn_thread;
 
 /// How long an answer is used before the name is looked up again.
@@ -23,7 +23,7 @@ pub(crate) struct Resolver {
 }
 
 impl Resolver {
-    pub async fn resolve(&mut self, server: &Address) -> Answer {
+    pub async fn resolve(&mut self, server: &HostPort) -> Answer {
         if let Ok(address) = server.host.parse::<IpAddr>() {
             return Ok(vec![(address, server.port).into()]);
         }
@@ -52,7 +52,7 @@ impl Resolver {
 }
 
 /// On a thread that nobody joins, since a look-up can hang and cannot be cancelled.
-fn look_up(server: Address) -> io::Result<oneshot::Receiver<Answer>> {
+fn look_up(server: HostPort) -> io::Result<oneshot::Receiver<Answer>> {
     let (answer, answered) = oneshot::channel();
     spawn_thread("grainline-resolve", move || {
         let _ = answer.send(server.look_up());

@@ -15,7 +15,7 @@ use tokio::time::{sleep_until, timeout_at};
 use tokio_util::codec::{FramedRead, FramedWrite, LengthDelimitedCodec};
 
 use crate::runtime::{Runtime, Task};
-use crate::{Error, Result, Stream};
+use crate::{ByteStream, Error, Result};
 
 /// An end that has sent nothing for this long sends a heartbeat.
 pub const HEARTBEAT: Duration = Duration::from_millis(100);
@@ -56,7 +56,7 @@ where
     Out: Serialize + Send + 'static,
 {
     pub(crate) fn start(
-        stream: impl Stream + 'static,
+        stream: impl ByteStream + 'static,
         runtime: &Arc<Runtime>,
         timeout: Option<Duration>,
     ) -> Self {

@@ -9,7 +9,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use grainline_session::{self as session, Address, Dialer, ListenOptions, Listener};
+use grainline_session::{self as session, Dialer, HostPort, ListenOptions, Listener};
 use uuid::Uuid;
 
 use super::local::node_of;
@@ -24,7 +24,7 @@ const MAX_UNKNOWN: usize = 256;
 
 pub(super) struct Rendezvous<'a> {
     settings: &'a Settings,
-    address: &'a Address,
+    address: &'a HostPort,
     deadline: Deadline,
 }
 
@@ -206,7 +206,7 @@ impl<'a> Rendezvous<'a> {
     fn dial(
         &self,
         rank: usize,
-        address: Address,
+        address: HostPort,
         service: &str,
         check: impl Fn() -> Result<()>,
     ) -> Result<Peer> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use grainline::{Domain, Interrupt};
 use grainline_fabric::{LinkOptions, Transport};
-use grainline_session::{Address, Listener, Token};
+use grainline_session::{HostPort, Listener, Token};
 
 use crate::deadline::Deadline;
 
@@ -17,7 +17,7 @@ pub(crate) struct Settings {
     pub size: usize,
     pub domain: Domain,
     /// Where rank 0 listens, unless all ranks share the domain.
-    pub rendezvous: Option<Address>,
+    pub rendezvous: Option<HostPort>,
     /// The id of the group that this one is formed from, if any.
     pub parent: String,
     /// This rank's listener, if it has one already.

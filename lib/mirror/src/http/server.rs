@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use grainline_session::{HttpConnection, ListenOptions, Listener, Stream};
+use grainline_session::{ByteStream, HttpConnection, ListenOptions, Listener};
 use tokio::sync::mpsc;
 
 use super::handler::{Client, LIMITS};
@@ -75,7 +75,7 @@ async fn answer(mut connection: HttpConnection, handler: Arc<Handler>) {
 }
 
 /// Answers the requests of one connection.
-pub(crate) async fn serve(stream: impl Stream, client: Client, handler: &Handler) {
+pub(crate) async fn serve(stream: impl ByteStream, client: Client, handler: &Handler) {
     let respond = |request| handler.answer(request, client);
     if let Err(cause) = LIMITS.serve_connection(stream, respond).await
         && cause.is_parse()

@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use grainline_session::{Address, Dialer, TlsTrust, Token};
+use grainline_session::{Dialer, HostPort, TlsTrust, Token};
 
 use crate::{DEFAULT_PORT, Error, Result};
 
@@ -17,7 +17,7 @@ pub struct Source(pub(super) Location);
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Location {
     Server {
-        address: Address,
+        address: HostPort,
         /// Whether its certificate must come from an authority that is trusted.
         is_https: bool,
     },
@@ -71,7 +71,7 @@ impl FromStr for Source {
             false => authority.parse(),
         };
         match address {
-            Ok(Address { port: 0, .. }) => Err(bad("the port must be 1 to 65535")),
+            Ok(HostPort { port: 0, .. }) => Err(bad("the port must be 1 to 65535")),
             Ok(address) => Ok(Self(Location::Server { address, is_https })),
             Err(cause) => Err(bad(&cause.to_string())),
         }
@@ -95,7 +95,7 @@ mod tests {
     fn servers_and_domains_are_told_apart() {
         let server = |host: &str, port, is_https| {
             let host = host.into();
-            let address = Address { host, port };
+            let address = HostPort { host, port };
             Source(Location::Server { address, is_https })
         };
         for (text, source) in [

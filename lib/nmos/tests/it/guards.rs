@@ -1,6 +1,6 @@
 //! Who may not change a route, and how much anyone may send.
 
-use grainline_nmos::{Error, Options};
+use grainline_nmos::{Error, NmosOptions};
 use grainline_test_support::network::Host;
 use serde_json::json;
 
@@ -9,7 +9,7 @@ use crate::support::*;
 #[test]
 fn beyond_loopback_it_does_not_start_unguarded() {
     let mut site = Site::new(loopback());
-    let outcome = site.start_nmos(Options::new("0.0.0.0:0"));
+    let outcome = site.start_nmos(NmosOptions::new("0.0.0.0:0"));
     assert!(matches!(outcome, Err(Error::Unguarded(_))), "{outcome:?}");
 }
 
@@ -80,7 +80,7 @@ fn needs_root_only_the_allowed_network_is_answered() {
     let [host, controller, stranger] = [(); 3].map(|()| Host::new());
     host.join(&stranger, "office", "10.8.0");
     host.join(&controller, "control", "10.9.0");
-    let mut options = Options::new("0.0.0.0:8080");
+    let mut options = NmosOptions::new("0.0.0.0:8080");
     options.allow = vec!["10.9.0.0/24".parse().unwrap()];
     let _site = host.run(|| Site::new(options));
     let ask = |to: &str| http(to.parse().unwrap(), "GET", &format!("{NODE}/self"), &[], "");

@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
 
-use grainline_nmos::Options;
+use grainline_nmos::NmosOptions;
 use grainline_test_support::network::Host;
 use grainline_test_support::{DEADLINE, eventually};
 use mdns_sd::{ServiceDaemon, ServiceEvent, ServiceInfo};
@@ -89,7 +89,7 @@ impl Registry {
     }
 }
 
-fn naming(registries: &[&Registry]) -> Options {
+fn naming(registries: &[&Registry]) -> NmosOptions {
     let mut options = loopback();
     let name = |registry: &&Registry| registry.address.to_string().parse().unwrap();
     options.registries = registries.iter().map(name).collect();
@@ -138,7 +138,7 @@ fn what_an_earlier_run_left_in_the_registry_is_removed() {
 #[ignore = "needs root"]
 fn needs_root_it_is_announced_until_it_finds_a_registry() {
     let [host, controller] = Host::pair();
-    let mut options = Options::new("0.0.0.0:8080");
+    let mut options = NmosOptions::new("0.0.0.0:8080");
     options.allow = vec!["10.9.0.2".parse().unwrap()];
     let site = host.run(|| Site::new(options));
     let mdns = controller.run(ServiceDaemon::new).unwrap();

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use grainline::{Definition, Domain, FlowId, GrainReader, Interrupt, Rate, WriterOptions, time};
 use grainline_mirror::ApiOptions;
-use grainline_nmos::{Nmos, Options};
+use grainline_nmos::{Nmos, NmosOptions};
 use grainline_node::Node;
 use grainline_test_support::{DEADLINE, TempDomain, eventually, eventually_some, pattern};
 use serde_json::{Value, json};
@@ -20,8 +20,8 @@ pub fn video(label: &str) -> Definition {
     Definition::video(48, 2, RATE).label(label).build().unwrap()
 }
 
-pub fn loopback() -> Options {
-    Options::new("127.0.0.1:0")
+pub fn loopback() -> NmosOptions {
+    NmosOptions::new("127.0.0.1:0")
 }
 
 /// One host. Its fields are dropped in order.
@@ -34,11 +34,11 @@ pub struct Site {
 }
 
 impl Site {
-    pub fn new(options: Options) -> Self {
+    pub fn new(options: NmosOptions) -> Self {
         Self::with_peer(options, None)
     }
 
-    pub fn with_peer(options: Options, peer: Option<&Self>) -> Self {
+    pub fn with_peer(options: NmosOptions, peer: Option<&Self>) -> Self {
         let directory = TempDomain::with_history(Duration::from_secs(4));
         let mut site = Self {
             nmos: None,
@@ -51,7 +51,7 @@ impl Site {
         site
     }
 
-    pub fn restart(&mut self, options: Options, peer: Option<&Self>) {
+    pub fn restart(&mut self, options: NmosOptions, peer: Option<&Self>) {
         (self.nmos, self.node) = (None, None);
         let node = Node::builder(self.domain.clone())
             .api(ApiOptions::new("127.0.0.1:0").no_auth())
@@ -61,7 +61,7 @@ impl Site {
         self.start_nmos(options).unwrap();
     }
 
-    pub fn start_nmos(&mut self, options: Options) -> Result<(), grainline_nmos::Error> {
+    pub fn start_nmos(&mut self, options: NmosOptions) -> Result<(), grainline_nmos::Error> {
         self.nmos = None;
         let file = self.state.path().join("nmos.json");
         self.nmos = Some(Nmos::start(self.node(), file, options)?);

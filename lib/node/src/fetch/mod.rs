@@ -15,7 +15,7 @@ use grainline_mirror::{LinkStatus, replica_source};
 use crate::context::Context;
 use crate::host_table::Location;
 use crate::names::{self, Named};
-use crate::{Source, State};
+use crate::{RouteSource, State};
 use pullers::{NAME_PREFIX, Origin, Pullers};
 
 /// How often readers and free space are looked at.
@@ -26,7 +26,7 @@ const SETTLING: Duration = Duration::from_secs(1);
 /// A flow, and the address through which it must come, if one must.
 pub(crate) type Key = (FlowId, Option<String>);
 
-pub(crate) fn key(source: &Source) -> Key {
+pub(crate) fn key(source: &RouteSource) -> Key {
     (source.flow, source.via.clone())
 }
 

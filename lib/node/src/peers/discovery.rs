@@ -5,7 +5,7 @@ use std::net::{SocketAddr, SocketAddrV6};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use grainline_session::Address;
+use grainline_session::HostPort;
 use mdns_sd::{IfKind, ScopedIp, ServiceDaemon, ServiceEvent, ServiceInfo};
 use parking_lot::Mutex;
 
@@ -27,7 +27,7 @@ pub(crate) struct Discovery {
 
 impl Discovery {
     /// `listening`: the address to announce, if any.
-    pub fn start(id: &str, peers: Vec<Address>, listening: Option<SocketAddr>) -> Result<Self> {
+    pub fn start(id: &str, peers: Vec<HostPort>, listening: Option<SocketAddr>) -> Result<Self> {
         let mdns = listening.map(|address| announce(id, address)).transpose();
         let mdns = mdns.unwrap_or_else(|cause| {
             tracing::warn!("cannot use mDNS, so other nodes must be given with --peer: {cause}");
@@ -106,7 +106,7 @@ fn socket_address(ip: &ScopedIp, port: u16) -> SocketAddr {
 }
 
 /// Keeps a name's addresses current, on a thread that nobody joins, since a look-up can hang.
-fn look_up(name: Address) -> Result<Arc<Mutex<Vec<Endpoint>>>> {
+fn look_up(name: HostPort) -> Result<Arc<Mutex<Vec<Endpoint>>>> {
     let found = Arc::new(Mutex::new(Vec::new()));
     let shared: Weak<_> = Arc::downgrade(&found);
     let keep_current = move || {

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use grainline::{Definition, Domain, Error, Reader};
 
-use crate::Source;
+use crate::RouteSource;
 use crate::fetch::{Key, key, place};
 
 /// How late a commit may be, at least, before its source has failed.
@@ -68,7 +68,12 @@ impl Input {
     }
 
     /// Opens the source if need be, and takes in what it has committed.
-    pub fn observe(&mut self, source: Option<&Source>, to: (&Domain, &Definition), now: Instant) {
+    pub fn observe(
+        &mut self,
+        source: Option<&RouteSource>,
+        to: (&Domain, &Definition),
+        now: Instant,
+    ) {
         let is_same = |(id, via): &Key| source.is_some_and(|s| (s.flow, &s.via) == (*id, via));
         if !self.key.as_ref().map_or(source.is_none(), is_same) {
             *self = Self::new();

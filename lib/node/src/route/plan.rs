@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use grainline::text::{acts_on_terminal, clip};
 use grainline::{Definition, FlowId, Format};
-use grainline_session::Address;
+use grainline_session::HostPort;
 use serde_json::{Value, json};
 
 use crate::fetch::key;
 use crate::names::{self, Named};
-use crate::{Error, Feed, Network, Result, Source, Take};
+use crate::{Error, Feed, Network, Result, RouteSource, Take};
 
 const GROUP_HINT_TAG: &str = "urn:x-nmos:tag:grouphint/v1.0";
 const MAX_NAME_CHARS: usize = 200;
@@ -25,7 +25,7 @@ pub(crate) struct Planned {
 #[derive(Clone)]
 struct Member {
     role: String,
-    source: Source,
+    source: RouteSource,
     /// None if no host has the flow.
     definition: Option<Definition>,
 }
@@ -144,7 +144,7 @@ pub(super) fn restore(
     ours: &[&Definition],
     network: &Network,
 ) -> Result<Vec<Planned>> {
-    let by_id = |source: &Source| match &source.via {
+    let by_id = |source: &RouteSource| match &source.via {
         Some(address) => format!("{}@{address}", source.flow),
         None => source.flow.to_string(),
     };
@@ -173,13 +173,13 @@ fn members(text: &str, allow_absent: bool, network: &Network) -> Result<Vec<Memb
     let (name, via) = match text.rsplit_once('@') {
         Some((name, via)) if names::all(text, &flows).is_empty() => {
             let via = via
-                .parse::<Address>()
+                .parse::<HostPort>()
                 .map_err(|cause| Error::Invalid(cause.to_string()))?;
             (name, Some(via.to_string()))
         }
         _ => (text, None),
     };
-    let source = |flow, name, host| Source {
+    let source = |flow, name, host| RouteSource {
         host,
         flow,
         via: via.clone(),
@@ -197,7 +197,7 @@ fn members(text: &str, allow_absent: bool, network: &Network) -> Result<Vec<Memb
         (found, _) => found?,
     };
     let member = |named: &Named| {
-        let is_it = |flow: &&crate::Flow| flow.id == named.id;
+        let is_it = |flow: &&crate::ListedFlow| flow.id == named.id;
         let flow = network
             .flows
             .iter()
@@ -211,7 +211,7 @@ fn members(text: &str, allow_absent: bool, network: &Network) -> Result<Vec<Memb
         Ok(Member {
             role: role.unwrap_or_default().into(),
             source: source(named.id, chosen_by, flow.map(|flow| flow.host.clone())),
-            definition: flow.map(crate::Flow::parse).transpose()?,
+            definition: flow.map(crate::ListedFlow::parse).transpose()?,
         })
     };
     found.iter().map(member).collect()

@@ -7,7 +7,7 @@ use super::file::SavedRoute;
 use super::plan::check_for_loops;
 use crate::context::Context;
 use crate::names::{self, Named};
-use crate::{Flow, Network, Source, State};
+use crate::{ListedFlow, Network, RouteSource, State};
 
 /// Says whether any route has changed.
 pub(super) fn follow(context: &Context, all: &mut Destinations) -> bool {
@@ -42,9 +42,10 @@ pub(super) fn follow(context: &Context, all: &mut Destinations) -> bool {
 
 /// The flow that has taken over the name of a source that has ended. Only its own host counts: a
 /// host that is cut off, or not yet listed, must not lose its place to a namesake elsewhere.
-fn successor(source: &Source, route: &SavedRoute, network: &Network) -> Option<FlowId> {
-    let is_candidate = |flow: &&Flow| {
-        let is_other_input = |other: &Source| (other.flow, &other.via) == (flow.id, &source.via);
+fn successor(source: &RouteSource, route: &SavedRoute, network: &Network) -> Option<FlowId> {
+    let is_candidate = |flow: &&ListedFlow| {
+        let is_other_input =
+            |other: &RouteSource| (other.flow, &other.via) == (flow.id, &source.via);
         Some(&flow.host) == source.host.as_ref()
             && flow.state <= State::Stalled
             && !route.feed.sources().any(is_other_input)

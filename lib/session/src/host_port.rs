@@ -8,21 +8,21 @@ use crate::{Error, Result};
 
 /// `NAME:PORT`, `IPV4:PORT`, `[IPV6]:PORT` or, for a link-local address, `[IPV6%INTERFACE]:PORT`.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Address {
+pub struct HostPort {
     /// A name or an IP address, without brackets.
     pub host: String,
     /// To a listener, 0 means any free port.
     pub port: u16,
 }
 
-impl Address {
+impl HostPort {
     /// Blocks on the name service, unless the host is an IP address.
     pub fn look_up(&self) -> io::Result<Vec<SocketAddr>> {
         Ok((&*self.host, self.port).to_socket_addrs()?.collect())
     }
 }
 
-impl FromStr for Address {
+impl FromStr for HostPort {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
@@ -44,7 +44,7 @@ impl FromStr for Address {
     }
 }
 
-impl From<SocketAddr> for Address {
+impl From<SocketAddr> for HostPort {
     fn from(address: SocketAddr) -> Self {
         let host = match address {
             SocketAddr::V6(v6) if v6.scope_id() != 0 => format!("{}%{}", v6.ip(), v6.scope_id()),
@@ -55,7 +55,7 @@ impl From<SocketAddr> for Address {
     }
 }
 
-impl fmt::Display for Address {
+impl fmt::Display for HostPort {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.host.contains(':') {
             write!(f, "[{}]:{}", self.host, self.port)
@@ -72,18 +72,18 @@ mod tests {
     #[test]
     fn addresses_print_as_they_were_written() {
         for text in ["studio:80", "10.0.0.1:0", "[::1]:81", "[fe80::1%eth0]:7440"] {
-            assert_eq!(text.parse::<Address>().unwrap().to_string(), text);
+            assert_eq!(text.parse::<HostPort>().unwrap().to_string(), text);
         }
         for text in ["", "a", "a:", ":80", "a:99999", "::1:80", "a/b:1", "a\n:1"] {
-            assert!(text.parse::<Address>().is_err(), "{text:?}");
+            assert!(text.parse::<HostPort>().is_err(), "{text:?}");
         }
     }
 
     #[test]
     fn a_link_local_address_keeps_its_interface() {
-        let found = "[fe80::1%lo]:9".parse::<Address>().unwrap().look_up();
+        let found = "[fe80::1%lo]:9".parse::<HostPort>().unwrap().look_up();
         let found = found.unwrap()[0];
         assert_eq!(found.to_string(), "[fe80::1%1]:9");
-        assert_eq!(Address::from(found).look_up().unwrap(), [found]);
+        assert_eq!(HostPort::from(found).look_up().unwrap(), [found]);
     }
 }
