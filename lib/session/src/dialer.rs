@@ -216,10 +216,4 @@ impl Dial {
     pub fn wait(&self, timeout: Duration) -> Option<Result<Connection>> {
         self.outcome.recv_timeout(timeout).ok()
     }
-
-    /// The outcome.
-    pub async fn finish(self) -> Result<Connection> {
-        let outcome = self.outcome.recv_async().await;
-        outcome.map_err(|_| Error::Unavailable("the dial is over".into()))?
-    }
 }

@@ -5,7 +5,7 @@
 //! becomes a [`Session`] of messages and heartbeats, or a bare stream for media.
 //!
 //! One thread does the handshakes and sessions of a process, for as long as it has any. Handlers
-//! run on it, so they must not block. Everything else can be called from any thread or runtime.
+//! run on it, so they must not block. Everything else can be called from any thread.
 //!
 //! ```
 //! use std::time::Duration;

@@ -105,11 +105,6 @@ where
         })
     }
 
-    /// Queues a message, and waits for room.
-    pub async fn send_async(&self, message: Out) -> Result<()> {
-        (self.outbox.send(message).await).map_err(|_| cause_of_end(&self.state))
-    }
-
     /// The next message, or `None` if there is none within `timeout`, which may be zero.
     pub fn recv_timeout(&self, timeout: Duration) -> Result<Option<In>> {
         match self.inbox.recv_timeout(timeout) {
@@ -117,16 +112,6 @@ where
             Err(flume::RecvTimeoutError::Timeout) => Ok(None),
             Err(_) => Err(cause_of_end(&self.state)),
         }
-    }
-
-    /// The next message. Safe to cancel.
-    pub async fn recv(&self) -> Result<In> {
-        while let Ok(message) = self.inbox.recv_async().await {
-            if let Some(message) = message {
-                return Ok(message);
-            }
-        }
-        Err(cause_of_end(&self.state))
     }
 
     /// A call by which any thread makes the current or next [`recv_timeout`](Self::recv_timeout) return.
