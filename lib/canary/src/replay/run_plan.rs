@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use grainline::{Definition, FlowId, GrainLayout, WriterOptions};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::pattern::Pattern;
 use crate::trace::{Commit, Trace, TracedFlow};
@@ -57,8 +57,7 @@ pub(super) struct PlannedFlow<'a> {
 
 impl PlannedFlow<'_> {
     pub fn definition(&self) -> Result<Definition> {
-        let text = self.traced.definition.json().trim_start_matches('\u{feff}');
-        let mut object: Value = serde_json::from_str(text)?;
+        let mut object = self.traced.definition.to_value();
         let hint = format!("{}:{}", self.run_plan.group(), self.id);
         object["id"] = json!(self.id);
         object["tags"] = json!({ "urn:x-nmos:tag:grouphint/v1.0": [hint] });

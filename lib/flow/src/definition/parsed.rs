@@ -105,7 +105,7 @@ impl Definition {
         if id != self.id {
             self.id = id;
             self.object.insert("id".into(), id.to_string().into());
-            self.text = Value::Object(self.object.clone()).to_string();
+            self.text = self.to_value().to_string();
         }
         self
     }
@@ -213,6 +213,11 @@ impl Definition {
     /// The value of any key, as written.
     pub fn get(&self, key: &str) -> Option<&Value> {
         self.object.get(key)
+    }
+
+    /// Every key with its value, from which to make another definition.
+    pub fn to_value(&self) -> Value {
+        Value::Object(self.object.clone())
     }
 
     fn string(&self, key: &str) -> Option<&str> {

@@ -13,7 +13,6 @@ use serde_json::Value;
 use tempfile::NamedTempFile;
 
 use super::limits::{MAX_ROUTES, MAX_SCHEDULED};
-use super::plan::to_value;
 use crate::{Error, Feed, Result, Scheduled};
 
 const VERSION: u64 = 1;
@@ -93,7 +92,7 @@ impl SavedRoute {
 }
 
 fn write_object<S: Serializer>(definition: &Definition, to: S) -> Result<S::Ok, S::Error> {
-    to_value(definition).serialize(to)
+    definition.to_value().serialize(to)
 }
 
 fn read_object<'de, D: Deserializer<'de>>(from: D) -> Result<Definition, D::Error> {

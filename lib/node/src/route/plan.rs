@@ -303,23 +303,16 @@ fn with_names(media: &Definition, named: &Definition) -> Result<Definition> {
 }
 
 fn overlay(media: &Definition, names: &Value) -> Result<Definition> {
-    let mut object: serde_json::Map<_, _> =
-        serde_json::from_value(to_value(media)).map_err(|cause| {
-            Error::Invalid(format!("the source's definition is no object: {cause}"))
-        })?;
+    let mut object = media.to_value();
     // These say where the source's media is from.
     for key in ["source_id", "device_id"] {
-        object.insert(key.into(), json!(FlowId::random()));
+        object[key] = json!(FlowId::random());
     }
-    object.insert("version".into(), "0:0".into());
-    object.insert("parents".into(), json!([]));
-    object.extend(names.as_object().cloned().unwrap_or_default());
-    Ok(Definition::parse(Value::Object(object).to_string())?)
-}
-
-pub(super) fn to_value(definition: &Definition) -> Value {
-    let text = definition.json().trim_start_matches('\u{feff}');
-    serde_json::from_str(text).unwrap_or_default()
+    (object["version"], object["parents"]) = (json!("0:0"), json!([]));
+    for (key, value) in names.as_object().into_iter().flatten() {
+        object[key] = value.clone();
+    }
+    Ok(Definition::parse(object.to_string())?)
 }
 
 /// Refuses a new destination that would take another flow's id or `name`, as when the arguments are swapped.
