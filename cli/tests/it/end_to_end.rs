@@ -27,8 +27,7 @@ fn carry(clip: &[u8], payload: &str, rate: u32, wanted: usize) -> Vec<u8> {
     // The reader starts first, and the puller before its flow: each waits for what it needs.
     let mut reader = replica_rig.spawn("read ID --count 1 --output first");
     let mut server = source.spawn("serve --listen 127.0.0.1:0");
-    let greeting = server.wait_for_stdout("listening on");
-    let address = greeting.rsplit('/').next().unwrap();
+    let address = server.listening_address();
     let mut puller = replica_rig.spawn(&format!(
         "pull {address} ID --provider tcp --timeout 60 --payload {payload}"
     ));

@@ -55,8 +55,7 @@ impl Site {
         let node = self
             .node
             .insert(self.rig.spawn(&format!("{usual} {options}")));
-        let line = node.wait_for_stdout("listening on");
-        self.address = line.trim().rsplit("//").next().unwrap().into();
+        self.address = node.listening_address();
     }
 
     /// Starts `grainline write`.

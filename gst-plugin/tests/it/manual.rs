@@ -71,12 +71,7 @@ pub fn run_blocks(gpu: bool) {
                 Some(line) => {
                     let mut process = Process::spawn(&mut shell(&format!("exec {line}")));
                     if line.starts_with("grainline serve") {
-                        server = process
-                            .wait_for_stdout("listening on")
-                            .rsplit('/')
-                            .next()
-                            .unwrap()
-                            .into();
+                        server = process.listening_address();
                     }
                     background.push((line.contains("filesrc"), process));
                 }

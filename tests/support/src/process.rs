@@ -155,6 +155,13 @@ impl Process {
         self.stdout.wait_for_line(text, &self.command)
     }
 
+    /// Waits until a server, a puller or a node listens, and returns its `HOST:PORT`.
+    #[track_caller]
+    pub fn listening_address(&mut self) -> String {
+        let line = self.wait_for_stdout("listening on");
+        line.trim().rsplit('/').next().unwrap().into()
+    }
+
     /// Waits for a whole line that contains `text` on standard error, and returns the first.
     #[track_caller]
     pub fn wait_for_stderr(&mut self, text: &str) -> String {

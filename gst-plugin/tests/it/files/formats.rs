@@ -41,13 +41,10 @@ fn check(
     let mut server = source
         .ends_with(".ts")
         .then(|| studio.spawn("serve --listen 127.0.0.1:0"));
-    let address = server
-        .as_mut()
-        .map(|server| server.wait_for_stdout("listening on"));
-    let origin = address.as_ref().and_then(|line| line.rsplit('/').next());
+    let origin = server.as_mut().map(|server| server.listening_address());
     let _puller = gallery.spawn(&format!(
         "pull {} --all",
-        origin.unwrap_or(studio.domain.arg())
+        origin.as_deref().unwrap_or(studio.domain.arg())
     ));
     let mut player = studio.spawn(&format!("play --loop --group G {source}"));
     let flows = expected.iter().filter(|stream| !stream.is_null()).count();

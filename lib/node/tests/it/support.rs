@@ -71,8 +71,7 @@ impl Site {
     pub fn start_as(&mut self, command: &mut Command) {
         self.node = None;
         let mut node = Process::spawn(command);
-        let line = node.wait_for_stdout("listening on");
-        self.address = line.trim().rsplit("//").next().unwrap().into();
+        self.address = node.listening_address();
         self.node = Some(node);
     }
 

@@ -94,9 +94,8 @@ pub struct End {
 impl End {
     pub fn start(command: &mut Command) -> Self {
         let mut process = Process::spawn(command);
-        let line = process.wait_for_stdout("listening on ");
         Self {
-            address: line.split_once("://").unwrap().1.to_owned(),
+            address: process.listening_address(),
             process,
             headers: String::new(),
         }
