@@ -51,9 +51,12 @@ impl Pipeline {
     pub fn of(job: Job) -> Result<Self> {
         // The reference's plugin looks for its libmxl.so by name, in the folder above its own.
         let libraries = job.plugin.ancestors().nth(2).unwrap_or(&job.plugin);
+        let inherited = std::env::var_os("LD_LIBRARY_PATH");
+        let inherited = inherited.iter().flat_map(std::env::split_paths);
+        let libraries = std::env::join_paths([libraries.into()].into_iter().chain(inherited))?;
         let mut worker = Worker::spawn_with("pipeline", |command| {
             command
-                .env("LD_LIBRARY_PATH", libraries)
+                .env("LD_LIBRARY_PATH", &libraries)
                 .env_remove("GST_PLUGIN_PATH");
         })?;
         worker.send(&job)?;
