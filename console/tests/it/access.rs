@@ -3,11 +3,11 @@
 use serde_json::json;
 
 use crate::http::request;
-use crate::site::Site;
+use crate::support::Site;
 
 #[test]
 fn a_key_works_once_and_only_its_credential_opens_the_api() {
-    let site = Site::without_node();
+    let site = Site::new("studio");
     let mut console = site.console("");
     let (key, address) = (console.key(), console.address.clone());
     let post =
@@ -40,7 +40,7 @@ fn a_key_works_once_and_only_its_credential_opens_the_api() {
 
 #[test]
 fn other_sites_are_refused_even_with_a_key() {
-    let site = Site::without_node();
+    let site = Site::new("studio");
     let mut console = site.console("");
     let (key, address) = (console.key(), &console.address);
     let port = address.rsplit(':').next().unwrap();
@@ -76,7 +76,7 @@ fn other_sites_are_refused_even_with_a_key() {
 
 #[test]
 fn every_file_of_the_page_is_embedded_and_no_other_is_served() {
-    let site = Site::without_node();
+    let site = Site::new("studio");
     let console = site.console("");
     let get = |path: &str| request(&console.address, &format!("GET /{path}"), &[], "");
     for file in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/page")).unwrap() {
@@ -91,7 +91,7 @@ fn every_file_of_the_page_is_embedded_and_no_other_is_served() {
 
 #[test]
 fn bad_calls_and_arguments_are_told_why() {
-    let site = Site::without_node();
+    let site = Site::new("studio");
     let console = site.console("").signed_in();
     let id = grainline::FlowId::random();
     let many = json!({"host": "", "flows": vec![json!({ "id": id }); 65]});

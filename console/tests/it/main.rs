@@ -6,4 +6,6 @@ mod http;
 mod page;
 mod previews;
 mod routing;
+#[path = "../../../tests/support/site.rs"]
 mod site;
+mod support;

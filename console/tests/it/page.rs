@@ -7,7 +7,7 @@ use grainline_test_support::{eventually, shared_object};
 use serde_json::json;
 
 use crate::browser::{Browser, CONTROL, DOWN, ENTER, ESCAPE, SHIFT};
-use crate::site::{BLUE, RED, Site, VIDEO};
+use crate::support::{BLUE, RED, Site, VIDEO};
 
 const MARKUP: &str = "<img src=x onerror=\"document.title='x'\"><b>";
 const NOTHING_IS_LIVE: &str =
@@ -16,7 +16,7 @@ const NOTHING_IS_LIVE: &str =
 #[test]
 fn the_wall_shows_a_domain_and_never_an_old_picture_as_live() {
     shared_object("libmxl_payload_test.so");
-    let (mut site, browser) = (Site::without_node(), Browser::start());
+    let (mut site, browser) = (Site::new("studio"), Browser::start());
     let mut console = site.console("");
     browser.open(&format!("http://{}/", console.address));
     browser.until("text('.empty').includes('not been let in')");
@@ -87,7 +87,7 @@ fn the_wall_shows_a_domain_and_never_an_old_picture_as_live() {
     browser.press([ESCAPE]);
     browser.until("document.activeElement == tile('Red')");
 
-    site.start_node("--name studio");
+    site.start("");
     browser.until(&format!(
         "tile('Red')?.innerText.includes('studio') && shows(tile('Red'), {RED:?})"
     ));
@@ -116,7 +116,7 @@ fn the_wall_shows_a_domain_and_never_an_old_picture_as_live() {
 
 #[test]
 fn takes_switch_real_frames_and_the_page_says_what_is_on_air() {
-    let ([mut studio, gallery], browser) = (Site::pair(), Browser::start());
+    let ([mut studio, gallery], browser) = (Site::pair(""), Browser::start());
     let [mut red, blue] = [("Red", RED), ("Blue", BLUE)].map(|it| studio.camera(it.0, it.1, ""));
     let full_range = studio.write("Full", &format!("--video {VIDEO} --range full"));
     let mut console = gallery.console("");
@@ -201,8 +201,8 @@ const SCROLL: &str = "(async (element) => {
 #[test]
 #[ignore = "needs a minute"]
 fn full_only_with_500_flows_the_page_works_only_on_what_is_in_view() {
-    let (mut site, browser) = (Site::without_node(), Browser::start());
-    site.start_node("--name studio");
+    let (mut site, browser) = (Site::new("studio"), Browser::start());
+    site.start("");
     let (rate, stop) = (Rate::hz(2), grainline::Interrupt::new());
     // Small, since an unoptimised node would fall behind with larger pictures.
     let video = |label| {

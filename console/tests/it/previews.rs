@@ -5,7 +5,7 @@ use grainline_media::Thumbnail;
 use grainline_test_support::{eventually, eventually_some, shared_object};
 use serde_json::{Value, json};
 
-use crate::site::{Console, RED, Site};
+use crate::support::{Console, RED, Site};
 
 /// What the console gives for one flow, once that has `key`.
 #[track_caller]
@@ -51,7 +51,7 @@ fn needs_gpu_thumbnails_are_made_from_cuda_flows() {
 
 /// Each case is the options of `write --video`, and the size of its thumbnail.
 fn check_thumbnails(cases: &[(&str, (u16, u16))]) {
-    let site = Site::without_node();
+    let site = Site::new("studio");
     let bars = [
         [255; 3],
         [191, 191, 0],
@@ -84,7 +84,7 @@ fn check_thumbnails(cases: &[(&str, (u16, u16))]) {
 
 #[test]
 fn levels_are_each_channels_peak_and_tell_their_age() {
-    let site = Site::without_node();
+    let site = Site::new("studio");
     let audio = Definition::audio(4, Rate::hz(48_000)).build().unwrap();
     let writer = (site.domain.sample_writer(&audio, &WriterOptions::new())).unwrap();
     let mut samples = vec![0f32; 4 * 480];
@@ -101,7 +101,7 @@ fn levels_are_each_channels_peak_and_tell_their_age() {
 
 #[test]
 fn an_older_frame_never_stands_in_for_invalid_ones() {
-    let site = Site::without_node();
+    let site = Site::new("studio");
     let video = Definition::video(96, 54, Rate::hz(5)).build().unwrap();
     let writer = (site.domain.grain_writer(&video, &WriterOptions::new())).unwrap();
     let (index, console) = (video.rate().current_index(), site.console("").signed_in());
@@ -116,7 +116,7 @@ fn an_older_frame_never_stands_in_for_invalid_ones() {
 
 #[test]
 fn looking_makes_no_replica_and_the_node_lets_go_afterwards() {
-    let [studio, gallery] = Site::pair();
+    let [studio, gallery] = Site::pair("");
     let camera = studio.camera("Camera", RED, "");
     let last_read = || studio.domain.status(camera.id).unwrap().runtime.last_read;
     let (unread, console) = (last_read(), gallery.console("").signed_in());

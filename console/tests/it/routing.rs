@@ -3,11 +3,11 @@
 use grainline_test_support::eventually;
 use serde_json::json;
 
-use crate::site::{BLUE, Console, RED, Site, VIDEO};
+use crate::support::{BLUE, Console, RED, Site, VIDEO};
 
 #[test]
 fn undo_restores_the_whole_route_unless_somebody_has_changed_it() {
-    let [studio, gallery] = Site::pair();
+    let [studio, gallery] = Site::pair("");
     let [red, blue] = [("Red", RED), ("Blue", BLUE)].map(|it| studio.camera(it.0, it.1, ""));
     gallery.sees(&[&red, &blue]);
     let path = &studio.address;
@@ -53,7 +53,7 @@ fn undo_restores_the_whole_route_unless_somebody_has_changed_it() {
 
 #[test]
 fn after_an_undo_a_source_that_has_gone_is_still_followed_by_its_name() {
-    let [studio, gallery] = Site::pair();
+    let [studio, gallery] = Site::pair("");
     let blue = studio.camera("Blue", BLUE, "");
     let mut red = studio.camera("Red", RED, "");
     gallery.sees(&[&red, &blue]);
@@ -101,7 +101,7 @@ fn after_an_undo_a_source_that_has_gone_is_still_followed_by_its_name() {
 
 #[test]
 fn twins_are_taken_by_id_and_other_hosts_routes_need_the_token() {
-    let [studio, gallery] = Site::pair();
+    let [studio, gallery] = Site::pair("");
     let [red, blue] = [RED, BLUE].map(|colour| studio.camera("Twin", colour, ""));
     studio.sees(&[&red, &blue]);
     let destination = studio.route(&format!("--create Out --video {VIDEO}"));
@@ -129,7 +129,7 @@ fn twins_are_taken_by_id_and_other_hosts_routes_need_the_token() {
 
 #[test]
 fn the_demo_has_routes_with_pictures_and_leaves_nothing() {
-    let site = Site::without_node();
+    let site = Site::new("studio");
     let mut console = Console::start(site.rig.command("demo --console")).signed_in();
     let facility = console.facility_where("sources, routes and a link", |it| {
         it["flows"][9].is_object() && it["routes"][2].is_object() && it["links"][0]["state"] == "up"

@@ -8,5 +8,7 @@ mod network;
 mod readers;
 mod routes;
 mod saved;
+#[path = "../../../../tests/support/site.rs"]
+mod site;
 mod support;
 mod systemd;

@@ -1,15 +1,16 @@
 //! Hosts with nodes, sources whose every byte says whose it is, and a reader that checks them.
 
-use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use grainline::{Definition, Domain, Event, FlowId, Rate, Writer, WriterOptions};
-use grainline_node::{Client, Route, State};
-use grainline_test_support::{Process, Rig, eventually, eventually_some, pattern};
+use grainline::{Definition, Event, FlowId, Rate, Writer, WriterOptions};
+use grainline_node::{Route, State};
+use grainline_test_support::{Process, eventually, eventually_some, pattern};
 use parking_lot::Mutex;
+
+pub use crate::site::Site;
 
 /// Slow, so that a busy machine seldom looks like a source that has failed.
 pub const RATE: Rate = Rate::hz(25);
@@ -17,64 +18,7 @@ const SAMPLES_A_FRAME: u64 = 1920;
 /// Seeds are below this.
 const SEEDS: u64 = 8;
 
-/// A domain, and the node that it may have.
-pub struct Site {
-    pub node: Option<Process>,
-    pub rig: Rig,
-    pub domain: Domain,
-    pub client: Client,
-    pub address: String,
-    name: &'static str,
-}
-
 impl Site {
-    /// With no node yet.
-    pub fn new(name: &'static str) -> Self {
-        let rig = Rig::with_history(Duration::from_secs(10));
-        let domain = Domain::open(&rig.domain).unwrap();
-        rig.save("token", "shared-by-all-sites\n");
-        Self {
-            node: None,
-            client: Client::local(&domain).timeout(Duration::from_secs(60)),
-            address: "127.0.0.1:0".into(),
-            rig,
-            domain,
-            name,
-        }
-    }
-
-    pub fn with_node(name: &'static str, options: &str) -> Self {
-        let mut site = Self::new(name);
-        site.start(options);
-        site
-    }
-
-    /// Two whose nodes have found each other. The options are the second's.
-    pub fn pair(options: &str) -> [Self; 2] {
-        let studio = Self::with_node("studio", "");
-        let gallery = Self::with_node("gallery", &format!("--peer {} {options}", studio.address));
-        [studio, gallery]
-    }
-
-    pub fn node_command(&self, options: &str) -> Command {
-        let (name, address) = (self.name, &self.address);
-        self.rig.command(&format!(
-            "node --name {name} --listen {address} --token-file token --routes routes.json {options}"
-        ))
-    }
-
-    /// Starts its node, on the address that it had before.
-    pub fn start(&mut self, options: &str) {
-        self.start_as(&mut self.node_command(options));
-    }
-
-    pub fn start_as(&mut self, command: &mut Command) {
-        self.node = None;
-        let mut node = Process::spawn(command);
-        self.address = node.listening_address();
-        self.node = Some(node);
-    }
-
     pub fn node(&mut self) -> &mut Process {
         self.node.as_mut().unwrap()
     }
@@ -108,14 +52,6 @@ impl Site {
             let mut routes = self.client.network().unwrap().routes.into_iter();
             routes.find(|route| route.label == label && holds(route))
         })
-    }
-}
-
-impl Drop for Site {
-    fn drop(&mut self) {
-        if let Some(node) = self.node.as_ref().filter(|_| std::thread::panicking()) {
-            eprintln!("The log of {}:\n{}", self.name, node.stderr());
-        }
     }
 }
 

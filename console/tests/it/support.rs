@@ -1,27 +1,19 @@
 //! Hosts with nodes and writers, and consoles on them, each a process of the `grainline` command.
 
 use std::process::Command;
-use std::time::Duration;
 
-use grainline::{Definition, Domain, FlowId, Rate};
-use grainline_node::{Client, Route};
-use grainline_test_support::{DEADLINE, Process, Rig, eventually, eventually_some};
+use grainline::{Definition, FlowId, Rate};
+use grainline_node::Route;
+use grainline_test_support::{Process, eventually, eventually_some};
 use serde_json::{Value, json};
 
 use crate::http::request;
+pub use crate::site::Site;
 
 /// Slow, so that a busy machine seldom looks like a source that has failed.
 pub const VIDEO: &str = "96x54p5";
 pub const RED: [u8; 3] = [200, 30, 30];
 pub const BLUE: [u8; 3] = [30, 60, 220];
-
-pub struct Site {
-    pub node: Option<Process>,
-    pub address: String,
-    pub domain: Domain,
-    pub client: Client,
-    pub rig: Rig,
-}
 
 pub struct Source {
     pub id: FlowId,
@@ -29,35 +21,6 @@ pub struct Source {
 }
 
 impl Site {
-    pub fn without_node() -> Self {
-        let rig = Rig::with_history(Duration::from_secs(4));
-        rig.save("token", "shared-by-all-sites\n");
-        let domain = Domain::open(&rig.domain).unwrap();
-        Self {
-            node: None,
-            address: String::new(),
-            client: Client::local(&domain).timeout(DEADLINE),
-            domain,
-            rig,
-        }
-    }
-
-    /// A studio and a gallery, whose nodes find each other.
-    pub fn pair() -> [Self; 2] {
-        let [mut studio, mut gallery] = [Self::without_node(), Self::without_node()];
-        studio.start_node("--name studio");
-        gallery.start_node(&format!("--name gallery --peer {}", studio.address));
-        [studio, gallery]
-    }
-
-    pub fn start_node(&mut self, options: &str) {
-        let usual = "node --listen 127.0.0.1:0 --token-file token --routes routes.json";
-        let node = self
-            .node
-            .insert(self.rig.spawn(&format!("{usual} {options}")));
-        self.address = node.listening_address();
-    }
-
     /// Starts `grainline write`.
     pub fn write(&self, label: &str, options: &str) -> Source {
         let id = FlowId::random();
