@@ -1,30 +1,44 @@
 //! An array that a collective reads or writes.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{c_int, c_long, c_uint, c_void};
 
 use grainline::payload::{Element, Region};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::PyType;
 use pyo3::{ffi, intern};
 
 use crate::error::Outcome;
 use crate::memory::Memory;
 
-/// The start of NumPy's `PyArrayInterface`. The buffer protocol is not in Python 3.10's stable ABI.
+/// The start of NumPy's `PyArrayObject`, which is the same in its ABIs 1 and 2. The buffer protocol
+/// is not in Python 3.10's stable ABI, and `__array_struct__` allocates three times.
 #[repr(C)]
-struct ArrayInterface {
-    two: c_int,
+struct NumpyArray {
+    object: ffi::PyObject,
+    data: *mut c_void,
     dimensions: c_int,
-    kind: u8,
-    item_size: c_int,
-    flags: c_int,
     shape: *const isize,
     strides: *const isize,
-    data: *mut c_void,
+    base: *mut ffi::PyObject,
+    dtype: *const NumpyType,
+    flags: c_int,
 }
 
-const CONTIGUOUS_AND_NATIVE: c_int = 0x1 | 0x200;
+/// The same of `PyArray_Descr`.
+#[repr(C)]
+struct NumpyType {
+    object: ffi::PyObject,
+    scalar_type: *mut ffi::PyObject,
+    kind: u8,
+    /// As in the `struct` module.
+    code: u8,
+    byte_order: u8,
+    flags: u8,
+    number: c_uint,
+}
+
+const USER_TYPES: c_uint = 256;
+const CONTIGUOUS: c_int = 0x1;
 const WRITABLE: c_int = 0x400;
 
 pub(crate) struct Operand {
@@ -59,24 +73,39 @@ impl Operand {
         })
     }
 
-    /// A dense NumPy array of plain numbers, in a twentieth of the time that `view` takes.
+    /// A dense NumPy array of plain numbers, without the Python calls of `view`.
     fn of_numpy(array: &Bound<'_, PyAny>) -> PyResult<Option<Self>> {
-        static NDARRAY: PyOnceLock<Py<PyType>> = PyOnceLock::new();
+        static NDARRAY: PyOnceLock<Option<Py<PyAny>>> = PyOnceLock::new();
         let py = array.py();
-        if !array.is_exact_instance(NDARRAY.import(py, "numpy", "ndarray")?) {
+        let ndarray = NDARRAY.get_or_try_init(py, || {
+            let numpy = py.import("numpy")?;
+            let version: String = numpy.getattr("__version__")?.extract()?;
+            let is_known = version.starts_with("1.") || version.starts_with("2.");
+            PyResult::Ok(is_known.then_some(numpy.getattr("ndarray")?.unbind()))
+        })?;
+        if ndarray.as_ref().map(Py::as_ptr) != Some(array.get_type_ptr().cast()) {
             return Ok(None);
         }
-        let capsule = array.getattr(intern!(py, "__array_struct__"))?;
-        // SAFETY: NumPy's capsule has no name, and holds this structure and the array.
-        let interface = unsafe {
-            let pointer = ffi::PyCapsule_GetPointer(capsule.as_ptr(), std::ptr::null());
-            pointer.cast::<ArrayInterface>().as_ref()
+        // SAFETY: it is an array of a known ABI, which keeps its type and shape while we are attached.
+        let (fields, dtype) = unsafe {
+            let fields = &*array.as_ptr().cast::<NumpyArray>();
+            (fields, &*fields.dtype)
         };
-        let interface = interface.ok_or_else(|| PyErr::fetch(py))?;
-        if interface.flags & CONTIGUOUS_AND_NATIVE != CONTIGUOUS_AND_NATIVE {
+        // A type of another library's may have any code.
+        let is_plain = dtype.number < USER_TYPES && matches!(dtype.byte_order, b'=' | b'|');
+        if fields.flags & CONTIGUOUS == 0 || !is_plain {
             return Ok(None);
         }
-        let element = match (interface.kind, interface.item_size) {
+        let size = match dtype.code {
+            b'?' | b'b' | b'B' => 1,
+            b'e' | b'h' | b'H' => 2,
+            b'f' | b'i' | b'I' => 4,
+            b'd' | b'q' | b'Q' | b'F' => 8,
+            b'l' | b'L' => size_of::<c_long>(),
+            b'D' => 16,
+            _ => return Ok(None),
+        };
+        let element = match (dtype.kind, size) {
             (b'f', 2) => Ok(Element::F16),
             (b'f', 4) => Ok(Element::F32),
             (b'f', 8) => Ok(Element::F64),
@@ -84,21 +113,18 @@ impl Operand {
             (b'i', 8) => Ok(Element::I64),
             (b'u', 1) => Ok(Element::U8),
             (b'u', 4) => Ok(Element::U32),
-            (kind @ (b'b' | b'c' | b'i' | b'u'), size) => {
-                Err(format!("{}{}", char::from(kind), 8 * size))
-            }
-            _ => return Ok(None),
+            (kind, size) => Err(format!("{}{}", char::from(kind), 8 * size)),
         };
         // SAFETY: the shape has an entry for each dimension.
-        let side = |axis| unsafe { *interface.shape.add(axis) } as usize;
-        let mut shape = (0..interface.dimensions as usize).map(side);
-        let len = shape.clone().product::<usize>() * interface.item_size as usize;
+        let side = |axis| unsafe { *fields.shape.add(axis) } as usize;
+        let mut shape = (0..fields.dimensions as usize).map(side);
+        let len = shape.clone().product::<usize>() * size;
         Ok(Some(Self {
-            region: Region::host(interface.data.cast(), len),
-            read_only: interface.flags & WRITABLE == 0,
+            region: Region::host(fields.data.cast(), len),
+            read_only: fields.flags & WRITABLE == 0,
             element,
             rows: shape.next(),
-            _owner: capsule.unbind(),
+            _owner: array.clone().unbind(),
         }))
     }
 

@@ -35,6 +35,7 @@ pub enum Element {
 
 impl Element {
     /// Bytes in one element.
+    #[inline]
     pub const fn size(self) -> usize {
         abi::Element(self as u32)
             .size()

@@ -122,12 +122,14 @@ impl Region {
     ///
     /// # Panics
     /// If the part does not lie inside.
+    #[inline]
     #[track_caller]
     pub fn slice(&self, offset: usize, len: usize) -> Self {
         self.try_slice(offset, len)
             .unwrap_or_else(|error| panic!("{error}"))
     }
 
+    #[inline]
     pub(crate) fn try_slice(&self, offset: usize, len: usize) -> Result<Self> {
         let room = self.len;
         ensure!(
