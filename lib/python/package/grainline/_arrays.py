@@ -6,6 +6,7 @@ import math
 import sys
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ Array = Any
 _KINDS = {code: kind for kind, code in DLPACK_CODES.items()}
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class View:
     """An array's memory, which it keeps alive, and how that is laid out."""
 
@@ -37,6 +38,11 @@ def _element(dtype: np.dtype[Any]) -> str:
     return f"{kind_of(dtype)}{dtype.itemsize * 8}" if dtype.isnative else f"byte-swapped {dtype.name}"
 
 
+@cache
+def _dlpack_element(code: int, bits: int) -> str:
+    return f"{_KINDS.get(code, f'type {code} of ')}{bits}"
+
+
 def view(array: Array, stream: Stream = None) -> View:
     """Work that is put on `stream` afterwards sees all that a device array's library has written to it."""
     if isinstance(array, np.ndarray):
@@ -46,7 +52,7 @@ def view(array: Array, stream: Stream = None) -> View:
         return View(array._memory, array.shape, _element(array.dtype))
     if hasattr(array, "__dlpack__"):
         memory, shape, code, bits = _native.import_dlpack(_capsule(array, stream))
-        return View(memory, tuple(shape), f"{_KINDS.get(code, f'type {code} of ')}{bits}")
+        return View(memory, tuple(shape), _dlpack_element(code, bits))
     if hasattr(array, "__cuda_array_interface__"):
         return _cuda_view(array)
     try:

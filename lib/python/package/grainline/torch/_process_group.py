@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 from collections.abc import Sequence
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,8 @@ from torch import Tensor
 from ..errors import Error, InvalidInput
 from ._joining import join
 from ._messages import Channel
-from ._tensors import flat, fold, in_blocks, in_place, writing
-from ._work import Job, Queue, Work
+from ._tensors import DIRECT_OPERATORS, flat, fold, folds_as_it_is, in_blocks, in_place, writing
+from ._work import Job, Queue, Work, without_autograd
 
 NAME = "grainline"
 
@@ -58,7 +59,12 @@ class ProcessGroup(dist.ProcessGroup):
         return self._submit(job, tensors, tensors, opts)
 
     def allreduce(self, tensors: Tensors, opts: Options = None) -> Work:
-        return self._fold_in_place("all_reduce", tensors, opts)
+        operator = "sum" if opts is None else DIRECT_OPERATORS.get(opts.reduceOp.op)
+        if operator is None or len(tensors) != 1 or not folds_as_it_is(tensor := tensors[0]):
+            return self._fold_in_place("all_reduce", tensors, opts)
+        # The usual case needs no operation of PyTorch's, each of which takes as long as a small step.
+        job = partial(self._group.all_reduce, tensor, op=operator, out=tensor)
+        return self._queue.submit(job, tensors, None if tensor.is_cpu else tensor.device, _is_blocking(opts))
 
     def reduce(self, tensors: Tensors, opts: Options = None) -> Work:
         return self._fold_in_place("reduce", tensors, opts, root=_root(opts))
@@ -134,11 +140,13 @@ class ProcessGroup(dist.ProcessGroup):
 
     def send(self, tensors: Tensors, receiver: int, tag: int = 0) -> Work:
         (tensor,), channel = tensors, self._channel(self._group.rank, receiver)
-        return channel.queue.submit(lambda: channel.send(tensor, tag), tensors, tensor.device, False)
+        job = without_autograd(lambda: channel.send(tensor, tag))
+        return channel.queue.submit(job, tensors, tensor.device, False)
 
     def recv(self, tensors: Tensors, sender: int, tag: int = 0) -> Work:
         (tensor,), channel = tensors, self._channel(sender, self._group.rank)
-        return channel.queue.submit(lambda: channel.receive(tensor, tag), tensors, tensor.device, False)
+        job = without_autograd(lambda: channel.receive(tensor, tag))
+        return channel.queue.submit(job, tensors, tensor.device, False)
 
     def recv_anysource(self, tensors: Tensors, tag: int = 0) -> Work:
         raise NotImplementedError("the grainline backend receives only from a named rank; give `src`")
@@ -191,7 +199,8 @@ class ProcessGroup(dist.ProcessGroup):
         self._group.close()
 
     def _submit(self, job: Job, operands: Tensors, results: Tensors, opts: Options) -> Work:
-        return self._queue.submit(job, results, operands[0].device if operands else None, _is_blocking(opts))
+        device = operands[0].device if operands else None
+        return self._queue.submit(without_autograd(job), results, device, _is_blocking(opts))
 
     def _channel(self, sender: int, receiver: int) -> Channel:
         if sender == receiver or not (0 <= sender < self._group.size and 0 <= receiver < self._group.size):

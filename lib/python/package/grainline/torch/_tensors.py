@@ -8,6 +8,7 @@ from functools import partial, reduce
 
 import torch
 from torch import Tensor
+from torch.distributed import ReduceOp
 
 from .._collective import Group, Operator
 from ..errors import InvalidInput
@@ -20,6 +21,8 @@ DEVICE_PIECE = 32 << 20
 """The most bytes in one step, which bounds the memory of its flows. On a shared GPU each step costs turns."""
 
 _OPERATORS: dict[str, Operator] = {"SUM": "sum", "AVG": "sum", "PRODUCT": "product", "MIN": "min", "MAX": "max"}
+DIRECT_OPERATORS = {getattr(ReduceOp, name): operator for name, operator in _OPERATORS.items() if name != "AVG"}
+"""Those of PyTorch's that a group has too."""
 _BITWISE = {"BAND": torch.bitwise_and, "BOR": torch.bitwise_or, "BXOR": torch.bitwise_xor}
 _FOLDED = {torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.uint8, torch.int32, torch.int64}
 
@@ -42,6 +45,17 @@ def writing(tensor: Tensor) -> Iterator[Tensor]:
 
 def _piece(tensor: Tensor, blocks: int = 1) -> int:
     return (DEVICE_PIECE if tensor.is_cuda else HOST_PIECE) // (tensor.element_size() * blocks)
+
+
+def folds_as_it_is(tensor: Tensor) -> bool:
+    """Whether `in_place` would fold it in one step, and in its own memory."""
+    return (
+        tensor.dtype in _FOLDED
+        and tensor.layout is torch.strided
+        and tensor.is_contiguous()
+        and not tensor.is_neg()
+        and tensor.numel() <= _piece(tensor)
+    )
 
 
 def in_place(step: Step, tensor: Tensor) -> None:

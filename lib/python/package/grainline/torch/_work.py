@@ -71,7 +71,7 @@ class Queue:
     def submit(self, job: Job, results: list[Tensor], device: torch.device | None, blocking: bool) -> Work:
         """On a CUDA `device`, the job follows what is on the current stream."""
         # A future's callback runs on our thread, which could never come to a job that it waits for.
-        if threading.current_thread() is self._thread:
+        if self._thread is not None and self._thread is threading.current_thread():
             _run(job)
             return Work(results, None)
         with self._submitting:
@@ -115,11 +115,19 @@ class Queue:
 
 def _run(job: Job) -> None:
     try:
-        # As with any backend, tensors are written whether they need gradients or are only for inference.
-        with torch.inference_mode():
-            job()
+        job()
     except Error as error:
         raise dist.DistBackendError(str(error)) from error
+
+
+def without_autograd(job: Job) -> Job:
+    """As with any backend, tensors are written whether they need gradients or are only for inference."""
+
+    def run() -> None:
+        with torch.inference_mode():
+            job()
+
+    return run
 
 
 @cache
