@@ -22,6 +22,7 @@ import torch
 import torch.distributed as dist
 import torch.multiprocessing as mp
 from torch import Tensor, nn
+from torch.distributed.algorithms.ddp_comm_hooks.debugging_hooks import noop_hook
 
 SIZES = (12 << 10, 1 << 20, 22_118_400)
 WARM_UP, ROUNDS = 5, 3
@@ -111,9 +112,12 @@ class Rank:
         """A perceptron of four square layers, on batches of 64."""
 
         def trainer(backend: Any) -> Callable[[], float]:
+            """With no backend, each rank keeps its own gradients: the step that no backend can beat."""
             torch.manual_seed(0)
             layers = nn.Sequential(*(layer for _ in range(4) for layer in (nn.Linear(width, width), nn.ReLU())))
             model = nn.parallel.DistributedDataParallel(layers.cuda(), process_group=backend)
+            if backend is None:
+                model.register_comm_hook(None, noop_hook)
             torch.manual_seed(self.rank)
             return partial(train, model, torch.randn(64, width, device="cuda"), losses.setdefault(backend, []))
 
@@ -131,10 +135,13 @@ class Rank:
             return self.median(times)
 
         losses: dict[Any, list[float]] = {}
-        self.compare(
-            f"training step, {4 * width * width / 1e6:.1f} M weights", "Gloo", 1.5, *map(trainer, self.backends)
-        )
+        name = f"training step, {4 * width * width / 1e6:.1f} M weights"
+        self.compare(name, "Gloo", 1.5, *map(trainer, self.backends))
         torch.testing.assert_close(*losses.values(), rtol=1e-4, atol=0)
+        alone = trainer(None)
+        floor = statistics.median(alone() for _ in range(ROUNDS))
+        if self.rank == 0:
+            print(f"{self.size} ranks, {'the same with no exchange':36} {floor:8.1f} us", flush=True)
 
 
 def run_rank(number: int, arguments: argparse.Namespace, *shared: Any) -> None:
