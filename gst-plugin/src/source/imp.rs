@@ -2,6 +2,7 @@
 
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, LazyLock};
+use std::thread::{self, ThreadId};
 
 use grainline::Address;
 use gst::glib;
@@ -24,6 +25,8 @@ pub struct MxlSrc {
     state: Arc<State>,
     /// Locked by the streaming thread for as long as it waits.
     task: Mutex<Option<Task>>,
+    /// The thread that is taking the element from playing to paused.
+    pausing: Mutex<Option<ThreadId>>,
 }
 
 #[glib::object_subclass]
@@ -79,6 +82,17 @@ impl ElementImpl for MxlSrc {
         static TEMPLATES: LazyLock<[gst::PadTemplate; 1]> =
             LazyLock::new(|| [format::pad_template("src", gst::PadDirection::Src)]);
         &*TEMPLATES
+    }
+
+    fn change_state(
+        &self,
+        transition: gst::StateChange,
+    ) -> Result<gst::StateChangeSuccess, gst::StateChangeError> {
+        let pauses = transition == gst::StateChange::PlayingToPaused;
+        *self.pausing.lock() = pauses.then(|| thread::current().id());
+        let outcome = self.parent_change_state(transition);
+        *self.pausing.lock() = None;
+        outcome
     }
 
     fn provide_clock(&self) -> Option<gst::Clock> {
@@ -149,14 +163,20 @@ impl BaseSrcImpl for MxlSrc {
         Ok(())
     }
 
+    /// In GStreamer 1.26, though not in 1.22, a pause also calls this, and `unlock_stop` only once `create` has
+    /// returned. The task waits out a pause by itself, and would take that call for a flush.
     fn unlock(&self) -> Result<(), gst::ErrorMessage> {
-        self.state.interrupt.raise();
+        if *self.pausing.lock() != Some(thread::current().id()) {
+            self.state.interrupt.raise();
+        }
         Ok(())
     }
 
     fn unlock_stop(&self) -> Result<(), gst::ErrorMessage> {
-        self.state.flushed.store(true, Ordering::Relaxed);
-        self.state.interrupt.clear();
+        if self.state.interrupt.is_raised() {
+            self.state.flushed.store(true, Ordering::Relaxed);
+            self.state.interrupt.clear();
+        }
         Ok(())
     }
 

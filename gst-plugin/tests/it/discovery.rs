@@ -110,7 +110,8 @@ fn the_device_monitor_lists_flows_and_follows_them() {
         command.env("GST_REGISTRY", flow.directory.path().join("registry.bin"));
         command
     };
-    let listing = run(monitor().arg("Source/Video")).success().text();
+    // Some versions quote the values.
+    let listing = (run(monitor().arg("Source/Video")).success().text()).replace('\'', "");
     for text in [
         "Camera",
         "format=v210",

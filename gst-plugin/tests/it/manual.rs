@@ -64,7 +64,7 @@ pub fn run_blocks(gpu: bool) {
             } else if line.starts_with("gst-device-monitor") {
                 // Only ours, not this machine's cameras and sound cards.
                 line = format!(
-                    "until GST_PLUGIN_SYSTEM_PATH= GST_REGISTRY=registry {line} | grep \"flow-id=$VIDEO\"; do sleep 0.1; done"
+                    "until GST_PLUGIN_SYSTEM_PATH= GST_REGISTRY=registry {line} | grep \"flow-id=.*$VIDEO\"; do sleep 0.1; done"
                 );
             }
             match line.strip_suffix('&') {
