@@ -1,6 +1,7 @@
 //! Seeds and edits for libFuzzer.
 
 use std::path::Path;
+use std::sync::OnceLock;
 
 use grainline::{Definition, Domain, Rate, WriterOptions};
 use grainline_property::{Edit, Target};
@@ -18,11 +19,12 @@ pub fn prepare(target: &Target) {
 
 /// Writers share an inotify instance, which takes milliseconds to close. A domain keeps it open.
 fn keep_inotify_open() {
+    // A forgotten one would be a leak to the sanitizer.
+    static DOMAIN: OnceLock<Domain> = OnceLock::new();
     let directory = TempDomain::new();
-    let domain = Domain::open(&directory).unwrap();
+    let domain = DOMAIN.get_or_init(|| Domain::open(&directory).unwrap());
     let definition = Definition::ancillary(Rate::hz(1)).build().unwrap();
     domain.writer(&definition, &WriterOptions::new()).unwrap();
-    std::mem::forget(domain);
 }
 
 /// Takes turns between libFuzzer's edits and ours, which know JSON and the edges of integers.
