@@ -67,7 +67,7 @@ def test_every_operation_on_device_arrays(domain, backend, length):
     on_ranks(domain, 3, lambda group: check_every_operation(group, everyone, put, DeviceArray.to_numpy))
 
 
-@pytest.mark.parametrize("dtype", ["?", "i2", "c16", "U3", ">f4", "M8[s]", "u1,f8"])
+@pytest.mark.parametrize("dtype", ["?", "i1", "i2", "u2", "u8", "Q", "g", "c8", "c16", "U3", ">f4", "M8[s]", "u1,f8"])
 def test_any_type_moves(domain, dtype):
     everyone = np.arange(6).astype(dtype).reshape(2, 3)
 
