@@ -219,7 +219,7 @@ impl Input {
                 Err(Error::TooLate { .. }) => return Availability::Gap(resume_at(1)),
                 // Loans that overlap may finish out of order, but not by much.
                 _ if head > index && (head > after + 1 || !self.is_delivering(now)) => {
-                    return Availability::Gap(after);
+                    return Availability::Gap(resume_at(1));
                 }
                 _ => {}
             },
@@ -264,4 +264,24 @@ fn pace(reader: &Reader, advance: u64) -> Duration {
             .min(samples.layout().max_window() as u64 / 2),
     };
     Duration::from_nanos(reader.info().rate.time_of(indices))
+}
+
+#[test]
+fn a_new_destination_does_not_start_at_zero_when_its_source_is_cut_short() {
+    use grainline::{Rate, WriterOptions};
+
+    grainline::os::guard_against_truncation();
+    let directory = grainline_test_support::TempDomain::new();
+    let domain = Domain::open(&directory).unwrap();
+    let data = Definition::ancillary(Rate::hz(50)).build().unwrap();
+    let writer = domain.grain_writer(&data, &WriterOptions::new()).unwrap();
+    let (head, now) = (data.rate().current_index(), Instant::now());
+    writer.write(head, &[0; 4096]).unwrap();
+    let mut input = Input::new();
+    input.key = Some((data.id(), None));
+    input.open((&domain, &data), now).unwrap();
+
+    let header = (directory.path()).join(format!("{}.mxl-flow/data", data.id()));
+    std::fs::File::create(header).unwrap();
+    assert_eq!(input.has(0, now), Availability::Gap(head));
 }
