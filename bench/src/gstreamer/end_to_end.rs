@@ -212,7 +212,6 @@ fn link(near: &Path, far: &Path) -> Result<Vec<Process>> {
         )
     };
     let mut server = start(&["serve", "--listen", "127.0.0.1:0"], near);
-    let announced = server.wait_for_stdout("listening on");
-    let address = announced.rsplit('/').next().context("no address")?;
-    Ok(vec![start(&["pull", address, FLOW], far), server])
+    let address = server.listening_address();
+    Ok(vec![start(&["pull", &address, FLOW], far), server])
 }
