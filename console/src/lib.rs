@@ -48,9 +48,9 @@ pub fn serve(
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))
         .with_context(|| format!("cannot listen on 127.0.0.1:{port}; choose another --port"))?;
     let api = Arc::new(api::Api::new(options.client, options.domain));
-    let surveyed = Arc::downgrade(&api);
+    let polled = Arc::downgrade(&api);
     // Never joined, since it may be waiting for a node.
-    spawn_without_signals("console-polling", move || polling::run(&surveyed))?;
+    spawn_without_signals("console-polling", move || polling::run(&polled))?;
     let address = listener.local_addr()?;
     let access = access::Access::new(move |key| announce(&format!("http://{address}/#key={key}")));
     Ok(server::run(listener, access, api, interrupt)?)
